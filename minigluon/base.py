@@ -1,0 +1,58 @@
+"""Errors and dtypes: what every other module builds on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+VERSION = "0.1.0"
+
+
+class MXNetError(RuntimeError):
+    """A wrong shape, dtype, device, argument or file. The message names the cause."""
+
+
+class MXNetIndexError(MXNetError, IndexError):
+    """An index out of range. Python's iteration and MXNet's scripts expect an `IndexError`."""
+
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+float16: DType = np.dtype(np.float16)
+bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+float32: DType = np.dtype(np.float32)
+float64: DType = np.dtype(np.float64)
+int8: DType = np.dtype(np.int8)
+uint8: DType = np.dtype(np.uint8)
+int32: DType = np.dtype(np.int32)
+int64: DType = np.dtype(np.int64)
+boolean: DType = np.dtype(np.bool_)
+
+HALVES = frozenset({float16, bfloat16})
+FLOATS = frozenset({*HALVES, float32, float64})
+INTEGERS = frozenset({int8, uint8, int32, int64})
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (float16, bfloat16, float32, float64, int8, uint8, int32, int64, boolean)
+}
+
+MAX_AXES = 32  # NumPy 1.x holds no more.
+MAX_ELEMENTS = 2**48
+
+
+def as_dtype(spelling: Any) -> DType:
+    """Return the dtype that a name, a class or a NumPy dtype stands for; None means float32."""
+    if spelling is None:
+        return float32
+    try:
+        return DTYPES[np.dtype(spelling).name]
+    except (TypeError, ValueError, KeyError, SyntaxError):
+        raise MXNetError(f"dtype must be one of {', '.join(DTYPES)}, got {spelling!r}") from None
+
+
+def computing_dtype(dtype: DType) -> DType:
+    """Return the dtype in which arithmetic on `dtype` runs: float32 for the 16-bit floats."""
+    return float32 if dtype in HALVES else dtype
