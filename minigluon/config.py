@@ -1,0 +1,81 @@
+"""The environment variables, read in one place, when minigluon is imported."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from minigluon.base import MXNetError
+
+T = TypeVar("T")
+
+_SWITCH = {"0": False, "1": True, "false": False, "true": True}
+_ENGINE_IS_NAIVE = {
+    "Naive": True,
+    "NaiveEngine": True,
+    "ThreadedEngine": False,
+    "ThreadedEnginePerDevice": False,
+}
+_BACKENDS = {name: name for name in ("auto", "native", "reference")}
+
+
+@dataclasses.dataclass
+class Settings:
+    naive: bool
+    fusion: bool
+    verbose: bool
+    backend: str
+    compiler: str | None
+    cache_dir: Path
+    threads: int
+
+
+def read(environment: Mapping[str, str]) -> Settings:
+    """Return the settings that `environment` asks for. An empty variable counts as unset."""
+
+    def choice(name: str, choices: Mapping[str, T], default: T) -> T:
+        given = environment.get(name, "").strip()
+        for spelling, meaning in choices.items():
+            if given.lower() == spelling.lower():
+                return meaning
+        if given:
+            raise MXNetError(f"{name} must be one of {', '.join(choices)}, got {given!r}")
+        return default
+
+    caches = environment.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Settings(
+        naive=choice("MXNET_ENGINE_TYPE", _ENGINE_IS_NAIVE, False),
+        fusion=choice("MXNET_USE_FUSION", _SWITCH, True),
+        verbose=choice("MXNET_FUSION_VERBOSE", _SWITCH, False),
+        backend=choice("MINIGLUON_BACKEND", _BACKENDS, "auto"),
+        compiler=environment.get("CC") or None,
+        cache_dir=Path(environment.get("MINIGLUON_CACHE_DIR") or Path(caches, "minigluon")),
+        threads=_thread_count(environment.get("OMP_NUM_THREADS", "")),
+    )
+
+
+def _thread_count(asked: str) -> int:
+    outermost = asked.split(",")[0].strip()  # OpenMP lists one count for each level of nesting.
+    if outermost.isdecimal() and int(outermost) > 0:
+        return int(outermost)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+settings = read(os.environ)
+
+
+@contextlib.contextmanager
+def override(**changes: Any) -> Iterator[None]:
+    """Change settings for a while, in every thread. Meant for tests and tools."""
+    before = {name: getattr(settings, name) for name in changes}
+    vars(settings).update(changes)
+    try:
+        yield
+    finally:
+        vars(settings).update(before)

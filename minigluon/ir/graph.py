@@ -1,0 +1,71 @@
+"""A graph of primitives, and the walks over it. They are loops: graphs outgrow Python's stack."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from minigluon.ir.value import Value, number_of, originating
+
+
+def ancestors(values: Iterable[Value], known: Iterable[Value] = ()) -> list[Value]:
+    """Return `values` and all that they need, oldest first, short of the `known` values."""
+    seen, found, stack = set(known), [], list(values)
+    while stack:
+        value = stack.pop()
+        if value not in seen:
+            seen.add(value)
+            found.append(value)
+            stack.extend(value.inputs)
+    return sorted(found, key=operator.attrgetter("serial"))
+
+
+def substitute(values: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    """Return a copy of `values` that is computed from the replacements."""
+    new = dict(replacements)
+    for value in ancestors(values, new):
+        new[value] = value.on([new[x] for x in value.inputs]) if value.inputs else value
+    return [new[value] for value in values]
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """What `outputs` need, from `inputs`. A value that no output needs is not part of it."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @functools.cached_property
+    def nodes(self) -> list[Value]:
+        """The computed values, each after its inputs. The outputs' order plays no part."""
+        return ancestors(self.outputs, self.inputs)
+
+    @functools.cached_property
+    def users(self) -> Mapping[Value, list[Value]]:
+        """The nodes that read each value, once for each time that they do."""
+        users = collections.defaultdict(list)
+        for node in self.nodes:
+            for value in node.inputs:
+                users[value].append(node)
+        return users
+
+    def rewrite(self, rule: Callable[[Value, list[Value]], Value]) -> Graph:
+        """Return the graph with `rule(node, its rewritten inputs)` in the place of each node."""
+        new = {value: value for value in self.inputs}
+        for node in self.nodes:
+            with originating(node.origin):
+                new[node] = rule(node, [new[value] for value in node.inputs])
+            assert new[node].shape == node.shape and new[node].dtype == node.dtype
+        return Graph(self.inputs, tuple(new[value] for value in self.outputs))
+
+    def __str__(self) -> str:
+        names = {value: f"v{i}" for i, value in enumerate((*self.inputs, *self.nodes))}
+        lines = [f"graph({', '.join(f'{names[value]}: {value}' for value in self.inputs)}):"]
+        for node in self.nodes:
+            attrs = [number_of(node).item()] if node.op == "constant" else node.attrs
+            arguments = ", ".join([*(names[value] for value in node.inputs), *map(repr, attrs)])
+            lines.append(f"    {names[node]}: {node} = {node.op}({arguments})")
+        return "\n".join([*lines, f"    return {', '.join(names[v] for v in self.outputs)}"])

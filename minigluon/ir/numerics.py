@@ -1,0 +1,89 @@
+"""NumPy forms of the arithmetic that NumPy lacks, or leaves undefined at the edges."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigluon.base import FLOATS, HALVES, INTEGERS, DType, float32, int32, int64
+
+
+def convert(x: Any, dtype: DType) -> np.ndarray:
+    """Cast an array or a number, with the same result on every machine.
+
+    Floats go to integers toward zero, saturating at the limits of int32 (of int64, for int64),
+    with 0 for NaN. Integers wrap into narrower ones. The 16-bit floats go by way of float32.
+    """
+    source = np.asarray(x)
+    if source.dtype == dtype:
+        return source
+    with np.errstate(all="ignore"):
+        if source.dtype == object:  # A Python integer past 64 bits.
+            source = source.astype(np.float64)
+        if source.dtype in HALVES or dtype in HALVES:
+            source = source.astype(float32)
+        if source.dtype in FLOATS and dtype in INTEGERS:
+            limits = np.iinfo(int64 if dtype == int64 else int32)
+            edge = -float(limits.min)
+            inside = np.where(np.abs(source) < edge, source, 0).astype(limits.dtype)
+            source = np.where(source >= edge, limits.max, inside)
+            source = np.where(np.asarray(x).astype(np.float64) <= -edge, limits.min, source)
+        return source.astype(dtype)
+
+
+def divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Divide. Integers round toward zero, and give 0 for a divisor of 0."""
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def modulo(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return the remainder with the sign of `b`, and 0 where `b` is 0."""
+    return np.where(b == 0, b, np.mod(a, b))
+
+
+def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Raise to a power. For integers, a negative power rounds toward zero."""
+    if a.dtype.kind == "f":
+        return np.power(a, b)
+    return np.power(a, np.where(b < 0, b & 1, b)) * ((b >= 0) | (np.abs(a) == 1))
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    return np.reciprocal(np.ones((), x.dtype) + np.exp(-x))
+
+
+def _each(function: Callable[[float], float]) -> Callable[[np.ndarray], np.ndarray]:
+    mapped = np.frompyfunc(function, 1, 1)
+    return lambda x: np.asarray(mapped(x), x.dtype)
+
+
+def _erfinv(x: float) -> float:
+    if not abs(x) < 1:
+        return x * math.inf if abs(x) == 1 else math.nan
+    if abs(x) < 1e-3:  # 1 - x would round most of x away.
+        y = x * math.sqrt(math.pi) / 2
+        return y + y**3 / 3 + 7 * y**5 / 30
+    return math.copysign(statistics.NormalDist().inv_cdf((1 - abs(x)) / 2), x) / math.sqrt(2)
+
+
+def _gamma(x: float) -> float:
+    try:
+        return math.gamma(x)
+    except OverflowError:
+        return math.copysign(math.inf, x)
+    except ValueError:
+        return math.copysign(math.inf, x) if x == 0 else math.nan
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (OverflowError, ValueError):
+        return math.inf
+
+
+erf, erfinv, gamma, lgamma = map(_each, (math.erf, _erfinv, _gamma, _lgamma))

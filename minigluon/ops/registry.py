@@ -1,0 +1,165 @@
+"""The table of operators. Each is one function from values to values; all else follows from it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from minigluon import ir
+from minigluon.base import MXNetError, Shape
+from minigluon.ir import Origin, Value
+from minigluon.ops.attributes import Reader, reader_for
+from minigluon.ops.scope import Scope
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+WeightRule = Callable[..., Mapping[str, Shape]]
+
+OPERATORS: dict[str, Operator] = {}  # By every name. A dot puts one in `random` or `contrib`.
+METHODS: dict[str, Operator] = {}
+
+
+class Operator:
+    """An operator's function, and what its signature says.
+
+    A parameter annotated `Value` takes an array, `Value | None` an optional one, and `*data: Value`
+    any number. `Value | float` also takes a Python number, which arrives as a value with no axes,
+    in the dtype of the first array. Any other parameter is an attribute (see `attributes`).
+    The function returns a value or a list of values. One with no axes reaches the user as (1,).
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any], weights: WeightRule | None) -> None:
+        self.name, self.function, self.weights = name, function, weights
+        self.signature = inspect.signature(function)
+        self.takes_scope = "scope" in self.signature.parameters
+        self.parameters = {n: p for n, p in self.signature.parameters.items() if n != "scope"}
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+    @functools.cached_property
+    def _hints(self) -> dict[str, Any]:
+        return typing.get_type_hints(self.function, include_extras=True)
+
+    @functools.cached_property
+    def arrays(self) -> dict[str, tuple[Any, ...]]:
+        """The array parameters in order, each with the kinds of argument that it takes."""
+        kinds = {n: typing.get_args(self._hints[n]) or (self._hints[n],) for n in self.parameters}
+        return {name: kind for name, kind in kinds.items() if Value in kind}
+
+    @functools.cached_property
+    def variadic(self) -> bool:
+        return any(p.kind is p.VAR_POSITIONAL for p in self.parameters.values())
+
+    @functools.cached_property
+    def _readers(self) -> dict[str, Reader]:
+        return {n: reader_for(self._hints[n]) for n in self.parameters if n not in self.arrays}
+
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Sort a call's arguments into arrays and checked attributes, both by name.
+
+        Absent arrays and attributes are left out. An attribute given as None takes its default.
+        """
+        if self.variadic:
+            (stem,) = self.arrays
+            arrays, given = {f"{stem}[{i}]": arg for i, arg in enumerate(args)}, {}
+            if not args:
+                raise MXNetError(f"{self.name}: needs at least one array")
+        elif len(args) > len(self.parameters):
+            raise MXNetError(f"{self.name}: takes {self._listing()}, got {len(args)} arguments")
+        else:
+            arrays, given = {}, dict(zip(self.parameters, args))
+        for name, argument in kwargs.items():
+            if name in given:
+                raise MXNetError(f"{self.name}: {name} was given twice")
+            if name not in self.parameters or (self.variadic and name in self.arrays):
+                raise MXNetError(
+                    f"{self.name}: has no argument {name!r}; it takes {self._listing()}"
+                )
+            given[name] = argument
+        attributes = {}
+        for name, parameter in self.parameters.items():
+            argument = given.get(name)
+            if name in self.arrays and argument is not None:
+                arrays[name] = argument
+            elif (
+                name in self._readers
+                and name in given
+                and (argument is not None or type(None) in typing.get_args(self._hints[name]))
+            ):
+                attributes[name] = self._read(name, argument)
+            elif (
+                parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
+            ):
+                raise MXNetError(f"{self.name}: {name} is required")
+        return arrays, attributes
+
+    def _listing(self) -> str:
+        return f"({', '.join(self.parameters)})"
+
+    def _read(self, name: str, argument: Any) -> Any:
+        reader = self._readers[name]
+        try:
+            return reader.read(argument)
+        except (ValueError, TypeError, SyntaxError, OverflowError, RecursionError):
+            shown = repr(argument).strip()[:200]
+            raise MXNetError(
+                f"{self.name}: {name} must be {reader.expected}, got {shown}"
+            ) from None
+
+    def expand(
+        self,
+        arrays: Mapping[str, Value],
+        attributes: Mapping[str, Any],
+        scope: Scope,
+        origin: Origin,
+    ) -> Value | list[Value]:
+        """Return the operator's results in primitives. Errors get its name and its arguments."""
+        inputs = {name: scope.latest(value) for name, value in arrays.items()}
+        keywords = {**attributes, "scope": scope} if self.takes_scope else attributes
+        try:
+            with ir.originating(origin):
+                if self.variadic:
+                    result = self.function(*inputs.values(), **keywords)
+                else:
+                    result = self.function(**inputs, **keywords)
+                return (
+                    _with_an_axis(result)
+                    if isinstance(result, Value)
+                    else list(map(_with_an_axis, result))
+                )
+        except MXNetError as error:
+            shown = [f"{name}={argument!r}" for name, argument in {**arrays, **attributes}.items()]
+            called = ", ".join(shown if len(shown) < 20 else [*shown[:19], "..."])
+            where = f" in {origin.block}" if origin.block else ""
+            raise type(error)(f"{self.name}: {error}\n  called{where} with {called}") from None
+
+
+def _with_an_axis(value: Value) -> Value:
+    return value if value.shape else ir.reshape(value, (1,))
+
+
+def operator(
+    name: str, *aliases: str, method: bool | str = False, weights: WeightRule | None = None
+) -> Callable[[Function], Function]:
+    """Offer a function as `nd.<name>` and `F.<name>`, and with `method`, on arrays as well.
+
+    `weights(data, **attributes)` gives the shapes of the other arrays by name, from the first
+    array's `Type`. It is how a layer's deferred shapes are learned. It receives every attribute,
+    defaults included.
+    """
+
+    def register(function: Function) -> Function:
+        made = Operator(name, function, weights)
+        for spelling in (name, *aliases):
+            assert spelling not in OPERATORS, f"{spelling} is defined twice"
+            OPERATORS[spelling] = made
+        if method:
+            METHODS[name if method is True else method] = made
+        return function
+
+    return register
