@@ -18,6 +18,10 @@ class MXNetIndexError(MXNetError, IndexError):
     """An index out of range. Python's iteration and MXNet's scripts expect an `IndexError`."""
 
 
+class MXNetValueError(MXNetError, ValueError):
+    """A wrong argument to a class for which MXNet's scripts expect a `ValueError`."""
+
+
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
