@@ -1,0 +1,73 @@
+/* Philox4x32-10 on vectors of counters. backend/philox.py defines the stream. */
+#include <stdint.h>
+#include <string.h>
+
+#include "vector.h"
+
+/* One word in the lower half of each lane, with room for a product. The upper halves hold junk. */
+typedef uint64_t wide_words __attribute__((vector_size(VECTOR_BYTES)));
+
+enum { BLOCK = 64, BLOCK_GROUPS = 16, WIDE_LANES = VECTOR_BYTES / 8 };
+
+static inline wide_words multiply_words(wide_words words, uint64_t factor) {
+    wide_words product = (wide_words){0} + factor;
+    /* GCC does not see that one instruction will do. */
+#if defined(__AVX2__)
+    __asm__("vpmuludq %2, %1, %0" : "=v"(product) : "v"(words), "v"(product));
+#elif defined(__SSE2__) && !defined(__AVX__)
+    __asm__("pmuludq %1, %0" : "+x"(product) : "x"(words));
+#else
+    product *= words & 0xFFFFFFFF;
+#endif
+    return product;
+}
+
+typedef struct {
+    wide_words a, b, c, d;
+} counters;
+
+static inline counters philox_round(counters x, const wide_words key[2]) {
+    wide_words first = multiply_words(x.a, 0xD2511F53), second = multiply_words(x.c, 0xCD9E8D57);
+    return (counters){(second >> 32) ^ (x.b ^ key[0]), second, (first >> 32) ^ (x.d ^ key[1]), first};
+}
+
+static inline void store_words(int32_t *bits, wide_words even, wide_words odd) {
+    wide_words both = (even & 0xFFFFFFFF) | odd << 32;
+    memcpy(bits, &both, sizeof both);
+}
+
+static void random_block(int32_t *bits, wide_words keys[10][2], uint64_t offset, uint64_t block) {
+    const wide_words zero = {0};
+    wide_words steps;
+    for (int lane = 0; lane < WIDE_LANES; lane++) steps[lane] = 2 * lane;
+    for (int first = 0; first < BLOCK_GROUPS; first += 2 * WIDE_LANES) {
+        wide_words groups = steps + (block * BLOCK_GROUPS + first);
+        counters even = {groups, groups >> 32, zero + offset, zero + (offset >> 32)}, odd = even;
+        odd.a += 1;
+#pragma GCC unroll 10
+        for (int round = 0; round < 10; round++) {
+            even = philox_round(even, keys[round]);
+            odd = philox_round(odd, keys[round]);
+        }
+        store_words(bits + first, even.a, odd.a);
+        store_words(bits + first + BLOCK_GROUPS, even.b, odd.b);
+        store_words(bits + first + 2 * BLOCK_GROUPS, even.c, odd.c);
+        store_words(bits + first + 3 * BLOCK_GROUPS, even.d, odd.d);
+    }
+}
+
+static void random_bits(int32_t *bits, uint64_t seed, uint64_t offset, int64_t first,
+                        int64_t count) {
+    wide_words keys[10][2];
+    for (uint64_t round = 0; round < 10; round++) {
+        keys[round][0] = (wide_words){0} + (seed + round * 0x9E3779B9);
+        keys[round][1] = (wide_words){0} + ((seed >> 32) + round * 0xBB67AE85);
+    }
+    while (count > 0) {
+        int64_t skip = first % BLOCK, wanted = count < BLOCK - skip ? count : BLOCK - skip;
+        int32_t whole[BLOCK];
+        random_block(wanted == BLOCK ? bits : whole, keys, offset, first / BLOCK);
+        if (wanted < BLOCK) memcpy(bits, whole + skip, wanted * sizeof *bits);
+        bits += wanted, first += wanted, count -= wanted;
+    }
+}

@@ -1,0 +1,75 @@
+/* Runs a plan: a table of steps, which native.py lays out. */
+#define _GNU_SOURCE
+#include "abi.h"
+#include "philox.h"
+#include "pool.h"
+#include "scratch.h"
+
+enum { OUT_OF_MEMORY = -1, NOT_PLAIN_ARRAYS = -2 };
+
+typedef struct {
+    int64_t steps, external, arena_bytes, most_operands;
+    int64_t records[];
+} table;
+
+typedef struct {
+    int64_t function, operands, args;
+    int64_t words[]; /* A buffer (-1 for the arena) and an offset for each operand, then args. */
+} record;
+
+/* Where Python's objects keep what mg_run_arrays reads. native.py finds this out and checks it. */
+typedef struct {
+    int64_t type_at, size_at, items_at, data_at, tuple_type, array_type;
+} object_layout;
+
+static object_layout layout;
+
+static void *scratch(const mg_call *call, int slot, size_t bytes) {
+    void *memory = reserve(slot, bytes);
+    if (!memory) __atomic_store_n(call->fault, OUT_OF_MEMORY, __ATOMIC_RELAXED);
+    return memory;
+}
+
+/* Return 0, OUT_OF_MEMORY, or a step's fault as code * steps + step. */
+int64_t mg_run(const table *plan, char *const *buffers) {
+    char *arena = NULL, *data[plan->most_operands + 1];
+    if (plan->arena_bytes && !(arena = reserve(ARENA_SLOT, plan->arena_bytes)))
+        return OUT_OF_MEMORY;
+    const mg_runtime runtime = {parallel, scratch, random_bits, thread_limit};
+    const record *next = (const record *)plan->records;
+    int64_t fault = 0, step = 0;
+    for (; step < plan->steps; step++) {
+        const int64_t *word = next->words;
+        for (int64_t operand = 0; operand < next->operands; operand++, word += 2)
+            data[operand] = (word[0] < 0 ? arena : buffers[word[0]]) + word[1];
+        ((mg_step *)next->function)(&(mg_call){data, word, &runtime, &fault});
+        if (fault) break;
+        next = (const record *)(word + next->args);
+    }
+    release_large(LARGE_KEPT_NANOSECONDS);
+    return fault > 0 ? fault * plan->steps + step : fault;
+}
+
+static int64_t field(const char *object, int64_t at) { return *(const intptr_t *)(object + at); }
+
+/* Run on a Python tuple of NumPy arrays. The caller keeps it alive, and neither a tuple's items
+   nor an array's data pointer change, so this needs no GIL. */
+int64_t mg_run_arrays(const table *plan, const char *arrays) {
+    if (field(arrays, layout.type_at) != layout.tuple_type ||
+        field(arrays, layout.size_at) != plan->external)
+        return NOT_PLAIN_ARRAYS;
+    char *const *items = (char *const *)(arrays + layout.items_at), *buffers[plan->external + 1];
+    for (int64_t index = 0; index < plan->external; index++) {
+        if (field(items[index], layout.type_at) != layout.array_type) return NOT_PLAIN_ARRAYS;
+        buffers[index] = (char *)field(items[index], layout.data_at);
+    }
+    return mg_run(plan, buffers);
+}
+
+void mg_set_layout(const object_layout *found) { layout = *found; }
+void mg_set_threads(int threads) { thread_limit = threads < MOST_THREADS ? threads : MOST_THREADS; }
+
+__attribute__((constructor)) static void start(void) {
+    pthread_key_create(&blocks_key, release_at_thread_exit);
+    pthread_atfork(NULL, NULL, forget_members);
+}
