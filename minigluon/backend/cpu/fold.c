@@ -1,0 +1,62 @@
+/* Adds windows back into the planes that they slid over.
+
+   A task owns whole planes. For each tap of the kernel and each row of positions, it adds one run
+   to the plane, which stays in the cache. */
+#include "operand.h"
+
+typedef struct {
+    int64_t planes, plane_size, taps, rows;
+    int64_t run, from_stride, to_stride; /* The last axis of positions. */
+} settings;
+
+typedef struct {
+    const mg_call *call;
+    settings is;
+    const axis *planes;
+    place *from_taps, *from_rows, *to_taps, *to_rows;
+    int64_t block; /* Planes in a task. */
+} fold;
+
+static void add_tap(const fold *f, number *plane, const stored *windows) {
+    int64_t run = f->is.run, from_stride = f->is.from_stride, to_stride = f->is.to_stride;
+    for (int64_t row = 0, rows = f->is.rows; row < rows; row++) {
+        number *to = plane + f->to_rows[row].offset;
+        const stored *from = windows + f->from_rows[row].offset;
+        if (from_stride == 1 && to_stride == 1)
+            add_numbers(to, from, run);
+        else
+            for (int64_t i = 0; i < run; i++) to[i * to_stride] += LOAD(from[i * from_stride]);
+    }
+}
+
+static void fold_planes(const void *context, int64_t task) {
+    const fold *f = context;
+    int64_t size = f->is.plane_size;
+    number *sums = NULL;
+    if (CONVERTS && !(sums = f->call->runtime->scratch(f->call, 0, size * sizeof *sums))) return;
+    for (int64_t plane = task * f->block; plane < least(f->is.planes, (task + 1) * f->block); plane++) {
+        const stored *windows = (const stored *)f->call->data[0] + offset_of(f->planes, plane);
+        stored *result = (stored *)f->call->data[1] + plane * size;
+        if (!CONVERTS) sums = (number *)result;
+        __builtin_memset(sums, 0, size * sizeof *sums);
+        for (int64_t tap = 0; tap < f->is.taps; tap++)
+            add_tap(f, sums + f->to_taps[tap].offset, windows + f->from_taps[tap].offset);
+        if (CONVERTS) store_numbers(result, sums, size);
+    }
+}
+
+void step(const mg_call *call) {
+    const int64_t *args = call->args + sizeof(settings) / sizeof *args;
+    fold f = {.call = call, .is = *(const settings *)call->args, .planes = next_axis(&args)};
+    place *places = call->runtime->scratch(call, 1, 2 * (f.is.taps + f.is.rows) * sizeof *places);
+    if (!places) return;
+    place **lists[] = {&f.from_taps, &f.from_rows, &f.to_taps, &f.to_rows};
+    for (int i = 0; i < 4; i++) {
+        int64_t count = i % 2 ? f.is.rows : f.is.taps;
+        list_places(*lists[i] = places, next_axis(&args), 0, count, 0);
+        places += count;
+    }
+    double work = f.is.planes * ((double)f.is.taps * f.is.rows * (f.is.run + 8) + f.is.plane_size) / 2;
+    f.block = divide_up(f.is.planes, tasks_for(call, work));
+    call->runtime->parallel(divide_up(f.is.planes, f.block), fold_planes, &f);
+}
