@@ -1,0 +1,20 @@
+"""The operators, by topic. Importing this package fills the tables of `registry`."""
+
+from minigluon.ops import (  # noqa: F401
+    activations,
+    binary,
+    convolution,
+    creation,
+    indexing,
+    joining,
+    normalization,
+    ordering,
+    pointwise,
+    pooling,
+    products,
+    reductions,
+    sampling,
+    shapes,
+    slicing,
+    softmax,
+)

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from minigluon.base import DType, MXNetError, as_dtype
-from minigluon.ir import Value
+from minigluon.ir import Type, Value
 
 
 class Reader(typing.NamedTuple):
@@ -36,11 +36,11 @@ def _integer(given: Any) -> int:
     given = _literal(given)
     if not isinstance(given, numbers.Real | np.bool_) or given != int(given):  # type: ignore[call-overload]
         raise ValueError
-    return int(given)  # type: ignore[call-overload]
+    return int(np.int64(int(given)))  # type: ignore[call-overload]
 
 
 def _number(given: Any) -> float:
-    if isinstance(given, numbers.Integral):
+    if isinstance(given, numbers.Integral) and -(2**63) <= int(given) < 2**63:
         return int(given)  # A float would lose the low bits of an int64.
     if not isinstance(given, str | numbers.Real | np.generic):
         raise ValueError
@@ -112,9 +112,24 @@ def reader_for(annotation: Any) -> Reader:
     return _READERS[annotation]
 
 
-def axis_of(x: Value, axis: int, name: str = "axis", extra: int = 0) -> int:
+def axis_of(x: Value | Type, axis: int, name: str = "axis", extra: int = 0) -> int:
     """Return `axis` of `x` counted from the front. `extra` allows for axes yet to be added."""
-    ndim = x.ndim + extra
+    ndim = len(x.shape) + extra
     if not -ndim <= axis < ndim:
         raise MXNetError(f"{name} must be from {-ndim} to {ndim - 1} for {x}, got {axis}")
     return axis % ndim
+
+
+def axes_of(x: Value, axes: Sequence[int], name: str = "axis") -> tuple[int, ...]:
+    """Return distinct `axes` of `x`, counted from the front."""
+    found = tuple(axis_of(x, axis, name) for axis in axes)
+    if len(set(found)) < len(found):
+        raise MXNetError(f"{name} must not name an axis twice, got {tuple(axes)}")
+    return found
+
+
+def at_least(least: int, name: str, given: int | None) -> int:
+    """Return a count that must be given, and be `least` or more."""
+    if given is None or given < least:
+        raise MXNetError(f"{name} must be an integer of at least {least}, got {given}")
+    return given

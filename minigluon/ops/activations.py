@@ -1,0 +1,117 @@
+"""Activation functions and dropout."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from minigluon import ir
+from minigluon.base import MXNetError, Shape
+from minigluon.ir import Type, Value, apply
+from minigluon.ops import checks
+from minigluon.ops.attributes import axes_of
+from minigluon.ops.pointwise import softsign
+from minigluon.ops.registry import operator
+from minigluon.ops.sampling import unit_uniform
+from minigluon.ops.scope import Scope
+
+# The constants that make SELU self-normalizing (Klambauer et al., 2017).
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _softrelu(x: Value) -> Value:
+    result = apply("relu", x) + apply("log1p", apply("exp", -apply("abs", x)))
+    return ir.custom_gradient(result, [x], lambda grad, y, x: [grad * apply("sigmoid", x)])
+
+
+def _elu(x: Value, alpha: float) -> Value:
+    negative = ir.where(x > 0, 0, x)  # An overflow in the unused branch would spoil the gradient.
+    return ir.where(x > 0, x, apply("expm1", negative) * alpha)
+
+
+@operator("Activation")
+def activation(
+    data: Value, act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]
+) -> Value:
+    """Apply the function `act_type` to each element. "softrelu" is `log(1 + exp(x))`."""
+    if act_type == "relu":
+        return apply("relu", checks.numeric(data))
+    x = ir.widen(checks.floating(data))
+    composite = {"softrelu": _softrelu, "softsign": softsign}.get(act_type)
+    return ir.cast(composite(x) if composite else apply(act_type, x), data.dtype)
+
+
+def _channel_axis(shape: Shape) -> int:
+    return min(len(shape) - 1, 1)
+
+
+def _prelu_weights(data: Type, act_type: str, **_: Any) -> dict[str, Shape]:
+    return {"gamma": (data.shape[_channel_axis(data.shape)],)} if act_type == "prelu" else {}
+
+
+@operator("LeakyReLU", weights=_prelu_weights)
+def leaky_relu(
+    data: Value,
+    gamma: Value | None = None,
+    act_type: Literal["leaky", "prelu", "rrelu", "elu", "selu", "gelu"] = "leaky",
+    slope: float = 0.25,
+    lower_bound: float = 0.125,
+    upper_bound: float = 0.334,
+    *,
+    scope: Scope,
+) -> Value:
+    """Apply a rectifier that lets some of the negative side through. There it gives:
+
+    - "leaky": `slope * x`.
+    - "prelu": `gamma * x`, with one `gamma` for each channel (axis 1) or one for all.
+    - "rrelu": `x` times a slope drawn between the bounds in training, and their mean otherwise.
+    - "elu": `slope * (exp(x) - 1)`. "selu" is a scaled form of it, with fixed constants.
+
+    "gelu" is `x * (1 + erf(x / sqrt(2))) / 2` on both sides.
+    """
+    checks.switched(gamma, "gamma", act_type == "prelu", f"act_type={act_type!r}")
+    x = ir.widen(checks.floating(data))
+    if act_type == "gelu":
+        result = x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5)))
+    elif act_type == "selu":
+        result = _elu(x, _SELU_ALPHA) * _SELU_SCALE
+    elif act_type == "elu":
+        result = _elu(x, slope)
+    else:
+        leak: Value | float = slope
+        if gamma is not None:
+            axis = _channel_axis(x.shape)
+            ir.common_dtype(data, gamma)
+            if gamma.shape != (1,):
+                checks.shaped(gamma, (x.shape[axis],), "gamma")
+            leak = ir.along(ir.widen(gamma), axis, x.ndim)
+        elif act_type == "rrelu":
+            fraction = unit_uniform(scope, x.shape, x.dtype) if scope.training else 0.5
+            leak = fraction * (upper_bound - lower_bound) + lower_bound
+        result = ir.where(x > 0, x, x * leak)
+    return ir.cast(result, data.dtype)
+
+
+@operator("Dropout")
+def dropout(
+    data: Value,
+    p: float = 0.5,
+    mode: Literal["training", "always"] = "training",
+    axes: tuple[int, ...] = (),
+    cudnn_off: bool | None = False,
+    *,
+    scope: Scope,
+) -> Value:
+    """In training, set each element to 0 with probability `p`, and divide the rest by `1 - p`.
+
+    Mode "always" does so in prediction too. One draw serves all the elements along `axes`.
+    """
+    if not 0 <= p <= 1:
+        raise MXNetError(f"p must be from 0 to 1, got {p}")
+    shared = axes_of(data, axes, "axes")
+    if p == 0 or not (scope.training or mode == "always"):
+        return apply("copy", data)
+    x = ir.widen(checks.floating(data))
+    bits = scope.random_bits(tuple(1 if i in shared else n for i, n in enumerate(x.shape)))
+    kept = bits > max(round(p * 2**32), 1) - 1 - 2**31
+    return ir.cast(ir.where(kept, x * (1 / (1 - p) if p < 1 else 0), 0), data.dtype)

@@ -1,0 +1,162 @@
+"""Operators that read or write at indices held in an array.
+
+Indices may have any dtype: floats are truncated. They get no gradient.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from minigluon import ir
+from minigluon.base import FLOATS, DType, MXNetError, Shape, boolean, float32, int64, uint8
+from minigluon.ir import Type, Value, apply
+from minigluon.ir.value import check_shape
+from minigluon.ops import checks
+from minigluon.ops.attributes import at_least, axis_of
+from minigluon.ops.reductions import index_dtype, reduce
+from minigluon.ops.registry import operator
+from minigluon.ops.shapes import squeeze
+
+
+def as_integers(indices: Value, length: int) -> Value:
+    """Return `indices` as integers that compare with `length` as the originals do."""
+    return ir.cast(indices, int64 if indices.dtype == int64 else index_dtype(length))
+
+
+def _in_range(indices: Value, length: int, mode: str) -> Value:
+    if length == 0 and indices.size:
+        raise MXNetError("cannot look anything up along an empty axis")
+    index = as_integers(indices, length)
+    if mode == "wrap":
+        index = apply("mod", ir.cast(indices, int64) if indices.dtype in FLOATS else index, length)
+    elif mode == "raise":
+        complaint = f"an index is outside the range from 0 to {length - 1}"
+        index = ir.require(index, (index >= 0) & (index < length), complaint)
+    else:
+        index = apply("minimum", apply("maximum", index, 0), length - 1)
+    return ir.cast(index, index_dtype(length))
+
+
+def look_up(data: Value, index: Value, axis: int) -> Value:
+    """Replace `axis` of `data` by the axes of the int32 or int64 `index`, which is clipped."""
+    before, after = data.shape[:axis], data.shape[axis + 1 :]
+    table = ir.reshape(data, (math.prod(before), data.shape[axis], math.prod(after)))
+    found = ir.gather(table, ir.along(index, 1, 3), 1)
+    return ir.reshape(found, (*before, *index.shape, *after))
+
+
+@operator("take", method=True)
+def take(
+    a: Value, indices: Value, axis: int = 0, mode: Literal["clip", "wrap", "raise"] = "clip"
+) -> Value:
+    """Take the slices at `indices` along `axis`, which the axes of `indices` replace.
+
+    `mode` says what becomes of an index out of range, negative ones included.
+    """
+    axis = axis_of(a, axis)
+    length = a.shape[axis]
+    index = as_integers(indices, length) if mode == "clip" else _in_range(indices, length, mode)
+    return look_up(a, index, axis)
+
+
+def _embedding_weights(data: Type, input_dim: int, output_dim: int, **_: Any) -> dict[str, Shape]:
+    return {"weight": (at_least(1, "input_dim", input_dim), at_least(1, "output_dim", output_dim))}
+
+
+@operator("Embedding", weights=_embedding_weights)
+def embedding(
+    data: Value,
+    weight: Value,
+    input_dim: int,
+    output_dim: int,
+    dtype: DType = float32,
+    sparse_grad: bool = False,
+) -> Value:
+    """Replace each index in `data` by its row of `weight`. Indices out of range are clipped.
+
+    `weight` is (input_dim, output_dim). The result has its dtype; `dtype` only says what that is
+    while it is unknown.
+    """
+    if sparse_grad:
+        raise MXNetError("sparse_grad=True is not supported. Leave it out for a dense gradient.")
+    return take(checks.shaped(weight, (input_dim, output_dim), "weight"), data)
+
+
+@operator("pick", "choose_element_0index", method=True)
+def pick(
+    data: Value,
+    index: Value,
+    axis: int = -1,
+    keepdims: bool = False,
+    mode: Literal["clip", "wrap"] = "clip",
+) -> Value:
+    """Pick one element along `axis` at each place on the other axes, whose shape `index` has."""
+    axis = axis_of(data, axis)
+    kept = (*data.shape[:axis], 1, *data.shape[axis + 1 :])
+    if index.shape != kept:
+        checks.shaped(index, kept[:axis] + kept[axis + 1 :], "index")
+    index = ir.reshape(_in_range(index, data.shape[axis], mode), kept)
+    # Unlike a gather, this fuses with the reductions that made `data`, such as a log-softmax.
+    chosen = apply("eq", ir.positions(data, axis, index.dtype), index)
+    picked = reduce("sum", ir.where(chosen, data, 0), [axis])
+    return picked if keepdims else squeeze(picked, (axis,))
+
+
+@operator("batch_take")
+def batch_take(a: Value, indices: Value) -> Value:
+    """Return `a[i, indices[i]]` for each row `i` of a matrix. Indices out of range are clipped."""
+    checks.shaped(indices, checks.with_axes(a, 2, "a").shape[:1], "indices")
+    return pick(a, indices)
+
+
+@operator("one_hot", method=True)
+def one_hot(
+    indices: Value, depth: int, on_value: float = 1, off_value: float = 0, dtype: DType = float32
+) -> Value:
+    """Add a last axis of size `depth`, with `on_value` at each index and `off_value` elsewhere."""
+    index = ir.reshape(as_integers(indices, at_least(0, "depth", depth)), (*indices.shape, 1))
+    hot = apply("eq", index, ir.iota(depth, index.dtype))
+    return ir.where(hot, ir.constant(on_value, dtype), off_value)
+
+
+def _flat_index(indices: Value, shape: Shape) -> tuple[Value, Shape]:
+    """Merge a row of `indices` for each leading axis of `shape`. Return the other axes too."""
+    count = indices.shape[0]
+    if not 1 <= count <= len(shape):
+        raise MXNetError(f"indices must have from 1 to {len(shape)} rows, got {indices}")
+    flat = ir.constant(0, int64)
+    for axis, length in enumerate(shape[:count]):
+        index = ir.cast(ir.slice_along(indices, 0, slice(axis, axis + 1)), int64)
+        complaint = f"an index is out of range for axis {axis}, of size {length}"
+        index = ir.require(index, (index >= -length) & (index < length), complaint)
+        flat = flat * length + ir.where(index < 0, index + length, index)
+    return ir.reshape(flat, indices.shape[1:]), shape[count:]
+
+
+@operator("gather_nd")
+def gather_nd(data: Value, indices: Value) -> Value:
+    """Return `data[indices[0], indices[1], ...]`. Negative indices count from the end."""
+    flat, rest = _flat_index(indices, data.shape)
+    return look_up(ir.reshape(data, (math.prod(data.shape[: indices.shape[0]]), *rest)), flat, 0)
+
+
+@operator("scatter_nd")
+def scatter_nd(data: Value, indices: Value, shape: tuple[int, ...]) -> Value:
+    """Return zeros of `shape` with `data` at `[indices[0], indices[1], ...]`.
+
+    Where an index repeats, the last one wins.
+    """
+    check_shape(shape)
+    flat, rest = _flat_index(indices, shape)
+    checks.shaped(data, (*flat.shape, *rest), "data")
+    flat = ir.reshape(flat, (flat.size,))
+    order = ir.argsort(flat, 0)
+    places = look_up(flat, order, 0)
+    following = ir.slice_along(ir.pad(places, [(0, 1)], -1), 0, slice(1, None))
+    rows = look_up(ir.reshape(data, (flat.size, math.prod(rest))), order, 0)
+    winners = ir.where(ir.along(apply("ne", places, following), 0, 2), rows, 0)
+    addable = ir.cast(winners, uint8) if data.dtype == boolean else winners
+    length = math.prod(shape[: indices.shape[0]])
+    result = ir.scatter_add(addable, ir.along(places, 0, 2), 0, length)
+    return ir.reshape(ir.cast(result, data.dtype), shape)

@@ -1,0 +1,176 @@
+"""Operators that standardize data. With 16-bit data, their parameters may be float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from minigluon import ir
+from minigluon.base import MXNetError, Shape
+from minigluon.ir import Type, Value, apply
+from minigluon.ops import checks
+from minigluon.ops.attributes import at_least, axis_of
+from minigluon.ops.reductions import mean, mean_and_variance
+from minigluon.ops.registry import operator
+from minigluon.ops.scope import Scope
+
+
+def _deviation(variance: Value, eps: float) -> Value:
+    if not eps >= 0:
+        raise MXNetError(f"eps must not be negative, got {eps}")
+    return apply("sqrt", variance + eps)
+
+
+def _standardize(x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
+    """Return `x` with mean 0 and variance 1 over `axes`, and the mean and variance that it had."""
+
+    def rule(grad: Value, unit: Value, x: Value) -> list[Value]:
+        scale = 1 / _deviation(mean_and_variance(x, axes)[1], eps)
+        return [(grad - mean(grad, axes) - unit * mean(grad * unit, axes)) * scale]
+
+    center, variance = mean_and_variance(x, axes)
+    unit = (x - center) * (1 / _deviation(variance, eps))
+    return ir.custom_gradient(unit, [x], rule), center, variance
+
+
+def _parameter(vector: Value, name: str, data: Value, axis: int) -> Value:
+    """Check a `vector` with one number for each place on `axis`, and lay it there, widened."""
+    checks.shaped(vector, (data.shape[axis],), name)
+    if vector.dtype not in (data.dtype, ir.widen(data).dtype):
+        raise MXNetError(
+            f"{name} is {vector} but data is {data}; their dtypes must match. "
+            f"Use .astype('{vector.dtype.name}') on the data, or cast the block."
+        )
+    return ir.along(ir.widen(vector), axis, data.ndim)
+
+
+def _scale_and_shift(unit: Value, gamma: Value, beta: Value, data: Value, axis: int) -> Value:
+    scale, shift = _parameter(gamma, "gamma", data, axis), _parameter(beta, "beta", data, axis)
+    return ir.cast(unit * scale + shift, data.dtype)
+
+
+def _channel_weights(data: Type, axis: int = 1, **_: Any) -> dict[str, Shape]:
+    return dict.fromkeys(("gamma", "beta"), (data.shape[axis_of(data, axis)],))
+
+
+@operator("LayerNorm", weights=_channel_weights)
+def layer_norm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    axis: int = -1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> Value | list[Value]:
+    """Return `(data - mean) / sqrt(variance + eps) * gamma + beta`, all along `axis`.
+
+    `output_mean_var` adds the mean and that square root, in which `axis` has size 1.
+    """
+    axis = axis_of(data, axis)
+    unit, center, variance = _standardize(ir.widen(checks.floating(data)), [axis], eps)
+    result = _scale_and_shift(unit, gamma, beta, data, axis)
+    if not output_mean_var:
+        return result
+    return [result, *(ir.cast(x, data.dtype) for x in (center, _deviation(variance, eps)))]
+
+
+def _group_weights(data: Type, num_groups: int, **_: Any) -> dict[str, Shape]:
+    return dict.fromkeys(("gamma", "beta"), (at_least(1, "num_groups", num_groups),))
+
+
+@operator("GroupNorm", weights=_group_weights)
+def group_norm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    num_groups: int = 1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> Value | list[Value]:
+    """Standardize each sample's groups of channels in (batch, channels, ...).
+
+    `gamma` and `beta` hold one number for each group. `output_mean_var` adds the mean and
+    `sqrt(variance + eps)`, of shape (batch, num_groups).
+    """
+    batch, channels, *space = checks.with_axes(checks.floating(data), 2, or_more=True).shape
+    if channels % at_least(1, "num_groups", num_groups):
+        raise MXNetError(f"num_groups must divide the {channels} channels, got {num_groups}")
+    groups = ir.reshape(data, (batch, num_groups, channels // num_groups * math.prod(space)))
+    unit, center, variance = _standardize(ir.widen(groups), [2], eps)
+    result = ir.reshape(_scale_and_shift(unit, gamma, beta, groups, 1), data.shape)
+    if not output_mean_var:
+        return result
+    statistics = (ir.cast(x, data.dtype) for x in (center, _deviation(variance, eps)))
+    return [result, *(ir.reshape(x, (batch, num_groups)) for x in statistics)]
+
+
+@operator("InstanceNorm", weights=_channel_weights)
+def instance_norm(data: Value, gamma: Value, beta: Value, eps: float = 1e-3) -> Value:
+    """Standardize each channel of each sample in (batch, channels, ...), then scale and shift."""
+    x = ir.widen(checks.with_axes(checks.floating(data), 3, or_more=True))
+    return _scale_and_shift(_standardize(x, range(2, x.ndim), eps)[0], gamma, beta, data, 1)
+
+
+@operator("L2Normalization")
+def l2_normalization(
+    data: Value, eps: float = 1e-10, mode: Literal["instance", "channel", "spatial"] = "instance"
+) -> Value:
+    """Divide (batch, channels, ...) by `sqrt(sum(data**2) + eps)`.
+
+    By `mode`, the sum is over all axes after the first, over the channels, or over those after.
+    """
+    least = {"instance": 1, "channel": 2, "spatial": 3}[mode]
+    x = ir.widen(checks.with_axes(checks.floating(data), least, or_more=True))
+    axes = {"instance": range(1, x.ndim), "channel": range(1, 2), "spatial": range(2, x.ndim)}[mode]
+    return ir.cast(x * (1 / _deviation(ir.reduce("sum", x * x, axes), eps)), data.dtype)
+
+
+def _batch_weights(data: Type, axis: int, **_: Any) -> dict[str, Shape]:
+    names = ("gamma", "beta", "moving_mean", "moving_var")
+    return dict.fromkeys(names, (data.shape[axis_of(data, axis)],))
+
+
+@operator("BatchNorm", weights=_batch_weights)
+def batch_norm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: Value,
+    moving_var: Value,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+    *,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Return `(data - mean) / sqrt(variance + eps) * gamma + beta` for each channel on `axis`.
+
+    Training takes the batch's mean and biased variance, and updates the moving ones in place:
+    `moving = momentum * moving + (1 - momentum) * batch`. That happens once in each forward pass,
+    where MXNet's CPU waits for backward. Prediction and `use_global_stats` take the moving ones.
+    `fix_gamma` takes `gamma` as 1. `output_mean_var` adds the mean and `1 / sqrt(variance + eps)`.
+    """
+    axis, x = axis_of(data, axis), ir.widen(checks.floating(data))
+    old_mean = ir.stop_gradient(_parameter(moving_mean, "moving_mean", data, axis))
+    old_variance = ir.stop_gradient(_parameter(moving_var, "moving_var", data, axis))
+    if scope.training and not use_global_stats and x.size:
+        unit, center, variance = _standardize(x, [i for i in range(x.ndim) if i != axis], eps)
+        for state, old, new in (
+            (moving_mean, old_mean, center),
+            (moving_var, old_variance, variance),
+        ):
+            blend = old * momentum + new * (1 - momentum)
+            scope.update(state, ir.reshape(ir.cast(blend, state.dtype), state.shape))
+    else:
+        center, variance = old_mean, old_variance
+        unit = (x - center) * (1 / _deviation(variance, eps))
+    scale = ir.constant(1, gamma.dtype, gamma.shape) if fix_gamma else gamma
+    result = _scale_and_shift(unit, scale, beta, data, axis)
+    if not output_mean_var:
+        return result
+    return [result, *(ir.reshape(v, beta.shape) for v in (center, 1 / _deviation(variance, eps)))]

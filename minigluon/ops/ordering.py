@@ -1,0 +1,59 @@
+"""Sorting, and the largest elements. Ties keep their order, and NaN counts as the largest."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from minigluon import ir
+from minigluon.base import DType, MXNetError, float32, int32
+from minigluon.ir import Value
+from minigluon.ops.attributes import axis_of
+from minigluon.ops.reductions import holds_indices
+from minigluon.ops.registry import operator
+
+
+@operator("topk", method=True)
+def topk(
+    data: Value,
+    axis: int | None = -1,
+    k: int = 1,
+    ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
+    is_ascend: bool = False,
+    dtype: DType = float32,
+) -> Value | list[Value]:
+    """Find the `k` largest elements along `axis`, in order, or with `is_ascend` the smallest.
+
+    `ret_typ` asks for their indices (in `dtype`), their values, both (values first), or a mask
+    like `data` that is 1 at them. A `k` below 1 takes all. An `axis` of None flattens `data`.
+    """
+    x = ir.reshape(data, (data.size,)) if axis is None else data
+    axis = axis_of(x, axis or 0)
+    length = x.shape[axis]
+    if k > length:
+        raise MXNetError(f"k must be at most the axis's size, {length}, got {k}")
+    order = ir.argsort(x, axis, descending=not is_ascend)
+    best = ir.slice_along(order, axis, slice(k if k > 0 else None))
+    if ret_typ == "mask":
+        mask = ir.scatter_add(ir.constant(1, int32, best.shape), best, axis, length)
+        return ir.reshape(ir.cast(mask, data.dtype), data.shape)
+    values = ir.gather(x, best, axis)
+    if ret_typ == "value":
+        return values
+    if not holds_indices(dtype, length):
+        raise MXNetError(f"{dtype.name} cannot hold indices up to {length - 1}. Use dtype='int64'.")
+    indices = ir.cast(best, dtype)
+    return [values, indices] if ret_typ == "both" else indices
+
+
+@operator("sort", method=True)
+def sort(data: Value, axis: int | None = -1, is_ascend: bool = True) -> Value | list[Value]:
+    """Sort along `axis`, or the flattened array if that is None."""
+    return topk(data, axis, 0, "value", is_ascend)
+
+
+@operator("argsort", method=True)
+def argsort(
+    data: Value, axis: int | None = -1, is_ascend: bool = True, dtype: DType = float32
+) -> Value | list[Value]:
+    """Return the indices that sort `axis`, or the flattened array if that is None."""
+    return topk(data, axis, 0, "indices", is_ascend, dtype)

@@ -1,0 +1,214 @@
+"""Operators on each element of one array, casts, and choosing between arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from minigluon import ir
+from minigluon.base import FLOATS, INTEGERS, DType, MXNetError, float64
+from minigluon.ir import Value, apply
+from minigluon.ops import checks
+from minigluon.ops.registry import operator
+
+Formula = Callable[[Value], Value]
+
+
+def as_real(x: Value, name: str = "data") -> Value:
+    """Return `x` in the floating dtype that a real function of it is computed in."""
+    return ir.widen(x) if checks.numeric(x, name).dtype in FLOATS else ir.cast(x, float64)
+
+
+def softsign(x: Value) -> Value:
+    def slope(grad: Value, result: Value, x: Value) -> list[Value]:
+        scale = 1 + apply("abs", x)  # The quotient rule would cancel for large x.
+        return [grad / scale / scale]
+
+    return ir.custom_gradient(x / (1 + apply("abs", x)), [x], slope)
+
+
+def _halves_away(x: Value) -> Value:
+    whole = apply("trunc", x)
+    return ir.where(apply("abs", x - whole) >= 0.5, whole + apply("sign", x), whole)
+
+
+def _halves_down(x: Value) -> Value:
+    below = apply("floor", x)
+    return ir.where(x > below + 0.5, below + 1, below)
+
+
+def _row(primitive: str) -> Formula:
+    return functools.partial(apply, primitive)
+
+
+# Each row is a formula and what it gives. These are exact on integers.
+_EXACT: dict[str, tuple[Formula, str]] = {
+    "abs": (_row("abs"), "the absolute value"),
+    "negative": (_row("neg"), "the negative"),
+    "sign": (_row("sign"), "the sign (-1, 0 or 1)"),
+    "relu": (_row("relu"), "max(x, 0)"),
+    "square": (lambda x: x * x, "the square"),
+}
+_ROUNDING: dict[str, tuple[Formula, str]] = {
+    "floor": (_row("floor"), "down"),
+    "ceil": (_row("ceil"), "up"),
+    "trunc": (_row("trunc"), "toward zero"),
+    "fix": (_row("trunc"), "toward zero"),
+    "round": (_halves_away, "to the nearest integer, and halves away from zero"),
+    "rint": (_halves_down, "to the nearest integer, and halves down"),
+}
+_REAL: dict[str, tuple[Formula, str]] = {
+    "reciprocal": (lambda x: 1 / x, "the reciprocal"),
+    "sqrt": (_row("sqrt"), "the square root"),
+    "rsqrt": (lambda x: 1 / apply("sqrt", x), "one over the square root"),
+    "cbrt": (_row("cbrt"), "the cube root"),
+    "rcbrt": (lambda x: 1 / apply("cbrt", x), "one over the cube root"),
+    "exp": (_row("exp"), "the exponential"),
+    "expm1": (_row("expm1"), "exp(x) - 1"),
+    "log": (_row("log"), "the natural logarithm"),
+    "log1p": (_row("log1p"), "log(1 + x)"),
+    "log2": (_row("log2"), "the base-2 logarithm"),
+    "log10": (_row("log10"), "the base-10 logarithm"),
+    "sigmoid": (_row("sigmoid"), "1 / (1 + exp(-x))"),
+    "softsign": (softsign, "x / (1 + abs(x))"),
+    "sin": (_row("sin"), "the sine"),
+    "cos": (_row("cos"), "the cosine"),
+    "tan": (_row("tan"), "the tangent"),
+    "arcsin": (_row("asin"), "the inverse sine"),
+    "arccos": (_row("acos"), "the inverse cosine"),
+    "arctan": (_row("atan"), "the inverse tangent"),
+    "sinh": (_row("sinh"), "the hyperbolic sine"),
+    "cosh": (_row("cosh"), "the hyperbolic cosine"),
+    "tanh": (_row("tanh"), "the hyperbolic tangent"),
+    "arcsinh": (_row("asinh"), "the inverse hyperbolic sine"),
+    "arccosh": (_row("acosh"), "the inverse hyperbolic cosine"),
+    "arctanh": (_row("atanh"), "the inverse hyperbolic tangent"),
+    "degrees": (lambda x: x * (180 / math.pi), "the angle in degrees"),
+    "radians": (lambda x: x * (math.pi / 180), "the angle in radians"),
+    "erf": (_row("erf"), "the error function"),
+    "erfinv": (_row("erfinv"), "the inverse error function"),
+    "gamma": (_row("gamma"), "the gamma function"),
+    "gammaln": (_row("lgamma"), "log(abs(gamma(x)))"),
+}
+_TESTS: dict[str, tuple[Formula, str]] = {
+    "logical_not": (lambda x: ~x, "zero"),
+    "contrib.isnan": (lambda x: apply("ne", x, x), "NaN"),
+    "contrib.isinf": (lambda x: apply("eq", apply("abs", _as_float(x)), math.inf), "infinite"),
+    "contrib.isfinite": (lambda x: apply("abs", _as_float(x)) < math.inf, "finite"),
+}
+_NOT_METHODS = {"negative", "softsign", "erf", "erfinv", "gamma", "gammaln", *_TESTS}
+
+
+def _as_float(x: Value) -> Value:
+    return x if x.dtype in FLOATS else ir.cast(x, float64)
+
+
+def _rounded(formula: Formula, x: Value) -> Value:
+    return formula(ir.widen(x)) if x.dtype in FLOATS else x
+
+
+def _define(name: str, formula: Formula, prepare: Formula, doc: str) -> None:
+    def function(data: Value) -> Value:
+        return ir.cast(formula(prepare(data)), data.dtype)
+
+    function.__doc__ = doc
+    operator(name, method=name not in _NOT_METHODS)(function)
+
+
+def _define_tables() -> None:
+    for name, (formula, gives) in _EXACT.items():
+        _define(name, formula, checks.numeric, f"Return {gives} of each element.")
+    for name, (formula, way) in _ROUNDING.items():
+        rounded = functools.partial(_rounded, formula)
+        _define(name, rounded, checks.numeric, f"Round each element {way}.")
+    for name, (formula, gives) in _REAL.items():
+        doc = f"Return {gives} of each element. For integers, the result is truncated."
+        _define(name, formula, as_real, doc)
+    for name, (formula, what) in _TESTS.items():
+        doc = f"Return 1 where an element is {what} and 0 elsewhere, in the dtype of `data`."
+        _define(name, formula, ir.widen, doc)
+
+
+_define_tables()
+
+
+@operator("hard_sigmoid")
+def hard_sigmoid(data: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    """Return `alpha * data + beta`, clipped to the range from 0 to 1."""
+    line = as_real(data) * alpha + beta
+    return ir.cast(ir.where(line <= 0, 0, ir.where(line >= 1, 1, line)), data.dtype)
+
+
+@operator("smooth_l1")
+def smooth_l1(data: Value, scalar: float = 1.0) -> Value:
+    """Return `(scalar * x)**2 / 2` where `abs(x) < 1 / scalar**2`, and straight lines beyond."""
+    x, curvature = as_real(data), float(scalar) * scalar
+    knee = 1 / curvature if curvature else math.inf
+    beyond = apply("abs", x) > knee
+    near = ir.where(beyond, 0, x)
+    result = ir.where(beyond, apply("abs", x) - knee / 2, near * near * (curvature / 2))
+    return ir.cast(result, data.dtype)
+
+
+@operator("clip", method=True)
+def clip(data: Value, a_min: float, a_max: float) -> Value:
+    """Limit each element to the range from `a_min` to `a_max`. The gradient passes at both ends."""
+    if checks.numeric(data).dtype in INTEGERS:  # A bound past the dtype's range must not wrap.
+        limits = np.iinfo(data.dtype)
+        a_min, a_max = (min(max(bound, limits.min), limits.max) for bound in (a_min, a_max))
+    return ir.where(data > a_max, a_max, ir.where(data < a_min, a_min, data))
+
+
+@operator("contrib.div_sqrt_dim")
+def div_sqrt_dim(data: Value) -> Value:
+    """Divide by the square root of the last axis's size, as attention does."""
+    scale = 1 / math.sqrt(max(data.shape[-1], 1))
+    return ir.cast(ir.widen(checks.floating(data)) * scale, data.dtype)
+
+
+@operator("identity")
+def identity(data: Value) -> Value:
+    """Return a copy of `data`."""
+    return apply("copy", data)
+
+
+@operator("BlockGrad", "stop_gradient")
+def stop_gradient(data: Value) -> Value:
+    """Return a copy of `data` through which no gradient flows."""
+    return ir.stop_gradient(data)
+
+
+@operator("make_loss")
+def make_loss(data: Value) -> Value:
+    """Return a copy of `data` whose gradient is all ones, whatever gradient arrives."""
+    return ir.custom_gradient(data, [data], lambda grad, y, x: [ir.constant(1, x.dtype, x.shape)])
+
+
+@operator("Cast", "cast")
+def cast(data: Value, dtype: DType) -> Value:
+    """Convert to `dtype`. Floats go to integers toward zero."""
+    return ir.cast(data, dtype)
+
+
+@operator("amp_cast")
+def amp_cast(data: Value, dtype: DType) -> Value:
+    """Convert floating data to `dtype`, and leave other data as it is."""
+    return ir.cast(data, dtype) if data.dtype in FLOATS else data
+
+
+@operator("where")
+def where(condition: Value, x: Value, y: Value) -> Value:
+    """Take `x` where `condition` is not zero, and `y` elsewhere.
+
+    Nothing broadcasts, except that a `condition` with one axis chooses whole rows.
+    """
+    checks.shaped(y, x.shape, "y")
+    if condition.shape not in (x.shape, x.shape[:1]):
+        raise MXNetError(
+            f"condition must have the shape of x, {x.shape}, or one element for each of its rows, "
+            f"got {condition}. Use broadcast_like first."
+        )
+    return ir.where(condition if condition.ndim > 1 else ir.along(condition, 0, x.ndim), x, y)

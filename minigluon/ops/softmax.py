@@ -1,0 +1,125 @@
+"""Softmax and its relatives."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from minigluon import ir
+from minigluon.base import DType, MXNetError, computing_dtype, float64
+from minigluon.ir import Value, apply
+from minigluon.ops import checks
+from minigluon.ops.attributes import axis_of
+from minigluon.ops.indexing import as_integers, pick
+from minigluon.ops.registry import operator
+from minigluon.ops.shapes import flatten
+
+
+def _logits(data: Value, temperature: float | None, dtype: DType | None) -> tuple[Value, DType]:
+    """Return the scaled data in the dtype to compute in, and the result's dtype."""
+    dtype = checks.floating(data).dtype if dtype is None else checks.floating_dtype(dtype)
+    x = ir.cast(data, float64 if data.dtype == float64 else computing_dtype(dtype))
+    if temperature == 0:
+        raise MXNetError("temperature must not be 0")
+    return (x if temperature is None or temperature == 1 else x * (1 / temperature)), dtype
+
+
+def _shifted(x: Value, axis: int) -> Value:
+    return x - ir.reduce("max", x, [axis]) if x.size else x
+
+
+def _softmax(x: Value, axis: int, valid: Value | None = None) -> Value:
+    def rule(grad: Value, y: Value, x: Value) -> list[Value]:
+        return [y * (grad - ir.reduce("sum", grad * y, [axis]))]
+
+    if valid is not None:
+        x = ir.where(valid, x, -math.inf)
+    powers = apply("exp", _shifted(x, axis))
+    result = powers * (1 / ir.reduce("sum", powers, [axis]))
+    if valid is None:
+        return ir.custom_gradient(result, [x], rule)
+    # The inner choice clears a row of length 0. The outer keeps the padding's gradient out.
+    return ir.where(valid, ir.custom_gradient(ir.where(valid, result, 0), [x], rule), 0)
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    def rule(grad: Value, y: Value, x: Value) -> list[Value]:
+        return [grad - apply("exp", y) * ir.reduce("sum", grad, [axis])]
+
+    shifted = _shifted(x, axis)
+    result = shifted - apply("log", ir.reduce("sum", apply("exp", shifted), [axis]))
+    return ir.custom_gradient(result, [x], rule)
+
+
+def _refuse_length(use_length: bool) -> None:
+    if use_length:
+        raise MXNetError("use_length must be False: only softmax takes lengths")
+
+
+@operator("softmax", method=True)
+def softmax(
+    data: Value,
+    length: Value | None = None,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: DType | None = None,
+    use_length: bool = False,
+) -> Value:
+    """Return `exp(data / temperature)`, scaled to sum to 1 along `axis`.
+
+    With `use_length`, only the first `length` elements of each row count, and the rest give 0.
+    `length` has the shape of `data` without `axis`.
+    """
+    axis, valid = axis_of(data, axis), None
+    checks.switched(length, "length", use_length, f"use_length={use_length}")
+    if length is not None:
+        before, after = data.shape[:axis], data.shape[axis + 1 :]
+        checks.shaped(length, before + after, "length")
+        ends = ir.reshape(as_integers(length, data.shape[axis]), (*before, 1, *after))
+        valid = ir.positions(data, axis, ends.dtype) < ends
+    x, dtype = _logits(data, temperature, dtype)
+    return ir.cast(_softmax(x, axis, valid), dtype)
+
+
+@operator("log_softmax", method=True)
+def log_softmax(
+    data: Value,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: DType | None = None,
+    use_length: bool = False,
+) -> Value:
+    """Return the logarithm of `softmax`, which stays finite where that rounds to 0."""
+    _refuse_length(use_length)
+    x, dtype = _logits(data, temperature, dtype)
+    return ir.cast(_log_softmax(x, axis_of(data, axis)), dtype)
+
+
+@operator("softmin", method=True)
+def softmin(
+    data: Value,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: DType | None = None,
+    use_length: bool = False,
+) -> Value:
+    """Return `softmax(-data)`."""
+    _refuse_length(use_length)
+    x, dtype = _logits(data, temperature, dtype)
+    return ir.cast(_softmax(-x, axis_of(data, axis)), dtype)
+
+
+@operator("SoftmaxActivation")
+def softmax_activation(data: Value, mode: Literal["instance", "channel"] = "instance") -> Value:
+    """Return the softmax over all axes after the first, or in mode "channel" over axis 1."""
+    if mode == "channel":
+        return softmax(checks.with_axes(data, 2, or_more=True), axis=1)
+    return ir.reshape(softmax(flatten(data)), data.shape)
+
+
+@operator("softmax_cross_entropy")
+def softmax_cross_entropy(data: Value, label: Value) -> Value:
+    """Return the sum of `-log_softmax(data)[i, label[i]]` over the rows `i` of a matrix."""
+    checks.shaped(label, checks.with_axes(data, 2).shape[:1], "label")
+    chosen = pick(_log_softmax(ir.widen(checks.floating(data)), 1), label)
+    return ir.cast(ir.reduce("sum", -chosen, [0]), data.dtype)
