@@ -245,4 +245,6 @@ def load(sources: Sequence[str]) -> list[int | CompileError]:
 def _step_address(library: ctypes.CDLL | CompileError) -> int | CompileError:
     if isinstance(library, CompileError):
         return library
+    if not hasattr(library, "step"):
+        return CompileError("the source defines no function named step")
     return ctypes.c_void_p.from_buffer(library.step).value or 0
