@@ -1,0 +1,45 @@
+"""minigluon: MXNet's Gluon API, on fused kernels that are compiled at run time."""
+
+from minigluon import (
+    autograd,
+    base,
+    context,
+    gluon,
+    initializer,
+    lr_scheduler,
+    metric,
+    ndarray,
+    optimizer,
+    random,
+    symbol,
+)
+from minigluon.base import MXNetError
+from minigluon.context import Context, cpu, cpu_pinned, current_context, gpu
+from minigluon.gluon.explaining import explain
+
+__version__ = base.VERSION
+
+init, nd, sym = initializer, ndarray, symbol
+
+__all__ = [
+    "Context",
+    "MXNetError",
+    "autograd",
+    "context",
+    "cpu",
+    "cpu_pinned",
+    "current_context",
+    "explain",
+    "gluon",
+    "gpu",
+    "init",
+    "initializer",
+    "lr_scheduler",
+    "metric",
+    "nd",
+    "ndarray",
+    "optimizer",
+    "random",
+    "sym",
+    "symbol",
+]

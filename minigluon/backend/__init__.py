@@ -1,0 +1,1 @@
+"""Memory, compilers and library calls, for each kind of device."""

@@ -1,0 +1,1 @@
+"""From a simplified graph to a plan: pure functions that choose kernels and layouts."""

@@ -77,11 +77,6 @@ class Access(NamedTuple):
         """Return the same mapping behind a dense one, which any shape splits."""
         return Access.of([(math.prod(size for size, _ in self.factors), 1)], 0, self)
 
-    def with_strides(self, shape: Shape) -> tuple[Access, list[int]]:
-        """Return an equal access that has one stride for each axis, and those strides."""
-        strides = self.strides(shape)
-        return self.wrapped().with_strides(shape) if strides is None else (self, strides)
-
     def _by_axis(
         self, shape: Shape, plain: Iterable[int] = ()
     ) -> tuple[Access, list[tuple[Factor, ...]]]:
@@ -105,6 +100,18 @@ class Access(NamedTuple):
             axes[axis] = ((part[axis], stride * step),)
         return Access.of((f for axis in axes for f in axis), offset, base.through)
 
+    def broadcast(self, shape: Shape, wider: Shape) -> Access:
+        base, axes = self._by_axis((1,) * (len(wider) - len(shape)) + shape)
+        factors = [f for axis, n in zip(axes, wider) for f in axis or [(n, 0)]]
+        return Access.of(factors, base.offset, base.through)
+
+    def pinned(self, shape: Shape, axis: int, length: int) -> tuple[Access, int]:
+        """Return the access of `length` repeats of index 0 along `axis`, and that axis's stride."""
+        base, axes = self._by_axis(shape, [axis])
+        stride = axes[axis][0][1] if axes[axis] else 0
+        axes[axis] = ((length, 0),)
+        return Access.of((f for axis in axes for f in axis), base.offset, base.through), stride
+
     def viewed(self, view: Value) -> Access:
         """Return the access of `view`, given that this is the access of its input."""
         shape = view.inputs[0].shape
@@ -115,9 +122,7 @@ class Access(NamedTuple):
         if view.op == "slice":
             return self.sliced(shape, view.attrs, view.shape)
         if view.op == "broadcast":
-            base, axes = self._by_axis((1,) * (view.ndim - len(shape)) + shape)
-            factors = [f for axis, n in zip(axes, view.shape) for f in axis or [(n, 0)]]
-            return Access.of(factors, base.offset, base.through)
+            return self.broadcast(shape, view.shape)
         steps, dilations = view.attrs
         lead = len(shape) - len(steps)
         base, axes = self._by_axis(shape, range(lead, len(shape)))

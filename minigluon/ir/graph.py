@@ -6,19 +6,19 @@ import collections
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
-from minigluon.ir.value import Value, number_of, originating
+from minigluon.ir.value import Value, number_of
 
 
-def ancestors(values: Iterable[Value], known: Iterable[Value] = ()) -> list[Value]:
+def ancestors(values: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
     """Return `values` and all that they need, oldest first, short of the `known` values."""
-    seen, found, stack = set(known), [], list(values)
+    found: set[Value] = set()
+    stack = list(values)
     while stack:
         value = stack.pop()
-        if value not in seen:
-            seen.add(value)
-            found.append(value)
+        if value not in found and value not in known:
+            found.add(value)
             stack.extend(value.inputs)
     return sorted(found, key=operator.attrgetter("serial"))
 
@@ -41,7 +41,7 @@ class Graph:
     @functools.cached_property
     def nodes(self) -> list[Value]:
         """The computed values, each after its inputs. The outputs' order plays no part."""
-        return ancestors(self.outputs, self.inputs)
+        return ancestors(self.outputs, set(self.inputs))
 
     @functools.cached_property
     def users(self) -> Mapping[Value, list[Value]]:
@@ -51,15 +51,6 @@ class Graph:
             for value in node.inputs:
                 users[value].append(node)
         return users
-
-    def rewrite(self, rule: Callable[[Value, list[Value]], Value]) -> Graph:
-        """Return the graph with `rule(node, its rewritten inputs)` in the place of each node."""
-        new = {value: value for value in self.inputs}
-        for node in self.nodes:
-            with originating(node.origin):
-                new[node] = rule(node, [new[value] for value in node.inputs])
-            assert new[node].shape == node.shape and new[node].dtype == node.dtype
-        return Graph(self.inputs, tuple(new[value] for value in self.outputs))
 
     def __str__(self) -> str:
         names = {value: f"v{i}" for i, value in enumerate((*self.inputs, *self.nodes))}

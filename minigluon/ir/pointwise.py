@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigluon.base import FLOATS, MXNetError, boolean
+from minigluon.base import FLOATS, HALVES, MXNetError, boolean, float32, int8
 from minigluon.ir import numerics
 from minigluon.ir.value import Operand, Value, common_dtype, elementwise, where
 
@@ -150,3 +150,22 @@ POINTWISE: dict[str, Pointwise] = {
     "lgamma": _function("lgamma", numerics.lgamma, lambda g, y, x: g * _digamma(x)),
 }
 # fmt: on
+
+
+def numpy_form(node: Value) -> Callable[..., np.ndarray]:
+    """Return the function that computes a cast, or a row of the table, on NumPy arrays."""
+    dtype = node.dtype
+    if node.op == "cast":
+        return lambda x: numerics.convert(x, dtype)
+    function, given = POINTWISE[node.op].numpy, node.inputs[-1].dtype
+    if given not in HALVES and given != boolean:
+        return function
+    wide = int8 if given == boolean else float32
+    return lambda *arrays: function(*(x.astype(wide) for x in arrays)).astype(dtype)
+
+
+def cost_of(node: Value) -> int:
+    """Return the work for one element of `node`, in additions, if it runs inside a kernel."""
+    if node.op in POINTWISE:
+        return POINTWISE[node.op].cost
+    return {"cast": 1, "require": 1, "random": 8}.get(node.op, 0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from minigluon.base import DType, MXNetError, Shape, boolean, int32, int64
+from minigluon.base import DType, MXNetError, MXNetIndexError, Shape, boolean, int32, int64
 from minigluon.ir.pointwise import POINTWISE
 from minigluon.ir.value import Value, broadcast_to, cast, common_dtype, constant
 
@@ -175,6 +175,11 @@ def require(x: Value, condition: Value, complaint: str) -> Value:
     """Return `x`, and make the run raise `complaint` unless `condition` holds everywhere."""
     condition = broadcast_to(cast(condition, boolean), x.shape)
     return Value("require", (x, condition), x.shape, x.dtype, (complaint,))
+
+
+def complaint_of(node: Value) -> MXNetError:
+    """Return the error to raise when a `require` fails. What it guards is always an index."""
+    return MXNetIndexError(f"{node.origin}: {node.attrs[0]}")
 
 
 def stop_gradient(x: Value) -> Value:

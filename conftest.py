@@ -1,0 +1,39 @@
+"""What all tests share: seeds, Hypothesis's settings, and the `--all` option."""
+
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import minigluon as mx
+
+settings.register_profile(
+    "quick",
+    max_examples=int(os.environ.get("EXAMPLES", 60)),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("all", settings.get_profile("quick"), max_examples=600)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run the slow tests, and more examples")
+
+
+def pytest_configure(config):
+    settings.load_profile("all" if config.getoption("--all") else "quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    mx.random.seed(0)
+    np.random.seed(0)

@@ -1,0 +1,276 @@
+"""Gradients of recorded computations.
+
+>>> from minigluon import nd
+>>> x = nd.array([1, 2, 3])
+>>> x.attach_grad()
+>>> with record():
+...     y = x * x
+>>> y.backward()
+>>> x.grad.asnumpy().tolist()
+[2.0, 4.0, 6.0]
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from minigluon.base import FLOATS, MXNetError
+from minigluon.ndarray.backward import walk
+from minigluon.ndarray.methods import invoke
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.tape import Entry, Source, source_of
+
+__all__ = [
+    "Function",
+    "backward",
+    "grad",
+    "is_recording",
+    "is_training",
+    "mark_variables",
+    "pause",
+    "predict_mode",
+    "record",
+    "set_recording",
+    "set_training",
+    "train_mode",
+]
+
+Arrays = NDArray | Sequence[NDArray]
+HeadGrads = NDArray | Sequence[NDArray | None] | None
+
+
+def is_recording() -> bool:
+    """Tell whether this thread records operators."""
+    return modes.recording
+
+
+def is_training() -> bool:
+    """Tell whether this thread runs layers such as Dropout in training mode."""
+    return modes.training
+
+
+def set_recording(is_recording: bool) -> bool:
+    """Turn recording on or off, and return what it was."""
+    before, modes.recording = modes.recording, bool(is_recording)
+    return before
+
+
+def set_training(train_mode: bool) -> bool:
+    """Turn training mode on or off, and return what it was."""
+    before, modes.training = modes.training, bool(train_mode)
+    return before
+
+
+class _Modes(contextlib.ContextDecorator):
+    def __init__(self, recording: bool | None, training: bool) -> None:
+        self._recording, self._training = recording, bool(training)
+        self._before: list[tuple[bool, bool]] = []
+
+    def __enter__(self) -> None:
+        self._before.append((modes.recording, modes.training))
+        modes.training = self._training
+        if self._recording is not None:
+            modes.recording = self._recording
+
+    def __exit__(self, *error: object) -> None:
+        modes.recording, modes.training = self._before.pop()
+
+
+def record(train_mode: bool = True) -> _Modes:
+    """Return a `with` scope in which operators are recorded, by default in training mode."""
+    return _Modes(True, train_mode)
+
+
+def pause(train_mode: bool = False) -> _Modes:
+    """Return a `with` scope in which nothing is recorded, by default in prediction mode."""
+    return _Modes(False, train_mode)
+
+
+def train_mode() -> _Modes:
+    """Return a `with` scope in training mode. Recording stays as it is."""
+    return _Modes(None, True)
+
+
+def predict_mode() -> _Modes:
+    """Return a `with` scope in prediction mode. Recording stays as it is."""
+    return _Modes(None, False)
+
+
+def _listed(
+    who: str, name: str, given: Any, count: int | None = None, optional: bool = False
+) -> list[Any]:
+    arrays = list(given) if isinstance(given, list | tuple) else [given]
+    for array in arrays:
+        if not isinstance(array, NDArray) and not (optional and array is None):
+            raise MXNetError(f"{who}: {name} must be NDArrays, got {type(array).__name__}")
+    if count is not None and len(arrays) != count:
+        raise MXNetError(f"{who}: {name} must be {count} array(s), got {len(arrays)}")
+    return arrays
+
+
+def _heads(who: str, heads: Arrays, head_grads: HeadGrads) -> tuple[list[NDArray], list[Any]]:
+    outputs = _listed(who, "heads", heads)
+    if head_grads is None:
+        return outputs, [None] * len(outputs)
+    return outputs, _listed(who, "head_grads", head_grads, len(outputs), optional=True)
+
+
+def mark_variables(
+    variables: Arrays, gradients: Arrays, grad_reqs: str | Sequence[str] = "write"
+) -> None:
+    """Like `attach_grad`, with the given arrays to hold the gradients."""
+    arrays = _listed("mark_variables", "variables", variables)
+    grads = _listed("mark_variables", "gradients", gradients, len(arrays))
+    requests = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
+    if len(requests) != len(arrays):
+        raise MXNetError(f"mark_variables: grad_reqs must be {len(arrays)} names, got {requests}")
+    for array, gradient, request in zip(arrays, grads, requests):
+        _check_gradient("mark_variables", gradient, array._type, array._ctx)
+        array._mark(gradient, request, "mark_variables")
+
+
+def _check_gradient(who: str, gradient: NDArray, needed: Any, ctx: Any) -> None:
+    if (gradient._type, gradient._ctx) != (needed, ctx):
+        raise MXNetError(
+            f"{who}: the gradient of {needed} on {ctx} must be the same, "
+            f"got {gradient._type} on {gradient._ctx}"
+        )
+
+
+def backward(
+    heads: Arrays, head_grads: HeadGrads = None, retain_graph: bool = False, train_mode: bool = True
+) -> None:
+    """Compute the gradients of `heads`, weighted by `head_grads` (by default, ones), into `.grad`.
+
+    They always belong to the pass that was recorded: `train_mode` is only the mode in which the
+    `backward` of a `Function` runs.
+    """
+    walk(*_heads("backward", heads, head_grads), retain_graph, train_mode)
+
+
+def grad(
+    heads: Arrays,
+    variables: Arrays,
+    head_grads: HeadGrads = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> Any:
+    """Return the gradients of `variables`, as a list, and leave `.grad` alone.
+
+    With `create_graph` they are recorded, and so can be differentiated in turn.
+    """
+    arrays = _listed("grad", "variables", variables)
+    sources = []
+    for position, array in enumerate(arrays):
+        if array._source is None:
+            raise MXNetError(f"grad: call attach_grad() on variables[{position}] before recording")
+        sources.append(array._source)
+    retain = create_graph if retain_graph is None else retain_graph
+    found = walk(*_heads("grad", heads, head_grads), retain, train_mode, create_graph, sources)
+    with _Modes(create_graph, train_mode):
+        # Copies, since a gradient may be a head's own, or that of another variable.
+        return [invoke("zeros_like", x) if g is None else g.copy() for x, g in zip(arrays, found)]
+
+
+class Function:
+    """A function with a hand-written gradient. Subclass it, and use each instance for one call.
+
+    `forward` takes and returns arrays. `backward` takes one gradient for each output, and returns
+    one (or None) for each input.
+    """
+
+    saved_tensors: tuple[Any, ...] = ()
+    _called = False
+
+    def forward(self, *inputs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def backward(self, *output_grads: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define backward")
+
+    def save_for_backward(self, *args: Any) -> None:
+        """Keep arrays for `backward`, as `self.saved_tensors`, safe from later writes."""
+        self.saved_tensors = args
+
+    def __call__(self, *inputs: Any) -> Any:
+        name = type(self).__name__
+        if modes.trace is not None:
+            raise MXNetError(
+                f"{name}: an autograd.Function cannot be hybridized. Call it from a Block, "
+                "whose other children can be."
+            )
+        if self._called:
+            raise MXNetError(f"{name}: each call needs an instance of its own")
+        self._called = True
+        with pause(modes.training):
+            result = self.forward(*inputs)
+        outputs = _listed(name, "the results of forward", result)
+        parents = [source_of(x) if isinstance(x, NDArray) else None for x in inputs]
+        if not (modes.recording and any(parents) and outputs):
+            return result
+        entry = _FunctionCall(self, inputs, parents, outputs)
+        recorded = [
+            NDArray(output._data, output._ctx, Source(entry, i, output._data.dtype in FLOATS))
+            for i, output in enumerate(outputs)
+        ]
+        return recorded[0] if isinstance(result, NDArray) else type(result)(recorded)
+
+
+class _FunctionCall(Entry):
+    def __init__(
+        self,
+        function: Function,
+        inputs: Sequence[Any],
+        parents: list[Source | None],
+        outputs: list[NDArray],
+    ) -> None:
+        kept = [x._data for x in function.saved_tensors if isinstance(x, NDArray)]
+        super().__init__(parents, len(outputs), kept, outputs[0]._ctx)
+        self.function: Function | None = function
+        self.inputs = [(x._type, x._ctx) if isinstance(x, NDArray) else None for x in inputs]
+        self.outputs = [(output._type, output._ctx) for output in outputs]
+
+    def release(self) -> None:
+        super().release()
+        self.function = None
+
+    def backward(
+        self, heads: list[NDArray | None], into: dict[int, NDArray], create_graph: bool
+    ) -> dict[int, NDArray]:
+        function, kept = self.function, iter(self.kept)
+        assert function is not None
+        name = f"{type(function).__name__}.backward"
+        function.saved_tensors = tuple(
+            NDArray(next(kept), x._ctx) if isinstance(x, NDArray) else x
+            for x in function.saved_tensors
+        )
+        with pause(modes.training):
+            given = [  # Copies, since `backward` may write into them.
+                invoke("zeros", shape, dtype=dtype, ctx=ctx) if head is None else head.copy()
+                for head, ((shape, dtype), ctx) in zip(heads, self.outputs)
+            ]
+            grads = _listed(name, "its results", function.backward(*given), len(self.inputs), True)
+        found = {}
+        for position, (gradient, like) in enumerate(zip(grads, self.inputs)):
+            if gradient is not None and like is not None and self.parents[position] is not None:
+                _check_gradient(name, gradient, *like)
+                source = Source(_Opaque(name, gradient), 0, True) if create_graph else None
+                found[position] = NDArray(gradient._data, gradient._ctx, source)
+        return found
+
+
+class _Opaque(Entry):
+    """A hand-written gradient. What it depends on was not recorded, so it has no gradient itself."""
+
+    def __init__(self, name: str, gradient: NDArray) -> None:
+        super().__init__([], 1, [], gradient._ctx)
+        self.name = name
+
+    def backward(
+        self, heads: list[NDArray | None], into: dict[int, NDArray], create_graph: bool
+    ) -> dict[int, NDArray]:
+        raise MXNetError(f"{self.name} cannot be differentiated again. Write it with operators.")

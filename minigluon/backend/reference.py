@@ -1,0 +1,197 @@
+"""The NumPy back end: each primitive in turn. It defines what the generated kernels must give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon.backend import philox
+from minigluon.base import FLOATS, HALVES, Shape, computing_dtype, float64, int64
+from minigluon.ir import Graph, Value
+from minigluon.ir.pointwise import POINTWISE, numpy_form
+from minigluon.ir.primitives import GENERATORS, VIEWS, Region, complaint_of
+from minigluon.ir.value import number_of
+
+Array = np.ndarray
+
+
+class Executable:
+    """Runs `graph`. Its last outputs are written into the inputs that `updates` lists."""
+
+    def __init__(self, graph: Graph, updates: Sequence[int]) -> None:
+        self._updates = updates
+        slots = {value: i for i, value in enumerate(graph.inputs)}
+        operands = {node: _operands(node) for node in graph.nodes}
+        last_use = {value: node for node in graph.nodes for value in operands[node]}
+        returned = set(graph.outputs)
+        self._steps = []
+        for node in graph.nodes:
+            if node in last_use or node in returned:
+                spent = [v for v in operands[node] if last_use[v] is node and v not in returned]
+                reads = [slots[value] for value in operands[node]]
+                self._steps.append((_function(node), reads, [slots[value] for value in spent]))
+                slots[node] = len(slots)
+        first = {output: i for i, output in reversed(list(enumerate(graph.outputs)))}
+        self._outputs = [
+            (slots[output], _owns_memory(output) and first[output] == i)
+            for i, output in enumerate(graph.outputs)
+        ]
+
+    def __call__(self, arrays: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
+        values: list[Any] = list(arrays)
+        with np.errstate(all="ignore"):
+            for function, reads, spent in self._steps:
+                values.append(function(*[values[slot] for slot in reads]))
+                for slot in spent:
+                    values[slot] = None
+        results = [
+            np.asarray(values[slot], order="C") if owned else np.array(values[slot], order="C")
+            for slot, owned in self._outputs
+        ]
+        for position in reversed(self._updates):
+            arrays[position][...] = results.pop()
+        for i, target in enumerate(into):
+            if target is not None:
+                target[...] = results[i]
+                results[i] = target
+        return results
+
+
+def _owns_memory(node: Value) -> bool:
+    return (
+        node.op not in VIEWS and node.op not in GENERATORS and node.op not in ("input", "require")
+    )
+
+
+def _operands(node: Value) -> Sequence[Value]:
+    """Leave it to NumPy to broadcast where it will, which is quicker."""
+    if node.op in POINTWISE and any(value.op != "broadcast" for value in node.inputs):
+        return [value.inputs[0] if value.op == "broadcast" else value for value in node.inputs]
+    return node.inputs
+
+
+def _function(node: Value) -> Callable[..., Array]:
+    if node.op in POINTWISE or node.op == "cast":
+        return numpy_form(node)
+    primitive = _PRIMITIVES[node.op]
+    return lambda *arrays: primitive(node, *arrays)
+
+
+def _index(region: Region, shape: Shape) -> tuple[slice, ...]:
+    stops = [start + n * step for (start, step), n in zip(region, shape)]
+    return tuple(
+        slice(start, stop if stop >= 0 else None, step)
+        for (start, step), stop in zip(region, stops)
+    )
+
+
+def _accumulating(x: Array) -> Array:
+    """Widen so that long sums stay accurate. Integers wrap to the same result either way."""
+    return x.astype(float64 if x.dtype in FLOATS else int64, copy=False)
+
+
+def _window(node: Value, x: Array) -> Array:
+    stride, dilation = node.attrs
+    lead, space = x.strides[: -len(stride)], x.strides[-len(stride) :]
+    strides = [*lead, *(step * by for step, by in zip(space * 2, (*stride, *dilation)))]
+    raw = x.view(f"u{x.itemsize}")  # as_strided would lose bfloat16.
+    return np.lib.stride_tricks.as_strided(raw, node.shape, strides, writeable=False).view(x.dtype)
+
+
+def _fold(node: Value, windows: Array) -> Array:
+    stride, dilation = node.attrs
+    positions, kernel = (
+        windows.shape[-2 * len(stride) : -len(stride)],
+        windows.shape[-len(stride) :],
+    )
+    total = np.zeros(node.shape, computing_dtype(node.dtype))
+    for tap in np.ndindex(*kernel):
+        region = tuple((i * by, step) for i, by, step in zip(tap, dilation, stride))
+        total[(..., *_index(region, positions))] += windows[(..., *tap)].astype(total.dtype)
+    return total.astype(node.dtype, copy=False)
+
+
+def _place(node: Value, fill: Array, *pieces: Array) -> Array:
+    result = np.full(node.shape, fill, node.dtype)
+    for piece, region in zip(pieces, node.attrs):
+        result[_index(region, piece.shape)] = piece
+    return result
+
+
+def _reduce(node: Value, x: Array) -> Array:
+    how, axes = node.attrs
+    x = x.astype(computing_dtype(x.dtype), copy=False)
+    wide = float64 if x.dtype in FLOATS else int64
+    if how in ("sum", "prod"):
+        result = (np.add if how == "sum" else np.multiply).reduce(x, axes, wide, keepdims=True)
+    else:
+        result = (np.maximum if how == "max" else np.minimum).reduce(x, axes, keepdims=True)
+    return _rounded(result, node)
+
+
+def _rounded(x: Array, node: Value) -> Array:
+    return x.astype(computing_dtype(node.dtype), copy=False).astype(node.dtype, copy=False)
+
+
+def _gather(node: Value, data: Array, index: Array) -> Array:
+    (axis,) = node.attrs
+    return np.take_along_axis(data, np.clip(index.astype(int64), 0, data.shape[axis] - 1), axis)
+
+
+def _scatter_add(node: Value, updates: Array, index: Array) -> Array:
+    (axis,) = node.attrs
+    places = list(np.indices(updates.shape, sparse=True))
+    places[axis] = np.clip(index.astype(int64), 0, node.shape[axis] - 1)
+    updates = _accumulating(updates)
+    total = np.zeros(node.shape, updates.dtype)
+    np.add.at(total, tuple(places), updates)
+    return _rounded(total, node)
+
+
+def _matmul(node: Value, a: Array, b: Array) -> Array:
+    if node.dtype in HALVES:
+        a, b = (x.astype(computing_dtype(node.dtype)) for x in (a, b))
+    return (a @ b).astype(node.dtype, copy=False)
+
+
+def _argsort(node: Value, x: Array) -> Array:
+    axis, descending = node.attrs
+    x = x.astype(computing_dtype(x.dtype), copy=False)
+    if not descending:
+        return np.argsort(x, axis, kind="stable").astype(int64, copy=False)
+    backwards = np.argsort(np.flip(x, axis), axis, kind="stable").astype(int64, copy=False)
+    return x.shape[axis] - 1 - np.flip(backwards, axis)
+
+
+def _random(node: Value, key: Array) -> Array:
+    seed, offset = (int(word) % 2**64 for word in key)
+    return philox.random_bits(seed, offset + node.attrs[0], node.size).reshape(node.shape)
+
+
+def _require(node: Value, x: Array, condition: Array) -> Array:
+    if not np.all(condition):
+        raise complaint_of(node)
+    return x
+
+
+_PRIMITIVES: dict[str, Callable[..., Array]] = {
+    "constant": number_of,
+    "iota": lambda node: np.arange(node.size, dtype=node.dtype),
+    "random": _random,
+    "require": _require,
+    "broadcast": lambda node, x: np.broadcast_to(x, node.shape),
+    "reshape": lambda node, x: x.reshape(node.shape),
+    "transpose": lambda node, x: x.transpose(node.attrs),
+    "slice": lambda node, x: x[_index(node.attrs, node.shape)],
+    "window": _window,
+    "fold": _fold,
+    "place": _place,
+    "reduce": _reduce,
+    "gather": _gather,
+    "scatter_add": _scatter_add,
+    "matmul": _matmul,
+    "cumsum": lambda node, x: _rounded(np.cumsum(_accumulating(x), node.attrs[0]), node),
+    "argsort": _argsort,
+}

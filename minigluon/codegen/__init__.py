@@ -1,0 +1,1 @@
+"""From a kernel description to source text."""

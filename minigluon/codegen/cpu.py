@@ -1,0 +1,285 @@
+"""A kernel as C: threads take chunks of items, and `omp simd` loops walk the fastest axis."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from minigluon.codegen import expressions
+from minigluon.codegen.cpu_partials import Partials
+from minigluon.codegen.cpu_schedule import RUN, schedule
+from minigluon.codegen.expressions import Accumulator, memory_type, variable_type
+from minigluon.codegen.passes import Passes
+from minigluon.codegen.source import Arguments, block, counting
+from minigluon.fuse.plan import Instruction, Kernel
+
+
+def generate(kernel: Kernel) -> tuple[str, list[int]]:
+    """Return the source of a step (see backend/cpu/abi.h), and its arguments."""
+    return _Writer(kernel).write()
+
+
+@dataclasses.dataclass
+class _Pass:
+    """The statements of one pass, by where they stand around its vector loop."""
+
+    before: list[str] = dataclasses.field(default_factory=list)  # Once for the item.
+    outer: list[str] = dataclasses.field(default_factory=list)  # Inside the row's other axes.
+    before_run: list[str] = dataclasses.field(default_factory=list)
+    vector: list[str] = dataclasses.field(default_factory=list)
+    after_run: list[str] = dataclasses.field(default_factory=list)
+    after: list[str] = dataclasses.field(default_factory=list)
+    clauses: list[str] = dataclasses.field(default_factory=list)
+    independent: bool = True  # Whether no two lanes can write one address.
+
+
+class _Writer:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.lines, self.fastest = kernel, kernel.instructions, kernel.fastest
+        self.schedule, self.passes = schedule(kernel), Passes(kernel)
+        self.arguments = Arguments()
+        self.partials = Partials(kernel, self.schedule.chunks, self.arguments)
+        self.sizes = [self.arguments.add(f"n{i}", n) for i, n in enumerate(kernel.sizes)]
+        self.setup: list[str] = []  # Once for each chunk.
+        self.scratch_bytes = 0
+        self.lane = f"i{self.fastest}"
+
+    def write(self) -> tuple[str, list[int]]:
+        item = [text for number in self.passes.order for text in self._pass(number)]
+        items = self._over_items(item)
+        step = self.partials.step()
+        task = [
+            "const mg_call *call = ((const shared *)context)->call;",
+            *self._pointers(),
+            *self._scratch(),
+            *self.partials.start_chunk(),
+            *self.setup,
+            *items,
+        ]
+        if self.kernel.checks:
+            task = ["int32_t fault = 0;", *task, "if (fault) *call->fault = fault;"]
+        names = self.arguments.names
+        text = [
+            '#include "prelude.h"',
+            '#include "rank.h"',
+            "",
+            *block("typedef struct", [f"int64_t {name};" for name in names])[:-1],
+            "} arguments;",
+            "typedef struct { const mg_call *call; char *partials; } shared;",
+            "#define ARGUMENTS(context) *(const arguments *)((const shared *)(context))->call->args",
+            "",
+            *block(
+                "static void task(const void *context, int64_t chunk)",
+                ["const arguments a = ARGUMENTS(context);", *task],
+            ),
+            "",
+            *step,
+        ]
+        return "\n".join(text) + "\n", self.arguments.values
+
+    def _pointers(self) -> list[str]:
+        return [
+            f"{memory_type(pointer.dtype)} *data{i} = (void *)call->data[{i}];"
+            for i, pointer in enumerate(self.kernel.pointers)
+        ]
+
+    def _scratch(self) -> list[str]:
+        if not self.scratch_bytes:
+            return []
+        size = self.arguments.add("scratch_bytes", self.scratch_bytes)
+        return [
+            f"char *scratch = call->runtime->scratch(call, 0, {size});",
+            "if (!scratch) return;",
+        ]
+
+    def _reserve(self, name: str, kind: str, count: int) -> None:
+        at = self.arguments.add(f"{name}_at", self.scratch_bytes)
+        self.setup.append(f"{kind} *{name} = (void *)(scratch + {at});")
+        self.scratch_bytes += -(-count * (8 if kind in ("double", "int64_t") else 4) // 64) * 64
+
+    def _over_items(self, item: list[str]) -> list[str]:
+        """Count like an odometer, since dividing for each item would cost more than a short row."""
+        plan, add = self.schedule, self.arguments.add
+        each, items = add("items_per_chunk", plan.items_per_chunk), add("items", plan.items)
+        text = [f"int64_t rest = chunk * {each}, left = {items} - rest;"]
+        carry: list[str] = []
+        for axis in plan.digits:
+            index = "first" if axis == self.fastest else f"i{axis}"
+            step = add("run", plan.run) if axis == self.fastest else "1"
+            carry = block(
+                f"if (({index} += {step}) >= {self.sizes[axis]})", [f"{index} = 0;", *carry]
+            )
+        for axis in reversed(plan.digits):
+            if axis == self.fastest:
+                runs = add("runs", -(-self.kernel.sizes[axis] // plan.run))
+                text.append(f"int64_t first = rest % {runs} * a.run; rest /= {runs};")
+                item = [self._last("a.run"), *item]
+            else:
+                text.append(
+                    f"int64_t i{axis} = rest % {self.sizes[axis]}; rest /= {self.sizes[axis]};"
+                )
+        return text + block(
+            f"for (left = left < {each} ? left : {each}; left; left--)", item + carry
+        )
+
+    def _last(self, run: str) -> str:
+        size = self.sizes[self.fastest]
+        return f"const int64_t last = first + {run} < {size} ? first + {run} : {size};"
+
+    def _pass(self, number: int) -> list[str]:
+        passes, code = self.passes, _Pass()
+        for index, line in enumerate(self.lines):
+            if number in passes.runs[index]:
+                self._write_line(index, line, code)
+            elif number in passes.needed[index] and self.fastest in passes.axes[index]:
+                kept = f"kept{index}[{self._kept_at(index)}]"
+                if line.op == "reduce":
+                    kept = Accumulator(line.detail[0], line.dtype).result(kept)
+                code.vector.append(self._declare(index, kept))
+
+        text = code.outer
+        if code.vector:
+            pragma = [" ".join(["#pragma omp simd", *code.clauses])] if code.independent else []
+            loop = counting(self.lane, "first", "last", code.vector)
+            run = [*code.before_run, *pragma, *loop, *code.after_run]
+            if self.schedule.by_row:
+                run = counting(
+                    "first", "0", self.sizes[self.fastest], [self._last(str(RUN)), *run], str(RUN)
+                )
+            text = text + run
+        for axis in sorted(passes.in_row - {self.fastest}, reverse=True) if number % 2 else ():
+            text = counting(f"i{axis}", "0", self.sizes[axis], text)
+        return [
+            *code.before,
+            *(block("", text) if code.outer or code.before_run else text),
+            *code.after,
+        ]
+
+    def _declare(self, index: int, value: str) -> str:
+        return f"const {variable_type(self.lines[index].dtype)} v{index} = {value};"
+
+    def _write_line(self, index: int, line: Instruction, code: _Pass) -> None:
+        axes, operands = self.passes.axes[index], [f"v{operand}" for operand in line.operands]
+        if line.op == "reduce":
+            return self._reduce(index, line, code)
+        if line.op == "accumulate":
+            return self._accumulate(index, line, code)
+        in_vector = self.fastest in axes
+        target = (
+            code.vector if in_vector else code.outer if axes & self.passes.in_row else code.before
+        )
+        if line.op == "store":
+            value = expressions.to_memory(operands[1], line.dtype)
+            target.append(f"data{line.detail[0]}[{operands[0]}] = {value};")
+            return
+        if line.op == "require":
+            target.append(
+                f"fault = {operands[1]} || fault > {line.detail[0]} ? fault : {line.detail[0]};"
+            )
+            if in_vector and "reduction(max:fault)" not in code.clauses:
+                code.clauses.append("reduction(max:fault)")
+        value = (
+            self._random(index, line, code, target)
+            if line.op == "random"
+            else self._value(index, line)
+        )
+        (self.setup if line.op == "scalar" else target).append(self._declare(index, value))
+        if in_vector and self.passes.is_kept(index):
+            self._reserve(f"kept{index}", variable_type(line.dtype), self._kept_count(index))
+            target.append(f"kept{index}[{self._kept_at(index)}] = v{index};")
+
+    def _value(self, index: int, line: Instruction) -> str:
+        add, operands = self.arguments.add, [f"v{operand}" for operand in line.operands]
+        if line.op == "position":
+            return self._position(index, self.lane)
+        if line.op == "scalar":
+            return expressions.scalar(
+                add(f"scalar{index}", expressions.scalar_bits(line)), line.dtype
+            )
+        if line.op == "load":
+            return expressions.from_memory(f"data{line.detail[0]}[{operands[0]}]", line.dtype)
+        if line.op == "require":
+            return operands[0]
+        if line.op == "lookup":
+            length, stride = (
+                add(f"length{index}", line.detail[0]),
+                add(f"stride{index}", line.detail[1]),
+            )
+            return f"{operands[0]} + {expressions.clipped(operands[1], length)} * {stride}"
+        if line.op == "unravel":
+            offset, factors = line.detail
+            sizes = [add(f"size{index}_{i}", n) for i, (n, _) in enumerate(factors)]
+            strides = [add(f"stride{index}_{i}", stride) for i, (_, stride) in enumerate(factors)]
+            return expressions.unraveled(operands[0], sizes, strides, add(f"offset{index}", offset))
+        return expressions.computed(line, operands, self.lines[line.operands[-1]].dtype)
+
+    def _position(self, index: int, lane: str) -> str:
+        offset, strides = self.lines[index].detail
+        terms = [self.arguments.add(f"offset{index}", offset)] if offset else []
+        for axis, stride in sorted(enumerate(strides), key=lambda pair: pair[0] == self.fastest):
+            counter = lane if axis == self.fastest else f"i{axis}"
+            if stride == 1 and axis == self.fastest:
+                terms.append(counter)
+            elif stride:
+                terms.append(f"{counter} * {self.arguments.add(f'stride{index}_{axis}', stride)}")
+        return " + ".join(terms) or "0"
+
+    def _kept_axes(self, index: int) -> list[int]:
+        return sorted(self.passes.axes[index] & self.passes.in_row - {self.fastest})
+
+    def _kept_count(self, index: int) -> int:
+        lanes = self.kernel.sizes[self.fastest] if self.schedule.by_row else self.schedule.run
+        return lanes * math.prod(self.kernel.sizes[axis] for axis in self._kept_axes(index))
+
+    def _kept_at(self, index: int) -> str:
+        """Return where, in its scratch array, the current element of a kept value is."""
+        row = ""
+        for axis in self._kept_axes(index):
+            row = f"({row} * {self.sizes[axis]} + i{axis})" if row else f"i{axis}"
+        if self.schedule.by_row:
+            return f"{row} * {self.sizes[self.fastest]} + {self.lane}" if row else self.lane
+        return f"{row} * a.run + {self.lane} - first" if row else f"{self.lane} - first"
+
+    def _random(self, index: int, line: Instruction, code: _Pass, target: list[str]) -> str:
+        """Draw a whole run at once where its elements are neighbours in the stream."""
+        (position,), (key, draw) = line.operands, line.detail
+        stream = (
+            f"bits{index}, data{key}[0], data{key}[1] + {self.arguments.add(f'draw{index}', draw)}"
+        )
+        source = self.lines[position]
+        if source.op == "position" and source.detail[1][self.fastest] == 1:
+            start = self._position(position, "first")
+            code.before_run.append(f"int32_t bits{index}[{RUN}];")
+            code.before_run.append(f"call->runtime->random({stream}, {start}, last - first);")
+            return f"bits{index}[{self.lane} - first]"
+        code.independent = code.independent and target is not code.vector
+        target += [f"int32_t bits{index}[1];", f"call->runtime->random({stream}, v{position}, 1);"]
+        return f"bits{index}[0]"
+
+    def _gather_run(self, index: int, how: Accumulator, total: str, code: _Pass) -> None:
+        """Reduce across the vector loop, and take the outcome into `total`."""
+        code.before_run.append(f"{how.type} run{index} = {how.start};")
+        code.clauses.append(f"reduction({how.operator}:run{index})")
+        code.vector.append(how.add(f"run{index}", how.term(f"v{self.lines[index].operands[-1]}")))
+        code.after_run.append(how.add(total, f"run{index}"))
+
+    def _reduce(self, index: int, line: Instruction, code: _Pass) -> None:
+        how = Accumulator(line.detail[0], line.dtype)
+        if self.schedule.by_row:
+            code.before.append(f"{how.total_type} total{index} = {how.start};")
+            self._gather_run(index, how, f"total{index}", code)
+            code.after.append(self._declare(index, how.result(f"total{index}")))
+        else:
+            self._reserve(f"kept{index}", how.total_type, self.schedule.run)
+            total = f"kept{index}[{self._kept_at(index)}]"
+            code.before += counting(self.lane, "first", "last", [f"{total} = {how.start};"])
+            code.vector.append(how.add(total, how.term(f"v{line.operands[0]}")))
+
+    def _accumulate(self, index: int, line: Instruction, code: _Pass) -> None:
+        position, value = line.operands
+        how, total = Accumulator(line.detail[1], line.dtype), f"partial{index}[v{position}]"
+        if self.fastest not in self.passes.axes[position]:
+            self._gather_run(index, how, total, code)
+        else:
+            code.independent = code.independent and self.lines[position].op == "position"
+            code.vector.append(how.add(total, how.term(f"v{value}")))

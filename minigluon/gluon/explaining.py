@@ -1,0 +1,37 @@
+"""Showing what a block compiles to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon import autograd
+from minigluon.base import FLOATS, MXNetError
+from minigluon.gluon.hybrid import HybridBlock
+from minigluon.runtime.lowering import access_of
+from minigluon.runtime.report import Report, steps_of
+
+
+def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
+    """Return the kernels that `block(*inputs)` runs as when hybridized, forward and backward.
+
+    Nothing is run. The mode is the caller's: inside `autograd.record()`, the report shows a
+    training step, whose forward pass also saves values. The backward pass is for the parameters
+    and inputs that have a gradient attached or, if none has, for all floating inputs.
+
+    >>> from minigluon import gluon, nd
+    >>> block = gluon.nn.HybridLambda(lambda F, x: F.softmax(x * 2 + 1))
+    >>> [step.operators for step in explain(block, nd.ones((4, 8))).forward]
+    [['multiply', 'add', 'softmax']]
+    """
+    if not isinstance(block, HybridBlock):
+        raise MXNetError(f"explain: block must be a HybridBlock, got {type(block).__name__}")
+    program, arrays, _ = block._prepare(inputs, kwargs)
+    accesses = [access_of(array._data) for array in arrays]
+    wanted = tuple(x._source is not None and x._source.differentiable for x in arrays)
+    if not any(wanted):
+        wanted = tuple(x._data.dtype in FLOATS for x in arrays)
+    derivative = program.derivative(wanted)
+    backward, _ = derivative.backward(derivative.differentiable, create_graph=False)
+    forward = derivative.forward if autograd.is_recording() else program
+    calls = {node.origin for node in program.graph.nodes} - {None}
+    return Report(block.name, len(calls), steps_of(forward, accesses), steps_of(backward, accesses))

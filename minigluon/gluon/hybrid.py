@@ -1,0 +1,150 @@
+"""Blocks that can be traced and compiled."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from minigluon import ndarray as nd
+from minigluon import symbol as sym
+from minigluon.base import MXNetError, Shape
+from minigluon.config import settings
+from minigluon.context import Context, current_context
+from minigluon.gluon.block import Block
+from minigluon.gluon.parameter import Parameter
+from minigluon.ndarray.deferred import Deferred
+from minigluon.ndarray.modes import modes
+from minigluon.symbol.compiled import Prepared, TraceCache
+from minigluon.symbol.nesting import flatten
+from minigluon.symbol.trace import watch
+
+# MXNet's hints about memory and scheduling. Planning makes those choices by itself here.
+_HINTS = {"static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size"}
+
+
+class HybridBlock(Block):
+    """A block that, after `hybridize()`, runs as fused kernels, forward and backward.
+
+    Define `hybrid_forward(self, F, x, ..., weight, ...)`, which gets the block's own parameters
+    by their attribute names, or else `forward(self, x, ...)`, which asks them for `.data()`.
+
+    The Python code runs once for each kind of call: each nesting of the arguments, each value of
+    those that are not arrays, each mode and, if it reads a shape or dtype, each set of those.
+    After changing an attribute that it reads, call `hybridize()` again.
+
+    >>> class Scale(HybridBlock):
+    ...     def hybrid_forward(self, F, x):
+    ...         return F.relu(x) / x.shape[0]
+    >>> block = Scale()
+    >>> block.hybridize()
+    >>> block(nd.array([-2, 6])).asnumpy().tolist()
+    [0.0, 3.0]
+    """
+
+    def __init__(self, prefix: str | None = None, params: Any = None) -> None:
+        super().__init__(prefix=prefix, params=params)
+        self._active = False
+        self._traces = TraceCache()
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """Turn compiling on or off, and forget earlier traces.
+
+        `static_alloc` and MXNet's other performance hints are accepted, and not needed.
+        """
+        if unknown := sorted(kwargs.keys() - _HINTS):
+            raise MXNetError(
+                f"hybridize: has no option {unknown[0]!r}; it takes {', '.join(sorted(_HINTS))}"
+            )
+        self._active, self._traces = bool(active), TraceCache()
+        super().hybridize(active, **kwargs)
+
+    def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
+        """Compute the output with the operators of `F`: `nd`, or `sym` while tracing."""
+        raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward or forward")
+
+    def infer_shape(self, *args: Any) -> None:
+        """Work out deferred parameter shapes for these inputs, without computing anything.
+
+        Operators such as `FullyConnected` tell their weights' shapes. For other parameters,
+        override this and set `self.weight.shape`; it runs before the first forward pass.
+        """
+        if modes.trace is None:
+            self._prepare(args, {})
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Run `hybrid_forward`, compiled if the block is hybridized."""
+        if self._active and modes.trace is None and not settings.naive:
+            return self._traces.run(self.name, self._traced, args, kwargs)
+        own = {}
+        if self._reg_params:
+            ctx = modes.trace.ctx if modes.trace is not None else _context_of(args, kwargs)
+            self._finish_own_parameters(args)
+            own = {name: _argument(parameter, ctx) for name, parameter in self._reg_params.items()}
+        return self.hybrid_forward(nd if modes.trace is None else sym, *args, **kwargs, **own)
+
+    def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        trace = modes.trace
+        if trace is not None:
+            trace.blocks.append((self.name, self.prefix))
+            try:
+                self._finish_own_parameters(args)
+                return self.forward(*args, **kwargs)
+            finally:
+                trace.blocks.pop()
+        # With both methods, `forward` is imperative code around a compiled `hybrid_forward`.
+        if not self._has_hybrid_forward():
+            if self._active and not settings.naive:
+                return self._traces.run(self.name, self._traced, args, kwargs)
+            self._finish_own_parameters(args)
+        return self.forward(*args, **kwargs)
+
+    def _has_hybrid_forward(self) -> bool:
+        return type(self).hybrid_forward is not HybridBlock.hybrid_forward
+
+    def _traced(self, *args: Any, **kwargs: Any) -> Any:
+        """The function that is traced when this block is the outermost."""
+        watch(self)
+        if not self._has_hybrid_forward():
+            return self._run_forward(args, kwargs)
+        modes.trace.blocks.append((self.name, self.prefix))
+        return HybridBlock.forward(self, *args, **kwargs)
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared:
+        """Trace a call, hybridized or not, without running it."""
+        return TraceCache().prepare(self.name, self._traced, args, kwargs)
+
+    def _finish_own_parameters(self, args: tuple[Any, ...]) -> None:
+        """Let the user's `infer_shape`, if there is one, settle the deferred parameters."""
+        if type(self).infer_shape is not HybridBlock.infer_shape:
+            if waiting := [p for p in self._reg_params.values() if p._deferred_init]:
+                self.infer_shape(*args)
+                for parameter in waiting:
+                    parameter._finish_deferred_init()
+
+
+def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
+    if args and isinstance(args[0], nd.NDArray):
+        return args[0]._ctx
+    arrays: list[nd.NDArray] = []
+    flatten((args, kwargs), arrays)
+    return arrays[0]._ctx if arrays else current_context()
+
+
+def _argument(parameter: Parameter, ctx: Context) -> Any:
+    """Return what `hybrid_forward` gets for one of the block's parameters."""
+    if parameter._deferred_init:
+        if not parameter.shape or 0 in parameter.shape:
+            create = functools.partial(_with_shape, parameter, ctx)
+            return Deferred(parameter.name, parameter.shape, create)
+        parameter._finish_deferred_init()
+    array = parameter.data(ctx)
+    return array if modes.trace is None else modes.trace.symbol_for(array, parameter.name)
+
+
+def _with_shape(parameter: Parameter, ctx: Context, shape: Shape) -> Any:
+    if 0 in shape:
+        raise MXNetError(
+            f"parameter {parameter.name} cannot take its shape, {shape}, from empty data"
+        )
+    parameter.shape = shape
+    return _argument(parameter, ctx)

@@ -1,0 +1,89 @@
+"""The backward-graph builder.
+
+Only floating values that depend on a requested input get a gradient. No node is made for others.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+
+from minigluon import ir
+from minigluon.base import FLOATS
+from minigluon.grad.rules import rule_for
+from minigluon.ir import Graph, Value
+from minigluon.ir.primitives import Region
+from minigluon.ir.value import number_of
+
+
+def active_values(graph: Graph, wanted: Sequence[Value]) -> set[Value]:
+    """Return the values through which a gradient can flow to one of `wanted`."""
+    active = {value for value in wanted if value.dtype in FLOATS}
+    for node in graph.nodes:
+        if node.dtype in FLOATS and any(
+            value in active and (i > 0 if node.op == "custom_gradient" else rule_for(node, i))
+            for i, value in enumerate(node.inputs)
+        ):
+            active.add(node)
+    return active
+
+
+def gradients(
+    graph: Graph, heads: Sequence[Value | None], wanted: Sequence[Value]
+) -> list[Value | None]:
+    """Return the gradient of each of `wanted`, given each output's own. None stands for zero."""
+    active = active_values(graph, wanted)
+    parts: dict[Value, list[Value]] = collections.defaultdict(list)
+    for output, head in zip(graph.outputs, heads):
+        if head is not None and output in active:
+            parts[output].append(head)
+    for node in reversed(graph.nodes):
+        if node in parts:
+            with ir.originating(node.origin):
+                for value, part in _pass_back(node, _total(parts.pop(node)), active):
+                    assert part.type == value.type, f"the gradient of {node.op} has another type"
+                    parts[value].append(part)
+    return [_total(parts[value]) if value in parts else None for value in wanted]
+
+
+def _pass_back(node: Value, grad: Value, active: set[Value]) -> Iterator[tuple[Value, Value]]:
+    if node.op == "custom_gradient":
+        inputs = node.inputs[1:]
+        for value, part in zip(inputs, node.attrs[0](grad, node, *inputs), strict=True):
+            if part is not None and value in active:
+                yield value, part
+        return
+    for position, value in enumerate(node.inputs):
+        if value in active and (rule := rule_for(node, position)):
+            yield value, rule(grad, node, *node.inputs)
+
+
+def _total(parts: list[Value]) -> Value:
+    """Add up the gradients of a value's uses, in float32 at least."""
+    if len(parts) == 1:
+        return parts[0]
+    with ir.originating(parts[-1].origin):
+        padded = [p for p in parts if p.op == "place" and not number_of(p.inputs[0])]
+        pieces = [pair for part in padded for pair in zip(part.inputs[1:], part.attrs)]
+        if len(padded) > 1 and _disjoint(pieces):  # The slices of a split go back side by side.
+            joined = ir.place([p for p, _ in pieces], [r for _, r in pieces], parts[0].shape)
+            merged = set(padded)
+            parts = [*(part for part in parts if part not in merged), joined]
+        if len(parts) == 1:
+            return parts[0]
+        return ir.cast(functools.reduce(operator.add, map(ir.widen, parts)), parts[0].dtype)
+
+
+def _disjoint(pieces: list[tuple[Value, Region]]) -> bool:
+    """Tell whether some axis keeps all the pieces apart."""
+    for axis in range(pieces[0][0].ndim):
+        spans = []
+        for piece, region in pieces:
+            start, step = region[axis]
+            spans.append(sorted((start, start + (piece.shape[axis] - 1) * step)))
+        if all(a[1] < b[0] for a, b in itertools.pairwise(sorted(spans))):
+            return True
+    return False

@@ -1,0 +1,44 @@
+"""`mx.nd`: arrays, and every operator as a function on them."""
+
+from typing import Any
+
+# The operator table is filled first, and `methods` opens the package's circle of imports.
+from minigluon.ops import subscript as _subscript  # noqa: F401
+
+# isort: split
+from minigluon.ndarray import methods as _methods  # noqa: F401
+
+# isort: split
+from minigluon.ndarray import contrib, namespaces, random
+from minigluon.ndarray.creation import array, empty, from_dlpack, from_numpy
+from minigluon.ndarray.files import load, load_frombuffer, save
+from minigluon.ndarray.ndarray import NDArray
+
+to_dlpack_for_read = NDArray.to_dlpack_for_read
+to_dlpack_for_write = NDArray.to_dlpack_for_write
+
+
+def waitall() -> None:
+    """Wait until every array is computed. On the CPU they always are."""
+
+
+__all__ = [
+    "NDArray",
+    "array",
+    "contrib",
+    "empty",
+    "from_dlpack",
+    "from_numpy",
+    "load",
+    "load_frombuffer",
+    "random",
+    "save",
+    "to_dlpack_for_read",
+    "to_dlpack_for_write",
+    "waitall",
+]
+__all__ += namespaces.add_functions(globals())
+
+
+def __getattr__(name: str) -> Any:
+    raise namespaces.missing("nd", name)

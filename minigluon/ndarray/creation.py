@@ -1,0 +1,81 @@
+"""Making arrays from data that already exists. The operators `zeros`, `arange`... make the rest."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigluon.backend import dlpack, storage
+from minigluon.base import DTYPES, DType, MXNetError, as_dtype, bfloat16
+from minigluon.context import Context, cpu
+from minigluon.ir.numerics import convert
+from minigluon.ndarray import dispatch, methods, ndarray
+from minigluon.ndarray.modes import modes
+
+
+def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
+    """Return numbers, in whatever form they came, as NumPy data. It may share their memory."""
+    try:
+        data = source._data if isinstance(source, ndarray.NDArray) else np.asarray(source)
+        if data.dtype == object and source is not None and not any(x is None for x in data.flat):
+            data = data.astype(np.float64)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise MXNetError(f"{who} must be numbers in a regular shape: {error}") from None
+    if data.dtype.kind not in "biuf" and data.dtype != bfloat16:
+        raise MXNetError(f"{who} must be real numbers, got {source!r:.100}")
+    return convert(data, dtype)
+
+
+def _dtype_for(who: str, dtype: Any) -> DType:
+    try:
+        return as_dtype(dtype)
+    except MXNetError as error:
+        raise MXNetError(f"{who}: {error}") from None
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> ndarray.NDArray:
+    """Return a copy of a list, a NumPy array or an NDArray.
+
+    The dtype defaults to float32, even for NumPy input; only an NDArray keeps its own.
+
+    >>> array([[1, 2]]).dtype
+    <class 'numpy.float32'>
+    """
+    if isinstance(source_array, methods.Array):
+        dtype = source_array._type.dtype if dtype is None else dtype
+        if modes.trace is not None:
+            return source_array.astype(dtype)  # type: ignore[no-any-return]
+    ctx = dispatch.common_context("array", {}, ctx)
+    data = host_array(source_array, _dtype_for("array", dtype), "array: source_array")
+    result = ndarray.NDArray(storage.copy(data if data.ndim else data.reshape(1), ctx), ctx)
+    if modes.trace is not None:
+        modes.trace.made_here(result)
+    return result
+
+
+def empty(shape: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
+    """Return an array to be filled later. It holds zeros, so that no run depends on chance."""
+    return methods.invoke("zeros", shape=shape, ctx=ctx, dtype=dtype)
+
+
+def _sharing(data: np.ndarray, who: str) -> ndarray.NDArray:
+    if data.dtype not in DTYPES.values():
+        raise MXNetError(f"{who}: dtype must be one of {', '.join(DTYPES)}, got {data.dtype}")
+    if not data.flags.aligned or any(stride % data.itemsize for stride in data.strides):
+        raise MXNetError(f"{who}: the memory is not aligned to its elements. Use nd.array().")
+    return ndarray.NDArray(data if data.ndim else data.reshape(1), cpu())
+
+
+def from_dlpack(dlpack_object: Any) -> ndarray.NDArray:
+    """Return an array on the memory of a DLPack capsule or exporter, with its strides."""
+    return _sharing(dlpack.adopt(dlpack_object), "from_dlpack")
+
+
+def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> Any:
+    """Return an array with the dtype of a NumPy array and, with `zero_copy`, its memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise MXNetError(f"from_numpy: needs a NumPy array, got {type(ndarray).__name__}")
+    return _sharing(
+        np.asarray(ndarray) if zero_copy else np.array(ndarray, order="C"), "from_numpy"
+    )

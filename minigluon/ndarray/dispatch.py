@@ -1,0 +1,218 @@
+"""Calling an operator: imperatively, as a cached program of one node, or into the active trace."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigluon import context, ir
+from minigluon.backend import storage
+from minigluon.base import DType, MXNetError, float32, float64
+from minigluon.cache import LeastRecentlyUsed
+from minigluon.context import Context
+from minigluon.ir import Graph, Origin, Value
+from minigluon.ir.numerics import convert
+from minigluon.ndarray import deferred, methods, ndarray, recording
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.tape import source_of
+from minigluon.ops.registry import Operator
+from minigluon.ops.scope import Scope
+from minigluon.runtime.program import Program
+
+Number = numbers.Real | np.generic
+
+# Other numbers are inputs, so that a new one builds nothing. These simplify: x**2 is x * x.
+_LITERALS = (-1, 1, 2, 3)
+
+
+class _Built(NamedTuple):
+    program: Program
+    single: bool  # Whether the operator returns an array rather than a list.
+
+
+_programs: LeastRecentlyUsed[_Built] = LeastRecentlyUsed(4096)
+
+
+def function_for(op: Operator, name: str) -> Callable[..., Any]:
+    """Return `op` as users call it, with its signature and docstring."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return call(op, args, kwargs)
+
+    option = inspect.Parameter.KEYWORD_ONLY
+    parameters = [p.replace(annotation=p.empty) for p in op.parameters.values()]
+    parameters += [
+        inspect.Parameter(extra, option, default=None) for extra in ("ctx", "out", "name")
+    ]
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = op.function.__doc__
+    return function
+
+
+def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = None) -> Any:
+    """Apply `op`. Beside its own arguments, it takes `ctx`, `out` and `name`."""
+    out = ctx = name = None
+    if kwargs:
+        out, ctx, name = kwargs.pop("out", None), kwargs.pop("ctx", None), kwargs.pop("name", None)
+    elif modes.trace is None and view is None:
+        # The commonest call has only arrays, and needs no binding once it has been seen.
+        key = _signature(op, args)
+        if key is not None:
+            built = _programs.get(key)
+            if built is None:
+                built = _programs.put(key, _prepare(op, *op.bind(args, {}), None)[0])
+            results = recording.run(built.program, args)
+            return results[0] if built.single else results
+
+    arrays, attributes = op.bind(args, kwargs)
+    deferred.resolve(op, arrays, attributes)
+    if modes.trace is not None:
+        return modes.trace.apply(op, arrays, attributes, ctx, out, name)
+    built, inputs = _prepare(op, arrays, attributes, ctx, out)
+    if out is not None:
+        return _run_into(op, built.program, inputs, out)
+    results = recording.run(built.program, inputs, view=view)
+    return results[0] if built.single else results
+
+
+def _signature(op: Operator, args: Sequence[Any]) -> Hashable | None:
+    key: list[Any] = [op, modes.training]
+    for array in args:
+        if not isinstance(array, ndarray.NDArray):
+            return None
+        key += array._data.shape, array._data.dtype, array._ctx
+    return tuple(key) if args else None
+
+
+def number_dtype(dtypes: Sequence[DType], attributes: dict[str, Any]) -> DType:
+    """Return the dtype that a Python number takes beside arrays of `dtypes`."""
+    return dtypes[0] if dtypes else float64 if attributes.get("dtype") is float64 else float32
+
+
+def check_number(op: Operator, name: str, argument: Any) -> None:
+    """Refuse an argument that is no array, unless it is a number where `op` takes one."""
+    takes_numbers = float in op.arrays.get(name, ())
+    if (
+        takes_numbers
+        and isinstance(argument, Number)
+        and np.asarray(argument).dtype.kind not in "cSUMm"
+    ):
+        return
+    if isinstance(argument, methods.Array):
+        raise MXNetError(
+            f"{op.name}: {name} is a Symbol from a trace that has ended. Return values from "
+            "a hybridized block, rather than keeping them in an attribute."
+        )
+    remedy = (
+        " Convert it with nd.array()." if isinstance(argument, np.ndarray | list | tuple) else ""
+    )
+    raise MXNetError(
+        f"{op.name}: {name} must be an NDArray{' or a number' * takes_numbers}, "
+        f"got {type(argument).__name__}.{remedy}"
+    )
+
+
+def common_context(who: str, contexts: dict[str, Context], ctx: Any = None) -> Context:
+    """Return the one context of the named arrays. With no arrays, it is `ctx` or the default."""
+    if ctx is not None or not contexts:
+        try:
+            contexts = {**contexts, "ctx": context.resolve(ctx)}
+        except MXNetError as error:
+            raise MXNetError(f"{who}: {error}") from None
+    (first_name, first), *others = contexts.items()
+    for name, other in others:
+        if other is not first:
+            raise MXNetError(
+                f"{who}: {first_name} is on {first} but {name} is on {other}. "
+                "Move one with .as_in_context()."
+            )
+    return first
+
+
+def _prepare(
+    op: Operator, arguments: dict[str, Any], attributes: dict[str, Any], ctx: Any, out: Any = None
+) -> tuple[_Built, list[ndarray.NDArray]]:
+    """Return the program for a call, and its inputs."""
+    arrays = {n: a for n, a in arguments.items() if isinstance(a, ndarray.NDArray)}
+    contexts = {name: array._ctx for name, array in arrays.items()}
+    if isinstance(out, ndarray.NDArray):
+        contexts["out"] = out._ctx
+        if not arrays:  # A sampler or a filler takes what it was not told from `out`.
+            like_out = {"shape": out._data.shape, "dtype": out._data.dtype}
+            attributes = {n: a for n, a in like_out.items() if n in op.parameters} | attributes
+    ctx = common_context(op.name, contexts, ctx)
+    dtype = number_dtype([array._data.dtype for array in arrays.values()], attributes)
+
+    inputs, kinds = [], {}
+    for name, argument in arguments.items():
+        if name not in arrays:
+            check_number(op, name, argument)
+            if argument in _LITERALS:
+                kinds[name] = argument
+                continue
+            argument = ndarray.NDArray(convert(argument, dtype), ctx)
+        inputs.append(argument)
+        kinds[name] = ir.Type(argument._data.shape, argument._data.dtype)
+
+    # As text, 0.0 and -0.0 differ, and NaN equals itself.
+    exact = [(n, repr(a) if isinstance(a, float) else a) for n, a in attributes.items()]
+    key = (op, ctx, modes.training, *kinds.items(), *exact)
+    built = _programs.get(key) or _programs.put(key, _build(op, kinds, dtype, attributes, ctx))
+    return built, inputs
+
+
+def _build(
+    op: Operator, kinds: dict[str, Any], dtype: DType, attributes: dict[str, Any], ctx: Context
+) -> _Built:
+    values = {
+        name: ir.placeholder(*kind) if isinstance(kind, ir.Type) else ir.constant(kind, dtype)
+        for name, kind in kinds.items()
+    }
+    scope = Scope(modes.training)
+    result = op.expand(values, attributes, scope, Origin(op.name))
+    inputs = [value for value in values.values() if value.op == "input"]
+    outputs = [result] if isinstance(result, Value) else result
+    return _Built(program_of(inputs, outputs, scope, ctx, True), isinstance(result, Value))
+
+
+def program_of(
+    inputs: list[Value], outputs: list[Value], scope: Scope, ctx: Context, imperative: bool
+) -> Program:
+    """Return the program that computes `outputs`, with the effects that `scope` gathered."""
+    updates = {i: scope.updates[value] for i, value in enumerate(inputs) if value in scope.updates}
+    key = [scope.key] if scope.draws else []
+    graph = Graph((*inputs, *key), (*outputs, *updates.values()))
+    return Program(graph, ctx, list(updates), scope.draws, imperative)
+
+
+def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> None:
+    """Refuse `out=` unless it has one array of the right type for each result."""
+    if len(targets) != len(types) or not all(isinstance(t, methods.Array) for t in targets):
+        got = ", ".join(type(target).__name__ for target in targets)
+        raise MXNetError(f"{who}: out must be {len(types)} NDArray(s), got {got}")
+    for target, needed in zip(targets, types):
+        if target._type != needed:
+            raise MXNetError(f"{who}: the result is {needed}, but out is {target._type}")
+
+
+def _run_into(op: Operator, program: Program, inputs: list[ndarray.NDArray], out: Any) -> Any:
+    targets = list(out) if isinstance(out, list | tuple) else [out]
+    check_out(op.name, targets, [value.type for value in program.graph.outputs[: program.results]])
+    common_context(op.name, {f"out[{i}]": t._ctx for i, t in enumerate(targets)}, program.ctx)
+    for target in targets:
+        recording.prepare_write(target, op.name)
+    recorded = modes.recording and any(map(source_of, inputs))
+    data = targets[0]._data
+    if len(targets) == 1 and not recorded and data.flags.c_contiguous:
+        if not any(storage.overlap(data, array._data) for array in inputs):
+            recording.run(program, inputs, [data])
+            targets[0]._adopt_source(None)
+            return out
+    for target, result in zip(targets, recording.run(program, inputs)):
+        target._assign(result, op.name)
+    return out

@@ -1,0 +1,157 @@
+"""The operators and methods that arrays and traced symbols have in common."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigluon.base import MXNetError, Shape, as_dtype
+from minigluon.context import Context
+from minigluon.ir import Type
+from minigluon.ops.registry import OPERATORS
+
+
+def _binary(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    op = OPERATORS[name]
+    if reflected:
+        return lambda self, other: dispatch.call(op, (other, self), {})
+    return lambda self, other: dispatch.call(op, (self, other), {})
+
+
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    op = OPERATORS[name]
+    return lambda self, other: dispatch.call(op, (self, other), {"out": self})
+
+
+def _equality(name: str) -> Callable[[Any, Any], Any]:
+    """`x == None` and `x in ["a"]` must not raise."""
+    compare = _binary(name)
+    comparable = (int, float, np.generic, np.ndarray, list)
+    return lambda self, other: (
+        compare(self, other) if isinstance(other, (Array, *comparable)) else NotImplemented
+    )
+
+
+def invoke(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an operator by its name."""
+    return dispatch.call(OPERATORS[name], args, kwargs)
+
+
+class Array:
+    """The base of `NDArray` and `Symbol`. Operators that are methods are added to it by name."""
+
+    __slots__ = ()
+    __array_priority__ = 1000.0  # A NumPy scalar on the left defers to us.
+
+    _ctx: Context
+
+    @property
+    def _type(self) -> Type:
+        raise NotImplementedError
+
+    def _peek(self) -> Type:
+        """Return the type without tying the active trace to it."""
+        return self._type
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> type:
+        """The element type, as a class such as `np.float32`."""
+        return self._type.dtype.type  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def context(self) -> Context:
+        return self._ctx
+
+    ctx = context
+
+    @property
+    def stype(self) -> str:
+        return "default"
+
+    @property
+    def T(self) -> Any:
+        """A copy with the axes reversed."""
+        return invoke("transpose", self)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        items, indices = keys.parse(key, self)
+        return invoke("_subscript", self, *indices, key=items)
+
+    def reshape(self, *shape: Any, reverse: bool = False, **options: Any) -> Any:
+        """Return the same elements in a new shape, given as a tuple or as separate sizes.
+
+        0 keeps an axis, -1 infers one, -2 keeps all the rest, -3 merges two, and -4 splits one
+        into the next two numbers. `reverse` matches from the right.
+        """
+        if shape and "shape" in options:
+            raise MXNetError("reshape: shape was given twice")
+        if shape:
+            options["shape"] = shape[0] if len(shape) == 1 else shape
+        return self._reshape({**options, "reverse": reverse})
+
+    def _reshape(self, options: dict[str, Any]) -> Any:
+        return invoke("reshape", self, **options)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        """Return a copy in `dtype`. With `copy=False`, the array itself if it has that dtype."""
+        if not copy and self._type.dtype == as_dtype(dtype):
+            return self
+        return invoke("cast", self, dtype=dtype)
+
+    def copy(self) -> Any:
+        return invoke("identity", self)
+
+    def detach(self) -> Any:
+        """Return the same data, cut off from the recorded graph."""
+        return invoke("stop_gradient", self)
+
+    def __neg__(self) -> Any:
+        return invoke("negative", self)
+
+    def __pos__(self) -> Any:
+        return self.copy()
+
+    def __abs__(self) -> Any:
+        return invoke("abs", self)
+
+    __add__, __radd__, __iadd__ = _binary("add"), _binary("add", True), _in_place("add")
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", True)
+    __mod__, __rmod__ = _binary("modulo"), _binary("modulo", True)
+    __pow__, __rpow__ = _binary("power"), _binary("power", True)
+    __isub__, __imul__ = _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __imod__, __ipow__ = _in_place("divide"), _in_place("modulo"), _in_place("power")
+    __lt__, __le__ = _binary("lesser"), _binary("lesser_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+# Last, since these modules need `Array` as they load, and it needs them only when it is used.
+from minigluon.ndarray import dispatch, keys  # noqa: E402

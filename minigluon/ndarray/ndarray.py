@@ -1,0 +1,271 @@
+"""The array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigluon import context
+from minigluon.backend import dlpack, storage
+from minigluon.base import FLOATS, INTEGERS, MXNetError, MXNetIndexError, Shape, int64
+from minigluon.context import Context
+from minigluon.ir import Type
+from minigluon.ndarray import backward, creation, dispatch, keys, recording
+from minigluon.ndarray.methods import Array, invoke
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.tape import Source, source_of
+from minigluon.ops.registry import OPERATORS
+from minigluon.ops.shapes import resolve_shape
+
+
+class NDArray(Array):
+    """An array with at least one axis, on one device. Make one with `nd.array`, `nd.zeros`...
+
+    `reshape`, `detach` and indexing that selects contiguous memory give views. All else copies.
+
+    >>> from minigluon import nd
+    >>> x = nd.arange(6).reshape(2, 3)
+    >>> x[1] *= 10
+    >>> x.sum(axis=0).asnumpy().tolist()
+    [30.0, 41.0, 52.0]
+    """
+
+    __slots__ = ("__weakref__", "_ctx", "_data", "_source")
+
+    def __init__(self, data: np.ndarray, ctx: Context, source: Source | None = None) -> None:
+        self._data, self._ctx, self._source = data, ctx, source
+
+    @property
+    def _type(self) -> Type:
+        return Type(self._data.shape, self._data.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape
+
+    # Reading values
+
+    def asnumpy(self) -> np.ndarray:
+        """Return a copy as a NumPy array."""
+        if modes.trace is not None:
+            modes.trace.check_readable(self)
+        return np.array(self._data, order="C")
+
+    def asscalar(self) -> Any:
+        """Return the only element, as a NumPy scalar."""
+        if self._data.size != 1:
+            raise _NotAScalar(f"asscalar: needs exactly one element, got {self._type}")
+        return self.asnumpy().reshape(-1)[0]
+
+    def wait_to_read(self) -> None:
+        """Wait until the contents are computed. On the CPU they always are."""
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("an NDArray converts by copy; np.from_dlpack(x) shares its memory")
+        return np.asarray(self.asnumpy(), dtype)
+
+    def __bool__(self) -> bool:
+        if self._data.size > 1:
+            raise _NotAScalar(f"the truth of {self._type} is ambiguous. Reduce it to one element.")
+        return bool(self._data.size and self.asscalar())
+
+    def __float__(self) -> float:
+        return float(self.asscalar())
+
+    def __int__(self) -> int:
+        return int(self.asscalar())
+
+    def __index__(self) -> int:
+        if self._data.size != 1 or self._data.dtype not in INTEGERS:
+            raise TypeError(f"only one integer can be an index, got {self._type}")
+        return int(self)
+
+    def __repr__(self) -> str:
+        return f"\n{self._data}\n<NDArray {'x'.join(map(str, self.shape))} @{self._ctx}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return creation.array, (self.asnumpy(), self._ctx, self._data.dtype.name)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return dlpack.export(self._data, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
+
+    def to_dlpack_for_read(self) -> Any:
+        """Return a DLPack capsule that shares this array's memory."""
+        return self.__dlpack__()
+
+    def to_dlpack_for_write(self) -> Any:
+        """Return a DLPack capsule that shares this array's memory, for its holder to write."""
+        recording.prepare_write(self, "to_dlpack_for_write")
+        return self.__dlpack__()
+
+    # Views and copies
+
+    def _is_watched(self) -> bool:
+        """Tell whether what happens to this array has to be traced or recorded."""
+        return modes.trace is not None or (modes.recording and source_of(self) is not None)
+
+    def _viewed(self, view: np.ndarray, operator: str, options: dict[str, Any]) -> Any:
+        if self._is_watched():
+            return dispatch.call(OPERATORS[operator], (self,), options, view)
+        return NDArray(view, self._ctx)
+
+    def __getitem__(self, key: Any) -> Any:
+        items, indices = keys.parse(key, self)
+        if indices:
+            return invoke("_subscript", self, *indices, key=items)
+        part = self._data[keys.for_numpy(items, [], self)]
+        part = part if part.flags.c_contiguous else storage.copy(part, self._ctx)
+        return self._viewed(part if part.ndim else part.reshape(1), "_subscript", {"key": items})
+
+    def _reshape(self, options: dict[str, Any]) -> Any:
+        if "out" in options or not self._data.flags.c_contiguous:
+            return super()._reshape(options)
+        options.pop("name", None)
+        _, attributes = OPERATORS["reshape"].bind((self,), options)
+        try:
+            shape = resolve_shape(self.shape, attributes["shape"], attributes.get("reverse", False))
+            view = self._data.reshape(shape or 1)
+        except (MXNetError, ValueError, KeyError):
+            return super()._reshape(options)  # The operator words the error.
+        return self._viewed(view, "reshape", options)
+
+    def detach(self) -> Any:
+        """Return a view that is cut off from the recorded graph."""
+        return NDArray(self._data, self._ctx) if modes.trace is None else super().detach()
+
+    def copyto(self, other: NDArray | Context) -> Any:
+        """Copy into the array `other`, converting the dtype, or to a new one on that context."""
+        if isinstance(other, Context):
+            if other is self._ctx:
+                return self.copy()
+            if modes.trace is not None:
+                raise MXNetError(f"copyto: a hybridized block runs on one device, got {other}")
+            return recording.transfer(self, context.resolve(other))
+        if not isinstance(other, NDArray):
+            raise MXNetError(f"copyto: other must be an NDArray or a Context, got {other!r:.100}")
+        if other.shape != self.shape:
+            raise MXNetError(f"copyto: shapes must match, got {self._type} and other={other._type}")
+        other[:] = self
+        return other
+
+    def as_in_context(self, context: Context) -> Any:
+        """Return this array if it is on `context`, or else a copy there."""
+        if not isinstance(context, Context):
+            raise MXNetError(f"as_in_context: needs a Context such as mx.cpu(), got {context!r}")
+        return self if context is self._ctx else self.copyto(context)
+
+    as_in_ctx = as_in_context
+
+    # Writing
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Write `value`, converted to this array's dtype and broadcast, to the part `key`."""
+        if modes.trace is not None:
+            modes.trace.assign(self, key, value)
+            return
+        items, indices = keys.parse(key, self)
+        index = keys.for_numpy(items, indices, self)
+        if isinstance(value, NDArray) and (value._is_watched() or self._is_watched()):
+            self._assign(self._with_part_replaced(index, value), "assignment")
+            return
+        contents = creation.host_array(value, self._data.dtype, "assignment: value")
+        if self._is_watched():
+            value = creation.array(contents, self._ctx, contents.dtype)
+            self._assign(self._with_part_replaced(index, value), "assignment")
+            return
+        recording.prepare_write(self, "assignment")
+        self._store(self._data, index, contents)
+
+    def _store(self, data: np.ndarray, index: tuple[Any, ...], contents: np.ndarray) -> None:
+        try:
+            data[index] = contents.copy() if storage.overlap(data, contents) else contents
+        except IndexError as error:
+            raise MXNetIndexError(f"assignment to {self._type}: {error}") from None
+        except ValueError:
+            raise MXNetError(
+                f"assignment: a value of shape {contents.shape} does not broadcast to the chosen "
+                f"part of {self._type}, which has shape {data[index].shape}"
+            ) from None
+
+    def _with_part_replaced(self, index: tuple[Any, ...], value: NDArray) -> Any:
+        """Compute the result of an assignment with operators, so that it can be recorded."""
+        chosen = np.full(self.shape, -1, int64)
+        self._store(chosen, index, np.arange(math.prod(value.shape)).reshape(value.shape))
+        if not value.size:
+            return self.copy()
+        flat = value.as_in_context(self._ctx).astype(self._data.dtype).reshape(-1)
+        taken = invoke("take", flat, creation.array(chosen, self._ctx, int64))
+        return invoke("where", creation.array(chosen >= 0, self._ctx, self.dtype), taken, self)
+
+    def _assign(self, result: NDArray, who: str) -> None:
+        """Take over the contents of `result`, and its place on the tape."""
+        recording.prepare_write(self, who)
+        self._data[...] = result._data
+        self._adopt_source(result._source)
+
+    def _adopt_source(self, source: Source | None) -> None:
+        if modes.recording:
+            self._source = source
+            if source is not None:
+                source.written = True
+
+    # Gradients
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Make `backward` "write" this array's gradient to `.grad`, "add" it, or ("null") skip it.
+
+        The array is cut off from whatever it was computed from.
+        """
+        if stype not in (None, "default"):
+            raise MXNetError(
+                f"attach_grad: only dense gradients are supported, got stype={stype!r}"
+            )
+        grad = None
+        if grad_req != "null":
+            grad = NDArray(storage.empty(self.shape, self._data.dtype, self._ctx), self._ctx)
+            grad._data.fill(0)
+        self._mark(grad, grad_req, "attach_grad")
+
+    def _mark(self, grad: NDArray | None, grad_req: str, who: str) -> None:
+        if grad_req not in ("write", "add", "null"):
+            raise MXNetError(f"{who}: grad_req must be 'write', 'add' or 'null', got {grad_req!r}")
+        self._source = None
+        if grad is not None and grad_req != "null":
+            self._source = Source.leaf(grad, grad_req == "add", self._data.dtype in FLOATS)
+
+    @property
+    def grad(self) -> Any:
+        """The gradient, after `attach_grad`; otherwise None."""
+        source = self._source
+        return source.grad if source is not None and source.entry is None else None
+
+    @property
+    def _fresh_grad(self) -> bool:
+        """Whether `backward` has reached this array since a trainer last cleared the flag."""
+        source = self._source
+        return source is not None and source.entry is None and source.fresh
+
+    @_fresh_grad.setter
+    def _fresh_grad(self, fresh: bool) -> None:
+        if self._source is not None:
+            self._source.fresh = fresh
+
+    def backward(
+        self, out_grad: NDArray | None = None, retain_graph: bool = False, train_mode: bool = True
+    ) -> None:
+        """Compute the gradients of this array, weighted by `out_grad` (by default, ones)."""
+        if out_grad is not None and not isinstance(out_grad, NDArray):
+            raise MXNetError(
+                f"backward: out_grad must be an NDArray, got {type(out_grad).__name__}"
+            )
+        backward.walk([self], [out_grad], retain_graph, train_mode)
+
+
+class _NotAScalar(MXNetError, ValueError):
+    """MXNet raises `ValueError` here, and scripts catch it."""

@@ -1,0 +1,30 @@
+"""The state of the random number generator: a seed, and how many draws it has made."""
+
+from __future__ import annotations
+
+import itertools
+import os
+
+import numpy as np
+
+from minigluon.context import Context
+
+# A context without a stream of its own uses the one under None.
+_streams: dict[Context | None, tuple[int, itertools.count[int]]] = {}
+
+
+def seed(number: int, ctx: Context | None = None) -> None:
+    """Restart the stream of `ctx`, or all streams."""
+    if ctx is None:
+        _streams.clear()
+    _streams[ctx] = (number % 2**64, itertools.count())
+
+
+def reserve(draws: int, ctx: Context) -> np.ndarray:
+    """Return the key, (seed, offset), of `draws` draws that nobody else gets."""
+    number, counter = _streams.get(ctx) or _streams[None]
+    offsets = list(itertools.islice(counter, draws))  # One step, so that threads cannot interleave.
+    return np.array([number, offsets[0]], np.uint64).view(np.int64)
+
+
+seed(int.from_bytes(os.urandom(8), "little"))

@@ -1,0 +1,108 @@
+"""The tape: what recording keeps, and how it is kept safe from later writes."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minigluon.backend import storage
+from minigluon.context import Context
+
+if TYPE_CHECKING:
+    from minigluon.ndarray.ndarray import NDArray
+
+
+class Source:
+    """Where an array's gradient goes: to result `index` of `entry`, or with none, to `grad`.
+
+    A source that is not `differentiable` carries no gradient. It only leads the backward walk to
+    the arrays behind it, so that their gradients are set to zero.
+    """
+
+    __slots__ = ("accumulates", "differentiable", "entry", "fresh", "grad", "index", "written")
+
+    grad: NDArray
+    accumulates: bool
+    fresh: bool
+
+    def __init__(self, entry: Entry | None, index: int, differentiable: bool) -> None:
+        self.entry, self.index, self.differentiable = entry, index, differentiable
+        self.written = False  # Whether the array got its contents from a recorded write.
+
+    @staticmethod
+    def leaf(grad: NDArray, accumulates: bool, differentiable: bool) -> Source:
+        source = Source(None, 0, differentiable)
+        source.grad, source.accumulates, source.fresh = grad, accumulates, False
+        return source
+
+
+class Entry:
+    """One recorded call: the sources of its inputs, and the data that its backward pass reads."""
+
+    __slots__ = ("__weakref__", "ctx", "kept", "parents", "released", "results", "serial")
+
+    def __init__(
+        self, parents: Sequence[Source | None], results: int, kept: list[np.ndarray], ctx: Context
+    ) -> None:
+        self.parents, self.results, self.kept, self.ctx = parents, results, kept, ctx
+        self.released, self.serial = False, next(_serials)
+        _unindexed.append(weakref.ref(self))
+        if self.serial % 4096 == 0:
+            with _lock:
+                _forget_the_dead()
+
+    def backward(
+        self, heads: list[NDArray | None], into: dict[int, NDArray], create_graph: bool
+    ) -> dict[int, NDArray]:
+        """Return the gradients of the inputs that have one, by position.
+
+        `into` offers arrays that those gradients may be written to.
+        """
+        raise NotImplementedError
+
+    def release(self) -> None:
+        self.parents, self.kept, self.released = (), [], True
+
+
+def source_of(array: NDArray) -> Source | None:
+    """Return the array's source. After its graph's backward pass, an array is a constant."""
+    source = array._source
+    return None if source is None or (source.entry and source.entry.released) else source
+
+
+# Recording only notes an entry. Which memory it keeps is worked out when something is written.
+_serials = itertools.count(1)
+_unindexed: list[weakref.ref[Entry]] = []
+_readers: dict[int, list[weakref.ref[Entry]]] = {}
+_lock = threading.RLock()
+
+
+def before_write(data: np.ndarray) -> None:
+    """Give every live entry its own copy of what it keeps in `data`'s memory."""
+    owner = storage.owner(data)
+    if not _unindexed and owner not in _readers:
+        return
+    with _lock:
+        while _unindexed:
+            if entry := (reference := _unindexed.pop())():
+                for kept in entry.kept:
+                    _readers.setdefault(storage.owner(kept), []).append(reference)
+        for reference in _readers.pop(owner, ()):
+            if (entry := reference()) and not entry.released:
+                entry.kept = [
+                    storage.copy(kept, entry.ctx) if storage.owner(kept) == owner else kept
+                    for kept in entry.kept
+                ]
+
+
+def _forget_the_dead() -> None:
+    for references in (_unindexed, *_readers.values()):
+        count = len(references)  # Other threads may append meanwhile.
+        references[:count] = [r for r in references[:count] if (entry := r()) and entry.kept]
+    for owner in [owner for owner, references in _readers.items() if not references]:
+        del _readers[owner]

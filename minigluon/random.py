@@ -1,0 +1,27 @@
+"""`mx.random`: the seed, and the samplers of `nd.random`."""
+
+import numbers
+from typing import Any
+
+from minigluon.base import MXNetError
+from minigluon.context import Context
+from minigluon.ndarray import random as _samplers
+from minigluon.ndarray import streams
+
+__all__ = ["seed"]
+__all__ += _samplers.__all__
+
+
+def seed(seed_state: int, ctx: Context | str = "all") -> None:
+    """Fix the random numbers to come, on all contexts or on one. NumPy's own are apart."""
+    if not isinstance(seed_state, numbers.Integral):
+        raise MXNetError(f"seed: seed_state must be an integer, got {seed_state!r}")
+    if not isinstance(ctx, Context) and ctx != "all":
+        raise MXNetError(f"seed: ctx must be a Context or 'all', got {ctx!r}")
+    streams.seed(int(seed_state), ctx if isinstance(ctx, Context) else None)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"mx.random has no function {name!r}")
+    return getattr(_samplers, name)

@@ -1,0 +1,1 @@
+"""From a graph to something that runs: planning, caching, and looking inside."""

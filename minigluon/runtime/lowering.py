@@ -1,0 +1,81 @@
+"""Choosing the back end for a graph, and handing it over."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from minigluon.backend import reference
+from minigluon.backend.cpu import compiler, executable
+from minigluon.config import settings
+from minigluon.fuse.layout import make_plan
+from minigluon.fuse.plan import Plan
+from minigluon.ir import Graph
+from minigluon.ir.access import Access
+
+# An imperative operator on no more elements than this is done before a kernel would pay off.
+_SMALL = 1 << 14
+
+_said: set[str] = set()
+
+
+class FallbackWarning(UserWarning):
+    """A graph runs on NumPy because its kernels could not be compiled."""
+
+
+class Executable(Protocol):
+    def __call__(
+        self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None]
+    ) -> list[np.ndarray]: ...
+
+
+def build(
+    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], imperative: bool
+) -> Executable:
+    """Return what runs a simplified graph. The choice depends on its types, never on timing."""
+    small = imperative and all(value.size <= _SMALL for value in (*graph.inputs, *graph.nodes))
+    compiled = None
+    if settings.backend == "native" or (settings.backend == "auto" and not small):
+        compiled = compile_plan(plan_for(graph, updates, accesses))
+    return compiled or reference.Executable(graph, updates)
+
+
+def access_of(data: np.ndarray) -> Access:
+    return Access.strided(data.shape, [stride // data.itemsize for stride in data.strides])
+
+
+def plan_for(graph: Graph, updates: Sequence[int], accesses: Sequence[Access]) -> Plan:
+    return make_plan(graph, accesses, updates, settings.fusion and not settings.naive)
+
+
+def compile_plan(plan: Plan) -> executable.Executable | None:
+    """Return the compiled plan. If it cannot be had, warn once, unless that is to be an error."""
+    try:
+        compiled = executable.Executable(plan)
+    except compiler.CompileError as error:
+        if settings.backend == "native":
+            raise
+        cause = "a kernel failed to compile" if compiler.available() else "there is no C compiler"
+        if _is_news(cause):
+            warnings.warn(
+                f"minigluon is running on NumPy, which is much slower, because {cause}. "
+                f"Install gcc or clang, or name a working one in CC.\n{error}",
+                FallbackWarning,
+                stacklevel=2,
+            )
+        return None
+    for step, source in zip(plan.steps, compiled.sources) if settings.verbose else ():
+        if _is_news(source):
+            operators = ", ".join(origin.operator for origin in step.origins)
+            print(f"// minigluon kernel for {operators}\n{source}", file=sys.stderr)
+    return compiled
+
+
+def _is_news(text: str) -> bool:
+    news = text not in _said
+    _said.add(text)
+    return news

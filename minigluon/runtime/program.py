@@ -1,0 +1,95 @@
+"""A typed graph that is ready to run, and its derivatives. Each is built on first use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from minigluon.cache import LeastRecentlyUsed
+from minigluon.config import settings
+from minigluon.context import Context
+from minigluon.grad.split import Split
+from minigluon.ir import Graph
+from minigluon.ir.simplify import simplify
+from minigluon.runtime.lowering import Executable, access_of, build
+
+
+class Program:
+    """A graph on one device.
+
+    Its last `len(updates)` outputs are not returned, but written into the inputs at the positions
+    `updates`. If it makes random `draws`, its last input is their key. An `imperative` program is
+    a single operator, which runs straight on NumPy when it is small.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        ctx: Context,
+        updates: Sequence[int] = (),
+        draws: int = 0,
+        imperative: bool = False,
+    ) -> None:
+        self.graph, self.ctx, self.updates = graph, ctx, tuple(updates)
+        self.draws, self.imperative = draws, imperative
+        self.results = len(graph.outputs) - len(updates)
+        self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
+        self._derivatives: dict[tuple[bool, ...], Derivative] = {}
+
+    @functools.cached_property
+    def simplified(self) -> Graph:
+        return simplify(self.graph)
+
+    def run(
+        self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
+    ) -> list[np.ndarray]:
+        """Return the results for `arrays`, which have the inputs' types and any strides.
+
+        Results are dense and row-major. `into` may supply the memory for some of them, which must
+        not overlap an input.
+        """
+        key = (settings.backend, settings.fusion, settings.naive, *[x.strides for x in arrays])
+        executable = self._executables.get(key)
+        if executable is None:
+            accesses = [access_of(array) for array in arrays]
+            executable = build(self.simplified, self.updates, accesses, self.imperative)
+            self._executables.put(key, executable)
+        return executable(arrays, into)
+
+    def derivative(self, wanted: tuple[bool, ...]) -> Derivative:
+        """Return the programs that give the gradients of the `wanted` inputs."""
+        derivative = self._derivatives.get(wanted)
+        if derivative is None:
+            derivative = self._derivatives[wanted] = Derivative(self, wanted)
+        return derivative
+
+
+class Derivative:
+    """A forward program that also returns what to save, and backward programs to match."""
+
+    def __init__(self, program: Program, wanted: tuple[bool, ...]) -> None:
+        graph = program.graph
+        self._wanted = [position for position, wants in enumerate(wanted) if wants]
+        self._split = Split(graph, [graph.inputs[i] for i in self._wanted], program.results)
+        self._backward: dict[tuple[tuple[bool, ...], bool], tuple[Program, list[int]]] = {}
+        self.differentiable, self.saved = self._split.differentiable, self._split.saved
+        self.forward = Program(
+            self._split.forward, program.ctx, program.updates, program.draws, program.imperative
+        )
+
+    def backward(self, given: tuple[bool, ...], create_graph: bool) -> tuple[Program, list[int]]:
+        """Return the program for the `given` heads, and the input that each result belongs to.
+
+        It takes the inputs, then the saved values (but not with `create_graph`), then the heads.
+        """
+        found = self._backward.get((given, create_graph))
+        if found is None:
+            split, forward = self._split, self.forward
+            graph, served = (split.differentiable_backward if create_graph else split.backward)(
+                given
+            )
+            program = Program(graph, forward.ctx, imperative=forward.imperative)
+            found = self._backward[given, create_graph] = program, [self._wanted[i] for i in served]
+        return found

@@ -1,0 +1,91 @@
+"""The steps that a program runs as, in a form for people."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+from minigluon.backend.cpu.executable import source_of
+from minigluon.config import settings
+from minigluon.fuse.plan import Kernel
+from minigluon.ir import Origin
+from minigluon.ir.access import Access
+from minigluon.runtime.lowering import compile_plan, plan_for
+from minigluon.runtime.program import Program
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One kernel or library call. A "fallback" step is not compiled: its graph runs on NumPy."""
+
+    kind: Literal["fused", "library", "copy", "fallback"]
+    origins: list[Origin]  # For each operator call: its `operator`, `block`, `file` and `line`.
+    source: str = dataclasses.field(repr=False)
+
+    @property
+    def operators(self) -> list[str]:
+        return [origin.operator for origin in self.origins]
+
+    @property
+    def blocks(self) -> list[str]:
+        """The path of the block that called each operator."""
+        return [origin.block for origin in self.origins]
+
+    @property
+    def lines(self) -> list[str]:
+        """The user's "file:line" that led to each operator."""
+        return [f"{origin.file}:{origin.line}" for origin in self.origins]
+
+    def __str__(self) -> str:
+        return f"{self.kind:9}" + ("\n" + " " * 9).join(map(str, self.origins))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """The steps of a block's forward and backward passes. Print it."""
+
+    name: str
+    operators: int  # How many operator calls the trace holds.
+    forward: list[Step]
+    backward: list[Step]
+
+    def summary(self) -> str:
+        """Say in one line how many operators became how many kernels."""
+        return (
+            f"{self.name}: {self.operators} operators became {_count(self.forward)} forward, "
+            f"and their gradients {_count(self.backward)} backward"
+        )
+
+    def __repr__(self) -> str:
+        lines = [self.summary()]
+        for title, steps in (("forward", self.forward), ("backward", self.backward)):
+            lines += [f"{title}:"] if steps else []
+            for number, step in enumerate(steps, 1):
+                lines.append(f"{number:4} " + str(step).replace("\n", "\n     "))
+        return "\n".join(lines)
+
+
+def _count(steps: list[Step]) -> str:
+    kinds = [step.kind for step in steps]
+    parts = ", ".join(f"{kinds.count(kind)} {kind}" for kind in sorted(set(kinds)))
+    return f"{len(steps)} kernel{'s' * (len(steps) != 1)}" + (f" ({parts})" if steps else "")
+
+
+def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
+    """Plan and compile `program`. Inputs past the given `accesses` are dense."""
+    graph = program.simplified
+    dense = [Access.dense(value.size) for value in graph.inputs[len(accesses) :]]
+    plan = plan_for(graph, program.updates, [*accesses, *dense])
+    compiled = settings.backend != "reference" and compile_plan(plan) is not None
+    return [
+        Step(
+            "fallback" if not compiled
+            else "library" if not isinstance(step, Kernel)
+            else "copy" if step.only_copies
+            else "fused",
+            step.origins,
+            source_of(step)[0],
+        )
+        for step in plan.steps
+    ]  # fmt: skip

@@ -1,0 +1,85 @@
+"""A Python function that is traced once for each kind of call, and then runs as a program."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from minigluon.base import MXNetError
+from minigluon.cache import LeastRecentlyUsed
+from minigluon.ndarray import dispatch, recording
+from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.runtime.program import Program
+from minigluon.symbol.nesting import Structure, flatten, unflatten
+from minigluon.symbol.trace import Compiled, Trace, tracing
+
+# One trace at a time: blocks set up their parameters while they are traced.
+_tracing = threading.RLock()
+
+
+Prepared = tuple[Program, list[NDArray], Structure]
+
+
+class _Traced(NamedTuple):
+    trace: Trace
+    results: Structure
+
+
+class TraceCache:
+    """The traces and programs of one function. Copying or pickling it gives an empty one."""
+
+    def __init__(self) -> None:
+        self._traces: LeastRecentlyUsed[_Traced] = LeastRecentlyUsed(16)  # Each serves all types.
+        self._programs: LeastRecentlyUsed[tuple[_Traced, Compiled]] = LeastRecentlyUsed(256)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TraceCache, ()
+
+    def run(self, who: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        program, inputs, results = self.prepare(who, function, args, kwargs)
+        return unflatten(results, iter(recording.run(program, inputs)))
+
+    def prepare(
+        self, who: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    ) -> Prepared:
+        """Return the program for this call, its inputs, and how its results nest."""
+        arrays: list[NDArray] = []
+        call = (flatten(args, arrays), flatten(kwargs, arrays) if kwargs else None)
+        try:
+            types = [(x._data.shape, x._data.dtype, x._ctx) for x in arrays]
+            key = (call, modes.training, modes.recording, *types)
+            found = self._programs.get(key)
+        except (TypeError, AttributeError):
+            raise MXNetError(
+                f"{who}: a hybridized block takes NDArrays, hashable constants, and lists, tuples "
+                f"and dicts of those, got ({', '.join(type(x).__name__ for x in (*args, *kwargs.values()))}). "
+                "Convert NumPy data with nd.array()."
+            ) from None
+        if found is None or found[0].trace.stale:
+            with _tracing:
+                found = self._programs.put(key, self._compile(who, function, call, arrays))
+        traced, (program, positions, captured) = found
+        return program, [arrays[i] for i in positions] + captured, traced.results
+
+    def _compile(
+        self, who: str, function: Callable[..., Any], call: Any, arrays: list[NDArray]
+    ) -> tuple[_Traced, Compiled]:
+        ctx = dispatch.common_context(who, {f"input {i}": x._ctx for i, x in enumerate(arrays)})
+        types = [array._type for array in arrays]
+        key: Hashable = (call, modes.training, modes.recording, ctx)
+        traced = self._traces.get(key)
+        if traced is None or traced.trace.stale:
+            trace = Trace(types, ctx)
+            symbols = iter(trace.arguments)
+            args = unflatten(call[0], symbols)
+            kwargs = unflatten(call[1], symbols) if call[1] else {}
+            results: list[Array] = []
+            with tracing(trace), ctx:
+                traced = _Traced(trace, flatten(function(*args, **kwargs), results))
+                trace.outputs = [trace.symbol_for(result)._output for result in results]
+            if not trace.reads_types:
+                self._traces.put(key, traced)
+        return traced, traced.trace.compile(types)

@@ -1,0 +1,36 @@
+"""Taking arrays out of nested lists, tuples and dicts, and putting others in their place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from minigluon.ndarray.methods import Array
+
+Structure = tuple[Any, ...] | None  # None marks an array.
+
+
+def flatten(nest: Any, arrays: list[Any]) -> Structure:
+    """Append the arrays in `nest` to `arrays`, and return all the rest of it."""
+    if isinstance(nest, Array):
+        arrays.append(nest)
+        return None
+    if isinstance(nest, list | tuple):
+        return type(nest), tuple([flatten(item, arrays) for item in nest])
+    if isinstance(nest, dict):
+        return type(nest), tuple([flatten(item, arrays) for item in nest.values()]), tuple(nest)
+    # The type and the text keep 1 apart from True, and 0.0 from -0.0.
+    return None, nest, type(nest), repr(nest) if isinstance(nest, float) else None
+
+
+def unflatten(structure: Structure, arrays: Iterator[Any]) -> Any:
+    """Rebuild a nest around the next of `arrays`."""
+    if structure is None:
+        return next(arrays)
+    kind, contents, *keys = structure
+    if kind is None:
+        return contents
+    items = [unflatten(item, arrays) for item in contents]
+    if keys:
+        return kind(zip(keys[0], items))
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)

@@ -1,0 +1,201 @@
+"""Running Python code on symbols, to record the operators that it calls."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from minigluon import ir
+from minigluon.base import MXNetError
+from minigluon.context import Context
+from minigluon.ir import Origin, Type
+from minigluon.ir.graph import ancestors
+from minigluon.ndarray import creation, dispatch
+from minigluon.ndarray.methods import Array, invoke
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ops.registry import Operator
+from minigluon.runtime.program import Program
+from minigluon.symbol.expansion import Expansion
+from minigluon.symbol.location import user_line
+from minigluon.symbol.symbol import Node, Output, Symbol, values_unknown
+
+
+class Compiled(NamedTuple):
+    """A trace's program. It takes the arguments at `positions`, then the `captured` arrays."""
+
+    program: Program
+    positions: list[int]
+    captured: list[NDArray]
+
+
+class Trace:
+    """The operator graph of one call. Arrays that the code reaches for become further inputs."""
+
+    def __init__(self, types: Sequence[Type], ctx: Context) -> None:
+        self.ctx, self.expansion = ctx, Expansion()
+        self.reads_types = False  # If the code never looked, the graph serves all shapes.
+        self.stale = False
+        self.blocks: list[tuple[str, str]] = []  # The name and prefix of each open block.
+        self.outputs: list[Output] = []
+        self._recording = modes.recording
+        self._nodes: list[Node] = []
+        self._inputs: dict[Node, Symbol] = {}
+        self._captured: dict[int, tuple[NDArray, Symbol]] = {}
+        self._local: dict[int, NDArray] = {}
+        self.arguments = [self._input(f"data{i}", kind) for i, kind in enumerate(types)]
+
+    def _input(self, name: str, kind: Type) -> Symbol:
+        node = Node(name)
+        self.expansion.add_input(node, kind)
+        self._inputs[node] = Symbol(Output(node, 0), self)
+        return self._inputs[node]
+
+    def symbol_for(self, array: Array, name: str | None = None) -> Symbol:
+        """Return the symbol that stands for `array` in this trace."""
+        if isinstance(array, NDArray):
+            if id(array) not in self._captured:
+                name = name or f"array{len(self._captured)}"
+                dispatch.common_context(self._path(), {"the input": self.ctx, name: array._ctx})
+                self._captured[id(array)] = array, self._input(name, array._type)
+            return self._captured[id(array)][1]
+        if not isinstance(array, Symbol) or array._trace is not self:
+            raise MXNetError(
+                f"{self._path()}: {array!r} is left over from an earlier trace. Return values from "
+                "a hybridized block, rather than keeping them in an attribute."
+            )
+        return array
+
+    def made_here(self, array: NDArray) -> None:
+        """Note an array that the traced code created: each run starts from the same contents."""
+        self._local[id(array)] = array
+
+    def check_readable(self, array: NDArray) -> None:
+        """Refuse to read values that could differ in a later run."""
+        symbol = self._captured.get(id(array), (None, None))[1]
+        if id(array) not in self._local or (symbol is not None and symbol._output.node.op):
+            raise values_unknown(f"an NDArray, {array._type},")
+
+    def _path(self) -> str:
+        return "/".join(name for name, _ in self.blocks)
+
+    def apply(
+        self,
+        op: Operator,
+        arguments: dict[str, Any],
+        attributes: dict[str, Any],
+        ctx: Any,
+        out: Any,
+        name: str | None,
+    ) -> Any:
+        """Record one call, and return its symbol or symbols."""
+        if ctx is not None:
+            dispatch.common_context(op.name, {"the block's input": self.ctx}, ctx)
+        operands = {}
+        for key, argument in arguments.items():
+            if not isinstance(argument, Array):
+                dispatch.check_number(op, key, argument)
+            operands[key] = (
+                self.symbol_for(argument)._output if isinstance(argument, Array) else argument
+            )
+        count = len(self._nodes)
+        prefix = self.blocks[-1][1] if self.blocks else ""
+        node = Node(
+            prefix + (name or f"{op.name.lower()}{count}"),
+            op,
+            operands,
+            attributes,
+            Origin(op.name, self._path(), *user_line(), count),
+            modes.training,
+            paused=self._recording and not modes.recording,
+        )
+        result = self.expansion.add(node)
+        self._nodes.append(node)
+        symbols = [Symbol(x, self) for x in ([result] if isinstance(result, Output) else result)]
+        if out is None:
+            return symbols[0] if isinstance(result, Output) else symbols
+        targets = list(out) if isinstance(out, list | tuple) else [out]
+        dispatch.check_out(op.name, targets, [symbol._type for symbol in symbols])
+        for target, symbol in zip(targets, symbols):
+            self.symbol_for(target)._output = symbol._output
+        return out
+
+    def assign(self, target: Array, key: Any, value: Any) -> None:
+        """Record `target[key] = value`."""
+        if key is not Ellipsis and not (isinstance(key, slice) and key == slice(None)):
+            raise MXNetError(
+                f"{self._path()}: a hybridized block can assign only to a whole array (x[:] = ...). "
+                "Build the result with F.where or F.concat."
+            )
+        shape, dtype = target._type
+        if not isinstance(value, Array):
+            value = creation.array(value, self.ctx, dtype)
+        invoke("broadcast_to", value.astype(dtype), shape=shape, out=target)
+
+    def compile(self, types: Sequence[Type]) -> Compiled:
+        """Return the program for arguments of `types`."""
+        expansion = self.expansion
+        inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
+        if [value.type for value in inputs[: len(types)]] != list(types):
+            expansion = self._replay([*types, *(value.type for value in inputs[len(types) :])])
+            inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
+        scope = expansion.scope
+        outputs = [scope.latest(expansion.values[output]) for output in self.outputs]
+        captured = [array for array, _ in self._captured.values()]
+        for value, symbol, array in zip(inputs, self._inputs.values(), [*types, *captured]):
+            if symbol._output.node.op is not None and id(array) not in self._local:
+                scope.updates[value] = ir.stop_gradient(expansion.values[symbol._output])
+
+        # An input that nothing needs stays off the tape, as it would imperatively.
+        needed = {*ancestors([*outputs, *scope.updates.values()]), *scope.updates}
+        used = [i for i, value in enumerate(inputs) if value in needed]
+        program = dispatch.program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
+        return Compiled(
+            program,
+            [i for i in used if i < len(types)],
+            [captured[i - len(types)] for i in used if i >= len(types)],
+        )
+
+    def _replay(self, types: Sequence[Type]) -> Expansion:
+        expansion = Expansion()
+        for node, kind in zip(self._inputs, types):
+            expansion.add_input(node, kind)
+        for node in self._nodes:
+            try:
+                expansion.add(node)
+            except MXNetError as error:  # The user's line is not on the stack this time.
+                raise type(error)(f"{error}\n  at {node.origin.file}:{node.origin.line}") from None
+        return expansion
+
+
+@contextlib.contextmanager
+def tracing(trace: Trace | None) -> Iterator[None]:
+    """Send this thread's operator calls to `trace`."""
+    before, modes.trace = modes.trace, trace
+    try:
+        yield
+    finally:
+        modes.trace = before
+
+
+def untraced() -> contextlib.AbstractContextManager[None]:
+    """Run operators at once, even in the middle of a trace."""
+    return tracing(None)
+
+
+_watchers: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Trace]] = weakref.WeakKeyDictionary()
+
+
+def watch(thing: Any) -> None:
+    """Note that the active trace, if any, holds only while `thing` stays as it is."""
+    if modes.trace is not None:
+        _watchers.setdefault(thing, weakref.WeakSet()).add(modes.trace)
+
+
+def invalidate(thing: Any) -> None:
+    """Make the finished traces that watched `thing` stale, so that their blocks trace again."""
+    for trace in list(_watchers.get(thing, ())):
+        if trace is not modes.trace:
+            trace.stale = True

@@ -1,0 +1,77 @@
+"""Train a hybridized network on scikit-learn's 8x8 handwritten digits, and show its kernels."""
+
+import argparse
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+from tqdm import trange
+
+import minigluon as mx
+from minigluon import autograd, gluon, nd
+from minigluon.gluon import nn
+
+
+def build_network() -> nn.HybridSequential:
+    net = nn.HybridSequential(prefix="digits_")
+    with net.name_scope():
+        for channels in (16, 32):
+            net.add(nn.Conv2D(channels, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"))
+        net.add(nn.MaxPool2D(), nn.Dense(64, activation="relu"), nn.Dropout(0.25), nn.Dense(10))
+    return net
+
+
+def accuracy(net: gluon.Block, images: np.ndarray, labels: np.ndarray) -> float:
+    metric = mx.metric.Accuracy()
+    metric.update([nd.array(labels)], [net(nd.array(images))])
+    return float(metric.get()[1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--explain", action="store_true", help="list each kernel's operators")
+    parser.add_argument("--save", metavar="FILE", help="write the trained parameters there")
+    options = parser.parse_args()
+    mx.random.seed(options.seed)
+    np.random.seed(options.seed)
+
+    digits = load_digits()
+    images = (digits.images[:, None] / 16).astype("float32")
+    train_images, test_images, train_labels, test_labels = train_test_split(
+        images, digits.target, test_size=0.25, random_state=0, stratify=digits.target
+    )
+    dataset = gluon.data.ArrayDataset(train_images, train_labels)
+    batches = gluon.data.DataLoader(dataset, batch_size=32, shuffle=True, last_batch="rollover")
+
+    net, loss = build_network(), gluon.loss.SoftmaxCrossEntropyLoss()
+    net.initialize(mx.init.Xavier())
+    net.hybridize()
+    loss.hybridize()
+    schedule = mx.lr_scheduler.CosineScheduler(max(1, options.epochs * len(batches)))
+    settings = {"learning_rate": 0.005, "lr_scheduler": schedule}
+    trainer = gluon.Trainer(net.collect_params(), "adam", settings)
+
+    progress = trange(options.epochs, desc="training", unit="epoch")
+    for _ in progress:
+        mean_loss = mx.metric.Loss()
+        for x, y in batches:
+            with autograd.record():
+                losses = loss(net(x), y)
+            losses.backward()
+            trainer.step(len(x))
+            mean_loss.update(None, [losses])
+        progress.set_postfix(loss=f"{mean_loss.get()[1]:.4f}")
+
+    with autograd.record():
+        report = mx.explain(net, nd.array(train_images[:32]))
+    print(report if options.explain else report.summary())
+    score = accuracy(net, test_images, test_labels)
+    print(f"accuracy on {len(test_labels)} held-out images: {score:.1%}")
+    if options.save:
+        net.save_parameters(options.save)
+
+
+if __name__ == "__main__":
+    main()
