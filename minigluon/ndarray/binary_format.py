@@ -1,0 +1,163 @@
+"""The bytes of MXNet's array files (`.params`), to and from NumPy arrays.
+
+All numbers are little-endian.
+
+    file    u64 0x112, u64 0, u64 count, the arrays, u64 count of names (or 0), the names
+    name    u64 length, UTF-8
+    array   header, i32 device type, i32 device id, i32 dtype code, the elements in C order
+
+An array's header has had four forms:
+
+    version 0   u32 axes, u32 sizes
+    version 1   u32 magic, u32 axes, i64 sizes
+    version 2   u32 magic, i32 storage type, u32 axes, i64 sizes
+    version 3   as version 2, but no axes means a scalar rather than an unknown shape
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import struct
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from minigluon import base
+from minigluon.base import MXNetError
+
+_FILE_MAGIC = 0x112
+_VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+_DENSE, _CPU = 0, 1
+_SPARSE = {1: "row_sparse", 2: "csr"}
+_DTYPES = {
+    0: base.float32,
+    1: base.float64,
+    2: base.float16,
+    3: base.uint8,
+    4: base.int32,
+    5: base.int8,
+    6: base.int64,
+    7: base.boolean,
+    12: base.bfloat16,
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_SMALLEST_ARRAY = 20  # Bytes: an empty vector in version 0.
+_OTHER_FORMATS = {
+    b"PK": "a zip archive (.npz, or a PyTorch checkpoint)",
+    b"\x93NUMPY": "a NumPy .npy file",
+    b"\x80": "a pickle",
+    b"\x1f\x8b": "a gzip archive",
+    b"{": "JSON text",
+    b"<": "a web page",
+    b"version ": "a Git LFS pointer",
+}
+
+
+def write(stream: BinaryIO, arrays: Sequence[np.ndarray], names: Sequence[str] = ()) -> None:
+    """Write `arrays`, with one name for each or with none."""
+    # MXNet reads version 3 only under `np_shape`, and version 2 only outside it. So a file has
+    # one version, and the newer only if a scalar needs it.
+    version = _VERSION_3 if any(array.ndim == 0 for array in arrays) else _VERSION_2
+    stream.write(struct.pack("<3Q", _FILE_MAGIC, 0, len(arrays)))
+    for array in arrays:
+        stream.write(struct.pack(f"<IiI{array.ndim}q", version, _DENSE, array.ndim, *array.shape))
+        stream.write(struct.pack("<3i", _CPU, 0, _CODES[array.dtype]))
+        stream.write(array.ravel().view(np.uint8).data)
+    stream.write(struct.pack("<Q", len(names)))
+    for name in names:
+        encoded = name.encode()
+        stream.write(struct.pack("<Q", len(encoded)) + encoded)
+
+
+def read(stream: BinaryIO, source: str) -> tuple[list[np.ndarray], list[str]]:
+    """Return the arrays and the names (perhaps none) in a stream that can seek.
+
+    An error's message begins with `source`.
+    """
+    reader = _Reader(stream, source)
+    reader.check_magic()
+    _, count = reader.numbers("<2Q", "the header")
+    reader.require(count * _SMALLEST_ARRAY, f"a list of {count} arrays")
+    arrays = [reader.array(f"array {index}") for index in range(count)]
+    (named,) = reader.numbers("<Q", "the count of names")
+    if named not in (0, count):
+        raise reader.damaged(f"it has {named} names for {count} arrays")
+    names = [reader.name(f"name {index}") for index in range(named)]
+    if len(set(names)) != named:
+        raise reader.damaged("two arrays have the same name")
+    if reader.left:
+        raise reader.damaged(f"{reader.left} bytes follow its end")
+    return arrays, names
+
+
+class _Reader:
+    """Takes fields from a stream. No field gets memory until its bytes are known to be there."""
+
+    def __init__(self, stream: BinaryIO, source: str) -> None:
+        self.stream, self.source = stream, source
+        self.left = stream.seek(0, io.SEEK_END)
+        stream.seek(0)
+
+    def damaged(self, cause: str) -> MXNetError:
+        return MXNetError(f"{self.source} is damaged: {cause}. Save or fetch it again.")
+
+    def require(self, size: int, what: str) -> None:
+        if size > self.left:
+            raise self.damaged(f"it is cut short, with {self.left} bytes left of {size} for {what}")
+
+    def take(self, size: int, what: str) -> np.ndarray:
+        self.require(size, what)
+        raw = np.empty(size, np.uint8)
+        if self.stream.readinto(raw.data) != size:  # type: ignore[attr-defined]
+            raise self.damaged("it shrank while it was read")
+        self.left -= size
+        return raw
+
+    def numbers(self, layout: str, what: str) -> tuple[int, ...]:
+        return struct.unpack(layout, self.take(struct.calcsize(layout), what).data)
+
+    def check_magic(self) -> None:
+        start = self.take(8, "the header").tobytes()
+        if int.from_bytes(start, "little") != _FILE_MAGIC:
+            guesses = (kind for mark, kind in _OTHER_FORMATS.items() if start.startswith(mark))
+            hint = next((f"it looks like {kind}" for kind in guesses), f"it starts with {start!r}")
+            raise MXNetError(f"{self.source} is not in MXNet's array format: {hint}")
+
+    def shape(self, what: str) -> base.Shape:
+        (first,) = self.numbers("<I", what)
+        if first in (_VERSION_2, _VERSION_3):
+            (storage,) = self.numbers("<i", what)
+            if storage in _SPARSE:
+                raise MXNetError(
+                    f"{self.source} holds a sparse array ({what} is {_SPARSE[storage]}), and only "
+                    "dense ones can be read. Save it from MXNet after tostype('default')."
+                )
+            if storage != _DENSE:
+                raise self.damaged(f"{what} has the unknown storage type {storage}")
+        versioned = first in (_VERSION_1, _VERSION_2, _VERSION_3)
+        (axes,) = self.numbers("<I", what) if versioned else (first,)
+        if axes > base.MAX_AXES or (axes == 0 and first != _VERSION_3):
+            raise self.damaged(f"{what} has {axes} axes")
+        shape = self.numbers(f"<{axes}{'q' if versioned else 'I'}", what)
+        if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > base.MAX_ELEMENTS:
+            raise self.damaged(f"{what} has the shape {shape}")
+        return shape
+
+    def array(self, what: str) -> np.ndarray:
+        shape = self.shape(what)
+        _, _, code = self.numbers("<3i", what)
+        if code not in _DTYPES:
+            raise self.damaged(f"{what} has the unknown dtype code {code}")
+        dtype = _DTYPES[code]
+        raw = self.take(math.prod(shape) * dtype.itemsize, f"{what}, {dtype}{list(shape)}")
+        # Kernels count on a bool's byte being 0 or 1.
+        return (raw != 0 if dtype == base.boolean else raw.view(dtype)).reshape(shape)
+
+    def name(self, what: str) -> str:
+        (length,) = self.numbers("<Q", what)
+        try:
+            return self.take(length, what).tobytes().decode()
+        except UnicodeDecodeError:
+            raise self.damaged(f"{what} is not UTF-8") from None

@@ -1,0 +1,84 @@
+"""`nd.save` and `nd.load`: lists and dicts of arrays, in files that MXNet reads and writes too."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import BinaryIO
+
+from minigluon.atomic import replacing
+from minigluon.base import MXNetError
+from minigluon.ndarray import binary_format
+from minigluon.ndarray.creation import array
+from minigluon.ndarray.ndarray import NDArray
+
+__all__ = ["load", "load_frombuffer", "save"]
+
+Path = str | os.PathLike[str]
+
+
+def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
+    """Write an array, a list of arrays or a dict of arrays by name to the file `fname`.
+
+    Unlike MXNet's, the write is atomic: if it fails, an earlier file of that name stays whole.
+    """
+    names: list[str] = []
+    if isinstance(data, NDArray):
+        arrays = [data]
+    elif isinstance(data, Mapping):
+        names, arrays = list(data), list(data.values())
+    elif isinstance(data, (list, tuple)):
+        arrays = list(data)
+    else:
+        raise MXNetError(
+            f"save: data must be an NDArray, or a list or dict of them, got {type(data).__name__}"
+        )
+    for name in names:
+        if not isinstance(name, str):
+            raise MXNetError(f"save: the keys of data must be strings, got {name!r}")
+    for key, value in zip(names or range(len(arrays)), arrays):
+        if not isinstance(value, NDArray):
+            raise MXNetError(
+                f"save: data[{key!r}] must be an NDArray, got {type(value).__name__}. "
+                "Convert it with nd.array."
+            )
+    with opened("save", fname, write=True) as stream:
+        binary_format.write(stream, [value.asnumpy() for value in arrays], names)
+
+
+def load(fname: Path) -> list[NDArray] | dict[str, NDArray]:
+    """Return the arrays in a file from any version of MXNet: a dict if named, else a list.
+
+    They arrive on the current context, wherever they were saved from. Loading runs no code.
+    """
+    with opened("load", fname) as stream:
+        return _read(stream, f"load: '{os.fsdecode(fname)}'")
+
+
+def load_frombuffer(buf: bytes) -> list[NDArray] | dict[str, NDArray]:
+    """Do as `load`, given the bytes of a file."""
+    if not isinstance(buf, (bytes, bytearray, memoryview)):
+        raise MXNetError(f"load_frombuffer: buf must be bytes, got {type(buf).__name__}")
+    return _read(io.BytesIO(buf), "load_frombuffer: the buffer")
+
+
+@contextlib.contextmanager
+def opened(caller: str, fname: Path, write: bool = False) -> Iterator[BinaryIO]:
+    """Open a user's file to read or to replace; the system's errors become `MXNetError`."""
+    if not isinstance(fname, (str, bytes, os.PathLike)) or "\0" in os.fsdecode(fname):
+        raise MXNetError(f"{caller}: fname must be a path, got {fname!r:.80}")
+    path = os.fsdecode(fname)
+    try:
+        with replacing(path) if write else open(path, "rb") as stream:
+            yield stream
+    except OSError as error:
+        verb = "write" if write else "read"
+        raise MXNetError(f"{caller}: cannot {verb} '{path}': {error.strerror or error}") from error
+
+
+def _read(stream: BinaryIO, source: str) -> list[NDArray] | dict[str, NDArray]:
+    stored, names = binary_format.read(stream, source)
+    arrays = [array(values, dtype=values.dtype) for values in stored]
+    return dict(zip(names, arrays)) if names else arrays
