@@ -25,7 +25,7 @@ class Registry(Generic[Member]):
 
     def register(self, klass: Class, name: str | None = None) -> Class:
         """Let `create` find `klass` by `name`, or else by its own name. Serves as a decorator."""
-        if not (isinstance(klass, type) and issubclass(klass, self.base)):
+        if self.base not in getattr(klass, "__mro__", ()):
             raise MXNetValueError(
                 f"register: expected a subclass of {self.base.__name__}, got {klass!r}"
             )
