@@ -1,0 +1,202 @@
+"""`Trainer`: applies an optimizer to parameters, after `backward` has given them gradients."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from minigluon import autograd
+from minigluon.arguments import choice, number
+from minigluon.base import MXNetError, MXNetValueError
+from minigluon.gluon.parameter import Parameter
+from minigluon.gluon.parameter_dict import ParameterDict
+from minigluon.ndarray.files import Path, opened
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.optimizer import Optimizer, Updater, create
+from minigluon.optimizer.optimizer import UsageError
+from minigluon.optimizer.snapshot import Snapshot
+
+__all__ = ["Trainer"]
+
+
+class Trainer:
+    """Updates `params` with `optimizer`: an `Optimizer`, or a name and `optimizer_params`.
+
+    With a built-in optimizer, a step is one native call that passes over each parameter once.
+
+    Where parameters have copies on several contexts, their gradients are summed, unless `kvstore`
+    is None. Each context updates its own copy, which `update_on_kvstore` does not change.
+    """
+
+    def __init__(
+        self,
+        params: ParameterDict | Mapping[str, Parameter] | Iterable[Parameter],
+        optimizer: str | Optimizer,
+        optimizer_params: Mapping[str, Any] | None = None,
+        kvstore: str | None = "device",
+        compression_params: None = None,
+        update_on_kvstore: bool | None = None,
+    ) -> None:
+        self._sums = choice(self, "kvstore", kvstore, ("device", "local", None)) is not None
+        if compression_params:
+            raise MXNetValueError(
+                f"Trainer: gradients are never compressed, so compression_params must be None, "
+                f"got {compression_params!r}"
+            )
+        if not isinstance(optimizer_params, (Mapping, type(None))):
+            raise MXNetValueError(
+                f"Trainer: optimizer_params must be a dict, got {optimizer_params!r}"
+            )
+        self._params = _as_parameters(params)
+        self._optimizer = create(optimizer, **(optimizer_params or {}))
+        self._optimizer.param_dict = dict(enumerate(self._params))
+        self._scale = self._optimizer.rescale_grad
+        self._updaters = [Updater(self._optimizer)]  # One for each copy of the parameters.
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer."""
+        return self._optimizer
+
+    @property
+    def learning_rate(self) -> float:
+        """The optimizer's current rate."""
+        return self._optimizer.learning_rate
+
+    def set_learning_rate(self, lr: float) -> None:
+        """Set the optimizer's rate. This compiles nothing."""
+        self._optimizer.set_learning_rate(lr)
+
+    def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """Update each parameter with its gradient divided by `batch_size`.
+
+        A gradient is stale if `backward` has not written it since the last step. That is an
+        error, which changes nothing; with `ignore_stale_grad`, its parameter is skipped.
+        """
+        self._rescale(batch_size)
+        copies = self._due(ignore_stale_grad)
+        if len(copies) > 1:
+            self.allreduce_grads()
+        self._apply(copies)
+
+    def allreduce_grads(self) -> None:
+        """Give each context the sum of all contexts' gradients, leaving out stale ones.
+
+        This and then `update` make a `step`, with room between them to clip the gradients.
+        """
+        for parameter in self._params if self._sums else ():
+            if len(parameter._data) > 1 and parameter.grad_req != "null":
+                arrays, home = parameter.list_data(), parameter.list_ctx()[0]
+                fresh = [array for array in arrays if array._fresh_grad] or arrays
+                with autograd.pause():
+                    parts = (parameter.grad(array.context).as_in_context(home) for array in fresh)
+                    total = functools.reduce(operator.add, parts)
+                    for grad in parameter.list_grad():
+                        if grad is not total:
+                            total.copyto(grad)
+
+    def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """Do as `step`, for gradients that `allreduce_grads` has summed already."""
+        self._rescale(batch_size)
+        self._apply(self._due(ignore_stale_grad))
+
+    def save_states(self, fname: Path) -> None:
+        """Write the optimizer's states, counts and settings to a file, atomically.
+
+        The format is minigluon's own, where MXNet's is a pickle.
+        """
+        with opened("save_states", fname, write=True) as stream:
+            self._updaters[0]._snapshot(dump_optimizer=True).write(stream)
+
+    def load_states(self, fname: Path) -> None:
+        """Continue from `save_states`, with its settings, the learning rate among them.
+
+        Loading runs no code, so this trainer must have been made like the one that saved: with
+        the same parameters in the same order, and the same classes of optimizer and scheduler.
+        """
+        source = f"load_states: '{fname}'"
+        with opened("load_states", fname) as stream:
+            saved = Snapshot.read(stream, source)
+        parameters = self._optimizer.param_dict
+        misfits = [
+            f"{parameters[index].name} has the shape {parameters[index].shape}, its state {shape}"
+            if index in parameters
+            else f"there is no parameter number {index}"
+            for index, (shape, _) in saved.made_for.items()
+            if index not in parameters or not parameters[index]._admits(shape)
+        ]
+        if misfits:
+            raise MXNetError(f"{source} is for other parameters: {'; '.join(misfits)}")
+        self._updaters[0]._restore(saved, source)
+        del self._updaters[1:]
+
+    def _rescale(self, batch_size: float) -> None:
+        if type(batch_size) is not int:
+            batch_size = batch_size.asscalar() if isinstance(batch_size, NDArray) else batch_size
+            batch_size = number(self, "batch_size", batch_size)
+        if not 0 < batch_size < math.inf:
+            raise MXNetValueError(f"Trainer: batch_size must be above 0, got {batch_size}")
+        self._optimizer.rescale_grad = self._scale / batch_size
+
+    def _due(self, ignore_stale_grad: bool) -> list[tuple[list[int], list[NDArray]]]:
+        """Return, for each copy of the parameters, the indices and the arrays to update."""
+        copies: list[tuple[list[int], list[NDArray]]] = []
+        for index, parameter in enumerate(self._params):
+            if parameter._grad_req == "null":
+                continue
+            arrays = parameter._data.values()
+            if not arrays and not ignore_stale_grad:
+                raise _stale(parameter, "it has no values yet")
+            for position, array in enumerate(arrays):
+                if position == len(copies):
+                    copies.append(([], []))
+                if not array._fresh_grad:
+                    if not ignore_stale_grad:
+                        raise _stale(parameter, f"on {array.context}")
+                    # A sum reaches every copy, and the copies must stay equal.
+                    if not (self._sums and any(other._fresh_grad for other in arrays)):
+                        continue
+                indices, weights = copies[position]
+                indices.append(index)
+                weights.append(array)
+        return copies
+
+    def _apply(self, copies: list[tuple[list[int], list[NDArray]]]) -> None:
+        while len(self._updaters) < len(copies):
+            self._add_updater()
+        for position, (indices, weights) in enumerate(copies):
+            self._optimizer._set_current_context(position)
+            self._updaters[position](indices, [weight.grad for weight in weights], weights)
+            for weight in weights:
+                weight._fresh_grad = False
+
+    def _add_updater(self) -> None:
+        """Start one more copy where the first stands: after loading, or on a new context."""
+        first, counts = self._updaters[0], self._optimizer._all_index_update_counts
+        counts[len(self._updaters)] = dict(counts.get(0, {}))
+        self._updaters.append(Updater(self._optimizer))
+        self._updaters[-1].set_states(first.get_states())
+
+
+def _as_parameters(params: Any) -> list[Parameter]:
+    """Return each parameter once, in the given order: names differ from run to run."""
+    given = params.values() if isinstance(params, (Mapping, ParameterDict)) else params
+    listed = isinstance(given, Iterable) and not hasattr(given, "collect_params")
+    parameters: list[Any] = list(given) if listed else [None]
+    if not all(isinstance(parameter, Parameter) for parameter in parameters):
+        raise MXNetValueError(
+            "Trainer: params must be a list or dict of Parameters, such as net.collect_params(), "
+            f"got {params!r:.80}"
+        )
+    return list(dict.fromkeys(parameters))
+
+
+def _stale(parameter: Parameter, detail: str) -> UsageError:
+    return UsageError(
+        f"Trainer: the gradient of {parameter.name!r} ({detail}) has not been updated by backward "
+        "since the last step. Compute the loss under autograd.record() and call backward() "
+        "first. If the loss does not use this parameter, pass ignore_stale_grad=True."
+    )

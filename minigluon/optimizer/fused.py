@@ -1,0 +1,238 @@
+"""Running a rule on many weights as one program, which updates them and their states in place.
+
+Every number that may change between steps is an input of that program, in one small array. So a
+program depends only on the rule, the names of its settings and the types of the arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigluon import ir
+from minigluon import ndarray as nd
+from minigluon.base import FLOATS, MXNetError, computing_dtype, float32, float64
+from minigluon.context import Context
+from minigluon.ir import Type, Value
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.tape import before_write
+from minigluon.optimizer.optimizer import Index, Layout, Optimizer
+from minigluon.runtime.program import Program
+
+Settings = Mapping[str, Value]
+Rule = Callable[..., Sequence[Value]]
+
+# What a step on all weights at once goes around.
+_HOOKS = ("update", "update_multi_precision", "_get_lr", "_get_wd", "_update_count")
+
+
+class FusedOptimizer(Optimizer):
+    """An optimizer whose subclass states its `_rule` on primitives.
+
+    Unlike MXNet's, the state of a 16-bit weight is float32: squares of gradients would vanish.
+    """
+
+    @staticmethod
+    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
+        """Return the new weight and the new state. All values have one dtype.
+
+        `grad` is rescaled already. `given` has "lr", "wd", the entries of `_settings`, and
+        "clip_gradient" if that is on.
+        """
+        raise NotImplementedError
+
+    def _settings(self) -> dict[str, float]:
+        """Return the numbers that `_rule` reads, in a new dict."""
+        raise NotImplementedError
+
+    def _state_count(self) -> int:
+        """Return how many arrays a weight's state has."""
+        raise NotImplementedError
+
+    def _corrected(self, rates: list[float], indices: Sequence[Index]) -> list[float]:
+        """Return the rates that `_rule` gets, after the weights' updates have been counted."""
+        return rates
+
+    def create_state(self, index: Index, weight: NDArray) -> Any:
+        return tuple(self._zeros(weight) for _ in range(self._state_count()))
+
+    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
+        check_pair(self, weight, grad)
+        step = FusedStep(self, [weight], [grad], [state], masters=False)
+        self._update_count(index)
+        step.apply(self._corrected([self._get_lr(index)], [index]), [self._get_wd(index)])
+
+    def _zeros(self, weight: NDArray) -> NDArray:
+        return nd.zeros(weight.shape, ctx=weight.context, dtype=computing_dtype(weight._type.dtype))
+
+    def _state_layout(self, weight: NDArray) -> Layout:
+        return {**super()._state_layout(weight), "arrays": self._state_count()}
+
+    def _is_unaltered(self) -> bool:
+        """Tell whether a `FusedStep` may stand in for the calls on each weight."""
+        hooks = ((getattr(self, name), getattr(FusedOptimizer, name)) for name in _HOOKS)
+        return all(getattr(mine, "__func__", None) is built_in for mine, built_in in hooks)
+
+
+def check_pair(optimizer: Optimizer, weight: Any, grad: Any) -> None:
+    """Refuse a weight and a gradient that do not belong together."""
+    who = type(optimizer).__name__
+    if not (isinstance(weight, NDArray) and isinstance(grad, NDArray)):
+        raise MXNetError(
+            f"{who}: weight and grad must be NDArrays, got {type(weight).__name__} and "
+            f"{type(grad).__name__}"
+        )
+    if weight._type != grad._type or weight._ctx is not grad._ctx:
+        raise MXNetError(
+            f"{who}: grad must be like its weight, {weight._type} on {weight._ctx}, "
+            f"got {grad._type} on {grad._ctx}"
+        )
+
+
+class _Slot(NamedTuple):
+    """The types that a program needs of one weight. Its gradient has the weight's type."""
+
+    weight: Type
+    state: tuple[Type, ...]
+    has_master: bool  # Whether the first of `state` is the weight's float32 copy.
+
+
+class FusedStep:
+    """The update of some weights on one context, ready to be repeated.
+
+    With `masters`, the states are those of `create_state_multi_precision`.
+    """
+
+    def __init__(
+        self,
+        optimizer: FusedOptimizer,
+        weights: Sequence[NDArray],
+        grads: Sequence[NDArray],
+        states: Sequence[Any],
+        masters: bool = True,
+    ) -> None:
+        self.optimizer, self.ctx = optimizer, weights[0]._ctx
+        self.operands = [*weights, *grads, *states]
+        self.switches = optimizer.multi_precision, optimizer._state_count()
+        self.weights = [weight._data for weight in weights]
+        slots, written = [], []
+        for weight, state in zip(weights, states):
+            has_master = masters and optimizer._needs_master(weight)
+            parts = self._parts(weight, state, has_master)
+            slots.append(_Slot(weight._type, tuple(part._type for part in parts), has_master))
+            written += [weight, *parts]
+        self.slots = tuple(slots)
+        self.arrays = [array._data for array in (*written, *grads)]
+        self.names: tuple[str, ...] = ()
+
+    def _parts(self, weight: NDArray, state: Any, has_master: bool) -> list[NDArray]:
+        optimizer, parts = self.optimizer, []
+        who = type(optimizer).__name__
+        if weight._type.dtype not in FLOATS:
+            raise MXNetError(
+                f"{who}: a weight must be floating, got {weight._type}. Cast it, or set its "
+                "grad_req to 'null'."
+            )
+        if has_master:
+            master, state = optimizer._split_master(state)
+            parts.append(master)
+        parts += state if isinstance(state, (list, tuple)) else [] if state is None else [state]
+        fitting = all(
+            isinstance(part, NDArray)
+            and (part.shape, part._ctx) == (weight.shape, weight._ctx)
+            and part._type.dtype in FLOATS
+            for part in parts
+        )
+        if not fitting or len(parts) != has_master + optimizer._state_count():
+            raise MXNetError(
+                f"{who}: the state of a {weight._type} weight must be what create_state makes, "
+                f"{optimizer._state_count()} arrays of its shape, got {state!r:.100}"
+            )
+        if not all(array._data.flags.writeable for array in (weight, *parts)):
+            raise MXNetError(f"{who}: a {weight._type} weight or its state is read-only. Copy it.")
+        return parts
+
+    def serves(
+        self,
+        optimizer: Optimizer,
+        weights: Sequence[NDArray],
+        grads: Sequence[NDArray],
+        states: Iterable[Any],
+    ) -> bool:
+        """Tell whether this step was made for these very objects."""
+        operands, mine = [*weights, *grads, *states], self.optimizer
+        return (
+            optimizer is mine
+            and len(operands) == len(self.operands)
+            and all(map(operator.is_, operands, self.operands))
+            and self.switches == (mine.multi_precision, mine._state_count())
+        )
+
+    def run(self, indices: Sequence[Index]) -> None:
+        """Count and make one update of the weights, which the optimizer knows as `indices`."""
+        optimizer = self.optimizer
+        optimizer._update_count(indices)
+        rates = optimizer._corrected(optimizer._get_lrs(indices), indices)
+        self.apply(rates, optimizer._get_wds(indices))
+
+    def apply(self, rates: Sequence[float], decays: Sequence[float]) -> None:
+        """Make one update, with a learning rate and a weight decay for each weight."""
+        optimizer = self.optimizer
+        settings = optimizer._settings()
+        settings["rescale_grad"] = optimizer.rescale_grad
+        if optimizer.clip_gradient is not None and optimizer.clip_gradient > 0:
+            settings["clip_gradient"] = optimizer.clip_gradient
+        if (names := tuple(settings)) != self.names:
+            who = type(optimizer).__name__
+            self.program = _program(who, optimizer._rule, names, self.slots, self.ctx)
+            numbers = self.program.graph.inputs[-1]
+            self.names, self.numbers = names, np.empty(numbers.shape, numbers.dtype)
+        self.numbers[:] = [*rates, *decays, *settings.values()]
+        for data in self.weights:
+            before_write(data)
+        self.program.run([*self.arrays, self.numbers])
+
+
+@functools.lru_cache(maxsize=1024)
+def _program(
+    who: str, rule: Rule, names: tuple[str, ...], slots: tuple[_Slot, ...], ctx: Context
+) -> Program:
+    """Return the program on: each weight with its state, the gradients, and the numbers.
+
+    The numbers are each weight's rate, each weight's decay, and the settings called `names`.
+    """
+    count = len(slots)
+    wide = any(slot.weight.dtype == float64 for slot in slots)
+    numbers = ir.placeholder((2 * count + len(names),), float64 if wide else float32)
+    grads = [ir.placeholder(*slot.weight) for slot in slots]
+    written: list[Value] = []
+    results: list[Value] = []
+    for position, (slot, grad) in enumerate(zip(slots, grads)):
+        places = {name: 2 * count + offset for offset, name in enumerate(names)}
+        places |= {"lr": position, "wd": count + position}
+        dtype = computing_dtype(slot.weight.dtype)
+        old = [ir.placeholder(*kind) for kind in (slot.weight, *slot.state)]
+        with ir.originating(ir.Origin(who, call=position)):
+            given = {name: ir.cast(_entry(numbers, at), dtype) for name, at in places.items()}
+            weight, *state = (ir.cast(value, dtype) for value in old)
+            if slot.has_master:
+                # Where the weight was set from outside, the copy is out of date.
+                master = state.pop(0)
+                agrees = ir.apply("eq", ir.cast(master, slot.weight.dtype), old[0])
+                weight = ir.where(agrees, master, weight)
+            weight, *state = rule(given, weight, ir.widen(grad) * given["rescale_grad"], *state)
+            new = [weight, weight, *state] if slot.has_master else [weight, *state]
+            results += [
+                ir.cast(value, target.dtype) for value, target in zip(new, old, strict=True)
+            ]
+        written += old
+    graph = ir.Graph((*written, *grads, numbers), tuple(results))
+    return Program(graph, ctx, updates=range(len(written)))
+
+
+def _entry(vector: Value, position: int) -> Value:
+    return ir.reshape(ir.slices(vector, [slice(position, position + 1)]), ())

@@ -1,0 +1,107 @@
+"""What is saved of an optimizer so that a resumed run equals the unbroken one."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from minigluon.base import MXNetError, Shape
+from minigluon.optimizer import state_format
+from minigluon.optimizer.optimizer import Index, Layout, Optimizer
+
+
+@dataclasses.dataclass
+class Snapshot:
+    """Classes are saved by name, to be compared: loading makes no object of a saved class."""
+
+    optimizer: str
+    states: dict[Index, Any]
+    made_for: dict[Index, tuple[Shape, Layout]]
+    counts: dict[int, dict[Index, int]] = dataclasses.field(default_factory=dict)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    scheduler: str = ""
+    scheduler_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        optimizer: Optimizer,
+        states: dict[Index, Any],
+        made_for: dict[Index, tuple[Shape, Layout]],
+        with_settings: bool,
+    ) -> Snapshot:
+        snapshot = cls(type(optimizer).__name__, states, made_for)
+        if with_settings:
+            snapshot.counts = optimizer._all_index_update_counts
+            snapshot.settings = _settings(optimizer)
+            if optimizer.lr_scheduler is not None:
+                snapshot.scheduler = type(optimizer.lr_scheduler).__name__
+                snapshot.scheduler_settings = _settings(optimizer.lr_scheduler)
+        return snapshot
+
+    def write(self, stream: BinaryIO) -> None:
+        state_format.write(stream, vars(self))
+
+    @classmethod
+    def read(cls, stream: BinaryIO, source: str) -> Snapshot:
+        match content := state_format.read(stream, source):
+            case {
+                "optimizer": str(),
+                "states": dict(),
+                "made_for": dict(made_for),
+                "counts": dict(counts),
+                "settings": dict(settings),
+                "scheduler": str(),
+                "scheduler_settings": dict(scheduler_settings),
+                **others,
+            } if (
+                not others
+                and all(map(_is_shape_and_layout, made_for.values()))
+                and all(isinstance(table, dict) for table in counts.values())
+                and all(type(n) is int and n >= 0 for t in counts.values() for n in t.values())
+                and all(map(_is_plain, [*settings.values(), *scheduler_settings.values()]))
+            ):
+                return cls(**content)
+        raise MXNetError(f"{source} is damaged: its contents are not those of an optimizer")
+
+    def apply_to(self, optimizer: Optimizer, source: str) -> None:
+        """Give `optimizer` the saved counts and settings, if there are any."""
+        if self.optimizer != type(optimizer).__name__:
+            raise MXNetError(
+                f"{source} holds the states of {self.optimizer}, but the optimizer is "
+                f"{type(optimizer).__name__}. Train with the same one, or load no states."
+            )
+        if self.scheduler == type(optimizer.lr_scheduler).__name__:
+            _adopt(optimizer.lr_scheduler, self.scheduler_settings)
+        elif self.scheduler:
+            warnings.warn(
+                f"{source} was saved under a {self.scheduler}, which loading does not bring "
+                "back. Give the optimizer that lr_scheduler to continue its schedule.",
+                stacklevel=4,
+            )
+        _adopt(optimizer, self.settings)
+        if self.counts:
+            optimizer._all_index_update_counts = self.counts
+            optimizer._set_current_context(0)
+
+
+def _is_shape_and_layout(pair: Any) -> bool:
+    return isinstance(pair, tuple) and tuple(map(type, pair)) == (tuple, dict)
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, (*state_format.PLAIN, np.number))
+
+
+def _settings(owner: object) -> dict[str, Any]:
+    attributes = getattr(owner, "__dict__", {}).items()
+    return {name: x for name, x in attributes if _is_plain(x) and name != "lr_scheduler"}
+
+
+def _adopt(owner: object, saved: dict[str, Any]) -> None:
+    """Overwrite only what is a plain setting of `owner` already."""
+    for name in _settings(owner).keys() & saved.keys():
+        vars(owner)[name] = saved[name]

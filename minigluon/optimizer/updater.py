@@ -1,0 +1,118 @@
+"""`Updater`: an optimizer together with the states of the weights that it updates."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from typing import Any
+
+from minigluon import autograd
+from minigluon.base import MXNetError, MXNetValueError, Shape
+from minigluon.context import Context
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.optimizer.fused import FusedOptimizer, FusedStep, check_pair
+from minigluon.optimizer.optimizer import Index, Layout, Optimizer
+from minigluon.optimizer.snapshot import Snapshot
+
+
+class Updater:
+    """Applies `optimizer`, and keeps `states` by index.
+
+    A state is made when its index is first seen. If it no longer fits, as after a cast of its
+    weight, it starts afresh with a warning.
+    """
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise MXNetValueError(f"Updater: optimizer must be an Optimizer, got {optimizer!r}")
+        self.optimizer = optimizer
+        self.states: dict[Index, Any] = {}
+        self._made_for: dict[Index, tuple[Shape, Layout]] = {}
+        self._step: FusedStep | None = None
+
+    def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        """Update one weight, or, given three lists, several."""
+        if not isinstance(index, (list, tuple)):
+            index, grad, weight = [index], [grad], [weight]
+        optimizer, step = self.optimizer, self._step
+        if step is not None and step.serves(optimizer, weight, grad, map(self.states.get, index)):
+            step.run(index)
+            return
+        self._step = None
+        if not len(index) == len(grad) == len(weight):
+            raise MXNetValueError(
+                f"Updater: got {len(index)} indices, {len(grad)} gradients, {len(weight)} weights"
+            )
+        for pair in zip(weight, grad):
+            check_pair(optimizer, *pair)
+        with autograd.pause():
+            states = [self._state_for(*pair) for pair in zip(index, weight)]
+            together = len({each.context for each in weight}) == 1
+            if together and isinstance(optimizer, FusedOptimizer) and optimizer._is_unaltered():
+                self._step = FusedStep(optimizer, weight, grad, states)
+                self._step.run(index)
+            else:
+                for arguments in zip(index, weight, grad, states):
+                    optimizer.update_multi_precision(*arguments)
+
+    def sync_state_context(self, state: Any, context: Context) -> Any:
+        """Return `state` with its arrays on `context`."""
+        if isinstance(state, NDArray):
+            return state.as_in_context(context)
+        if type(state) in (list, tuple):
+            return type(state)(self.sync_state_context(part, context) for part in state)
+        if type(state) is dict:
+            return {key: self.sync_state_context(part, context) for key, part in state.items()}
+        return state
+
+    def get_states(self, dump_optimizer: bool = False) -> bytes:
+        """Return the states as bytes; `dump_optimizer` adds the optimizer's counts and settings.
+
+        The format is minigluon's own, where MXNet's is a pickle.
+        """
+        stream = io.BytesIO()
+        self._snapshot(dump_optimizer).write(stream)
+        return stream.getvalue()
+
+    def set_states(self, states: bytes) -> None:
+        """Take over what `get_states` returned for an optimizer of the same class."""
+        if not isinstance(states, (bytes, bytearray, memoryview)):
+            raise MXNetValueError(f"set_states: states must be bytes, got {type(states).__name__}")
+        source = "set_states: the buffer"
+        self._restore(Snapshot.read(io.BytesIO(states), source), source)
+
+    def _state_for(self, index: Index, weight: NDArray) -> Any:
+        wanted = weight.shape, self.optimizer._state_layout(weight)
+        made_for = self._made_for.get(index, wanted)
+        if index in self.states and made_for[0] != weight.shape:
+            raise MXNetError(
+                f"{type(self.optimizer).__name__}: the state of weight {index!r} has the shape "
+                f"{made_for[0]}, but the weight has {weight.shape}. Is it another model's state?"
+            )
+        if index in self.states and made_for == wanted:
+            self.states[index] = self.sync_state_context(self.states[index], weight.context)
+        else:
+            if self.states.get(index) is not None:
+                warnings.warn(
+                    f"{type(self.optimizer).__name__}: states made for {made_for[1]} do not fit "
+                    f"{wanted[1]}, and start afresh",
+                    stacklevel=5,
+                )
+            self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
+        self._made_for[index] = wanted
+        return self.states[index]
+
+    def _snapshot(self, dump_optimizer: bool) -> Snapshot:
+        return Snapshot.of(self.optimizer, self.states, self._made_for, dump_optimizer)
+
+    def _restore(self, saved: Snapshot, source: str) -> None:
+        saved.apply_to(self.optimizer, source)
+        self.states, self._made_for, self._step = saved.states, saved.made_for, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_step": None}
+
+
+def get_updater(optimizer: Optimizer) -> Updater:
+    """Return an `Updater` for `optimizer`."""
+    return Updater(optimizer)

@@ -1,0 +1,251 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minigluon as mx
+from minigluon import autograd, nd, optimizer
+from minigluon.base import MXNetError
+from minigluon.gluon import Parameter, Trainer
+from minigluon.lr_scheduler import FactorScheduler
+from minigluon.runtime.program import Program
+
+TWO = [mx.cpu(0), mx.cpu(1)]
+UNIT_RATE = {"learning_rate": 1}
+
+
+def ones(name="w", ctx=None, shape=(1,), **options):
+    parameter = Parameter(name, shape=shape, init="ones", **options)
+    parameter.initialize(ctx=ctx)
+    return parameter
+
+
+def backward(*arrays):
+    """Give each array the gradient of its square, times one more than its device's number."""
+    with autograd.record():
+        losses = [array * array * (array.context.device_id + 1) for array in arrays]
+    autograd.backward(losses)
+
+
+def train(trainer, parameter, steps):
+    for _ in range(steps):
+        backward(*parameter.list_data())
+        trainer.step(8)
+    return values(parameter)
+
+
+def values(*parameters):
+    return [array.asscalar() for parameter in parameters for array in parameter.list_data()]
+
+
+def test_a_step_divides_then_clips_and_honours_multipliers():
+    parameters = [ones("a"), ones("b", lr_mult=2, wd_mult=0), ones("c", grad_req="null")]
+    options = {"learning_rate": 1, "wd": 0.25, "rescale_grad": 2, "clip_gradient": 0.75}
+    trainer = Trainer(parameters * 2, "sgd", options)
+    backward(parameters[0].data(), parameters[1].data())
+    trainer.step(8)
+    assert values(*parameters) == [0.25, 0, 1]
+    parameters[0].lr_mult = 0
+    trainer.optimizer.set_lr_mult({"b": 0.25})
+    trainer.set_learning_rate(4)
+    parameters[1].set_data(nd.array([3]))
+    backward(parameters[0].data(), parameters[1].data())
+    trainer.step(8)
+    assert values(*parameters) == [0.25, 1.5, 1] and trainer.learning_rate == 4
+
+
+def test_a_step_is_one_run_of_one_program(monkeypatch):
+    parameters = [ones(f"w{i}", shape=(i + 1, 2)) for i in range(4)]
+    trainer, programs, run = Trainer(parameters, "adam"), [], Program.run
+    for step in range(3):
+        backward(*(parameter.data() for parameter in parameters))
+        trainer.set_learning_rate(0.1**step)
+        with monkeypatch.context() as patch:
+            if step:
+                patch.setattr(Program, "run", lambda p, *rest: (programs.append(p), run(p, *rest)))
+            trainer.step(step + 1)
+    assert len(programs) == 2 and programs[0] is programs[1]
+
+
+def test_a_stale_gradient_stops_the_whole_step_unless_ignored():
+    used, unused = ones("used"), ones("unused")
+    trainer = Trainer([used, unused], "sgd", {"learning_rate": 1, "wd": 1})
+    backward(used.data())
+    with pytest.raises(UserWarning, match=r"'unused'.*ignore_stale_grad"):
+        trainer.step(1)
+    assert values(used, unused) == [1, 1]
+    for _ in range(2):
+        trainer.step(1, ignore_stale_grad=True)
+        assert values(used, unused) == [-2, 1]
+
+
+def test_a_parameter_that_still_waits_for_its_shape_is_stale():
+    waiting = ones("waiting", shape=(0,), allow_deferred_init=True)
+    trainer = Trainer([waiting], "sgd", UNIT_RATE)
+    trainer.step(1, ignore_stale_grad=True)
+    with pytest.raises(MXNetError, match="no values yet"):
+        trainer.step(1)
+    waiting.shape = (1,)
+    assert train(trainer, waiting, 1) == [0.75]
+
+
+def test_the_trainer_follows_a_parameter_that_changes():
+    parameter = ones()
+    trainer = Trainer({"w": parameter}, "sgd", {"learning_rate": 1, "multi_precision": True})
+    assert train(trainer, parameter, 1) == [0.75]
+    parameter.initialize(force_reinit=True)
+    assert train(trainer, parameter, 1) == [0.75]
+    parameter.cast("float16")
+    assert train(trainer, parameter, 1) == [0.75**2]
+    parameter.grad_req = "null"
+    trainer.step(1)
+    parameter.grad_req = "add"
+    assert train(trainer, parameter, 1) == [0.75**3]
+
+
+def test_a_state_that_no_longer_fits_starts_afresh_with_a_warning():
+    parameter = ones()
+    trainer = Trainer([parameter], "sgd", {"learning_rate": 1, "momentum": 0.5})
+    train(trainer, parameter, 1)
+    parameter.cast("float64")
+    with pytest.warns(UserWarning, match="float32.*float64.*afresh"):
+        assert train(trainer, parameter, 1) == [0.75**2]
+
+
+def test_a_recorded_graph_keeps_the_weights_from_before_a_step():
+    parameter = ones()
+    with autograd.record():
+        later = parameter.data() * parameter.data()
+    train(Trainer([parameter], "sgd", UNIT_RATE), parameter, 1)
+    later.backward()
+    assert parameter.grad().asscalar() == 2
+
+
+@pytest.mark.parametrize(("kvstore", "expected"), [("device", [0.25, 0.25]), (None, [0.75, 0.5])])
+def test_gradients_are_summed_over_contexts(kvstore, expected):
+    parameter = ones(ctx=TWO)
+    trainer = Trainer([parameter], "sgd", UNIT_RATE, kvstore)
+    assert train(trainer, parameter, 1) == expected and trainer.optimizer.num_update == 1
+
+
+def test_summed_gradients_can_be_changed_before_the_update():
+    parameter = ones(ctx=TWO)
+    trainer = Trainer([parameter], "sgd", UNIT_RATE)
+    backward(*parameter.list_data())
+    trainer.allreduce_grads()
+    for grad in parameter.list_grad():
+        grad -= 1
+    trainer.update(1)
+    assert values(parameter) == [-4, -4]
+
+
+def test_copies_stay_equal_when_a_batch_reaches_only_one():
+    parameter = ones(ctx=TWO)
+    trainer = Trainer([parameter], "sgd", UNIT_RATE)
+    train(trainer, parameter, 1)
+    backward(parameter.data(TWO[1]))
+    trainer.step(1, ignore_stale_grad=True)
+    assert values(parameter) == [-0.75, -0.75]
+
+
+@optimizer.register
+class Lagging(optimizer.Optimizer):
+    def create_state(self, index, weight):
+        return {"last": nd.zeros_like(weight), "calls": [0]}
+
+    def update(self, index, weight, grad, state):
+        self._update_count(index)
+        state["calls"][0] += 1
+        weight[:] -= self._get_lr(index) * state["last"] / state["calls"][0]
+        state["last"][:] = grad * self.rescale_grad
+
+
+def test_a_users_optimizer_is_found_by_name():
+    parameter = ones()
+    assert train(Trainer([parameter], "lagging", UNIT_RATE), parameter, 2) == [0.875]
+
+
+@pytest.mark.parametrize("ctx", [TWO[:1], TWO])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("adam", "float32"), ("adam", "float16"), ("lagging", "float32")]
+)
+def test_a_resumed_run_equals_the_unbroken_one(name, dtype, ctx, tmp_path):
+    def start(rate):
+        parameter = ones(ctx=ctx, dtype=dtype)
+        schedule = FactorScheduler(2, 0.5)
+        options = {"learning_rate": rate, "lr_scheduler": schedule, "multi_precision": True}
+        return Trainer([parameter], name, options), parameter
+
+    (first, old), (second, new) = start(0.1), start(7)
+    train(first, old, 3)
+    first.save_states(tmp_path / "states")
+    new.set_data(old.data(ctx[0]))
+    second.load_states(tmp_path / "states")
+    assert train(second, new, 3) == train(first, old, 3)
+
+
+def test_version_1_of_the_format_still_loads():
+    parameter = ones()
+    trainer = Trainer([parameter], "sgd")
+    trainer.load_states(Path(__file__).with_name("sgd_version_1.states"))
+    assert (trainer.learning_rate, trainer.optimizer.num_update) == (1, 1)
+    assert train(trainer, parameter, 1) == [1 - 0.5 * 0.25 - 0.25]
+
+
+def test_a_lost_scheduler_is_pointed_out(tmp_path):
+    Trainer([], "sgd", {"lr_scheduler": FactorScheduler(2)}).save_states(tmp_path / "states")
+    with pytest.warns(UserWarning, match="FactorScheduler"):
+        Trainer([], "sgd").load_states(tmp_path / "states")
+
+
+def test_wrong_files_are_refused_and_change_nothing(tmp_path):
+    def header(text):
+        return {"minigluon.optimizer": nd.array(np.frombuffer(text.encode(), "u1"), dtype="uint8")}
+
+    for name, shape in [("adam", (1,)), ("sgd", (2,))]:
+        other = ones(shape=shape)
+        trainer = Trainer([other], name)
+        backward(other.data())
+        trainer.step(1)
+        trainer.save_states(tmp_path / name)
+    (tmp_path / "cut").write_bytes((tmp_path / "sgd").read_bytes()[:-9])
+    (tmp_path / "pickled").write_bytes(pickle.dumps({}))
+    nd.save(tmp_path / "weights", {"w": nd.ones(1)})
+    nd.save(tmp_path / "newer", header(json.dumps({"version": 2})))
+    nd.save(tmp_path / "hollow", header(json.dumps({"version": 1, "content": []})))
+    nd.save(tmp_path / "deep", header("[" * 100_000))
+
+    trainer = Trainer([ones()], "sgd", UNIT_RATE)
+    for name, cause in {
+        "adam": "states of Adam",
+        "sgd": r"w has the shape \(1,\), its state \(2,\)",
+        "cut": "cut short",
+        "pickled": "pickle",
+        "weights": "nd.load",
+        "newer": "version 2",
+        "hollow": "damaged",
+        "deep": "damaged",
+    }.items():
+        with pytest.raises(MXNetError, match=f"{name}'.*{cause}"):
+            trainer.load_states(tmp_path / name)
+    assert (trainer.learning_rate, trainer.optimizer.num_update) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Trainer(mx.gluon.nn.Sequential(), "sgd"), "collect_params"),
+        (lambda: Trainer([nd.ones(1)], "sgd"), "Parameters"),
+        (lambda: Trainer([], optimizer.SGD(), UNIT_RATE), "already a SGD"),
+        (lambda: Trainer([], "sgd", 0.1), "optimizer_params"),
+        (lambda: Trainer([], "sgd", kvstore="dist_sync"), "kvstore"),
+        (lambda: Trainer([], "sgd", compression_params={"type": "2bit"}), "compression_params"),
+        (lambda: Trainer([], "sgd").step(0), "batch_size"),
+        (lambda: Trainer([], "sgd").step((8, 3)), "batch_size"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(MXNetError, match=message):
+        call()
