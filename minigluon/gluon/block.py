@@ -1,0 +1,363 @@
+"""`Block`: a tree of layers that finds, initializes, saves and loads its parameters."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+import warnings
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from minigluon import ndarray as nd
+from minigluon.base import MXNetError, as_dtype
+from minigluon.gluon.errors import refuse
+from minigluon.gluon.loading import load_arrays, read_named_arrays
+from minigluon.gluon.naming import NameScope, name_block
+from minigluon.gluon.parameter import Contexts, Parameter
+from minigluon.gluon.parameter_dict import ParameterDict
+from minigluon.gluon.summary import summarize
+from minigluon.gluon.utils import HookHandle, Hooks
+from minigluon.ndarray.files import Path
+from minigluon.symbol.trace import invalidate, watch
+
+__all__ = ["Block"]
+
+AnyBlock = TypeVar("AnyBlock", bound="Block")
+
+
+class Block:
+    """The base of all layers and models. Subclasses define `forward`.
+
+    A block or a parameter that is assigned to an attribute becomes part of this block.
+    `prefix` goes before the names of the parameters; by default it is the class name and a
+    count. With `params=other.collect_params()` the block uses the parameters of `other`.
+
+    >>> from minigluon.gluon import nn
+    >>> class Residual(Block):
+    ...     def __init__(self, **kwargs):
+    ...         super().__init__(**kwargs)
+    ...         with self.name_scope():
+    ...             self.dense = nn.Dense(4)
+    ...
+    ...     def forward(self, x):
+    ...         return x + self.dense(x)
+    >>> list(Residual(prefix="model_").collect_params())
+    ['model_dense0_weight', 'model_dense0_bias']
+    """
+
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        if prefix is not None and not isinstance(prefix, str):
+            refuse(self, "prefix", "a string or None", prefix)
+        if params is not None and not isinstance(params, ParameterDict):
+            refuse(self, "params", "a ParameterDict, such as other.collect_params()", params)
+        self._empty_prefix = prefix == ""
+        self._prefix, self._params = name_block(self._alias(), prefix, params)
+        self._name = self._prefix.removesuffix("_")
+        self._child_counts: Counter[str] = Counter()
+        self._children: dict[str, Block] = OrderedDict()
+        self._reg_params: dict[str, Parameter] = {}
+        self._forward_pre_hooks: Hooks = {}
+        self._forward_hooks: Hooks = {}
+
+    def __repr__(self) -> str:
+        lines = "\n".join(f"({name}): {child!r}" for name, child in self._children.items())
+        body = f"\n{textwrap.indent(lines, '  ')}\n" if lines else ""
+        return f"{type(self).__name__}({body})"
+
+    # Calling
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, with the hooks before and after it."""
+        watch(self)
+        if self._forward_pre_hooks:
+            for hook in list(self._forward_pre_hooks.values()):  # A hook may detach itself.
+                hook(self, args)
+        output = self._run_forward(args, kwargs)
+        if self._forward_hooks:
+            for hook in list(self._forward_hooks.values()):
+                hook(self, args, output)
+        return output
+
+    def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the block's output. Call the block itself, not this method."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def register_forward_pre_hook(self, hook: Callable[[Block, Any], object]) -> HookHandle:
+        """Call `hook(block, inputs)` before each `forward`. What it returns is ignored."""
+        return self._register_hook(self._forward_pre_hooks, hook)
+
+    def register_forward_hook(self, hook: Callable[[Block, Any, Any], object]) -> HookHandle:
+        """Call `hook(block, inputs, output)` after each `forward`. What it returns is ignored.
+
+        Inside a hybridized parent, a block's hooks run only while it is traced, on symbols.
+        """
+        return self._register_hook(self._forward_hooks, hook)
+
+    def _register_hook(self, hooks: Hooks, hook: Callable[..., object]) -> HookHandle:
+        if not callable(hook):
+            refuse(self, "hook", "a function", hook)
+        handle = HookHandle()
+        handle.attach(hooks, hook)
+        invalidate(self)
+        return handle
+
+    # Names
+
+    def _alias(self) -> str:
+        """Return the word that the default prefix is made from."""
+        return type(self).__name__.lower()
+
+    @property
+    def prefix(self) -> str:
+        """What goes before the names of the block's parameters and children."""
+        return self._prefix
+
+    @property
+    def name(self) -> str:
+        """The prefix without its last underscore."""
+        return self._name
+
+    def name_scope(self) -> NameScope:
+        """Return a context manager in which new blocks are named as parts of this one."""
+        return NameScope(self)
+
+    # The tree
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = vars(self)
+        if isinstance(value, Block | Parameter) and "_reg_params" not in attributes:
+            raise MXNetError(
+                f"{type(self).__name__}: call super().__init__() before assigning self.{name}"
+            )
+        old = attributes.get(name)
+        if isinstance(value, Block):
+            self.register_child(value, name)
+        elif isinstance(value, Parameter):
+            self._reg_params[name] = value
+            invalidate(self)
+        super().__setattr__(name, value)
+        if old is not value:
+            self._release(name, old)
+
+    def __delattr__(self, name: str) -> None:
+        old = vars(self).get(name)
+        super().__delattr__(name)
+        self._release(name, old)
+
+    def _release(self, name: str, old: Any) -> None:
+        """Forget the block or parameter that the attribute `name` no longer holds."""
+        if isinstance(old, Block):
+            if self._children.get(name) is old:
+                del self._children[name]
+            invalidate(self)
+        elif isinstance(old, Parameter):
+            if self._reg_params.get(name) is old:
+                del self._reg_params[name]
+            if self._params._params.get(old.name) is old:
+                del self._params._params[old.name]
+            invalidate(self)
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        """Make `block` part of this one, under `name` or else under the next number."""
+        if not isinstance(block, Block):
+            refuse(self, "a child", "a Block (nn.Lambda wraps a function)", block)
+        if any(part is self for part in block._walk()):
+            raise MXNetError(
+                f"{type(self).__name__}: {block.name!r} cannot be a child of {self.name!r}, "
+                "because it is or contains that block"
+            )
+        if name is None:
+            position = len(self._children)
+            while str(position) in self._children:
+                position += 1
+            name = str(position)
+        self._children[name] = block
+        invalidate(self)
+
+    def _walk(self) -> Iterator[Block]:
+        """Yield each block of the tree once, parents first."""
+        seen: set[int] = set()
+        waiting = [self]
+        while waiting:
+            block = waiting.pop()
+            if id(block) not in seen:
+                seen.add(id(block))
+                yield block
+                waiting.extend(reversed(block._children.values()))
+
+    def apply(self: AnyBlock, fn: Callable[[Block], object]) -> AnyBlock:
+        """Call `fn` on every block of the tree, children first, and return this block."""
+        for child in list(self._children.values()):
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """Turn compiling on or off for every `HybridBlock` in the tree."""
+        invalidate(self)
+        for child in self._children.values():
+            child.hybridize(active, **kwargs)
+
+    def summary(self, *inputs: Any) -> None:
+        """Run the block on `inputs`, and print each layer's output shape and parameter count.
+
+        Unlike MXNet's, it works on a hybridized block too.
+        """
+        print(summarize(self, inputs))
+
+    # Parameters
+
+    @property
+    def params(self) -> ParameterDict:
+        """The block's own parameters, without its children's. `params.get` creates one."""
+        return self._params
+
+    def collect_params(self, select: str | None = None) -> ParameterDict:
+        """Return the parameters of the whole tree by their full names.
+
+        `select` is a regular expression that a name must match from its start: ".*weight".
+        """
+        try:
+            pattern = re.compile("" if select is None else select)
+        except (re.error, TypeError):
+            refuse(self, "select", "a regular expression such as '.*weight'", select)
+        self._warn_of_unregistered_blocks()
+        collected = ParameterDict(self._params.prefix)
+        attributes = [(parameter.name, parameter) for parameter in self._reg_params.values()]
+        for name, parameter in (*self.params.items(), *attributes):
+            if pattern.match(name):
+                collected.update({name: parameter})
+        for child in self._children.values():
+            collected.update(child.collect_params(select))
+        return collected
+
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        """Return the parameters of the whole tree by their attribute paths: "body.0.weight"."""
+        start = f"{prefix}." if prefix else ""
+        paths = {start + name: parameter for name, parameter in self._reg_params.items()}
+        for name, child in self._children.items():
+            paths.update(child._collect_params_with_prefix(start + name))
+        return paths
+
+    def _warn_of_unregistered_blocks(self) -> None:
+        for name, value in vars(self).items():
+            held = set() if name == "_children" else set(map(id, _blocks_in(value)))
+            if held and not held <= set(map(id, self._walk())):
+                warnings.warn(
+                    f"{type(self).__name__}.{name} is a {type(value).__name__} with blocks that "
+                    "will not be initialized, trained or saved. Keep them in an nn.Sequential, "
+                    "or pass each to register_child.",
+                    stacklevel=3,
+                )
+
+    def initialize(
+        self,
+        init: Any = None,
+        ctx: Contexts | None = None,
+        verbose: bool = False,
+        force_reinit: bool = False,
+    ) -> None:
+        """Initialize the parameters of the whole tree. See `ParameterDict.initialize`."""
+        self.collect_params().initialize(init, ctx, verbose, force_reinit)
+
+    def cast(self, dtype: Any) -> None:
+        """Convert the parameters of the whole tree to `dtype`."""
+        as_dtype(dtype)
+        invalidate(self)
+        for child in self._children.values():
+            child.cast(dtype)
+        for parameter in (*self.params.values(), *self._reg_params.values()):
+            parameter.cast(dtype)
+
+    # Files
+
+    def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
+        """Write the parameters to a file in MXNet's format, keyed by their attribute paths.
+
+        With `deduplicate`, a shared parameter is written once, under its last path.
+        """
+        paths = self._collect_params_with_prefix()
+        last_paths = {parameter: path for path, parameter in paths.items()}
+        if deduplicate:
+            paths = {path: parameter for parameter, path in last_paths.items()}
+        nd.save(filename, {path: parameter._reduce() for path, parameter in paths.items()})
+        pathless = [
+            name
+            for block in self._walk()
+            for name, parameter in block.params.items()
+            if parameter not in last_paths
+        ]
+        if pathless:
+            warnings.warn(
+                f"save_parameters left out {pathless}, which are not attributes of any block. "
+                "Assign each to an attribute, or use collect_params().save.",
+                stacklevel=2,
+            )
+
+    def load_parameters(
+        self,
+        filename: Path,
+        ctx: Contexts | None = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+    ) -> None:
+        """Load the parameters from a file. If anything does not fit, nothing changes.
+
+        The keys are attribute paths, as `save_parameters` writes them, or full names, with or
+        without this block's prefix or an "arg:" or "aux:".
+
+        The block need not be initialized. `ctx` moves it; by default a parameter stays where
+        it is, or goes to the current context. `allow_missing` skips parameters that the file
+        lacks, and `ignore_extra` arrays that the block lacks. With `cast_dtype`, dtypes may
+        differ, and `dtype_source` says which one holds: the "current" or the "saved".
+        """
+        by_name = {
+            parameter.name: parameter
+            for block in self._walk()
+            for parameter in (*block.params.values(), *block._reg_params.values())
+        }
+        by_short_name = {name.removeprefix(self.prefix): by_name[name] for name in by_name}
+        load_arrays(
+            read_named_arrays(filename),
+            [self._collect_params_with_prefix(), by_name, by_short_name],
+            f"{os.fspath(filename)!r} into {type(self).__name__}",
+            ctx,
+            allow_missing,
+            ignore_extra,
+            cast_dtype,
+            dtype_source,
+        )
+
+    def save_params(self, filename: Path) -> None:
+        """Write the parameters keyed by their names. `save_parameters` is more portable."""
+        self.collect_params().save(filename, strip_prefix=self.prefix)
+
+    def load_params(
+        self,
+        filename: Path,
+        ctx: Contexts | None = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+    ) -> None:
+        """The older name of `load_parameters`."""
+        self.load_parameters(filename, ctx, allow_missing, ignore_extra)
+
+
+def _blocks_in(value: Any) -> Iterator[Block]:
+    """Yield the blocks inside nested lists, tuples and dicts."""
+    seen: set[int] = set()
+    waiting = [] if isinstance(value, Block) else [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, Block):
+            yield item
+        elif isinstance(item, list | tuple | dict) and id(item) not in seen:
+            seen.add(id(item))
+            waiting.extend(item.values() if isinstance(item, dict) else item)

@@ -1,0 +1,138 @@
+"""MXNet's `gluon.utils`: splitting a batch, clipping gradients, and handles on hooks."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from minigluon import autograd
+from minigluon import ndarray as nd
+from minigluon.arguments import integer, number
+from minigluon.base import FLOATS, MXNetValueError, as_dtype, computing_dtype, float32, float64
+from minigluon.context import Context
+from minigluon.gluon.errors import refuse
+from minigluon.ndarray import NDArray
+
+__all__ = ["HookHandle", "clip_global_norm", "shape_is_known", "split_and_load", "split_data"]
+
+Hooks = dict[object, Callable[..., object]]
+
+
+def split_data(
+    data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True
+) -> list[NDArray]:
+    """Cut `data` into `num_slice` parts along `batch_axis`.
+
+    Without `even_split` the size need not divide, and the first parts are one longer.
+
+    >>> [part.shape for part in split_data(nd.zeros((5, 2)), 2, even_split=False)]
+    [(3, 2), (2, 2)]
+    """
+    if not isinstance(data, NDArray):
+        refuse("split_data", "data", "an NDArray", type(data))
+    num_slice = integer("split_data", "num_slice", num_slice, low=1)
+    batch_axis = integer("split_data", "batch_axis", batch_axis, -data.ndim, data.ndim - 1)
+    length, longer = divmod(data.shape[batch_axis], num_slice)
+    if longer and even_split:
+        raise MXNetValueError(
+            f"split_data: axis {batch_axis} of the shape {data.shape} does not split evenly into "
+            f"{num_slice}. Use a batch size that is a multiple of it, or even_split=False."
+        )
+    starts = [part * length + min(part, longer) for part in range(num_slice + 1)]
+    before = (slice(None),) * (batch_axis % data.ndim)
+    return [data[(*before, slice(start, stop))] for start, stop in pairwise(starts)]
+
+
+def split_and_load(
+    data: Any, ctx_list: Sequence[Context], batch_axis: int = 0, even_split: bool = True
+) -> list[NDArray]:
+    """Cut `data` as `split_data` does, and put one part on each context of `ctx_list`."""
+    contexts = list(ctx_list) if isinstance(ctx_list, Iterable) else []
+    if not contexts or not all(isinstance(context, Context) for context in contexts):
+        refuse("split_and_load", "ctx_list", "a list of contexts, such as [cpu(0)]", ctx_list)
+    if not isinstance(data, NDArray):
+        data = nd.array(data, ctx=contexts[0])
+    if len(contexts) == 1:
+        return [data.as_in_context(contexts[0])]
+    parts = split_data(data, len(contexts), batch_axis, even_split)
+    return [part.as_in_context(context) for part, context in zip(parts, contexts)]
+
+
+def clip_global_norm(
+    arrays: Iterable[NDArray], max_norm: float, check_isfinite: bool = True
+) -> Any:
+    """Scale `arrays` in place so that their joint 2-norm is at most `max_norm`.
+
+    Returns the norm before scaling. With `check_isfinite` it is a number, and if it is not
+    finite there is a warning and the arrays stay as they are. Without, it is an NDArray of
+    shape (1,), and nothing waits for the device. 16-bit arrays are summed and scaled in float32.
+
+    >>> gradients = [nd.array([3.0]), nd.array([4.0])]
+    >>> float(clip_global_norm(gradients, 2.5)), gradients[1].asnumpy().tolist()
+    (5.0, [2.0])
+    """
+    max_norm = number("clip_global_norm", "max_norm", max_norm, low=0)
+    arrays = list(arrays)
+    if not arrays:
+        refuse("clip_global_norm", "arrays", "a list of at least one NDArray", arrays)
+    for index, array in enumerate(arrays):
+        if not isinstance(array, NDArray) or as_dtype(array.dtype) not in FLOATS:
+            arrived = as_dtype(array.dtype) if isinstance(array, NDArray) else type(array)
+            refuse("clip_global_norm", f"arrays[{index}]", "an NDArray of floats", arrived)
+    dtype = float64 if any(array.dtype == float64 for array in arrays) else float32
+    with autograd.pause():
+        norms = [
+            _widened(array).norm().astype(dtype, copy=False).as_in_context(arrays[0].context)
+            for array in arrays
+        ]
+        norm = nd.concat(*norms, dim=0).norm()
+        result = norm.asscalar() if check_isfinite else norm
+        if check_isfinite and not math.isfinite(result):
+            warnings.warn(
+                f"clip_global_norm: the norm is {result}; nothing was clipped", stacklevel=2
+            )
+        elif not check_isfinite or result > max_norm:
+            scale = nd.minimum(max_norm / (norm + 1e-8), 1.0)
+            for array in arrays:
+                wide = _widened(array)
+                wide *= scale.astype(wide.dtype, copy=False).as_in_context(array.context)
+                if wide is not array:
+                    wide.astype(array.dtype).copyto(array)
+    return result
+
+
+def _widened(array: NDArray) -> NDArray:
+    dtype = computing_dtype(as_dtype(array.dtype))
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def shape_is_known(shape: Sequence[int] | None) -> bool:
+    """Tell whether `shape` has at least one axis, and a size for each of them."""
+    return shape is not None and len(shape) > 0 and all(size > 0 for size in shape)
+
+
+class HookHandle:
+    """What registering a hook returns. `detach`, or leaving a `with`, removes the hook."""
+
+    def __init__(self) -> None:
+        self._hooks: Hooks = {}
+        self._key = object()
+
+    def attach(self, hooks_dict: Hooks, hook: Callable[..., object]) -> None:
+        """Put `hook` in `hooks_dict`, in place of any hook that this handle held."""
+        self.detach()
+        self._hooks = hooks_dict
+        hooks_dict[self._key] = hook
+
+    def detach(self) -> None:
+        """Remove the hook. A second call does nothing."""
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> HookHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()
