@@ -1,0 +1,194 @@
+"""Dense, Embedding, Dropout, Flatten, and the layers that wrap a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigluon import ndarray as nd
+from minigluon.arguments import integer, number
+from minigluon.base import MAX_AXES
+from minigluon.gluon.block import Block
+from minigluon.gluon.errors import refuse
+from minigluon.gluon.hybrid import HybridBlock
+from minigluon.gluon.nn.activations import Activation
+from minigluon.gluon.parameter import Parameter
+
+__all__ = ["Dense", "Dropout", "Embedding", "Flatten", "HybridLambda", "Lambda"]
+
+
+class Dense(HybridBlock):
+    """activation(x · weightᵀ + bias), with a weight of shape (units, in_units).
+
+    With `flatten`, all axes after the first are merged into `in_units`, and the output is
+    (batch, units). Without, only the last axis changes. An `in_units` of 0 is learned from
+    the first input.
+
+    >>> layer = Dense(4, flatten=False)
+    >>> layer.initialize()
+    >>> layer(nd.ones((2, 7, 3))).shape, layer.weight.shape
+    ((2, 7, 4), (4, 3))
+    """
+
+    def __init__(
+        self,
+        units: int,
+        activation: str | None = None,
+        use_bias: bool = True,
+        flatten: bool = True,
+        dtype: Any = "float32",
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_units: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._units = integer(self, "units", units, low=1)
+        self._in_units = integer(self, "in_units", in_units, low=0)
+        self._flatten = flatten
+        self.weight = self.params.get(
+            "weight",
+            shape=(units, in_units),
+            dtype=dtype,
+            init=weight_initializer,
+            allow_deferred_init=True,
+        )
+        self.bias: Parameter | None = None
+        if use_bias:
+            self.bias = self.params.get("bias", shape=(units,), dtype=dtype, init=bias_initializer)
+        with self.name_scope():
+            self.act = (
+                None if activation is None else Activation(activation, prefix=f"{activation}_")
+            )
+
+    def __repr__(self) -> str:
+        in_units = (self.weight.shape or (0,))[-1] or None
+        return f"{type(self).__name__}({in_units} -> {self._units}, {self.act or 'linear'})"
+
+    def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+        y = F.FullyConnected(
+            x,
+            weight,
+            bias,
+            num_hidden=self._units,
+            no_bias=bias is None,
+            flatten=self._flatten,
+            name="fwd",
+        )
+        return y if self.act is None else self.act(y)
+
+
+class Embedding(HybridBlock):
+    """Looks up rows of a weight (input_dim, output_dim): indices (...) give (..., output_dim).
+
+    As in MXNet, an index out of range takes the nearest row.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        dtype: Any = "float32",
+        weight_initializer: Any = None,
+        sparse_grad: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if sparse_grad:
+            refuse(self, "sparse_grad", "False (there is no sparse storage)", sparse_grad)
+        self._input_dim = integer(self, "input_dim", input_dim, low=1)
+        self._output_dim = integer(self, "output_dim", output_dim, low=1)
+        self.weight = self.params.get(
+            "weight", shape=(input_dim, output_dim), dtype=dtype, init=weight_initializer
+        )
+
+    def __repr__(self) -> str:
+        sizes = f"{self._input_dim} -> {self._output_dim}"
+        return f"{type(self).__name__}({sizes}, {self.weight.dtype})"
+
+    def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
+        return F.Embedding(
+            x,
+            weight,
+            input_dim=self._input_dim,
+            output_dim=self._output_dim,
+            dtype=self.weight.dtype,
+            name="fwd",
+        )
+
+
+class Dropout(HybridBlock):
+    """In training, zeroes each element with probability `rate` and divides the rest by 1 - rate.
+
+    One draw is shared along each of `axes`. In prediction the layer changes nothing.
+    """
+
+    def __init__(self, rate: float, axes: Sequence[int] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._rate = number(self, "rate", rate, 0, 1)
+        listed = axes if isinstance(axes, Sequence) else [axes]
+        self._axes = tuple(integer(self, "each of axes", axis, low=-MAX_AXES) for axis in listed)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(p = {self._rate}, axes={self._axes})"
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if self._rate == 0:
+            return F.identity(x)
+        return F.Dropout(x, p=self._rate, axes=self._axes, name="fwd")
+
+
+class Flatten(HybridBlock):
+    """Merges all axes after the first: (batch, ...) becomes (batch, size)."""
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.Flatten(x)
+
+
+class Lambda(Block):
+    """Makes a layer of `function(*inputs)`, or of the `nd` operator with that name."""
+
+    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
+        super().__init__(prefix=prefix)
+        self._func_name = _function_name(self, function)
+        self._function = function
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._func_name})"
+
+    def forward(self, *args: Any) -> Any:
+        if isinstance(self._function, str):
+            return getattr(nd, self._function)(*args)
+        return self._function(*args)
+
+
+class HybridLambda(HybridBlock):
+    """Makes a layer of `function(F, *inputs)`, or of the operator with that name.
+
+    >>> HybridLambda(lambda F, x: F.relu(x) + 1)(nd.array([-1, 2])).asnumpy().tolist()
+    [1.0, 3.0]
+    """
+
+    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
+        super().__init__(prefix=prefix)
+        self._func_name = _function_name(self, function)
+        self._function = function
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._func_name})"
+
+    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
+        if isinstance(self._function, str):
+            return getattr(F, self._function)(x, *args)
+        return self._function(F, x, *args)
+
+
+def _function_name(layer: Block, function: Any) -> str:
+    if isinstance(function, str) and callable(getattr(nd, function, None)):
+        return function
+    if not callable(function):
+        refuse(layer, "function", "a function or the name of an operator", function)
+    return getattr(function, "__name__", type(function).__name__)
