@@ -1,0 +1,387 @@
+"""Losses: blocks that compare predictions with labels.
+
+Unless its docstring says otherwise, a loss gives one value per sample: the mean over every axis
+but `batch_axis`. Labels may have any shape with as many elements as the predictions. `weight`
+is a number that scales the loss. `sample_weight` is an array that multiplies the elements
+before the mean; it broadcasts, so the shape (batch, 1) weights whole samples.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minigluon.arguments import choice, integer, number
+from minigluon.base import MAX_AXES
+from minigluon.gluon.errors import refuse
+from minigluon.gluon.hybrid import HybridBlock
+
+__all__ = [
+    "CosineEmbeddingLoss",
+    "HingeLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "L2Loss",
+    "LogisticLoss",
+    "Loss",
+    "PoissonNLLLoss",
+    "SDMLLoss",
+    "SigmoidBCELoss",
+    "SigmoidBinaryCrossEntropyLoss",
+    "SoftmaxCELoss",
+    "SoftmaxCrossEntropyLoss",
+    "SquaredHingeLoss",
+    "TripletLoss",
+]
+
+_EPSILON = 1e-12
+_LEAST_FLOAT16 = 2.0**-24
+
+
+def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any = None) -> Any:
+    """Return `loss * sample_weight * weight`, leaving out a factor that is None."""
+    if sample_weight is not None:
+        if not hasattr(sample_weight, "reshape_like"):
+            refuse("Loss", "sample_weight", "an NDArray", type(sample_weight))
+        # Weights (n,) on losses (n, 1) mean one each. Broadcasting would pair all with all.
+        if _long_axes(sample_weight) == _long_axes(loss):
+            sample_weight = _reshape_like(F, sample_weight, loss)
+        loss = F.broadcast_mul(loss, sample_weight)
+    return loss if weight is None or weight == 1 else loss * weight
+
+
+def _long_axes(x: Any) -> list[int]:
+    return [size for size in x.shape if size != 1]
+
+
+def _reshape_like(F: Any, x: Any, y: Any) -> Any:
+    """Return `x` in the shape of `y`."""
+    return F.reshape_like(x, y)
+
+
+def _nonzero(x: Any) -> Any:
+    """Lift zeros off zero. Only float16 has any left, since an epsilon vanishes in it."""
+    return x + (x == 0) * _LEAST_FLOAT16
+
+
+def _log(F: Any, x: Any, epsilon: float = _EPSILON) -> Any:
+    """Return log(x + epsilon), finite at 0."""
+    return F.log(_nonzero(x + epsilon))
+
+
+def _softplus(F: Any, x: Any) -> Any:
+    """Return log(1 + exp(x)), which is -log(sigmoid(-x)), without overflow."""
+    return F.Activation(x, act_type="softrelu")
+
+
+class Loss(HybridBlock):
+    """The base of all losses. Subclasses define `hybrid_forward`."""
+
+    def __init__(self, weight: float | None, batch_axis: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._weight = None if weight is None else number(self, "weight", weight)
+        # Libraries pass None from losses that have no use for the axis.
+        self._batch_axis = (
+            None if batch_axis is None else integer(self, "batch_axis", batch_axis, low=-MAX_AXES)
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(batch_axis={self._batch_axis}, w={self._weight})"
+
+    def _per_sample(self, F: Any, loss: Any, sample_weight: Any) -> Any:
+        loss = _apply_weighting(F, loss, self._weight, sample_weight)
+        return F.mean(loss, axis=self._batch_axis, exclude=True)
+
+
+class L2Loss(Loss):
+    """Half the squared error: (pred - label)² / 2.
+
+    >>> from minigluon import nd
+    >>> L2Loss()(nd.array([[1, 3], [0, 0]]), nd.zeros((2, 2))).asnumpy().tolist()
+    [2.5, 0.0]
+    """
+
+    def __init__(self, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        error = pred - _reshape_like(F, label, pred)
+        return self._per_sample(F, F.square(error) * 0.5, sample_weight)
+
+
+class L1Loss(Loss):
+    """The absolute error: |pred - label|."""
+
+    def __init__(self, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        return self._per_sample(F, F.abs(pred - _reshape_like(F, label, pred)), sample_weight)
+
+
+class HuberLoss(Loss):
+    """With e = |pred - label|: e² / (2 rho) up to `rho`, and e - rho / 2 beyond it."""
+
+    def __init__(
+        self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._rho = number(self, "rho", rho)
+        if self._rho <= 0:
+            refuse(self, "rho", "a positive number", rho)
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        error = F.abs(pred - _reshape_like(F, label, pred))
+        # One formula for both pieces, which never squares a large error.
+        near = F.minimum(error, self._rho)
+        return self._per_sample(F, near / self._rho * (error - near * 0.5), sample_weight)
+
+
+class SigmoidBinaryCrossEntropyLoss(Loss):
+    """With p = sigmoid(pred): -pos_weight * label * log(p) - (1 - label) * log(1 - p).
+
+    With `from_sigmoid`, `pred` is p itself, which is less accurate near 0 and 1.
+    `pos_weight` broadcasts; it usually has one value for each class.
+    """
+
+    def __init__(
+        self,
+        from_sigmoid: bool = False,
+        weight: float | None = None,
+        batch_axis: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_sigmoid = from_sigmoid
+
+    def hybrid_forward(
+        self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None
+    ) -> Any:
+        label = _reshape_like(F, label, pred)
+        if self._from_sigmoid:
+            if_positive, if_negative = -_log(F, pred), -_log(F, 1 - pred)
+        else:
+            if_positive, if_negative = _softplus(F, -pred), _softplus(F, pred)
+        if pos_weight is not None:
+            if_positive = F.broadcast_mul(if_positive, pos_weight)
+        return self._per_sample(F, label * if_positive + (1 - label) * if_negative, sample_weight)
+
+
+class LogisticLoss(Loss):
+    """log(1 + exp(-pred * label)) for "signed" labels, -1 and 1. "binary" labels are 0 and 1."""
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        batch_axis: int = 0,
+        label_format: str = "signed",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._label_format = choice(self, "label_format", label_format, ("signed", "binary"))
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        label = _reshape_like(F, label, pred)
+        if self._label_format == "signed":
+            label = (label + 1) * 0.5
+        loss = label * _softplus(F, -pred) + (1 - label) * _softplus(F, pred)
+        return self._per_sample(F, loss, sample_weight)
+
+
+class SoftmaxCrossEntropyLoss(Loss):
+    """-log(softmax(pred))[label], with the classes along `axis`.
+
+    `label` holds class numbers of any dtype, in the shape of `pred` without `axis`. With
+    `sparse_label=False` it holds a distribution, in the shape of `pred`. `from_logits` means,
+    as in MXNet, that `pred` holds log-probabilities already.
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        sparse_label: bool = True,
+        from_logits: bool = False,
+        weight: float | None = None,
+        batch_axis: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._axis = integer(self, "axis", axis, low=-MAX_AXES)
+        self._sparse_label = sparse_label
+        self._from_logits = from_logits
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        log_probability = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
+        if self._sparse_label:
+            likelihood = F.pick(log_probability, label, axis=self._axis, keepdims=True)
+        else:
+            terms = log_probability * _reshape_like(F, label, pred)
+            likelihood = F.sum(terms, axis=self._axis, keepdims=True)
+        return self._per_sample(F, -likelihood, sample_weight)
+
+
+class KLDivLoss(Loss):
+    """The Kullback-Leibler divergence: label * (log(label) - pred), summed for each sample.
+
+    `pred` holds log-probabilities; with `from_logits=False`, scores that go through a
+    log-softmax along `axis` first.
+    """
+
+    def __init__(
+        self,
+        from_logits: bool = True,
+        axis: int = -1,
+        weight: float | None = None,
+        batch_axis: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_logits = from_logits
+        self._axis = integer(self, "axis", axis, low=-MAX_AXES)
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        label = _reshape_like(F, label, pred)
+        log_probability = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
+        loss = label * (_log(F, label) - log_probability)
+        loss = _apply_weighting(F, loss, self._weight, sample_weight)
+        return F.sum(loss, axis=self._batch_axis, exclude=True)
+
+
+class _MarginLoss(Loss):
+    def __init__(
+        self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = number(self, "margin", margin)
+
+
+class HingeLoss(_MarginLoss):
+    """max(0, margin - pred * label), for labels -1 and 1."""
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        shortfall = F.relu(self._margin - pred * _reshape_like(F, label, pred))
+        return self._per_sample(F, shortfall, sample_weight)
+
+
+class SquaredHingeLoss(_MarginLoss):
+    """max(0, margin - pred * label)², for labels -1 and 1."""
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        shortfall = F.relu(self._margin - pred * _reshape_like(F, label, pred))
+        return self._per_sample(F, F.square(shortfall), sample_weight)
+
+
+class TripletLoss(_MarginLoss):
+    """max(0, ‖pred - positive‖² - ‖pred - negative‖² + margin) for each sample."""
+
+    def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any) -> Any:
+        near = F.square(pred - _reshape_like(F, positive, pred))
+        far = F.square(pred - _reshape_like(F, negative, pred))
+        gap = F.sum(near - far, axis=self._batch_axis, exclude=True)
+        return _apply_weighting(F, F.relu(gap + self._margin), self._weight)
+
+
+class PoissonNLLLoss(Loss):
+    """rate - target * log(rate), as one mean over all elements, of shape (1,).
+
+    `pred` is log(rate), or with `from_logits=False` the rate. `compute_full` adds Stirling's
+    approximation of log(target!) where target > 1.
+    """
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        from_logits: bool = True,
+        batch_axis: int = 0,
+        compute_full: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_logits = from_logits
+        self._compute_full = compute_full
+
+    def hybrid_forward(
+        self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-08
+    ) -> Any:
+        target = _reshape_like(F, target, pred)
+        if self._from_logits:
+            loss = F.exp(pred) - target * pred
+        else:
+            loss = pred - target * _log(F, pred, epsilon)
+        if self._compute_full:
+            count = F.maximum(target, 1)  # Masking afterwards would leave the NaN of 0 * log(0).
+            stirling = (count + 0.5) * F.log(count) - count + 0.5 * math.log(2 * math.pi)
+            loss = loss + stirling * (target > 1)
+        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight))
+
+
+class CosineEmbeddingLoss(Loss):
+    """1 - cos(input1, input2) where label is 1, and max(0, cos - margin) where it is -1.
+
+    The vectors lie along the last axis. The result has one row for each pair: (pairs, 1).
+    """
+
+    def __init__(
+        self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = number(self, "margin", margin)
+
+    def hybrid_forward(
+        self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None
+    ) -> Any:
+        products = _direction(F, _reshape_like(F, input1, input2)) * _direction(F, input2)
+        cosine = F.reshape(F.sum(products, axis=-1), shape=(-1, 1))
+        label = _reshape_like(F, label, cosine)
+        zero = F.zeros_like(cosine)
+        loss = F.where(label == 1, 1 - cosine, zero)
+        loss = F.where(label == -1, F.relu(cosine - self._margin), loss)
+        return _apply_weighting(F, loss, self._weight, sample_weight)
+
+
+def _direction(F: Any, x: Any) -> Any:
+    """Scale the vectors along the last axis to length 1. A zero vector stays as it is."""
+    # Dividing by the largest element first keeps the squares in range, even in float16.
+    largest = F.stop_gradient(F.max(F.abs(x), axis=-1, keepdims=True))
+    is_zero = largest == 0
+    x = F.broadcast_div(x, largest + is_zero)
+    return F.broadcast_div(x, F.sqrt(F.sum(F.square(x), axis=-1, keepdims=True) + is_zero))
+
+
+class SDMLLoss(Loss):
+    """Smoothed deep metric learning: row i of `x1` should be nearest to row i of `x2`.
+
+    Both are (batch, features). For each row of `x1`, a softmax over the negated squared
+    distances to the rows of `x2` is compared, by Kullback-Leibler divergence, with a target
+    that gives its own pair 1 - `smoothing_parameter` and spreads the rest evenly.
+    """
+
+    def __init__(
+        self,
+        smoothing_parameter: float = 0.3,
+        weight: float | None = 1.0,
+        batch_axis: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        if batch_axis != 0:
+            refuse(self, "batch_axis", "0", batch_axis)
+        self.smoothing_parameter = number(self, "smoothing_parameter", smoothing_parameter, 0, 1)
+        self.kl_loss = KLDivLoss(from_logits=False, prefix=self.prefix + "kldivloss0_")
+
+    def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
+        if x1.shape != x2.shape or len(x1.shape) != 2 or x1.shape[0] < 2:
+            wanted = "of one shape (batch, features), with a batch of 2 or more"
+            refuse(self, "x1 and x2", wanted, (x1.shape, x2.shape))
+        batch = x1.shape[0]
+        gaps = F.broadcast_sub(F.expand_dims(x1, axis=1), F.expand_dims(x2, axis=0))
+        distances = F.sum(F.square(gaps), axis=2)
+        rows = F.arange(batch, ctx=x1.context, dtype="int32")
+        own, other = 1 - self.smoothing_parameter, self.smoothing_parameter / (batch - 1)
+        target = F.one_hot(rows, depth=batch, on_value=own, off_value=other, dtype=x1.dtype)
+        return _apply_weighting(F, self.kl_loss(-distances, target), self._weight)
+
+
+SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
+SoftmaxCELoss = SoftmaxCrossEntropyLoss
