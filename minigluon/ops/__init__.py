@@ -2,6 +2,7 @@
 
 from minigluon.ops import (  # noqa: F401
     activations,
+    attention,
     binary,
     convolution,
     creation,
@@ -14,6 +15,7 @@ from minigluon.ops import (  # noqa: F401
     products,
     reductions,
     sampling,
+    sequence,
     shapes,
     slicing,
     softmax,
