@@ -1,0 +1,1 @@
+"""The GPU back end: device memory, NVRTC kernels and cuBLAS products, through CuPy."""

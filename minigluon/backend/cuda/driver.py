@@ -1,0 +1,283 @@
+"""The one module that imports CuPy, on first use. Every call into CUDA is here.
+
+Memory is a CuPy `MemoryPointer`: `memory + n` is `n` bytes further on, and keeps the block alive.
+All work goes to each device's current stream, in order. Only `download` and `synchronize` wait.
+Functions that take no device index must be called inside `with using(index):`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigluon.base import HALVES, DType, MXNetError, Shape, bfloat16, float16, float32, float64
+
+Memory = Any
+Function = Any
+
+INSTALL = 'pip install "minigluon[cuda]"'
+_NO_DEVICE = 100
+_STICKY = (700, 710, 716, 719)  # Illegal address, assert, misaligned address, failed launch.
+_GEMM_TYPES = {float32: (0, 68), float64: (1, 70), float16: (2, 68), bfloat16: (14, 68)}
+_DEFAULT_ALGORITHM = -1
+_FULL_PRECISION_PARTIAL_SUMS = 16
+
+
+class OutOfMemoryError(MXNetError, MemoryError):
+    """A GPU has no room for an array. Nothing is damaged, so work can go on."""
+
+
+class CompileError(MXNetError):
+    """NVRTC refused a source. The message holds its log."""
+
+
+@functools.cache
+def _cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        raise MXNetError(
+            f"using a GPU needs CuPy, which cannot be imported ({error}). "
+            f"Run {INSTALL}, or use mx.cpu()."
+        ) from None
+
+
+class _Census(NamedTuple):
+    count: int
+    reason: str  # Why there are no more.
+
+
+_census: _Census | None = None
+_forked = False
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = _census is not None and _census.count > 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _take_census() -> _Census:
+    hidden = "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    try:
+        count = _cupy().cuda.runtime.getDeviceCount()
+    except MXNetError as error:
+        return _Census(0, str(error))
+    except RuntimeError as error:
+        if getattr(error, "status", None) != _NO_DEVICE:
+            remedy = "Install an NVIDIA driver of version 580 or later, or use mx.cpu()."
+            return _Census(0, f"there is no working CUDA driver ({error}). {remedy}")
+        count = 0
+    if not count:
+        return _Census(0, f"the CUDA driver sees no GPU. {hidden}, or use mx.cpu().")
+    return _Census(count, f"the last GPU is gpu({count - 1}). {hidden}, or choose a lower id.")
+
+
+def count() -> int:
+    """Return how many GPUs there are: none without CuPy or a driver."""
+    global _census
+    if _census is None:
+        _census = _take_census()
+    return _census.count
+
+
+def check(index: int) -> None:
+    """Raise, with the cause and the remedy, unless this process can use GPU `index`."""
+    if _forked:
+        raise MXNetError(
+            f"gpu({index}) cannot be used in a process that was forked after CUDA had started. "
+            "Keep DataLoader workers to CPU arrays and move each batch in the main process, or "
+            'start processes with multiprocessing.get_context("spawn").'
+        )
+    if index >= count():
+        assert _census is not None
+        raise MXNetError(f"gpu({index}) is not available: {_census.reason}")
+
+
+class using:
+    """Make a GPU the thread's current one for a while, and put CuPy's errors into our words."""
+
+    def __init__(self, index: int) -> None:
+        check(index)
+        self._index, self._device = index, _cupy().cuda.Device(index)
+
+    def __enter__(self) -> Any:
+        self._device.__enter__()
+        return self._device
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._device.__exit__(kind, error, trace)
+        if error is None or isinstance(error, MXNetError):
+            return
+        if isinstance(error, _cupy().cuda.memory.OutOfMemoryError):
+            raise OutOfMemoryError(
+                f"gpu({self._index}) is out of memory ({error}) Use a smaller batch, or drop "
+                "arrays and recorded graphs that are no longer needed; then work can go on."
+            ) from None
+        if isinstance(error, RuntimeError) and hasattr(error, "status"):
+            remedy = (
+                " Only a new process can use the GPU again. CUDA_LAUNCH_BLOCKING=1 finds the kernel."
+                * (error.status in _STICKY)
+            )
+            raise MXNetError(f"gpu({self._index}): CUDA reported {error}.{remedy}") from error
+
+
+# Devices
+
+
+@functools.cache
+def architecture(index: int) -> str:
+    """Return the compute capability: "90" on an H100."""
+    with using(index) as device:
+        return str(device.compute_capability)
+
+
+def memory_info(index: int) -> tuple[int, int]:
+    """Return the free and the total bytes."""
+    with using(index) as device:
+        free, total = device.mem_info
+    return int(free), int(total)
+
+
+def empty_cache(index: int) -> None:
+    """Give the pool's unused blocks back to the driver."""
+    with using(index):
+        _cupy().get_default_memory_pool().free_all_blocks()
+
+
+def synchronize(index: int) -> None:
+    with using(index) as device:
+        device.synchronize()
+
+
+# Memory
+
+
+def allocate(size: int) -> Memory:
+    """Return `size` bytes from the pool, at a multiple of 256. They hold anything."""
+    return _cupy().cuda.alloc(size)
+
+
+def upload(host: np.ndarray) -> Memory:
+    """Return new memory with the bytes of a dense array. They pass through pinned memory."""
+    return _cupy().asarray(host.reshape(-1).view(np.uint8)).data
+
+
+def download(memory: Memory, size: int) -> np.ndarray:
+    """Wait for the device, and return `size` bytes."""
+    return _cupy().ndarray((size,), np.uint8, memory).get()  # type: ignore[no-any-return]
+
+
+def clear(memory: Memory, size: int) -> None:
+    memory.memset_async(0, size)
+
+
+def copy(target: Memory, source: Memory, size: int) -> None:
+    """Copy bytes. Between two devices, the copy takes its turn in the work of both."""
+    if target.device_id == source.device_id:
+        target.copy_from_device_async(source, size)
+    else:
+        runtime = _cupy().cuda.runtime
+        runtime.memcpyPeer(target.ptr, target.device_id, source.ptr, source.device_id, size)
+
+
+def exporter(memory: Memory, shape: Shape, strides: Sequence[int], dtype: DType) -> Any:
+    """Return an object with `__dlpack__` and `__cuda_array_interface__` for that memory."""
+    return _cupy().ndarray(shape, dtype, memory, tuple(strides))
+
+
+def adopt(foreign: Any) -> tuple[Memory, Shape, tuple[int, ...], DType]:
+    """Return the memory, shape, strides and dtype of another library's GPU array."""
+    cupy = _cupy()
+    shares = cupy.from_dlpack if hasattr(foreign, "__dlpack__") else cupy.asarray
+    array = shares(foreign)
+    return array.data, array.shape, array.strides, array.dtype
+
+
+# Kernels
+
+
+def compiler_version() -> tuple[int, ...]:
+    try:
+        return tuple(_cupy().cuda.nvrtc.getVersion())
+    except RuntimeError as error:
+        if isinstance(error, MXNetError):
+            raise
+        raise MXNetError(f"NVRTC cannot be loaded ({error}). Run {INSTALL}.") from None
+
+
+def compile_source(source: str, options: Sequence[str]) -> tuple[bytes, str, str]:
+    """Return the cubin, the PTX and the log. This needs no GPU."""
+    nvrtc = _cupy().cuda.nvrtc
+    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, list(options))
+        ptx = nvrtc.getPTX(program)
+        cubin = nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the file's last byte.
+        return cubin, ptx if isinstance(ptx, str) else ptx.decode(), nvrtc.getProgramLog(program)
+    except nvrtc.NVRTCError as error:
+        raise CompileError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def load(cubin: bytes, names: Sequence[str]) -> dict[str, Function]:
+    """Load a cubin on the current device. Its functions keep it loaded."""
+    module = _cupy().cuda.Module()
+    module.load(cubin)
+    return {name: module.get_function(name) for name in names}
+
+
+def launch(
+    function: Function, grid: Shape, block: Shape, arguments: tuple[Any, ...], shared_bytes: int = 0
+) -> None:
+    """Start a kernel. An argument is memory, a NumPy scalar, or a struct as an array of size 1."""
+    function(grid, block, arguments, shared_bytes)
+
+
+# Products
+
+
+class Matrix(NamedTuple):
+    """How a batch of row-major matrices lies, in elements."""
+
+    transposed: bool
+    leading: int
+    batch_stride: int
+
+
+def gemm(
+    dtype: DType,
+    sizes: tuple[int, int, int, int],
+    layouts: Sequence[Matrix],
+    memory: Sequence[Memory],
+) -> None:
+    """Compute C = A B for `sizes` (batch, m, n, k), without TF32. C must not be transposed."""
+    try:
+        cublas = _cupy().cuda.cublas
+    except ImportError as error:
+        raise MXNetError(f"cuBLAS cannot be loaded ({error}). Run {INSTALL}.") from None
+    handle = _cupy().cuda.device.get_cublas_handle()
+    (batch, m, n, k), (a, b, c), (kind, compute) = sizes, layouts, _GEMM_TYPES[dtype]
+    alpha, beta = (np.array(x, float64 if dtype == float64 else float32) for x in (1, 0))
+    if dtype in HALVES:
+        cublas.setMathMode(handle, _FULL_PRECISION_PARTIAL_SUMS)
+    # cuBLAS is column-major, so it is asked for the transposed product.
+    cublas.gemmStridedBatchedEx(
+        handle, int(b.transposed), int(a.transposed), n, m, k, alpha.ctypes.data,
+        memory[1].ptr, kind, b.leading, b.batch_stride,
+        memory[0].ptr, kind, a.leading, a.batch_stride, beta.ctypes.data,
+        memory[2].ptr, kind, c.leading, c.batch_stride,
+        batch, compute, _DEFAULT_ALGORITHM,
+    )  # fmt: skip
