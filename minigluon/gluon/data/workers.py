@@ -75,7 +75,7 @@ class Team:
         ]
         self.processes: list[_Process] = []
         self.threads: list[threading.Thread] = []
-        self.submitted = 0
+        self.submitted, self.owner = 0, os.getpid()
 
     def start(self) -> None:
         # All forks come before any thread, which might hold a lock that a child would inherit.
@@ -95,14 +95,18 @@ class Team:
         return future
 
     def stop(self) -> None:
+        if os.getpid() != self.owner:  # A later fork inherits the team, and may collect it.
+            return
         for tasks in self.queues:
             tasks.put(None)
         for process in self.processes:
-            process.kill()
+            process.child.kill()
         for thread in self.threads:
-            # A thread that is stuck in the user's code cannot be ended; it is a daemon.
+            # A dead child frees its thread. One that is stuck in the user's code is a daemon.
             if thread is not threading.current_thread():
-                thread.join(timeout=0.2)
+                thread.join(timeout=5 if self.processes else 0.2)
+        for process in self.processes:
+            process.close()
 
 
 def _serve_queue(tasks: queue.SimpleQueue[Task | None], load: Load) -> None:
@@ -121,7 +125,6 @@ class _Process:
         if "fork" not in multiprocessing.get_all_start_methods():
             raise MXNetError("DataLoader: this system cannot fork workers. Pass thread_pool=True.")
         context = multiprocessing.get_context("fork")
-        self.parent = os.getpid()
         self.pipe, far_end = context.Pipe()
         arguments = (far_end, self.pipe, load, identity, random.getstate())
         self.child = context.Process(target=_serve_pipe, args=arguments, daemon=True)
@@ -146,11 +149,12 @@ class _Process:
             raise report
         raise error from report
 
-    def kill(self) -> None:
-        # A later child inherits this object, and may collect it; only the parent may act.
-        if os.getpid() == self.parent:
-            self.child.kill()
-            self.child.join()
+    def close(self) -> None:
+        """Release a child that was killed, once no thread talks to it."""
+        self.child.join()
+        with contextlib.suppress(ValueError):  # Another thread may have been first to see it exit.
+            self.child.close()
+        self.pipe.close()
 
 
 def _serve_pipe(
