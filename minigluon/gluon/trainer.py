@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from minigluon import autograd
 from minigluon.arguments import choice, number
@@ -15,11 +15,27 @@ from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.ndarray.files import Path, opened
 from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.tape import Source
 from minigluon.optimizer import Optimizer, Updater, create
 from minigluon.optimizer.optimizer import UsageError
 from minigluon.optimizer.snapshot import Snapshot
 
 __all__ = ["Trainer"]
+
+_is_fresh = operator.attrgetter("fresh")
+
+
+class _Copy(NamedTuple):
+    """The arrays to update in one copy of the parameters, with their places on the tape."""
+
+    indices: list[int]
+    weights: list[NDArray]
+    grads: list[NDArray]
+    leaves: list[Source]
+
+    def add(self, index: int, weight: NDArray) -> None:
+        for column, entry in zip(self, (index, weight, weight.grad, weight._source)):
+            column.append(entry)  # type: ignore[attr-defined]
 
 
 class Trainer:
@@ -55,6 +71,8 @@ class Trainer:
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = self._optimizer.rescale_grad
         self._updaters = [Updater(self._optimizer)]  # One for each copy of the parameters.
+        self._last_sources: list[Source | None] | None = None
+        self._last_due: list[_Copy] = []
 
     @property
     def optimizer(self) -> Optimizer:
@@ -133,6 +151,13 @@ class Trainer:
         self._updaters[0]._restore(saved, source)
         del self._updaters[1:]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_last_sources": None, "_last_due": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._optimizer.param_dict = dict(enumerate(self._params))
+
     def _rescale(self, batch_size: float) -> None:
         if type(batch_size) is not int:
             batch_size = batch_size.asscalar() if isinstance(batch_size, NDArray) else batch_size
@@ -141,37 +166,49 @@ class Trainer:
             raise MXNetValueError(f"Trainer: batch_size must be above 0, got {batch_size}")
         self._optimizer.rescale_grad = self._scale / batch_size
 
-    def _due(self, ignore_stale_grad: bool) -> list[tuple[list[int], list[NDArray]]]:
-        """Return, for each copy of the parameters, the indices and the arrays to update."""
-        copies: list[tuple[list[int], list[NDArray]]] = []
-        for index, parameter in enumerate(self._params):
-            if parameter._grad_req == "null":
-                continue
-            arrays = parameter._data.values()
-            if not arrays and not ignore_stale_grad:
-                raise _stale(parameter, "it has no values yet")
-            for position, array in enumerate(arrays):
-                if position == len(copies):
-                    copies.append(([], []))
-                if not array._fresh_grad:
-                    if not ignore_stale_grad:
-                        raise _stale(parameter, f"on {array.context}")
-                    # A sum reaches every copy, and the copies must stay equal.
-                    if not (self._sums and any(other._fresh_grad for other in arrays)):
-                        continue
-                indices, weights = copies[position]
-                indices.append(index)
-                weights.append(array)
+    def _due(self, ignore_stale_grad: bool) -> list[_Copy]:
+        """Return what to update. Usually that is everything, and the same arrays as last time."""
+        sources = [array._source for each in self._params for array in each._data.values()]
+        if sources == self._last_sources:
+            for copy in self._last_due:
+                if not all(map(_is_fresh, copy.leaves)):
+                    break
+            else:
+                return self._last_due
+        copies, complete = self._find_due(ignore_stale_grad)
+        self._last_sources, self._last_due = sources if complete else None, copies
         return copies
 
-    def _apply(self, copies: list[tuple[list[int], list[NDArray]]]) -> None:
+    def _find_due(self, ignore_stale_grad: bool) -> tuple[list[_Copy], bool]:
+        """Return what to update, and whether that leaves no trainable parameter out."""
+        copies: list[_Copy] = []
+        complete = True
+        for index, parameter in enumerate(self._params):
+            if parameter.grad_req == "null":
+                continue
+            arrays = parameter._data.values()
+            stale = [array.context for array in arrays if not array._fresh_grad]
+            if stale or not arrays:
+                if not ignore_stale_grad:
+                    raise _stale(parameter, f"on {stale[0]}" if stale else "it has no values yet")
+                complete = False
+            # A sum reaches every copy, and the copies must stay equal.
+            summed = self._sums and len(stale) < len(arrays)
+            for position, array in enumerate(arrays):
+                if position == len(copies):
+                    copies.append(_Copy([], [], [], []))
+                if summed or array._fresh_grad:
+                    copies[position].add(index, array)
+        return copies, complete
+
+    def _apply(self, copies: list[_Copy]) -> None:
         while len(self._updaters) < len(copies):
             self._add_updater()
-        for position, (indices, weights) in enumerate(copies):
+        for position, (indices, weights, grads, leaves) in enumerate(copies):
             self._optimizer._set_current_context(position)
-            self._updaters[position](indices, [weight.grad for weight in weights], weights)
-            for weight in weights:
-                weight._fresh_grad = False
+            self._updaters[position](indices, grads, weights)
+            for leaf in leaves:
+                leaf.fresh = False
 
     def _add_updater(self) -> None:
         """Start one more copy where the first stands: after loading, or on a new context."""

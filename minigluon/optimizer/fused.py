@@ -225,6 +225,7 @@ def _program(
                 agrees = ir.apply("eq", ir.cast(master, slot.weight.dtype), old[0])
                 weight = ir.where(agrees, master, weight)
             weight, *state = rule(given, weight, ir.widen(grad) * given["rescale_grad"], *state)
+            state = [_flushed(value) for value in state]
             new = [weight, weight, *state] if slot.has_master else [weight, *state]
             results += [
                 ir.cast(value, target.dtype) for value, target in zip(new, old, strict=True)
@@ -232,6 +233,11 @@ def _program(
         written += old
     graph = ir.Graph((*written, *grads, numbers), tuple(results))
     return Program(graph, ctx, updates=range(len(written)))
+
+
+def _flushed(state: Value) -> Value:
+    """Return zero for a denormal, where a decaying mean would stick and slow every later step."""
+    return ir.where(ir.apply("abs", state) < float(np.finfo(state.dtype).tiny), 0, state)
 
 
 def _entry(vector: Value, position: int) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from minigluon import ndarray as nd
@@ -44,7 +44,7 @@ class Optimizer:
         wd: float = 0.0,
         clip_gradient: float | None = None,
         learning_rate: float | None = None,
-        lr_scheduler: Callable[[int], float] | None = None,
+        lr_scheduler: Any = None,
         sym: None = None,
         begin_num_update: int = 0,
         multi_precision: bool = False,
@@ -62,7 +62,7 @@ class Optimizer:
         self.wd = number(self, "wd", wd)
         self.clip_gradient = self._limit("clip_gradient", clip_gradient)
         self.lr = 0.01 if learning_rate is None else number(self, "learning_rate", learning_rate)
-        self.lr_scheduler: Any = lr_scheduler
+        self.lr_scheduler = lr_scheduler
         # As in MXNet, Adam's default rate leaves the start of a cosine or polynomial curve alone.
         yields = isinstance(learning_rate, DefaultRate) and isinstance(lr_scheduler, Annealing)
         if learning_rate is not None and hasattr(self.lr_scheduler, "base_lr") and not yields:

@@ -114,9 +114,12 @@ class Adam(FusedOptimizer):
         return {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
 
     def _corrected(self, rates: list[float], indices: Sequence[Index]) -> list[float]:
-        steps = [self._index_update_count[index] for index in indices]
-        factors = {t: math.sqrt(1 - self.beta2**t) / (1 - self.beta1**t) for t in set(steps)}
-        return [rate * factors[step] for rate, step in zip(rates, steps)]
+        corrected, last, factor = [], 0, 1.0
+        for rate, index in zip(rates, indices):
+            if (step := self._index_update_count[index]) != last:  # Usually all have one count.
+                last, factor = step, math.sqrt(1 - self.beta2**step) / (1 - self.beta1**step)
+            corrected.append(rate * factor)
+        return corrected
 
     @staticmethod
     def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:

@@ -145,6 +145,13 @@ def test_adam_remembers_small_float16_gradients():
     )
 
 
+def test_a_decaying_state_ends_at_zero_rather_than_at_a_denormal():
+    updater, weight = optimizer.Updater(optimizer.SGD(momentum=0.9)), nd.zeros(1)
+    after(1, updater, weight, nd.array([1e-35]))
+    after(30, updater, weight, nd.zeros(1))
+    assert updater.states[0].asscalar() == 0
+
+
 def test_an_override_of_a_built_in_optimizer_is_called():
     class Ascent(optimizer.Adam):
         def update(self, index, weight, grad, state):

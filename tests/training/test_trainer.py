@@ -186,6 +186,14 @@ def test_a_resumed_run_equals_the_unbroken_one(name, dtype, ctx, tmp_path):
     assert train(second, new, 3) == train(first, old, 3)
 
 
+def test_a_pickled_trainer_continues_with_its_own_parameters():
+    parameter = ones(lr_mult=2)
+    trainer = Trainer([parameter], "adam")
+    train(trainer, parameter, 2)
+    twins = pickle.loads(pickle.dumps((trainer, parameter)))
+    assert train(*twins, 2) == train(trainer, parameter, 2)
+
+
 def test_version_1_of_the_format_still_loads():
     parameter = ones()
     trainer = Trainer([parameter], "sgd")
