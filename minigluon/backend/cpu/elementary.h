@@ -43,11 +43,10 @@ typedef struct {
 MG_INLINE mg_exp_parts mg_split_exp(float x) {
     float rounded = mg_fma(x, 1.44269504f, MG_ROUNDER), n = rounded - MG_ROUNDER;
     float r = mg_fma(n, -MG_LOG2_LOW, mg_fma(n, -MG_LOG2_HIGH, x));
-    float p = mg_fma(0.0013870696f, r, 0.008366272f);
-    p = mg_fma(p, r, 0.041667435f);
-    p = mg_fma(p, r, 0.16666546f);
-    p = mg_fma(p, r, 0.49999997f);
-    return (mg_exp_parts){mg_bits_of_float(rounded), mg_fma(p, r * r, r)};
+    /* Two halves side by side make a shorter chain than Horner's rule. */
+    float square = r * r, low = mg_fma(0.16666546f, r, 0.49999997f);
+    float high = mg_fma(0.0013870696f, square, mg_fma(0.008366272f, r, 0.041667435f));
+    return (mg_exp_parts){mg_bits_of_float(rounded), mg_fma(mg_fma(high, square, low), square, r)};
 }
 
 MG_INLINE float mg_expf(float x) {

@@ -109,7 +109,7 @@ def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix) -> float:
     packing = k * n * min(_copy_cost(_run(b.columns)), 0.25 + _copy_cost(_run(b.rows)))
     if _packs_a(a, n):
         packing += m * k * -(-n // 256) * (0.15 + _copy_cost(_run(a.rows)))
-    return tiles + packing + m * n * (1.5 if _run(c.columns) < 4 else _copy_cost(_run(c.columns)))
+    return tiles + packing + m * n * (3 if _run(c.columns) < 4 else _copy_cost(_run(c.columns)))
 
 
 def _matmul(call: LibraryCall) -> Routine:
@@ -138,9 +138,12 @@ def _runs_of(axis: Axis, run: int) -> Axis:
 
 
 def _matvec(x: _Matrix, b: _Matrix, y: _Matrix, swapped: bool, dtype: DType) -> Routine:
-    run_k = math.gcd(_run(b.rows), _innermost(x.columns)[0])
-    run_n = math.gcd(_run(b.columns), _innermost(y.columns)[0])
-    along_k = run_k >= 4 and run_k > run_n
+    (k_size, k_stride), (n_size, n_stride) = _innermost(b.rows), _innermost(b.columns)
+    run_k = math.gcd(k_size, _innermost(x.columns)[0])
+    run_n = math.gcd(n_size, _innermost(y.columns)[0])
+    # Vectors lie along the axis where b's elements are closest together.
+    along_k = run_k >= 4 and (run_n < 4 or (abs(k_stride), -run_k) < (abs(n_stride), -run_n))
+    b_stride = k_stride if along_k else n_stride
     if along_k:
         run, stride = run_k, _innermost(x.columns)[1]
         x = x._replace(columns=_runs_of(x.columns, run))
@@ -149,9 +152,12 @@ def _matvec(x: _Matrix, b: _Matrix, y: _Matrix, swapped: bool, dtype: DType) -> 
         run, stride = run_n, _innermost(y.columns)[1]
         y = y._replace(columns=_runs_of(y.columns, run))
         b = b._replace(columns=_runs_of(b.columns, run))
-    at_least = max(width for width in (1, 4, 8, 16) if width <= run)
-    settings = [_size(b.batch), _size(b.columns), _size(b.rows), int(swapped), run, stride]
-    source = _source("matvec.c", dtype, ALONG_K=int(along_k), RUN_AT_LEAST=at_least)
+    gathers = b_stride != 1 and run >= 4
+    at_least = 4 if gathers else max(width for width in (1, 4, 8, 16) if width <= run)
+    sizes = [_size(b.batch), _size(b.columns), _size(b.rows)]
+    settings = [*sizes, int(swapped), run, stride, b_stride]
+    macros = {"ALONG_K": int(along_k), "RUN_AT_LEAST": at_least, "GATHERS": int(gathers)}
+    source = _source("matvec.c", dtype, **macros)
     return source, settings + _words(x.batch, x.columns, *b, y.batch, y.columns)
 
 

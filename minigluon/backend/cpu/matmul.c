@@ -50,6 +50,7 @@ typedef struct {
 MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const vector *panel,
                         int64_t first, number *const *out, int64_t at) {
     vector tile[ROWS][2];
+    UNROLL for (int row = 0; row < rows; row++) __builtin_prefetch(out[row] + at + COLUMNS - 1, 1);
     UNROLL for (int row = 0; row < rows; row++) tile[row][0] = tile[row][1] = (vector){0};
     const place *step = t->steps, *end = step + t->depth;
 #pragma GCC unroll 2
@@ -84,19 +85,20 @@ TILE(full_tile, ROWS, 2)
 TILE(short_tile, FEW_ROWS, 2)
 TILE(narrow_tile, ROWS, 1)
 
-OUT_OF_LINE void store_row(stored *row, const place *columns, const number *sums, int64_t count) {
-    for (int64_t j = 0; j < count;) {
-        if (columns[j].run >= 4 && j + 4 <= count) {
-            int64_t run = CONVERTS ? least(columns[j].run, count - j) : 4;
-            if (CONVERTS)
-                store_numbers(row + columns[j].offset, sums + j, run);
-            else
-                *(quad *)(row + columns[j].offset) = *(const quad *)(sums + j);
-            j += run;
-        } else {
-            row[columns[j].offset] = STORE(sums[j]);
-            j++;
-        }
+/* Store columns `j` to `end` of some rows. The rows go innermost, since where the columns are not
+   neighbours in c, the rows usually are. */
+OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t rows,
+                            const place *columns, int64_t j, int64_t end) {
+    for (int64_t run; j < end; j += run) {
+        int64_t at = columns[j].offset;
+        run = least(columns[j].run, end - j);
+        run = run < 4 ? 1 : CONVERTS ? run : 4;
+        if (run == 1)
+            for (int64_t i = 0; i < rows; i++) ((stored *)result[i])[at] = STORE(sums[i][j]);
+        else if (CONVERTS)
+            for (int64_t i = 0; i < rows; i++) store_numbers((stored *)result[i] + at, sums[i] + j, run);
+        else
+            for (int64_t i = 0; i < rows; i++) *(quad *)(result[i] + at) = *(quad *)(sums[i] + j);
     }
 }
 
@@ -109,11 +111,10 @@ static void multiply_rows(const tile_rows *t, int64_t rows, const number *panels
         (width == LANES ? narrow_tile : rows > FEW_ROWS ? full_tile : short_tile)(
             t, (const vector *)(panels + j * t->depth), j, direct ? t->result : t->sums,
             direct ? columns[j].offset : j);
-        for (int64_t row = 0; !CONVERTS && columns && !direct && row < rows; row++)
-            store_row((stored *)t->result[row], columns + j, t->sums[row] + j, least(width, count - j));
+        if (!CONVERTS && columns && !direct)
+            store_rows(t->result, t->sums, rows, columns, j, least(j + width, count));
     }
-    for (int64_t row = 0; CONVERTS && columns && row < rows; row++)
-        store_row((stored *)t->result[row], columns, t->sums[row], count);
+    if (CONVERTS && columns) store_rows(t->result, t->sums, rows, columns, 0, count);
 }
 
 static void multiply_block(const void *context, int64_t task) {
@@ -197,7 +198,8 @@ static void add_parts(const void *context, int64_t task) {
             for (int64_t part = 1; part < is->parts; part++)
                 for (int64_t j = 0; j < count; j += LANES)
                     *(vector *)(sums + j) += *(const vector *)(sums + part * part_size + j);
-            store_row(c + offset_of(p->c.rows, i), columns, sums, count);
+            number *result = (number *)(c + offset_of(p->c.rows, i));
+            store_rows(&result, &sums, 1, columns, 0, count);
         }
     }
 }

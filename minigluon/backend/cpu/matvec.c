@@ -1,8 +1,9 @@
 /* y = x b, for (batch, k) by (batch, k, n). Each element of b is used once, so nothing is packed.
 
-   library.py finds runs of neighbours in b, along k (ALONG_K) or else along n, and defines
-   RUN_AT_LEAST. That axis then counts whole runs. A run's last vector is moved back to end with the
-   run, so that none reads past it. Depthwise convolutions come here, with rows for runs. */
+   library.py finds evenly spaced runs in b, along k (ALONG_K) or else along n; that axis then counts
+   whole runs. It defines RUN_AT_LEAST, and GATHERS where a run's elements are not neighbours. A
+   run's last vector is moved back to end with the run, so that none reads past it. Depthwise
+   convolutions come here, with an image's rows for runs. */
 #include "contract.h"
 #include "operand.h"
 
@@ -13,6 +14,7 @@ typedef number piece VECTOR_OF(WIDTH);
 typedef struct {
     int64_t batch, n, k, swapped;
     int64_t run, stride; /* The length of a run, and its stride in x (along k) or in y. */
+    int64_t b_stride;
 } settings;
 
 typedef struct {
@@ -23,16 +25,24 @@ typedef struct {
     int64_t units, items, block; /* A task has `block` of the `units`, for `items` of the batch. */
 } product;
 
+MG_INLINE piece gather(const stored *from, int64_t stride) {
+    piece lanes = {0};
+    UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = LOAD(from[lane * stride]);
+    return lanes;
+}
+
+MG_INLINE piece load_b(const stored *from, const settings *is) {
+    return GATHERS ? gather(from, is->b_stride) : LOAD_VECTOR(piece, from);
+}
+
 #if ALONG_K
 
-MG_INLINE void add_products(piece *sums, const stored *x, int64_t stride, const stored *const *b,
-                            int64_t at) {
-    piece factor = {0};
-    if (stride == 1)
-        factor = LOAD_VECTOR(piece, x);
-    else
-        for (int lane = 0; lane < WIDTH; lane++) factor[lane] = LOAD(x[lane * stride]);
-    UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] += factor * LOAD_VECTOR(piece, b[j] + at);
+/* Add the products of one vector, at `k` in the runs that start at x and at each b[j] + run. */
+MG_INLINE void add_products(piece *sums, const settings *is, const stored *x,
+                            const stored *const *b, int64_t run, int64_t k) {
+    piece factor = is->stride == 1 ? LOAD_VECTOR(piece, x + k) : gather(x + k * is->stride, is->stride);
+    int64_t at = run + (GATHERS ? k * is->b_stride : k);
+    UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] += factor * load_b(b[j] + at, is);
 }
 
 /* Add to `totals` the products over `count` runs, from `first` to `end` in each. */
@@ -40,12 +50,12 @@ OUT_OF_LINE void add_runs(number *totals, const settings *is, const stored *x, c
                      const place *x_runs, const place *b_runs, int64_t count, int64_t first,
                      int64_t end) {
     piece body[TOGETHER] = {0}, tail[TOGETHER] = {0};
-    int64_t stride = is->stride, extra = (end - first) % WIDTH, last = end - WIDTH;
+    int64_t extra = (end - first) % WIDTH, last = end - WIDTH;
     for (int64_t r = 0; r < count; r++) {
         const stored *run = x + x_runs[r].offset;
         for (int64_t k = first; k <= last; k += WIDTH)
-            add_products(body, run + k * stride, stride, b, b_runs[r].offset + k);
-        if (extra) add_products(tail, run + last * stride, stride, b, b_runs[r].offset + last);
+            add_products(body, is, run, b, b_runs[r].offset, k);
+        if (extra) add_products(tail, is, run, b, b_runs[r].offset, last);
     }
     UNROLL for (int j = 0; j < TOGETHER; j++) {
         piece whole = body[j], rest = tail[j];
@@ -104,7 +114,8 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
     list_places(y_runs, p->y_columns, run0, runs, 0);
     for (int64_t u = 0, r = 0, j = first % per_run * WIDTH; u < round_up(count, TOGETHER); u++) {
         int64_t start = least(j, is->run - WIDTH);
-        b_at[u] = b_runs[r].offset + start, y_at[u] = y_runs[r].offset + start * is->stride;
+        b_at[u] = b_runs[r].offset + start * is->b_stride;
+        y_at[u] = y_runs[r].offset + start * is->stride;
         if (u + 1 < count && (j += WIDTH) >= is->run) j = 0, r++;
     }
     for (int64_t item = item0; item < item1; item++) {
@@ -123,7 +134,7 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
                 for (int64_t k = 0; k < depth; k++) {
                     const stored *row = b + b_steps[k].offset;
                     UNROLL for (int i = 0; i < TOGETHER; i++)
-                        sums[i] += weights[k] * LOAD_VECTOR(piece, row + b_at[u + i]);
+                        sums[i] += weights[k] * load_b(row + b_at[u + i], is);
                 }
                 UNROLL for (int i = 0; i < TOGETHER; i++)
                     totals[u + i] = k0 ? totals[u + i] + sums[i] : sums[i];

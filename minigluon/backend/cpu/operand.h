@@ -11,7 +11,6 @@ typedef STORED stored;
 typedef NUMBER number;
 
 #define VECTOR_OF(lanes) __attribute__((vector_size((lanes) * sizeof(number)), aligned(1)))
-#define UNROLL _Pragma("GCC unroll 16")
 #define SIMD _Pragma("omp simd")
 /* For what is called from several places, or needs every register. It saves compile time too. */
 #define OUT_OF_LINE static __attribute__((noinline, unused))
@@ -32,23 +31,19 @@ MG_INLINE int64_t take_digit(int64_t *rest, int64_t base) {
     return digit;
 }
 
-/* Convert `count` neighbours. These are meant for a constant count. */
-MG_INLINE void load_numbers(number *to, const stored *from, int count) {
+/* Read neighbours into a vector of `type`, at any alignment. */
 #if CONVERTS
-    SIMD for (int i = 0; i < count; i++) to[i] = LOAD(from[i]);
-#else
-    __builtin_memcpy(to, from, count * sizeof *to);
-#endif
-}
-#define LOAD_VECTOR(type, from)                                         \
-    ({                                                                  \
-        type loaded;                                                    \
-        if (CONVERTS)                                                   \
-            load_numbers((number *)&loaded, from, sizeof loaded / sizeof(number)); \
-        else                                                            \
-            loaded = *(const type *)(from);                             \
-        loaded;                                                         \
+#define LOAD_VECTOR(type, from)                                                   \
+    ({                                                                            \
+        enum { COUNT = sizeof(type) / sizeof(number) };                           \
+        number lanes[COUNT];                                                      \
+        const stored *source = (from);                                            \
+        SIMD for (int lane = 0; lane < COUNT; lane++) lanes[lane] = LOAD(source[lane]); \
+        *(const type *)lanes;                                                     \
     })
+#else
+#define LOAD_VECTOR(type, from) (*(const type *)(from))
+#endif
 
 OUT_OF_LINE void store_numbers(stored *to, const number *from, int64_t count) {
 #if CONVERTS

@@ -8,6 +8,8 @@
 typedef uint64_t wide_words __attribute__((vector_size(VECTOR_BYTES)));
 
 enum { BLOCK = 64, BLOCK_GROUPS = 16, WIDE_LANES = VECTOR_BYTES / 8 };
+/* Vectors that go through the rounds together, to hide the latency of the products. */
+enum { CHAINS = WIDE_LANES == 8 ? 2 : 4 };
 
 static inline wide_words multiply_words(wide_words words, uint64_t factor) {
     wide_words product = (wide_words){0} + factor;
@@ -36,23 +38,29 @@ static inline void store_words(int32_t *bits, wide_words even, wide_words odd) {
     memcpy(bits, &both, sizeof both);
 }
 
-static void random_block(int32_t *bits, wide_words keys[10][2], uint64_t offset, uint64_t block) {
+static inline void random_block(int32_t *bits, wide_words keys[10][2], uint64_t offset,
+                                uint64_t block) {
     const wide_words zero = {0};
-    wide_words steps;
-    for (int lane = 0; lane < WIDE_LANES; lane++) steps[lane] = 2 * lane;
-    for (int first = 0; first < BLOCK_GROUPS; first += 2 * WIDE_LANES) {
-        wide_words groups = steps + (block * BLOCK_GROUPS + first);
-        counters even = {groups, groups >> 32, zero + offset, zero + (offset >> 32)}, odd = even;
-        odd.a += 1;
-#pragma GCC unroll 10
-        for (int round = 0; round < 10; round++) {
-            even = philox_round(even, keys[round]);
-            odd = philox_round(odd, keys[round]);
+    wide_words evens;
+    for (int lane = 0; lane < WIDE_LANES; lane++) evens[lane] = 2 * lane;
+    for (int first = 0; first < BLOCK_GROUPS; first += CHAINS * WIDE_LANES) {
+        /* Chains come in pairs, of the even and the odd groups, whose words interleave. */
+        counters x[CHAINS];
+        UNROLL for (int i = 0; i < CHAINS; i++) {
+            uint64_t start = block * BLOCK_GROUPS, within = first + i / 2 * 2 * WIDE_LANES + i % 2;
+            x[i] = (counters){evens + within + start, zero + (start >> 32), zero + offset,
+                              zero + (offset >> 32)};
         }
-        store_words(bits + first, even.a, odd.a);
-        store_words(bits + first + BLOCK_GROUPS, even.b, odd.b);
-        store_words(bits + first + 2 * BLOCK_GROUPS, even.c, odd.c);
-        store_words(bits + first + 3 * BLOCK_GROUPS, even.d, odd.d);
+        UNROLL for (int round = 0; round < 10; round++) {
+            UNROLL for (int i = 0; i < CHAINS; i++) x[i] = philox_round(x[i], keys[round]);
+        }
+        UNROLL for (int i = 0; i < CHAINS; i += 2) {
+            int32_t *to = bits + first + i * WIDE_LANES;
+            store_words(to, x[i].a, x[i + 1].a);
+            store_words(to + BLOCK_GROUPS, x[i].b, x[i + 1].b);
+            store_words(to + 2 * BLOCK_GROUPS, x[i].c, x[i + 1].c);
+            store_words(to + 3 * BLOCK_GROUPS, x[i].d, x[i + 1].d);
+        }
     }
 }
 

@@ -8,3 +8,6 @@
 #else
 #define VECTOR_BYTES 16
 #endif
+
+/* Before a loop of constant length: an array that it indexes can then live in registers. */
+#define UNROLL _Pragma("GCC unroll 16")
