@@ -12,6 +12,7 @@ from minigluon.base import FLOATS, HALVES, Shape, computing_dtype, float64, int6
 from minigluon.ir import Graph, Value
 from minigluon.ir.pointwise import POINTWISE, numpy_form
 from minigluon.ir.primitives import GENERATORS, VIEWS, Region, complaint_of
+from minigluon.ir.simplify import simplify
 from minigluon.ir.value import number_of
 
 Array = np.ndarray
@@ -31,7 +32,8 @@ class Executable:
             if node in last_use or node in returned:
                 spent = [v for v in operands[node] if last_use[v] is node and v not in returned]
                 reads = [slots[value] for value in operands[node]]
-                self._steps.append((_function(node), reads, [slots[value] for value in spent]))
+                function = _loop(node, graph) if node.op == "loop" else _function(node)
+                self._steps.append((function, reads, [slots[value] for value in spent]))
                 slots[node] = len(slots)
         first = {output: i for i, output in reversed(list(enumerate(graph.outputs)))}
         self._outputs = [
@@ -79,6 +81,27 @@ def _function(node: Value) -> Callable[..., Array]:
     return lambda *arrays: primitive(node, *arrays)
 
 
+def _loop(node: Value, graph: Graph) -> Callable[..., Any]:
+    """Return the function that gives the contents of each of a loop's items."""
+    loop, items = node.attrs[0], graph.users[node]
+    step, kept = loop.body_for(items)
+    body = Executable(simplify(step), ())
+
+    def run(*arrays: Array) -> dict[Any, Array]:
+        given = dict(zip(loop.inputs, arrays))
+        stacks = {x.attrs: np.zeros(x.shape, x.dtype) for x in items if x.attrs[0] == "stacked"}
+        carries = [arrays[position] for position in kept]
+        for t in loop.steps if not loop.guarded or arrays[-1] else ():
+            slices = [given[value][t, ...] for value in loop.slices]
+            results = body([*carries, *slices, *(given[value] for value in loop.constants)])
+            carries = results[: len(kept)]
+            for stack, result in zip(stacks.values(), results[len(kept) :]):
+                stack[t] = result
+        return stacks | {("final", loop.carries[i]): x for i, x in zip(kept, carries)}
+
+    return run
+
+
 def _index(region: Region, shape: Shape) -> tuple[slice, ...]:
     stops = [start + n * step for (start, step), n in zip(region, shape)]
     return tuple(
@@ -109,7 +132,8 @@ def _fold(node: Value, windows: Array) -> Array:
     total = np.zeros(node.shape, computing_dtype(node.dtype))
     for tap in np.ndindex(*kernel):
         region = tuple((i * by, step) for i, by, step in zip(tap, dilation, stride))
-        total[(..., *_index(region, positions))] += windows[(..., *tap)].astype(total.dtype)
+        part: tuple[Any, ...] = (..., *_index(region, positions))
+        total[part] += windows[(..., *tap)].astype(total.dtype)
     return total.astype(node.dtype, copy=False)
 
 
@@ -142,7 +166,7 @@ def _gather(node: Value, data: Array, index: Array) -> Array:
 
 def _scatter_add(node: Value, updates: Array, index: Array) -> Array:
     (axis,) = node.attrs
-    places = list(np.indices(updates.shape, sparse=True))
+    places: list[Array] = list(np.indices(updates.shape, sparse=True))
     places[axis] = np.clip(index.astype(int64), 0, node.shape[axis] - 1)
     updates = _accumulating(updates)
     total = np.zeros(node.shape, updates.dtype)
@@ -179,6 +203,7 @@ def _require(node: Value, x: Array, condition: Array) -> Array:
 _PRIMITIVES: dict[str, Callable[..., Array]] = {
     "constant": number_of,
     "iota": lambda node: np.arange(node.size, dtype=node.dtype),
+    "item": lambda node, contents: contents[node.attrs],
     "random": _random,
     "require": _require,
     "broadcast": lambda node, x: np.broadcast_to(x, node.shape),

@@ -66,7 +66,7 @@ class _Writer:
             *block("typedef struct", [f"int64_t {name};" for name in names])[:-1],
             "} arguments;",
             "typedef struct { const mg_call *call; char *partials; } shared;",
-            "#define ARGUMENTS(context) *(const arguments *)((const shared *)(context))->call->args",
+            "#define ARGUMENTS(state) *(const arguments *)((const shared *)(state))->call->args",
             "",
             *block(
                 "static void task(const void *context, int64_t chunk)",

@@ -20,7 +20,7 @@ class Passes:
         self.axes: list[frozenset[int]] = []  # Along which each instruction's value changes.
         self.in_row = frozenset(axis for axis, reduced in enumerate(kernel.reduced) if reduced)
         everything = frozenset(range(len(kernel.sizes)))
-        ready = []  # How many reductions, one after the other, each instruction waits for.
+        ready: list[int] = []  # How many reductions in a row each instruction waits for.
         for line in lines:
             axes = frozenset().union(*(self.axes[operand] for operand in line.operands))
             if line.op == "position":

@@ -13,7 +13,7 @@ class Arguments:
         self.names: list[str] = []
 
     def add(self, name: str, value: int) -> str:
-        """Return the expression that reads `value`. Kernels hold their arguments in a struct, `a`."""
+        """Return the expression that reads `value`. A kernel has them all in a struct, `a`."""
         if name not in self.names:
             self.names.append(name)
             self.values.append(value)

@@ -8,6 +8,9 @@ from minigluon.ir import Value
 from minigluon.ir.access import Access
 from minigluon.ir.primitives import LIBRARY, VIEWS
 
+CALLS = LIBRARY | {"loop"}  # Each is a step, or steps, of its own.
+ALIASES = frozenset({"place", "item"})  # Their inputs write them, so they need no step.
+
 _SMALL = 1 << 15  # Elements that one thread gets through before a second would be of use.
 
 
@@ -63,4 +66,4 @@ def is_row_reduction(node: Value) -> bool:
 
 def reads_memory(node: Value, position: int) -> bool:
     """Tell whether `node` needs its operand at `position` whole, rather than element by element."""
-    return node.op in LIBRARY or (node.op in ("gather", "random") and position == 0)
+    return node.op in CALLS or (node.op in ("gather", "random") and position == 0)

@@ -12,6 +12,7 @@ from minigluon.fuse.plan import Instruction, Kernel, Pointer
 from minigluon.fuse.segment import Group
 from minigluon.ir import Origin, Value
 from minigluon.ir.access import Access
+from minigluon.ir.primitives import GENERATORS
 
 
 class Location(NamedTuple):
@@ -21,7 +22,10 @@ class Location(NamedTuple):
 
 def origins_of(nodes: Iterable[Value]) -> list[Origin]:
     """Return the operator calls that `nodes`, and the views that they read, belong to."""
-    values = [v for n in nodes for x in n.inputs for v in (*Edge.of(x).views, n)]
+    values = list(nodes)
+    for edge in [Edge.of(value) for node in values for value in node.inputs]:
+        # Equal constants are merged, so theirs may be any call's.
+        values += edge.views if edge.base.op not in GENERATORS else ()
     found = dict.fromkeys(value.origin for value in values if value.origin is not None)
     return sorted(found, key=lambda origin: origin.call)
 

@@ -3,82 +3,48 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from minigluon import ir
+from minigluon.base import boolean, uint8
 from minigluon.fuse import arena
-from minigluon.fuse.edges import Edge, is_row_reduction
+from minigluon.fuse.edges import Edge
 from minigluon.fuse.kernel import KernelBuilder, Location, origins_of
 from minigluon.fuse.loops import dense_along
-from minigluon.fuse.plan import LibraryCall, Operand, Plan, Step
+from minigluon.fuse.outputs import copy_of, give_outputs_nodes
+from minigluon.fuse.plan import Guard, LibraryCall, Operand, Plan, Pointer, Step, Suits
 from minigluon.fuse.segment import Group, segment
 from minigluon.fuse.sink import sink_views
+from minigluon.fuse.unrolling import Carry, Stream, has_steps, stepping, unrolled
 from minigluon.ir import Graph, Value
 from minigluon.ir.access import Access
-from minigluon.ir.primitives import GENERATORS, LIBRARY, VIEWS
+from minigluon.ir.primitives import LIBRARY, VIEWS
+from minigluon.ir.simplify import simplify
+
+
+def any_strides(call: Value, access: Access, operand: Value) -> bool:
+    """The layouts that `LibraryCall` promises at the least."""
+    describe = access.split if call.op == "matmul" else access.strides
+    return access.through is None and describe(operand.shape) is not None
 
 
 def make_plan(
-    graph: Graph, accesses: Sequence[Access], updates: Sequence[int], across_operators: bool = True
+    graph: Graph,
+    accesses: Sequence[Access],
+    updates: Sequence[int],
+    across_operators: bool = True,
+    suits: Suits = any_strides,
 ) -> Plan:
     """Plan a simplified graph whose inputs lie as `accesses` say. Results are dense and row-major.
 
     The last outputs are written to the inputs `updates`. Without `across_operators`, no kernel
-    holds more than one operator call.
+    holds more than one operator call. An operand that a library call does not `suit` is copied.
     """
     graph = sink_views(graph, across_operators)
-    graph, claims = _give_outputs_nodes(graph, len(graph.outputs) - len(updates))
-    return _Planner(graph, accesses, updates, claims).plan(segment(graph, across_operators))
-
-
-def _copy(value: Value, origin: ir.Origin | None = None) -> Value:
-    return Value("copy", (value,), value.shape, value.dtype, (), origin or value.origin)
-
-
-def _give_outputs_nodes(graph: Graph, results: int) -> tuple[Graph, dict[Value, Location]]:
-    """Return a graph in which one node writes each output and each piece of a `place`, and the
-    locations of the nodes that write results. A copy costs nothing inside its input's kernel."""
-    new = {value: value for value in graph.inputs}
-    for node in graph.nodes:
-        inputs = [new[value] for value in node.inputs]
-        if node.op == "place":
-            inputs[1:] = [_copy(piece, node.origin) for piece in inputs[1:]]
-        new[node] = node if tuple(inputs) == node.inputs else node.on(inputs)
-
-    outputs = [new[output] for output in graph.outputs]
-    claims: dict[Value, Location] = {}
-    for index in sorted(range(len(outputs)), key=lambda index: outputs[index].serial):
-        edge, buffer = Edge.of(outputs[index]), len(graph.inputs) + index
-        access = _writing_through(edge) if index < results and edge.base not in claims else None
-        if access is not None:
-            claims[edge.base] = Location(buffer, access)
-        else:
-            outputs[index] = _copy(outputs[index])
-            if index < results:
-                claims[outputs[index]] = Location(buffer, Access.dense(outputs[index].size))
-    return Graph(graph.inputs, tuple(outputs)), claims
-
-
-def _writing_through(edge: Edge) -> Access | None:
-    """Return the layout of the base that leaves the view dense, if the base can be written so."""
-    base = edge.base
-    dense = access = Access.dense(base.size)
-    if base.op == "input" or base.op in GENERATORS:
-        return None
-    for view in reversed(edge.views):
-        if view.op == "transpose":
-            access = access.transposed(view.shape, [view.attrs.index(i) for i in range(view.ndim)])
-        elif view.op != "reshape":
-            return None
-    if base.op == "matmul":
-        return access if _suits_library(base, access, base) else None
-    needs_dense = base.op in LIBRARY or (base.op == "reduce" and not is_row_reduction(base))
-    return None if access.through or (needs_dense and access != dense) else access
-
-
-def _suits_library(call: Value, access: Access, operand: Value) -> bool:
-    describe = access.split if call.op == "matmul" else access.strides
-    return access.through is None and describe(operand.shape) is not None
+    graph, claims = give_outputs_nodes(graph, len(graph.outputs) - len(updates), suits)
+    planner = _Planner(graph, accesses, updates, claims, across_operators, suits)
+    return planner.plan(segment(graph, across_operators))
 
 
 class _Planner:
@@ -88,7 +54,10 @@ class _Planner:
         accesses: Sequence[Access],
         updates: Sequence[int],
         claims: dict[Value, Location],
+        across_operators: bool,
+        suits: Suits,
     ) -> None:
+        self.across_operators, self.suits = across_operators, suits
         self.graph, self.results = graph, len(graph.outputs) - len(updates)
         self.locations = {x: Location(i, accesses[i]) for i, x in enumerate(graph.inputs)} | claims
         self.updates = {x: graph.inputs[i] for x, i in zip(graph.outputs[self.results :], updates)}
@@ -110,6 +79,8 @@ class _Planner:
         for index, group in enumerate(groups):
             if group.nodes[0].op in LIBRARY:
                 self._add_call(group.nodes[0])
+            elif group.nodes[0].op == "loop":
+                self._add_loop(group.nodes[0])
             elif group.size:
                 self._add_kernel(group, index)
         for value, state in self.updates.items():
@@ -132,24 +103,67 @@ class _Planner:
         return self.locations[value]
 
     def _add_copy(self, value: Value, target: Location) -> None:
-        node = _copy(value)
-        builder = KernelBuilder(Group([node], node.size), self.locations)
-        builder.store(node, target)
-        self.steps.append(builder.finish())
+        if value.size:
+            node = copy_of(value)
+            builder = KernelBuilder(Group([node], node.size), self.locations)
+            builder.store(node, target)
+            self.steps.append(builder.finish())
+
+    def _add_fill(self, whole: Value, number: Value) -> None:
+        with ir.originating(whole.origin):
+            self._add_copy(ir.broadcast_to(number, whole.shape), self._location(whole))
+
+    def _in_memory(self, value: Value, fits: Callable[[Access], bool]) -> Location:
+        """Return where `value` lies, after copying it to a dense temporary unless that `fits`."""
+        edge = Edge.of(value)
+        if edge.base not in self.locations:  # A generator.
+            self._add_copy(edge.base, self._location(edge.base))
+        buffer, access = self.locations[edge.base]
+        location = Location(buffer, edge.access(access) if value.size else Access.dense(0))
+        if value.size and not fits(location.access):
+            self._add_copy(value, location := self._temporary(value))
+        return location
 
     def _add_call(self, node: Value) -> None:
-        operands = []
-        for value in node.inputs:
-            edge = Edge.of(value)
-            if edge.base not in self.locations:  # A generator.
-                self._add_copy(edge.base, self._location(edge.base))
-            buffer, access = self.locations[edge.base]
-            location = Location(buffer, edge.access(access))
-            if not _suits_library(node, location.access, value):
-                self._add_copy(value, location := self._temporary(value))
-            operands.append(Operand(*location, *value.type))
+        def operand(value: Value) -> Operand:
+            location = self._in_memory(value, lambda access: self.suits(node, access, value))
+            return Operand(*location, *value.type)
+
+        operands = [operand(value) for value in node.inputs]
         result = Operand(*self._location(node), *node.type)
         self.steps.append(LibraryCall(node, operands, result, origins_of([node])))
+
+    def _add_loop(self, node: Value) -> None:
+        loop, items = node.attrs[0], self.graph.users[node]
+        graph, kept = loop.body_for(items)
+        outer = dict(zip(loop.inputs, node.inputs))
+        stacks = [item for item in items if item.attrs[0] == "stacked"]
+        finals = {item.attrs[1]: item for item in items if item.attrs[0] == "final"}
+
+        carries = []
+        for carry in (loop.carries[position] for position in kept):
+            first, second = self._temporary(carry), self._temporary(carry)
+            last = self._location(finals[carry]) if carry in finals else self._temporary(carry)
+            self._add_copy(outer[carry], first)
+            carries.append(Carry(first.buffer, second.buffer, last.buffer))
+        reads = []
+        for value in loop.slices:
+            fits = functools.partial(has_steps, outer[value])
+            reads.append(stepping(outer[value], self._in_memory(outer[value], fits)))
+        for value in loop.constants:
+            reads.append(Stream.fixed(self._in_memory(outer[value], lambda x: x.through is None)))
+        writes = [stepping(item, self._location(item)) for item in stacks]
+
+        accesses = [*(Access.dense(loop.carries[i].size) for i in kept), *(x.access for x in reads)]
+        body = make_plan(simplify(graph), accesses, (), self.across_operators, self.suits)
+        scratch = self._temporary(ir.placeholder((body.arena_bytes,), uint8)).buffer
+        steps = unrolled(body, loop.steps, carries, [*reads, *writes], scratch)
+        if loop.guarded:
+            for item in stacks:
+                self._add_fill(item, ir.constant(0, item.dtype))
+            buffer, access = self._in_memory(node.inputs[-1], lambda x: x.through is None)
+            self.steps.append(Guard(Pointer(buffer, access.offset, boolean), len(steps)))
+        self.steps += steps
 
     def _add_kernel(self, group: Group, index: int) -> None:
         builder = KernelBuilder(group, self.locations)
@@ -190,9 +204,7 @@ class _Planner:
         if whole not in self.started:
             self.started.add(whole)
             if sum(part.size for part in whole.inputs[1:]) < whole.size:
-                with ir.originating(whole.origin):
-                    fill = ir.broadcast_to(whole.inputs[0], whole.shape)
-                self._add_copy(fill, Location(buffer, access))
+                self._add_fill(whole, whole.inputs[0])
         return Location(buffer, access.sliced(whole.shape, region, piece.shape))
 
     def _may_overwrite(

@@ -26,7 +26,7 @@ class Loops:
             self.admit(rows, size, 0)
 
     def admit(self, access: Access, size: int, weight: float = 1) -> Access:
-        """Return `access` of a value of `size`, over all elements, in a form that suits the axes."""
+        """Return `access` of a value of `size`, over all elements, to suit the axes."""
         if size != self._size:
             access = self._spread(access)
         sizes = (n for n, _ in reversed(access.factors))

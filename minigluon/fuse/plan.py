@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minigluon.base import DType, Shape
@@ -25,6 +26,10 @@ class Pointer(NamedTuple):
     buffer: int
     offset: int
     dtype: DType
+
+
+# Whether a library call (the node) can take an operand or result (the value) in some layout.
+Suits = Callable[[Value, Access, Value], bool]
 
 
 @dataclasses.dataclass
@@ -87,7 +92,23 @@ class Kernel:
         return all(instruction.op in moves for instruction in self.instructions)
 
 
-Step = Kernel | LibraryCall
+class Guard(NamedTuple):
+    """Skips the next `skip` steps if the bool at `pointer` is false."""
+
+    pointer: Pointer
+    skip: int
+
+    @property
+    def pointers(self) -> list[Pointer]:
+        return [self.pointer]
+
+
+Step = Kernel | LibraryCall | Guard
+
+
+def prototype_of(step: Kernel | LibraryCall) -> int:
+    """Return what the repeats of a step in a loop share. They differ only in their pointers."""
+    return id(step.instructions if isinstance(step, Kernel) else step.origins)
 
 
 @dataclasses.dataclass

@@ -12,11 +12,11 @@ import dataclasses
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from minigluon.fuse.edges import Edge, is_row_reduction, reads_memory, rows_of
+from minigluon.fuse.edges import ALIASES, CALLS, Edge, is_row_reduction, reads_memory, rows_of
 from minigluon.ir import Graph, Value
 from minigluon.ir.access import Access
 from minigluon.ir.pointwise import cost_of
-from minigluon.ir.primitives import GENERATORS, LIBRARY, VIEWS
+from minigluon.ir.primitives import GENERATORS, VIEWS
 
 # Larger kernels compile slowly, and run out of registers and of streams to prefetch.
 MOST_COST = 256
@@ -60,7 +60,7 @@ def segment(graph: Graph, across_operators: bool) -> list[Group]:
         for edge in edges[node]:
             stages[edge.base] = min(stages.get(edge.base, stages[node]), stages[node])
 
-    nodes = [node for node in nodes if node.op != "place"]
+    nodes = [node for node in nodes if node.op not in ALIASES]
     components = _connected(nodes, edges, stages, across_operators)
     components.sort(key=lambda component: stages[component[0]])
     return [
@@ -72,7 +72,7 @@ def segment(graph: Graph, across_operators: bool) -> list[Group]:
 
 
 def _is_elementwise(node: Value) -> bool:
-    return node.op not in LIBRARY and node.op not in ("reduce", "place")
+    return node.op not in CALLS and node.op not in ALIASES and node.op != "reduce"
 
 
 def _extent(node: Value) -> int:
@@ -86,12 +86,12 @@ def _earliest(
     offers = [_Place(0)]
     for position, edge in enumerate(edges):
         if edge.base in places:
-            fusable = not reads_memory(node, position) and node.op != "place"
+            fusable = not reads_memory(node, position) and node.op not in ALIASES
             fusable = fusable and (across or edge.base.origin == node.origin)
             offer = _inline(edge, places[edge.base]) if fusable else None
             if offer is None:
                 held.add(edge.base)
-            offers.append(offer or _Place(places[edge.base].stage + (node.op != "place")))
+            offers.append(offer or _Place(places[edge.base].stage + (node.op not in ALIASES)))
     stage = max(offer.stage for offer in offers)
     domains = {offer for offer in offers if offer.stage == stage and offer.rows is not None}
     place = _Place(stage + 1) if len(domains) > 1 else domains.pop() if domains else _Place(stage)
@@ -126,13 +126,12 @@ def _connected(
         return member
 
     for node in nodes:
-        for position, edge in enumerate(() if node.op in LIBRARY else edges[node]):
+        for position, edge in enumerate(() if node.op in CALLS else edges[node]):
             base = edge.base
-            if base in edges and base.op != "place" and stages[base] == stages[node]:
+            if base in edges and base.op not in ALIASES and stages[base] == stages[node]:
                 leader[find(base)] = find(node)
-            elif base.op != "constant" and base.size == _extent(node) > 1:
-                if not reads_memory(node, position):
-                    leader[find((base, stages[node], None if across else node.origin))] = find(node)
+            elif base.size == _extent(node) > 1 and not reads_memory(node, position):
+                leader[find((base, stages[node], None if across else node.origin))] = find(node)
     components: dict[Hashable, list[Value]] = collections.defaultdict(list)
     for node in nodes:
         components[find(node)].append(node)

@@ -78,7 +78,7 @@ def _survey(graph: Graph) -> tuple[dict[Value, int], set[Value]]:
     """Return the cost of computing each value from memory, and the values that follow from a row
     reduction. Those stay as they are, to share its kernel."""
     cost: dict[Value, int] = collections.defaultdict(int)
-    after_rows = set()
+    after_rows: set[Value] = set()
     for node in graph.nodes:
         if node.op in ELEMENTWISE or node.op in VIEWS:
             cost[node] = min(cost_of(node) + sum(cost[x] for x in set(node.inputs)), _CHEAP + 1)

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from minigluon import ir
 from minigluon.base import FLOATS
+from minigluon.grad.loops import loop_gradients
 from minigluon.grad.rules import rule_for
 from minigluon.ir import Graph, Value
 from minigluon.ir.primitives import Region
@@ -24,11 +25,16 @@ def active_values(graph: Graph, wanted: Sequence[Value]) -> set[Value]:
     active = {value for value in wanted if value.dtype in FLOATS}
     for node in graph.nodes:
         if node.dtype in FLOATS and any(
-            value in active and (i > 0 if node.op == "custom_gradient" else rule_for(node, i))
-            for i, value in enumerate(node.inputs)
+            value in active and _passes_gradient(node, i) for i, value in enumerate(node.inputs)
         ):
             active.add(node)
     return active
+
+
+def _passes_gradient(node: Value, position: int) -> bool:
+    if node.op == "custom_gradient":
+        return position > 0
+    return node.op in ("loop", "item") or rule_for(node, position) is not None
 
 
 def gradients(
@@ -40,10 +46,17 @@ def gradients(
     for output, head in zip(graph.outputs, heads):
         if head is not None and output in active:
             parts[output].append(head)
+    items: dict[Value, dict[Value, Value]] = collections.defaultdict(dict)  # By their loop.
     for node in reversed(graph.nodes):
-        if node in parts:
+        if node.op == "item" and node in parts:
+            items[node.inputs[0]][node] = _total(parts.pop(node))
+        elif node in parts or node in items:
             with ir.originating(node.origin):
-                for value, part in _pass_back(node, _total(parts.pop(node)), active):
+                for value, part in (
+                    loop_gradients(node, items[node], active, gradients)
+                    if node.op == "loop"
+                    else _pass_back(node, _total(parts.pop(node)), active)
+                ):
                     assert part.type == value.type, f"the gradient of {node.op} has another type"
                     parts[value].append(part)
     return [_total(parts[value]) if value in parts else None for value in wanted]

@@ -1,4 +1,4 @@
-"""Splitting a differentiated graph in two: what forward saves, and what backward computes again."""
+"""Splitting a differentiated graph into a forward graph and backward graphs."""
 
 from __future__ import annotations
 
@@ -6,15 +6,10 @@ from collections.abc import Sequence
 
 from minigluon import ir
 from minigluon.grad.backward import active_values, gradients
+from minigluon.grad.saving import to_save
 from minigluon.ir import Graph, Value
-from minigluon.ir.graph import ancestors, substitute
-from minigluon.ir.pointwise import cost_of
-from minigluon.ir.primitives import ELEMENTWISE, GENERATORS, LIBRARY, VIEWS
+from minigluon.ir.graph import substitute
 from minigluon.ir.simplify import Simplifier
-
-# Computing a value again pays while it reads no more than writing and reading it back would.
-_MOST_READS = 2
-_MOST_COST = 64
 
 
 class Split:
@@ -36,7 +31,7 @@ class Split:
         outputs = self._simplified(graph.outputs)
         needs = [grad for grad in self._gradients_for(self.differentiable) if grad is not None]
         position = {_unreshaped(output): i for i, output in enumerate(outputs[:results])}
-        needed = _to_save(Graph(graph.inputs, tuple(outputs)), needs, set(position))
+        needed = to_save(Graph(graph.inputs, tuple(outputs)), needs, set(position))
         extra = [value for value in needed if value not in position]
         position.update((value, results + i) for i, value in enumerate(extra))
         self.forward = Graph(graph.inputs, (*outputs[:results], *extra, *outputs[results:]))
@@ -64,7 +59,7 @@ class Split:
         return Graph(inputs, tuple(substitute(list(grads.values()), replacements))), list(grads)
 
     def differentiable_backward(self, given: tuple[bool, ...]) -> tuple[Graph, list[int]]:
-        """Like `backward`, but from the inputs and heads alone, so that it can be differentiated."""
+        """Like `backward`, but from the inputs and heads alone, so that it differentiates too."""
         heads = [head if has else None for head, has in zip(self._heads, given)]
         found = enumerate(gradients(self._graph, heads, self._wanted))
         grads = {i: grad for i, grad in found if grad is not None}
@@ -74,35 +69,3 @@ class Split:
 
 def _unreshaped(value: Value) -> Value:
     return value.inputs[0] if value.op == "reshape" else value
-
-
-def _to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Value]:
-    """Return the forward values at which the backward graph stops computing things again."""
-    in_memory = {
-        value for value in returned if value.op not in GENERATORS and value.op not in VIEWS
-    }
-    for node in forward.nodes:
-        if node.op in LIBRARY:
-            for operand in node.inputs:
-                while operand.op in VIEWS:
-                    operand = operand.inputs[0]
-                if operand.op not in GENERATORS:
-                    in_memory.add(operand)
-
-    # For each value: the values in memory that computing it again would read, and at what cost.
-    reads: dict[Value, frozenset[Value]] = {value: frozenset([value]) for value in forward.inputs}
-    cost = dict.fromkeys(forward.inputs, 0)
-    kept = set()
-    for node in forward.nodes:
-        reads[node] = frozenset().union(*(reads[value] for value in node.inputs))
-        cost[node] = cost_of(node) + sum(cost[value] for value in set(node.inputs))
-        if node.op in VIEWS or node.op in GENERATORS:
-            continue
-        large_reads = sum(2 * value.size > node.size for value in reads[node])
-        cheap = node.op in ELEMENTWISE and large_reads <= _MOST_READS and cost[node] <= _MOST_COST
-        if node in in_memory or not cheap:
-            kept.add(node)
-            reads[node], cost[node] = frozenset([node]), 0
-
-    used = {value for node in ancestors(needs, kept) for value in node.inputs}
-    return [node for node in forward.nodes if node in kept and (node in used or node in needs)]

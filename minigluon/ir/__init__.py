@@ -11,6 +11,7 @@ from minigluon.ir.composites import (
     widen,
 )
 from minigluon.ir.graph import Graph
+from minigluon.ir.loop import region, scan
 from minigluon.ir.pointwise import apply
 from minigluon.ir.primitives import (
     argsort,
@@ -74,8 +75,10 @@ __all__ = [
     "positions",
     "random_bits",
     "reduce",
+    "region",
     "require",
     "reshape",
+    "scan",
     "scatter_add",
     "slice_along",
     "slices",

@@ -51,7 +51,8 @@ class Access(NamedTuple):
 
     def split(self, shape: Sequence[int]) -> list[tuple[Factor, ...]] | None:
         """Return the factors of each axis of `shape`, or None if an axis ends inside a digit."""
-        remaining, axes = list(self.factors), []
+        remaining = list(self.factors)
+        axes: list[tuple[Factor, ...]] = []
         for length in reversed(shape):
             axis: list[Factor] = []
             while length > 1:

@@ -26,6 +26,12 @@ MARKERS = frozenset({"stop_gradient", "custom_gradient"})
 Region = tuple[tuple[int, int], ...]  # A (start, step) for each axis.
 
 
+def beneath_views(value: Value) -> Value:
+    while value.op in VIEWS:
+        value = value.inputs[0]
+    return value
+
+
 def iota(length: int, dtype: DType = int64) -> Value:
     """Return 0, 1, ..., `length` - 1."""
     narrow = length < 2**31  # Narrow integers fill twice as many vector lanes.

@@ -73,6 +73,10 @@ def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:
 def _simpler_view(view: Value, x: Value) -> Value | None:
     if (number := uniform_number(x)) is not None:
         return constant(number, view.dtype, view.shape)
+    if view.op == "slice" and x.op == "place":
+        for piece, region in zip(x.inputs[1:], x.attrs):
+            if (region, piece.shape) == (view.attrs, view.shape):
+                return piece
     if view.op == x.op == "transpose":
         return transpose(x.inputs[0], [x.attrs[axis] for axis in view.attrs])
     if view.op == x.op == "broadcast":

@@ -68,7 +68,7 @@ def compile_plan(plan: Plan) -> executable.Executable | None:
                 stacklevel=2,
             )
         return None
-    for step, source in zip(plan.steps, compiled.sources) if settings.verbose else ():
+    for step, source in compiled.sources if settings.verbose else ():
         if _is_news(source):
             operators = ", ".join(origin.operator for origin in step.origins)
             print(f"// minigluon kernel for {operators}\n{source}", file=sys.stderr)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from minigluon.backend.cpu.executable import source_of
 from minigluon.config import settings
-from minigluon.fuse.plan import Kernel
+from minigluon.fuse.plan import Guard, Kernel, prototype_of
 from minigluon.ir import Origin
 from minigluon.ir.access import Access
 from minigluon.runtime.lowering import compile_plan, plan_for
@@ -73,7 +73,10 @@ def _count(steps: list[Step]) -> str:
 
 
 def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
-    """Plan and compile `program`. Inputs past the given `accesses` are dense."""
+    """Plan and compile `program`. Inputs past the given `accesses` are dense.
+
+    The steps of a loop's body are listed once.
+    """
     graph = program.simplified
     dense = [Access.dense(value.size) for value in graph.inputs[len(accesses) :]]
     plan = plan_for(graph, program.updates, [*accesses, *dense])
@@ -87,5 +90,5 @@ def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
             step.origins,
             source_of(step)[0],
         )
-        for step in plan.steps
+        for step in {prototype_of(x): x for x in plan.steps if not isinstance(x, Guard)}.values()
     ]  # fmt: skip

@@ -47,7 +47,7 @@ class Call:
 
 @dataclasses.dataclass
 class Recipe:
-    """Each step is an input or a call, whose operands are earlier steps (int) or numbers (float)."""
+    """A step is an input or a call, whose operands are earlier steps (int) or numbers (float)."""
 
     steps: list
     outputs: list

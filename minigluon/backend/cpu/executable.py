@@ -8,11 +8,11 @@ import numpy as np
 
 from minigluon.backend.cpu import compiler, library, memory, native
 from minigluon.codegen import cpu
-from minigluon.fuse.plan import Kernel, Plan, Step
+from minigluon.fuse.plan import Guard, Kernel, LibraryCall, Plan, prototype_of
 from minigluon.ir.primitives import complaint_of
 
 
-def source_of(step: Step) -> tuple[str, list[int]]:
+def source_of(step: Kernel | LibraryCall) -> tuple[str, list[int]]:
     """Return a step's C source and arguments."""
     return cpu.generate(step) if isinstance(step, Kernel) else library.prepare(step)
 
@@ -21,22 +21,30 @@ class Executable:
     """Raises `compiler.CompileError` if any step does not compile."""
 
     def __init__(self, plan: Plan) -> None:
-        prepared = [source_of(step) for step in plan.steps]
-        self.sources = [source for source, _ in prepared]
-        compiler.load_libraries([native.SOURCE, *self.sources])  # All side by side.
+        distinct = {prototype_of(x): x for x in plan.steps if not isinstance(x, Guard)}
+        prepared = {key: source_of(step) for key, step in distinct.items()}
+        sources = [source for source, _ in prepared.values()]
+        self.sources = list(zip(distinct.values(), sources))
+        compiler.load_libraries([native.SOURCE, *sources])  # All side by side.
+        functions = dict(zip(prepared, compiler.load(sources)))
         steps = []
-        for step, function, (_, args) in zip(plan.steps, compiler.load(self.sources), prepared):
+        for step in plan.steps:
+            operands = [(p.buffer, p.offset * p.dtype.itemsize) for p in step.pointers]
+            if isinstance(step, Guard):
+                steps.append(native.Step(0, operands, [step.skip]))
+                continue
+            function = functions[prototype_of(step)]
             if isinstance(function, compiler.CompileError):
                 raise function
-            operands = [(p.buffer, p.offset * p.dtype.itemsize) for p in step.pointers]
-            steps.append(native.Step(function, operands, args))
+            steps.append(native.Step(function, operands, prepared[prototype_of(step)][1]))
         external = plan.inputs + len(plan.results)
         self._table = native.Table(steps, external, plan.temporaries, plan.arena_bytes)
         self._results = plan.results
-        self._complaints = [
-            [complaint_of(node) for node in step.checks] if isinstance(step, Kernel) else []
-            for step in plan.steps
-        ]
+        self._complaints = {
+            index: [complaint_of(node) for node in step.checks]
+            for index, step in enumerate(plan.steps)
+            if isinstance(step, Kernel) and step.checks
+        }
 
     def __call__(
         self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()

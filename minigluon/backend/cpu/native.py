@@ -22,7 +22,10 @@ _MOST_ARRAYS_ON_STACK = 1 << 14
 
 
 class Step(NamedTuple):
-    """One call of a compiled `step` function."""
+    """One call of a compiled `step` function.
+
+    With 0 for the function it is a guard: if its operand's byte is 0, `args[0]` steps are skipped.
+    """
 
     function: int
     operands: Sequence[tuple[int, int]]  # (buffer, byte offset); an offset may be negative.

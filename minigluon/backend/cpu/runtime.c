@@ -37,12 +37,15 @@ int64_t mg_run(const table *plan, char *const *buffers) {
         return OUT_OF_MEMORY;
     const mg_runtime runtime = {parallel, scratch, random_bits, thread_limit};
     const record *next = (const record *)plan->records;
-    int64_t fault = 0, step = 0;
+    int64_t fault = 0, step = 0, skipped_to = 0;
     for (; step < plan->steps; step++) {
         const int64_t *word = next->words;
         for (int64_t operand = 0; operand < next->operands; operand++, word += 2)
             data[operand] = (word[0] < 0 ? arena : buffers[word[0]]) + word[1];
-        ((mg_step *)next->function)(&(mg_call){data, word, &runtime, &fault});
+        if (step >= skipped_to) {
+            if (next->function) ((mg_step *)next->function)(&(mg_call){data, word, &runtime, &fault});
+            else if (!*data[0]) skipped_to = step + 1 + word[0]; /* A guard: see native.Step. */
+        }
         if (fault) break;
         next = (const record *)(word + next->args);
     }

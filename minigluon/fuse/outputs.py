@@ -1,0 +1,64 @@
+"""Making sure that one node writes each result, straight into its buffer where it can."""
+
+from __future__ import annotations
+
+from minigluon import ir
+from minigluon.fuse.edges import Edge, is_row_reduction
+from minigluon.fuse.kernel import Location
+from minigluon.fuse.plan import Suits
+from minigluon.ir import Graph, Value
+from minigluon.ir.access import Access
+from minigluon.ir.primitives import GENERATORS, LIBRARY
+
+
+def copy_of(value: Value, origin: ir.Origin | None = None) -> Value:
+    return Value("copy", (value,), value.shape, value.dtype, (), origin or value.origin)
+
+
+def give_outputs_nodes(
+    graph: Graph, results: int, suits: Suits
+) -> tuple[Graph, dict[Value, Location]]:
+    """Return a graph in which one node writes each output and each piece of a `place`, and the
+    locations of the nodes that write results. A copy costs nothing inside its input's kernel."""
+    new = {value: value for value in graph.inputs}
+    for node in graph.nodes:
+        inputs = [new[value] for value in node.inputs]
+        if node.op == "place":
+            inputs[1:] = [copy_of(piece, node.origin) for piece in inputs[1:]]
+        new[node] = node if tuple(inputs) == node.inputs else node.on(inputs)
+
+    outputs = [new[output] for output in graph.outputs]
+    claims: dict[Value, Location] = {}
+    for index in sorted(range(len(outputs)), key=lambda index: outputs[index].serial):
+        edge, buffer = Edge.of(outputs[index]), len(graph.inputs) + index
+        access = (
+            _writing_through(edge, suits) if index < results and edge.base not in claims else None
+        )
+        if access is not None:
+            claims[edge.base] = Location(buffer, access)
+        else:
+            outputs[index] = copy_of(outputs[index])
+            if index < results:
+                claims[outputs[index]] = Location(buffer, Access.dense(outputs[index].size))
+    return Graph(graph.inputs, tuple(outputs)), claims
+
+
+def _writing_through(edge: Edge, suits: Suits) -> Access | None:
+    """Return the layout of the base that leaves the view dense, if the base can be written so."""
+    base = edge.base
+    dense = access = Access.dense(base.size)
+    if base.op == "input" or base.op in GENERATORS:
+        return None
+    for view in reversed(edge.views):
+        if view.op == "transpose":
+            access = access.transposed(view.shape, [view.attrs.index(i) for i in range(view.ndim)])
+        elif view.op != "reshape":
+            return None
+    if base.op == "matmul":
+        return access if suits(base, access, base) else None
+    needs_dense = (
+        base.op in LIBRARY
+        or base.op == "item"
+        or (base.op == "reduce" and not is_row_reduction(base))
+    )
+    return None if access.through or (needs_dense and access != dense) else access
