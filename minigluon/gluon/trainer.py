@@ -73,6 +73,7 @@ class Trainer:
         self._updaters = [Updater(self._optimizer)]  # One for each copy of the parameters.
         self._last_sources: list[Source | None] | None = None
         self._last_due: list[_Copy] = []
+        self._amp_loss_scaler: Any = None  # From `amp.init_trainer`. It may veto a step.
 
     @property
     def optimizer(self) -> Optimizer:
@@ -202,6 +203,11 @@ class Trainer:
         return copies, complete
 
     def _apply(self, copies: list[_Copy]) -> None:
+        scaler = self._amp_loss_scaler
+        if scaler and not scaler._admit(self._optimizer, [copy.grads for copy in copies]):
+            for leaf in (leaf for copy in copies for leaf in copy.leaves):
+                leaf.fresh = False
+            return
         while len(self._updaters) < len(copies):
             self._add_updater()
         for position, (indices, weights, grads, leaves) in enumerate(copies):

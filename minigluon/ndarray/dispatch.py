@@ -19,6 +19,7 @@ from minigluon.ir.numerics import convert
 from minigluon.ndarray import deferred, methods, ndarray, recording
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import source_of
+from minigluon.ops import precision
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
 from minigluon.runtime.program import Program
@@ -81,7 +82,7 @@ def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = 
 
 
 def _signature(op: Operator, args: Sequence[Any]) -> Hashable | None:
-    key: list[Any] = [op, modes.training]
+    key: list[Any] = [op, modes.training, precision.current.policy]
     for array in args:
         if not isinstance(array, ndarray.NDArray):
             return None
@@ -161,7 +162,7 @@ def _prepare(
 
     # As text, 0.0 and -0.0 differ, and NaN equals itself.
     exact = [(n, repr(a) if isinstance(a, float) else a) for n, a in attributes.items()]
-    key = (op, ctx, modes.training, *kinds.items(), *exact)
+    key = (op, ctx, modes.training, precision.current.policy, *kinds.items(), *exact)
     built = _programs.get(key) or _programs.put(key, _build(op, kinds, dtype, attributes, ctx))
     return built, inputs
 
@@ -196,7 +197,7 @@ def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> Non
         got = ", ".join(type(target).__name__ for target in targets)
         raise MXNetError(f"{who}: out must be {len(types)} NDArray(s), got {got}")
     for target, needed in zip(targets, types):
-        if target._type != needed:
+        if not precision.fits(needed, target._type):
             raise MXNetError(f"{who}: the result is {needed}, but out is {target._type}")
 
 
@@ -208,11 +209,12 @@ def _run_into(op: Operator, program: Program, inputs: list[ndarray.NDArray], out
         recording.prepare_write(target, op.name)
     recorded = modes.recording and any(map(source_of, inputs))
     data = targets[0]._data
-    if len(targets) == 1 and not recorded and data.flags.c_contiguous:
+    same_dtype = data.dtype == program.graph.outputs[0].dtype
+    if len(targets) == 1 and same_dtype and not recorded and data.flags.c_contiguous:
         if not any(storage.overlap(data, array._data) for array in inputs):
             recording.run(program, inputs, [data])
             targets[0]._adopt_source(None)
             return out
     for target, result in zip(targets, recording.run(program, inputs)):
-        target._assign(result, op.name)
+        target._assign(result.astype(target.dtype, copy=False), op.name)
     return out

@@ -8,6 +8,7 @@ from minigluon.ops import (  # noqa: F401
     creation,
     indexing,
     joining,
+    mixed_precision,
     normalization,
     ordering,
     pointwise,

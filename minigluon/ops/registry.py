@@ -123,6 +123,8 @@ class Operator:
         keywords = {**attributes, "scope": scope} if self.takes_scope else attributes
         try:
             with ir.originating(origin):
+                if scope.policy is not None:
+                    inputs = scope.policy.cast(self, inputs, attributes)
                 if self.variadic:
                     result = self.function(*inputs.values(), **keywords)
                 else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from minigluon import ir
 from minigluon.base import Shape, int64
 from minigluon.ir import Value
+from minigluon.ops import precision
 
 
 class Scope:
@@ -15,6 +16,7 @@ class Scope:
 
     def __init__(self, training: bool) -> None:
         self.training = training
+        self.policy = precision.current.policy
         self.key = ir.placeholder((2,), int64)
         self.draws = 0
         self.updates: dict[Value, Value] = {}
@@ -33,3 +35,16 @@ class Scope:
     def latest(self, value: Value) -> Value:
         """Return what `value` holds after the updates so far."""
         return self.updates.get(value, value)
+
+    def keys_for_steps(self, steps: int, draws: int) -> list[Value]:
+        """Return the (steps, 2) keys of a body that makes `draws` draws in each step, if any.
+
+        They give the numbers that the steps would draw if they were written out.
+        """
+        if not draws:
+            return []
+        seed, offset = (ir.slices(self.key, [slice(i, i + 1)]) for i in (0, 1))
+        word = ir.iota(2 * steps)  # One axis, so that no layout can part a seed from its offset.
+        keys = ir.where(word & 1, offset + self.draws + word / 2 * draws, seed)
+        self.draws += steps * draws
+        return [ir.reshape(keys, (steps, 2))]

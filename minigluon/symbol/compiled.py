@@ -12,6 +12,7 @@ from minigluon.ndarray import dispatch, recording
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
+from minigluon.ops import precision
 from minigluon.runtime.program import Program
 from minigluon.symbol.nesting import Structure, flatten, unflatten
 from minigluon.symbol.trace import Compiled, Trace, tracing
@@ -50,7 +51,7 @@ class TraceCache:
         call = (flatten(args, arrays), flatten(kwargs, arrays) if kwargs else None)
         try:
             types = [(x._data.shape, x._data.dtype, x._ctx) for x in arrays]
-            key = (call, modes.training, modes.recording, *types)
+            key = (call, modes.training, modes.recording, precision.current.policy, *types)
             found = self._programs.get(key)
         except (TypeError, AttributeError):
             raise MXNetError(
@@ -69,7 +70,7 @@ class TraceCache:
     ) -> tuple[_Traced, Compiled]:
         ctx = dispatch.common_context(who, {f"input {i}": x._ctx for i, x in enumerate(arrays)})
         types = [array._type for array in arrays]
-        key: Hashable = (call, modes.training, modes.recording, ctx)
+        key: Hashable = (call, modes.training, modes.recording, precision.current.policy, ctx)
         traced = self._traces.get(key)
         if traced is None or traced.trace.stale:
             trace = Trace(types, ctx)

@@ -28,6 +28,7 @@ class Expansion:
             for name, argument in node.arguments.items()
         }
         self.scope.training = node.training
+        self.scope.policy = node.policy and node.policy.for_call(node.name)
         result = node.op.expand(arguments, node.attributes, self.scope, node.origin)
         results = [result] if isinstance(result, Value) else result
         outputs = [Output(node, position) for position in range(len(results))]

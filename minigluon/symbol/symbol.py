@@ -9,6 +9,7 @@ from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.ir import Origin, Type
 from minigluon.ndarray.methods import Array
+from minigluon.ops import precision
 from minigluon.ops.registry import Operator
 from minigluon.symbol.location import user_line
 
@@ -27,6 +28,9 @@ class Node:
     origin: Origin = Origin("input")  # noqa: RUF009 (a tuple)
     training: bool = False
     paused: bool = False  # Called under `autograd.pause()`, so it passes no gradient.
+    policy: precision.Policy | None = dataclasses.field(
+        default_factory=lambda: precision.current.policy
+    )
 
 
 class Output(NamedTuple):

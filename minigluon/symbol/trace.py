@@ -119,7 +119,7 @@ class Trace:
         targets = list(out) if isinstance(out, list | tuple) else [out]
         dispatch.check_out(op.name, targets, [symbol._type for symbol in symbols])
         for target, symbol in zip(targets, symbols):
-            self.symbol_for(target)._output = symbol._output
+            self.symbol_for(target)._output = symbol.astype(target.dtype, copy=False)._output
         return out
 
     def assign(self, target: Array, key: Any, value: Any) -> None:
