@@ -7,6 +7,7 @@ program depends only on the rule, the names of its settings and the types of the
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -40,8 +41,8 @@ class FusedOptimizer(Optimizer):
     def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
         """Return the new weight and the new state. All values have one dtype.
 
-        `grad` is rescaled already. `given` has "lr", "wd", the entries of `_settings`, and
-        "clip_gradient" if that is on.
+        `grad` is rescaled already. `given` has "wd", the entries of `_settings` and
+        `_per_weight`, and "clip_gradient" if that is on.
         """
         raise NotImplementedError
 
@@ -53,9 +54,9 @@ class FusedOptimizer(Optimizer):
         """Return how many arrays a weight's state has."""
         raise NotImplementedError
 
-    def _corrected(self, rates: list[float], indices: Sequence[Index]) -> list[float]:
-        """Return the rates that `_rule` gets, after the weights' updates have been counted."""
-        return rates
+    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
+        """Return the numbers that `_rule` reads of each weight, once its update is counted."""
+        return {"lr": rates}
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         return tuple(self._zeros(weight) for _ in range(self._state_count()))
@@ -64,7 +65,7 @@ class FusedOptimizer(Optimizer):
         check_pair(self, weight, grad)
         step = FusedStep(self, [weight], [grad], [state], masters=False)
         self._update_count(index)
-        step.apply(self._corrected([self._get_lr(index)], [index]), [self._get_wd(index)])
+        step.apply([index], [self._get_lr(index)], [self._get_wd(index)])
 
     def _zeros(self, weight: NDArray) -> NDArray:
         return nd.zeros(weight.shape, ctx=weight.context, dtype=computing_dtype(weight._type.dtype))
@@ -176,22 +177,22 @@ class FusedStep:
         """Count and make one update of the weights, which the optimizer knows as `indices`."""
         optimizer = self.optimizer
         optimizer._update_count(indices)
-        rates = optimizer._corrected(optimizer._get_lrs(indices), indices)
-        self.apply(rates, optimizer._get_wds(indices))
+        self.apply(indices, optimizer._get_lrs(indices), optimizer._get_wds(indices))
 
-    def apply(self, rates: Sequence[float], decays: Sequence[float]) -> None:
+    def apply(self, indices: Sequence[Index], rates: list[float], decays: list[float]) -> None:
         """Make one update, with a learning rate and a weight decay for each weight."""
         optimizer = self.optimizer
+        own = optimizer._per_weight(rates, indices) | {"wd": decays}
         settings = optimizer._settings()
         settings["rescale_grad"] = optimizer.rescale_grad
         if optimizer.clip_gradient is not None and optimizer.clip_gradient > 0:
             settings["clip_gradient"] = optimizer.clip_gradient
         if (names := tuple(settings)) != self.names:
             who = type(optimizer).__name__
-            self.program = _program(who, optimizer._rule, names, self.slots, self.ctx)
+            self.program = _program(who, optimizer._rule, tuple(own), names, self.slots, self.ctx)
             numbers = self.program.graph.inputs[-1]
             self.names, self.numbers = names, np.empty(numbers.shape, numbers.dtype)
-        self.numbers[:] = [*rates, *decays, *settings.values()]
+        self.numbers[:] = [*itertools.chain(*own.values()), *settings.values()]
         for data in self.weights:
             before_write(data)
         self.program.run([*self.arrays, self.numbers])
@@ -199,21 +200,26 @@ class FusedStep:
 
 @functools.lru_cache(maxsize=1024)
 def _program(
-    who: str, rule: Rule, names: tuple[str, ...], slots: tuple[_Slot, ...], ctx: Context
+    who: str,
+    rule: Rule,
+    own: tuple[str, ...],
+    names: tuple[str, ...],
+    slots: tuple[_Slot, ...],
+    ctx: Context,
 ) -> Program:
     """Return the program on: each weight with its state, the gradients, and the numbers.
 
-    The numbers are each weight's rate, each weight's decay, and the settings called `names`.
+    The numbers are one for each weight under each name in `own`, then the settings called `names`.
     """
     count = len(slots)
     wide = any(slot.weight.dtype == float64 for slot in slots)
-    numbers = ir.placeholder((2 * count + len(names),), float64 if wide else float32)
+    numbers = ir.placeholder((len(own) * count + len(names),), float64 if wide else float32)
     grads = [ir.placeholder(*slot.weight) for slot in slots]
     written: list[Value] = []
     results: list[Value] = []
     for position, (slot, grad) in enumerate(zip(slots, grads)):
-        places = {name: 2 * count + offset for offset, name in enumerate(names)}
-        places |= {"lr": position, "wd": count + position}
+        places = {name: len(own) * count + offset for offset, name in enumerate(names)}
+        places |= {name: row * count + position for row, name in enumerate(own)}
         dtype = computing_dtype(slot.weight.dtype)
         old = [ir.placeholder(*kind) for kind in (slot.weight, *slot.state)]
         with ir.originating(ir.Origin(who, call=position)):

@@ -113,13 +113,13 @@ class Adam(FusedOptimizer):
     def _settings(self) -> dict[str, float]:
         return {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
 
-    def _corrected(self, rates: list[float], indices: Sequence[Index]) -> list[float]:
+    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
         corrected, last, factor = [], 0, 1.0
         for rate, index in zip(rates, indices):
             if (step := self._index_update_count[index]) != last:  # Usually all have one count.
                 last, factor = step, math.sqrt(1 - self.beta2**step) / (1 - self.beta1**step)
             corrected.append(rate * factor)
-        return corrected
+        return {"lr": corrected}
 
     @staticmethod
     def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:

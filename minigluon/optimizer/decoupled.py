@@ -1,0 +1,120 @@
+"""AdamW and LAMB: Adam's direction, with a weight decay that stays out of the running means.
+
+In the formulas, m and v are the running means, with decays `beta1` and `beta2`, of `clip(g)` and
+of its square. With bias correction, they are divided by `1 - beta**t` at step t.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minigluon import ir
+from minigluon.arguments import number
+from minigluon.ir import Value, apply
+from minigluon.optimizer.fused import Settings
+from minigluon.optimizer.optimizer import Index, register
+from minigluon.optimizer.rules import _DEFAULT_RATE, Adam, _blend, _clip
+
+
+class _Decoupled(Adam):
+    """It has Adam's state and settings. The corrections go to the means, not into the rate."""
+
+    def _corrects_bias(self) -> bool:
+        raise NotImplementedError
+
+    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
+        steps = [self._index_update_count[index] for index in indices]
+        first, second = (self.beta1, self.beta2) if self._corrects_bias() else (0, 0)
+        return {
+            "lr": rates,
+            "mean_factor": [1 / (1 - first**step) for step in steps],
+            "square_factor": [1 / (1 - second**step) for step in steps],
+        }
+
+
+def _direction(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
+    """Return `m / (sqrt(v) + epsilon) + wd * w`, and the new state."""
+    grad = _clip(grad, given)
+    mean = _blend(given["beta1"], state[0], grad)
+    square = _blend(given["beta2"], state[1], grad * grad)
+    spread = apply("sqrt", square * given["square_factor"]) + given["epsilon"]
+    return mean * given["mean_factor"] / spread + given["wd"] * weight, mean, square
+
+
+@register
+class AdamW(_Decoupled):
+    """Adam with decoupled weight decay: `w -= lr * (m / (sqrt(v) + epsilon) + wd * w)`.
+
+    This is PyTorch's rule, which MXNet 1.9 lacks. `correct_bias=False` gives that of the original
+    BERT. Other arguments are those of `Optimizer`; `wd` is 0 unless given.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float = _DEFAULT_RATE,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        correct_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, beta1, beta2, epsilon, **kwargs)
+        self.correct_bias = correct_bias
+
+    def _corrects_bias(self) -> bool:
+        return self.correct_bias
+
+    @staticmethod
+    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
+        direction, mean, square = _direction(given, weight, grad, *state)
+        return weight - given["lr"] * direction, mean, square
+
+
+@register
+class LAMB(_Decoupled):
+    """Steps in proportion to each weight's norm, for large batches: `w -= lr * |w| / |d| * d`.
+
+    Here `d = m / (sqrt(v) + epsilon) + wd * w`. The norm |w| is kept from `lower_bound` to
+    `upper_bound`, and the ratio is 1 if either norm is 0. Other arguments are those of `Optimizer`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float = _DEFAULT_RATE,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        bias_correction: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, beta1, beta2, epsilon, **kwargs)
+        self.lower_bound = self._limit("lower_bound", lower_bound)
+        self.upper_bound = self._limit("upper_bound", upper_bound)
+        if self.lower_bound and self.upper_bound and self.upper_bound > 0:
+            number(self, "upper_bound", upper_bound, low=self.lower_bound)
+        self.bias_correction = bias_correction
+
+    def _corrects_bias(self) -> bool:
+        return self.bias_correction
+
+    def _settings(self) -> dict[str, float]:
+        bounds = {"lower_bound": self.lower_bound, "upper_bound": self.upper_bound}
+        return super()._settings() | {name: x for name, x in bounds.items() if x and x > 0}
+
+    @staticmethod
+    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
+        direction, mean, square = _direction(given, weight, grad, *state)
+        size, length = _norm(weight), _norm(direction)
+        if "lower_bound" in given:
+            size = apply("maximum", size, given["lower_bound"])
+        if "upper_bound" in given:
+            size = apply("minimum", size, given["upper_bound"])
+        trust = ir.where((size > 0) & (length > 0), size / length, 1)
+        return weight - given["lr"] * trust * direction, mean, square
+
+
+def _norm(x: Value) -> Value:
+    return apply("sqrt", ir.reduce("sum", x * x, range(x.ndim)))
