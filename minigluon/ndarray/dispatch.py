@@ -209,12 +209,12 @@ def _run_into(op: Operator, program: Program, inputs: list[ndarray.NDArray], out
         recording.prepare_write(target, op.name)
     recorded = modes.recording and any(map(source_of, inputs))
     data = targets[0]._data
-    same_dtype = data.dtype == program.graph.outputs[0].dtype
-    if len(targets) == 1 and same_dtype and not recorded and data.flags.c_contiguous:
-        if not any(storage.overlap(data, array._data) for array in inputs):
-            recording.run(program, inputs, [data])
-            targets[0]._adopt_source(None)
-            return out
+    fitting = data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous
+    direct = len(targets) == 1 and fitting and not recorded
+    if direct and not any(storage.overlap(data, array._data) for array in inputs):
+        recording.run(program, inputs, [data])
+        targets[0]._adopt_source(None)
+        return out
     for target, result in zip(targets, recording.run(program, inputs)):
         target._assign(result.astype(target.dtype, copy=False), op.name)
     return out

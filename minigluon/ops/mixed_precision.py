@@ -1,4 +1,4 @@
-"""The operators that mixed precision is built from: casts of several arrays, and overflow checks."""
+"""Operators for mixed precision: casts of several arrays, and overflow checks."""
 
 from __future__ import annotations
 
