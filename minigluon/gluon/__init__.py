@@ -1,6 +1,6 @@
 """Gluon: blocks that own parameters, ready-made layers and losses, and what trains them."""
 
-from minigluon.gluon import block, data, loss, nn, parameter, utils
+from minigluon.gluon import block, data, loss, model_zoo, nn, parameter, utils
 from minigluon.gluon.block import Block
 from minigluon.gluon.errors import DeferredInitializationError
 from minigluon.gluon.hybrid import HybridBlock
@@ -22,6 +22,7 @@ __all__ = [
     "Trainer",
     "data",
     "loss",
+    "model_zoo",
     "nn",
     "utils",
 ]

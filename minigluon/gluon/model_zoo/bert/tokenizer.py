@@ -1,0 +1,109 @@
+"""Turning sentences into the padded arrays that BERT takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from minigluon import extras
+from minigluon import ndarray as nd
+from minigluon.arguments import integer
+from minigluon.context import Context
+from minigluon.gluon.errors import refuse
+from minigluon.gluon.model_zoo.hub import ModelFiles, Source
+from minigluon.ndarray import NDArray
+
+_WHO = "BERTTokenizer"
+
+
+class BERTTokenizer:
+    """Splits text as a published model expects, through a tokenizer of the `tokenizers` package.
+
+    With `max_length`, longer inputs are cut to that many tokens, the special ones included.
+    Batches are padded to a multiple of `pad_multiple`, since each new length costs a new plan.
+    """
+
+    def __init__(
+        self, tokenizer: Any, max_length: int | None = None, pad_multiple: int = 1
+    ) -> None:
+        tokenizers = extras.require("tokenizers", "bert", _WHO)
+        if not hasattr(tokenizer, "encode_batch"):
+            refuse(self, "tokenizer", "a tokenizers.Tokenizer (see from_pretrained)", tokenizer)
+        self._multiple = integer(self, "pad_multiple", pad_multiple, low=1)
+        self._limit = None if max_length is None else integer(self, "max_length", max_length, low=3)
+        # A copy, since the padding and cutting that the file brings along are replaced.
+        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer.to_str())
+        saved_padding = self._tokenizer.padding or {}
+        self._pad = saved_padding.get("pad_id", self._tokenizer.token_to_id("[PAD]") or 0)
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        if self._limit is not None:
+            self._tokenizer.enable_truncation(self._limit)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: Source,
+        max_length: int | None = None,
+        pad_multiple: int = 1,
+        revision: str | None = None,
+    ) -> BERTTokenizer:
+        """Load tokenizer.json, or else vocab.txt, from a folder or by name from the hub."""
+        files = ModelFiles(f"{_WHO}.from_pretrained", "bert", source, revision)
+        tokenizers = extras.require("tokenizers", "bert", files.who)
+        path = (
+            files.find("tokenizer.json") or files.find("vocab.txt") or files.path("tokenizer.json")
+        )
+        is_word_list = path.name == "vocab.txt"
+        options = _word_piece_options(files) if is_word_list else {}
+        try:
+            load = (
+                tokenizers.BertWordPieceTokenizer
+                if is_word_list
+                else tokenizers.Tokenizer.from_file
+            )
+            tokenizer = load(str(path), **options)
+        except Exception as error:  # The package raises nothing more specific.
+            raise files.unreadable(path, error) from None
+        return cls(tokenizer, max_length, pad_multiple)
+
+    def __call__(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None, ctx: Context | None = None
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """Return int32 `tokens`, `token_types` and `valid_length`, for `model(*tokenizer(texts))`.
+
+        `pairs` gives a second sentence for each text.
+        """
+        batch: list[Any] = _sentences("texts", texts)
+        if pairs is not None:
+            seconds = _sentences("pairs", pairs)
+            if len(seconds) != len(batch):
+                refuse(self, "the number of pairs", f"that of texts, {len(batch)}", len(seconds))
+            batch = list(zip(batch, seconds))
+        encodings = self._tokenizer.encode_batch(batch)
+        lengths = [len(encoding.ids) for encoding in encodings]
+        width = -(-max(lengths) // self._multiple) * self._multiple
+        tokens = np.full((len(batch), min(width, self._limit or width)), self._pad)
+        types = np.zeros_like(tokens)
+        for row, (encoding, length) in enumerate(zip(encodings, lengths)):
+            tokens[row, :length], types[row, :length] = encoding.ids, encoding.type_ids
+        return tuple(nd.array(x, ctx, "int32") for x in (tokens, types, lengths))  # type: ignore[return-value]
+
+
+def _word_piece_options(files: ModelFiles) -> dict[str, Any]:
+    name = "tokenizer_config.json"
+    settings = files.settings(name) if files.find(name) else {}
+    return {
+        "lowercase": settings.get("do_lower_case", True),
+        "strip_accents": settings.get("strip_accents"),
+        "handle_chinese_chars": settings.get("tokenize_chinese_chars", True),
+    }
+
+
+def _sentences(name: str, given: Any) -> list[str]:
+    sentences = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+    if not sentences or not all(isinstance(sentence, str) for sentence in sentences):
+        refuse(_WHO, name, "a list of one or more strings", given)
+    return sentences
