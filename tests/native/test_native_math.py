@@ -17,9 +17,18 @@ pytestmark = [needs_compiler, pytest.mark.filterwarnings("ignore::RuntimeWarning
 C_TYPES = {float32: "float", float64: "double", int32: "int32_t", int64: "int64_t"}
 ROWS = [name for name, row in POINTWISE.items() if "mg_" in row.c]
 # The most error, in units of the last place, of the functions that are written here for floats.
-OUR_ULPS = dict(
-    exp=1.5, expm1=2, log=1.5, log1p=2, tanh=3, sigmoid=3, erf=2, sin=2.5, cos=2.5, pow=0.6
-)
+OUR_ULPS = {
+    "exp": 1.5,
+    "expm1": 2,
+    "log": 1.5,
+    "log1p": 2,
+    "tanh": 3,
+    "sigmoid": 3,
+    "erf": 2,
+    "sin": 2.5,
+    "cos": 2.5,
+    "pow": 0.6,
+}
 EXACT = ("abs", "floor", "ceil", "trunc")
 EDGES = [0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 1e-3, 1e-20, 1e-39, 1e-45, 20, 87.5, 88.7, 88.8, 100, 103.9]
 EDGES += [104.1, 1e4, 2**23 + 1, 2**24 + 2, 1e20, 3.4e38, 1 - 2**-24, 1 + 2**-23, np.inf, np.nan]

@@ -35,12 +35,14 @@ static void rank(int64_t *order, int64_t stride, const entry *entries, int lengt
     for (int i = 0; i < length; i++) {
         int before = 0;
 #pragma omp simd reduction(+ : before)
-        for (int j = 0; j < padded; j++) before += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i));
+        for (int j = 0; j < padded; j++)
+            before += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i));
         order[before * stride] = i;
     }
 }
 
-static void sort_by_bytes(int64_t *order, int64_t stride, entry *entries, entry *spare, int64_t length) {
+static void sort_by_bytes(int64_t *order, int64_t stride, entry *entries, entry *spare,
+                          int64_t length) {
     key differences = 0;
     for (int64_t i = 0; i < length; i++) differences |= entries[i].key ^ entries[0].key;
     for (unsigned shift = 0; shift < 8 * sizeof(key); shift += 8) {
@@ -51,7 +53,8 @@ static void sort_by_bytes(int64_t *order, int64_t stride, entry *entries, entry 
             int64_t count = next[byte];
             next[byte] = start, start += count;
         }
-        for (int64_t i = 0; i < length; i++) spare[next[entries[i].key >> shift & 255]++] = entries[i];
+        for (int64_t i = 0; i < length; i++)
+            spare[next[entries[i].key >> shift & 255]++] = entries[i];
         entry *sorted = spare;
         spare = entries, entries = sorted;
     }
@@ -63,9 +66,11 @@ static void sort_lines(const void *context, int64_t task) {
     int64_t length = s->size.length, inner = s->size.inner;
     entry *entries = s->call->runtime->scratch(s->call, 0, 2 * length * sizeof *entries);
     if (!entries) return;
-    for (int64_t line = task * s->block; line < least(s->size.outer * inner, (task + 1) * s->block); line++) {
+    int64_t end = least(s->size.outer * inner, (task + 1) * s->block);
+    for (int64_t line = task * s->block; line < end; line++) {
         int64_t outer = line / inner, j = line % inner;
-        const stored *x = (const stored *)s->x.data + offset_of(s->x.outer, outer) + offset_of(s->x.inner, j);
+        const stored *x = (const stored *)s->x.data + offset_of(s->x.outer, outer);
+        x += offset_of(s->x.inner, j);
         for (int64_t i = 0; i < length; i++)
             entries[i] = (entry){key_of(LOAD(x[i * s->x.stride])) ^ -(key)s->descending, i};
         int64_t *order = (int64_t *)s->call->data[1] + outer * length * inner + j;
@@ -78,7 +83,8 @@ static void sort_lines(const void *context, int64_t task) {
 
 void step(const mg_call *call) {
     const int64_t *args = call->args + 4;
-    sort s = {call, *(const extents *)call->args, call->args[3], next_lines(call->data[0], &args), 0};
+    sort s = {.call = call, .size = *(const extents *)call->args, .descending = call->args[3]};
+    s.x = next_lines(call->data[0], &args);
     int64_t count = s.size.outer * s.size.inner;
     s.block = divide_up(count, tasks_for(call, 30.0 * count * s.size.length));
     call->runtime->parallel(divide_up(count, s.block), sort_lines, &s);

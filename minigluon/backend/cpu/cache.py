@@ -74,12 +74,12 @@ def trim(folder: Path) -> None:
     libraries = []
     for path in folder.iterdir():
         with contextlib.suppress(OSError):  # Another process may be trimming too.
+            status = path.stat()
+            old = time.time() - status.st_mtime > _ABANDONED_SECONDS
             if path.suffix == ".so":
-                status = path.stat()
                 libraries.append((status.st_mtime, status.st_size, path))
-            elif path.name.startswith(WORK_PREFIX):
-                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                    shutil.rmtree(path)
+            elif old and path.name.startswith(WORK_PREFIX):
+                shutil.rmtree(path)
     total = 0
     for _, size, path in sorted(libraries, reverse=True):
         total += size

@@ -19,7 +19,8 @@ static void scan_block(const void *context, int64_t task) {
     place from[BLOCK_COLUMNS];
     number sums[BLOCK_COLUMNS];
     list_places(from, s->x.inner, j0, columns, 0);
-    for (int64_t outer = task * s->outers; outer < least(s->size.outer, (task + 1) * s->outers); outer++) {
+    int64_t end = least(s->size.outer, (task + 1) * s->outers);
+    for (int64_t outer = task * s->outers; outer < end; outer++) {
         const stored *x = (const stored *)s->x.data + offset_of(s->x.outer, outer);
         stored *result = s->result + outer * length * inner + j0;
         if (inner == 1) {
@@ -41,7 +42,8 @@ static void scan_block(const void *context, int64_t task) {
 
 void step(const mg_call *call) {
     const int64_t *args = call->args + 3;
-    scan s = {*(const extents *)call->args, next_lines(call->data[0], &args), (stored *)call->data[1], 0};
+    scan s = {.size = *(const extents *)call->args, .result = (stored *)call->data[1]};
+    s.x = next_lines(call->data[0], &args);
     int64_t blocks = divide_up(s.size.inner, BLOCK_COLUMNS);
     int64_t wanted = tasks_for(call, (double)s.size.outer * s.size.length * (s.size.inner / 4 + 3));
     s.outers = divide_up(s.size.outer, divide_up(wanted, blocks));

@@ -34,7 +34,8 @@ static void fold_planes(const void *context, int64_t task) {
     int64_t size = f->is.plane_size;
     number *sums = NULL;
     if (CONVERTS && !(sums = f->call->runtime->scratch(f->call, 0, size * sizeof *sums))) return;
-    for (int64_t plane = task * f->block; plane < least(f->is.planes, (task + 1) * f->block); plane++) {
+    int64_t end = least(f->is.planes, (task + 1) * f->block);
+    for (int64_t plane = task * f->block; plane < end; plane++) {
         const stored *windows = (const stored *)f->call->data[0] + offset_of(f->planes, plane);
         stored *result = (stored *)f->call->data[1] + plane * size;
         if (!CONVERTS) sums = (number *)result;
@@ -56,7 +57,7 @@ void step(const mg_call *call) {
         list_places(*lists[i] = places, next_axis(&args), 0, count, 0);
         places += count;
     }
-    double work = f.is.planes * ((double)f.is.taps * f.is.rows * (f.is.run + 8) + f.is.plane_size) / 2;
-    f.block = divide_up(f.is.planes, tasks_for(call, work));
+    double per_plane = ((double)f.is.taps * f.is.rows * (f.is.run + 8) + f.is.plane_size) / 2;
+    f.block = divide_up(f.is.planes, tasks_for(call, f.is.planes * per_plane));
     call->runtime->parallel(divide_up(f.is.planes, f.block), fold_planes, &f);
 }

@@ -15,6 +15,7 @@ enum { ROWS = 8 }; /* The height of a tile: there are 32 vector registers, */
 enum { ROWS = 6 }; /* or 16. */
 #endif
 enum { FEW_ROWS = 4, STRIP_ROWS = 48, BLOCK_ROWS = 1056, SLICE = 320 };
+enum { STRIP_WIDTH = LANES > 8 ? LANES : 8 }; /* Of a panel of a, where a is packed. */
 enum { BLOCK_COLUMNS = 1024 / sizeof(number), PADDING = LANES > 4 ? LANES : 4 };
 
 typedef struct {
@@ -96,7 +97,8 @@ OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t 
         if (run == 1)
             for (int64_t i = 0; i < rows; i++) ((stored *)result[i])[at] = STORE(sums[i][j]);
         else if (CONVERTS)
-            for (int64_t i = 0; i < rows; i++) store_numbers((stored *)result[i] + at, sums[i] + j, run);
+            for (int64_t i = 0; i < rows; i++)
+                store_numbers((stored *)result[i] + at, sums[i] + j, run);
         else
             for (int64_t i = 0; i < rows; i++) *(quad *)(result[i] + at) = *(quad *)(sums[i] + j);
     }
@@ -136,11 +138,12 @@ static void multiply_block(const void *context, int64_t task) {
     if (!panels) return;
     number *strip = panels + panel_room, *sums = strip + strip_room;
 
-    place b_columns[BLOCK_COLUMNS], c_columns[BLOCK_COLUMNS], a_rows[STRIP_ROWS], c_rows[STRIP_ROWS];
+    place b_columns[BLOCK_COLUMNS], c_columns[BLOCK_COLUMNS];
+    place a_rows[STRIP_ROWS], c_rows[STRIP_ROWS];
     place a_steps[SLICE], b_steps[SLICE], strip_steps[SLICE];
     list_places(b_columns, p->b.columns, j0, columns, round_up(columns, PADDING));
     list_places(c_columns, p->c.columns, j0, columns, 0);
-    for (int64_t k = 0; packs_a && k < p->depth; k++) strip_steps[k].offset = 4 * k;
+    for (int64_t k = 0; packs_a && k < p->depth; k++) strip_steps[k].offset = STRIP_WIDTH * k;
     tile_rows t;
     t.steps = packs_a ? strip_steps : a_steps;
 
@@ -163,14 +166,15 @@ static void multiply_block(const void *context, int64_t task) {
                     list_places(a_rows, p->a.rows, i0 + i, height, round_up(height, 4));
                     list_places(c_rows, p->c.rows, i0 + i, height, 0);
                 }
-                if (packs_a) pack(strip, 4, a, a_rows, round_up(height, 4), a_steps, t.depth);
+                if (packs_a)
+                    pack(strip, STRIP_WIDTH, a, a_rows, round_up(height, 4), a_steps, t.depth);
                 for (int64_t top = 0, count; top < height; top += count) {
                     /* Two short tiles waste less than a full one and a nearly empty one. */
                     count = height - top;
                     count = count <= ROWS ? count : count <= 2 * FEW_ROWS ? FEW_ROWS : ROWS;
                     for (int64_t r = 0; r < ROWS; r++) {
-                        int64_t row = top + least(r, count - 1);
-                        t.a[r] = packs_a ? strip + (row & ~3) * t.depth + (row & 3)
+                        int64_t row = top + least(r, count - 1), lane = row % STRIP_WIDTH;
+                        t.a[r] = packs_a ? strip + (row - lane) * t.depth + lane
                                          : (const number *)a + a_rows[row].offset;
                         t.sums[r] = sums + (one_slice && !p->partial ? row - top : i + row) * pitch;
                         t.result[r] = (number *)(c + c_rows[row].offset);
@@ -209,7 +213,8 @@ static void add_parts(const void *context, int64_t task) {
 static int64_t choose_blocks(product *p) {
     const settings *is = &p->is;
     int64_t threads = p->call->runtime->threads;
-    int64_t wanted = tasks_for(p->call, (double)is->batch * is->m * round_up(is->n, LANES) * (is->k + 8) / COLUMNS);
+    double sums = (double)is->batch * is->m * round_up(is->n, LANES);
+    int64_t wanted = tasks_for(p->call, sums * (is->k + 8) / COLUMNS);
     int64_t across = divide_up(is->n, BLOCK_COLUMNS), down = divide_up(is->m, BLOCK_ROWS), blocks;
     for (;;) {
         p->columns = round_up(divide_up(is->n, across), COLUMNS);
@@ -246,5 +251,6 @@ void step(const mg_call *call) {
         if (!(p.partial = call->runtime->scratch(call, 1, size * sizeof(number)))) return;
     }
     call->runtime->parallel(choose_blocks(&p), multiply_block, &p);
-    if (p.partial) call->runtime->parallel(p.is.batch * divide_up(p.is.m, STRIP_ROWS), add_parts, &p);
+    if (p.partial)
+        call->runtime->parallel(p.is.batch * divide_up(p.is.m, STRIP_ROWS), add_parts, &p);
 }

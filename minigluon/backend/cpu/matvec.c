@@ -1,9 +1,9 @@
 /* y = x b, for (batch, k) by (batch, k, n). Each element of b is used once, so nothing is packed.
 
-   library.py finds evenly spaced runs in b, along k (ALONG_K) or else along n; that axis then counts
-   whole runs. It defines RUN_AT_LEAST, and GATHERS where a run's elements are not neighbours. A
-   run's last vector is moved back to end with the run, so that none reads past it. Depthwise
-   convolutions come here, with an image's rows for runs. */
+   library.py finds evenly spaced runs in b, along k (ALONG_K) or else along n; that axis then
+   counts whole runs. It defines RUN_AT_LEAST, and GATHERS where a run's elements are not
+   neighbours. A run's last vector is moved back to end with the run, so that none reads past it.
+   Depthwise convolutions come here, with an image's rows for runs. */
 #include "contract.h"
 #include "operand.h"
 
@@ -40,15 +40,16 @@ MG_INLINE piece load_b(const stored *from, const settings *is) {
 /* Add the products of one vector, at `k` in the runs that start at x and at each b[j] + run. */
 MG_INLINE void add_products(piece *sums, const settings *is, const stored *x,
                             const stored *const *b, int64_t run, int64_t k) {
-    piece factor = is->stride == 1 ? LOAD_VECTOR(piece, x + k) : gather(x + k * is->stride, is->stride);
+    int64_t stride = is->stride;
+    piece factor = stride == 1 ? LOAD_VECTOR(piece, x + k) : gather(x + k * stride, stride);
     int64_t at = run + (GATHERS ? k * is->b_stride : k);
     UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] += factor * load_b(b[j] + at, is);
 }
 
 /* Add to `totals` the products over `count` runs, from `first` to `end` in each. */
-OUT_OF_LINE void add_runs(number *totals, const settings *is, const stored *x, const stored *const *b,
-                     const place *x_runs, const place *b_runs, int64_t count, int64_t first,
-                     int64_t end) {
+OUT_OF_LINE void add_runs(number *totals, const settings *is, const stored *x,
+                          const stored *const *b, const place *x_runs, const place *b_runs,
+                          int64_t count, int64_t first, int64_t end) {
     piece body[TOGETHER] = {0}, tail[TOGETHER] = {0};
     int64_t extra = (end - first) % WIDTH, last = end - WIDTH;
     for (int64_t r = 0; r < count; r++) {
@@ -69,16 +70,19 @@ OUT_OF_LINE void add_runs(number *totals, const settings *is, const stored *x, c
 /* A unit is TOGETHER columns, each one dot product with x. */
 static int64_t count_units(const settings *is) { return divide_up(is->n, TOGETHER); }
 
-static void multiply_units(const product *p, int64_t item0, int64_t item1, int64_t first, int64_t count) {
+static void multiply_units(const product *p, int64_t item0, int64_t item1, int64_t first,
+                           int64_t count) {
     enum { STRETCH = 4096 }; /* Summing in stretches keeps the rounding error of a long k small. */
     const settings *is = &p->is;
     int64_t j0 = first * TOGETHER, columns = least(count * TOGETHER, is->n - j0);
     int64_t runs = most(1, least(LISTED, STRETCH / is->run));
-    place x_runs[LISTED], b_runs[LISTED], b_columns[LISTED * TOGETHER], y_columns[LISTED * TOGETHER];
+    place x_runs[LISTED], b_runs[LISTED];
+    place b_columns[LISTED * TOGETHER], y_columns[LISTED * TOGETHER];
     list_places(b_columns, p->b_columns, j0, columns, count * TOGETHER);
     list_places(y_columns, p->y_columns, j0, columns, 0);
     for (int64_t item = item0; item < item1; item++) {
-        const stored *x = p->x + offset_of(p->x_batch, item), *b = p->b + offset_of(p->b_batch, item);
+        const stored *x = p->x + offset_of(p->x_batch, item);
+        const stored *b = p->b + offset_of(p->b_batch, item);
         number totals[LISTED * TOGETHER];
         __builtin_memset(totals, 0, count * TOGETHER * sizeof *totals);
         for (int64_t r = 0; r < is->k; r += runs) {
@@ -91,7 +95,8 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
                 const stored *lines[TOGETHER];
                 for (int i = 0; i < TOGETHER; i++) lines[i] = b + b_columns[j + i].offset;
                 for (int64_t k = 0; k < is->run; k += STRETCH)
-                    add_runs(totals + j, is, x, lines, x_runs, b_runs, listed, k, least(is->run, k + STRETCH));
+                    add_runs(totals + j, is, x, lines, x_runs, b_runs, listed, k,
+                             least(is->run, k + STRETCH));
             }
         }
         stored *y = p->y + offset_of(p->y_batch, item);
@@ -104,7 +109,8 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
 /* A unit is one vector of y: a weighted sum of b's rows. */
 static int64_t count_units(const settings *is) { return is->n * divide_up(is->run, WIDTH); }
 
-static void multiply_units(const product *p, int64_t item0, int64_t item1, int64_t first, int64_t count) {
+static void multiply_units(const product *p, int64_t item0, int64_t item1, int64_t first,
+                           int64_t count) {
     enum { SLICE = 16 }; /* So many rows of b stream in side by side. */
     const settings *is = &p->is;
     int64_t per_run = divide_up(is->run, WIDTH), run0 = first / per_run;
@@ -119,7 +125,8 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
         if (u + 1 < count && (j += WIDTH) >= is->run) j = 0, r++;
     }
     for (int64_t item = item0; item < item1; item++) {
-        const stored *x = p->x + offset_of(p->x_batch, item), *b = p->b + offset_of(p->b_batch, item);
+        const stored *x = p->x + offset_of(p->x_batch, item);
+        const stored *b = p->b + offset_of(p->b_batch, item);
         piece totals[LISTED];
         for (int64_t k0 = 0; k0 < is->k; k0 += SLICE) {
             int64_t depth = least(SLICE, is->k - k0);
@@ -172,7 +179,8 @@ void step(const mg_call *call) {
 
     int64_t wanted = tasks_for(call, (double)p.is.batch * p.is.n * p.is.k * p.is.run / WIDTH);
     p.units = count_units(&p.is);
-    int64_t blocks = most(divide_up(p.units, LISTED), least(wanted, call->runtime->threads) / p.is.batch);
+    int64_t cuts = least(wanted, call->runtime->threads) / p.is.batch;
+    int64_t blocks = most(divide_up(p.units, LISTED), cuts);
     p.block = divide_up(p.units, blocks), blocks = divide_up(p.units, p.block);
     p.items = divide_up(p.is.batch, divide_up(wanted, blocks));
     call->runtime->parallel(blocks * divide_up(p.is.batch, p.items), multiply_block, &p);

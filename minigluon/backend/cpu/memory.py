@@ -6,6 +6,7 @@ comes back when the lease dies.
 
 from __future__ import annotations
 
+import atexit
 import collections
 import contextlib
 import itertools
@@ -126,7 +127,7 @@ class _Pool:
             self._trim(MOST_IDLE_BYTES)
 
     def _trim(self, limit: int) -> None:
-        while self.idle_bytes > limit:
+        while self.by_age and self.idle_bytes > limit:
             oldest = next(iter(self.by_age))
             del self.by_age[oldest]
             self.by_size[oldest.size].popleft()
@@ -145,6 +146,7 @@ class _Pool:
 
 
 _pool = _Pool()
+atexit.register(_pool.lent.clear)  # An array may outlive this module, and must not call into it.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.restart)
 

@@ -1,7 +1,7 @@
 /* What the library routines share: the element type, and axes that are made of several factors.
 
    library.py defines STORED (the type in memory), NUMBER (the type of sums), BITS (an unsigned
-   type as wide), LOAD and STORE (between the first two), and CONVERTS (whether those do anything). */
+   type as wide), LOAD and STORE (between the first two), and CONVERTS (whether the two differ). */
 #pragma once
 #include "abi.h"
 #include "convert.h"
@@ -114,5 +114,6 @@ OUT_OF_LINE void list_places(place *places, const axis *along, int64_t first, in
    microsecond, and a few for each thread let the others make up for one that is slow. */
 MG_INLINE int64_t tasks_for(const mg_call *call, double work) {
     int64_t threads = call->runtime->threads, tasks = work < 0x1p40 ? work / 16384 : 0x1p26;
-    return threads == 1 || tasks < 2 ? 1 : tasks < threads ? tasks : least(tasks / threads, 4) * threads;
+    if (threads == 1 || tasks < 2) return 1;
+    return tasks < threads ? tasks : least(tasks / threads, 4) * threads;
 }

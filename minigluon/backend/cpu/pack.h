@@ -10,6 +10,16 @@ typedef BITS choice VECTOR_OF(4);
 
 enum { COLUMNS = 2 * LANES }; /* The width of a full panel. */
 
+/* Pack steps `k` to `end` of lines that are neighbours. */
+MG_INLINE void copy_vectors(int vectors, number *to, int64_t width, const stored *from,
+                            const place *steps, int64_t k, int64_t end) {
+    for (to += k * width; k < end; k++, to += width) {
+        const stored *row = from + steps[k].offset;
+        ((vector *)to)[0] = LOAD_VECTOR(vector, row);
+        if (vectors > 1) ((vector *)to)[1] = LOAD_VECTOR(vector, row + LANES);
+    }
+}
+
 /* Pack steps `k` to `end` of four lines. */
 MG_INLINE void pack_quad(number *to, int64_t width, const stored *x, const place *lines,
                          const place *steps, int64_t k, int64_t end) {
@@ -49,17 +59,17 @@ OUT_OF_LINE void pack(number *panels, int64_t width, const stored *x, const plac
         int64_t end = least(depth, first + sweep);
         for (int64_t line = 0; line < count; line += width) {
             number *panel = panels + line * depth;
-            if (width == COLUMNS && lines[line].run >= COLUMNS) {
-                const stored *from = x + lines[line].offset;
-                for (int64_t k = first; k < end; k++) {
-                    vector *to = (vector *)(panel + k * COLUMNS);
-                    const stored *row = from + steps[k].offset;
-                    to[0] = LOAD_VECTOR(vector, row), to[1] = LOAD_VECTOR(vector, row + LANES);
+            for (int64_t i = 0; i < width && line + i < count;) {
+                const stored *from = x + lines[line + i].offset;
+                int64_t run = least(lines[line + i].run, width - i);
+                if (run >= COLUMNS) {
+                    copy_vectors(2, panel + i, width, from, steps, first, end), i += COLUMNS;
+                } else if (LANES > 4 && run >= LANES) {
+                    copy_vectors(1, panel + i, width, from, steps, first, end), i += LANES;
+                } else {
+                    pack_quad(panel + i, width, x, lines + line + i, steps, first, end), i += 4;
                 }
-                continue;
             }
-            for (int64_t i = 0; i < width && line + i < count; i += 4)
-                pack_quad(panel + i, width, x, lines + line + i, steps, first, end);
         }
     }
 }

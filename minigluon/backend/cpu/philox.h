@@ -30,7 +30,8 @@ typedef struct {
 
 static inline counters philox_round(counters x, const wide_words key[2]) {
     wide_words first = multiply_words(x.a, 0xD2511F53), second = multiply_words(x.c, 0xCD9E8D57);
-    return (counters){(second >> 32) ^ (x.b ^ key[0]), second, (first >> 32) ^ (x.d ^ key[1]), first};
+    wide_words a = (second >> 32) ^ (x.b ^ key[0]), c = (first >> 32) ^ (x.d ^ key[1]);
+    return (counters){a, second, c, first};
 }
 
 static inline void store_words(int32_t *bits, wide_words even, wide_words odd) {

@@ -37,7 +37,8 @@ static inline double mg_erfinv_double(double x) {
     double size = __builtin_fabs(x), a = 0.147, half_root_pi = 0.886226925452758;
     if (!(size < 1)) return size == 1 ? x * MG_INFINITY : MG_NAN;
     double w = -__builtin_log((1 - size) * (1 + size)), b = 0.6366197723675814 / a - w / 2;
-    double y = size < 0.01 ? size * half_root_pi : __builtin_sqrt(__builtin_sqrt(b * b + w / a) - b);
+    double y = __builtin_sqrt(__builtin_sqrt(b * b + w / a) - b);
+    if (size < 0.01) y = size * half_root_pi; /* The difference above has cancelled. */
     for (int step = 0; step < 3; step++) {
         double error = size < 0.5 ? __builtin_erf(y) - size : (1 - size) - __builtin_erfc(y);
         double newton = error * half_root_pi * __builtin_exp(y * y);
@@ -47,7 +48,7 @@ static inline double mg_erfinv_double(double x) {
 }
 MG_INLINE float mg_erfinvf(float x) { return (float)mg_erfinv_double(x); }
 
-/* Choose a form by the type of `x`. Clang allows no builtin as a branch of _Generic, only a call. */
+/* Call the form for the type of `x`. Clang lets a builtin be named only in a call. */
 #define MG_EITHER(x, narrow, wide, ...) \
     _Generic((x), float: narrow(__VA_ARGS__), default: wide(__VA_ARGS__))
 #define MG_LIBM(name, x) MG_EITHER(x, __builtin_##name##f, __builtin_##name, x)

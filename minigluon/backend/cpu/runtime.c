@@ -43,8 +43,10 @@ int64_t mg_run(const table *plan, char *const *buffers) {
         for (int64_t operand = 0; operand < next->operands; operand++, word += 2)
             data[operand] = (word[0] < 0 ? arena : buffers[word[0]]) + word[1];
         if (step >= skipped_to) {
-            if (next->function) ((mg_step *)next->function)(&(mg_call){data, word, &runtime, &fault});
-            else if (!*data[0]) skipped_to = step + 1 + word[0]; /* A guard: see native.Step. */
+            if (next->function)
+                ((mg_step *)next->function)(&(mg_call){data, word, &runtime, &fault});
+            else if (!*data[0]) /* A guard: see native.Step. */
+                skipped_to = step + 1 + word[0];
         }
         if (fault) break;
         next = (const record *)(word + next->args);

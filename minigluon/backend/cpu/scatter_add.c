@@ -16,7 +16,9 @@ typedef struct {
     int64_t outers, rows, columns; /* The size of a task's block. */
 } scatter;
 
-MG_INLINE int64_t clipped(int64_t index, int64_t length) { return least(most(index, 0), length - 1); }
+MG_INLINE int64_t clipped(int64_t index, int64_t length) {
+    return least(most(index, 0), length - 1);
+}
 
 static void scatter_block(const void *context, int64_t task) {
     const scatter *s = context;
@@ -34,13 +36,17 @@ static void scatter_block(const void *context, int64_t task) {
     list_places(from, s->updates.inner, j0, columns, 0);
     if (!s->whole_rows) list_places(at, s->index.inner, j0, columns, 0);
 
-    for (int64_t outer = task * s->outers; outer < least(s->size.outer, (task + 1) * s->outers); outer++) {
+    int64_t end = least(s->size.outer, (task + 1) * s->outers);
+    for (int64_t outer = task * s->outers; outer < end; outer++) {
         stored *result = (stored *)s->call->data[2] + (outer * length + top) * inner + j0;
         if (!CONVERTS) sums = (number *)result;
-        for (int64_t i = 0; i < spans; i++) __builtin_memset(sums + i * pitch, 0, span * sizeof *sums);
-        const stored *updates = (const stored *)s->updates.data + offset_of(s->updates.outer, outer);
+        for (int64_t i = 0; i < spans; i++)
+            __builtin_memset(sums + i * pitch, 0, span * sizeof *sums);
+        const stored *updates = (const stored *)s->updates.data;
+        updates += offset_of(s->updates.outer, outer);
         const INDEX *index = (const INDEX *)s->index.data + offset_of(s->index.outer, outer);
-        for (int64_t i = 0; i < s->size.length; i++, updates += s->updates.stride, index += s->index.stride) {
+        for (int64_t i = 0; i < s->size.length;
+             i++, updates += s->updates.stride, index += s->index.stride) {
             if (s->whole_rows) {
                 uint64_t row = clipped(*index, length) - top;
                 for (int64_t j = 0; row < (uint64_t)rows && j < columns; j += from[j].run)
@@ -64,16 +70,16 @@ void step(const mg_call *call) {
     s.index = next_lines(call->data[1], &args);
     s.whole_rows = s.index.inner->count == 1 && s.index.inner->factors[0].stride == 0;
 
-    double lines = (double)s.size.outer * s.size.inner;
-    int64_t wanted = tasks_for(call, lines * (s.length / 8.0 + s.size.length * (s.whole_rows ? 0.25 : 2)));
+    double per_line = s.length / 8.0 + s.size.length * (s.whole_rows ? 0.25 : 2);
+    int64_t wanted = tasks_for(call, per_line * s.size.outer * s.size.inner);
     int64_t cuts = divide_up(least(wanted, call->runtime->threads), s.size.outer);
     int64_t across = most(divide_up(s.size.inner, BLOCK_COLUMNS), s.whole_rows ? 1 : cuts);
     s.columns = round_up(divide_up(s.size.inner, across), 16);
     across = divide_up(s.size.inner, s.columns);
     /* Each cut between rows reads the indices once more, which is cheap only beside long rows. */
     int64_t width = least(s.columns, s.size.inner), down = 1;
-    if (s.whole_rows && width >= 8)
-        down = most(cuts / across, least(s.length * width * sizeof(number) / BLOCK_BYTES, width / 8));
+    int64_t for_cache = s.length * width * sizeof(number) / BLOCK_BYTES;
+    if (s.whole_rows && width >= 8) down = most(cuts / across, least(for_cache, width / 8));
     s.rows = divide_up(s.length, most(down, 1));
     int64_t blocks = across * divide_up(s.length, s.rows);
     s.outers = divide_up(s.size.outer, divide_up(wanted, blocks));
