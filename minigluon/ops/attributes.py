@@ -34,9 +34,9 @@ def _literal(given: Any) -> Any:
 
 def _integer(given: Any) -> int:
     given = _literal(given)
-    if not isinstance(given, numbers.Real | np.bool_) or given != int(given):  # type: ignore[call-overload]
+    if not isinstance(given, numbers.Real | np.bool_) or given != int(given):  # type: ignore[arg-type]
         raise ValueError
-    return int(np.int64(int(given)))  # type: ignore[call-overload]
+    return int(np.int64(int(given)))  # type: ignore[arg-type]
 
 
 def _number(given: Any) -> float:

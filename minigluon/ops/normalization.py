@@ -173,4 +173,5 @@ def batch_norm(
     result = _scale_and_shift(unit, scale, beta, data, axis)
     if not output_mean_var:
         return result
-    return [result, *(ir.reshape(v, beta.shape) for v in (center, 1 / _deviation(variance, eps)))]
+    statistics = (ir.cast(v, moving_mean.dtype) for v in (center, 1 / _deviation(variance, eps)))
+    return [result, *(ir.reshape(v, moving_mean.shape) for v in statistics)]

@@ -12,7 +12,6 @@ from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.indexing import as_integers, pick
 from minigluon.ops.registry import operator
-from minigluon.ops.shapes import flatten
 
 
 def _logits(data: Value, temperature: float | None, dtype: DType | None) -> tuple[Value, DType]:
@@ -111,10 +110,8 @@ def softmin(
 
 @operator("SoftmaxActivation")
 def softmax_activation(data: Value, mode: Literal["instance", "channel"] = "instance") -> Value:
-    """Return the softmax over all axes after the first, or in mode "channel" over axis 1."""
-    if mode == "channel":
-        return softmax(checks.with_axes(data, 2, or_more=True), axis=1)
-    return ir.reshape(softmax(flatten(data)), data.shape)
+    """Return the softmax along the last axis, or in mode "channel" along axis 1."""
+    return softmax(checks.with_axes(data, 2, or_more=True), axis=1 if mode == "channel" else -1)
 
 
 @operator("softmax_cross_entropy")
