@@ -17,6 +17,7 @@ from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 
 __all__ = [
+    "CTCLoss",
     "CosineEmbeddingLoss",
     "HingeLoss",
     "HuberLoss",
@@ -381,6 +382,51 @@ class SDMLLoss(Loss):
         own, other = 1 - self.smoothing_parameter, self.smoothing_parameter / (batch - 1)
         target = F.one_hot(rows, depth=batch, on_value=own, off_value=other, dtype=x1.dtype)
         return _apply_weighting(F, self.kl_loss(-distances, target), self._weight)
+
+
+class CTCLoss(Loss):
+    """Connectionist temporal classification: -log of the probability that `pred` spells `label`.
+
+    `pred` holds scores before the softmax, as "NTC" or "TNC". Its last class is the blank.
+    `label` is "NT" or "TN", and padded with -1 unless `label_lengths` is given. The result and
+    `sample_weight` are (batch,). See `nd.CTCLoss`.
+
+    >>> from minigluon import nd
+    >>> loss = CTCLoss()(nd.zeros((1, 2, 2)), nd.array([[0, -1]]))  # Three of four paths spell "0".
+    >>> round(float(nd.exp(-loss).asscalar()), 4)
+    0.75
+    """
+
+    def __init__(
+        self,
+        layout: str = "NTC",
+        label_layout: str = "NT",
+        weight: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        choice(self, "label_layout", label_layout, ("NT", "TN"))
+        super().__init__(weight, label_layout.index("N"), **kwargs)
+        self._layout = choice(self, "layout", layout, ("NTC", "TNC"))
+
+    def hybrid_forward(
+        self,
+        F: Any,
+        pred: Any,
+        label: Any,
+        pred_lengths: Any = None,
+        label_lengths: Any = None,
+        sample_weight: Any = None,
+    ) -> Any:
+        loss = F.CTCLoss(
+            F.swapaxes(pred, dim1=0, dim2=1) if self._layout == "NTC" else pred,
+            F.swapaxes(label, dim1=0, dim2=1) if self._batch_axis == 1 else label,
+            pred_lengths,
+            label_lengths,
+            use_data_lengths=pred_lengths is not None,
+            use_label_lengths=label_lengths is not None,
+            blank_label="last",
+        )
+        return _apply_weighting(F, loss, self._weight, sample_weight)
 
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss

@@ -220,12 +220,20 @@ ROWS = [
             Call(STEPS, small(12), STATE, mode="rnn_relu", p=0.5, **ONE),
             Call(
                 *(STEPS, small(20), Data(4, B, 1)),
-                **dict(mode="rnn_tanh", state_size=1, num_layers=2, bidirectional=True),
+                mode="rnn_tanh",
+                state_size=1,
+                num_layers=2,
+                bidirectional=True,
             ),
             Call(
                 *(STEPS, small(84), Data(2, B, 1), Data(2, B, 2), Listed(1, 7, 2, dtype="int32")),
-                **dict(mode="lstm", bidirectional=True, projection_size=1, **ONE, **PADDED),
-                **dict(lstm_state_clip_min=-0.5, lstm_state_clip_max=0.75),
+                mode="lstm",
+                bidirectional=True,
+                projection_size=1,
+                **ONE,
+                **PADDED,
+                lstm_state_clip_min=-0.5,
+                lstm_state_clip_max=0.75,
             ),
         ],
         {

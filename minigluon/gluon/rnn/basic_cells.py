@@ -1,0 +1,204 @@
+"""The cells with weights. Their formulas and parameters are those of the layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.arguments import choice, integer
+from minigluon.base import MXNetError
+from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell
+from minigluon.gluon.rnn.states import StateInfo
+from minigluon.ndarray.methods import Array
+
+__all__ = ["GRUCell", "LSTMCell", "RNNCell"]
+
+_ACTIVATIONS = ("relu", "sigmoid", "tanh", "softrelu", "softsign")
+
+
+class WeightedCell(HybridRecurrentCell):
+    """A cell whose step starts with W x + b and U h + d, each `_gates` times as wide as h."""
+
+    _gates = 1
+    _states = 1
+
+    def __init__(
+        self,
+        hidden_size: int,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        input_size: int = 0,
+        prefix: str | None = None,
+        params: Any = None,
+    ) -> None:
+        super().__init__(prefix=prefix, params=params)
+        self._hidden_size = integer(self, "hidden_size", hidden_size, low=1)
+        self._input_size = integer(self, "input_size", input_size)
+        rows = self._gates * self._hidden_size
+
+        def parameter(name: str, init: Any, *shape: int) -> Any:
+            return self.params.get(name, shape=shape, init=init, allow_deferred_init=True)
+
+        self.i2h_weight = parameter("i2h_weight", i2h_weight_initializer, rows, input_size)
+        self.h2h_weight = parameter("h2h_weight", h2h_weight_initializer, rows, hidden_size)
+        self.i2h_bias = parameter("i2h_bias", i2h_bias_initializer, rows)
+        self.h2h_bias = parameter("h2h_bias", h2h_bias_initializer, rows)
+
+    def _sizes(self) -> str:
+        rows, input_size = self.i2h_weight.shape
+        return f"{input_size or None} -> {rows}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._sizes()})"
+
+    def _function(self, name: str, activation: Any) -> Any:
+        return activation if callable(activation) else choice(self, name, activation, _ACTIVATIONS)
+
+    def state_info(self, batch_size: int = 0) -> StateInfo:
+        shape = (integer(self, "batch_size", batch_size), self._hidden_size)
+        return [{"shape": shape, "__layout__": "NC"} for _ in range(self._states)]
+
+    def __call__(self, inputs: Any, states: Any) -> Any:
+        """Compute one step, and return its output and the list of new states."""
+        states = self._checked(states, inputs)
+        if not isinstance(inputs, Array):
+            raise MXNetError(
+                f"{type(self).__name__}: inputs must be an NDArray, got {type(inputs)}"
+            )
+        data = inputs._peek()
+        for i, state in enumerate(states):
+            due, given = (data.shape[0], self._hidden_size), state._peek()
+            if given.shape != due:  # It could broadcast.
+                raise MXNetError(
+                    f"{type(self).__name__}: states[{i}] must have shape {due} for the input "
+                    f"{data}, got {given}"
+                )
+        try:
+            return super().__call__(inputs, states)
+        except MXNetError as error:  # Only now, since mixed precision reconciles dtypes.
+            for i, state in enumerate(states):
+                if state._peek().dtype != data.dtype:
+                    raise MXNetError(
+                        f"{type(self).__name__}: states[{i}] is {state._peek()} but the input is "
+                        f"{data}; their dtypes must match. Use .astype() on one of them."
+                    ) from error
+            raise
+
+    def _product(self, F: Any, x: Any, weight: Any, bias: Any) -> Any:
+        return F.FullyConnected(x, weight, bias, num_hidden=self._gates * self._hidden_size)
+
+
+class RNNCell(WeightedCell):
+    """One step of `RNN`. The output is h, and the states are [h].
+
+    `activation` is a name that `nn.Activation` knows, or a function.
+    """
+
+    def __init__(
+        self,
+        hidden_size: int,
+        activation: Any = "tanh",
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        input_size: int = 0,
+        prefix: str | None = None,
+        params: Any = None,
+    ) -> None:
+        weights = i2h_weight_initializer, h2h_weight_initializer
+        biases = i2h_bias_initializer, h2h_bias_initializer
+        super().__init__(hidden_size, *weights, *biases, input_size, prefix, params)
+        self._activation = self._function("activation", activation)
+
+    def _alias(self) -> str:
+        return "rnn"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._sizes()}, {self._activation})"
+
+    def hybrid_forward(
+        self, F: Any, inputs: Any, states: Any,
+        i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any,
+    ) -> Any:  # fmt: skip
+        total = self._product(F, inputs, i2h_weight, i2h_bias)
+        total = total + self._product(F, states[0], h2h_weight, h2h_bias)
+        hidden = self._get_activation(F, total, self._activation)
+        return hidden, [hidden]
+
+
+class LSTMCell(WeightedCell):
+    """One step of `LSTM`. The output is h, and the states are [h, c].
+
+    `activation` takes the place of tanh, and `recurrent_activation` that of the sigmoid.
+
+    >>> from minigluon import nd
+    >>> cell = LSTMCell(8)
+    >>> cell.initialize()
+    >>> outputs, (h, c) = cell.unroll(5, nd.ones((3, 5, 2)), merge_outputs=True)
+    >>> outputs.shape, h.shape
+    ((3, 5, 8), (3, 8))
+    """
+
+    _gates = 4
+    _states = 2
+
+    def __init__(
+        self,
+        hidden_size: int,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        input_size: int = 0,
+        prefix: str | None = None,
+        params: Any = None,
+        activation: Any = "tanh",
+        recurrent_activation: Any = "sigmoid",
+    ) -> None:
+        weights = i2h_weight_initializer, h2h_weight_initializer
+        biases = i2h_bias_initializer, h2h_bias_initializer
+        super().__init__(hidden_size, *weights, *biases, input_size, prefix, params)
+        self._activation = self._function("activation", activation)
+        self._recurrent_activation = self._function("recurrent_activation", recurrent_activation)
+
+    def _alias(self) -> str:
+        return "lstm"
+
+    def hybrid_forward(
+        self, F: Any, inputs: Any, states: Any,
+        i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any,
+    ) -> Any:  # fmt: skip
+        total = self._product(F, inputs, i2h_weight, i2h_bias)
+        total = total + self._product(F, states[0], h2h_weight, h2h_bias)
+        enter, forget, new, leave = F.split(total, num_outputs=4)
+        enter, forget, leave = (
+            self._get_activation(F, gate, self._recurrent_activation)
+            for gate in (enter, forget, leave)
+        )
+        cell = forget * states[1] + enter * self._get_activation(F, new, self._activation)
+        hidden = leave * self._get_activation(F, cell, self._activation)
+        return hidden, [hidden, cell]
+
+
+class GRUCell(WeightedCell):
+    """One step of `GRU`. The output is h, and the states are [h]."""
+
+    _gates = 3
+
+    def _alias(self) -> str:
+        return "gru"
+
+    def hybrid_forward(
+        self, F: Any, inputs: Any, states: Any,
+        i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any,
+    ) -> Any:  # fmt: skip
+        from_inputs = self._product(F, inputs, i2h_weight, i2h_bias)
+        from_state = self._product(F, states[0], h2h_weight, h2h_bias)
+        reset_x, update_x, new_x = F.split(from_inputs, num_outputs=3)
+        reset_h, update_h, new_h = F.split(from_state, num_outputs=3)
+        update = F.sigmoid(update_x + update_h)
+        new = F.tanh(new_x + F.sigmoid(reset_x + reset_h) * new_h)
+        hidden = (1 - update) * new + update * states[0]
+        return hidden, [hidden]

@@ -1,0 +1,162 @@
+"""Cells without weights: dropout, and those that change what another cell does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigluon import ndarray as nd
+from minigluon.arguments import number
+from minigluon.gluon.errors import refuse
+from minigluon.gluon.parameter_dict import ParameterDict
+from minigluon.gluon.rnn.container_cells import BidirectionalCell, as_cell
+from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
+from minigluon.gluon.rnn.states import StateInfo
+from minigluon.gluon.rnn.steps import Steps
+from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
+
+__all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "ZoneoutCell"]
+
+
+class DropoutCell(HybridRecurrentCell):
+    """Dropout as a cell with no state. One draw serves all the elements along `axes`."""
+
+    def __init__(
+        self, rate: float, axes: Sequence[int] = (), prefix: str | None = None, params: Any = None
+    ) -> None:
+        super().__init__(prefix, params)
+        self._rate, self._axes = number(self, "rate", rate, 0, 1), axes
+
+    def _alias(self) -> str:
+        return "dropout"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(rate={self._rate}, axes={self._axes})"
+
+    def state_info(self, batch_size: int = 0) -> StateInfo:
+        return []
+
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
+        return F.Dropout(inputs, p=self._rate, axes=self._axes) if self._rate else inputs, states
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Any = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: Any = None,
+    ) -> tuple[Any, list[Any]]:
+        """See `RecurrentCell.unroll`. By default, the outputs are merged if the inputs are.
+
+        Merged outputs come from one dropout, whose `axes` are those of the whole sequence.
+        """
+        if not (isinstance(inputs, Array) if merge_outputs is None else merge_outputs):
+            return super().unroll(length, inputs, begin_state, layout, False, valid_length)
+        self.reset()
+        steps = Steps(self, length, inputs, layout, valid_length)
+        states = self._initial_states(begin_state, steps.inputs[0])
+        outputs, states = self(steps.result(steps.inputs, True), states)
+        return outputs, states
+
+
+class ModifierCell(HybridRecurrentCell):
+    """The base of cells that wrap `base_cell`, and have its parameters and states."""
+
+    def __init__(self, base_cell: RecurrentCell) -> None:
+        super().__init__(prefix=as_cell(self, "base_cell", base_cell).prefix + self._alias())
+        self.base_cell = base_cell
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.base_cell!r})"
+
+    @property
+    def params(self) -> ParameterDict:
+        """The parameters of `base_cell`."""
+        return self.base_cell.params
+
+    def state_info(self, batch_size: int = 0) -> StateInfo:
+        return self.base_cell.state_info(batch_size)
+
+    def begin_state(
+        self, batch_size: int = 0, func: Callable[..., Any] = nd.zeros, **kwargs: Any
+    ) -> list[Any]:
+        """Return the initial states of `base_cell`."""
+        return self.base_cell.begin_state(batch_size=batch_size, func=func, **kwargs)
+
+
+class ZoneoutCell(ModifierCell):
+    """Zoneout (Krueger et al., 2017): in training, elements keep their value of the step before.
+
+    `zoneout_outputs` and `zoneout_states` are the probabilities of that. The output before the
+    first step is 0. When stepping by hand, call `reset` before each sequence.
+    """
+
+    _remembers = True
+
+    def __init__(
+        self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0
+    ) -> None:
+        if any(
+            isinstance(b, BidirectionalCell) for b in as_cell(self, "base_cell", base_cell)._walk()
+        ):
+            refuse(self, "base_cell", "able to step: wrap each direction instead", base_cell)
+        super().__init__(base_cell)
+        self.zoneout_outputs = number(self, "zoneout_outputs", zoneout_outputs, 0, 1)
+        self.zoneout_states = number(self, "zoneout_states", zoneout_states, 0, 1)
+        self._prev_output: Any = None
+
+    def _alias(self) -> str:
+        return "zoneout"
+
+    def __repr__(self) -> str:
+        rates = f"p_out={self.zoneout_outputs}, p_state={self.zoneout_states}"
+        return f"{type(self).__name__}({rates}, {self.base_cell!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_prev_output": None}  # It may be a symbol, which holds its trace.
+
+    def reset(self) -> None:
+        super().reset()
+        self._prev_output = None
+
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
+        def mixed(new: Any, old: Any, rate: float) -> Any:
+            return F.where(F.Dropout(F.ones_like(new), p=rate), new, old) if rate else new
+
+        states = self._checked(states, inputs)
+        output, following = self.base_cell(inputs, states)
+        if self.zoneout_outputs:
+            before = self._prev_output
+            if before is None or getattr(before, "_trace", None) is not modes.trace:
+                before = F.zeros_like(output)
+            output = self._prev_output = mixed(output, before, self.zoneout_outputs)
+        return output, [mixed(new, old, self.zoneout_states) for new, old in zip(following, states)]
+
+
+class ResidualCell(ModifierCell):
+    """Adds the input to the output of `base_cell`. The two must have one shape."""
+
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
+        output, states = self.base_cell(inputs, states)
+        return F.elemwise_add(output, inputs), states
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Any = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: Any = None,
+    ) -> tuple[Any, list[Any]]:
+        """See `RecurrentCell.unroll`. `base_cell` is unrolled too, so it may be bidirectional."""
+        self.reset()
+        steps = Steps(self, length, inputs, layout, valid_length)
+        outputs, states = self.base_cell.unroll(
+            length, steps.inputs, begin_state, layout, False, valid_length
+        )
+        outputs = [steps.F.elemwise_add(y, x) for y, x in zip(outputs, steps.inputs)]
+        return steps.result(outputs, merge_outputs), states

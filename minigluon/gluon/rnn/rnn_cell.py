@@ -1,0 +1,121 @@
+"""The base classes of cells: blocks that compute one step of a recurrent network."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from minigluon import ndarray as nd
+from minigluon.base import Shape
+from minigluon.gluon.block import Block
+from minigluon.gluon.hybrid import HybridBlock
+from minigluon.gluon.rnn.states import StateInfo, given_states, make_states, zeros_for
+from minigluon.gluon.rnn.steps import Steps
+
+__all__ = ["HybridRecurrentCell", "RecurrentCell"]
+
+
+class RecurrentCell(Block):
+    """The base of all cells: `output, states = cell(inputs, states)` is one step.
+
+    The batch is the first axis of the inputs, the output and each state.
+    Subclasses define `state_info` and `forward`.
+    """
+
+    # Whether a step keeps an array in an attribute, for the next step to read.
+    _remembers = False
+
+    def __init__(self, prefix: str | None = None, params: Any = None) -> None:
+        super().__init__(prefix=prefix, params=params)
+        self._counter = -1  # The number of the current step. Subclasses put it in names.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute one step, and return its output and the list of new states."""
+        self._counter += 1
+        return super().__call__(*args, **kwargs)
+
+    def reset(self) -> None:
+        """Forget the steps so far, before a new sequence. `unroll` does so by itself."""
+        self._counter = -1
+        for child in self._children.values():
+            if isinstance(child, RecurrentCell):
+                child.reset()
+
+    def state_info(self, batch_size: int = 0) -> StateInfo:
+        """Return a dict with the "shape" of each state."""
+        raise NotImplementedError(f"{type(self).__name__} must define state_info")
+
+    def begin_state(
+        self, batch_size: int = 0, func: Callable[..., Any] = nd.zeros, **kwargs: Any
+    ) -> list[Any]:
+        """Return initial states in the parameters' dtype, each from `func(shape=..., **kwargs)`."""
+        infos = self.state_info(batch_size)
+        for parameter in list(self.collect_params().values())[:1]:
+            infos = [{"dtype": parameter.dtype.name, **(info or {})} for info in infos]
+        return make_states(infos, "begin_state", func, kwargs)
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Any = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: Any = None,
+    ) -> tuple[Any, list[Any]]:
+        """Run `length` steps, and return their outputs and the final states.
+
+        `inputs` is one array in `layout`, or a list with an array for each step. So are the
+        outputs: one array if `merge_outputs`, which by default holds when there is a
+        `valid_length`. That has a length for each sample, from which on the outputs are 0 and
+        the states stand still. Without `begin_state`, the states start as zeros with the dtype
+        and device of the inputs.
+        """
+        self.reset()
+        steps = Steps(self, length, inputs, layout, valid_length)
+        states, outputs = self._initial_states(begin_state, steps.inputs[0]), []
+        for step, x in enumerate(steps.inputs):
+            output, following = self(x, states)
+            outputs.append(output)
+            if valid_length is not None:
+                following = [steps.choose(step, new, old) for new, old in zip(following, states)]
+            states = following
+        return steps.result(steps.masked(outputs), merge_outputs), states
+
+    def _initial_states(self, given: Any, first_step: Any) -> list[Any]:
+        def zeros(shape: Shape, dtype: Any = None, **_: Any) -> Any:
+            return zeros_for(first_step, 0, shape, dtype)
+
+        if given is None:
+            return self.begin_state(func=zeros)
+        return self._checked(given, first_step)
+
+    def _checked(self, states: Any, inputs: Any) -> list[Any]:
+        return given_states(self, states, len(self.state_info()), inputs, 0)
+
+    def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
+        """Apply `activation`, which is a name that `F.Activation` knows, or a function."""
+        if isinstance(activation, str):
+            return F.Activation(inputs, act_type=activation, **kwargs)
+        return activation(inputs)
+
+
+class HybridRecurrentCell(RecurrentCell, HybridBlock):
+    """A cell that can be hybridized. Subclasses define `hybrid_forward(F, inputs, states, ...)`.
+
+    Hybridized by itself, it compiles one step. Unrolled inside a hybridized block, all its steps
+    become part of that block's graph.
+    """
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        super().hybridize(active, **kwargs)
+        self._leave_memories_uncompiled()
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        super().register_child(block, name)
+        self._leave_memories_uncompiled()
+
+    def _leave_memories_uncompiled(self) -> None:
+        """A compiled step would not run the code that remembers. The parts around it compile."""
+        if any(isinstance(block, RecurrentCell) and block._remembers for block in self._walk()):
+            self._active = False

@@ -1,0 +1,70 @@
+"""The initial states of recurrent layers and cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from minigluon import ndarray as nd
+from minigluon.base import FLOATS, Shape
+from minigluon.gluon.errors import refuse
+from minigluon.ndarray.methods import Array
+from minigluon.symbol import Symbol
+
+StateInfo = list[dict[str, Any]]
+
+
+def make_states(
+    infos: StateInfo, stem: str, func: Callable[..., Any], options: dict[str, Any]
+) -> list[Any]:
+    """Call `func` with each state's name and info, and with `options`, which win."""
+    return [
+        func(**{"name": f"{stem}_{i}", **_arguments(info), **options})
+        for i, info in enumerate(infos)
+    ]
+
+
+def _arguments(info: dict[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (info or {}).items() if not key.startswith("__")}
+
+
+def zeros_for(data: Any, batch_axis: int, shape: Shape, dtype: Any = None) -> Any:
+    """Return zeros with the dtype and device of `data`. A 0 in `shape` is its batch size.
+
+    `dtype` serves only where the data are not floating, as with indices.
+    """
+    floating = data._peek().dtype in FLOATS
+    if isinstance(data, nd.NDArray):
+        sizes = [size or data.shape[batch_axis] for size in shape]
+        return nd.zeros(sizes, ctx=data.context, dtype=data.dtype if floating else dtype)
+    # Reading no shape lets one trace, and one exported graph, serve all batch sizes and lengths.
+    # Only the sum's type is used, so it is never computed.
+    column = data.sum(axis=batch_axis, exclude=True).zeros_like()
+    column = column if floating else column.astype(dtype or "float32")
+    return column.reshape([1 if size else -1 for size in shape]).broadcast_to(shape)
+
+
+def given_states(owner: object, states: Any, count: int, data: Any, batch_axis: int) -> list[Any]:
+    """Check the `states` that a user passes, and return them as a list.
+
+    While tracing, scripts call `begin_state(func=F.zeros)` with no batch size, which is added.
+    """
+    states = [states] if isinstance(states, Array) else states
+    if (
+        not isinstance(states, list | tuple)
+        or len(states) != count
+        or not all(isinstance(state, Array) for state in states)
+    ):
+        got = [type(s).__name__ for s in states] if isinstance(states, list | tuple) else states
+        refuse(owner, "states", f"a list of {count} NDArray(s), as begin_state returns", got)
+    return [
+        zeros_for(data, batch_axis, *state._peek()) if _lacks_batch_size(state) else state
+        for state in states
+    ]
+
+
+def _lacks_batch_size(state: Array) -> bool:
+    if not isinstance(state, Symbol):
+        return False
+    node = state._output.node
+    return node.op is not None and node.op.name == "zeros" and 0 in node.attributes["shape"]

@@ -1,0 +1,74 @@
+"""A padded batch of sequences as a list of steps, which is how cells are unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minigluon import ndarray as nd
+from minigluon import symbol as sym
+from minigluon.arguments import integer
+from minigluon.gluon.errors import refuse
+from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
+
+
+class Steps:
+    """The arguments of one `unroll`, checked. `inputs` has a (batch, ...) array for each step.
+
+    The padding of the inputs is set to 0, so that not even NaN in it can reach a gradient.
+    """
+
+    def __init__(
+        self, owner: object, length: int, inputs: Any, layout: str, valid_length: Any
+    ) -> None:
+        self.F: Any = nd if modes.trace is None else sym
+        self.length = integer(owner, "length", length, low=1)
+        if not isinstance(layout, str) or layout.count("T") != 1 or layout.lstrip("T")[:1] != "N":
+            refuse(owner, "layout", "such as 'NTC' or 'TNC'", layout)
+        self.axis = layout.index("T")
+        if isinstance(inputs, Array):
+            if inputs._peek().shape[self.axis : self.axis + 1] != (length,):
+                wanted = f"of length {length} on axis {self.axis}, for layout {layout}"
+                refuse(owner, "inputs", wanted, inputs._peek().shape)
+            inputs = self.split(inputs, self.axis)
+        elif not isinstance(inputs, Sequence) or not all(isinstance(x, Array) for x in inputs):
+            refuse(owner, "inputs", "an NDArray, or a list of one for each step", type(inputs))
+        elif len(inputs) != length:
+            refuse(owner, "length", f"the number of inputs, {len(inputs)}", length)
+
+        self.lengths, self._valid = None, []
+        if valid_length is not None:
+            batch = inputs[0]._peek().shape[:1]
+            got = valid_length._peek().shape if isinstance(valid_length, Array) else valid_length
+            if not isinstance(valid_length, Array) or got != batch:
+                refuse(owner, "valid_length", f"an NDArray of shape {batch}", got)
+            self.lengths = valid_length.astype("int64")
+            self._valid = [self.lengths > step for step in range(length)]
+        self.inputs = self.masked(inputs)
+
+    def split(self, merged: Any, axis: int) -> list[Any]:
+        parts = self.F.split(merged, num_outputs=self.length, axis=axis, squeeze_axis=True)
+        return parts if isinstance(parts, list) else [parts]
+
+    def choose(self, step: int, valid: Any, padding: Any) -> Any:
+        """Return the rows of `valid` for the samples that reach `step`, and else of `padding`."""
+        return self.F.where(self._valid[step], valid, padding) if self._valid else valid
+
+    def masked(self, steps: Sequence[Any]) -> list[Any]:
+        """Return `steps` with zeros in the padding."""
+        if not self._valid:
+            return list(steps)
+        return [self.choose(step, x, self.F.zeros_like(x)) for step, x in enumerate(steps)]
+
+    def reversed(self, steps: list[Any]) -> list[Any]:
+        """Return `steps` with each sample reversed, and its padding left at the end."""
+        if self.lengths is None:
+            return steps[::-1]
+        merged = self.F.stack(*steps, axis=0)
+        return self.split(self.F.SequenceReverse(merged, self.lengths, use_sequence_length=True), 0)
+
+    def result(self, outputs: list[Any], merge_outputs: bool | None) -> Any:
+        """Return `outputs` in the form that `unroll` promises."""
+        merge = self.lengths is not None if merge_outputs is None else merge_outputs
+        return self.F.stack(*outputs, axis=self.axis) if merge else outputs
