@@ -7,11 +7,13 @@ from minigluon import (
     contrib,
     gluon,
     initializer,
+    lazy,
     lr_scheduler,
     metric,
     ndarray,
     optimizer,
     random,
+    rtc,
     symbol,
 )
 from minigluon.base import MXNetError
@@ -21,6 +23,8 @@ from minigluon.gluon.explaining import explain
 __version__ = base.VERSION
 
 init, nd, sym = initializer, ndarray, symbol
+
+__getattr__ = lazy.submodules(__name__, "image")
 
 __all__ = [
     "Context",
@@ -34,6 +38,7 @@ __all__ = [
     "explain",
     "gluon",
     "gpu",
+    "image",
     "init",
     "initializer",
     "lr_scheduler",
@@ -42,6 +47,7 @@ __all__ = [
     "ndarray",
     "optimizer",
     "random",
+    "rtc",
     "sym",
     "symbol",
 ]

@@ -31,6 +31,7 @@ class Settings:
     backend: str
     compiler: str | None
     cache_dir: Path
+    mxnet_home: Path  # Where datasets and pretrained models are kept.
     threads: int
 
 
@@ -54,6 +55,7 @@ def read(environment: Mapping[str, str]) -> Settings:
         backend=choice("MINIGLUON_BACKEND", _BACKENDS, "auto"),
         compiler=environment.get("CC") or None,
         cache_dir=Path(environment.get("MINIGLUON_CACHE_DIR") or Path(caches, "minigluon")),
+        mxnet_home=Path(environment.get("MXNET_HOME") or os.path.expanduser("~/.mxnet")),
         threads=_thread_count(environment.get("OMP_NUM_THREADS", "")),
     )
 

@@ -1,4 +1,4 @@
-"""MXNet's `gluon.utils`: splitting a batch, clipping gradients, and handles on hooks."""
+"""MXNet's `gluon.utils`: splitting a batch, clipping gradients, downloads, and handles on hooks."""
 
 from __future__ import annotations
 
@@ -13,10 +13,20 @@ from minigluon import ndarray as nd
 from minigluon.arguments import integer, number
 from minigluon.base import FLOATS, MXNetValueError, as_dtype, computing_dtype, float32, float64
 from minigluon.context import Context
+from minigluon.gluon.downloading import check_sha1, download, replace_file
 from minigluon.gluon.errors import refuse
 from minigluon.ndarray import NDArray
 
-__all__ = ["HookHandle", "clip_global_norm", "shape_is_known", "split_and_load", "split_data"]
+__all__ = [
+    "HookHandle",
+    "check_sha1",
+    "clip_global_norm",
+    "download",
+    "replace_file",
+    "shape_is_known",
+    "split_and_load",
+    "split_data",
+]
 
 Hooks = dict[object, Callable[..., object]]
 

@@ -1,5 +1,6 @@
 """Datasets, the samplers that order them, and the loader that turns them into batches."""
 
+from minigluon import lazy
 from minigluon.gluon.data.dataloader import DataLoader
 from minigluon.gluon.data.dataset import ArrayDataset, Dataset, SimpleDataset
 from minigluon.gluon.data.sampler import (
@@ -9,6 +10,8 @@ from minigluon.gluon.data.sampler import (
     Sampler,
     SequentialSampler,
 )
+
+__getattr__ = lazy.submodules(__name__, "vision")
 
 __all__ = [
     "ArrayDataset",
@@ -20,4 +23,5 @@ __all__ = [
     "Sampler",
     "SequentialSampler",
     "SimpleDataset",
+    "vision",
 ]

@@ -1,5 +1,8 @@
 """Ready-made networks, and loaders for their published weights."""
 
+from minigluon import lazy
 from minigluon.gluon.model_zoo import bert
 
-__all__ = ["bert"]
+__getattr__ = lazy.submodules(__name__, "vision")
+
+__all__ = ["bert", "vision"]

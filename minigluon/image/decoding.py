@@ -1,0 +1,91 @@
+"""Reading image files, with Pillow."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import Any
+
+import numpy as np
+
+from minigluon import ndarray as nd
+from minigluon.arguments import integer
+from minigluon.base import MXNetError, MXNetValueError, uint8
+from minigluon.extras import require
+from minigluon.ndarray.files import Path
+
+# Pillow's names and the usual extensions. It knows more, but runs a program to read some of those.
+FORMATS = {
+    "JPEG": (".jpg", ".jpeg"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "PPM": (".ppm", ".pgm", ".pbm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+}
+
+
+def imread(filename: Path, flag: int = 1, to_rgb: bool = True, *, upright: bool = True) -> Any:
+    """Return the image in a file as uint8 (height, width, 3), or with `flag=0` as one grey channel.
+
+    Channels are red, green and blue, or the reverse without `to_rgb`. Transparency is dropped,
+    16 bits keep their upper 8, and an animation gives its first frame. A photograph is turned as
+    its EXIF orientation says. MXNet leaves it as it is stored, and so does `upright=False`.
+    """
+    if not isinstance(filename, str | os.PathLike):
+        raise MXNetValueError(
+            f"imread: filename must be a path, got {type(filename).__name__}. imdecode takes bytes."
+        )
+    try:
+        with open(filename, "rb") as stream:
+            data = stream.read()
+    except OSError as error:
+        raise MXNetError(f"imread: cannot open {os.fspath(filename)!r}: {error.strerror}") from None
+    return _decode("imread", repr(os.fspath(filename)), data, flag, to_rgb, upright)
+
+
+def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, *, upright: bool = True) -> Any:
+    """Do as `imread` with a file's contents: bytes, or an array of uint8."""
+    if isinstance(buf, nd.NDArray | np.ndarray) and buf.dtype == uint8:
+        buf = np.asarray(buf).tobytes()
+    if not isinstance(buf, bytes | bytearray | memoryview):
+        raise MXNetValueError(
+            f"imdecode: buf must be bytes or an array of uint8, got {type(buf).__name__}. "
+            "imread takes a file name."
+        )
+    return _decode("imdecode", "buf", bytes(buf), flag, to_rgb, upright)
+
+
+def _decode(who: str, what: str, data: bytes, flag: int, to_rgb: bool, upright: bool) -> Any:
+    in_color = integer(who, "flag (0 for grey, 1 for color)", flag, 0, 1)
+    pillow = require("PIL.Image", "image", who)
+    operations = require("PIL.ImageOps", "image", who)
+    try:
+        with pillow.open(io.BytesIO(data), formats=list(FORMATS)) as stored:
+            if not in_color:
+                stored.draft("L", None)  # A JPEG has a grey plane of its own.
+            stored.load()
+            picture = operations.exif_transpose(stored) if upright else stored
+            if picture.mode.startswith(("I", "F")):
+                picture = pillow.fromarray(_upper_bytes(picture, stored.format))
+            picture.info.pop("transparency", None)
+            values = np.asarray(picture.convert("RGB" if in_color else "L"))
+    except pillow.UnidentifiedImageError:
+        cause = f"it is none of {', '.join(FORMATS)}" if data else "it is empty"
+        raise MXNetError(f"{who}: cannot read {what} as an image: {cause}") from None
+    except Exception as error:  # Pillow's decoders raise errors of many kinds on damaged data.
+        raise MXNetError(f"{who}: cannot read {what} as an image: {error}") from None
+    values = np.atleast_3d(values)
+    return nd.array(values if to_rgb else values[..., ::-1], dtype=uint8)
+
+
+def _upper_bytes(picture: Any, file_format: str) -> np.ndarray:
+    """Return 16-bit grey in 8 bits. Pillow's own conversion would clip it, to nearly all white."""
+    # PNG and PPM have no more than 16 bits, though Pillow may hold them in 32.
+    if not picture.mode.startswith("I;16") and (picture.mode == "F" or file_format == "TIFF"):
+        raise ValueError(
+            "its pixels are floats or signed or 32-bit integers, which have no known range. "
+            "Read it with another library, and pass the numbers to nd.array"
+        )
+    return (np.asarray(picture) >> 8).astype(uint8)
