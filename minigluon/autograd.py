@@ -264,7 +264,7 @@ class _FunctionCall(Entry):
 
 
 class _Opaque(Entry):
-    """A hand-written gradient. What it depends on was not recorded, so it has no gradient itself."""
+    """A hand-written gradient. What it depends on was not recorded, so it has none itself."""
 
     def __init__(self, name: str, gradient: NDArray) -> None:
         super().__init__([], 1, [], gradient._ctx)

@@ -1,0 +1,36 @@
+"""Trading time for memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.base import MXNetError
+from minigluon.config import settings
+from minigluon.gluon.hybrid import HybridBlock
+from minigluon.gluon.parameter import Parameter
+from minigluon.ndarray.modes import modes
+from minigluon.symbol.control_flow import recomputed
+
+
+class Recompute(HybridBlock):
+    """Runs `block` again in the backward pass, so that only its inputs are kept until then.
+
+    Values, gradients, dropout masks and running statistics are those of the block alone, and so
+    are the keys in a parameter file. While recording, the block is compiled, hybridized or not.
+    """
+
+    def __init__(self, block: HybridBlock, prefix: str | None = None) -> None:
+        super().__init__(prefix=prefix)
+        if not isinstance(block, HybridBlock):
+            raise MXNetError(f"Recompute: block must be a HybridBlock, got {type(block).__name__}")
+        self.block = block
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if not modes.recording or settings.naive:
+            return self.block(*args, **kwargs)
+        if modes.trace is None:
+            return self._traces.run(self.name, self._traced, args, kwargs)
+        return recomputed(lambda: self.block(*args, **kwargs))
+
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        return self.block._collect_params_with_prefix(prefix)

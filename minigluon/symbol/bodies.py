@@ -1,0 +1,70 @@
+"""Tracing a function apart from the graph around it, as the body of a control-flow operator."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigluon.base import MXNetError
+from minigluon.ir import Type, Value
+from minigluon.ops.scope import Scope
+from minigluon.symbol.expansion import Expansion
+from minigluon.symbol.symbol import Node, Output, Symbol
+from minigluon.symbol.trace import Trace
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Body:
+    """Some nodes as a function of `inputs`: their own parameters, then outer values."""
+
+    inputs: list[Output]
+    nodes: list[Node]
+    outputs: list[Output]
+
+    def __call__(self, values: Sequence[Value], scope: Scope) -> list[Value]:
+        expansion, training = Expansion(), scope.training
+        expansion.scope = scope
+        expansion.values.update(zip(self.inputs, values, strict=True))
+        for node in self.nodes:
+            expansion.add(node)
+        scope.training = training
+        return [scope.latest(expansion.values[output]) for output in self.outputs]
+
+    def __repr__(self) -> str:
+        return f"<{len(self.nodes)} operators>"
+
+
+def trace_bodies(
+    trace: Trace, types: Sequence[Type], *functions: Callable[[list[Symbol]], Sequence[Any]]
+) -> tuple[list[Body], list[Symbol]]:
+    """Trace functions of parameters of `types`. Return them, and the outer symbols that they use.
+
+    Each body takes the parameters and then all of those symbols.
+    """
+    expansion, outer_scope = trace.expansion, trace.expansion.scope
+    parameters = [Output(Node(f"parameter{i}"), 0) for i in range(len(types))]
+    for parameter, kind in zip(parameters, types):
+        expansion.add_input(parameter.node, kind)
+    traced = []
+    inside = {parameter.node for parameter in parameters}
+    for function in functions:
+        first, expansion.scope = len(trace._nodes), Scope(outer_scope.training)
+        try:
+            results = function([Symbol(parameter, trace) for parameter in parameters])
+            outputs = [trace.symbol_for(result)._output for result in results]
+        finally:
+            nodes, trace._nodes[first:] = trace._nodes[first:], []
+            expansion.scope = outer_scope
+        traced.append((nodes, outputs))
+        inside.update(nodes)
+    if any(symbol._output.node in inside for symbol in trace._inputs.values()):
+        raise MXNetError("a control-flow body may not write into outer arrays; return new states")
+
+    used = [x for nodes, _ in traced for node in nodes for x in node.arguments.values()]
+    used += [output for _, outputs in traced for output in outputs]
+    outer = list(dict.fromkeys(x for x in used if isinstance(x, Output) and x.node not in inside))
+    for output in [output for output in expansion.values if output.node in inside]:
+        del expansion.values[output]
+    bodies = [Body([*parameters, *outer], nodes, outputs) for nodes, outputs in traced]
+    return bodies, [Symbol(output, trace) for output in outer]

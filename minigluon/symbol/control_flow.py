@@ -1,0 +1,215 @@
+"""Loops and branches that depend on arrays: Python's own when imperative, operators in a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigluon.arguments import integer
+from minigluon.base import MXNetError
+from minigluon.ir import Type
+from minigluon.ndarray.methods import Array, invoke
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.symbol.bodies import trace_bodies
+from minigluon.symbol.nesting import Structure, flatten, unflatten
+from minigluon.symbol.trace import Trace, tracing
+
+__all__ = ["cond", "foreach", "while_loop"]
+
+
+def _flat(who: str, what: str, nest: Any) -> tuple[list[Any], Structure]:
+    """Return the arrays in `nest`, which may hold nothing else but None."""
+    arrays: list[Any] = []
+    structure, pending = flatten(nest, arrays), [nest]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list | tuple | dict):
+            pending += item.values() if isinstance(item, dict) else item
+        elif item is not None and not isinstance(item, Array):
+            raise MXNetError(f"{who}: {what} must be NDArrays, got {type(item).__name__}")
+    if modes.trace is None and not all(isinstance(array, NDArray) for array in arrays):
+        raise MXNetError(f"{who}: takes symbols only inside a hybridized block")
+    return arrays, structure
+
+
+class _Step:
+    """A loop's body on flat lists of arrays. It remembers how the user's results nest."""
+
+    outputs: Structure
+    states: Structure
+
+    def __init__(self, who: str, function: Callable[[list[Any]], Any], states: list[Any]) -> None:
+        self._who, self._function, self._count = who, function, len(states)
+
+    def __call__(self, inputs: list[Any]) -> list[Any]:
+        result = self._function(inputs)
+        if not isinstance(result, list | tuple) or len(result) != 2:
+            raise MXNetError(
+                f"{self._who}: the body must return (outputs, states), got {result!r:.200}"
+            )
+        outputs, self.outputs = _flat(
+            self._who, "the body's outputs", [] if result[0] is None else result[0]
+        )
+        states, self.states = _flat(self._who, "the body's states", result[1])
+        before, after = (
+            [x._peek() for x in xs] for xs in (inputs[len(inputs) - self._count :], states)
+        )
+        if before != after:
+            raise MXNetError(
+                f"{self._who}: the body must keep its states' types, {', '.join(map(str, before))}, "
+                f"but returns {', '.join(map(str, after)) or 'none'}"
+            )
+        return [*outputs, *states]
+
+    def nested(self, results: Sequence[Any]) -> tuple[Any, Any]:
+        remaining = iter(results)
+        return unflatten(self.outputs, remaining), unflatten(self.states, remaining)
+
+    def stacked(self, rows: list[list[Any]], states: list[Any], length: int) -> list[Any]:
+        """Stack each step's outputs, and pad them to `length` steps with zeros."""
+        columns = zip(*(row[: len(row) - len(states)] for row in rows))
+        padding = length - len(rows)
+        return [invoke("stack", *c, *[c[0].zeros_like()] * padding) for c in columns] + states
+
+
+def foreach(
+    body: Callable[[Any, Any], Any], data: Any, init_states: Any, name: str | None = None
+) -> Any:
+    """Call `body(slices, states) -> (outputs, states)` along axis 0 of `data`.
+
+    Return the stacked outputs and the last states. Each of these may be an array or a nest.
+
+    >>> from minigluon import nd
+    >>> sums, last = foreach(lambda x, s: (s + x, s + x), nd.array([1, 2, 3]), nd.zeros(1))
+    >>> sums.asnumpy().ravel().tolist()
+    [1.0, 3.0, 6.0]
+    """
+    sequences, data_nest = _flat("foreach", "data", data)
+    states, state_nest = _flat("foreach", "init_states", init_states)
+    lengths = {x._peek().shape[0] for x in sequences}
+    if len(lengths) != 1 or 0 in lengths:
+        got = ", ".join(str(x._peek()) for x in sequences) or "none"
+        raise MXNetError(f"foreach: data must be arrays with one length, 1 or more, got {got}")
+
+    def call(inputs: list[Any]) -> Any:
+        given = iter(inputs)
+        return body(unflatten(data_nest, given), unflatten(state_nest, given))
+
+    step = _Step("foreach", call, states)
+    if modes.trace is not None:
+        rows = [Type(x._peek().shape[1:] or (1,), x._peek().dtype) for x in sequences]
+        (traced,), outer = trace_bodies(modes.trace, rows + [x._peek() for x in states], step)
+        counts = {"data": len(sequences), "states": len(states)}
+        return step.nested(
+            invoke("_foreach", *sequences, *states, *outer, body=traced, name=name, **counts)
+        )
+    results = []
+    for slices in zip(*(x.split(len(x), axis=0) if len(x) > 1 else [x] for x in sequences)):
+        results.append(step([*(x.reshape(x.shape[1:] or 1) for x in slices), *states]))
+        states = results[-1][len(results[-1]) - len(states) :]
+    return step.nested(step.stacked(results, states, len(results)))
+
+
+def while_loop(
+    cond: Callable[..., Any],
+    func: Callable[..., Any],
+    loop_vars: Any,
+    max_iterations: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """Call `func(*loop_vars) -> (outputs, loop_vars)` while `cond(*loop_vars)` is not zero.
+
+    Return the outputs, stacked and padded with zeros to `max_iterations` steps, which is required,
+    and the last variables.
+    """
+    limit = integer("while_loop", "max_iterations", max_iterations, 1)
+    states, nest = _flat("while_loop", "loop_vars", loop_vars)
+    if not states:
+        raise MXNetError("while_loop: loop_vars must hold at least one array")
+
+    def spread(function: Callable[..., Any], inputs: list[Any]) -> Any:
+        variables = unflatten(nest, iter(inputs))
+        return function(*variables) if isinstance(variables, list | tuple) else function(variables)
+
+    step = _Step("while_loop", lambda inputs: spread(func, inputs), states)
+    types = [x._peek() for x in states]
+    if modes.trace is not None:
+        bodies, outer = trace_bodies(
+            modes.trace, types, lambda xs: [_array(spread(cond, xs))], step
+        )
+        options = {"states": len(states), "max_iterations": limit, "name": name}
+        return step.nested(
+            invoke("_while_loop", *states, *outer, cond=bodies[0], func=bodies[1], **options)
+        )
+    results: list[list[Any]] = []
+    while len(results) < limit and _holds(spread(cond, states), "while_loop: the result of cond"):
+        results.append(step(states))
+        states = results[-1][len(results[-1]) - len(states) :]
+    if results:
+        return step.nested(step.stacked(results, states, limit))
+    return _without_steps(step, states, limit, loop_vars)
+
+
+def _without_steps(step: _Step, states: list[Any], limit: int, loop_vars: Any) -> Any:
+    """Trace the step for its outputs' types. If it reads values, they cannot be known."""
+    ctx = states[0].context
+    trace = Trace([x._peek() for x in states], ctx)
+    try:
+        with tracing(trace):
+            types = [x._peek() for x in step(list(trace.arguments))[: -len(states)]]
+    except MXNetError:
+        return [], loop_vars
+    zeros = [invoke("zeros", shape=(limit, *x.shape), dtype=x.dtype, ctx=ctx) for x in types]
+    return step.nested(zeros + states)
+
+
+def _array(truth: Any) -> Any:
+    return truth if isinstance(truth, Array) else invoke("full", shape=1, val=bool(truth))
+
+
+def _holds(truth: Any, what: str) -> bool:
+    if isinstance(truth, Array) and truth.size != 1:
+        raise MXNetError(f"{what} must have one element, got {truth._type}")
+    return bool(truth)
+
+
+def cond(
+    pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any], name: str | None = None
+) -> Any:
+    """Return `then_func()` if the one element of `pred` is not zero, or else `else_func()`.
+
+    Only that branch runs. In a hybridized block, both must return the same shapes and dtypes.
+    """
+    if modes.trace is None or not isinstance(pred, Array):
+        return then_func() if _holds(pred, "cond: pred") else else_func()
+    nests = []
+
+    def branch(function: Callable[[], Any]) -> Callable[[Any], list[Any]]:
+        def traced(parameters: Any) -> list[Any]:
+            arrays, nest = _flat("cond", "the results of a branch", function())
+            nests.append(nest)
+            return arrays
+
+        return traced
+
+    bodies, outer = trace_bodies(modes.trace, [], branch(then_func), branch(else_func))
+    results = invoke("_cond", pred, *outer, then_func=bodies[0], else_func=bodies[1], name=name)
+    return unflatten(nests[0], iter(results))
+
+
+def recomputed(function: Callable[[], Any]) -> Any:
+    """In a trace, return `function()`, to be run again in the backward pass instead of saved."""
+    nests = []
+
+    def traced(parameters: Any) -> list[Any]:
+        arrays: list[Any] = []
+        nests.append(flatten(function(), arrays))
+        return arrays
+
+    (body,), outer = trace_bodies(modes.trace, [], traced)
+    # An operator needs an array; a body that uses none gets one to ignore.
+    if not outer:
+        outer = [invoke("zeros", shape=1)]
+        body.inputs.append(outer[0]._output)
+    return unflatten(nests[0], iter(invoke("_recomputed", *outer, body=body)))
