@@ -12,7 +12,8 @@ import pytest
 from native_harness import kernel, needs_compiler, output_of, python
 
 from minigluon import config
-from minigluon.backend.cpu import cache, compiler
+from minigluon.backend import cache
+from minigluon.backend.cpu import compiler
 from minigluon.backend.cpu.native import Step, Table
 
 pytestmark = needs_compiler

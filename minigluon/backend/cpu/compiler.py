@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from minigluon.backend.cpu import cache
+from minigluon.backend import cache
 from minigluon.base import MXNetError
 from minigluon.config import settings
 

@@ -1,7 +1,8 @@
 """Compiled libraries on disk: private, bounded, and checked before they are loaded.
 
-An entry is `KEY.so` and its checksum `KEY.sum`. Each file arrives by a rename, and a pair that
-does not match is a miss, so neither a crash nor a second process can leave a wrong library.
+Each back end has a folder. An entry is a library, such as `KEY.so`, and its checksum `KEY.sum`.
+Each file arrives by a rename, and a pair that does not match is a miss, so neither a crash nor a
+second process can leave a wrong library.
 """
 
 from __future__ import annotations
@@ -18,13 +19,14 @@ MOST_BYTES = 256 << 20
 TRIM_ONE_IN = 32  # Listing a full cache takes longer than compiling a kernel.
 WORK_PREFIX = "minigluon-build-"
 _ABANDONED_SECONDS = 3600
+_SUFFIXES = {"cpu": ".so", "cuda": ".kernels"}
 
 
 def _checksum(key: str, library: bytes) -> bytes:
     return hashlib.sha256(key.encode() + library).hexdigest().encode()
 
 
-def open_folder(cache_dir: Path) -> Path:
+def open_folder(cache_dir: Path, backend: str = "cpu") -> Path:
     """Return the folder of entries in `cache_dir`, making it if need be.
 
     Whoever can write there can run code in this process, so that must be this user alone.
@@ -36,7 +38,7 @@ def open_folder(cache_dir: Path) -> Path:
     open_to_all = outer.st_mode & stat.S_IWOTH and not outer.st_mode & stat.S_ISVTX
     if outer.st_uid not in (0, os.geteuid()) or open_to_all:
         raise PermissionError(f"{cache_dir} is in the hands of other users")
-    folder = cache_dir / "cpu"
+    folder = cache_dir / backend
     folder.mkdir(0o700, exist_ok=True)
     inner = folder.lstat()
     if inner.st_uid != os.geteuid() or inner.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
@@ -46,7 +48,7 @@ def open_folder(cache_dir: Path) -> Path:
 
 def find(folder: Path, key: str) -> Path | None:
     """Return the library for `key`, if it is there and whole."""
-    library = folder / f"{key}.so"
+    library = folder / (key + _SUFFIXES[folder.name])
     try:
         if (folder / f"{key}.sum").read_bytes() != _checksum(key, library.read_bytes()):
             return None
@@ -60,11 +62,11 @@ def find(folder: Path, key: str) -> Path | None:
 def store(folder: Path, key: str, built: Path) -> None:
     """Enter a copy of `built`, which lies in a work folder inside `folder`."""
     library = built.read_bytes()
-    for name, content in ((f"{key}.so", library), (f"{key}.sum", _checksum(key, library))):
-        draft = built.with_name(name)
+    for suffix, content in ((_SUFFIXES[folder.name], library), (".sum", _checksum(key, library))):
+        draft = built.with_name(key + suffix)
         draft.touch(0o600)
         draft.write_bytes(content)
-        draft.replace(folder / name)
+        draft.replace(folder / draft.name)
     if int(key, 16) % TRIM_ONE_IN == 0:
         trim(folder)
 
@@ -76,7 +78,7 @@ def trim(folder: Path) -> None:
         with contextlib.suppress(OSError):  # Another process may be trimming too.
             status = path.stat()
             old = time.time() - status.st_mtime > _ABANDONED_SECONDS
-            if path.suffix == ".so":
+            if path.suffix == _SUFFIXES[folder.name]:
                 libraries.append((status.st_mtime, status.st_size, path))
             elif old and path.name.startswith(WORK_PREFIX):
                 shutil.rmtree(path)
