@@ -4,11 +4,29 @@ from __future__ import annotations
 
 import operator
 import threading
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Protocol
 
 from minigluon.base import MXNetError
 
-__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
+__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
+
+
+class _Driver(Protocol):
+    def count(self) -> int: ...
+    def check(self, index: int) -> None: ...
+    def memory_info(self, index: int) -> tuple[int, int]: ...
+    def empty_cache(self, index: int) -> None: ...
+
+
+_driver: _Driver
+_empty_host_cache: Callable[[], None]
+
+
+def connect(driver: _Driver, empty_host_cache: Callable[[], None]) -> None:
+    """Take in what contexts need of the back ends, which lie above this module."""
+    global _driver, _empty_host_cache
+    _driver, _empty_host_cache = driver, empty_host_cache
 
 
 class Context:
@@ -42,6 +60,13 @@ class Context:
     @property
     def device_typeid(self) -> int:
         return self.devstr2type[self.device_type]
+
+    def empty_cache(self) -> None:
+        """Give back the memory that is being kept for future arrays."""
+        if self.device_type == "gpu":
+            _driver.empty_cache(self.device_id)
+        else:
+            _empty_host_cache()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Context, (self.device_type, self.device_id)
@@ -81,8 +106,13 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
-    """Return how many GPUs minigluon can use: none, since it has only CPU back ends."""
-    return 0
+    """Return how many GPUs minigluon can use: none without CuPy or a CUDA driver."""
+    return _driver.count()
+
+
+def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
+    """Return a GPU's free and total bytes. What `empty_cache` would give back is not free."""
+    return _driver.memory_info(gpu(device_id).device_id)
 
 
 def current_context() -> Context:
@@ -97,5 +127,5 @@ def resolve(ctx: object) -> Context:
     if not isinstance(ctx, Context):
         raise MXNetError(f"ctx must be a Context such as mx.cpu(), got {ctx!r}")
     if ctx.device_type == "gpu":
-        raise MXNetError(f"ctx is {ctx}, but this version has no GPU back end. Use mx.cpu().")
+        _driver.check(ctx.device_id)
     return ctx

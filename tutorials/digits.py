@@ -21,9 +21,9 @@ def build_network() -> nn.HybridSequential:
     return net
 
 
-def accuracy(net: gluon.Block, images: np.ndarray, labels: np.ndarray) -> float:
+def accuracy(net: gluon.Block, images: np.ndarray, labels: np.ndarray, ctx: mx.Context) -> float:
     metric = mx.metric.Accuracy()
-    metric.update([nd.array(labels)], [net(nd.array(images))])
+    metric.update([nd.array(labels)], [net(nd.array(images, ctx))])
     return float(metric.get()[1])
 
 
@@ -31,9 +31,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--gpu", action="store_true", help="train on the first GPU")
     parser.add_argument("--explain", action="store_true", help="list each kernel's operators")
     parser.add_argument("--save", metavar="FILE", help="write the trained parameters there")
     options = parser.parse_args()
+    ctx = mx.gpu(0) if options.gpu else mx.cpu()
     mx.random.seed(options.seed)
     np.random.seed(options.seed)
 
@@ -46,7 +48,7 @@ def main() -> None:
     batches = gluon.data.DataLoader(dataset, batch_size=32, shuffle=True, last_batch="rollover")
 
     net, loss = build_network(), gluon.loss.SoftmaxCrossEntropyLoss()
-    net.initialize(mx.init.Xavier())
+    net.initialize(mx.init.Xavier(), ctx)
     net.hybridize()
     loss.hybridize()
     schedule = mx.lr_scheduler.CosineScheduler(max(1, options.epochs * len(batches)))
@@ -57,6 +59,7 @@ def main() -> None:
     for _ in progress:
         mean_loss = mx.metric.Loss()
         for x, y in batches:
+            x, y = x.as_in_context(ctx), y.as_in_context(ctx)
             with autograd.record():
                 losses = loss(net(x), y)
             losses.backward()
@@ -65,9 +68,9 @@ def main() -> None:
         progress.set_postfix(loss=f"{mean_loss.get()[1]:.4f}")
 
     with autograd.record():
-        report = mx.explain(net, nd.array(train_images[:32]))
+        report = mx.explain(net, nd.array(train_images[:32], ctx))
     print(report if options.explain else report.summary())
-    score = accuracy(net, test_images, test_labels)
+    score = accuracy(net, test_images, test_labels, ctx)
     print(f"accuracy on {len(test_labels)} held-out images: {score:.1%}")
     if options.save:
         net.save_parameters(options.save)

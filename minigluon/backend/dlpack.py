@@ -16,6 +16,7 @@ from minigluon import base
 from minigluon.base import MXNetError
 
 CPU = (1, 0)  # DLPack's device type and number.
+CUDA = 2
 
 _HOST_DEVICES = (1, 3)  # Ordinary and pinned memory.
 _INT, _UINT, _FLOAT, _BFLOAT, _BOOL = 0, 1, 2, 4, 6
@@ -111,12 +112,24 @@ def adopt(source: Any) -> np.ndarray:
     """
     array = source.view(np.ndarray) if isinstance(source, np.ndarray) else _consume(source)
     if array.dtype not in _ENCODINGS:
-        raise _unknown_dtype(str(array.dtype))
+        raise unknown_dtype(str(array.dtype))
     if not array.flags.aligned:
         raise MXNetError(
             f"from_dlpack: the {array.dtype} elements are not aligned in memory. Pass a copy."
         )
     return array
+
+
+def device_of(source: Any) -> tuple[int, int]:
+    """Return the device type and number of a capsule, or of an object that has `__dlpack__`."""
+    if not hasattr(source, "__dlpack__"):
+        tensor, _ = _look_inside(source)
+        return tensor.device_type, tensor.device_id
+    try:
+        kind, number = source.__dlpack_device__()
+    except (AttributeError, BufferError, RuntimeError, ValueError):
+        return CPU  # `adopt` finds out what is wrong, if anything.
+    return int(kind), int(number)
 
 
 def _consume(source: Any) -> np.ndarray:
@@ -127,11 +140,11 @@ def _consume(source: Any) -> np.ndarray:
     if encoding not in _DTYPES or tensor.lanes != 1:
         kind = _CODE_NAMES.get(tensor.code, f"type code {tensor.code} of width ")
         lanes = "" if tensor.lanes == 1 else f"x{tensor.lanes}"
-        raise _unknown_dtype(f"{kind}{tensor.bits}{lanes}")
+        raise unknown_dtype(f"{kind}{tensor.bits}{lanes}")
     dtype = _DTYPES[encoding]
     tensor.code, tensor.bits = _UINT, 8 * dtype.itemsize
     try:
-        bits = np.from_dlpack(_Producer(capsule))
+        bits = np.from_dlpack(Producer(capsule))
     except (BufferError, RuntimeError, ValueError) as error:
         raise MXNetError(f"from_dlpack: NumPy {np.__version__} refused it: {error}") from None
     finally:
@@ -182,21 +195,24 @@ def _check_device(device_type: int) -> None:
         )
 
 
-def _unknown_dtype(name: str) -> MXNetError:
+def unknown_dtype(name: str) -> MXNetError:
     return MXNetError(
         f"from_dlpack: the dtype must be one of {', '.join(base.DTYPES)}, got {name}. "
         "Convert it first."
     )
 
 
-class _Producer:
-    """Hands a bare capsule to `np.from_dlpack`, which takes only objects."""
+class Producer:
+    """Hands a bare capsule to a `from_dlpack` that takes only objects."""
 
     def __init__(self, capsule: Any) -> None:
         self.capsule = capsule
 
     def __dlpack__(self, *args: Any, **options: Any) -> Any:
         return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return device_of(self.capsule)
 
 
 class _Writable:

@@ -181,48 +181,12 @@ class _Writer:
         value = (
             self._random(index, line, code, target)
             if line.op == "random"
-            else self._value(index, line)
+            else expressions.value_of(self.kernel, index, self.arguments)
         )
         (self.setup if line.op == "scalar" else target).append(self._declare(index, value))
         if in_vector and self.passes.is_kept(index):
             self._reserve(f"kept{index}", variable_type(line.dtype), self._kept_count(index))
             target.append(f"kept{index}[{self._kept_at(index)}] = v{index};")
-
-    def _value(self, index: int, line: Instruction) -> str:
-        add, operands = self.arguments.add, [f"v{operand}" for operand in line.operands]
-        if line.op == "position":
-            return self._position(index, self.lane)
-        if line.op == "scalar":
-            return expressions.scalar(
-                add(f"scalar{index}", expressions.scalar_bits(line)), line.dtype
-            )
-        if line.op == "load":
-            return expressions.from_memory(f"data{line.detail[0]}[{operands[0]}]", line.dtype)
-        if line.op == "require":
-            return operands[0]
-        if line.op == "lookup":
-            length, stride = (
-                add(f"length{index}", line.detail[0]),
-                add(f"stride{index}", line.detail[1]),
-            )
-            return f"{operands[0]} + {expressions.clipped(operands[1], length)} * {stride}"
-        if line.op == "unravel":
-            offset, factors = line.detail
-            sizes = [add(f"size{index}_{i}", n) for i, (n, _) in enumerate(factors)]
-            strides = [add(f"stride{index}_{i}", stride) for i, (_, stride) in enumerate(factors)]
-            return expressions.unraveled(operands[0], sizes, strides, add(f"offset{index}", offset))
-        return expressions.computed(line, operands, self.lines[line.operands[-1]].dtype)
-
-    def _position(self, index: int, lane: str) -> str:
-        offset, strides = self.lines[index].detail
-        terms = [self.arguments.add(f"offset{index}", offset)] if offset else []
-        for axis, stride in sorted(enumerate(strides), key=lambda pair: pair[0] == self.fastest):
-            counter = lane if axis == self.fastest else f"i{axis}"
-            if stride == 1 and axis == self.fastest:
-                terms.append(counter)
-            elif stride:
-                terms.append(f"{counter} * {self.arguments.add(f'stride{index}_{axis}', stride)}")
-        return " + ".join(terms) or "0"
 
     def _kept_axes(self, index: int) -> list[int]:
         return sorted(self.passes.axes[index] & self.passes.in_row - {self.fastest})
@@ -248,7 +212,7 @@ class _Writer:
         )
         source = self.lines[position]
         if source.op == "position" and source.detail[1][self.fastest] == 1:
-            start = self._position(position, "first")
+            start = expressions.position_of(self.kernel, position, "first", self.arguments)
             code.before_run.append(f"int32_t bits{index}[{RUN}];")
             code.before_run.append(f"call->runtime->random({stream}, {start}, last - first);")
             return f"bits{index}[{self.lane} - first]"

@@ -22,7 +22,8 @@ from minigluon.base import (
     int64,
     uint8,
 )
-from minigluon.fuse.plan import Instruction
+from minigluon.codegen.source import Arguments
+from minigluon.fuse.plan import Instruction, Kernel
 from minigluon.ir.pointwise import POINTWISE
 
 
@@ -95,6 +96,43 @@ def unraveled(position: str, sizes: Sequence[str], strides: Sequence[str], offse
 
 def clipped(index: str, length: str) -> str:
     return f"({index} < 0 ? 0 : {index} >= {length} ? {length} - 1 : {index})"
+
+
+def position_of(kernel: Kernel, index: int, lane: str, arguments: Arguments) -> str:
+    """Return a `position`. Axis 0 counts in `i0` and so on, but the fastest in `lane`."""
+    offset, strides = kernel.instructions[index].detail
+    terms = [arguments.add(f"offset{index}", offset)] if offset else []
+    for axis, stride in sorted(enumerate(strides), key=lambda pair: pair[0] == kernel.fastest):
+        counter = lane if axis == kernel.fastest else f"i{axis}"
+        if stride == 1 and axis == kernel.fastest:
+            terms.append(counter)
+        elif stride:
+            terms.append(f"{counter} * {arguments.add(f'stride{index}_{axis}', stride)}")
+    return " + ".join(terms) or "0"
+
+
+def value_of(kernel: Kernel, index: int, arguments: Arguments) -> str:
+    """Return any instruction that needs no schedule. The value of line 7 is the variable `v7`."""
+    line, add = kernel.instructions[index], arguments.add
+    operands = [f"v{operand}" for operand in line.operands]
+    if line.op == "position":
+        return position_of(kernel, index, f"i{kernel.fastest}", arguments)
+    if line.op == "scalar":
+        return scalar(add(f"scalar{index}", scalar_bits(line)), line.dtype)
+    if line.op == "load":
+        return from_memory(f"data{line.detail[0]}[{operands[0]}]", line.dtype)
+    if line.op == "require":
+        return operands[0]
+    if line.op == "lookup":
+        length = add(f"length{index}", line.detail[0])
+        stride = add(f"stride{index}", line.detail[1])
+        return f"{operands[0]} + {clipped(operands[1], length)} * {stride}"
+    if line.op == "unravel":
+        offset, factors = line.detail
+        sizes = [add(f"size{index}_{i}", n) for i, (n, _) in enumerate(factors)]
+        strides = [add(f"stride{index}_{i}", stride) for i, (_, stride) in enumerate(factors)]
+        return unraveled(operands[0], sizes, strides, add(f"offset{index}", offset))
+    return computed(line, operands, kernel.instructions[line.operands[-1]].dtype)
 
 
 class Accumulator:

@@ -9,6 +9,7 @@ from minigluon.ops import subscript as _subscript  # noqa: F401
 from minigluon.ndarray import methods as _methods  # noqa: F401
 
 # isort: split
+from minigluon.backend import storage as _storage
 from minigluon.ndarray import contrib, namespaces, random
 from minigluon.ndarray.creation import array, empty, from_dlpack, from_numpy
 from minigluon.ndarray.files import load, load_frombuffer, save
@@ -20,6 +21,7 @@ to_dlpack_for_write = NDArray.to_dlpack_for_write
 
 def waitall() -> None:
     """Wait until every array is computed. On the CPU they always are."""
+    _storage.wait()
 
 
 __all__ = [

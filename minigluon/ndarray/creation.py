@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.backend import dlpack, storage
+from minigluon.backend import storage
 from minigluon.base import DTYPES, DType, MXNetError, as_dtype, bfloat16
 from minigluon.context import Context, cpu
-from minigluon.ir.numerics import convert
 from minigluon.ndarray import dispatch, methods, ndarray
 from minigluon.ndarray.modes import modes
 
 
 def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
-    """Return numbers, in whatever form they came, as NumPy data. It may share their memory."""
+    """Return numbers, in whatever form they came, as NumPy data. It may share their memory.
+
+    The data of an array on a GPU stays there.
+    """
     try:
         data = source._data if isinstance(source, ndarray.NDArray) else np.asarray(source)
         if data.dtype == object and source is not None and not any(x is None for x in data.flat):
@@ -24,7 +26,7 @@ def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
         raise MXNetError(f"{who} must be numbers in a regular shape: {error}") from None
     if data.dtype.kind not in "biuf" and data.dtype != bfloat16:
         raise MXNetError(f"{who} must be real numbers, got {source!r:.100}")
-    return convert(data, dtype)
+    return storage.convert(data, dtype)
 
 
 def _dtype_for(who: str, dtype: Any) -> DType:
@@ -69,7 +71,10 @@ def _sharing(data: np.ndarray, who: str) -> ndarray.NDArray:
 
 def from_dlpack(dlpack_object: Any) -> ndarray.NDArray:
     """Return an array on the memory of a DLPack capsule or exporter, with its strides."""
-    return _sharing(dlpack.adopt(dlpack_object), "from_dlpack")
+    data, ctx = storage.from_dlpack(dlpack_object)
+    if ctx.device_type == "gpu":
+        return ndarray.NDArray(data if data.ndim else data.reshape(1), ctx)
+    return _sharing(data, "from_dlpack")
 
 
 def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import context
-from minigluon.backend import dlpack, storage
+from minigluon.backend import storage
 from minigluon.base import FLOATS, INTEGERS, MXNetError, MXNetIndexError, Shape, int64
 from minigluon.context import Context
 from minigluon.ir import Type
@@ -61,6 +61,7 @@ class NDArray(Array):
 
     def wait_to_read(self) -> None:
         """Wait until the contents are computed. On the CPU they always are."""
+        storage.wait(self._ctx)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -90,10 +91,15 @@ class NDArray(Array):
         return creation.array, (self.asnumpy(), self._ctx, self._data.dtype.name)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return dlpack.export(self._data, **options)
+        return storage.to_dlpack(self._data, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._data.__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        """Describes the memory of an array on a GPU, for CuPy, Numba and the like to share."""
+        return self._data.__cuda_array_interface__  # type: ignore[attr-defined]
 
     def to_dlpack_for_read(self) -> Any:
         """Return a DLPack capsule that shares this array's memory."""
@@ -188,9 +194,10 @@ class NDArray(Array):
         except IndexError as error:
             raise MXNetIndexError(f"assignment to {self._type}: {error}") from None
         except ValueError:
+            part = np.broadcast_to(False, data.shape)[index]
             raise MXNetError(
                 f"assignment: a value of shape {contents.shape} does not broadcast to the chosen "
-                f"part of {self._type}, which has shape {data[index].shape}"
+                f"part of {self._type}, which has shape {part.shape}"
             ) from None
 
     def _with_part_replaced(self, index: tuple[Any, ...], value: NDArray) -> Any:

@@ -11,15 +11,19 @@ import numpy as np
 
 from minigluon.backend import reference
 from minigluon.backend.cpu import compiler, executable
+from minigluon.backend.cuda import executable as cuda
+from minigluon.backend.cuda import products
 from minigluon.config import settings
-from minigluon.fuse.layout import make_plan
-from minigluon.fuse.plan import Plan
+from minigluon.context import Context, cpu
+from minigluon.fuse.layout import any_strides, make_plan
+from minigluon.fuse.plan import Kernel, LibraryCall, Plan
 from minigluon.ir import Graph
 from minigluon.ir.access import Access
 
 # An imperative operator on no more elements than this is done before a kernel would pay off.
 _SMALL = 1 << 14
 
+_CPU = cpu()
 _said: set[str] = set()
 
 
@@ -34,13 +38,15 @@ class Executable(Protocol):
 
 
 def build(
-    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], imperative: bool
+    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], imperative: bool, ctx: Context
 ) -> Executable:
     """Return what runs a simplified graph. The choice depends on its types, never on timing."""
+    if ctx.device_type == "gpu":
+        return compile_for_gpu(plan_for(graph, updates, accesses, ctx), ctx)
     small = imperative and all(value.size <= _SMALL for value in (*graph.inputs, *graph.nodes))
     compiled = None
     if settings.backend == "native" or (settings.backend == "auto" and not small):
-        compiled = compile_plan(plan_for(graph, updates, accesses))
+        compiled = compile_plan(plan_for(graph, updates, accesses, ctx))
     return compiled or reference.Executable(graph, updates)
 
 
@@ -48,8 +54,18 @@ def access_of(data: np.ndarray) -> Access:
     return Access.strided(data.shape, [stride // data.itemsize for stride in data.strides])
 
 
-def plan_for(graph: Graph, updates: Sequence[int], accesses: Sequence[Access]) -> Plan:
-    return make_plan(graph, accesses, updates, settings.fusion and not settings.naive)
+def plan_for(
+    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context = _CPU
+) -> Plan:
+    suits = products.suits if ctx.device_type == "gpu" else any_strides
+    return make_plan(graph, accesses, updates, settings.fusion and not settings.naive, suits)
+
+
+def compile_for_gpu(plan: Plan, ctx: Context) -> cuda.Executable:
+    """Return the compiled plan. NumPy cannot stand in here, so any failure is an error."""
+    compiled = cuda.Executable(plan, ctx.device_id)
+    _show(compiled.sources)
+    return compiled
 
 
 def compile_plan(plan: Plan) -> executable.Executable | None:
@@ -68,11 +84,15 @@ def compile_plan(plan: Plan) -> executable.Executable | None:
                 stacklevel=2,
             )
         return None
-    for step, source in compiled.sources if settings.verbose else ():
+    _show(compiled.sources)
+    return compiled
+
+
+def _show(sources: Sequence[tuple[Kernel | LibraryCall, str]]) -> None:
+    for step, source in sources if settings.verbose else ():
         if _is_news(source):
             operators = ", ".join(origin.operator for origin in step.origins)
             print(f"// minigluon kernel for {operators}\n{source}", file=sys.stderr)
-    return compiled
 
 
 def _is_news(text: str) -> bool:

@@ -54,7 +54,7 @@ class Program:
         executable = self._executables.get(key)
         if executable is None:
             accesses = [access_of(array) for array in arrays]
-            executable = build(self.simplified, self.updates, accesses, self.imperative)
+            executable = build(self.simplified, self.updates, accesses, self.imperative, self.ctx)
             self._executables.put(key, executable)
         return executable(arrays, into)
 

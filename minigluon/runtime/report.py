@@ -11,7 +11,7 @@ from minigluon.config import settings
 from minigluon.fuse.plan import Guard, Kernel, prototype_of
 from minigluon.ir import Origin
 from minigluon.ir.access import Access
-from minigluon.runtime.lowering import compile_plan, plan_for
+from minigluon.runtime.lowering import compile_for_gpu, compile_plan, plan_for
 from minigluon.runtime.program import Program
 
 
@@ -79,8 +79,13 @@ def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
     """
     graph = program.simplified
     dense = [Access.dense(value.size) for value in graph.inputs[len(accesses) :]]
-    plan = plan_for(graph, program.updates, [*accesses, *dense])
-    compiled = settings.backend != "reference" and compile_plan(plan) is not None
+    plan = plan_for(graph, program.updates, [*accesses, *dense], program.ctx)
+    if program.ctx.device_type == "gpu":
+        compiled, sources = True, compile_for_gpu(plan, program.ctx).sources
+    else:
+        compiled = settings.backend != "reference" and compile_plan(plan) is not None
+        distinct = {prototype_of(x): x for x in plan.steps if not isinstance(x, Guard)}
+        sources = [(step, source_of(step)[0]) for step in distinct.values()]
     return [
         Step(
             "fallback" if not compiled
@@ -88,7 +93,7 @@ def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
             else "copy" if step.only_copies
             else "fused",
             step.origins,
-            source_of(step)[0],
+            source,
         )
-        for step in {prototype_of(x): x for x in plan.steps if not isinstance(x, Guard)}.values()
+        for step, source in sources
     ]  # fmt: skip

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.base import HALVES, DType, MXNetError, Shape, bfloat16, float16, float32, float64
+from minigluon.extras import install_command
 
 Memory = Any
 Function = Any
 
-INSTALL = 'pip install "minigluon[cuda]"'
 _NO_DEVICE = 100
 _STICKY = (700, 710, 716, 719)  # Illegal address, assert, misaligned address, failed launch.
 _GEMM_TYPES = {float32: (0, 68), float64: (1, 70), float16: (2, 68), bfloat16: (14, 68)}
@@ -37,15 +37,19 @@ class CompileError(MXNetError):
     """NVRTC refused a source. The message holds its log."""
 
 
+def _missing(what: str, error: Exception) -> MXNetError:
+    return MXNetError(
+        f"a GPU needs {what}, which cannot be loaded ({error}). Use mx.cpu(), or install it "
+        f"with:\n  {install_command('gpu')}"
+    )
+
+
 @functools.cache
 def _cupy() -> Any:
     try:
         return importlib.import_module("cupy")
     except ImportError as error:
-        raise MXNetError(
-            f"using a GPU needs CuPy, which cannot be imported ({error}). "
-            f"Run {INSTALL}, or use mx.cpu()."
-        ) from None
+        raise _missing("CuPy", error) from None
 
 
 class _Census(NamedTuple):
@@ -55,11 +59,13 @@ class _Census(NamedTuple):
 
 _census: _Census | None = None
 _forked = False
+_used: set[int] = set()
 
 
 def _after_fork() -> None:
     global _forked
     _forked = _census is not None and _census.count > 0
+    _used.clear()
 
 
 if hasattr(os, "register_at_fork"):
@@ -112,6 +118,7 @@ class using:
 
     def __enter__(self) -> Any:
         self._device.__enter__()
+        _used.add(self._index)
         return self._device
 
     def __exit__(
@@ -126,9 +133,8 @@ class using:
                 "arrays and recorded graphs that are no longer needed; then work can go on."
             ) from None
         if isinstance(error, RuntimeError) and hasattr(error, "status"):
-            remedy = (
-                " Only a new process can use the GPU again. CUDA_LAUNCH_BLOCKING=1 finds the kernel."
-                * (error.status in _STICKY)
+            remedy = " Only a new process recovers. CUDA_LAUNCH_BLOCKING=1 finds the kernel." * (
+                error.status in _STICKY
             )
             raise MXNetError(f"gpu({self._index}): CUDA reported {error}.{remedy}") from error
 
@@ -154,6 +160,11 @@ def empty_cache(index: int) -> None:
     """Give the pool's unused blocks back to the driver."""
     with using(index):
         _cupy().get_default_memory_pool().free_all_blocks()
+
+
+def used() -> list[int]:
+    """Return the GPUs that this process has given work to."""
+    return sorted(_used)
 
 
 def synchronize(index: int) -> None:
@@ -198,10 +209,8 @@ def exporter(memory: Memory, shape: Shape, strides: Sequence[int], dtype: DType)
 
 
 def adopt(foreign: Any) -> tuple[Memory, Shape, tuple[int, ...], DType]:
-    """Return the memory, shape, strides and dtype of another library's GPU array."""
-    cupy = _cupy()
-    shares = cupy.from_dlpack if hasattr(foreign, "__dlpack__") else cupy.asarray
-    array = shares(foreign)
+    """Return the memory, shape, strides and dtype of an object that has `__dlpack__`."""
+    array = _cupy().from_dlpack(foreign)
     return array.data, array.shape, array.strides, array.dtype
 
 
@@ -214,18 +223,29 @@ def compiler_version() -> tuple[int, ...]:
     except RuntimeError as error:
         if isinstance(error, MXNetError):
             raise
-        raise MXNetError(f"NVRTC cannot be loaded ({error}). Run {INSTALL}.") from None
+        raise _missing("NVRTC", error) from None
 
 
-def compile_source(source: str, options: Sequence[str]) -> tuple[bytes, str, str]:
-    """Return the cubin, the PTX and the log. This needs no GPU."""
+class Compiled(NamedTuple):
+    cubin: bytes
+    ptx: str
+    log: str
+    symbols: dict[str, str]  # The name in the cubin of each of the `exports`.
+
+
+def compile_source(source: str, options: Sequence[str], exports: Sequence[str] = ()) -> Compiled:
+    """Compile with NVRTC, which needs no GPU. `exports` are C++ names, such as "scale<float>"."""
     nvrtc = _cupy().cuda.nvrtc
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
+        for name in exports:
+            nvrtc.addNameExpression(program, name)
         nvrtc.compileProgram(program, list(options))
         ptx = nvrtc.getPTX(program)
         cubin = nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the file's last byte.
-        return cubin, ptx if isinstance(ptx, str) else ptx.decode(), nvrtc.getProgramLog(program)
+        symbols = {name: nvrtc.getLoweredName(program, name) for name in exports}
+        text = ptx if isinstance(ptx, str) else ptx.decode()
+        return Compiled(cubin, text, nvrtc.getProgramLog(program), symbols)
     except nvrtc.NVRTCError as error:
         raise CompileError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
     finally:
@@ -267,7 +287,7 @@ def gemm(
     try:
         cublas = _cupy().cuda.cublas
     except ImportError as error:
-        raise MXNetError(f"cuBLAS cannot be loaded ({error}). Run {INSTALL}.") from None
+        raise _missing("cuBLAS", error) from None
     handle = _cupy().cuda.device.get_cublas_handle()
     (batch, m, n, k), (a, b, c), (kind, compute) = sizes, layouts, _GEMM_TYPES[dtype]
     alpha, beta = (np.array(x, float64 if dtype == float64 else float32) for x in (1, 0))
