@@ -37,3 +37,9 @@ def pytest_collection_modifyitems(config, items):
 def seeded():
     mx.random.seed(0)
     np.random.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def full_precision_afterwards():
+    yield
+    mx.contrib.amp.amp._switch(None)  # `amp.init` holds for the whole process.
