@@ -84,7 +84,7 @@ class Unit:
         text = [PRELUDE, "", *block("struct arguments", fields)[:-1], "};"]
         for name, _, body in self._entries:
             opening = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}('
-            text += ["", opening, *parameters, *block("    const arguments a\n)", body)]
+            text += ["", opening, *parameters, "    const arguments a", *block(")", body)]
         source, numbers = "\n".join(text) + "\n", [n for _, n in self._parameters.values()]
         return [
             Launch(source, name, blocks, numbers, self.arguments.values)

@@ -1,0 +1,64 @@
+"""The disk cache of compiled kernels, with a recorder in NVRTC's place."""
+
+import pytest
+
+from minigluon import config
+from minigluon.backend.cuda import compiler, driver
+
+PTX = """
+.visible .entry first(
+    .param .u64 .ptr .align 1 first_param_0,
+    .param .u8 first_param_1,
+    .param .align 2 .b8 first_param_2[2]
+)
+.maxntid 256, 1, 1
+{ ld.param.u64 %rd1, [first_param_0]; }
+.visible .entry second()
+{ }
+"""
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    calls = []
+
+    def compile_source(source, options, exports):
+        calls.append(source)
+        return driver.Compiled(b"\x7fELF\n\0" + source.encode(), PTX, "", {})
+
+    monkeypatch.setattr(driver, "compile_source", compile_source)
+    monkeypatch.setattr(driver, "compiler_version", lambda: (13, 0))
+    with config.override(cache_dir=tmp_path):
+        yield calls
+
+
+def test_a_second_build_comes_from_disk_with_its_parameters(compiled):
+    first, second = compiler.build("a", "90"), compiler.build("a", "90")
+    assert first == second and compiled == ["a"]
+    assert second.widths == {"first": [8, 1, 2], "second": []}
+
+
+def test_source_architecture_options_and_version_each_count(compiled, monkeypatch):
+    for arguments in (("a", "90"), ("b", "90"), ("a", "80"), ("a", "90", ["-G"])):
+        compiler.build(*arguments)
+    monkeypatch.setattr(driver, "compiler_version", lambda: (13, 1))
+    compiler.build("a", "90")
+    assert len(compiled) == 5
+
+
+def test_a_damaged_entry_is_compiled_again(compiled, tmp_path):
+    whole = compiler.build("a", "90")
+    (entry,) = tmp_path.glob("cuda/*.kernels")
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert compiler.build("a", "90") == whole and len(compiled) == 2
+
+
+def test_a_source_with_headers_is_never_kept(compiled):
+    for _ in range(2):
+        compiler.build('#include "mine.h"', "90")
+    assert len(compiled) == 2
+
+
+def test_an_unusable_cache_is_left_alone(compiled, tmp_path):
+    (tmp_path / "cuda").write_text("not a folder")
+    assert compiler.build("a", "90").cubin.endswith(b"a")

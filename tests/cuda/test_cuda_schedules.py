@@ -1,0 +1,105 @@
+"""Which launches a graph becomes on a GPU. Generating them needs neither a GPU nor CuPy."""
+
+import numpy as np
+import pytest
+
+import minigluon as mx
+from minigluon import ir
+from minigluon.backend.cuda.products import Product
+from minigluon.backend.cuda.steps import work_of
+from minigluon.ir.access import Access
+from minigluon.ir.simplify import simplify
+from minigluon.runtime.lowering import plan_for
+
+
+def works(function, *shapes, dtype="float32"):
+    inputs = tuple(ir.placeholder(shape, np.dtype(dtype)) for shape in shapes)
+    graph = simplify(ir.Graph(inputs, (function(*inputs),)))
+    plan = plan_for(graph, (), [Access.dense(x.size) for x in inputs], mx.gpu())
+    return [work_of(step) for step in plan.steps]
+
+
+def entries(function, *shapes, **options):
+    return [
+        name
+        for work in works(function, *shapes, **options)
+        for name in (["cublas"] if isinstance(work, Product) else [x.entry for x in work.launches])
+    ]
+
+
+def summing(*axes):
+    return lambda x: ir.reduce("sum", x, axes)
+
+
+def centered(x):
+    return x - ir.reduce("sum", x, [1])
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "expected", "marker"),
+    [
+        (lambda x: x * x + 1, (5, 1000), ["flat"], "mg_load("),
+        (lambda x: ir.transpose(x, (1, 0)) + 1, (40, 70), ["tiled"], "__shared__"),
+        (centered, (100, 300), ["by_row"], "__shfl_xor_sync"),
+        (centered, (100, 3000), ["by_row"], "__syncthreads"),
+        (centered, (6, 100, 64), ["by_lanes"], "__syncthreads"),
+        (centered, (8, 100_000), ["pass0", "pass1"], "partial"),
+        (summing(0), (5000, 64), ["pass0", "finish"], "partial"),
+        (summing(0), (1_000_000,), ["pass0", "finish"], "partial"),
+    ],
+)
+def test_each_pattern_gets_its_schedule(function, shape, expected, marker):
+    assert entries(function, shape) == expected
+    (work,) = works(function, shape)
+    assert marker in work.source
+    assert "atomic" not in work.source
+
+
+@pytest.mark.parametrize("function", [lambda x: x * 2.5, centered, summing(0)])
+def test_a_new_size_of_the_same_class_has_the_same_source(function):
+    (first,), (second,) = works(function, (3000, 200)), works(function, (4001, 333))
+    assert first.source == second.source
+    assert first.launches[0].arguments != second.launches[0].arguments
+
+
+def test_the_grid_of_a_huge_array_is_within_the_limit():
+    ((launch,),) = [work.launches for work in works(lambda x: x + x, (2**33,))]
+    assert launch.blocks == 2**33 // 1024
+
+
+@pytest.mark.parametrize("turn", range(8))
+def test_transposed_operands_and_results_are_not_copied(turn):
+    def turned(x, bit):
+        return ir.swap_axes(x, 1, 2) if turn & bit else x
+
+    def product(a, b):
+        return turned(ir.matmul(turned(a, 1), turned(b, 2)), 4)
+
+    shapes = (2, 5, 3) if turn & 1 else (2, 3, 5), (2, 4, 5) if turn & 2 else (2, 5, 4)
+    assert entries(product, *shapes) == ["cublas"]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: ir.slices(x, [slice(0, 2), slice(0, 4), slice(0, 8, 2)]),
+        lambda x: ir.slices(x, [slice(0, 2), slice(3, None, -1), slice(0, 4)]),
+        lambda x: ir.broadcast_to(ir.slices(x, [slice(0, 1), slice(0, 4), slice(0, 4)]), (2, 4, 4)),
+    ],
+    ids=["stepped", "reversed", "shared"],
+)
+def test_a_layout_that_cublas_lacks_is_copied_first(view):
+    assert entries(lambda a, b: ir.matmul(view(a), b), (2, 8, 8), (2, 4, 3)) == ["flat", "cublas"]
+
+
+def test_integer_products_have_a_kernel():
+    assert entries(ir.matmul, (2, 3, 5), (2, 5, 4), dtype="int32") == ["by_lanes"]
+
+
+def test_a_scatter_sorts_equal_lines_of_indices_once():
+    def scatter(updates, index):
+        return ir.scatter_add(updates, index, 0, 50)
+
+    (work,) = works(scatter, (100, 32), (100, 1), dtype="int64")
+    assert [launch.entry for launch in work.launches] == ["sort_runs", "merge_runs", "scatter_add"]
+    assert work.scratch == [800, 800]
