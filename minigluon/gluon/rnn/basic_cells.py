@@ -6,8 +6,9 @@ from typing import Any
 
 from minigluon.arguments import choice, integer
 from minigluon.base import MXNetError
+from minigluon.gluon.errors import refuse
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell
-from minigluon.gluon.rnn.states import StateInfo
+from minigluon.gluon.rnn.states import StateInfo, known_type
 from minigluon.ndarray.methods import Array
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell"]
@@ -61,27 +62,24 @@ class WeightedCell(HybridRecurrentCell):
 
     def __call__(self, inputs: Any, states: Any) -> Any:
         """Compute one step, and return its output and the list of new states."""
-        states = self._checked(states, inputs)
         if not isinstance(inputs, Array):
-            raise MXNetError(
-                f"{type(self).__name__}: inputs must be an NDArray, got {type(inputs)}"
-            )
-        data = inputs._peek()
-        for i, state in enumerate(states):
-            due, given = (data.shape[0], self._hidden_size), state._peek()
-            if given.shape != due:  # It could broadcast.
-                raise MXNetError(
-                    f"{type(self).__name__}: states[{i}] must have shape {due} for the input "
-                    f"{data}, got {given}"
-                )
+            refuse(self, "inputs", "an NDArray", type(inputs))
+        states = self._checked(states, inputs)
+        data, kinds = known_type(inputs), [known_type(state) for state in states]
+        if data is None:
+            return super().__call__(inputs, states)
+        due = (data.shape[0], self._hidden_size)
+        for i, kind in enumerate(kinds):
+            if kind and kind.shape != due:
+                refuse(self, f"states[{i}]", f"of shape {due} for the input {data}", kind.shape)
         try:
             return super().__call__(inputs, states)
         except MXNetError as error:  # Only now, since mixed precision reconciles dtypes.
-            for i, state in enumerate(states):
-                if state._peek().dtype != data.dtype:
+            for i, kind in enumerate(kinds):
+                if kind and kind.dtype != data.dtype:
                     raise MXNetError(
-                        f"{type(self).__name__}: states[{i}] is {state._peek()} but the input is "
-                        f"{data}; their dtypes must match. Use .astype() on one of them."
+                        f"{type(self).__name__}: states[{i}] is {kind} but the input is {data}; "
+                        "their dtypes must match. Use .astype() on one of them."
                     ) from error
             raise
 

@@ -14,7 +14,6 @@ from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
 from minigluon.gluon.rnn.steps import Steps
 from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
 
 __all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "ZoneoutCell"]
 
@@ -130,10 +129,15 @@ class ZoneoutCell(ModifierCell):
         output, following = self.base_cell(inputs, states)
         if self.zoneout_outputs:
             before = self._prev_output
-            if before is None or getattr(before, "_trace", None) is not modes.trace:
+            if _run_of(before) != _run_of(output):
                 before = F.zeros_like(output)
             output = self._prev_output = mixed(output, before, self.zoneout_outputs)
         return output, [mixed(new, old, self.zoneout_states) for new, old in zip(following, states)]
+
+
+def _run_of(array: Any) -> tuple[type, Any]:
+    """Tell imperative runs and traces apart: an output of one cannot enter another."""
+    return type(array), getattr(array, "_trace", None)
 
 
 class ResidualCell(ModifierCell):

@@ -11,7 +11,7 @@ from minigluon.base import MXNetError, MXNetValueError
 from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Parameter
-from minigluon.gluon.rnn.states import StateInfo, given_states, make_states, zeros_for
+from minigluon.gluon.rnn.states import StateInfo, given_states, known_type, make_states, zeros_for
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ops.recurrent import Architecture, Clipping
 
@@ -105,8 +105,8 @@ class RecurrentLayer(HybridBlock):
         """Return the outputs, or if `states` are given, the outputs and the final states."""
         if not isinstance(inputs, Array):
             refuse(self, "inputs", "an NDArray", type(inputs))
-        if len(inputs._peek().shape) != 3:
-            refuse(self, "inputs", f"of 3 axes, in layout {self._layout}", inputs._peek().shape)
+        if (kind := known_type(inputs)) and len(kind.shape) != 3:
+            refuse(self, "inputs", f"of 3 axes, in layout {self._layout}", kind.shape)
         if self._use_sequence_length != (sequence_length is not None):
             raise MXNetValueError(
                 f"{type(self).__name__}: sequence_length must be given if, and only if, the layer "
@@ -116,8 +116,9 @@ class RecurrentLayer(HybridBlock):
 
     def infer_shape(self, *args: Any) -> None:
         """Take the input size from the last axis of the first argument."""
+        channels = kind.shape[-1] if (kind := known_type(args[0])) else 0
         for unit in range(self._network.directions):
-            shape = self._network.unit_shapes(unit, args[0]._peek().shape[-1])["i2h_weight"]
+            shape = self._network.unit_shapes(unit, channels)["i2h_weight"]
             self._reg_params[self._name_of(unit, "i2h_weight")].shape = shape
 
     def hybrid_forward(

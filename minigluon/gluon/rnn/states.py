@@ -8,10 +8,16 @@ from typing import Any
 from minigluon import ndarray as nd
 from minigluon.base import FLOATS, Shape
 from minigluon.gluon.errors import refuse
+from minigluon.ir import Type
 from minigluon.ndarray.methods import Array
 from minigluon.symbol import Symbol
 
 StateInfo = list[dict[str, Any]]
+
+
+def known_type(x: Array) -> Type | None:
+    """Return the type of `x`, to check it, or None in a graph that is built from `sym.var`."""
+    return None if isinstance(x, Symbol) and x._trace is None else x._peek()
 
 
 def make_states(
@@ -33,7 +39,8 @@ def zeros_for(data: Any, batch_axis: int, shape: Shape, dtype: Any = None) -> An
 
     `dtype` serves only where the data are not floating, as with indices.
     """
-    floating = data._peek().dtype in FLOATS
+    kind = known_type(data)
+    floating = kind is None or kind.dtype in FLOATS
     if isinstance(data, nd.NDArray):
         sizes = [size or data.shape[batch_axis] for size in shape]
         return nd.zeros(sizes, ctx=data.context, dtype=data.dtype if floating else dtype)
@@ -57,14 +64,11 @@ def given_states(owner: object, states: Any, count: int, data: Any, batch_axis: 
     ):
         got = [type(s).__name__ for s in states] if isinstance(states, list | tuple) else states
         refuse(owner, "states", f"a list of {count} NDArray(s), as begin_state returns", got)
-    return [
-        zeros_for(data, batch_axis, *state._peek()) if _lacks_batch_size(state) else state
-        for state in states
-    ]
+    return [_with_batch_size(state, data, batch_axis) for state in states]
 
 
-def _lacks_batch_size(state: Array) -> bool:
-    if not isinstance(state, Symbol):
-        return False
-    node = state._output.node
-    return node.op is not None and node.op.name == "zeros" and 0 in node.attributes["shape"]
+def _with_batch_size(state: Array, data: Any, batch_axis: int) -> Any:
+    node = state._output.node if isinstance(state, Symbol) else None
+    if node and node.op and node.op.name == "zeros" and 0 in node.attributes["shape"]:
+        return zeros_for(data, batch_axis, node.attributes["shape"], node.attributes.get("dtype"))
+    return state

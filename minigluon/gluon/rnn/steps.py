@@ -9,8 +9,8 @@ from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.arguments import integer
 from minigluon.gluon.errors import refuse
+from minigluon.gluon.rnn.states import known_type
 from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
 
 
 class Steps:
@@ -22,29 +22,31 @@ class Steps:
     def __init__(
         self, owner: object, length: int, inputs: Any, layout: str, valid_length: Any
     ) -> None:
-        self.F: Any = nd if modes.trace is None else sym
         self.length = integer(owner, "length", length, low=1)
         if not isinstance(layout, str) or layout.count("T") != 1 or layout.lstrip("T")[:1] != "N":
             refuse(owner, "layout", "such as 'NTC' or 'TNC'", layout)
         self.axis = layout.index("T")
-        if isinstance(inputs, Array):
-            if inputs._peek().shape[self.axis : self.axis + 1] != (length,):
-                wanted = f"of length {length} on axis {self.axis}, for layout {layout}"
-                refuse(owner, "inputs", wanted, inputs._peek().shape)
-            inputs = self.split(inputs, self.axis)
-        elif not isinstance(inputs, Sequence) or not all(isinstance(x, Array) for x in inputs):
+        given = inputs if isinstance(inputs, Sequence) else [inputs]
+        if not given or not all(isinstance(x, Array) for x in given):
             refuse(owner, "inputs", "an NDArray, or a list of one for each step", type(inputs))
+        self.F: Any = nd if isinstance(given[0], nd.NDArray) else sym
+        if isinstance(inputs, Array):
+            if (kind := known_type(inputs)) and kind.shape[self.axis : self.axis + 1] != (length,):
+                refuse(owner, "inputs", f"{length} steps long, in layout {layout}", kind.shape)
+            inputs = self.split(inputs, self.axis)
         elif len(inputs) != length:
             refuse(owner, "length", f"the number of inputs, {len(inputs)}", length)
 
-        self.lengths, self._valid = None, []
+        self.lengths: Any = None
+        self._valid: list[Any] = []
         if valid_length is not None:
-            batch = inputs[0]._peek().shape[:1]
-            got = valid_length._peek().shape if isinstance(valid_length, Array) else valid_length
-            if not isinstance(valid_length, Array) or got != batch:
-                refuse(owner, "valid_length", f"an NDArray of shape {batch}", got)
-            self.lengths = valid_length.astype("int64")
-            self._valid = [self.lengths > step for step in range(length)]
+            if not isinstance(valid_length, Array):
+                refuse(owner, "valid_length", "an NDArray", type(valid_length))
+            step, kind = known_type(inputs[0]), known_type(valid_length)
+            if step and kind and kind.shape != step.shape[:1]:
+                refuse(owner, "valid_length", f"of shape {step.shape[:1]}", kind.shape)
+            self.lengths = valid_length.astype("int32")
+            self._valid = [self.lengths > i for i in range(length)]
         self.inputs = self.masked(inputs)
 
     def split(self, merged: Any, axis: int) -> list[Any]:
