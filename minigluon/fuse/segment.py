@@ -48,17 +48,24 @@ def segment(graph: Graph, across_operators: bool) -> list[Group]:
     nodes = [n for n in graph.nodes if n.op not in VIEWS and n.op not in GENERATORS]
     edges = {node: [Edge.of(value) for value in node.inputs] for node in nodes}
     places: dict[Value, _Place] = {}
-    held = {Edge.of(output).base for output in graph.outputs}  # These run as early as they can.
+    cuts: set[tuple[Value, Value]] = set()  # Each node, and what it has to read from memory.
     for node in nodes:
-        places[node] = _earliest(node, edges[node], places, held, across_operators)
+        places[node] = _earliest(node, edges[node], places, cuts, across_operators)
+    outputs = {Edge.of(output).base for output in graph.outputs}
+    held = outputs | {base for _, base in cuts}
 
-    # Any other node waits for its first user, and is never stored if it has no later one.
+    # What is stored anyway runs as early as it can, beside whatever else reads its inputs. Other
+    # elementwise nodes wait for their first user, and so does what needs only the graph's inputs:
+    # a value that backward computes again takes no memory until it is due.
     stages: dict[Value, int] = {}
     for node in reversed(nodes):
-        if node in held or places[node].rows is not None or not _is_elementwise(node):
-            stages[node] = places[node].stage
-        for edge in edges[node]:
-            stages[edge.base] = min(stages.get(edge.base, stages[node]), stages[node])
+        stage, rows, _ = places[node]
+        may_wait = rows is None and (_is_elementwise(node) or node.op == "place")
+        if not may_wait or node in outputs or (node in held and stage > 0):
+            stages[node] = stage
+        for base, _ in edges[node]:
+            latest = stages[node] - ((node, base) in cuts and node.op not in ALIASES)
+            stages[base] = min(stages.get(base, latest), latest)
 
     nodes = [node for node in nodes if node.op not in ALIASES]
     components = _connected(nodes, edges, stages, across_operators)
@@ -80,9 +87,13 @@ def _extent(node: Value) -> int:
 
 
 def _earliest(
-    node: Value, edges: list[Edge], places: dict[Value, _Place], held: set[Value], across: bool
+    node: Value,
+    edges: list[Edge],
+    places: dict[Value, _Place],
+    cuts: set[tuple[Value, Value]],
+    across: bool,
 ) -> _Place:
-    """Return the place of `node`, and add to `held` what it will read from memory."""
+    """Return the place of `node`, and add to `cuts` what it will read from memory."""
     offers = [_Place(0)]
     for position, edge in enumerate(edges):
         if edge.base in places:
@@ -90,7 +101,7 @@ def _earliest(
             fusable = fusable and (across or edge.base.origin == node.origin)
             offer = _inline(edge, places[edge.base]) if fusable else None
             if offer is None:
-                held.add(edge.base)
+                cuts.add((node, edge.base))
             offers.append(offer or _Place(places[edge.base].stage + (node.op not in ALIASES)))
     stage = max(offer.stage for offer in offers)
     domains = {offer for offer in offers if offer.stage == stage and offer.rows is not None}
