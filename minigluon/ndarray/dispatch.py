@@ -41,14 +41,25 @@ _programs: LeastRecentlyUsed[_Built] = LeastRecentlyUsed(4096)
 def function_for(op: Operator, name: str) -> Callable[..., Any]:
     """Return `op` as users call it, with its signature and docstring."""
 
+    parameters = [p.replace(annotation=p.empty) for p in op.parameters.values()]
+    names = list(op.parameters)
+    # In MXNet, what makes an array from nothing may get its context by position.
+    ctx_at = len(names) if op.name.startswith("random.") or "dtype" not in names else names.index("dtype")
+    by_position = "dtype" in names and all(p.annotation != "Value" for p in op.parameters.values())
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if by_position else inspect.Parameter.KEYWORD_ONLY
+    parameters.insert(ctx_at if by_position else len(names), inspect.Parameter("ctx", kind, default=None))
+    parameters.append(inspect.Parameter("out", kind, default=None))
+    parameters.append(inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None))
+
     def function(*args: Any, **kwargs: Any) -> Any:
+        if by_position and ctx_at < len(args) < len(parameters):
+            for parameter, argument in zip(parameters[ctx_at:], args[ctx_at:]):
+                if parameter.name in kwargs:
+                    raise MXNetError(f"{op.name}: {parameter.name} was given twice")
+                kwargs[parameter.name] = argument
+            args = args[:ctx_at]
         return call(op, args, kwargs)
 
-    option = inspect.Parameter.KEYWORD_ONLY
-    parameters = [p.replace(annotation=p.empty) for p in op.parameters.values()]
-    parameters += [
-        inspect.Parameter(extra, option, default=None) for extra in ("ctx", "out", "name")
-    ]
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     function.__name__ = function.__qualname__ = name
     function.__doc__ = op.function.__doc__
