@@ -1,15 +1,16 @@
 """Gluon: blocks that own parameters, ready-made layers and losses, and what trains them."""
 
-from minigluon.gluon import block, data, loss, model_zoo, nn, parameter, utils
+from minigluon.gluon import block, data, loss, model_zoo, nn, parameter, rnn, utils
 from minigluon.gluon.block import Block
 from minigluon.gluon.errors import DeferredInitializationError
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Constant, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
+from minigluon.gluon.symbol_block import SymbolBlock
 from minigluon.gluon.trainer import Trainer
 
-# Scripts import these two from MXNet's modules, which here cannot import them without a cycle.
-vars(block)["HybridBlock"] = HybridBlock
+# Scripts import these from MXNet's modules, which here cannot import them without a cycle.
+vars(block).update(HybridBlock=HybridBlock, SymbolBlock=SymbolBlock)
 vars(parameter)["ParameterDict"] = ParameterDict
 
 __all__ = [
@@ -19,10 +20,12 @@ __all__ = [
     "HybridBlock",
     "Parameter",
     "ParameterDict",
+    "SymbolBlock",
     "Trainer",
     "data",
     "loss",
     "model_zoo",
     "nn",
+    "rnn",
     "utils",
 ]

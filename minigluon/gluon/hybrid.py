@@ -13,10 +13,12 @@ from minigluon.context import Context, current_context
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
 from minigluon.ndarray.deferred import Deferred
+from minigluon.ndarray.files import Path
 from minigluon.ndarray.modes import modes
 from minigluon.symbol.compiled import Prepared, TraceCache
 from minigluon.symbol.nesting import flatten
-from minigluon.symbol.trace import watch
+from minigluon.symbol.trace import tracing, watch
+from minigluon.symbol.untyped import UntypedTrace, holds_untyped
 
 # MXNet's hints about memory and scheduling. Planning makes those choices by itself here.
 _HINTS = {"static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size"}
@@ -31,6 +33,8 @@ class HybridBlock(Block):
     The Python code runs once for each kind of call: each nesting of the arguments, each value of
     those that are not arrays, each mode and, if it reads a shape or dtype, each set of those.
     After changing an attribute that it reads, call `hybridize()` again.
+
+    Called on `sym.var("data")`, the block returns its graph, with variables for the parameters.
 
     >>> class Scale(HybridBlock):
     ...     def hybrid_forward(self, F, x):
@@ -71,10 +75,23 @@ class HybridBlock(Block):
         if modes.trace is None:
             self._prepare(args, {})
 
+    def export(self, path: Path, epoch: int = 0, remove_amp_cast: bool = True) -> None:
+        """Write `<path>-symbol.json` and `<path>-<epoch>.params`, for `SymbolBlock.imports`.
+
+        MXNet reads them too. The block must be hybridized, and have been called since. The graph
+        is that of the last call, in prediction mode. Its inputs are named "data" or, if there are
+        several, "data0", "data1"... Their sizes are free, unless the block's code reads a shape.
+        """
+        from minigluon.gluon.export import export
+
+        export(self, path, epoch, remove_amp_cast)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Run `hybrid_forward`, compiled if the block is hybridized."""
-        if self._active and modes.trace is None and not settings.naive:
-            return self._traces.run(self.name, self._traced, args, kwargs)
+        if self._active and modes.trace is None:
+            if not settings.naive:
+                return self._traces.run(self.name, self._traced, args, kwargs)
+            self._traces.note(args, kwargs)
         own = {}
         if self._reg_params:
             ctx = modes.trace.ctx if modes.trace is not None else _context_of(args, kwargs)
@@ -91,10 +108,15 @@ class HybridBlock(Block):
                 return self.forward(*args, **kwargs)
             finally:
                 trace.blocks.pop()
+        if not (args and type(args[0]) is nd.NDArray) and holds_untyped((args, kwargs)):
+            with tracing(UntypedTrace()):
+                return self._run_forward(args, kwargs)
         # With both methods, `forward` is imperative code around a compiled `hybrid_forward`.
         if not self._has_hybrid_forward():
-            if self._active and not settings.naive:
-                return self._traces.run(self.name, self._traced, args, kwargs)
+            if self._active:
+                if not settings.naive:
+                    return self._traces.run(self.name, self._traced, args, kwargs)
+                self._traces.note(args, kwargs)
             self._finish_own_parameters(args)
         return self.forward(*args, **kwargs)
 
@@ -115,11 +137,16 @@ class HybridBlock(Block):
 
     def _finish_own_parameters(self, args: tuple[Any, ...]) -> None:
         """Let the user's `infer_shape`, if there is one, settle the deferred parameters."""
-        if type(self).infer_shape is not HybridBlock.infer_shape:
-            if waiting := [p for p in self._reg_params.values() if p._deferred_init]:
-                self.infer_shape(*args)
-                for parameter in waiting:
-                    parameter._finish_deferred_init()
+        if type(self).infer_shape is HybridBlock.infer_shape or _is_untyped():
+            return
+        if waiting := [p for p in self._reg_params.values() if p._deferred_init]:
+            self.infer_shape(*args)
+            for parameter in waiting:
+                parameter._finish_deferred_init()
+
+
+def _is_untyped() -> bool:
+    return modes.trace is not None and not modes.trace.typed
 
 
 def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
@@ -132,7 +159,7 @@ def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
 
 def _argument(parameter: Parameter, ctx: Context) -> Any:
     """Return what `hybrid_forward` gets for one of the block's parameters."""
-    if parameter._deferred_init:
+    if parameter._deferred_init and not _is_untyped():
         if not parameter.shape or 0 in parameter.shape:
             create = functools.partial(_with_shape, parameter, ctx)
             return Deferred(parameter.name, parameter.shape, create)

@@ -20,7 +20,7 @@ from minigluon.gluon.errors import DeferredInitializationError, MismatchError, r
 from minigluon.gluon.utils import shape_is_known
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.modes import modes
-from minigluon.symbol import Symbol
+from minigluon.symbol import Symbol, var
 from minigluon.symbol.trace import invalidate, untraced, watch
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
@@ -58,6 +58,8 @@ class Parameter:
     >>> weight.data().asnumpy().tolist()
     [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]
     """
+
+    _variable: Symbol | None = None
 
     def __init__(
         self,
@@ -335,7 +337,10 @@ class Parameter:
 
     def data(self, ctx: Context | None = None) -> NDArray:
         """Return the array on `ctx`: by default the only copy, or that on the current context."""
-        watch(self)
+        if modes.trace is not None:
+            if not modes.trace.typed:
+                return self.var()  # type: ignore[return-value]
+            watch(self)
         arrays = self._data or self._arrays()
         if ctx is None:
             if len(arrays) == 1:
@@ -349,6 +354,22 @@ class Parameter:
                 f"{self._title} is on {list(arrays)}, but was asked for on {ctx!r}. Move the "
                 "input with as_in_context, or the parameter with reset_ctx."
             ) from None
+
+    def var(self) -> Symbol:
+        """Return the variable that stands for the parameter in every graph from `sym.var`."""
+        described = var(
+            self.name,
+            None if self._differentiable else {"__grad_req__": "null"},
+            self._shape,
+            self.lr_mult,
+            self.wd_mult,
+            self._dtype,
+            self.init,
+        )
+        if self._variable is None:
+            self._variable = described
+        self._variable._output.node.annotations = described._output.node.annotations
+        return self._variable
 
     def list_data(self) -> list[NDArray]:
         """Return the array on each context, in the order of `list_ctx`."""

@@ -10,6 +10,7 @@ from minigluon.ops import (  # noqa: F401
     ctc,
     indexing,
     joining,
+    loss_outputs,
     mixed_precision,
     normalization,
     ordering,

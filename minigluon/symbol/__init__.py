@@ -1,12 +1,41 @@
-"""`mx.sym`: the `F` of a hybridized block. Its operators are those of `nd`, on symbols."""
+"""`mx.sym`: operator graphs, and the `F` of a hybridized block. Its operators are `nd`'s."""
 
 from typing import Any
 
-from minigluon.ndarray import contrib, namespaces, random
+from minigluon import ndarray as _on_arrays
+from minigluon.base import MXNetError
+from minigluon.ndarray import namespaces
+from minigluon.ndarray.files import Path
+from minigluon.symbol import contrib, control_flow, random, untyped
 from minigluon.symbol.symbol import Symbol
+from minigluon.symbol.untyped import Group, var
 
-__all__ = ["Symbol", "contrib", "random"]
-__all__ += namespaces.add_functions(globals())
+Variable = var
+
+
+def load(fname: Path) -> Symbol:
+    """Return the graph in a symbol file of MXNet 0.8 to 1.9, or of ours. Loading runs no code."""
+    from minigluon.symbol.reading import read_file
+
+    return read_file(fname)
+
+
+def load_json(json_str: str) -> Symbol:
+    """Do as `load`, given the text of a file."""
+    from minigluon.symbol.reading import read_text
+
+    if not isinstance(json_str, str):
+        raise MXNetError(f"load_json: json_str must be a string, got {type(json_str).__name__}")
+    return read_text(json_str, "load_json: the text")
+
+
+# These functions trace, so `nd.contrib` cannot import them itself.
+for _module in (contrib, _on_arrays.contrib):
+    vars(_module).update({name: getattr(control_flow, name) for name in control_flow.__all__})
+    vars(_module)["__all__"] += control_flow.__all__
+
+__all__ = ["Group", "Symbol", "Variable", "contrib", "load", "load_json", "random", "var"]
+__all__ += untyped.add_functions(globals(), _on_arrays)
 
 
 def __getattr__(name: str) -> Any:

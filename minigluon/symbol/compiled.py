@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from minigluon.base import MXNetError
 from minigluon.cache import LeastRecentlyUsed
+from minigluon.context import Context, current_context
+from minigluon.ir import Type
 from minigluon.ndarray import dispatch, recording
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
@@ -29,12 +31,25 @@ class _Traced(NamedTuple):
     results: Structure
 
 
+def _trace(function: Callable[..., Any], call: Any, types: list[Type], ctx: Context) -> _Traced:
+    trace = Trace(types, ctx)
+    symbols = iter(trace.arguments)
+    args = unflatten(call[0], symbols)
+    kwargs = unflatten(call[1], symbols) if call[1] else {}
+    results: list[Array] = []
+    with tracing(trace), ctx:
+        traced = _Traced(trace, flatten(function(*args, **kwargs), results))
+        trace.outputs = [trace.symbol_for(result)._output for result in results]
+    return traced
+
+
 class TraceCache:
     """The traces and programs of one function. Copying or pickling it gives an empty one."""
 
     def __init__(self) -> None:
         self._traces: LeastRecentlyUsed[_Traced] = LeastRecentlyUsed(16)  # Each serves all types.
         self._programs: LeastRecentlyUsed[tuple[_Traced, Compiled]] = LeastRecentlyUsed(256)
+        self._latest: tuple[Any, ...] | None = None  # The nesting and the types of the last call.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TraceCache, ()
@@ -54,16 +69,32 @@ class TraceCache:
             key = (call, modes.training, modes.recording, precision.current.policy, *types)
             found = self._programs.get(key)
         except (TypeError, AttributeError):
+            got = ", ".join(type(x).__name__ for x in (*args, *kwargs.values()))
             raise MXNetError(
                 f"{who}: a hybridized block takes NDArrays, hashable constants, and lists, tuples "
-                f"and dicts of those, got ({', '.join(type(x).__name__ for x in (*args, *kwargs.values()))}). "
-                "Convert NumPy data with nd.array()."
+                f"and dicts of those, got ({got}). Convert NumPy data with nd.array()."
             ) from None
         if found is None or found[0].trace.stale:
             with _tracing:
                 found = self._programs.put(key, self._compile(who, function, call, arrays))
+        self._latest = call, types
         traced, (program, positions, captured) = found
         return program, [arrays[i] for i in positions] + captured, traced.results
+
+    def note(self, args: Any, kwargs: dict[str, Any]) -> None:
+        """Remember a call that runs without a trace, for `trace_latest`."""
+        arrays: list[NDArray] = []
+        call = (flatten(args, arrays), flatten(kwargs, arrays))
+        self._latest = call, [(*x._type, x._ctx) for x in arrays]
+
+    def trace_latest(self, function: Callable[..., Any]) -> Trace | None:
+        """Return a new trace of the last call in the current modes, or None before any call."""
+        if self._latest is None:
+            return None
+        call, types = self._latest
+        ctx = types[0][2] if types else current_context()
+        with _tracing:
+            return _trace(function, call, [Type(*kind[:2]) for kind in types], ctx).trace
 
     def _compile(
         self, who: str, function: Callable[..., Any], call: Any, arrays: list[NDArray]
@@ -73,14 +104,7 @@ class TraceCache:
         key: Hashable = (call, modes.training, modes.recording, precision.current.policy, ctx)
         traced = self._traces.get(key)
         if traced is None or traced.trace.stale:
-            trace = Trace(types, ctx)
-            symbols = iter(trace.arguments)
-            args = unflatten(call[0], symbols)
-            kwargs = unflatten(call[1], symbols) if call[1] else {}
-            results: list[Array] = []
-            with tracing(trace), ctx:
-                traced = _Traced(trace, flatten(function(*args, **kwargs), results))
-                trace.outputs = [trace.symbol_for(result)._output for result in results]
-            if not trace.reads_types:
+            traced = _trace(function, call, types, ctx)
+            if not traced.trace.reads_types:
                 self._traces.put(key, traced)
         return traced, traced.trace.compile(types)

@@ -1,73 +1,109 @@
-"""The operator graph: what a trace records, under MXNet's names and attributes."""
+"""`Symbol`: a handle on some outputs of an operator graph."""
 
 from __future__ import annotations
 
-import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from minigluon.base import MXNetError
-from minigluon.context import Context
-from minigluon.ir import Origin, Type
-from minigluon.ndarray.methods import Array
-from minigluon.ops import precision
-from minigluon.ops.registry import Operator
+from minigluon.base import MXNetError, MXNetIndexError, MXNetValueError, as_dtype
+from minigluon.context import Context, current_context
+from minigluon.ir import Type
+from minigluon.ndarray.methods import Array, invoke
+from minigluon.ndarray.modes import modes
+from minigluon.symbol.graph import Node, Output, linked, listed
 from minigluon.symbol.location import user_line
+from minigluon.symbol.queries import GraphQueries
 
 if TYPE_CHECKING:
     from minigluon.symbol.trace import Trace
 
-
-@dataclasses.dataclass(eq=False)
-class Node:
-    """One operator call or, with no operator, one input of the graph."""
-
-    name: str
-    op: Operator | None = None
-    arguments: dict[str, Output | float] = dataclasses.field(default_factory=dict)
-    attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
-    origin: Origin = Origin("input")  # noqa: RUF009 (a tuple)
-    training: bool = False
-    paused: bool = False  # Called under `autograd.pause()`, so it passes no gradient.
-    policy: precision.Policy | None = dataclasses.field(
-        default_factory=lambda: precision.current.policy
-    )
+__all__ = ["Node", "Output", "Symbol", "values_unknown"]
 
 
-class Output(NamedTuple):
-    node: Node
-    position: int
+class Symbol(GraphQueries, Array):
+    """What stands for an array in a graph. It has the array's operators and methods, but no values.
 
+    While a hybridized block is traced, a symbol has that call's shape and dtype. One that comes
+    from `sym.var` or from a file has neither, and may be a group of several outputs. Outside a
+    block, its length, and an index that is a number, a slice or a name, refer to those outputs.
 
-class Symbol(Array):
-    """What stands for an array while a hybridized block is traced.
-
-    It has the array's operators, methods, shape and dtype, but no values. An in-place operator
-    makes it stand for the result.
+    An in-place operator makes a symbol stand for the result.
     """
 
-    def __init__(self, output: Output, trace: Trace) -> None:
-        self._output, self._trace, self._ctx = output, trace, trace.ctx
+    def __init__(self, outputs: Output | Sequence[Output], trace: Trace | None = None) -> None:
+        self._heads = [outputs] if isinstance(outputs, Output) else list(outputs)
+        self._trace, self._ctx = trace, current_context() if trace is None else trace.ctx
+
+    def _with_heads(self, heads: Sequence[Output]) -> Symbol:
+        return Symbol(heads, self._trace)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_lists, listed(self._heads)
+
+    def __repr__(self) -> str:
+        if self._trace is not None and len(self._heads) == 1:
+            return f"<Symbol {self.name}: {self._peek()}>"
+        names = ", ".join(head.node.name for head in self._heads)
+        return f"<Symbol group [{names}]>" if self.name is None else f"<Symbol {self.name}>"
+
+    # As one array
 
     @property
-    def name(self) -> str:
-        return self._output.node.name
+    def _output(self) -> Output:
+        if len(self._heads) > 1:
+            raise MXNetError(f"{self!r:.200} has {len(self._heads)} outputs. Pick one by index.")
+        return self._heads[0]
+
+    @_output.setter
+    def _output(self, output: Output) -> None:
+        self._heads = [output]
 
     def _peek(self) -> Type:
+        if self._trace is None:
+            raise _NoType(
+                f"{self!r:.200} has no shape or dtype, since it is built from sym.var. Ask "
+                "infer_shape, or hybridize the block, call it on an array and export it."
+            )
         return self._trace.expansion.values[self._output].type
+
+    def _without_sizes(self) -> Type:
+        """Return the type to a caller that uses none of its sizes."""
+        if self._trace is not None:
+            self._trace.reads_types = True
+        return self._peek()
 
     @property
     def _type(self) -> Type:
-        self._trace.reads_types = True
-        return self._peek()
+        if self._trace is not None:
+            self._trace.note_sizes_read(self._output)
+        return self._without_sizes()
 
-    def __repr__(self) -> str:
-        return f"<Symbol {self.name}: {self._peek()}>"
+    @property
+    def dtype(self) -> type:
+        return self._without_sizes().dtype.type
+
+    @property
+    def ndim(self) -> int:
+        return len(self._without_sizes().shape)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        """Return a copy in `dtype`. With `copy=False`, the symbol itself if it has that dtype."""
+        if not copy and self._trace is not None and self.dtype == as_dtype(dtype):
+            return self
+        return invoke("cast", self, dtype=dtype)
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self._trace is None:
+            raise MXNetError(f"{self!r:.200} has no shape to assign to. Use where or concat.")
         self._trace.assign(self, key, value)
 
     def as_in_context(self, context: Context) -> Symbol:
-        if context is not self._ctx:
+        if self._trace is not None and context is not self._ctx:
             raise MXNetError(
                 f"as_in_context: a hybridized block runs on one device, {self._ctx}, got {context}"
             )
@@ -76,15 +112,59 @@ class Symbol(Array):
     as_in_ctx = as_in_context
 
     def _no_values(self, *args: Any, **kwargs: Any) -> NoReturn:
+        if self._trace is None:
+            raise MXNetError(f"{self!r} has no values. Run its graph as a gluon.SymbolBlock.")
         raise values_unknown(repr(self))
 
     asnumpy = asscalar = __array__ = __bool__ = __float__ = __int__ = _no_values
+
+    # As a list of outputs
+
+    def _is_list(self) -> bool:
+        in_block = modes.trace is not None and modes.trace.blocks
+        return len(self._heads) > 1 or (self._trace is None and not in_block)
+
+    def __len__(self) -> int:
+        return len(self._heads) if self._is_list() else self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            heads = {head for head in self._heads if head.name == key}
+            if len(heads) != 1:
+                raise MXNetValueError(
+                    f"the symbol has {len(heads)} outputs named {key!r}, among "
+                    f"{self.list_outputs()!s:.500}"
+                )
+            return self._with_heads(list(heads))
+        if not isinstance(key, numbers.Integral | slice) or not self._is_list():
+            return super().__getitem__(key)
+        try:
+            chosen = self._heads[key if isinstance(key, slice) else int(key)]
+        except (IndexError, TypeError, ValueError):
+            chosen = []
+        if not chosen:
+            raise MXNetIndexError(
+                f"index {key} picks none of the symbol's {len(self._heads)} outputs. "
+                "For part of an array, use slice_axis."
+            )
+        return Symbol(chosen, self._trace)
+
+
+class _NoType(MXNetError, AttributeError):
+    """MXNet's symbols have no `shape`, and scripts ask `hasattr`."""
+
+
+def _from_lists(*lists: Any) -> Symbol:
+    return Symbol(linked(*lists))
 
 
 def values_unknown(what: str) -> MXNetError:
     file, line = user_line()
     return MXNetError(
         f"{file}:{line} reads the values of {what} while its block is being hybridized, when only "
-        "shapes are known. Choose by value with F.where, or do this outside the hybridized block. "
+        "shapes are known. Choose by value with F.where or F.contrib.cond, or do it outside. "
         "MXNET_ENGINE_TYPE=Naive runs every block imperatively, for debugging."
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from minigluon.ops.registry import Operator
 from minigluon.runtime.program import Program
 from minigluon.symbol.expansion import Expansion
 from minigluon.symbol.location import user_line
+from minigluon.symbol.signatures import name_stem
 from minigluon.symbol.symbol import Node, Output, Symbol, values_unknown
 
 
@@ -34,16 +36,21 @@ class Compiled(NamedTuple):
 class Trace:
     """The operator graph of one call. Arrays that the code reaches for become further inputs."""
 
+    typed = True  # Whether its symbols have shapes and dtypes.
+
     def __init__(self, types: Sequence[Type], ctx: Context) -> None:
         self.ctx, self.expansion = ctx, Expansion()
         self.reads_types = False  # If the code never looked, the graph serves all shapes.
+        self.reads_sizes = False  # If it saw only dtypes and ranks, an export has free sizes.
         self.stale = False
         self.blocks: list[tuple[str, str]] = []  # The name and prefix of each open block.
         self.outputs: list[Output] = []
         self._recording = modes.recording
         self._nodes: list[Node] = []
+        self._names: Counter[str] = Counter()
         self._inputs: dict[Node, Symbol] = {}
         self._captured: dict[int, tuple[NDArray, Symbol]] = {}
+        self.captured_by_node: dict[Node, NDArray] = {}
         self._local: dict[int, NDArray] = {}
         self.arguments = [self._input(f"data{i}", kind) for i, kind in enumerate(types)]
 
@@ -59,12 +66,19 @@ class Trace:
             if id(array) not in self._captured:
                 name = name or f"array{len(self._captured)}"
                 dispatch.common_context(self._path(), {"the input": self.ctx, name: array._ctx})
-                self._captured[id(array)] = array, self._input(name, array._type)
+                symbol = self._input(name, array._type)
+                self._captured[id(array)] = array, symbol
+                self.captured_by_node[symbol._output.node] = array
             return self._captured[id(array)][1]
-        if not isinstance(array, Symbol) or array._trace is not self:
+        if isinstance(array, Symbol) and array._trace is None:
             raise MXNetError(
-                f"{self._path()}: {array!r} is left over from an earlier trace. Return values from "
-                "a hybridized block, rather than keeping them in an attribute."
+                f"{self._path()}: {array!r} has no shape, so it cannot join a hybridized call on "
+                "arrays. Wrap its graph in a gluon.SymbolBlock."
+            )
+        if not isinstance(array, Symbol) or array._output not in self.expansion.values:
+            raise MXNetError(
+                f"{self._path()}: a symbol is left over from an earlier trace, or from the body of "
+                "a loop or branch. Return values, rather than keeping them in an attribute."
             )
         return array
 
@@ -77,6 +91,26 @@ class Trace:
         symbol = self._captured.get(id(array), (None, None))[1]
         if id(array) not in self._local or (symbol is not None and symbol._output.node.op):
             raise values_unknown(f"an NDArray, {array._type},")
+
+    def note_sizes_read(self, output: Output) -> None:
+        """Note that the code saw the sizes of `output`. Only a captured array's never vary."""
+        self.reads_sizes |= output.node not in self.captured_by_node
+
+    def _name_for(
+        self, op: Operator, operands: dict[str, Any], name: Any, spelling: str | None = None
+    ) -> str:
+        """Name a node as MXNet does: the block's prefix, then `name` or a numbered stem."""
+        prefix = self.blocks[-1][1] if self.blocks else ""
+        if name is not None and not isinstance(name, str):
+            raise MXNetError(f"{op.name}: name must be a string, got {name!r:.100}")
+        if name:
+            return prefix + name
+        stem = name_stem(op, operands, spelling)
+        return f"{prefix}{stem}{self._next_number(prefix, stem)}"
+
+    def _next_number(self, prefix: str, stem: str) -> int:
+        self._names[prefix + stem] += 1
+        return self._names[prefix + stem] - 1
 
     def _path(self) -> str:
         return "/".join(name for name, _ in self.blocks)
@@ -101,9 +135,8 @@ class Trace:
                 self.symbol_for(argument)._output if isinstance(argument, Array) else argument
             )
         count = len(self._nodes)
-        prefix = self.blocks[-1][1] if self.blocks else ""
         node = Node(
-            prefix + (name or f"{op.name.lower()}{count}"),
+            self._name_for(op, operands, name),
             op,
             operands,
             attributes,
@@ -117,7 +150,9 @@ class Trace:
         if out is None:
             return symbols[0] if isinstance(result, Output) else symbols
         targets = list(out) if isinstance(out, list | tuple) else [out]
+        reads_sizes = self.reads_sizes  # The check leaves no size in the graph.
         dispatch.check_out(op.name, targets, [symbol._type for symbol in symbols])
+        self.reads_sizes = reads_sizes
         for target, symbol in zip(targets, symbols):
             self.symbol_for(target)._output = symbol.astype(target.dtype, copy=False)._output
         return out
@@ -126,13 +161,21 @@ class Trace:
         """Record `target[key] = value`."""
         if key is not Ellipsis and not (isinstance(key, slice) and key == slice(None)):
             raise MXNetError(
-                f"{self._path()}: a hybridized block can assign only to a whole array (x[:] = ...). "
-                "Build the result with F.where or F.concat."
+                f"{self._path()}: a hybridized block can assign only to a whole array "
+                "(x[:] = ...). Build the result with F.where or F.concat."
             )
         shape, dtype = target._type
         if not isinstance(value, Array):
             value = creation.array(value, self.ctx, dtype)
         invoke("broadcast_to", value.astype(dtype), shape=shape, out=target)
+
+    def overwritten(self) -> list[Node]:
+        """Return the inputs of the captured arrays that the code assigns to, beyond its own."""
+        return [
+            node
+            for node, array in self.captured_by_node.items()
+            if self._inputs[node]._output.node is not node and id(array) not in self._local
+        ]
 
     def compile(self, types: Sequence[Type]) -> Compiled:
         """Return the program for arguments of `types`."""

@@ -35,6 +35,8 @@ from minigluon.gluon.nn.pooling_layers import (
     MaxPool2D,
     MaxPool3D,
 )
+from minigluon.gluon.nn.recompute import Recompute
+from minigluon.gluon.symbol_block import SymbolBlock
 
 __all__ = [
     "ELU",
@@ -75,7 +77,9 @@ __all__ = [
     "MaxPool2D",
     "MaxPool3D",
     "PReLU",
+    "Recompute",
     "ReflectionPad2D",
     "Sequential",
     "Swish",
+    "SymbolBlock",
 ]

@@ -1,0 +1,243 @@
+"""`SymbolBlock`: a block that runs a graph, from a file or from `sym.var`."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from minigluon import symbol as sym
+from minigluon.base import FLOATS, DType, MXNetError, Shape, as_dtype, computing_dtype, float32
+from minigluon.gluon.errors import refuse
+from minigluon.gluon.hybrid import HybridBlock
+from minigluon.gluon.parameter import Contexts, Parameter
+from minigluon.gluon.parameter_dict import ParameterDict
+from minigluon.ndarray import dispatch
+from minigluon.ndarray.files import Path
+from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
+from minigluon.symbol import Symbol, signatures
+from minigluon.symbol.annotations import declared_shape
+from minigluon.symbol.graph import Node, Output, auxiliary_names, is_open_filler, ordered
+from minigluon.symbol.nesting import flatten, unflatten
+
+__all__ = ["SymbolBlock"]
+
+FIXED_SHAPE = "__fixed_shape__"  # On an input whose sizes the exported code read.
+
+# A file may name only the initializers that do nothing but fill in numbers.
+_PLAIN_INITIALIZER = re.compile(
+    r'(\[\s*")?(zeros?|ones?|constant|uniform|normal|xavier|msraprelu|orthogonal|bilinear|lstmbias)'
+    r'("|$)',
+    re.IGNORECASE,
+)
+
+
+class SymbolBlock(HybridBlock):
+    """Computes the symbols `outputs` from the variables `inputs`. Either may be a nested list.
+
+    Every other variable becomes a parameter of the same name, or is the one of that name in
+    `params`. The block starts out hybridized.
+
+    >>> from minigluon import gluon, nd
+    >>> net = gluon.nn.Dense(4, activation="relu", prefix="layer_")
+    >>> net.initialize()
+    >>> data = sym.var("data")
+    >>> before_relu = net(data).get_internals()["layer_fwd_output"]
+    >>> SymbolBlock(before_relu, data, net.collect_params())(nd.ones((2, 3))).shape
+    (2, 4)
+    """
+
+    def __init__(self, outputs: Any, inputs: Any, params: ParameterDict | None = None) -> None:
+        super().__init__()
+        self._prefix, self._params, self._active = "", ParameterDict("", params), True
+        if isinstance(outputs, list | tuple) and len(outputs) == 1:
+            (outputs,) = outputs
+        results: list[Symbol] = []
+        self._nesting = flatten(_ungrouped("outputs", outputs), results)
+        self._graph = sym.Group(results)
+        variables: list[Symbol] = []
+        flatten(_ungrouped("inputs", inputs), variables)
+        self._input_names = [variable._output.node.name for variable in variables]
+        if any(x._output.node.op for x in variables) or len(set(self._input_names)) < len(
+            variables
+        ):
+            refuse(self, "inputs", "variables from sym.var, with distinct names", inputs)
+        self._check_input_names()
+        self._add_parameters()
+
+    @staticmethod
+    def imports(
+        symbol_file: Path,
+        input_names: str | Sequence[str],
+        param_file: Path | None = None,
+        ctx: Contexts | None = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+    ) -> SymbolBlock:
+        """Return the block that `export`, or MXNet, wrote to a pair of files.
+
+        The parameters take the dtypes that they were saved in. Without `param_file` they wait for
+        `initialize`. The last three options are those of `load_parameters`.
+        """
+        names = [input_names] if isinstance(input_names, str) else input_names
+        if not isinstance(names, list | tuple) or not all(isinstance(x, str) for x in names):
+            refuse("SymbolBlock.imports", "input_names", "a name or a list of them", input_names)
+        block = SymbolBlock(sym.load(symbol_file), [sym.var(name) for name in names])
+        if param_file is not None:
+            block.params.load(
+                param_file, ctx, allow_missing, ignore_extra, cast_dtype=True, dtype_source="saved"
+            )
+            for parameter in block.params.values():
+                if parameter.dtype not in FLOATS:
+                    parameter.grad_req = "null"
+        return block
+
+    def __repr__(self) -> str:
+        counts = f"{len(self._input_names)} -> {len(self._graph._heads)}"
+        return f"{type(self).__name__}(\n{self._graph!r} : {counts}\n)"
+
+    def _nodes(self) -> list[Node]:
+        return ordered(self._graph._heads)
+
+    # Parameters
+
+    def _check_input_names(self) -> None:
+        known = self._graph.list_inputs()
+        if unused := [name for name in self._input_names if name not in known]:
+            message = f"SymbolBlock: the graph has no input {unused[0]!r}; it has {known!s:.300}"
+            if known and len(unused) == len(self._input_names):
+                raise MXNetError(message)
+            warnings.warn(message, stacklevel=3)
+
+    def _add_parameters(self) -> None:
+        from minigluon.symbol.dtype_inference import infer_dtypes
+
+        nodes = self._nodes()
+        dtypes, trained = infer_dtypes(nodes, {}), set(_trainable_names(nodes, self._graph._heads))
+        trained -= auxiliary_names(nodes)
+        for node in nodes:
+            if node.op is None and node.name not in self._input_names:
+                dtype = dtypes.get(Output(node, 0), float32)
+                parameter = self.params._find(node.name)
+                parameter = parameter or _parameter_for(node, dtype, node.name in trained)
+                self.params.update({node.name: parameter})
+        # As in MXNet, `save_parameters` keys them by name, less what all the names start with.
+        start = os.path.commonprefix(list(self.params))  # noqa: RUF071 (names, not paths)
+        self._reg_params = {name[len(start) :]: x for name, x in self.params.items()}
+
+    def cast(self, dtype: Any) -> None:
+        """Convert the floating parameters. BatchNorm's take float32 in place of 16 bits."""
+        dtype = as_dtype(dtype)
+        norms = [node for node in self._nodes() if node.op and node.op.name == "BatchNorm"]
+        wide = {x.node.name for node in norms for key, x in node.inputs.items() if key != "data"}
+        for name, parameter in self.params.items():
+            if parameter.dtype in FLOATS:
+                parameter.cast(computing_dtype(dtype) if name in wide else dtype)
+
+    # Running
+
+    def forward(self, *args: Any) -> Any:
+        """Call the graph's operators in order: on arrays, or into the trace that is open."""
+        arrays: list[Any] = []
+        flatten(args, arrays)
+        if len(arrays) != len(self._input_names):
+            got = ", ".join(type(argument).__name__ for argument in args)
+            raise MXNetError(
+                f"{self.name}: takes an array for each of {self._input_names}, got ({got})"
+            )
+        bound, nodes = dict(zip(self._input_names, arrays)), self._nodes()
+        ctx = dispatch.common_context(self.name, {name: x._ctx for name, x in bound.items()})
+        sizes = self._settle_shapes(nodes, bound) if not modes.trace or modes.trace.typed else {}
+        bound |= {name: parameter.data(ctx) for name, parameter in self.params.items()}
+        values: dict[Output, Any] = {}
+        with ctx:
+            for node in nodes:
+                result = bound[node.name] if node.op is None else _call(node, values, sizes)
+                values.update(zip(node.outputs, result if isinstance(result, list) else [result]))
+        return unflatten(self._nesting, (values[head] for head in self._graph._heads))
+
+    def _settle_shapes(self, nodes: list[Node], inputs: dict[str, Array]) -> dict[Node, Shape]:
+        """Finish the deferred parameters, and return the shapes of `zeros` with open sizes."""
+        from minigluon.symbol.shape_inference import infer_shapes
+
+        fixed = [node for node in nodes if FIXED_SHAPE in node.annotations and node.name in inputs]
+        for node in fixed:
+            if inputs[node.name].shape != declared_shape(node):
+                raise MXNetError(
+                    f"{self.name}: {node.name} must have shape {declared_shape(node)}, got "
+                    f"{inputs[node.name].shape}. The exported code read that shape."
+                )
+        fillers = [node for node in nodes if is_open_filler(node)]
+        waiting = {name: x for name, x in self.params.items() if x._deferred_init}
+        if not fillers and not waiting:
+            return {}
+        known: dict[str, Any] = {**self.params, **inputs}
+        shapes = infer_shapes(
+            nodes,
+            {name: x.shape or () for name, x in known.items()},
+            {name: as_dtype(x.dtype) for name, x in known.items()},
+        )
+        for node in nodes:
+            if node in fillers or (node.op is None and node.name in waiting):
+                shape = shapes.get(Output(node, 0), ())
+                if not shape or not all(shape):
+                    raise MXNetError(
+                        f"{self.name}: the inputs do not settle the shape of {node.name}"
+                    )
+                if node.op is None:
+                    waiting[node.name].shape = shape
+        return {node: shapes[Output(node, 0)] for node in fillers}
+
+
+def _call(node: Node, values: dict[Output, Any], sizes: dict[Node, Shape]) -> Any:
+    assert node.op is not None
+    arguments = {
+        key: values[x] if isinstance(x, Output) else x for key, x in node.arguments.items()
+    }
+    options = {**node.attributes, "name": node.name}
+    if node in sizes:
+        options["shape"] = sizes[node]
+    if node.op.variadic:
+        return dispatch.call(node.op, list(arguments.values()), options)
+    return dispatch.call(node.op, (), arguments | options)
+
+
+def _ungrouped(argument: str, nest: Any) -> Any:
+    """Return `nest` with a list in place of each symbol that has several outputs."""
+    if isinstance(nest, list | tuple) and nest:
+        return [_ungrouped(argument, item) for item in nest]
+    if not isinstance(nest, Symbol) or nest._trace is not None:
+        refuse("SymbolBlock", argument, "symbols that are built from sym.var, or loaded", nest)
+    return [Symbol(head) for head in nest._heads] if len(nest._heads) > 1 else Symbol(nest._heads)
+
+
+def _trainable_names(nodes: list[Node], heads: list[Output]) -> Iterator[str]:
+    """Yield the variables that are used, other than as the gamma that BatchNorm ignores."""
+    yield from (head.node.name for head in heads)
+    for node in nodes:
+        fixed = node.op and signatures.settings_of(node.op, node.attributes).get("fix_gamma")
+        yield from (x.node.name for key, x in node.inputs.items() if not (fixed and key == "gamma"))
+
+
+def _parameter_for(variable: Node, dtype: DType, trained: bool) -> Parameter:
+    notes = variable.annotations
+    try:
+        lr_mult, wd_mult = (float(notes.get(key, 1)) for key in ("__lr_mult__", "__wd_mult__"))
+    except ValueError:
+        raise MXNetError(
+            f"SymbolBlock: {variable.name}'s lr_mult and wd_mult must be numbers"
+        ) from None
+    init = notes.get("__init__", "")
+    return Parameter(
+        variable.name,
+        shape=declared_shape(variable) or None,
+        dtype=dtype,
+        lr_mult=lr_mult,
+        wd_mult=wd_mult,
+        init=init if _PLAIN_INITIALIZER.match(init) else None,
+        allow_deferred_init=True,
+        differentiable=trained and dtype in FLOATS and notes.get("__grad_req__") != "null",
+    )

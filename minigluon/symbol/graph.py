@@ -1,0 +1,113 @@
+"""The operator graph: what a trace records, under MXNet's names and attributes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from minigluon.ir import Origin
+from minigluon.ops import precision
+from minigluon.ops.registry import OPERATORS, Operator
+from minigluon.symbol import signatures
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Node:
+    """One operator call or, with no operator, one input of the graph."""
+
+    name: str
+    op: Operator | None = None
+    arguments: dict[str, Output | float] = dataclasses.field(default_factory=dict)
+    attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    origin: Origin = Origin("input")  # noqa: RUF009 (a tuple)
+    training: bool = False
+    paused: bool = False  # Called under `autograd.pause()`, so it passes no gradient.
+    policy: precision.Policy | None = dataclasses.field(
+        default_factory=lambda: precision.current.policy
+    )
+    annotations: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name}>"
+
+    @property
+    def inputs(self) -> dict[str, Output]:
+        """The arguments that are not numbers."""
+        return {key: x for key, x in self.arguments.items() if isinstance(x, Output)}
+
+    @property
+    def count(self) -> int:
+        """The number of outputs."""
+        if self.op is None:
+            return 1
+        return signatures.output_count(self.op, self.attributes, len(self.arguments))
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [Output(self, position) for position in range(self.count)]
+
+
+class Output(NamedTuple):
+    node: Node
+    position: int
+
+    @property
+    def name(self) -> str:
+        node, position = self
+        if node.op is None:
+            return node.name
+        suffix = signatures.output_suffix(node.op, node.attributes, len(node.arguments), position)
+        return f"{node.name}_{suffix}"
+
+
+def ordered(heads: Iterable[Output]) -> list[Node]:
+    """Return the nodes that `heads` need, each after its inputs, in MXNet's order."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterator[Output]]] = [(None, iter(heads))]
+    while stack:
+        node, waiting = stack[-1]
+        following = next((x.node for x in waiting if x.node not in seen), None)
+        if following is not None:
+            seen.add(following)
+            stack.append((following, iter(following.inputs.values())))
+        elif stack.pop() and node is not None:
+            order.append(node)
+    return order
+
+
+def auxiliary_names(nodes: Iterable[Node]) -> set[str]:
+    """Return the names of the variables that operators among `nodes` keep their state in."""
+    states = (node.inputs.get(key) for node in nodes for key in signatures.AUXILIARY)
+    return {state.node.name for state in states if state is not None and state.node.op is None}
+
+
+def is_open_filler(node: Node) -> bool:
+    """Tell whether `node` is `zeros` or the like, with a size left for its consumer to decide."""
+    if node.op is None or node.op.name not in ("zeros", "ones", "full"):
+        return False
+    return min(node.attributes["shape"], default=0) <= 0
+
+
+def listed(heads: Sequence[Output]) -> tuple[list[Any], list[tuple[int, int]]]:
+    """Return a graph as flat lists, which `pickle` and `copy` can walk however deep it is."""
+    numbers = {node: number for number, node in enumerate(ordered(heads))}
+    rows = []
+    for node in numbers:
+        links = {key: (numbers[x.node], x.position) for key, x in node.inputs.items()}
+        op = node.op and node.op.name
+        rows.append((node.name, op, node.arguments | links, node.attributes, node.annotations))
+    return rows, [(numbers[head.node], head.position) for head in heads]
+
+
+def linked(rows: list[Any], heads: list[tuple[int, int]]) -> list[Output]:
+    """Undo `listed`."""
+    nodes: list[Node] = []
+    for name, op, arguments, attributes, notes in rows:
+        operands = {
+            key: Output(nodes[x[0]], x[1]) if isinstance(x, tuple) else x
+            for key, x in arguments.items()
+        }
+        nodes.append(Node(name, op and OPERATORS[op], operands, attributes, annotations=notes))
+    return [Output(nodes[number], position) for number, position in heads]

@@ -1,0 +1,158 @@
+"""What a symbol tells about its graph: names, parts, types and files."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from minigluon.base import MXNetError, as_dtype
+from minigluon.ndarray.files import Path, opened
+from minigluon.symbol import annotations as notes
+from minigluon.symbol.graph import Node, Output, auxiliary_names, ordered
+
+Inferred = tuple[Any, Any, Any]  # Lists for the arguments, the outputs and the auxiliary states.
+
+
+class GraphQueries:
+    """The methods of `Symbol` that arrays do not have. Inference and files load on first use."""
+
+    _heads: list[Output]
+
+    def _with_heads(self, heads: Sequence[Output]) -> Any:
+        raise NotImplementedError
+
+    def _only_node(self) -> Node | None:
+        first = self._heads[0].node
+        return first if all(head.node is first for head in self._heads) else None
+
+    # Names and attributes
+
+    @property
+    def name(self) -> str | None:
+        """The name of the node, or None for a group of several."""
+        node = self._only_node()
+        return node.name if node else None
+
+    def list_attr(self, recursive: bool = False) -> dict[str, str]:
+        """Return the attributes and notes of the node, as strings."""
+        if recursive:
+            raise MXNetError("list_attr: recursive must be False. Use attr_dict() for all nodes.")
+        node = self._only_node()
+        return _texts(node) if node else {}
+
+    def attr(self, key: str) -> str | None:
+        """Return one entry of `list_attr`, or None."""
+        return self.list_attr().get(key)
+
+    def attr_dict(self) -> dict[str, dict[str, str]]:
+        """Return `list_attr` for each node of the graph that has any, by its name."""
+        return {node.name: texts for node in ordered(self._heads) if (texts := _texts(node))}
+
+    def list_outputs(self) -> list[str]:
+        """Return the outputs' names, such as "dense0_fwd_output"."""
+        return [head.name for head in self._heads]
+
+    def list_inputs(self) -> list[str]:
+        """Return the names of all variables."""
+        return [node.name for node in ordered(self._heads) if node.op is None]
+
+    def list_arguments(self) -> list[str]:
+        """Return the names of the variables that are data or weights."""
+        return [node.name for node in self._variables()[0]]
+
+    def list_auxiliary_states(self) -> list[str]:
+        """Return the names of the variables that operators update: BatchNorm's statistics."""
+        return [node.name for node in self._variables()[1]]
+
+    def _variables(self) -> tuple[list[Node], list[Node]]:
+        nodes = ordered(self._heads)
+        states = auxiliary_names(nodes)
+        variables = [node for node in nodes if node.op is None]
+        arguments = [node for node in variables if node.name not in states]
+        return arguments, [node for node in variables if node.name in states]
+
+    # Parts
+
+    def get_internals(self) -> Any:
+        """Return a group of every output of every node. Index it by name to cut the graph."""
+        return self._with_heads([x for node in ordered(self._heads) for x in node.outputs])
+
+    def get_children(self) -> Any:
+        """Return a group of the inputs of the last nodes, or None for a variable."""
+        nodes = dict.fromkeys(head.node for head in self._heads)
+        children = [child for node in nodes for child in node.inputs.values()]
+        return self._with_heads(children) if children else None
+
+    # Types
+
+    def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
+        """Return the shapes of the arguments, the outputs and the auxiliary states.
+
+        Give the known shapes in the order of `list_arguments`, or by name. If they do not settle
+        all the others, this warns and returns three Nones.
+        """
+        shapes = self.infer_shape_partial(*args, **kwargs)
+        return self._complete("shape", shapes, lambda shape: shape and all(shape))
+
+    def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
+        """Like `infer_shape`, with 0 for an unknown size and () for an unknown shape."""
+        from minigluon.symbol.shape_inference import infer_shapes
+
+        given = self._by_name("infer_shape", args, kwargs)
+        shapes = {name: notes.as_shape(f"infer_shape: {name}", x) for name, x in given.items()}
+        return self._report(infer_shapes(ordered(self._heads), shapes), ())
+
+    def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
+        """Like `infer_shape`, for dtypes, which come as classes such as `np.float32`."""
+        return self._complete("dtype", self.infer_type_partial(*args, **kwargs), bool)
+
+    def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
+        """Like `infer_type`, with None for an unknown dtype."""
+        from minigluon.symbol.dtype_inference import infer_dtypes
+
+        given = {name: as_dtype(x) for name, x in self._by_name("infer_type", args, kwargs).items()}
+        dtypes = infer_dtypes(ordered(self._heads), given, strict=True)
+        return self._report({output: dtype.type for output, dtype in dtypes.items()}, None)
+
+    def _by_name(self, who: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        names = self.list_arguments()
+        if (args and kwargs) or len(args) > len(names):
+            raise MXNetError(f"{who}: takes up to {len(names)} arguments, by position or by name")
+        if unknown := sorted(kwargs.keys() - set(self.list_inputs())):
+            raise MXNetError(f"{who}: the graph has no input {unknown[0]!r}; it has {names!s:.300}")
+        return {name: x for name, x in (*zip(names, args), *kwargs.items()) if x is not None}
+
+    def _report(self, found: Mapping[Output, Any], unknown: Any) -> Inferred:
+        arguments, states = (
+            [found.get(Output(node, 0), unknown) for node in nodes] for nodes in self._variables()
+        )
+        return arguments, [found.get(head, unknown) for head in self._heads], states
+
+    def _complete(self, what: str, report: Inferred, is_known: Any) -> Inferred:
+        names = (*self.list_arguments(), *self.list_outputs(), *self.list_auxiliary_states())
+        entries = (entry for part in report for entry in part)
+        if unknown := [name for name, entry in zip(names, entries) if not is_known(entry)]:
+            message = f"Cannot decide the {what} of {', '.join(unknown[:10])}. Give more of them."
+            warnings.warn(message, stacklevel=3)
+            return None, None, None
+        return report
+
+    # Files
+
+    def tojson(self, remove_amp_cast: bool = True) -> str:
+        """Return the graph in MXNet's format, by default without its `amp_cast` nodes."""
+        from minigluon.symbol.writing import to_json
+
+        return to_json(self._heads, remove_amp_cast=remove_amp_cast)
+
+    def save(self, fname: Path, remove_amp_cast: bool = True) -> None:
+        """Write `tojson` to a file. If that fails, an earlier file of that name stays whole."""
+        text = self.tojson(remove_amp_cast)
+        with opened("save", fname, write=True) as stream:
+            stream.write(text.encode())
+
+
+def _texts(node: Node) -> dict[str, str]:
+    attributes = {key: str(value) for key, value in node.attributes.items()}
+    return attributes | notes.with_bare_keys(node.annotations)

@@ -1,0 +1,243 @@
+"""The shapes in a graph, from those of a few of its variables.
+
+Operators have no shape rule but their expansion, which needs every size. So each unknown size
+gets a stand-in, a large prime. Where an operator refuses a stand-in, or meets a known size beside
+it, the size that fits is learned and the pass starts again. In the end, a size is known if two
+sets of stand-ins agree on it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from minigluon import ir
+from minigluon.base import DType, MXNetError, Shape, float32
+from minigluon.ir import Type, Value
+from minigluon.ndarray.dispatch import number_dtype
+from minigluon.ops.scope import Scope
+from minigluon.symbol.annotations import declared_shape
+from minigluon.symbol.dtype_inference import infer_dtypes
+from minigluon.symbol.graph import Node, Output, is_open_filler
+from minigluon.symbol.signatures import settings_of
+
+_SHAPE_KEEPERS = ("Cast", "amp_cast", "identity", "BlockGrad")
+
+Source = str | Node  # What has a shape of its own: a variable, by name, or a filler.
+Place = tuple[Source, int]  # One axis of a source.
+
+
+def infer_shapes(
+    nodes: Sequence[Node], given: Mapping[str, Shape], dtypes: Mapping[str, DType] | None = None
+) -> dict[Output, Shape]:
+    """Return the shapes that follow from those `given` by name, with 0 for an unknown size."""
+    solver = _Solver(nodes, given, infer_dtypes(nodes, dtypes or {}))
+    first = solver.solve(1_000)
+    second = solver.solve(2_000) if solver.stand_ins else first
+    return {
+        output: tuple(n if n == m else 0 for n, m in zip(kind.shape, second[output].shape))
+        for output, kind in first.items()
+        if output in second
+    }
+
+
+class _Learned(Exception):
+    """Something is now known about a source that the pass has already left behind."""
+
+
+class _Solver:
+    def __init__(
+        self, nodes: Sequence[Node], given: Mapping[str, Shape], dtypes: Mapping[Output, DType]
+    ) -> None:
+        self.nodes, self.dtypes = nodes, dtypes
+        self.shapes: dict[Source, Shape] = {}
+        self.equal: dict[Place, Place] = {}  # Unknown sizes that turned out to be one.
+        self.consumers = Counter(_source(x.node) for node in nodes for x in node.inputs.values())
+        for node in nodes:
+            if node.op is None:
+                known = self.shapes.get(node.name)
+                self.shapes[node.name] = given.get(node.name) or known or declared_shape(node)
+            elif is_open_filler(node):
+                self.shapes[node] = tuple(max(size, 0) for size in node.attributes["shape"])
+
+    def solve(self, least_stand_in: int) -> dict[Output, Type]:
+        while True:
+            with contextlib.suppress(_Learned):
+                self._run(least_stand_in)
+                for stand_in in self.beside_one:  # It only broadcast, so nothing else decides it.
+                    if isinstance(self.stand_ins[stand_in][0], Node):
+                        self._learn(stand_in, 1)
+                return self.types
+
+    def _run(self, least_stand_in: int) -> None:
+        taken = {size for shape in self.shapes.values() for size in shape}
+        self.primes = (prime for prime in _primes(least_stand_in) if prime not in taken)
+        self.stand_ins: dict[int, Place] = {}
+        self.standing_for: dict[Place, int] = {}
+        self.beside_one: list[int] = []
+        self.types: dict[Output, Type] = {}
+        self.doubtful: set[Node] = set()  # The nodes that some stand-in reaches.
+        for node in self.nodes:
+            if _source(node) in self.shapes:
+                self._add_source(node)
+            else:
+                self._add_operator(node)
+
+    def _add_source(self, node: Node) -> None:
+        if shape := self.shapes[_source(node)]:
+            sizes = tuple(self._size((_source(node), axis)) for axis in range(len(shape)))
+            self.types[Output(node, 0)] = Type(sizes, self.dtypes.get(Output(node, 0), float32))
+            if self.stand_ins.keys() & sizes:
+                self.doubtful.add(node)
+
+    def _size(self, place: Place) -> int:
+        while not self.shapes[place[0]][place[1]] and place in self.equal:
+            place = self.equal[place]
+        if size := self.shapes[place[0]][place[1]]:
+            return size
+        if place not in self.standing_for:
+            self.standing_for[place] = next(self.primes)
+            self.stand_ins[self.standing_for[place]] = place
+        return self.standing_for[place]
+
+    def _add_operator(self, node: Node) -> None:
+        for key, shape in self._expected_shapes(node).items():
+            if key in node.inputs:
+                self._expect(node.inputs[key], shape)
+        if not all(output in self.types for output in node.inputs.values()):
+            return
+        inputs = {key: self.types[output] for key, output in node.inputs.items()}
+        if any(output.node in self.doubtful for output in node.inputs.values()):
+            self.doubtful.add(node)
+            if _is_elementwise(node):
+                self._align([kind.shape for kind in inputs.values()])
+        try:
+            self.types.update(zip(node.outputs, _result_types(node, inputs)))
+        except MXNetError as error:
+            if node not in self.doubtful:
+                raise type(error)(f"{error}\n  at the node {node.name!r}") from None
+            self._search(node, inputs)
+
+    def _expected_shapes(self, node: Node) -> Mapping[str, Shape]:
+        """Return what the inputs that have a shape say about the others."""
+        assert node.op is not None
+        known = [x for x in node.inputs.values() if x in self.types]
+        if _is_elementwise(node) and known:
+            unknown = [key for key, x in node.inputs.items() if x not in self.types]
+            return dict.fromkeys(unknown, self._without_doubt(known[0], self.types[known[0]].shape))
+        data = next(iter(node.inputs.values()), None)
+        if node.op.weights is None or data is None or data not in self.types:
+            return {}
+        settings, kind = settings_of(node.op, node.attributes), self.types[data]
+        try:
+            shapes = node.op.weights(kind, **settings)
+            if data.node not in self.doubtful:
+                return shapes
+            # A size that changes with the stand-ins is not known, even if it is none of them.
+            moved = tuple(2 * size if size in self.stand_ins else size for size in kind.shape)
+            if moved == kind.shape:
+                moved = tuple(2 * size for size in kind.shape)
+            others = node.op.weights(Type(moved, kind.dtype), **settings)
+        except MXNetError as error:
+            if data.node in self.doubtful:
+                return {}
+            raise MXNetError(f"{node.op.name}: {error}\n  at the node {node.name!r}") from None
+        return {k: tuple(n * (n == m) for n, m in zip(shapes[k], others[k])) for k in shapes}
+
+    def _without_doubt(self, output: Output, shape: Shape) -> Shape:
+        if output.node not in self.doubtful:
+            return shape
+        exact = bool(self.stand_ins.keys() & shape)
+        return tuple(size if exact and size not in self.stand_ins else 0 for size in shape)
+
+    def _expect(self, output: Output, shape: Shape) -> None:
+        """Fill in the unknown sizes of the source behind `output`."""
+        node = output.node
+        while node.op is not None and node.op.name in _SHAPE_KEEPERS:
+            (node,) = (x.node for x in node.inputs.values())
+        old = self.shapes.get(_source(node))
+        if old is None or (old and len(old) != len(shape)):
+            return
+        new = tuple(n or m for n, m in zip(old, shape)) if old else shape
+        if new != old:
+            self.shapes[_source(node)] = new
+            self.doubtful.discard(node)
+            self._add_source(node)
+            if self.consumers[_source(node)] > 1 or node is not output.node:
+                raise _Learned
+
+    def _align(self, shapes: list[Shape]) -> None:
+        """Learn the sizes that face known ones in an elementwise operator."""
+        for sizes in zip(*(shape[::-1] for shape in shapes)):
+            for size, other in itertools.permutations(set(sizes), 2):
+                if size in self.stand_ins and other == 1:
+                    self.beside_one.append(size)
+                elif size in self.stand_ins:
+                    self._learn(size, other)
+
+    def _search(self, node: Node, inputs: dict[str, Type]) -> None:
+        """Look among the inputs' sizes for one that the operator takes in place of stand-ins."""
+        sizes = dict.fromkeys(size for kind in inputs.values() for size in kind.shape)
+        unknown = [size for size in sizes if size in self.stand_ins]
+        choices = [[size] for size in unknown] + [unknown] * (len(unknown) > 1)
+        for replaced, size in itertools.product(choices, sizes):
+            trial = {
+                key: Type(tuple(size if n in replaced else n for n in shape), dtype)
+                for key, (shape, dtype) in inputs.items()
+            }
+            if size not in replaced and _accepts(node, trial):
+                # An operator that takes another size as well has only refused the prime itself.
+                if not _accepts(node, _doubled(trial, inputs, replaced)):
+                    self._learn(replaced[0], size)
+                return
+
+    def _learn(self, stand_in: int, size: int) -> None:
+        source, axis = place = self.stand_ins[stand_in]
+        if size in self.stand_ins:
+            self.equal[place] = self.stand_ins[size]
+        else:
+            shape = self.shapes[source]
+            self.shapes[source] = (*shape[:axis], size, *shape[axis + 1 :])
+        raise _Learned
+
+
+def _doubled(trial: dict[str, Type], inputs: dict[str, Type], sizes: list[int]) -> dict[str, Type]:
+    """Return `trial` with twice the size wherever `inputs` has one of `sizes`."""
+    return {
+        key: Type(tuple(n * (1 + (m in sizes)) for n, m in zip(shape, inputs[key].shape)), dtype)
+        for key, (shape, dtype) in trial.items()
+    }
+
+
+def _source(node: Node) -> Source:
+    return node.name if node.op is None else node
+
+
+def _is_elementwise(node: Node) -> bool:
+    assert node.op is not None
+    return list(node.op.parameters) == ["lhs", "rhs"] or node.op.name == "add_n"
+
+
+def _primes(least: int) -> Iterator[int]:
+    return (n for n in itertools.count(least) if all(n % k for k in range(2, math.isqrt(n) + 1)))
+
+
+def _result_types(node: Node, inputs: Mapping[str, Type]) -> list[Type]:
+    assert node.op is not None
+    dtype = number_dtype([kind.dtype for kind in inputs.values()], node.attributes)
+    values = {
+        key: ir.placeholder(*inputs[key]) if isinstance(x, Output) else ir.constant(x, dtype)
+        for key, x in node.arguments.items()
+    }
+    result = node.op.expand(values, node.attributes, Scope(training=False), node.origin)
+    return [value.type for value in ([result] if isinstance(result, Value) else result)]
+
+
+def _accepts(node: Node, inputs: Mapping[str, Type]) -> bool:
+    try:
+        return bool(_result_types(node, inputs))
+    except MXNetError:
+        return False

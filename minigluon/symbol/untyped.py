@@ -1,0 +1,231 @@
+"""Building an operator graph with no shapes at all, from `sym.var` on."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from minigluon.base import MXNetError
+from minigluon.context import current_context
+from minigluon.ir import Origin
+from minigluon.ndarray import dispatch
+from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
+from minigluon.ops.registry import OPERATORS, Operator
+from minigluon.symbol import annotations as notes
+from minigluon.symbol import signatures
+from minigluon.symbol.graph import Node, Output
+from minigluon.symbol.location import user_line
+from minigluon.symbol.nesting import flatten
+from minigluon.symbol.symbol import Symbol
+from minigluon.symbol.trace import Trace, tracing
+
+_MOST_OUTPUTS = 2**20
+_LEFT_OUT = object()
+_INITIALIZERS = {
+    ("BatchNorm", "moving_mean"): '["zero", {}]',
+    ("BatchNorm", "moving_var"): '["one", {}]',
+    ("LeakyReLU", "gamma"): '["Constant", {"value": 0.25}]',
+}
+
+
+class _Counts(threading.local):
+    def __init__(self) -> None:
+        self.outside_blocks: Counter[str] = Counter()
+
+
+_counts = _Counts()
+
+
+class UntypedTrace(Trace):
+    """Records operator calls without expanding them. Its symbols outlive it, and can be mixed."""
+
+    typed = False
+
+    def __init__(self) -> None:
+        super().__init__([], current_context())
+
+    def symbol_for(self, array: Array, name: str | None = None) -> Symbol:
+        if not isinstance(array, Symbol) or array._trace is not None:
+            raise MXNetError(
+                f"a graph that is built from sym.var takes only such symbols, got {array._peek()}. "
+                "Make it a sym.var or, in a block, a parameter (see params.get_constant)."
+            )
+        return array
+
+    def _next_number(self, prefix: str, stem: str) -> int:
+        if prefix:
+            return super()._next_number(prefix, stem)
+        _counts.outside_blocks[stem] += 1
+        return _counts.outside_blocks[stem] - 1
+
+    def apply(
+        self,
+        op: Operator,
+        arguments: dict[str, Any],
+        attributes: dict[str, Any],
+        ctx: Any,
+        out: Any,
+        name: str | None,
+        spelling: str | None = None,
+        annotations: dict[str, str] | None = None,
+    ) -> Any:
+        """Record one call. Each array that it needs and lacks becomes a new variable."""
+        if ctx is not None:
+            dispatch.common_context(op.name, {}, ctx)  # The device is chosen when the graph runs.
+        count = signatures.output_count(op, attributes, len(arguments))
+        if not 1 <= count <= _MOST_OUTPUTS:
+            raise MXNetError(f"{op.name}: must have from 1 to 2**20 outputs, got {count}")
+        given = {k: self._operand(op, k, x) for k, x in arguments.items() if x is not _LEFT_OUT}
+        node = Node(self._name_for(op, given, name, spelling), op, given, attributes)
+        node.origin = Origin(op.name, self._path(), *user_line())
+        node.annotations = annotations or {}
+        if not op.variadic:
+            for key in signatures.needed_inputs(op, attributes):
+                given.setdefault(key, Output(variable_for(node, key), 0))
+            node.arguments = {key: given[key] for key in op.arrays if key in given}
+        symbols = [Symbol(Output(node, position)) for position in range(count)]
+        if out is not None:
+            return self._into(op, symbols, out)
+        return symbols[0] if count == 1 else symbols if self.blocks else Group(symbols)
+
+    def _operand(self, op: Operator, key: str, argument: Any) -> Any:
+        try:
+            if isinstance(argument, Array):
+                return self.symbol_for(argument)._output
+        except MXNetError as error:
+            raise MXNetError(f"{op.name}: {key}: {error}") from None
+        if float not in op.arrays.get(key, ()):
+            raise MXNetError(f"{op.name}: {key} must be a Symbol, got {type(argument).__name__}")
+        dispatch.check_number(op, key, argument)
+        return argument
+
+    def _into(self, op: Operator, symbols: list[Symbol], out: Any) -> Any:
+        if len(symbols) > 1 or not isinstance(out, Symbol):
+            raise MXNetError(f"{op.name}: out must be one Symbol, for an operator with one output")
+        if self.symbol_for(out)._output.node.op is None:
+            return symbols[0]  # After `x += 1`, the variable is still needed to name the input.
+        out._output = symbols[0]._output
+        return out
+
+
+def variable_for(node: Node, key: str) -> Node:
+    """Return a new variable for the argument `key` of `node`, named after both."""
+    assert node.op is not None
+    variable = Node(f"{node.name}_{key}", annotations=dict(node.annotations))
+    if (node.op.name, key) in _INITIALIZERS:
+        variable.annotations["__init__"] = _INITIALIZERS[node.op.name, key]
+    return variable
+
+
+def var(
+    name: str,
+    attr: dict[str, str] | None = None,
+    shape: Sequence[int] | None = None,
+    lr_mult: float | None = None,
+    wd_mult: float | None = None,
+    dtype: Any = None,
+    init: Any = None,
+    stype: str | None = None,
+    **kwargs: Any,
+) -> Symbol:
+    """Return a named input of a graph. A 0 in `shape` is a size that is not known.
+
+    `init`, `lr_mult` and `wd_mult` go to the parameter that a `SymbolBlock` makes of it. `attr`,
+    and further keywords such as `__layout__`, are notes that stay with it in a file.
+
+    >>> from minigluon import sym
+    >>> net = sym.FullyConnected(sym.var("data"), num_hidden=4, name="fc")
+    >>> net.list_arguments()
+    ['data', 'fc_weight', 'fc_bias']
+    >>> net.infer_shape(data=(2, 3))
+    ([(2, 3), (4, 3), (4,)], [(2, 4)], [])
+    """
+    if not isinstance(name, str):
+        raise MXNetError(f"var: name must be a string, got {name!r:.100}")
+    if stype not in (None, "default"):
+        raise MXNetError(
+            f"var: stype must be 'default' (there is no sparse storage), got {stype!r}"
+        )
+    for key in kwargs:
+        if not notes.is_annotation(key):
+            raise MXNetError(f"var: has no argument {key!r}. Spell a note of your own __{key}__.")
+    stated = {
+        "__shape__": None if shape is None else notes.as_shape("var: shape", shape),
+        "__dtype__": None if dtype is None else notes.dtype_code(dtype),
+        "__init__": init.dumps() if hasattr(init, "dumps") else init,
+        "__lr_mult__": lr_mult,
+        "__wd_mult__": wd_mult,
+        **kwargs,
+    }
+    texts = {key: str(value) for key, value in stated.items() if value is not None}
+    annotations = notes.checked("var", attr) | notes.checked("var", texts)
+    return Symbol(Output(Node(name, annotations=annotations), 0))
+
+
+def Group(symbols: Iterable[Symbol]) -> Symbol:
+    """Return one symbol that has all the outputs of `symbols`."""
+    members = list(symbols) if isinstance(symbols, Iterable) else []
+    if not members or not all(isinstance(member, Symbol) for member in members):
+        raise MXNetError(f"Group: symbols must be a list of Symbols, got {symbols!r:.200}")
+    if any(member._trace is not members[0]._trace for member in members):
+        raise MXNetError("Group: cannot mix symbols of a hybridized block with others")
+    return Symbol([head for member in members for head in member._heads], members[0]._trace)
+
+
+def holds_untyped(nest: Any) -> bool:
+    """Tell whether there is a symbol without a shape in nested lists, tuples and dicts."""
+    arrays: list[Array] = []
+    flatten(nest, arrays)
+    return any(isinstance(array, Symbol) and array._trace is None for array in arrays)
+
+
+def add_functions(namespace: dict[str, Any], source: Any, group: str = "") -> list[str]:
+    """Offer the operators of the `nd` module `source` on symbols, and return their names."""
+    prefix = f"{group}." * bool(group)
+    added = [name for name in source.__all__ if prefix + name in OPERATORS]
+    for name in added:
+        namespace[name] = _function_for(OPERATORS[prefix + name], name, getattr(source, name))
+        namespace[name].__module__ = namespace["__name__"]
+    return added
+
+
+def _function_for(op: Operator, spelling: str, on_arrays: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(on_arrays)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        trace = modes.trace or UntypedTrace()
+        if trace.typed:
+            return on_arrays(*args, **kwargs)
+        ctx, out, name = (kwargs.pop(key, None) for key in ("ctx", "out", "name"))
+        annotations = notes.checked(op.name, kwargs.pop("attr", None))
+        texts = {key: str(kwargs.pop(key)) for key in list(kwargs) if notes.is_annotation(key)}
+        annotations |= notes.checked(op.name, texts)
+        for key in signatures.required_inputs(op):
+            if key not in list(op.parameters)[: len(args)] and kwargs.get(key) is None:
+                kwargs[key] = _LEFT_OUT
+        return trace.apply(op, *op.bind(args, kwargs), ctx, out, name, spelling, annotations)
+
+    return function
+
+
+def composing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `function`, made to build a graph when it is called outside any trace."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if modes.trace is not None:
+            return function(*args, **kwargs)
+        with tracing(UntypedTrace()):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+# Wrapping the methods here keeps any test for symbols out of the arrays' own call path.
+for _name, _method in vars(Array).items():
+    if inspect.isfunction(_method) and _name != "_peek":
+        setattr(Symbol, _name, composing(getattr(Symbol, _name)))
