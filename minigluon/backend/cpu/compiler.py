@@ -31,6 +31,7 @@ _FLAGS = (
 )
 # With peeling, an array's address would decide the order of a sum. Clang never peels.
 _GCC_FLAGS = ("--param=vect-max-peeling-for-alignment=0", "--param=avoid-fma-max-bits=0")
+_CLANG_FLAGS = ("-Qunused-arguments", "-Wno-parentheses")  # Warnings would bury an error.
 _PROBE = '#include "prelude.h"\nvoid step(const mg_call *call) { *call->fault = 0; }\n'
 
 
@@ -58,8 +59,7 @@ def _commands(words: list[str]) -> Iterator[list[str]]:
     if any(word.startswith(("-march=", "-mcpu=")) for word in words):
         hosts = [()]
     for host in hosts:
-        # Clang merely warns of GCC's options, unless told otherwise.
-        for family in (_GCC_FLAGS, ("-Werror=unused-command-line-argument",), ()):
+        for family in (_CLANG_FLAGS, _GCC_FLAGS, ()):  # GCC refuses Clang's, but not the reverse.
             yield [*words, *_FLAGS, *host, *family]
 
 

@@ -57,7 +57,7 @@ MG_INLINE uint16_t mg_to_float16(float x) {
 /* Toward zero, saturating, with 0 for NaN. */
 #define MG_SATURATING_CAST(name, from, to, edge, most)                 \
     MG_INLINE to name(from x) {                                        \
-        to inside = (to)((x < edge) & (x > -edge) ? x : 0);            \
+        to inside = (to)(((x < edge) & (x > -edge)) ? x : 0);          \
         return inside | (-(to)(x >= edge) & most) | (-(to)(x <= -edge) & ~most); \
     }
 MG_SATURATING_CAST(mg_float_to_int32, float, int32_t, 0x1p31f, INT32_MAX)
