@@ -48,7 +48,7 @@ def read_idx(path: Path, axes: int) -> np.ndarray:
 
 
 def read_cifar(path: Path, classes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the images and the labels of a CIFAR file, whose records have a label per `classes`."""
+    """Return a CIFAR file's images and labels. `classes` bounds each label of a record."""
     try:
         data = np.fromfile(path, uint8)
     except OSError as error:

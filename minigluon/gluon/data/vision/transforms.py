@@ -127,7 +127,7 @@ class Normalize(_Formula):
         try:
             values = np.array(given, np.float64).reshape(-1, 1, 1)
         except (TypeError, ValueError):
-            values = np.empty(0)
+            values = np.empty((0, 1, 1))
         if not values.size or not np.isfinite(values).all():
             refuse(self, name, "a number, or a list with one for each channel", given)
         return values
@@ -241,7 +241,7 @@ class _Recolor(_Formula):
 class RandomColorJitter(_Recolor):
     """Does as `RandomBrightness`, `RandomContrast`, `RandomSaturation` and `RandomHue`.
 
-    They come in that order, where MXNet shuffles them. Integers round and saturate at the end.
+    They always come in that order. Integers round and saturate at the end.
     """
 
     def __init__(
@@ -295,7 +295,7 @@ class RandomHue(RandomColorJitter):
 
 
 class RandomLighting(_Recolor):
-    """Adds AlexNet's noise: ImageNet's principal colors, each times a normal draw of std `alpha`."""
+    """Adds AlexNet's noise: ImageNet's principal colors, times normal draws of std `alpha`."""
 
     _CHANNELS = (3,)
 
