@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=1e-4)
     parser.add_argument("--max-length", type=int, default=48)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--data", type=Path, default=mx.config.settings.cache_dir / "data")
+    parser.add_argument("--data", type=Path, default=Path.home() / ".mxnet/datasets/reviews")
     parser.add_argument("--save", metavar="FILE", help="write the trained parameters there")
     options = parser.parse_args()
     if min(options.train, options.held_out, options.epochs) < 1:

@@ -8,6 +8,7 @@ from typing import Annotated
 from minigluon import ir
 from minigluon.base import MXNetError, boolean
 from minigluon.ir import Value
+from minigluon.ops import precision
 from minigluon.ops.attributes import Reader
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
@@ -119,6 +120,9 @@ def cond(*arrays: Value, then_func: Body, else_func: Body, scope: Scope) -> list
     after_then, scope.draws = scope.draws, first_draw
     otherwise = _Effects(else_func, inputs, scope).in_region(inputs, scope, ~chosen)
     scope.draws = max(scope.draws, after_then)
+    for i, (a, b) in enumerate(zip(then, otherwise)):
+        if scope.policy is not None and precision.mixes(a.dtype, b.dtype):
+            then[i], otherwise[i] = ir.widen(a), ir.widen(b)
     if [x.type for x in then] != [x.type for x in otherwise]:
         raise MXNetError(f"the branches must return the same types, got {then} and {otherwise}")
     return [ir.where(chosen, a, b) for a, b in zip(then, otherwise)]

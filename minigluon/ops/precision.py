@@ -107,7 +107,12 @@ def following(policy: Policy | None) -> Iterator[None]:
         vars(current).update(before)
 
 
+def mixes(first: DType, second: DType) -> bool:
+    """Tell whether the two dtypes differ only in a way that a policy can bring about."""
+    return first != second and {first, second} <= FLOATS - {float64}
+
+
 def fits(result: ir.Type, out: ir.Type) -> bool:
     """Tell whether `result` may be written to `out`. Under a policy, `out` keeps its precision."""
-    mixed = current.policy is not None and {result.dtype, out.dtype} <= FLOATS - {float64}
+    mixed = current.policy is not None and mixes(result.dtype, out.dtype)
     return result.shape == out.shape if mixed else result == out

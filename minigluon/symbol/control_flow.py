@@ -11,6 +11,7 @@ from minigluon.ir import Type
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
+from minigluon.ops import precision
 from minigluon.symbol.bodies import trace_bodies
 from minigluon.symbol.nesting import Structure, flatten, unflatten
 from minigluon.symbol.trace import Trace, tracing
@@ -52,6 +53,9 @@ class _Step:
             self._who, "the body's outputs", [] if result[0] is None else result[0]
         )
         states, self.states = _flat(self._who, "the body's states", result[1])
+        for i, (old, new) in enumerate(zip(inputs[len(inputs) - self._count :], states)):
+            if new._peek() != old._peek() and precision.fits(new._peek(), old._peek()):
+                states[i] = new.astype(old.dtype)  # The policy changed it, not the user.
         before, after = (
             [x._peek() for x in xs] for xs in (inputs[len(inputs) - self._count :], states)
         )

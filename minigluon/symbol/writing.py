@@ -31,7 +31,7 @@ def to_json(
         elif remove_amp_cast and node.op.name in ("amp_cast", "amp_multicast"):
             results = [links[output] for output in node.inputs.values()]
         else:
-            last = _add(node, links, values or {}, entries)
+            last = _add(node, links, values or {}, entries, with_casts=not remove_amp_cast)
             results = [Link(last, position) for position in range(node.count)]
         links.update(zip(node.outputs, results))
     nodes = ",\n".join(f"    {json.dumps(entry)}" for entry in entries)
@@ -49,6 +49,7 @@ def _add(
     links: Mapping[Output, Link],
     values: Mapping[Output, Value],
     entries: list[dict[str, Any]],
+    with_casts: bool,
 ) -> int:
     """Append the nodes that stand for `node`, and return the last, which takes its name."""
     assert node.op is not None
@@ -61,6 +62,13 @@ def _add(
 
     arguments = {key: links[x] if isinstance(x, Output) else x for key, x in node.arguments.items()}
     types = {key: values[x].type for key, x in node.inputs.items() if x in values}
+    if with_casts and values and node.policy is not None:
+        given = {key: values[x] for key, x in node.inputs.items()}
+        for key, cast in (
+            node.policy.for_call(node.name).cast(node.op, given, node.attributes).items()
+        ):
+            if cast is not given[key]:
+                arguments[key] = emit("amp_cast", links[node.inputs[key]], dtype=cast.dtype)
     try:
         if values and is_open_filler(node):
             raise MXNetError("there, a size of 0 stands for an unknown one")

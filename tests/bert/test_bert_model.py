@@ -167,7 +167,7 @@ def test_the_published_twelve_layers_train_in_float16():
         return net
 
     net, losses = follows_float32(pretrained, "float16", 3e-2, 5, rate=2e-5, exact_on="auto")
-    print(losses)
+    assert losses[-1] < 0.95 * losses[0]
     assert_fused(net)
 
 

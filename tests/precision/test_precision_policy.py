@@ -221,6 +221,39 @@ def test_multicast_unifies_only_what_mixed_precision_mixes(given, narrow, expect
     assert list(map(name_of, results)) == expected.split()
 
 
+@in_both_modes
+def test_a_recurrent_layer_takes_states_of_either_precision(hybridized):
+    layer, x = gluon.rnn.LSTM(4, bidirectional=True), nd.random.normal(shape=(5, 2, 3))
+    layer.initialize(mx.init.Normal(0.5))
+    layer.hybridize(hybridized)
+
+    def twice():
+        with autograd.record():
+            y, _ = layer(x, layer(x, layer.begin_state(2))[1])
+        y.backward()
+        return y, layer.l0_h2h_weight.grad().copy()
+
+    exact = twice()
+    amp.init()
+    for low, wanted, dtype in zip(twice(), exact, ("float16", "float32")):
+        assert name_of(low) == dtype
+        np.testing.assert_allclose(low.asnumpy(), wanted.asnumpy(), atol=5e-3)
+
+
+@in_both_modes
+def test_loops_keep_their_states_dtype_and_branches_may_differ(hybridized):
+    def flow(F, x):
+        _, looped = F.contrib.foreach(lambda row, state: ([], F.dot(state, x)), x, x)
+        _, (grown,) = F.contrib.while_loop(
+            lambda state: state.sum() < 10, lambda state: ([], [F.dot(state, x)]), [x], 5
+        )
+        return looped, grown, F.contrib.cond(x.sum() < 0, lambda: F.dot(x, x), lambda: x * 4)
+
+    amp.init()
+    for result in apply(flow, ones(), hybridized=hybridized):
+        assert (name_of(result), result.asnumpy().tolist()) == ("float32", [[4, 4], [4, 4]])
+
+
 # Converted blocks
 
 
@@ -280,3 +313,15 @@ def test_conversion_can_move_and_shrink_the_parameters(tmp_path):
     plain = amp.convert_hybrid_block(network())
     plain.load_parameters(tmp_path / "net.params")
     np.testing.assert_array_equal(small(ones().copyto(there)).asnumpy(), plain(ones()).asnumpy())
+
+
+@pytest.mark.parametrize("shrunk", [False, True])
+def test_a_converted_block_is_exported_with_its_casts(shrunk, tmp_path):
+    converted = amp.convert_hybrid_block(network(), cast_optional_params=shrunk)
+    x = nd.random.normal(shape=(3, 2))
+    expected = converted(x).asnumpy()
+    converted.export(tmp_path / "net")
+    files = tmp_path / "net-symbol.json", ["data"], tmp_path / "net-0000.params"
+    np.testing.assert_array_equal(
+        gluon.SymbolBlock.imports(*files)(x).asnumpy(), expected, strict=True
+    )

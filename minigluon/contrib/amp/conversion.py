@@ -10,6 +10,7 @@ from minigluon.contrib.amp.lists import Conditions, Names, policy_from
 from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts, Parameter
+from minigluon.ndarray.files import Path
 from minigluon.ndarray.modes import modes
 from minigluon.ops import precision
 
@@ -58,7 +59,7 @@ class _Converted(HybridBlock):
             return self._traces.run(self.name, self._traced, args, kwargs)
         with precision.following(self._policy):
             outputs = self.block(*args, **kwargs)
-        names = {node.name for node in modes.trace._nodes}
+        names = {node.name for node in modes.trace._nodes} if self._policy.excluded else set()
         if unknown := sorted(self._policy.excluded - names):
             layers = sorted(name for name in names if name.endswith("_fwd"))
             raise MXNetError(
@@ -66,6 +67,10 @@ class _Converted(HybridBlock):
                 f"Its layers' calls are {layers!r:.500}"
             )
         return outputs
+
+    def export(self, path: Path, epoch: int = 0, remove_amp_cast: bool = False) -> None:
+        """Export with the casts, by default: without them, this is the original block."""
+        super().export(path, epoch, remove_amp_cast)
 
     def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
         """Use the paths of the original, so that the two read each other's files."""

@@ -25,7 +25,7 @@ _WIDE = """
     hypot broadcast_hypot sinh cosh tan arcsin arccos arctanh erfinv gamma gammaln
     sum mean prod nansum nanprod norm moments cumsum contrib.arange_like
     softmax softmin log_softmax SoftmaxActivation softmax_cross_entropy smooth_l1 make_loss
-    LayerNorm GroupNorm InstanceNorm L2Normalization CTCLoss
+    CTCLoss SoftmaxOutput LayerNorm GroupNorm InstanceNorm L2Normalization CTCLoss
 """
 
 
