@@ -21,7 +21,7 @@ from minigluon.ndarray.backward import walk
 from minigluon.ndarray.methods import invoke
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
-from minigluon.ndarray.tape import Entry, Source, source_of
+from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, source_of
 
 __all__ = [
     "Function",
@@ -238,9 +238,9 @@ class _FunctionCall(Entry):
         super().release()
         self.function = None
 
-    def backward(
-        self, heads: list[NDArray | None], into: dict[int, NDArray], create_graph: bool
-    ) -> dict[int, NDArray]:
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        if all(head is None for head in heads):
+            return []
         function, kept = self.function, iter(self.kept)
         assert function is not None
         name = f"{type(function).__name__}.backward"
@@ -254,12 +254,12 @@ class _FunctionCall(Entry):
                 for head, ((shape, dtype), ctx) in zip(heads, self.outputs)
             ]
             grads = _listed(name, "its results", function.backward(*given), len(self.inputs), True)
-        found = {}
-        for position, (gradient, like) in enumerate(zip(grads, self.inputs)):
-            if gradient is not None and like is not None and self.parents[position] is not None:
+        found: Gradients = []
+        for parent, gradient, like in zip(self.parents, grads, self.inputs):
+            if gradient is not None and like is not None and parent is not None:
                 _check_gradient(name, gradient, *like)
                 source = Source(_Opaque(name, gradient), 0, True) if create_graph else None
-                found[position] = NDArray(gradient._data, gradient._ctx, source)
+                found.append((parent, NDArray(gradient._data, gradient._ctx, source)))
         return found
 
 
@@ -270,7 +270,7 @@ class _Opaque(Entry):
         super().__init__([], 1, [], gradient._ctx)
         self.name = name
 
-    def backward(
-        self, heads: list[NDArray | None], into: dict[int, NDArray], create_graph: bool
-    ) -> dict[int, NDArray]:
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        if heads[0] is None:
+            return []
         raise MXNetError(f"{self.name} cannot be differentiated again. Write it with operators.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,47 +19,59 @@ from minigluon.ir.value import number_of
 Array = np.ndarray
 
 
+def _quietly(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+    """Run `function` without NumPy's warnings of overflow and the like, as kernels run."""
+    if np.lib.NumpyVersion(np.__version__) >= "2.0.0":  # Before, threads would share its state.
+        return np.errstate(all="ignore")(function)
+    return lambda *arguments: np.errstate(all="ignore")(function)(*arguments)
+
+
 class Executable:
     """Runs `graph`. Its last outputs are written into the inputs that `updates` lists."""
 
     def __init__(self, graph: Graph, updates: Sequence[int]) -> None:
         self._updates = updates
-        slots = {value: i for i, value in enumerate(graph.inputs)}
         operands = {node: _operands(node) for node in graph.nodes}
         last_use = {value: node for node in graph.nodes for value in operands[node]}
         returned = set(graph.outputs)
+        constants = [node for node in graph.nodes if node.op == "constant"]
+        self._constants = [number_of(node) for node in constants]
+        slots = {value: i for i, value in enumerate((*graph.inputs, *constants))}
         self._steps = []
         for node in graph.nodes:
-            if node in last_use or node in returned:
-                spent = [v for v in operands[node] if last_use[v] is node and v not in returned]
-                reads = [slots[value] for value in operands[node]]
+            if node not in slots and (node in last_use or node in returned):
                 function = _loop(node, graph) if node.op == "loop" else _function(node)
-                self._steps.append((function, reads, [slots[value] for value in spent]))
+                spent = [v for v in operands[node] if last_use[v] is node and v not in returned]
+                fetch = _fetcher([slots[value] for value in operands[node]])
+                self._steps.append((function, fetch, [slots[value] for value in spent]))
                 slots[node] = len(slots)
         first = {output: i for i, output in reversed(list(enumerate(graph.outputs)))}
         self._outputs = [
-            (slots[output], _owns_memory(output) and first[output] == i)
+            (np.asarray if _owns_memory(output) and first[output] == i else np.array, slots[output])
             for i, output in enumerate(graph.outputs)
         ]
 
+    @_quietly
     def __call__(self, arrays: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
-        values: list[Any] = list(arrays)
-        with np.errstate(all="ignore"):
-            for function, reads, spent in self._steps:
-                values.append(function(*[values[slot] for slot in reads]))
-                for slot in spent:
-                    values[slot] = None
-        results = [
-            np.asarray(values[slot], order="C") if owned else np.array(values[slot], order="C")
-            for slot, owned in self._outputs
-        ]
-        for position in reversed(self._updates):
+        values: list[Any] = [*arrays, *self._constants]
+        for function, fetch, spent in self._steps:
+            values.append(function(*fetch(values)))
+            for slot in spent:
+                values[slot] = None
+        results = [dense(values[slot], order="C") for dense, slot in self._outputs]
+        for position in self._updates[::-1]:
             arrays[position][...] = results.pop()
         for i, target in enumerate(into):
             if target is not None:
                 target[...] = results[i]
                 results[i] = target
         return results
+
+
+def _fetcher(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
 def _owns_memory(node: Value) -> bool:
@@ -201,7 +214,6 @@ def _require(node: Value, x: Array, condition: Array) -> Array:
 
 
 _PRIMITIVES: dict[str, Callable[..., Array]] = {
-    "constant": number_of,
     "iota": lambda node: np.arange(node.size, dtype=node.dtype),
     "item": lambda node, contents: contents[node.attrs],
     "random": _random,

@@ -47,7 +47,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
     if isinstance(source_array, methods.Array):
         dtype = source_array._type.dtype if dtype is None else dtype
         if modes.trace is not None:
-            return source_array.astype(dtype)  # type: ignore[no-any-return]
+            return source_array.astype(dtype)
     ctx = dispatch.common_context("array", {}, ctx)
     data = host_array(source_array, _dtype_for("array", dtype), "array: source_array")
     result = ndarray.NDArray(storage.copy(data if data.ndim else data.reshape(1), ctx), ctx)

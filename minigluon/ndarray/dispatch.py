@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -38,21 +39,27 @@ class _Built(NamedTuple):
 _programs: LeastRecentlyUsed[_Built] = LeastRecentlyUsed(4096)
 
 
+def _parameters(op: Operator) -> tuple[list[inspect.Parameter], int]:
+    """Return the parameters that users see, and the place of `ctx` among them.
+
+    As in MXNet, what makes an array from nothing takes `ctx` and `out` by position too: `ctx`
+    before `dtype`, but after it for the functions of `nd.random`.
+    """
+    own, names = [p.replace(annotation=p.empty) for p in op.parameters.values()], [*op.parameters]
+    makes = "dtype" in names and all(p.annotation != "Value" for p in op.parameters.values())
+    at = names.index("dtype") if makes and not op.name.startswith("random.") else len(own)
+    name = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
+    kind = name.POSITIONAL_OR_KEYWORD if makes else name.KEYWORD_ONLY
+    ctx, out = (name.replace(name=option, kind=kind) for option in ("ctx", "out"))
+    return [*own[:at], ctx, *own[at:], out, name], at if makes else sys.maxsize
+
+
 def function_for(op: Operator, name: str) -> Callable[..., Any]:
     """Return `op` as users call it, with its signature and docstring."""
-
-    parameters = [p.replace(annotation=p.empty) for p in op.parameters.values()]
-    names = list(op.parameters)
-    # In MXNet, what makes an array from nothing may get its context by position.
-    ctx_at = len(names) if op.name.startswith("random.") or "dtype" not in names else names.index("dtype")
-    by_position = "dtype" in names and all(p.annotation != "Value" for p in op.parameters.values())
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if by_position else inspect.Parameter.KEYWORD_ONLY
-    parameters.insert(ctx_at if by_position else len(names), inspect.Parameter("ctx", kind, default=None))
-    parameters.append(inspect.Parameter("out", kind, default=None))
-    parameters.append(inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None))
+    parameters, ctx_at = _parameters(op)
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        if by_position and ctx_at < len(args) < len(parameters):
+        if ctx_at < len(args) < len(parameters):
             for parameter, argument in zip(parameters[ctx_at:], args[ctx_at:]):
                 if parameter.name in kwargs:
                     raise MXNetError(f"{op.name}: {parameter.name} was given twice")

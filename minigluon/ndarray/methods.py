@@ -63,7 +63,7 @@ class Array:
     @property
     def dtype(self) -> type:
         """The element type, as a class such as `np.float32`."""
-        return self._type.dtype.type  # type: ignore[no-any-return]
+        return self._type.dtype.type
 
     @property
     def ndim(self) -> int:
@@ -145,7 +145,7 @@ class Array:
     __itruediv__, __imod__, __ipow__ = _in_place("divide"), _in_place("modulo"), _in_place("power")
     __lt__, __le__ = _binary("lesser"), _binary("lesser_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __eq__, __ne__ = _equality("equal"), _equality("not_equal")  # type: ignore[assignment]
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")
     __hash__ = object.__hash__
 
     if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.ndarray import ndarray, streams
 from minigluon.ndarray.modes import modes
-from minigluon.ndarray.tape import Entry, Source, before_write, source_of
+from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, before_write, source_of
 from minigluon.runtime.program import Derivative, Program
 
 
@@ -31,7 +31,7 @@ def run(
         data.append(streams.reserve(program.draws, ctx))
     for position in program.updates:
         prepare_write(inputs[position], "a state update")
-    parents = [source_of(array) for array in inputs] if modes.recording else ()
+    parents = list(map(source_of, inputs)) if modes.recording else ()
     if not any(parents):
         return [make(result, ctx) for result in program.run(data, into)]
 
@@ -40,13 +40,14 @@ def run(
     for position in program.updates:
         kept[position] = storage.copy(data[position], ctx)
     results = derivative.forward.run(data, into) if view is None else [view]
-    kept += [results[position] for position in derivative.saved]
-    entry = _Call(parents, program.results, kept if any(derivative.differentiable) else [], ctx)
+    for position in derivative.saved:
+        kept.append(results[position])
+    differentiable = derivative.differentiable
+    entry = _Call(parents, program.results, kept if True in differentiable else [], ctx)
     entry.derivative = derivative
-    return [
-        make(results[index], ctx, Source(entry, index, differentiable))
-        for index, differentiable in enumerate(derivative.differentiable)
-    ]
+    if len(differentiable) == 1:
+        return [make(results[0], ctx, Source(entry, 0, differentiable[0]))]
+    return [make(results[i], ctx, Source(entry, i, each)) for i, each in enumerate(differentiable)]
 
 
 def prepare_write(array: ndarray.NDArray, what: str) -> None:
@@ -71,23 +72,23 @@ class _Call(Entry):
 
     derivative: Derivative
 
-    def backward(
-        self,
-        heads: list[ndarray.NDArray | None],
-        into: dict[int, ndarray.NDArray],
-        create_graph: bool,
-    ) -> dict[int, ndarray.NDArray]:
-        make, ctx = ndarray.NDArray, self.ctx
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         given = [head for head in heads if head is not None]
-        mask = tuple([head is not None for head in heads])
+        if not given:
+            return []
+        make, ctx = ndarray.NDArray, self.ctx
+        mask = (True,) if len(heads) == 1 else tuple([head is not None for head in heads])
         program, positions = self.derivative.backward(mask, create_graph)
+        parents = [self.parents[position] for position in positions]
         if create_graph:
             kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
             inputs = [make(data, ctx, source) for data, source in zip(kept, [*self.parents, None])]
-            return dict(zip(positions, run(program, inputs + given)))
-        targets = [into[i]._data if i in into else None for i in positions] if into else ()
+            return list(zip(parents, run(program, inputs + given)))
+        targets = (
+            [into[parent]._data if parent in into else None for parent in parents] if into else ()
+        )
         results = program.run(self.kept + [head._data for head in given], targets)
-        return {i: into[i] if i in into else make(data, ctx) for i, data in zip(positions, results)}
+        return [(p, into[p] if p in into else make(data, ctx)) for p, data in zip(parents, results)]
 
 
 def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:
@@ -101,10 +102,5 @@ def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:
 class _Transfer(Entry):
     __slots__ = ()
 
-    def backward(
-        self,
-        heads: list[ndarray.NDArray | None],
-        into: dict[int, ndarray.NDArray],
-        create_graph: bool,
-    ) -> dict[int, ndarray.NDArray]:
-        return {0: transfer(head, self.ctx) for head in heads if head is not None}
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        return [(self.parents[0], transfer(head, self.ctx)) for head in heads if head is not None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,6 +41,11 @@ class Source:
         return source
 
 
+Heads = list["NDArray | None"]  # The gradient of each result, if it has one.
+Targets = Mapping["Source | None", "NDArray"]
+Gradients = list[tuple["Source | None", "NDArray"]]
+
+
 class Entry:
     """One recorded call: the sources of its inputs, and the data that its backward pass reads."""
 
@@ -51,18 +56,13 @@ class Entry:
     ) -> None:
         self.parents, self.results, self.kept, self.ctx = parents, results, kept, ctx
         self.released, self.serial = False, next(_serials)
-        _unindexed.append(weakref.ref(self))
+        _new.append(weakref.ref(self))
         if self.serial % 4096 == 0:
             with _lock:
                 _forget_the_dead()
 
-    def backward(
-        self, heads: list[NDArray | None], into: dict[int, NDArray], create_graph: bool
-    ) -> dict[int, NDArray]:
-        """Return the gradients of the inputs that have one, by position.
-
-        `into` offers arrays that those gradients may be written to.
-        """
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        """Return the gradients of the parents that get one. `into` offers arrays to hold some."""
         raise NotImplementedError
 
     def release(self) -> None:
@@ -75,34 +75,37 @@ def source_of(array: NDArray) -> Source | None:
     return None if source is None or (source.entry and source.entry.released) else source
 
 
-# Recording only notes an entry. Which memory it keeps is worked out when something is written.
+# Recording only notes an entry. Most meet at most one write, which looks through them. Those that
+# live to meet a second are indexed by the memory that they keep.
 _serials = itertools.count(1)
-_unindexed: list[weakref.ref[Entry]] = []
+_new: list[weakref.ref[Entry]] = []
+_seen_once: list[weakref.ref[Entry]] = []
 _readers: dict[int, list[weakref.ref[Entry]]] = {}
 _lock = threading.RLock()
 
 
-def before_write(data: np.ndarray) -> None:
-    """Give every live entry its own copy of what it keeps in `data`'s memory."""
-    owner = storage.owner(data)
-    if not _unindexed and owner not in _readers:
-        return
+def before_write(*arrays: np.ndarray) -> None:
+    """Give every live entry its own copy of what it keeps in the memory of `arrays`."""
     with _lock:
-        while _unindexed:
-            if entry := (reference := _unindexed.pop())():
-                for kept in entry.kept:
-                    _readers.setdefault(storage.owner(kept), []).append(reference)
-        for reference in _readers.pop(owner, ()):
-            if (entry := reference()) and not entry.released:
-                entry.kept = [
-                    storage.copy(kept, entry.ctx) if storage.owner(kept) == owner else kept
-                    for kept in entry.kept
-                ]
+        for reference in _seen_once:
+            for kept in entry.kept if (entry := reference()) else ():
+                _readers.setdefault(storage.owner(kept), []).append(reference)
+        _seen_once[:] = _new
+        del _new[: len(_seen_once)]  # Other threads may append meanwhile.
+        if not (_seen_once or _readers):
+            return
+        owners = set(map(storage.owner, arrays))
+        indexed = [reference for owner in owners for reference in _readers.pop(owner, ())]
+        for reference in (*_seen_once, *indexed):
+            if entry := reference():
+                for position, kept in enumerate(entry.kept):
+                    if id(kept) in owners or id(kept.base) in owners:
+                        entry.kept[position] = storage.copy(kept, entry.ctx)
 
 
 def _forget_the_dead() -> None:
-    for references in (_unindexed, *_readers.values()):
-        count = len(references)  # Other threads may append meanwhile.
+    for references in (_new, *_readers.values()):
+        count = len(references)
         references[:count] = [r for r in references[:count] if (entry := r()) and entry.kept]
     for owner in [owner for owner, references in _readers.items() if not references]:
         del _readers[owner]

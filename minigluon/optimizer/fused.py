@@ -119,7 +119,6 @@ class FusedStep:
         self.optimizer, self.ctx = optimizer, weights[0]._ctx
         self.operands = [*weights, *grads, *states]
         self.switches = optimizer.multi_precision, optimizer._state_count()
-        self.weights = [weight._data for weight in weights]
         slots, written = [], []
         for weight, state in zip(weights, states):
             has_master = masters and optimizer._needs_master(weight)
@@ -127,7 +126,8 @@ class FusedStep:
             slots.append(_Slot(weight._type, tuple(part._type for part in parts), has_master))
             written += [weight, *parts]
         self.slots = tuple(slots)
-        self.arrays = [array._data for array in (*written, *grads)]
+        self.written = [array._data for array in written]
+        self.arrays = [*self.written, *(grad._data for grad in grads)]
         self.names: tuple[str, ...] = ()
 
     def _parts(self, weight: NDArray, state: Any, has_master: bool) -> list[NDArray]:
@@ -193,8 +193,7 @@ class FusedStep:
             numbers = self.program.graph.inputs[-1]
             self.names, self.numbers = names, np.empty(numbers.shape, numbers.dtype)
         self.numbers[:] = [*itertools.chain(*own.values()), *settings.values()]
-        for data in self.weights:
-            before_write(data)
+        before_write(*self.written)
         self.program.run([*self.arrays, self.numbers])
 
 

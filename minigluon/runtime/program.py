@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,8 @@ from minigluon.grad.split import Split
 from minigluon.ir import Graph
 from minigluon.ir.simplify import simplify
 from minigluon.runtime.lowering import Executable, access_of, build
+
+_strides = operator.attrgetter("strides")
 
 
 class Program:
@@ -50,7 +53,7 @@ class Program:
         Results are dense and row-major. `into` may supply the memory for some of them, which must
         not overlap an input.
         """
-        key = (settings.backend, settings.fusion, settings.naive, *[x.strides for x in arrays])
+        key = (settings.backend, settings.fusion, settings.naive, *map(_strides, arrays))
         executable = self._executables.get(key)
         if executable is None:
             accesses = [access_of(array) for array in arrays]

@@ -15,7 +15,7 @@ def flatten(nest: Any, arrays: list[Any]) -> Structure:
     if isinstance(nest, Array):
         arrays.append(nest)
         return None
-    if isinstance(nest, list | tuple):
+    if isinstance(nest, (list, tuple)):
         return type(nest), tuple([flatten(item, arrays) for item in nest])
     if isinstance(nest, dict):
         return type(nest), tuple([flatten(item, arrays) for item in nest.values()]), tuple(nest)

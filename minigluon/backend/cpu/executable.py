@@ -39,7 +39,7 @@ class Executable:
             steps.append(native.Step(function, operands, prepared[prototype_of(step)][1]))
         external = plan.inputs + len(plan.results)
         self._table = native.Table(steps, external, plan.temporaries, plan.arena_bytes)
-        self._results = plan.results
+        self._allocators = [memory.allocator(*kind) for kind in plan.results]
         self._complaints = {
             index: [complaint_of(node) for node in step.checks]
             for index, step in enumerate(plan.steps)
@@ -49,11 +49,10 @@ class Executable:
     def __call__(
         self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
     ) -> list[np.ndarray]:
-        empty = memory.empty
         if into:
-            results = [empty(*kind) if x is None else x for kind, x in zip(self._results, into)]
+            results = [new() if x is None else x for new, x in zip(self._allocators, into)]
         else:
-            results = [empty(shape, dtype) for shape, dtype in self._results]
+            results = [new() for new in self._allocators]
         if fault := self._table.run((*arrays, *results)):
             complaint = self._complaints[fault[0]][fault[1] - 1]
             raise type(complaint)(*complaint.args)

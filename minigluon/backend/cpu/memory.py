@@ -9,12 +9,14 @@ from __future__ import annotations
 import atexit
 import collections
 import contextlib
+import functools
 import itertools
 import math
 import mmap
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,6 +165,12 @@ def empty(shape: Shape, dtype: DType) -> np.ndarray:
             f"out of memory: {dtype.name}{list(shape)} needs {size:,} bytes. "
             "Use smaller arrays, or drop those that are no longer needed."
         ) from None
+
+
+def allocator(shape: Shape, dtype: DType) -> Callable[[], np.ndarray]:
+    """Return the quickest way to call `empty(shape, dtype)` again and again."""
+    small = math.prod(shape) * dtype.itemsize < POOLED_BYTES
+    return functools.partial(np.empty if small else empty, shape, dtype)
 
 
 def empty_cache() -> None:
