@@ -114,24 +114,20 @@ def _gates(x: Value, count: int) -> list[Value]:
 
 
 def _step(
-    mode: str, x: Value, states: list[Value], weights: dict[str, Value], clip: Clipping
+    mode: str, inputs: Value, recurrent: Value, states: list[Value], clip: Clipping
 ) -> list[Value]:
-    """Return the next states. `x` is this step's input product, with the biases it can carry."""
-    recurrent = dot(states[0], weights["h2h_weight"], transpose_b=True)
+    """Return the next states, given this step's `inputs` W x + b and `recurrent` U h + d."""
     if mode == "gru":
-        (reset_x, update_x, new_x) = _gates(x, 3)
-        (reset_h, update_h, new_h) = _gates(recurrent + weights["h2h_bias"], 3)
+        reset_x, update_x, new_x = _gates(inputs, 3)
+        reset_h, update_h, new_h = _gates(recurrent, 3)
         update = apply("sigmoid", update_x + update_h)
         new = apply("tanh", new_x + apply("sigmoid", reset_x + reset_h) * new_h)
         return [(1 - update) * new + update * states[0]]
     if mode != "lstm":
-        return [apply(mode.removeprefix("rnn_"), x + recurrent)]
-    enter, forget, new, leave = (a + b for a, b in zip(_gates(x, 4), _gates(recurrent, 4)))
+        return [apply(mode.removeprefix("rnn_"), inputs + recurrent)]
+    enter, forget, new, leave = _gates(inputs + recurrent, 4)
     cell = clip(apply("sigmoid", forget) * states[1] + apply("sigmoid", enter) * apply("tanh", new))
-    hidden = apply("sigmoid", leave) * apply("tanh", cell)
-    if "h2r_weight" in weights:
-        hidden = dot(hidden, weights["h2r_weight"], transpose_b=True)
-    return [hidden, cell]
+    return [apply("sigmoid", leave) * apply("tanh", cell), cell]
 
 
 def _run_unit(
@@ -146,16 +142,20 @@ def _run_unit(
     """Return one unit's outputs and final states. A state stands still where it is not `valid`."""
 
     def body(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
-        following = _step(mode, slices[0], states, weights, clip)
-        if valid is not None:
-            following = [ir.where(slices[1], new, old) for new, old in zip(following, states)]
+        product, i2h_bias, h2h_bias, *mask = slices
+        recurrent = dot(states[0], weights["h2h_weight"], transpose_b=True) + h2h_bias
+        following = _step(mode, product + i2h_bias, recurrent, states, clip)
+        if "h2r_weight" in weights:
+            following[0] = dot(following[0], weights["h2r_weight"], transpose_b=True)
+        if mask:
+            following = [ir.where(mask[0], new, old) for new, old in zip(following, states)]
         return following, following[:1]
 
-    # The GRU's reset gate multiplies the second bias, which therefore stays in the loop.
-    bias = weights["i2h_bias"] if mode == "gru" else weights["i2h_bias"] + weights["h2h_bias"]
-    products = dot(x, weights["i2h_weight"], transpose_b=True) + bias
-    sequences = [products] if valid is None else [products, valid]
-    finals, (outputs,) = ir.scan(body, states, sequences, reverse=reverse)
+    products = dot(x, weights["i2h_weight"], transpose_b=True)
+    # As sequences, the biases get their gradients from one sum after the loop, not one a step.
+    biases = [ir.broadcast_to(weights[name], products.shape) for name in ("i2h_bias", "h2h_bias")]
+    masks = [] if valid is None else [valid]
+    finals, (outputs,) = ir.scan(body, states, [products, *biases, *masks], reverse=reverse)
     return outputs if valid is None else ir.where(valid, outputs, 0), finals
 
 
@@ -174,7 +174,8 @@ def _unpack(parameters: Value, network: Architecture, data: Value) -> list[dict[
     start = 0
     for unit, name, shape in network.flat_order(channels):
         part = ir.slices(parameters, [slice(start, start + math.prod(shape))])
-        units[unit][name] = ir.widen(ir.reshape(part, shape))
+        # A loop that closed over a view would take a gradient of the whole vector at each step.
+        units[unit][name] = apply("copy", ir.widen(ir.reshape(part, shape)))
         start += part.size
     return units
 

@@ -242,3 +242,11 @@ def gru():
 def test_wrong_arguments_to_cells_are_named(complaint, call):
     with pytest.raises(mx.MXNetError, match=complaint):
         call(nd.ones((2, 3, 4)))
+
+
+@over_cells
+def test_unroll_builds_a_graph_without_shapes(name):
+    cell, x = randomized(CELLS[name]()), normal(0, 2, 3, 4)
+    due = cell.unroll(3, x, merge_outputs=True)[0].shape
+    graph, _ = cell.unroll(3, mx.sym.var("x"), valid_length=mx.sym.var("lengths"))
+    assert graph.infer_shape(x=x.shape, lengths=(2,))[1] == [due]

@@ -7,8 +7,12 @@ import pytest
 from sequence_tools import Around, assert_close, normal, randomized, values_and_gradients
 
 import minigluon as mx
-from minigluon import autograd, config, nd
+from minigluon import autograd, config, ir, nd
+from minigluon.base import float32
 from minigluon.gluon import rnn
+from minigluon.grad.backward import gradients
+from minigluon.ops import recurrent
+from minigluon.ops.scope import Scope
 
 
 @pytest.fixture
@@ -174,3 +178,20 @@ X = np.ones((4, 2, 3))
 def test_wrong_arguments_are_named(complaint, call):
     with pytest.raises(mx.MXNetError, match=complaint):
         call()
+
+
+@on_numpy
+def test_a_layer_builds_a_graph_without_shapes():
+    graph = rnn.LSTM(3, 2, "NTC", bidirectional=True, input_size=5)(mx.sym.var("data"))
+    assert graph.infer_shape(data=(2, 7, 5))[1] == [(2, 7, 6)]
+
+
+@pytest.mark.parametrize("mode, size, count", [("lstm", 120, 2), ("gru", 90, 1)])
+def test_the_backward_loop_carries_the_states_gradients_alone(mode, size, count):
+    # Those of the weights and biases are products and sums that come after it.
+    shapes = [(10, 2, 5), (size,), *[(1, 2, 3)] * count]
+    inputs = tuple(ir.placeholder(shape, float32) for shape in shapes)
+    y = recurrent.rnn(*inputs, state_size=3, num_layers=1, mode=mode, scope=Scope(True))
+    grads = gradients(ir.Graph(inputs, (y,)), [ir.placeholder(*y.type)], inputs)
+    _, backward = (node.attrs[0] for node in ir.graph.ancestors(grads) if node.op == "loop")
+    assert backward.reverse and [carry.shape for carry in backward.carries] == [(2, 3)] * count

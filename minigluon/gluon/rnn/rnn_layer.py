@@ -132,7 +132,7 @@ class RecurrentLayer(HybridBlock):
             initial = given_states(self, states, len(shapes), x, 1)
         parts = [params[self._name_of(unit, kind)] for unit, kind, _ in network.flat_order(0)]
         flat = invoke("_rnn_param_concat", *(part.reshape(-1) for part in parts), dim=0)
-        results = F.RNN(
+        outputs, *finals = F.RNN(
             x,
             flat,
             *initial,
@@ -142,14 +142,13 @@ class RecurrentLayer(HybridBlock):
             bidirectional=network.directions == 2,
             mode=network.mode,
             p=self._dropout,
-            state_outputs=states is not None,
+            state_outputs=True,  # Without them, MXNet crashes on an exported projection.
             projection_size=network.projection,
             lstm_state_clip_min=self._clipping.low,
             lstm_state_clip_max=self._clipping.high,
             lstm_state_clip_nan=self._clipping.nan,
             use_sequence_length=self._use_sequence_length,
         )
-        outputs, *finals = [results] if states is None else results
         outputs = F.swapaxes(outputs, dim1=0, dim2=1) if self._layout == "NTC" else outputs
         return outputs if states is None else (outputs, finals)
 

@@ -51,7 +51,7 @@ class Steps:
 
     def split(self, merged: Any, axis: int) -> list[Any]:
         parts = self.F.split(merged, num_outputs=self.length, axis=axis, squeeze_axis=True)
-        return parts if isinstance(parts, list) else [parts]
+        return list(parts) if self.length > 1 else [parts]
 
     def choose(self, step: int, valid: Any, padding: Any) -> Any:
         """Return the rows of `valid` for the samples that reach `step`, and else of `padding`."""
