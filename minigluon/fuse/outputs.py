@@ -49,11 +49,11 @@ def _writing_through(edge: Edge, suits: Suits) -> Access | None:
     dense = access = Access.dense(base.size)
     if base.op == "input" or base.op in GENERATORS:
         return None
+    if any(view.op not in ("transpose", "reshape") for view in edge.views):
+        return None
     for view in reversed(edge.views):
         if view.op == "transpose":
             access = access.transposed(view.shape, [view.attrs.index(i) for i in range(view.ndim)])
-        elif view.op != "reshape":
-            return None
     if base.op == "matmul":
         return access if suits(base, access, base) else None
     needs_dense = (

@@ -47,6 +47,15 @@ def test_gradient_at_an_edge(case):
     np.testing.assert_allclose(value_and_gradient(function, values)[1], expected, rtol=1e-6)
 
 
+def test_a_gradient_may_be_a_transposed_slice():
+    def padded(x):
+        return nd.Convolution(x, nd.ones((1, 3, 2)), None, 3, pad=1, **options)
+
+    options = {"num_filter": 1, "no_bias": True, "layout": "NWC"}
+    _, grad = value_and_gradient(padded, np.ones((1, 3, 2)))
+    assert grad.tolist() == [[[2, 2], [3, 3], [2, 2]]]
+
+
 def test_softmax_keeps_padding_out_of_values_and_gradients():
     def entropy_terms(x):
         return nd.softmax(x, nd.array([2, 0]), use_length=True).log()
