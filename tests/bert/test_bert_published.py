@@ -74,4 +74,4 @@ def test_the_tutorial_runs(monkeypatch, capsys):
 def test_the_tutorial_beats_the_majority_by_a_wide_margin(monkeypatch, capsys):
     arguments = "--train 1280 --held-out 512 --max-length 32"
     accuracy, baseline = run_tutorial(arguments, monkeypatch, capsys)
-    assert accuracy > baseline + 12
+    assert accuracy > baseline + 15
