@@ -11,12 +11,13 @@ from minigluon import autograd
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.arguments import integer
-from minigluon.base import MXNetError, float32
+from minigluon.base import HALVES, MXNetError, float32
 from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.symbol_block import FIXED_SHAPE, SymbolBlock
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path, opened
+from minigluon.ops import precision
 from minigluon.symbol.graph import Node, Output, auxiliary_names, ordered
 from minigluon.symbol.trace import Trace
 from minigluon.symbol.writing import to_json
@@ -27,11 +28,15 @@ def export(block: HybridBlock, path: Path, epoch: int, remove_amp_cast: bool) ->
     if not isinstance(path, str | os.PathLike):
         refuse("export", "path", "the start of two file names", path)
     arrays_file = f"{os.fspath(path)}-{integer('export', 'epoch', epoch, low=0):04d}.params"
+    # Parameters that are stored in 16 bits meet float32 data only through the casts.
+    if any(parameter.dtype in HALVES for parameter in block.collect_params().values()):
+        remove_amp_cast = False
     if isinstance(block, SymbolBlock) and type(block).forward is SymbolBlock.forward:
         heads, values = block._graph._heads, None
         arrays = {name: parameter._reduce() for name, parameter in block.params.items()}
     else:
-        trace = _trace_of(block)
+        with precision.following(None if remove_amp_cast else precision.current.policy):
+            trace = _trace_of(block)
         heads, values = trace.outputs, trace.expansion.values
         arrays = _name_variables(block, trace)
     text = to_json(heads, values, remove_amp_cast)

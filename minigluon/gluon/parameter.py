@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -357,6 +357,10 @@ class Parameter:
 
     def var(self) -> Symbol:
         """Return the variable that stands for the parameter in every graph from `sym.var`."""
+        init = self.init if isinstance(self.init, str) else None
+        if isinstance(self.init, initializer.Initializer):
+            with suppress(MXNetError):  # A user's own initializer may have no form as text.
+                init = self.init.dumps()
         described = var(
             self.name,
             None if self._differentiable else {"__grad_req__": "null"},
@@ -364,7 +368,7 @@ class Parameter:
             self.lr_mult,
             self.wd_mult,
             self._dtype,
-            self.init,
+            init,
         )
         if self._variable is None:
             self._variable = described

@@ -43,7 +43,7 @@ def softmax_output(
 
     `use_ignore` gives no gradient where the label is `ignore_label`. `normalization` divides it by
     the number of all labels, or of those not ignored; "null" with `multi_output` divides it by
-    the labels of one sample. `smooth_alpha` spreads that much of each label over the other
+    the indices of one sample. `smooth_alpha` spreads that much of each label over the other
     classes. The gradient that arrives is ignored, or with `out_grad` is a factor.
     """
     due = _label_shape(checks.floating(data).type, multi_output, preserve_shape)["label"]
@@ -67,8 +67,10 @@ def softmax_output(
             wanted = ir.where(hot, 1 - smooth_alpha, share)
             if use_ignore:
                 kept = ir.cast(apply("ne", index, ignore_label), predicted.dtype)
-        count: Value | int = max(rows * places if normalization == "batch" else places, 1)
-        if normalization == "valid":
+        count: Value | int = 1 if soft else max(places, 1)
+        if normalization == "batch":
+            count = max(rows * places, 1)
+        elif normalization == "valid":
             count = apply("maximum", ir.reduce("sum", kept, [0, 2]), 1)
         slope = ir.reshape((predicted - wanted) * kept * grad_scale / count, data.shape)
         return [ir.cast(slope * ir.widen(grad) if out_grad else slope, data.dtype), None]

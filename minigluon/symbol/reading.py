@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from typing import Any
 
 from minigluon.base import MXNetError
@@ -125,6 +126,8 @@ def _call(spelling: str, texts: dict[str, str]) -> tuple[Operator, dict[str, Any
             given[key] = _number(key, text)
         elif text == "None" or (key, text) == ("dtype", "-1"):
             given[key] = None
+        elif re.fullmatch(r"-?[0-9]{1,19}", str(text)):
+            given[key] = int(text)  # As a float, it could lose the low bits of an int64.
     return op, given
 
 

@@ -2,8 +2,8 @@
 
 Operators have no shape rule but their expansion, which needs every size. So each unknown size
 gets a stand-in, a large prime. Where an operator refuses a stand-in, or meets a known size beside
-it, the size that fits is learned and the pass starts again. In the end, a size is known if two
-sets of stand-ins agree on it.
+it, the size that fits is learned and the pass starts again. Each type has a twin, for stand-ins
+twice as large, and a size is known if the two agree on it.
 """
 
 from __future__ import annotations
@@ -35,13 +35,10 @@ def infer_shapes(
 ) -> dict[Output, Shape]:
     """Return the shapes that follow from those `given` by name, with 0 for an unknown size."""
     solver = _Solver(nodes, given, infer_dtypes(nodes, dtypes or {}))
-    first = solver.solve(1_000)
-    second = solver.solve(2_000) if solver.stand_ins else first
-    return {
-        output: tuple(n if n == m else 0 for n, m in zip(kind.shape, second[output].shape))
-        for output, kind in first.items()
-        if output in second
-    }
+    while True:
+        with contextlib.suppress(_Learned):
+            solver.run()
+            return {output: solver.shape_of(output) for output in solver.types}
 
 
 class _Learned(Exception):
@@ -63,35 +60,33 @@ class _Solver:
             elif is_open_filler(node):
                 self.shapes[node] = tuple(max(size, 0) for size in node.attributes["shape"])
 
-    def solve(self, least_stand_in: int) -> dict[Output, Type]:
-        while True:
-            with contextlib.suppress(_Learned):
-                self._run(least_stand_in)
-                for stand_in in self.beside_one:  # It only broadcast, so nothing else decides it.
-                    if isinstance(self.stand_ins[stand_in][0], Node):
-                        self._learn(stand_in, 1)
-                return self.types
-
-    def _run(self, least_stand_in: int) -> None:
+    def run(self) -> None:
+        """Give a type to each output that can have one, or raise `_Learned`."""
         taken = {size for shape in self.shapes.values() for size in shape}
-        self.primes = (prime for prime in _primes(least_stand_in) if prime not in taken)
+        self.primes = (prime for prime in _primes(1000) if prime not in taken)
         self.stand_ins: dict[int, Place] = {}
         self.standing_for: dict[Place, int] = {}
         self.beside_one: list[int] = []
         self.types: dict[Output, Type] = {}
-        self.doubtful: set[Node] = set()  # The nodes that some stand-in reaches.
+        self.twins: dict[Output, Type] = {}
         for node in self.nodes:
             if _source(node) in self.shapes:
                 self._add_source(node)
             else:
                 self._add_operator(node)
+        for stand_in in self.beside_one:  # It could have broadcast, but nothing else decides it.
+            if isinstance(self.stand_ins[stand_in][0], Node):
+                self._learn(stand_in, 1)
+
+    def shape_of(self, output: Output) -> Shape:
+        return _agreed(self.types[output].shape, self.twins[output].shape)
 
     def _add_source(self, node: Node) -> None:
         if shape := self.shapes[_source(node)]:
+            output, dtype = Output(node, 0), self.dtypes.get(Output(node, 0), float32)
             sizes = tuple(self._size((_source(node), axis)) for axis in range(len(shape)))
-            self.types[Output(node, 0)] = Type(sizes, self.dtypes.get(Output(node, 0), float32))
-            if self.stand_ins.keys() & sizes:
-                self.doubtful.add(node)
+            self.types[output] = Type(sizes, dtype)
+            self.twins[output] = Type(tuple(n * (1 + (n in self.stand_ins)) for n in sizes), dtype)
 
     def _size(self, place: Place) -> int:
         while not self.shapes[place[0]][place[1]] and place in self.equal:
@@ -110,16 +105,19 @@ class _Solver:
         if not all(output in self.types for output in node.inputs.values()):
             return
         inputs = {key: self.types[output] for key, output in node.inputs.items()}
-        if any(output.node in self.doubtful for output in node.inputs.values()):
-            self.doubtful.add(node)
-            if _is_elementwise(node):
-                self._align([kind.shape for kind in inputs.values()])
+        twins = {key: self.twins[output] for key, output in node.inputs.items()}
+        if inputs != twins and _is_elementwise(node):
+            self._align([kind.shape for kind in inputs.values()])
         try:
-            self.types.update(zip(node.outputs, _result_types(node, inputs)))
+            results = _result_types(node, inputs)
+            twin_results = results if inputs == twins else _result_types(node, twins)
         except MXNetError as error:
-            if node not in self.doubtful:
+            if inputs == twins:
                 raise type(error)(f"{error}\n  at the node {node.name!r}") from None
             self._search(node, inputs)
+        else:
+            self.types.update(zip(node.outputs, results))
+            self.twins.update(zip(node.outputs, twin_results))
 
     def _expected_shapes(self, node: Node) -> Mapping[str, Shape]:
         """Return what the inputs that have a shape say about the others."""
@@ -127,47 +125,50 @@ class _Solver:
         known = [x for x in node.inputs.values() if x in self.types]
         if _is_elementwise(node) and known:
             unknown = [key for key, x in node.inputs.items() if x not in self.types]
-            return dict.fromkeys(unknown, self._without_doubt(known[0], self.types[known[0]].shape))
+            return dict.fromkeys(unknown, self.shape_of(known[0]))
         data = next(iter(node.inputs.values()), None)
         if node.op.weights is None or data is None or data not in self.types:
             return {}
-        settings, kind = settings_of(node.op, node.attributes), self.types[data]
+        settings = settings_of(node.op, node.attributes)
         try:
-            shapes = node.op.weights(kind, **settings)
-            if data.node not in self.doubtful:
-                return shapes
-            # A size that changes with the stand-ins is not known, even if it is none of them.
-            moved = tuple(2 * size if size in self.stand_ins else size for size in kind.shape)
-            if moved == kind.shape:
-                moved = tuple(2 * size for size in kind.shape)
-            others = node.op.weights(Type(moved, kind.dtype), **settings)
+            shapes, twins = (node.op.weights(x[data], **settings) for x in (self.types, self.twins))
         except MXNetError as error:
-            if data.node in self.doubtful:
+            if self.types[data] != self.twins[data]:
                 return {}
             raise MXNetError(f"{node.op.name}: {error}\n  at the node {node.name!r}") from None
-        return {k: tuple(n * (n == m) for n, m in zip(shapes[k], others[k])) for k in shapes}
-
-    def _without_doubt(self, output: Output, shape: Shape) -> Shape:
-        if output.node not in self.doubtful:
-            return shape
-        exact = bool(self.stand_ins.keys() & shape)
-        return tuple(size if exact and size not in self.stand_ins else 0 for size in shape)
+        return {key: _agreed(shapes[key], twins[key]) for key in shapes}
 
     def _expect(self, output: Output, shape: Shape) -> None:
         """Fill in the unknown sizes of the source behind `output`."""
         node = output.node
         while node.op is not None and node.op.name in _SHAPE_KEEPERS:
             (node,) = (x.node for x in node.inputs.values())
+        if node.op is not None and node.op.name == "_rnn_param_concat":
+            self._share_out(node, math.prod(shape))
         old = self.shapes.get(_source(node))
         if old is None or (old and len(old) != len(shape)):
             return
         new = tuple(n or m for n, m in zip(old, shape)) if old else shape
         if new != old:
             self.shapes[_source(node)] = new
-            self.doubtful.discard(node)
             self._add_source(node)
             if self.consumers[_source(node)] > 1 or node is not output.node:
                 raise _Learned
+
+    def _share_out(self, node: Node, total: int) -> None:
+        """Learn the input size of a recurrent layer, whose joined weights have `total` elements."""
+        known, unknown = 0, []
+        for part in node.inputs.values():
+            if part not in self.types:
+                return
+            size = self.types[part].shape[0]
+            if self.types[part] == self.twins[part]:
+                known += size
+            else:
+                unknown += [(prime, size // prime) for prime in self.stand_ins if size % prime == 0]
+        rows = sum(count for _, count in unknown)
+        if rows and total > known and (total - known) % rows == 0:
+            self._learn(unknown[0][0], (total - known) // rows)
 
     def _align(self, shapes: list[Shape]) -> None:
         """Learn the sizes that face known ones in an elementwise operator."""
@@ -210,6 +211,10 @@ def _doubled(trial: dict[str, Type], inputs: dict[str, Type], sizes: list[int]) 
         key: Type(tuple(n * (1 + (m in sizes)) for n, m in zip(shape, inputs[key].shape)), dtype)
         for key, (shape, dtype) in trial.items()
     }
+
+
+def _agreed(shape: Shape, twin: Shape) -> Shape:
+    return tuple(size if size == other else 0 for size, other in zip(shape, twin))
 
 
 def _source(node: Node) -> Source:

@@ -69,6 +69,11 @@ def _add(
         ):
             if cast is not given[key]:
                 arguments[key] = emit("amp_cast", links[node.inputs[key]], dtype=cast.dtype)
+    if types and node.policy is not None:
+        given = {key: values[x] for key, x in node.inputs.items()}
+        for key, x in node.policy.for_call(node.name).cast(node.op, given, node.attributes).items():
+            if x.dtype != given[key].dtype:
+                arguments[key] = emit("amp_cast", links[node.inputs[key]], dtype=x.dtype)
     try:
         if values and is_open_filler(node):
             raise MXNetError("there, a size of 0 stands for an unknown one")
