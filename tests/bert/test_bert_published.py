@@ -72,6 +72,5 @@ def test_the_tutorial_runs(monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_the_tutorial_beats_the_majority_by_a_wide_margin(monkeypatch, capsys):
-    arguments = "--train 1280 --held-out 512 --max-length 32"
-    accuracy, baseline = run_tutorial(arguments, monkeypatch, capsys)
+    accuracy, baseline = run_tutorial("", monkeypatch, capsys)
     assert accuracy > baseline + 15
