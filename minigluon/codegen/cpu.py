@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from minigluon.cache import LeastRecentlyUsed
 from minigluon.codegen import expressions
 from minigluon.codegen.cpu_partials import Partials
 from minigluon.codegen.cpu_schedule import RUN, schedule
@@ -13,10 +14,14 @@ from minigluon.codegen.passes import Passes
 from minigluon.codegen.source import Arguments, block, counting
 from minigluon.fuse.plan import Instruction, Kernel
 
+_written: LeastRecentlyUsed[tuple[str, list[int]]] = LeastRecentlyUsed(256)
+
 
 def generate(kernel: Kernel) -> tuple[str, list[int]]:
     """Return the source of a step (see backend/cpu/abi.h), and its arguments."""
-    return _Writer(kernel).write()
+    shape = (kernel.sizes, kernel.reduced, kernel.fastest, tuple(kernel.instructions))
+    key = (*shape, *(pointer.dtype for pointer in kernel.pointers))  # Equal layers share the work.
+    return _written.get(key) or _written.put(key, _Writer(kernel).write())
 
 
 @dataclasses.dataclass

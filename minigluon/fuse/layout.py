@@ -12,15 +12,17 @@ from minigluon.fuse import arena
 from minigluon.fuse.edges import Edge
 from minigluon.fuse.kernel import KernelBuilder, Location, origins_of
 from minigluon.fuse.loops import dense_along
-from minigluon.fuse.outputs import copy_of, give_outputs_nodes
+from minigluon.fuse.outputs import copy_of, give_outputs_nodes, operand_layouts
 from minigluon.fuse.plan import Guard, LibraryCall, Operand, Plan, Pointer, Step, Suits
 from minigluon.fuse.segment import Group, segment
 from minigluon.fuse.sink import sink_views
 from minigluon.fuse.unrolling import Carry, Stream, has_steps, stepping, unrolled
 from minigluon.ir import Graph, Value
 from minigluon.ir.access import Access
-from minigluon.ir.primitives import LIBRARY, VIEWS
+from minigluon.ir.primitives import LIBRARY, VIEWS, beneath_views
 from minigluon.ir.simplify import simplify
+
+_MANY_STEPS = 8  # From here on, it pays to lay a loop's weights out for its products.
 
 
 def any_strides(call: Value, access: Access, operand: Value) -> bool:
@@ -74,8 +76,8 @@ class _Planner:
 
     def plan(self, groups: list[Group]) -> Plan:
         for index, group in enumerate(groups):
-            for node in group.nodes:
-                self.last_reader.update((Edge.of(value).base, index) for value in node.inputs)
+            read = {beneath_views(value) for node in group.nodes for value in node.inputs}
+            self.last_reader.update(dict.fromkeys(read.difference(group.nodes), index))
         for index, group in enumerate(groups):
             if group.nodes[0].op in LIBRARY:
                 self._add_call(group.nodes[0])
@@ -150,12 +152,17 @@ class _Planner:
         for value in loop.slices:
             fits = functools.partial(has_steps, outer[value])
             reads.append(stepping(outer[value], self._in_memory(outer[value], fits)))
+        graph = simplify(graph)
+        layouts = operand_layouts(graph) if loop.length >= _MANY_STEPS else {}
         for value in loop.constants:
-            reads.append(Stream.fixed(self._in_memory(outer[value], lambda x: x.through is None)))
+            location = self._in_memory(outer[value], lambda access: access.through is None)
+            if value in layouts and layouts[value] != location.access._replace(offset=0):
+                self._add_copy(outer[value], location := self._temporary(value, layouts[value]))
+            reads.append(Stream.fixed(location))
         writes = [stepping(item, self._location(item)) for item in stacks]
 
         accesses = [*(Access.dense(loop.carries[i].size) for i in kept), *(x.access for x in reads)]
-        body = make_plan(simplify(graph), accesses, (), self.across_operators, self.suits)
+        body = make_plan(graph, accesses, (), self.across_operators, self.suits)
         scratch = self._temporary(ir.placeholder((body.arena_bytes,), uint8)).buffer
         steps = unrolled(body, loop.steps, carries, [*reads, *writes], scratch)
         if loop.guarded:

@@ -43,17 +43,22 @@ def give_outputs_nodes(
     return Graph(graph.inputs, tuple(outputs)), claims
 
 
-def _writing_through(edge: Edge, suits: Suits) -> Access | None:
-    """Return the layout of the base that leaves the view dense, if the base can be written so."""
-    base = edge.base
-    dense = access = Access.dense(base.size)
-    if base.op == "input" or base.op in GENERATORS:
-        return None
+def _leaving_dense(edge: Edge) -> Access | None:
+    """Return the layout of the base that leaves the view dense, if the view only rearranges it."""
     if any(view.op not in ("transpose", "reshape") for view in edge.views):
         return None
+    access = Access.dense(edge.base.size)
     for view in reversed(edge.views):
         if view.op == "transpose":
             access = access.transposed(view.shape, [view.attrs.index(i) for i in range(view.ndim)])
+    return access
+
+
+def _writing_through(edge: Edge, suits: Suits) -> Access | None:
+    """Return the layout that leaves the view dense, if the base can be written so."""
+    base, access, dense = edge.base, _leaving_dense(edge), Access.dense(edge.base.size)
+    if access is None or base.op == "input" or base.op in GENERATORS:
+        return None
     if base.op == "matmul":
         return access if suits(base, access, base) else None
     needs_dense = (
@@ -62,3 +67,10 @@ def _writing_through(edge: Edge, suits: Suits) -> Access | None:
         or (base.op == "reduce" and not is_row_reduction(base))
     )
     return None if access.through or (needs_dense and access != dense) else access
+
+
+def operand_layouts(graph: Graph) -> dict[Value, Access]:
+    """For each input that a product takes second, return the layout that makes it dense there."""
+    edges = [Edge.of(node.inputs[1]) for node in graph.nodes if node.op == "matmul"]
+    layouts = {edge.base: _leaving_dense(edge) for edge in edges if edge.base.op == "input"}
+    return {base: access for base, access in layouts.items() if access and not access.through}

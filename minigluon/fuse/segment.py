@@ -16,11 +16,12 @@ from minigluon.fuse.edges import ALIASES, CALLS, Edge, is_row_reduction, reads_m
 from minigluon.ir import Graph, Value
 from minigluon.ir.access import Access
 from minigluon.ir.pointwise import cost_of
-from minigluon.ir.primitives import GENERATORS, VIEWS
+from minigluon.ir.primitives import ELEMENTWISE, GENERATORS, VIEWS, beneath_views
 
 # Larger kernels compile slowly, and run out of registers and of streams to prefetch.
 MOST_COST = 256
 MOST_OPERANDS = 32
+_MOST_REPEATED = 16
 
 
 @dataclasses.dataclass
@@ -53,6 +54,8 @@ def segment(graph: Graph, across_operators: bool) -> list[Group]:
         places[node] = _earliest(node, edges[node], places, cuts, across_operators)
     outputs = {Edge.of(output).base for output in graph.outputs}
     held = outputs | {base for _, base in cuts}
+    repeated = _repeatable([node for node in nodes if node not in held], edges)
+    nodes = [node for node in nodes if node not in repeated]
 
     # What is stored anyway runs as early as it can, beside whatever else reads its inputs. Other
     # elementwise nodes wait for their first user, and so does what needs only the graph's inputs:
@@ -68,14 +71,41 @@ def segment(graph: Graph, across_operators: bool) -> list[Group]:
             stages[base] = min(stages.get(base, latest), latest)
 
     nodes = [node for node in nodes if node.op not in ALIASES]
-    components = _connected(nodes, edges, stages, across_operators)
+    components = _connected(nodes, edges, stages, repeated, across_operators)
     components.sort(key=lambda component: stages[component[0]])
     return [
-        part
+        _with_its_own(repeated, part)
         for component in components
         for group in _by_rows(component, edges, places)
         for part in _within_limits(group, edges, held)
     ]
+
+
+def _repeatable(nodes: list[Value], edges: dict[Value, list[Edge]]) -> set[Value]:
+    """Return the cheap values that only broadcast the graph's inputs, such as a mask. They are
+    larger than what they read, so each kernel computes them anew, and they join no two kernels."""
+    cost: dict[Value, int] = {}
+    for node in nodes:
+        small = {
+            x
+            for x, _ in edges[node]
+            if x.op in ("input", "constant", "iota") and x.size < node.size
+        }
+        others = {edge.base for edge in edges[node]} - small
+        if node.op in ELEMENTWISE and others <= cost.keys():
+            total = cost_of(node) + sum(cost[other] for other in others)
+            cost.update({node: total} if total <= _MOST_REPEATED else {})
+    return set(cost)
+
+
+def _with_its_own(repeated: set[Value], group: Group) -> Group:
+    own: set[Value] = set()
+    pending = list(group.nodes)
+    for node in pending:
+        found = repeated.intersection(map(beneath_views, node.inputs)) - own
+        own |= found
+        pending += found
+    return dataclasses.replace(group, nodes=[*sorted(own, key=lambda x: x.serial), *group.nodes])
 
 
 def _is_elementwise(node: Value) -> bool:
@@ -126,7 +156,11 @@ def _inline(edge: Edge, place: _Place) -> _Place | None:
 
 
 def _connected(
-    nodes: list[Value], edges: dict[Value, list[Edge]], stages: dict[Value, int], across: bool
+    nodes: list[Value],
+    edges: dict[Value, list[Edge]],
+    stages: dict[Value, int],
+    repeated: set[Value],
+    across: bool,
 ) -> list[list[Value]]:
     """Join the nodes of a stage that use one another, or read the same array in full."""
     leader: dict[Hashable, Hashable] = {}
@@ -139,6 +173,8 @@ def _connected(
     for node in nodes:
         for position, edge in enumerate(() if node.op in CALLS else edges[node]):
             base = edge.base
+            if base in repeated:
+                continue
             if base in edges and base.op not in ALIASES and stages[base] == stages[node]:
                 leader[find(base)] = find(node)
             elif base.size == _extent(node) > 1 and not reads_memory(node, position):

@@ -56,6 +56,8 @@ def sink_views(graph: Graph, across_operators: bool) -> Graph:
         if (node, position) not in pinned:
             return new[value, chain]
         edge = Edge.of(value)
+        if not chain and new[edge.base, ()] is edge.base:
+            return value
         return _viewed(new[edge.base, ()], (*map(_link, edge.views), *chain), value)
 
     for node in (*graph.inputs, *graph.nodes):

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from minigluon import ir
 from minigluon.base import FLOATS
 from minigluon.grad.loops import loop_gradients
+from minigluon.grad.products import joined_products
 from minigluon.grad.rules import rule_for
 from minigluon.ir import Graph, Value
 from minigluon.ir.primitives import Region
@@ -85,6 +86,7 @@ def _total(parts: list[Value]) -> Value:
             joined = ir.place([p for p, _ in pieces], [r for _, r in pieces], parts[0].shape)
             merged = set(padded)
             parts = [*(part for part in parts if part not in merged), joined]
+        parts = joined_products(parts)
         if len(parts) == 1:
             return parts[0]
         return ir.cast(functools.reduce(operator.add, map(ir.widen, parts)), parts[0].dtype)

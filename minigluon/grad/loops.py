@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from minigluon import ir
 from minigluon.base import FLOATS, computing_dtype
+from minigluon.grad.products import product_in, summed_product
 from minigluon.grad.saving import to_save
 from minigluon.ir import Graph, Value
 from minigluon.ir.graph import ancestors, substitute
@@ -52,7 +53,7 @@ def loop_gradients(
     sequences |= {value: outer[value] for value in loop.slices if value in used}
 
     # A constant's gradient is a sum over the steps. That of a product is one larger product.
-    products = {c: step[c] for c in constants if c in step and _product_in(step[c])}
+    products = {c: step[c] for c in constants if c in step and product_in(step[c])}
     summed = [c for c in constants if c in step and c not in products]
     totals = [ir.placeholder(c.shape, computing_dtype(c.dtype)) for c in summed]
     nexts = [step[c] if c in step else ir.constant(0, c.dtype, c.shape) for c in carries]
@@ -73,29 +74,13 @@ def loop_gradients(
     results = {carry: final(back, head) for carry, head in zip(carries, heads)}
     results |= {value: stacked(back, step[value]) for value in slices if value in step}
     results |= {c: ir.cast(final(back, total), c.dtype) for c, total in zip(summed, totals)}
-    results |= {c: _summed_product(back, grad) for c, grad in products.items()}
+    results |= {
+        c: summed_product([grad], lambda x: _all_steps(back, x)) for c, grad in products.items()
+    }
     return [(outer[value], grad) for value, grad in results.items() if outer[value] in active]
 
 
-def _product_in(value: Value) -> list[Value]:
-    """Return the product that `value` only rearranges, then those views; or else nothing."""
-    chain = [value]
-    while chain[0].op in ("reshape", "transpose"):
-        chain.insert(0, chain[0].inputs[0])
-    return chain if chain[0].op == "matmul" else []
-
-
-def _summed_product(back: Value, value: Value) -> Value:
-    product, *views = _product_in(value)
-
-    def over_all_steps(operand: Value) -> Value:  # (batch, k, n) becomes (batch, steps * k, n).
-        steps = ir.swap_axes(stacked(back, operand), 0, 1)
-        return ir.reshape(steps, (steps.shape[0], steps.shape[1] * steps.shape[2], steps.shape[3]))
-
-    a, b = product.inputs
-    flipped = a.op == "transpose" and a.attrs == (0, 2, 1)
-    left = over_all_steps(a.inputs[0] if flipped else ir.swap_axes(a, 1, 2))
-    total = ir.matmul(ir.swap_axes(left, 1, 2), over_all_steps(b))
-    for view in views:
-        total = view.on([total])
-    return total
+def _all_steps(back: Value, operands: list[Value]) -> Value:
+    """Turn one step's (batch, k, n) into (batch, steps * k, n)."""
+    steps = ir.swap_axes(stacked(back, *operands), 0, 1)
+    return ir.reshape(steps, (steps.shape[0], steps.shape[1] * steps.shape[2], steps.shape[3]))

@@ -177,15 +177,18 @@ def argsort(x: Value, axis: int, descending: bool = False) -> Value:
     return Value("argsort", (x,), x.shape, int64, (axis, descending))
 
 
-def require(x: Value, condition: Value, complaint: str) -> Value:
+def require(
+    x: Value, condition: Value, complaint: str, error: type[MXNetError] = MXNetIndexError
+) -> Value:
     """Return `x`, and make the run raise `complaint` unless `condition` holds everywhere."""
     condition = broadcast_to(cast(condition, boolean), x.shape)
-    return Value("require", (x, condition), x.shape, x.dtype, (complaint,))
+    return Value("require", (x, condition), x.shape, x.dtype, (complaint, error))
 
 
 def complaint_of(node: Value) -> MXNetError:
-    """Return the error to raise when a `require` fails. What it guards is always an index."""
-    return MXNetIndexError(f"{node.origin}: {node.attrs[0]}")
+    """Return the error to raise when a `require` fails."""
+    complaint, error = node.attrs
+    return error(f"{node.origin}: {complaint}")
 
 
 def stop_gradient(x: Value) -> Value:

@@ -42,6 +42,14 @@ class _Current(threading.local):
 
 
 _current = _Current()
+_SHAPED_FREELY = (
+    "input",
+    "reshape",
+    "broadcast",
+    "random",
+    "place",
+    "fold",
+)  # (-2, -3) has a size.
 _serials = itertools.count()
 
 
@@ -79,7 +87,8 @@ class Value:
         self.dtype, self.size = dtype, math.prod(shape)
         self.origin = origin or _current.origin
         self.serial = next(_serials)  # A value is younger than its inputs, so this sorts a graph.
-        check_shape(self.shape)
+        if not 0 < self.size <= MAX_ELEMENTS or len(self.shape) > MAX_AXES or op in _SHAPED_FREELY:
+            check_shape(self.shape)
 
     @property
     def ndim(self) -> int:
@@ -190,6 +199,8 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """Return the shape that all of `shapes` broadcast to."""
+    if len(distinct_shapes := set(shapes) - {()}) == 1:
+        return tuple(distinct_shapes.pop())
     result = []
     for sizes in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         distinct = set(sizes) - {1}

@@ -30,7 +30,7 @@ def run(
     if program.draws:
         data.append(streams.reserve(program.draws, ctx))
     for position in program.updates:
-        prepare_write(inputs[position], "a state update")
+        prepare_write(inputs[position], "a state update", inputs[position].grad is not None)
     parents = list(map(source_of, inputs)) if modes.recording else ()
     if not any(parents):
         return [make(result, ctx) for result in program.run(data, into)]
@@ -50,11 +50,12 @@ def run(
     return [make(results[i], ctx, Source(entry, i, each)) for i, each in enumerate(differentiable)]
 
 
-def prepare_write(array: ndarray.NDArray, what: str) -> None:
+def prepare_write(array: ndarray.NDArray, what: str, even_recorded: bool = False) -> None:
     """Check that `array` may be written now, and keep the tape from seeing the change."""
     if not array._data.flags.writeable:
         raise MXNetError(f"{what}: this {array._type} shares memory that is read-only. Copy it.")
-    if modes.recording and (source := source_of(array)) and not source.written:
+    source = source_of(array) if modes.recording and not even_recorded else None
+    if source is not None and not source.written:
         raise MXNetError(
             f"{what}: cannot write into a recorded {array._type} inside autograd.record(). "
             "Make a new array (y = y + 1), or write under autograd.pause()."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from minigluon import ir
 from minigluon.base import MXNetError, Shape
@@ -59,6 +59,48 @@ def _operands(
     return to_channels_first(data, last), to_channels_first(weight, last), last
 
 
+class _Sliding(NamedTuple):
+    groups: int
+    stride: Shape
+    dilate: Shape
+    pad: Shape
+
+
+def _columns(x: Value, kernel: Shape, how: _Sliding) -> tuple[Value, Shape]:
+    """Return the windows as (groups, channels * kernel, batch * positions), and the positions."""
+    windows = ir.window(ir.pad(x, [(n, n) for n in how.pad]), kernel, how.stride, how.dilate)
+    positions = windows.shape[2 : x.ndim]
+    columns = ir.transpose(windows, (1, *range(x.ndim, windows.ndim), 0, *range(2, x.ndim)))
+    depth = x.shape[1] // how.groups * math.prod(kernel)
+    return ir.reshape(columns, (how.groups, depth, x.shape[0] * math.prod(positions))), positions
+
+
+def _correlate(x: Value, w: Value, how: _Sliding) -> Value:
+    """Convolve (batch, channels, *space) with (filters, channels / groups, *kernel)."""
+    filters, depth, *kernel = w.shape
+    columns, positions = _columns(x, w.shape[2:], how)
+    product = ir.matmul(
+        ir.reshape(w, (how.groups, filters // how.groups, columns.shape[1])), columns
+    )
+    result = ir.swap_axes(ir.reshape(product, (filters, x.shape[0], *positions)), 0, 1)
+
+    # At stride 1 the data's gradient is a convolution too, with no copy of each window to fold.
+    rest = tuple((k - 1) * d - p for k, d, p in zip(kernel, how.dilate, how.pad))
+    if max(how.stride) > 1 or min(rest) < 0 or max(kernel) == 1:
+        return result
+
+    def rule(grad: Value, result: Value, x: Value, w: Value) -> list[Value]:
+        by_group = ir.reshape(w, (how.groups, filters // how.groups, depth, math.prod(kernel)))
+        turned = ir.reshape(
+            ir.flip(ir.swap_axes(by_group, 1, 2), 3), (x.shape[1], filters // how.groups, *kernel)
+        )
+        rows = ir.reshape(ir.swap_axes(grad, 0, 1), product.shape)
+        of_weight = ir.matmul(rows, ir.swap_axes(_columns(x, w.shape[2:], how)[0], 1, 2))
+        return [_correlate(grad, turned, how._replace(pad=rest)), ir.reshape(of_weight, w.shape)]
+
+    return ir.custom_gradient(result, [x, w], rule)
+
+
 @operator("Convolution", weights=functools.partial(_weights, False))
 def convolution(
     data: Value,
@@ -86,16 +128,7 @@ def convolution(
     expected = _weights(False, data.type, kernel, num_filter, num_group, layout)
     x, w, channels_last = _operands(data, weight, expected, layout)
     stride, dilate = per_axis(x.type, "stride", stride, 1), per_axis(x.type, "dilate", dilate, 1)
-    padded = ir.pad(x, [(n, n) for n in per_axis(x.type, "pad", pad, 0)])
-    windows = ir.window(padded, kernel, stride, dilate)  # (batch, channels, *positions, *kernel)
-    batch, positions = x.shape[0], windows.shape[2 : x.ndim]
-    filters, depth = w.shape[0], math.prod(w.shape[1:])
-    columns = ir.transpose(windows, (1, *range(x.ndim, windows.ndim), 0, *range(2, x.ndim)))
-    product = ir.matmul(
-        ir.reshape(w, (num_group, filters // num_group, depth)),
-        ir.reshape(columns, (num_group, depth, batch * math.prod(positions))),
-    )
-    result = ir.swap_axes(ir.reshape(product, (filters, batch, *positions)), 0, 1)
+    result = _correlate(x, w, _Sliding(num_group, stride, dilate, per_axis(x.type, "pad", pad, 0)))
     return from_channels_first(add_bias(result, bias, no_bias, 1), channels_last)
 
 

@@ -57,7 +57,7 @@ def _parameters(shape: Shape, dtype: DType, *given: Value | float) -> tuple[Shap
 
 
 def _not_negative(x: Value, name: str) -> Value:
-    return ir.require(x, x >= 0, f"{name} must not be negative")
+    return ir.require(x, x >= 0, f"{name} must not be negative", MXNetError)
 
 
 @operator("random.uniform", "random_uniform", "uniform")
@@ -109,7 +109,7 @@ def exponential_by_rate(
 ) -> Value:
     """Draw from the exponential distribution with rate `lam`, whose mean is `1 / lam`."""
     shape, (rate,) = _parameters(shape, dtype, lam)
-    rate = ir.require(rate, rate > 0, "lam must be positive")
+    rate = ir.require(rate, rate > 0, "lam must be positive", MXNetError)
     return ir.cast(_unit_exponential(scope, shape, rate.dtype) / rate, dtype)
 
 
@@ -168,7 +168,9 @@ def multinomial(
     weights = ir.cast(ir.reshape(data, (rows, 1, classes)), float64)
     ends = ir.cumsum(_not_negative(ir.stop_gradient(weights), "a probability"), 2)
     total = ir.slice_along(ends, 2, slice(-1, None))
-    total = ir.require(total, (total > 0) & (total < math.inf), "probabilities must sum to 1")
+    total = ir.require(
+        total, (total > 0) & (total < math.inf), "probabilities must sum to 1", MXNetError
+    )
     points = unit_uniform(scope, (rows, count, 1), float64) * total
     drawn = ir.reduce("sum", ir.cast(ends <= points, index_dtype(classes)), [2])
     indices = ir.reshape(ir.cast(drawn, dtype), (*lead, *shape))

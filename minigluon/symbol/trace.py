@@ -20,6 +20,7 @@ from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops.registry import Operator
 from minigluon.runtime.program import Program
 from minigluon.symbol.expansion import Expansion
+from minigluon.symbol.graph import ordered
 from minigluon.symbol.location import user_line
 from minigluon.symbol.signatures import name_stem
 from minigluon.symbol.symbol import Node, Output, Symbol, values_unknown
@@ -193,6 +194,8 @@ class Trace:
 
         # An input that nothing needs stays off the tape, as it would imperatively.
         needed = {*ancestors([*outputs, *scope.updates.values()]), *scope.updates}
+        reached = self._inputs.keys() & ordered(self.outputs)
+        needed.update(expansion.values[Output(node, 0)] for node in reached)
         used = [i for i, value in enumerate(inputs) if value in needed]
         program = dispatch.program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
         return Compiled(

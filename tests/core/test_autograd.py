@@ -72,6 +72,23 @@ def test_what_passes_no_gradient_sets_it_to_zero(block):
     assert values(x.grad) == [0, 0]
 
 
+def test_an_input_that_gives_only_its_shape_gets_a_zero_gradient(block):
+    x = tracked([1, 2])
+    x.grad[:] = 5
+    with autograd.record():
+        y = block(lambda F, x: F.ones_like(x))(x)
+    y.backward()
+    assert values(x.grad) == [0, 0]
+
+
+def test_running_statistics_may_have_a_gradient_attached(block):
+    inputs = [tracked([[0], [4]]), *(tracked([1]) for _ in range(4))]
+    with autograd.record():
+        y = block(lambda F, *arrays: F.BatchNorm(*arrays, momentum=0.5))(*inputs)
+    y.backward()
+    assert values(inputs[3]) == [1.5] and values(inputs[3].grad) == [0]
+
+
 def test_an_unused_output_cannot_spoil_the_gradient(block):
     x = tracked([0, 4])
     with autograd.record():

@@ -25,6 +25,17 @@ def attention(F, x):
     return F.batch_dot(F.softmax(F.batch_dot(heads, heads, transpose_b=True)), heads)
 
 
+def shared_mask(F, x, mask):
+    bias = F.BlockGrad((mask - 1) * 9)
+    return F.softmax(F.softmax(x + bias)[::-1] + bias)
+
+
+def shared_weight(F, x, weight):
+    for _ in range(4):
+        x = F.tanh(F.dot(x, weight))
+    return x
+
+
 # The function, its inputs' shapes, and the first letter of each step's kind, forward and backward.
 PATTERNS = {
     "chain with a broadcast": (gelu_chain, [ROWS, WIDE], "f", "f"),
@@ -41,6 +52,8 @@ PATTERNS = {
     "views that share no axes": (
         lambda F, a, b: F.exp(a).T.reshape(-1) * b.T.reshape(-1), [(4, 6), (6, 4)], "f", "f"),
     "gates": (gates, [ROWS, (6, 20, 16)], "f", "ff"),
+    "a mask in two kernels": (shared_mask, [ROWS, WIDE], "ff", "ff"),
+    "a weight used four times": (shared_weight, [(3, 48), (48, 48)], "lf" * 4, "flflflfccccll"),
     "attention": (attention, [ROWS], "lfl", "llfllf"),
 }  # fmt: skip
 

@@ -22,6 +22,7 @@ typedef struct {
     int64_t batch, m, n, k;
     int64_t swapped; /* Whether a is the second operand: c is then transposed through its axes. */
     int64_t packs_a;
+    int64_t b_pitch; /* If not 0, so few rows use b that it is not worth packing. */
     int64_t parts;   /* A long k with a small c is summed in parts, which threads can share. */
 } settings;
 
@@ -45,11 +46,14 @@ typedef struct {
     number *sums[ROWS], *result[ROWS];
     const place *steps;
     int64_t depth, adds;
+    const number *b; /* Its first `unpacked` columns are read in place, `pitch` apart along k. */
+    int64_t unpacked, pitch;
 } tile_rows;
 
 /* out[row][at + column] = a[row] panel[column], plus sums[row][first + column] if it `adds`. */
-MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const vector *panel,
+MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number *panel,
                         int64_t first, number *const *out, int64_t at) {
+    const int64_t pitch = first < t->unpacked ? t->pitch : COLUMNS;
     vector tile[ROWS][2];
     UNROLL for (int row = 0; row < rows; row++) __builtin_prefetch(out[row] + at + COLUMNS - 1, 1);
     UNROLL for (int row = 0; row < rows; row++) tile[row][0] = tile[row][1] = (vector){0};
@@ -58,10 +62,10 @@ MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const vector 
     do {
         UNROLL for (int row = 0; row < rows; row++) {
             number a = t->a[row][step->offset];
-            tile[row][0] += a * panel[0];
-            if (vectors > 1) tile[row][1] += a * panel[1];
+            tile[row][0] += a * ((const vector *)panel)[0];
+            if (vectors > 1) tile[row][1] += a * ((const vector *)panel)[1];
         }
-        panel += 2;
+        panel += pitch;
     } while (++step < end);
     if (t->adds) {
         UNROLL for (int row = 0; row < rows; row++) {
@@ -78,7 +82,7 @@ MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const vector 
 }
 
 #define TILE(name, rows, vectors)                                                  \
-    OUT_OF_LINE void name(const tile_rows *t, const vector *panel, int64_t first,  \
+    OUT_OF_LINE void name(const tile_rows *t, const number *panel, int64_t first,  \
                           number *const *out, int64_t at) {                        \
         multiply(rows, vectors, t, panel, first, out, at);                         \
     }
@@ -111,8 +115,8 @@ static void multiply_rows(const tile_rows *t, int64_t rows, const number *panels
         int64_t width = count - j > LANES ? COLUMNS : LANES;
         int direct = !CONVERTS && columns && columns[j].run >= width;
         (width == LANES ? narrow_tile : rows > FEW_ROWS ? full_tile : short_tile)(
-            t, (const vector *)(panels + j * t->depth), j, direct ? t->result : t->sums,
-            direct ? columns[j].offset : j);
+            t, j < t->unpacked ? t->b + j : panels + j * t->depth, j,
+            direct ? t->result : t->sums, direct ? columns[j].offset : j);
         if (!CONVERTS && columns && !direct)
             store_rows(t->result, t->sums, rows, columns, j, least(j + width, count));
     }
@@ -146,6 +150,8 @@ static void multiply_block(const void *context, int64_t task) {
     for (int64_t k = 0; packs_a && k < p->depth; k++) strip_steps[k].offset = STRIP_WIDTH * k;
     tile_rows t;
     t.steps = packs_a ? strip_steps : a_steps;
+    t.pitch = is->b_pitch;
+    t.unpacked = t.pitch ? columns / COLUMNS * COLUMNS : 0;
 
     for (int64_t item = item0; item < least(is->batch, item0 + p->items); item++) {
         const stored *a = p->a.data + offset_of(p->a.batch, item);
@@ -158,7 +164,10 @@ static void multiply_block(const void *context, int64_t task) {
                 list_places(a_steps, p->a.columns, k, t.depth, 0);
                 list_places(b_steps, p->b.rows, k, t.depth, 0);
             }
-            pack(panels, COLUMNS, b, b_columns, round_up(columns, PADDING), b_steps, t.depth);
+            t.b = (const number *)b + b_steps[0].offset + b_columns[0].offset;
+            if (t.unpacked < columns)
+                pack(panels + t.unpacked * t.depth, COLUMNS, b, b_columns + t.unpacked,
+                     round_up(columns - t.unpacked, PADDING), b_steps, t.depth);
             const place *final = !p->partial && k + t.depth == k1 ? c_columns : NULL;
             for (int64_t i = 0; i < rows; i += STRIP_ROWS) {
                 int64_t height = least(STRIP_ROWS, rows - i);
