@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NoReturn
 
 from minigluon.base import MXNetValueError
 
@@ -15,21 +15,21 @@ def number(
 ) -> float:
     """Return the argument `name` of `owner` as a float, if it lies from `low` to `high`."""
     if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
-        raise _refusal(owner, name, f"a number{_span(low, high)}", value)
+        refuse(owner, name, f"a number{_span(low, high)}", value)
     return float(value)
 
 
 def integer(owner: object, name: str, value: Any, low: float = 0, high: float = math.inf) -> int:
     """Return the argument `name` of `owner` as an int, if it lies from `low` to `high`."""
     if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise _refusal(owner, name, f"an integer{_span(low, high)}", value)
+        refuse(owner, name, f"an integer{_span(low, high)}", value)
     return int(value)
 
 
 def choice(owner: object, name: str, value: Any, choices: Collection[Any]) -> Any:
     """Return the argument `name` of `owner`, if it is one of `choices`."""
     if not isinstance(value, (str, type(None))) or value not in choices:
-        raise _refusal(owner, name, f"one of {', '.join(map(repr, choices))}", value)
+        refuse(owner, name, f"one of {', '.join(map(repr, choices))}", value)
     return value
 
 
@@ -39,6 +39,7 @@ def _span(low: float, high: float) -> str:
     return f" of {low} or more" if low > -math.inf else ""
 
 
-def _refusal(owner: object, name: str, wanted: str, value: Any) -> MXNetValueError:
+def refuse(owner: object, name: str, wanted: str, value: object) -> NoReturn:
+    """Raise the error for a wrong argument of `owner`, which is an object or a name."""
     who = owner if isinstance(owner, str) else type(owner).__name__
-    return MXNetValueError(f"{who}: {name} must be {wanted}, got {value!r:.200}")
+    raise MXNetValueError(f"{who}: {name} must be {wanted}, got {value!r:.200}")

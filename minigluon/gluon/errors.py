@@ -1,8 +1,9 @@
 """The errors of blocks and parameters."""
 
-from typing import NoReturn
+from minigluon.arguments import refuse
+from minigluon.base import MXNetError
 
-from minigluon.base import MXNetError, MXNetValueError
+__all__ = ["DeferredInitializationError", "MismatchError", "refuse"]
 
 
 class DeferredInitializationError(MXNetError):
@@ -11,9 +12,3 @@ class DeferredInitializationError(MXNetError):
 
 class MismatchError(MXNetError, AssertionError):
     """Arrays or attributes do not fit a parameter. MXNet raises `AssertionError` for these."""
-
-
-def refuse(owner: object, argument: str, wanted: str, value: object) -> NoReturn:
-    """Raise the error for a wrong argument of `owner`, which is an object or a name."""
-    name = owner if isinstance(owner, str) else type(owner).__name__
-    raise MXNetValueError(f"{name}: {argument} must be {wanted}, got {value!r:.200}")
