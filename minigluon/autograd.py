@@ -69,6 +69,10 @@ class _Modes(contextlib.ContextDecorator):
         self._recording, self._training = recording, bool(training)
         self._before: list[tuple[bool, bool]] = []
 
+    def _recreate_cm(self) -> _Modes:
+        """Give each call of a decorated function its own scope, since threads may share it."""
+        return _Modes(self._recording, self._training)
+
     def __enter__(self) -> None:
         self._before.append((modes.recording, modes.training))
         modes.training = self._training
@@ -125,7 +129,7 @@ def mark_variables(
     arrays = _listed("mark_variables", "variables", variables)
     grads = _listed("mark_variables", "gradients", gradients, len(arrays))
     requests = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
-    if len(requests) != len(arrays):
+    if not isinstance(requests, Sequence) or len(requests) != len(arrays):
         raise MXNetError(f"mark_variables: grad_reqs must be {len(arrays)} names, got {requests}")
     for array, gradient, request in zip(arrays, grads, requests):
         _check_gradient("mark_variables", gradient, array._type, array._ctx)

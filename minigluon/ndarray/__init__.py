@@ -11,7 +11,7 @@ from minigluon.ndarray import methods as _methods  # noqa: F401
 # isort: split
 from minigluon.backend import storage as _storage
 from minigluon.ndarray import contrib, namespaces, random
-from minigluon.ndarray.creation import array, empty, from_dlpack, from_numpy
+from minigluon.ndarray.creation import array, concatenate, empty, from_dlpack, from_numpy
 from minigluon.ndarray.files import load, load_frombuffer, save
 from minigluon.ndarray.ndarray import NDArray
 
@@ -27,6 +27,7 @@ def waitall() -> None:
 __all__ = [
     "NDArray",
     "array",
+    "concatenate",
     "contrib",
     "empty",
     "from_dlpack",

@@ -39,7 +39,8 @@ def _dtype_for(who: str, dtype: Any) -> DType:
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> ndarray.NDArray:
     """Return a copy of a list, a NumPy array or an NDArray.
 
-    The dtype defaults to float32, even for NumPy input; only an NDArray keeps its own.
+    The dtype defaults to float32, even for NumPy input; only an NDArray keeps its own, and
+    passes its gradient on.
 
     >>> array([[1, 2]]).dtype
     <class 'numpy.float32'>
@@ -49,6 +50,8 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
         if modes.trace is not None:
             return source_array.astype(dtype)
     ctx = dispatch.common_context("array", {}, ctx)
+    if isinstance(source_array, ndarray.NDArray) and source_array._is_watched():
+        return source_array.astype(_dtype_for("array", dtype)).as_in_context(ctx)
     data = host_array(source_array, _dtype_for("array", dtype), "array: source_array")
     result = ndarray.NDArray(storage.copy(data if data.ndim else data.reshape(1), ctx), ctx)
     if modes.trace is not None:
@@ -59,6 +62,15 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
 def empty(shape: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
     """Return an array to be filled later. It holds zeros, so that no run depends on chance."""
     return methods.invoke("zeros", shape=shape, ctx=ctx, dtype=dtype)
+
+
+def concatenate(arrays: Any, axis: int = 0, always_copy: bool = True) -> Any:
+    """Join a list of arrays along `axis`. Without `always_copy`, a single one comes back itself."""
+    if not isinstance(arrays, list | tuple):
+        raise MXNetError(f"concatenate: arrays must be a list, got {type(arrays).__name__}")
+    if len(arrays) == 1 and not always_copy and isinstance(arrays[0], methods.Array):
+        return arrays[0]
+    return methods.invoke("concat", *arrays, dim=axis)
 
 
 def _sharing(data: np.ndarray, who: str) -> ndarray.NDArray:

@@ -21,6 +21,7 @@ from minigluon.ndarray import deferred, methods, ndarray, recording
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import source_of
 from minigluon.ops import precision
+from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
 from minigluon.runtime.program import Program
@@ -89,6 +90,11 @@ def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = 
             return results[0] if built.single else results
 
     arrays, attributes = op.bind(args, kwargs)
+    if op.name in ON_NUMBERS and out is ctx is None and all(map(_is_number, arrays.values())):
+        try:
+            return ON_NUMBERS[op.name](*arrays.values())
+        except ArithmeticError as error:
+            raise MXNetError(f"{op.name}: {error}, with {arrays}") from None
     deferred.resolve(op, arrays, attributes)
     if modes.trace is not None:
         return modes.trace.apply(op, arrays, attributes, ctx, out, name)
@@ -113,15 +119,21 @@ def number_dtype(dtypes: Sequence[DType], attributes: dict[str, Any]) -> DType:
     return dtypes[0] if dtypes else float64 if attributes.get("dtype") is float64 else float32
 
 
+def _is_number(argument: Any) -> bool:
+    if isinstance(argument, methods.Array):  # The commonest case, and quicker to test.
+        return False
+    if isinstance(argument, int):
+        return abs(argument) <= sys.float_info.max
+    return isinstance(argument, Number) and np.asarray(argument).dtype.kind not in "cSUMm"
+
+
 def check_number(op: Operator, name: str, argument: Any) -> None:
     """Refuse an argument that is no array, unless it is a number where `op` takes one."""
     takes_numbers = float in op.arrays.get(name, ())
-    if (
-        takes_numbers
-        and isinstance(argument, Number)
-        and np.asarray(argument).dtype.kind not in "cSUMm"
-    ):
+    if takes_numbers and _is_number(argument):
         return
+    if takes_numbers and isinstance(argument, int):
+        raise MXNetError(f"{op.name}: {name} is an integer too large for any dtype")
     if isinstance(argument, methods.Array):
         raise MXNetError(
             f"{op.name}: {name} is a Symbol from a trace that has ended. Return values from "

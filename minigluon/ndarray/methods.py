@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigluon.base import MXNetError, Shape, as_dtype
+from minigluon.base import FLOATS, MXNetError, Shape, as_dtype
 from minigluon.context import Context
 from minigluon.ir import Type
+from minigluon.ndarray.modes import modes
 from minigluon.ops.registry import OPERATORS
 
 
@@ -33,6 +34,15 @@ def _equality(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: (
         compare(self, other) if isinstance(other, (Array, *comparable)) else NotImplemented
     )
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    """Return the whole number `q` for which `q * b + a % b` is `a`, as Python does."""
+    rest = invoke("modulo", a, b)
+    if np.dtype(rest.dtype) in FLOATS:
+        return ((a - rest) / b).round()
+    toward_zero = a / b
+    return toward_zero - (rest != 0) * (toward_zero * b + rest != a)
 
 
 def invoke(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -98,6 +108,9 @@ class Array:
         items, indices = keys.parse(key, self)
         return invoke("_subscript", self, *indices, key=items)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise NotImplementedError
+
     def reshape(self, *shape: Any, reverse: bool = False, **options: Any) -> Any:
         """Return the same elements in a new shape, given as a tuple or as separate sizes.
 
@@ -113,6 +126,22 @@ class Array:
     def _reshape(self, options: dict[str, Any]) -> Any:
         return invoke("reshape", self, **options)
 
+    def expand_dims(self, axis: Any = None, inplace: bool = False, **options: Any) -> Any:
+        """Insert an axis of size 1. The result is a copy or, with `inplace`, a view."""
+        return self._copy_or_view(invoke("expand_dims", self, axis, **options), inplace)
+
+    def flatten(self, inplace: bool = False, **options: Any) -> Any:
+        """Merge all axes after the first. The result is a copy or, with `inplace`, a view."""
+        return self._copy_or_view(invoke("flatten", self, **options), inplace)
+
+    def squeeze(self, axis: Any = None, inplace: bool = False, **options: Any) -> Any:
+        """Remove axes of size 1. The result is a copy or, with `inplace`, a view."""
+        return self._copy_or_view(invoke("squeeze", self, axis, **options), inplace)
+
+    def _copy_or_view(self, copy: Any, inplace: bool) -> Any:
+        shares = inplace and modes.trace is None and self.size  # Symbols have no memory.
+        return self.reshape(copy.shape) if shares else copy
+
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         """Return a copy in `dtype`. With `copy=False`, the array itself if it has that dtype."""
         if not copy and self._type.dtype == as_dtype(dtype):
@@ -121,6 +150,22 @@ class Array:
 
     def copy(self) -> Any:
         return invoke("identity", self)
+
+    def copyto(self, other: Any) -> Any:
+        """Copy into the array `other`, converting the dtype, or to a new one on that context."""
+        if isinstance(other, Context):
+            return self._copy_on(other)
+        if not isinstance(other, Array):
+            raise MXNetError(f"copyto: other must be an NDArray or a Context, got {other!r:.100}")
+        if other.shape != self.shape:
+            raise MXNetError(f"copyto: shapes must match, got {self._type} and other={other._type}")
+        other[:] = self
+        return other
+
+    def _copy_on(self, ctx: Context) -> Any:
+        if ctx is not self._ctx:
+            raise MXNetError(f"copyto: a hybridized block runs on one device, got {ctx}")
+        return self.copy()
 
     def detach(self) -> Any:
         """Return the same data, cut off from the recorded graph."""
@@ -134,6 +179,20 @@ class Array:
 
     def __abs__(self) -> Any:
         return invoke("abs", self)
+
+    def __matmul__(self, other: Any) -> Any:
+        """`dot` with a vector or a matrix, and `batch_dot` with a stack of matrices."""
+        stacked = isinstance(other, Array) and other.ndim > 2
+        return invoke("batch_dot" if stacked else "dot", self, other)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return _floor_divide(other, self)
+
+    def __ifloordiv__(self, other: Any) -> Any:
+        return invoke("identity", self // other, out=self)
 
     __add__, __radd__, __iadd__ = _binary("add"), _binary("add", True), _in_place("add")
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)

@@ -145,20 +145,10 @@ class NDArray(Array):
         """Return a view that is cut off from the recorded graph."""
         return NDArray(self._data, self._ctx) if modes.trace is None else super().detach()
 
-    def copyto(self, other: NDArray | Context) -> Any:
-        """Copy into the array `other`, converting the dtype, or to a new one on that context."""
-        if isinstance(other, Context):
-            if other is self._ctx:
-                return self.copy()
-            if modes.trace is not None:
-                raise MXNetError(f"copyto: a hybridized block runs on one device, got {other}")
-            return recording.transfer(self, context.resolve(other))
-        if not isinstance(other, NDArray):
-            raise MXNetError(f"copyto: other must be an NDArray or a Context, got {other!r:.100}")
-        if other.shape != self.shape:
-            raise MXNetError(f"copyto: shapes must match, got {self._type} and other={other._type}")
-        other[:] = self
-        return other
+    def _copy_on(self, ctx: Context) -> Any:
+        if ctx is self._ctx or modes.trace is not None:
+            return super()._copy_on(ctx)
+        return recording.transfer(self, context.resolve(ctx))
 
     def as_in_context(self, context: Context) -> Any:
         """Return this array if it is on `context`, or else a copy there."""

@@ -7,8 +7,9 @@ arrays, and `elemwise_add` takes arrays of one shape.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from minigluon import ir
 from minigluon.base import MXNetError, boolean
@@ -71,6 +72,28 @@ _TABLE = [
     _test("logical_xor", _logic("xor"), "just one of `lhs` and `rhs` is zero"),
 ]
 
+# What the operators give for two Python numbers: a number, as in MXNet.
+ON_NUMBERS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "modulo": lambda a, b: a % b,
+    "power": pow,
+    "maximum": max,
+    "minimum": min,
+    "hypot": math.hypot,
+    "equal": lambda a, b: int(a == b),
+    "not_equal": lambda a, b: int(a != b),
+    "greater": lambda a, b: int(a > b),
+    "greater_equal": lambda a, b: int(a >= b),
+    "lesser": lambda a, b: int(a < b),
+    "lesser_equal": lambda a, b: int(a <= b),
+    "logical_and": lambda a, b: int(bool(a and b)),
+    "logical_or": lambda a, b: int(bool(a or b)),
+    "logical_xor": lambda a, b: int(bool(a) != bool(b)),
+}
+
 
 def _define(row: _Binary) -> None:
     def broadcasting(lhs: Value, rhs: Value) -> Value:
@@ -80,6 +103,8 @@ def _define(row: _Binary) -> None:
 
     def with_numbers(lhs: Value | float, rhs: Value | float) -> Value:
         assert isinstance(lhs, Value) and isinstance(rhs, Value)  # Numbers arrive as values.
+        if row.names in ("maximum", "minimum") and not lhs.shape:
+            lhs, rhs = rhs, lhs  # A tie's gradient goes to the left, and a number has none.
         return broadcasting(lhs, rhs)
 
     def same_shape(lhs: Value, rhs: Value) -> Value:
@@ -90,6 +115,7 @@ def _define(row: _Binary) -> None:
     first, summary = row.suffixes.split()[0], f"Return {row.gives}.\n\n"
     broadcasting.__doc__ = summary + "The arrays have one dtype, and their shapes broadcast."
     with_numbers.__doc__ = broadcasting.__doc__ + " A number takes the other's dtype."
+    with_numbers.__doc__ += "\nTwo numbers give a number."
     same_shape.__doc__ = summary + "The arrays have one dtype and one shape."
     operator(*row.names.split())(with_numbers)
     operator(*(f"broadcast_{suffix}" for suffix in row.suffixes.split()))(broadcasting)

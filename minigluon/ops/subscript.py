@@ -6,7 +6,7 @@ import math
 from typing import Annotated, Any, NamedTuple
 
 from minigluon import ir
-from minigluon.base import MXNetIndexError, Shape, boolean, int64
+from minigluon.base import MAX_AXES, MXNetIndexError, Shape, boolean, int64
 from minigluon.ir import Value
 from minigluon.ops.attributes import Reader
 from minigluon.ops.registry import operator
@@ -31,6 +31,8 @@ def spell_out(key: Key, shape: Shape) -> list[Any]:
         raise MXNetIndexError(f"too many indices for shape {shape}")
     at = key.index(Ellipsis) if Ellipsis in key else len(key)
     items = [*key[:at], *[Span()] * (len(shape) - used), *key[at + 1 :]]
+    if len(items) > MAX_AXES:
+        raise MXNetIndexError(f"the index has more than {MAX_AXES} axes, for shape {shape}")
     for axis, item in enumerate(item for item in items if item is not None):
         if isinstance(item, int) and not -shape[axis] <= item < shape[axis]:
             raise MXNetIndexError(f"index {item} is out of range for axis {axis} of shape {shape}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +19,9 @@ def flatten(nest: Any, arrays: list[Any]) -> Structure:
     if isinstance(nest, (list, tuple)):
         return type(nest), tuple([flatten(item, arrays) for item in nest])
     if isinstance(nest, dict):
-        return type(nest), tuple([flatten(item, arrays) for item in nest.values()]), tuple(nest)
+        items = tuple([flatten(item, arrays) for item in nest.values()])
+        factory = (nest.default_factory,) if isinstance(nest, defaultdict) else ()
+        return type(nest), items, tuple(nest), *factory
     # The type and the text keep 1 apart from True, and 0.0 from -0.0.
     return None, nest, type(nest), repr(nest) if isinstance(nest, float) else None
 
@@ -32,5 +35,5 @@ def unflatten(structure: Structure, arrays: Iterator[Any]) -> Any:
         return contents
     items = [unflatten(item, arrays) for item in contents]
     if keys:
-        return kind(zip(keys[0], items))
+        return kind(*keys[1:], zip(keys[0], items))
     return kind(*items) if hasattr(kind, "_fields") else kind(items)

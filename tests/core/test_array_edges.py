@@ -1,0 +1,136 @@
+"""Rarer spellings of array operations, and writes that must mean the same once hybridized."""
+
+import collections
+import threading
+
+import numpy as np
+import pytest
+
+from minigluon import MXNetError, autograd, config, nd
+from minigluon.gluon import nn
+
+both_modes = pytest.mark.parametrize("hybridized", [False, True])
+
+
+@pytest.fixture(autouse=True)
+def compile_nothing():
+    with config.override(backend="reference"):
+        yield
+
+
+def values(x):
+    return x.asnumpy().tolist()
+
+
+def block_of(function, hybridized):
+    block = nn.HybridLambda(function)
+    block.hybridize(hybridized)
+    return block
+
+
+def gradient(function, hybridized, data):
+    x = nd.array(data)
+    x.attach_grad()
+    with autograd.record():
+        y = block_of(function, hybridized)(x)
+    y.backward()
+    return values(x.grad)
+
+
+def test_two_numbers_give_a_number():
+    results = [nd.maximum(1, 2), nd.divide(1, 2), nd.greater(1, 2), nd.logical_xor(0, 2)]
+    assert list(map(repr, results)) == ["2", "0.5", "0", "1"]
+    with pytest.raises(MXNetError, match="divide"):
+        nd.divide(1, 0)
+
+
+@both_modes
+def test_a_tie_with_a_number_sends_the_gradient_to_the_array(hybridized):
+    assert gradient(lambda F, x: F.maximum(0, x), hybridized, [-1, 0, 1]) == [0, 1, 1]
+    assert gradient(lambda F, x: F.minimum(0, x), hybridized, [-1, 0, 1]) == [1, 1, 0]
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize(
+    ("method", "args", "shape"),
+    [("expand_dims", [0], (1, 2, 1, 3)), ("flatten", [], (2, 3)), ("squeeze", [], (2, 3))],
+)
+def test_inplace_makes_a_change_of_shape_a_view(method, args, shape, inplace):
+    x = nd.zeros((2, 1, 3))
+    y = getattr(x, method)(*args, inplace=inplace)
+    y[:] = 1
+    assert (y.shape, x.sum().asscalar()) == (shape, 6 * inplace)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((2, 3), (3, 4)), ((2, 3), (3,)), ((5, 2, 3), (3, 4)), ((5, 2, 3), (5, 3, 4))],
+)
+def test_the_matrix_product_is_numpys(left, right):
+    a, b = (np.arange(np.prod(shape)).reshape(shape) for shape in (left, right))
+    assert values(nd.array(a) @ nd.array(b)) == (a @ b).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float32"])
+def test_floor_division_is_numpys(dtype):
+    a, b = np.array([[-128], [-7], [0], [6], [127]], dtype), np.array([-128, -3, 1, 2, 3], dtype)
+    x, y = nd.array(a, dtype=dtype), nd.array(b, dtype=dtype)
+    assert values(x // y) == (a // b).tolist()
+    assert values(-7 // y) == (-7 // b).tolist()
+    view = x[1]
+    view //= 2
+    assert values(x[1]) == [-4]
+
+
+def test_concatenate_takes_a_list_and_joins_rows():
+    x = nd.ones((1, 2))
+    assert nd.concatenate([x, x]).shape == (2, 2)
+    assert nd.concatenate([x, x], axis=1).shape == (1, 4)
+    assert nd.concatenate([x], always_copy=False) is x
+    assert nd.concatenate([x]) is not x
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "copy", [nd.array, lambda x: x.copyto(x.context), lambda x: x.copyto(nd.zeros(2))]
+)
+def test_copies_pass_the_gradient_on(copy, hybridized):
+    assert gradient(lambda F, x: copy(x) * x, hybridized, [1, 2]) == [2, 4]
+
+
+def test_a_hybridized_block_may_return_a_defaultdict():
+    result = block_of(lambda F, x: collections.defaultdict(list, y=-x), True)(nd.ones(1))
+    assert (values(result["y"]), result["other"]) == ([-1], [])
+
+
+def test_threads_may_share_a_function_that_a_mode_decorates():
+    entered, left = threading.Event(), threading.Event()
+
+    @autograd.record()
+    def recorded(action):
+        action()
+
+    def other():
+        autograd.set_training(True)
+        recorded(lambda: (entered.set(), left.wait()))
+
+    thread = threading.Thread(target=other)
+    recorded(lambda: (thread.start(), entered.wait()))
+    left.set()
+    thread.join()
+    assert not autograd.set_training(False)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda x: x + 10**400, "add: rhs"),
+        (lambda x: x[(None,) * 70], "more than 32 axes"),
+        (lambda x: autograd.mark_variables(x, x, None), "grad_reqs"),
+        (lambda x: nd.concatenate(x), "arrays must be a list"),
+        (lambda x: x @ 2, "dot: rhs"),
+    ],
+)
+def test_odd_arguments_are_refused_by_name(call, words):
+    with pytest.raises(MXNetError, match=words):
+        call(nd.ones(2))
