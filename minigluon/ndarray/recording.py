@@ -56,11 +56,15 @@ def prepare_write(array: ndarray.NDArray, what: str, even_recorded: bool = False
         raise MXNetError(f"{what}: this {array._type} shares memory that is read-only. Copy it.")
     source = source_of(array) if modes.recording and not even_recorded else None
     if source is not None and not source.written:
-        raise MXNetError(
-            f"{what}: cannot write into a recorded {array._type} inside autograd.record(). "
-            "Make a new array (y = y + 1), or write under autograd.pause()."
-        )
+        raise write_refused(array, what)
     before_write(array._data)
+
+
+def write_refused(array: ndarray.NDArray, what: str) -> MXNetError:
+    return MXNetError(
+        f"{what}: cannot write into a recorded {array._type} inside autograd.record(). "
+        "Make a new array (y = y + 1), or write under autograd.pause()."
+    )
 
 
 class _Call(Entry):

@@ -14,6 +14,7 @@ from minigluon.ndarray import dispatch, recording
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.tape import source_of
 from minigluon.ops import precision
 from minigluon.runtime.program import Program
 from minigluon.symbol.nesting import Structure, flatten, unflatten
@@ -78,8 +79,12 @@ class TraceCache:
             with _tracing:
                 found = self._programs.put(key, self._compile(who, function, call, arrays))
         self._latest = call, types
-        traced, (program, positions, captured) = found
-        return program, [arrays[i] for i in positions] + captured, traced.results
+        traced, (program, positions, captured, written) = found
+        inputs = [arrays[i] for i in positions] + captured
+        for position in written:
+            if source_of(inputs[position]) is not None:
+                raise recording.write_refused(inputs[position], who)
+        return program, inputs, traced.results
 
     def note(self, args: Any, kwargs: dict[str, Any]) -> None:
         """Remember a call that runs without a trace, for `trace_latest`."""

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from minigluon import ir
 from minigluon.base import MXNetError
 from minigluon.context import Context
-from minigluon.ir import Origin, Type
+from minigluon.ir import Origin, Type, Value
 from minigluon.ir.graph import ancestors
 from minigluon.ndarray import creation, dispatch
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
-from minigluon.ops.registry import Operator
+from minigluon.ops.registry import Operator, operator
 from minigluon.runtime.program import Program
 from minigluon.symbol.expansion import Expansion
 from minigluon.symbol.graph import ordered
@@ -26,12 +26,22 @@ from minigluon.symbol.signatures import name_stem
 from minigluon.symbol.symbol import Node, Output, Symbol, values_unknown
 
 
+@operator("_overwritten")
+def _overwritten(old: Value, new: Value) -> Value:
+    """An array after a paused write. It has the `new` values, and its `old` place on the tape."""
+    return ir.custom_gradient(new, [old], lambda grad, result, old: [grad])
+
+
 class Compiled(NamedTuple):
-    """A trace's program. It takes the arguments at `positions`, then the `captured` arrays."""
+    """A trace's program. It takes the arguments at `positions`, then the `captured` arrays.
+
+    It writes into its inputs at `written` while recording, so those must be off the tape.
+    """
 
     program: Program
     positions: list[int]
     captured: list[NDArray]
+    written: list[int]
 
 
 class Trace:
@@ -52,6 +62,7 @@ class Trace:
         self._inputs: dict[Node, Symbol] = {}
         self._captured: dict[int, tuple[NDArray, Symbol]] = {}
         self.captured_by_node: dict[Node, NDArray] = {}
+        self._written: set[Symbol] = set()  # While recording.
         self._local: dict[int, NDArray] = {}
         self.arguments = [self._input(f"data{i}", kind) for i, kind in enumerate(types)]
 
@@ -143,7 +154,7 @@ class Trace:
             attributes,
             Origin(op.name, self._path(), *user_line(), count),
             modes.training,
-            paused=self._recording and not modes.recording,
+            paused=self._recording and not modes.recording and op.function is not _overwritten,
         )
         result = self.expansion.add(node)
         self._nodes.append(node)
@@ -155,8 +166,15 @@ class Trace:
         dispatch.check_out(op.name, targets, [symbol._type for symbol in symbols])
         self.reads_sizes = reads_sizes
         for target, symbol in zip(targets, symbols):
-            self.symbol_for(target)._output = symbol.astype(target.dtype, copy=False)._output
+            self._write(self.symbol_for(target), symbol.astype(target.dtype, copy=False))
         return out
+
+    def _write(self, target: Symbol, contents: Symbol) -> None:
+        if modes.recording:
+            self._written.add(target)
+        elif self._recording:
+            contents = invoke("_overwritten", target, contents)
+        target._output = contents._output
 
     def assign(self, target: Array, key: Any, value: Any) -> None:
         """Record `target[key] = value`."""
@@ -198,10 +216,12 @@ class Trace:
         needed.update(expansion.values[Output(node, 0)] for node in reached)
         used = [i for i, value in enumerate(inputs) if value in needed]
         program = dispatch.program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
+        symbols = list(self._inputs.values())
         return Compiled(
             program,
             [i for i in used if i < len(types)],
             [captured[i - len(types)] for i in used if i >= len(types)],
+            [at for at in program.updates if symbols[used[at]] in self._written],
         )
 
     def _replay(self, types: Sequence[Type]) -> Expansion:

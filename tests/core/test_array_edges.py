@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 
-from minigluon import MXNetError, autograd, config, nd
+from minigluon import MXNetError, autograd, config, gluon, nd
 from minigluon.gluon import nn
 
 both_modes = pytest.mark.parametrize("hybridized", [False, True])
@@ -134,3 +134,40 @@ def test_threads_may_share_a_function_that_a_mode_decorates():
 def test_odd_arguments_are_refused_by_name(call, words):
     with pytest.raises(MXNetError, match=words):
         call(nd.ones(2))
+
+
+@both_modes
+def test_a_paused_write_keeps_the_place_on_the_tape(hybridized):
+    def shifted(F, x):
+        y = x * 2
+        with autograd.pause():
+            y += 1
+        return y * x
+
+    assert gradient(shifted, hybridized, [1, 2]) == [5, 9]
+
+
+@both_modes
+def test_a_block_may_constrain_its_own_weight(hybridized):
+    class Shrinking(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.weight = self.params.get("weight", shape=(2,), init="ones")
+
+        def forward(self, x):
+            self.weight.set_data(self.weight.data() / 2)
+            return x * self.weight.data() ** 2
+
+    block = Shrinking()
+    block.initialize()
+    block.hybridize(hybridized)
+    with autograd.record():
+        y = block(nd.array([3, 4]))
+    y.backward()
+    assert (values(block.weight.data()), values(block.weight.grad())) == ([0.5, 0.5], [3, 4])
+
+
+@both_modes
+def test_a_recorded_argument_cannot_be_written(hybridized):
+    with pytest.raises(MXNetError, match="cannot write into a recorded"):
+        gradient(lambda F, x: F.square(x, out=x), hybridized, [1, 2])
