@@ -1,0 +1,52 @@
+"""The state of the simulated driver, and the counts that tests read."""
+
+from __future__ import annotations
+
+import collections
+import os
+import threading
+
+from simulated_gpu import memory
+
+counts: collections.Counter[str] = collections.Counter()  # Of "waits", "launches" and "products".
+_MESSAGES = {
+    3: "cudaErrorInitializationError: initialization error",
+    35: "cudaErrorInsufficientDriver: CUDA driver version is insufficient for CUDA runtime version",
+    100: "cudaErrorNoDevice: no CUDA-capable device is detected",
+    101: "cudaErrorInvalidDevice: invalid device ordinal",
+}
+_started_in: int | None = None
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status: int) -> None:
+        super().__init__(_MESSAGES[status])
+        self.status = status
+
+
+class _PerThread(threading.local):
+    device = 0
+
+
+thread = _PerThread()
+
+
+def start() -> int:
+    """Return the number of devices, or fail as any call into CUDA would."""
+    global _started_in
+    if os.environ.get("SIMULATED_GPU_NO_DRIVER"):
+        raise CUDARuntimeError(35)
+    _started_in = _started_in or os.getpid()
+    if _started_in != os.getpid():
+        raise CUDARuntimeError(3)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")
+    count = sum(str(device) in visible for device in range(memory.DEVICES))
+    if not count:
+        raise CUDARuntimeError(100)
+    return count
+
+
+def current() -> int:
+    """Return this thread's device."""
+    start()
+    return thread.device
