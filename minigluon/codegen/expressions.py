@@ -52,7 +52,7 @@ def to_memory(value: str, dtype: DType) -> str:
 def rounded(value: str, dtype: DType) -> str:
     """Return `value` as a variable of `dtype` holds it."""
     if dtype in HALVES:
-        return from_memory(to_memory(value, dtype), dtype)
+        return f"mg_round_{dtype.name}({value})"
     if dtype in (int8, uint8):
         return f"({memory_type(dtype)})({value})"
     return f"({value}) != 0" if dtype == boolean else value

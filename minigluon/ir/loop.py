@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from minigluon.base import MXNetError, boolean, float32
 from minigluon.ir.graph import Graph, ancestors, substitute
-from minigluon.ir.primitives import beneath_views, reshape
+from minigluon.ir.primitives import reshape
 from minigluon.ir.value import Value, cast, constant, placeholder
 
 MOST_STEPS = 1_000_000  # A plan lists every step.
@@ -132,7 +132,11 @@ def _outer_values(results: Sequence[Value], own: Sequence[Value]) -> list[Value]
             used.update(dict.fromkeys(value.inputs))
     outer: dict[Value, None] = {}
     for value in used:
-        base = beneath_views(value)  # Views and constants cost nothing inside.
+        # These views cost nothing inside. A slice stays outside, and with it the padding that its
+        # gradient needs.
+        base = value
+        while base.op in ("reshape", "transpose", "broadcast"):
+            base = base.inputs[0]
         if value not in inside and base.op != "constant":
             outer[base] = None
     return list(outer)

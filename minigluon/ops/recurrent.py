@@ -174,8 +174,7 @@ def _unpack(parameters: Value, network: Architecture, data: Value) -> list[dict[
     start = 0
     for unit, name, shape in network.flat_order(channels):
         part = ir.slices(parameters, [slice(start, start + math.prod(shape))])
-        # A loop that closed over a view would take a gradient of the whole vector at each step.
-        units[unit][name] = apply("copy", ir.widen(ir.reshape(part, shape)))
+        units[unit][name] = ir.widen(ir.reshape(part, shape))
         start += part.size
     return units
 

@@ -140,6 +140,7 @@ def test_every_short_float_widens_and_every_tie_rounds_to_even(dtype):
     x = np.concatenate([wide, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), past])
     x = np.concatenate([x, *samples("exp", 10_000)])
     assert_same(apply(f"mg_to_{dtype.name}({{0}})", [x], dtype), x.astype(dtype))
+    assert_same(apply(f"mg_round_{dtype.name}({{0}})", [x], float32), x.astype(dtype))
 
 
 @pytest.mark.parametrize("source", [float32, float64], ids=str)

@@ -43,15 +43,32 @@ MG_INLINE float mg_from_float16(uint16_t x) {
     return mg_float_from(mg_choose_bits(size < 1 << 23, denormal, normal) | sign);
 }
 
+/* The bits of the power of two whose neighbours are as far apart as the float16s near `size`, the
+   bits of a magnitude. Adding it to that magnitude rounds to nearest even. */
+MG_INLINE int32_t mg_float16_rounder(int32_t size) {
+    size = size < 113 << 23 ? 113 << 23 : size; /* Denormals are evenly spaced. */
+    size = size > 143 << 23 ? 143 << 23 : size;
+    return (size & 255 << 23) + (13 << 23);
+}
+
 MG_INLINE uint16_t mg_to_float16(float x) {
     uint32_t bits = mg_bits_of_float(x);
-    int32_t size = bits & 0x7FFFFFFF;
-    uint32_t normal = ((uint32_t)size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
-    /* Floats next to one half are as far apart as float16's denormals, so the sum rounds right. */
-    uint32_t denormal = mg_bits_of_float(mg_float_from(size) + 0.5f) - mg_bits_of_float(0.5f);
-    uint32_t finite = mg_choose_bits(size < 113 << 23, denormal, normal);
-    uint32_t beyond = mg_choose_bits(size > 255 << 23, 0x7E00, 0x7C00);
-    return mg_choose_bits(size < 143 << 23, finite, beyond) | (bits >> 16 & 0x8000);
+    int32_t size = bits & 0x7FFFFFFF, finite = size > 143 << 23 ? 143 << 23 : size;
+    uint32_t rounder = mg_float16_rounder(size);
+    uint32_t digits = mg_bits_of_float(mg_float_from(finite) + mg_float_from(rounder)) - rounder;
+    /* Built in the upper half of a word, or the compiler would narrow each term by itself. */
+    uint32_t upper = ((rounder - (126 << 23)) << 3) + (digits << 16);
+    return (upper | mg_choose_bits(size > 255 << 23, 1 << 25, 0) | (bits & 1u << 31)) >> 16;
+}
+
+/* These give what a float would be after a store and a load. */
+MG_INLINE float mg_round_bfloat16(float x) { return mg_from_bfloat16(mg_to_bfloat16(x)); }
+
+MG_INLINE float mg_round_float16(float x) {
+    float size = __builtin_fabsf(x);
+    float rounder = mg_float_from(mg_float16_rounder(mg_bits_of_float(size)));
+    /* The first product overflows where float16 does. */
+    return __builtin_copysignf((size + rounder - rounder) * 0x1p112f * 0x1p-112f, x);
 }
 
 /* Toward zero, saturating, with 0 for NaN. */

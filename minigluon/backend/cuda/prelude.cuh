@@ -47,6 +47,10 @@ MG_INLINE uint16_t mg_to_float16(float x) {
     return (size < 113 << 23 ? denormal : size < 143 << 23 ? normal : beyond) | (bits >> 16 & 0x8000);
 }
 
+// These give what a float would be after a store and a load.
+MG_INLINE float mg_round_bfloat16(float x) { return mg_from_bfloat16(mg_to_bfloat16(x)); }
+MG_INLINE float mg_round_float16(float x) { return mg_from_float16(mg_to_float16(x)); }
+
 template <class Real> MG_INLINE int32_t mg_to_int32(Real x) {
     return x >= 0x1p31f ? INT32_MAX : x <= -0x1p31f ? INT32_MIN : x == x ? (int32_t)x : 0;
 }

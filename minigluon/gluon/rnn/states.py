@@ -45,8 +45,8 @@ def zeros_for(data: Any, batch_axis: int, shape: Shape, dtype: Any = None) -> An
         sizes = [size or data.shape[batch_axis] for size in shape]
         return nd.zeros(sizes, ctx=data.context, dtype=data.dtype if floating else dtype)
     # Reading no shape lets one trace, and one exported graph, serve all batch sizes and lengths.
-    # Only the sum's type is used, so it is never computed.
-    column = data.sum(axis=batch_axis, exclude=True).zeros_like()
+    # Only the maximum's type is used, which AMP leaves alone, so it is never computed.
+    column = data.max(axis=batch_axis, exclude=True).zeros_like()
     column = column if floating else column.astype(dtype or "float32")
     return column.reshape([1 if size else -1 for size in shape]).broadcast_to(shape)
 
