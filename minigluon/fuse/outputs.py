@@ -8,7 +8,9 @@ from minigluon.fuse.kernel import Location
 from minigluon.fuse.plan import Suits
 from minigluon.ir import Graph, Value
 from minigluon.ir.access import Access
-from minigluon.ir.primitives import GENERATORS, LIBRARY
+from minigluon.ir.primitives import GENERATORS, LIBRARY, VIEWS, beneath_views
+
+_MOST_VIEWS = 12  # Each may add a round of divisions to an address, so a longer chain is cut.
 
 
 def copy_of(value: Value, origin: ir.Origin | None = None) -> Value:
@@ -21,11 +23,16 @@ def give_outputs_nodes(
     """Return a graph in which one node writes each output and each piece of a `place`, and the
     locations of the nodes that write results. A copy costs nothing inside its input's kernel."""
     new = {value: value for value in graph.inputs}
+    depth: dict[Value, int] = {}
     for node in graph.nodes:
         inputs = [new[value] for value in node.inputs]
         if node.op == "place":
             inputs[1:] = [copy_of(piece, node.origin) for piece in inputs[1:]]
         new[node] = node if tuple(inputs) == node.inputs else node.on(inputs)
+        if node.op in VIEWS:
+            depth[node] = depth.get(node.inputs[0], 0) + (node.op != "reshape")
+            if depth[node] >= _MOST_VIEWS and node.size <= beneath_views(new[node]).size:
+                new[node], depth[node] = copy_of(new[node]), 0
 
     outputs = [new[output] for output in graph.outputs]
     claims: dict[Value, Location] = {}

@@ -86,6 +86,19 @@ def test_a_pattern_fuses_as_expected(name):
     assert kinds == [forward, backward]
 
 
+def test_a_long_chain_of_tangled_views_is_cut_into_kernels_of_bounded_size():
+    def shuffled(F, x):
+        for _ in range(120):
+            x = x.T.reshape((4, 6))
+        return x
+
+    block, x = nn.HybridLambda(shuffled), nd.arange(24).reshape(4, 6)
+    expected = block(x).asnumpy()
+    block.hybridize()
+    np.testing.assert_array_equal(block(x).asnumpy(), expected)
+    assert max(step.source.count(" % ") for step in mx.explain(block, x).forward) < 40
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_long_sums_are_accurate_and_the_same_on_any_number_of_threads(axis):
     x = nd.random.uniform(shape=(1_500_000, 2))
