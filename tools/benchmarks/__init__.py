@@ -1,0 +1,1 @@
+"""The code of tools/benchmark and tools/kernel_diff, which share their models."""
