@@ -13,6 +13,7 @@ from minigluon.fuse.plan import Kernel
 
 PACK = 4  # The elements in one vector load.
 TILE = 32
+_LARGE = 1 << 15  # Elements.
 _MOST_TILES = 4  # That many tiles of doubles fit into shared memory.
 _BUSY_BLOCKS = 1024  # Enough to fill a large device.
 _FEWEST_STEPS, _MOST_STEPS = 16, 4096  # For each thread of a split row; the latter for accuracy.
@@ -82,7 +83,8 @@ def schedule(kernel: Kernel) -> Flat | Tiled | Rows:
         ]
         if far and min(size, length) >= TILE // 2:
             return Tiled(axis, far[:_MOST_TILES])
-    return Flat(PACK if packs and length >= TILE else 1)
+    fills_packs = length >= TILE or (length % PACK == 0 and math.prod(kernel.sizes) >= _LARGE)
+    return Flat(PACK if packs and fills_packs else 1)
 
 
 def _rows(kernel: Kernel, width: int) -> Rows:

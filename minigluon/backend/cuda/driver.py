@@ -53,7 +53,7 @@ def _cupy() -> Any:
 
 
 class _Census(NamedTuple):
-    count: int
+    devices: int
     reason: str  # Why there are no more.
 
 
@@ -64,7 +64,7 @@ _used: set[int] = set()
 
 def _after_fork() -> None:
     global _forked
-    _forked = _census is not None and _census.count > 0
+    _forked = _census is not None and _census.devices > 0
     _used.clear()
 
 
@@ -93,7 +93,7 @@ def count() -> int:
     global _census
     if _census is None:
         _census = _take_census()
-    return _census.count
+    return _census.devices
 
 
 def check(index: int) -> None:
@@ -187,7 +187,7 @@ def upload(host: np.ndarray) -> Memory:
 
 def download(memory: Memory, size: int) -> np.ndarray:
     """Wait for the device, and return `size` bytes."""
-    return _cupy().ndarray((size,), np.uint8, memory).get()  # type: ignore[no-any-return]
+    return _cupy().ndarray((size,), np.uint8, memory).get()
 
 
 def clear(memory: Memory, size: int) -> None:
