@@ -12,7 +12,7 @@ import numpy as np
 
 from minigluon import context, ir
 from minigluon.backend import storage
-from minigluon.base import DType, MXNetError, float32, float64
+from minigluon.base import DTYPES, DType, MXNetError, float32, float64
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.context import Context
 from minigluon.ir import Graph, Origin, Value
@@ -38,6 +38,10 @@ class _Built(NamedTuple):
 
 
 _programs: LeastRecentlyUsed[_Built] = LeastRecentlyUsed(4096)
+# A call that was spelled the same before needs no binding. It has its program, and its numbers as
+# arrays with no axes, each with its place among the inputs.
+_calls: LeastRecentlyUsed[tuple[_Built, list[tuple[int, Any]]]] = LeastRecentlyUsed(4096)
+_PLAIN = {int, float, bool, str, type, type(None), Context, *map(type, DTYPES.values())}
 
 
 def _parameters(op: Operator) -> tuple[list[inspect.Parameter], int]:
@@ -76,42 +80,73 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
 
 def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = None) -> Any:
     """Apply `op`. Beside its own arguments, it takes `ctx`, `out` and `name`."""
-    out = ctx = name = None
-    if kwargs:
-        out, ctx, name = kwargs.pop("out", None), kwargs.pop("ctx", None), kwargs.pop("name", None)
-    elif modes.trace is None and view is None:
-        # The commonest call has only arrays, and needs no binding once it has been seen.
-        key = _signature(op, args)
+    out = kwargs.pop("out", None) if kwargs else None
+    inputs: list[ndarray.NDArray] = []
+    key = _spelling(op, args, kwargs, out, inputs) if modes.trace is None else None
+    seen = _calls.get(key)
+    if seen is not None:
+        (program, single), numbers = seen
+        for position, number in numbers:
+            inputs.insert(position, number)
+    else:
+        ctx, name = kwargs.pop("ctx", None), kwargs.pop("name", None)
+        arrays, attributes = op.bind(args, kwargs)
+        if op.name in ON_NUMBERS and out is ctx is None and all(map(_is_number, arrays.values())):
+            return _on_numbers(op, arrays)
+        deferred.resolve(op, arrays, attributes)
+        if modes.trace is not None:
+            return modes.trace.apply(op, arrays, attributes, ctx, out, name)
+        built, inputs = _prepare(op, arrays, attributes, ctx, out)
+        program, single = built
         if key is not None:
-            built = _programs.get(key)
-            if built is None:
-                built = _programs.put(key, _prepare(op, *op.bind(args, {}), None)[0])
-            results = recording.run(built.program, args)
-            return results[0] if built.single else results
-
-    arrays, attributes = op.bind(args, kwargs)
-    if op.name in ON_NUMBERS and out is ctx is None and all(map(_is_number, arrays.values())):
-        try:
-            return ON_NUMBERS[op.name](*arrays.values())
-        except ArithmeticError as error:
-            raise MXNetError(f"{op.name}: {error}, with {arrays}") from None
-    deferred.resolve(op, arrays, attributes)
-    if modes.trace is not None:
-        return modes.trace.apply(op, arrays, attributes, ctx, out, name)
-    built, inputs = _prepare(op, arrays, attributes, ctx, out)
+            _calls.put(key, (built, [(i, x) for i, x in enumerate(inputs) if not x._data.shape]))
     if out is not None:
-        return _run_into(op, built.program, inputs, out)
-    results = recording.run(built.program, inputs, view=view)
-    return results[0] if built.single else results
+        return _run_into(op, program, inputs, out)
+    results = recording.run(program, inputs, (), view)
+    return results[0] if single else results
 
 
-def _signature(op: Operator, args: Sequence[Any]) -> Hashable | None:
+def _spelling(
+    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], out: Any, arrays: list[Any]
+) -> Hashable:
+    """Return what calls that bind alike have in common, and append this one's arrays to `arrays`.
+
+    Return None unless all is arrays given by position, and plain values.
+    """
     key: list[Any] = [op, modes.training, precision.current.policy]
-    for array in args:
-        if not isinstance(array, ndarray.NDArray):
+    for argument in args:
+        if type(argument) is ndarray.NDArray:
+            arrays.append(argument)
+            key += argument._data.shape, argument._data.dtype, argument._ctx
+        elif (plain := _plain(argument)) is not None:
+            key.append(plain)
+        else:
             return None
-        key += array._data.shape, array._data.dtype, array._ctx
-    return tuple(key) if args else None
+    if kwargs:
+        if (plain := _plain(tuple(kwargs.values()))) is None:
+            return None
+        key += plain, *kwargs
+    if out is not None:
+        if type(out) is not ndarray.NDArray:
+            return None
+        key.append((out._type, out._ctx))
+    return tuple(key) if arrays else (*key, context.current_context())
+
+
+def _plain(argument: Any) -> Hashable:
+    """Return a key that only equal arguments share, or None for any but the simplest kinds."""
+    kind = type(argument)
+    if kind is tuple:
+        items = tuple(map(_plain, argument))
+        return None if None in items else items
+    return (kind, repr(argument) if kind is float else argument) if kind in _PLAIN else None
+
+
+def _on_numbers(op: Operator, operands: dict[str, Any]) -> Any:
+    try:
+        return ON_NUMBERS[op.name](*operands.values())
+    except ArithmeticError as error:
+        raise MXNetError(f"{op.name}: {error}, with {operands}") from None
 
 
 def number_dtype(dtypes: Sequence[DType], attributes: dict[str, Any]) -> DType:

@@ -152,6 +152,17 @@ def test_out_receives_the_result_and_must_fit_it():
         nd.exp(nd.zeros(3), out=out)
 
 
+def test_a_repeated_call_is_not_taken_for_one_that_only_compares_equal():
+    x = nd.ones(1)
+    for _ in range(2):
+        assert [np.signbit((x * zero).asscalar()) for zero in (0.0, -0.0)] == [False, True]
+        assert [(a - b).asscalar() for a, b in ((x, 5.0), (5.0, x))] == [-4, 4]
+        assert nd.subtract(rhs=x, lhs=x * 3).asscalar() == 2
+        assert nd.zeros(1).context is mx.cpu(0)
+        with mx.cpu(1):
+            assert nd.zeros(1).context is mx.cpu(1)
+
+
 def test_a_number_takes_the_arrays_dtype():
     x = nd.array([3, -7], dtype="int32")
     assert (x * 1.5).asnumpy().tolist() == [3, -7]
