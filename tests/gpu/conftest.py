@@ -1,0 +1,13 @@
+"""These tests run on `mx.gpu(0)`, real or simulated. Without one they are not collected."""
+
+import sys
+from pathlib import Path
+
+import minigluon as mx
+
+sys.path += [str(Path(__file__).parent.with_name(folder)) for folder in ("ops", "fusion")]
+collect_ignore_glob = [] if mx.context.num_gpus() else ["*.py"]
+
+
+def pytest_itemcollected(item):
+    item.add_marker("gpu")

@@ -1,0 +1,95 @@
+"""Random graphs, and a case for each schedule, against the reference on the CPU."""
+
+import numpy as np
+import pytest
+from gpu_harness import GPU, randn
+from hypothesis import given, settings
+from random_graphs import recipes
+from test_random_graphs import tolerance, values_and_gradients
+
+import minigluon as mx
+from minigluon import config
+from minigluon.backend.cuda import compiler, driver
+from minigluon.codegen import cuda
+from minigluon.codegen.cuda_schedule import Flat, Rows, Tiled
+from minigluon.gluon import nn
+
+
+class OnGpu:
+    def __init__(self, recipe):
+        self.recipe, self.__call__ = recipe, recipe.__call__
+
+    def inputs(self):
+        return [x.as_in_context(GPU) for x in self.recipe.inputs()]
+
+
+@settings(max_examples=max(1, settings().max_examples // 3))
+@given(recipes())
+def test_values_and_gradients_equal_the_reference(recipe):
+    with config.override(backend="reference"):
+        expected, allowed = values_and_gradients(recipe, False), tolerance(recipe)
+    with GPU:
+        fused = values_and_gradients(OnGpu(recipe), True)
+    for got, wanted in zip(fused, expected, strict=True):
+        assert (got.shape, got.dtype, got.context) == (wanted.shape, wanted.dtype, GPU)
+        got, wanted = got.asnumpy().astype(float), wanted.asnumpy().astype(float)
+        if np.isfinite(allowed) and np.isfinite(wanted).all():  # float16 can overflow.
+            scale = max(1, np.abs(wanted).max(), wanted.size**-0.5 * 30)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=allowed * scale)
+
+
+def kind_of(plan):
+    if isinstance(plan, Rows):
+        split = ", split" * (plan.chunks > 1)
+        return f"{plan.team} to a {'row' if plan.by_row else 'lane'}{split}"
+    return {Flat: f"flat by {plan[0]}", Tiled: "tiled"}[type(plan)]
+
+
+SCHEDULES = {
+    "flat by 1": ((3, 5), lambda F, x: F.tanh(x)),
+    "flat by 4": ((3, 67), lambda F, x: F.tanh(x)),
+    "tiled": ((45, 70), lambda F, x: F.tanh(F.transpose(x))),
+    "1 to a row": ((300, 16), lambda F, x: F.softmax(x)),
+    "32 to a row": ((9, 33), lambda F, x: F.softmax(x)),
+    "256 to a row": ((3, 1025), lambda F, x: F.softmax(x)),
+    "256 to a row, split": ((2, 40001), lambda F, x: F.log_softmax(x)),
+    "1 to a lane": ((7, 300), lambda F, x: F.softmax(x, axis=0)),
+    "8 to a lane": ((70, 45), lambda F, x: F.softmax(x, axis=0)),
+    "8 to a lane, split": ((1100, 45), lambda F, x: F.softmax(x, axis=0)),
+}
+
+
+def hybridized(function):
+    block = nn.HybridLambda(function)
+    block.hybridize()
+    return block
+
+
+@pytest.mark.parametrize("kind", SCHEDULES)
+def test_each_schedule_is_right_in_both_thread_orders(kind, monkeypatch):
+    (shape, function), chosen, schedule = SCHEDULES[kind], [], cuda.schedule
+    monkeypatch.setattr(cuda, "schedule", lambda k: chosen.append(schedule(k)) or chosen[-1])
+    x, block = randn(*shape), hybridized(function)
+    first, second = block(x).asnumpy(), block(x).asnumpy()  # The simulator alternates its order.
+    with config.override(backend="reference"):
+        expected = function(mx.nd, x.as_in_context(mx.cpu())).asnumpy()
+    assert kind in map(kind_of, chosen)
+    np.testing.assert_allclose(first, expected, 1e-5, 1e-6)
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("architecture", ["75", "80", "100"])
+def test_each_schedule_compiles_for_other_architectures(architecture):
+    for (shape, function), dtype in zip(SCHEDULES.values(), ["float16", "bfloat16", "float64"] * 9):
+        for step in mx.explain(hybridized(function), randn(*shape, dtype=dtype)).forward:
+            options = [f"-arch=sm_{architecture}", *compiler.OPTIONS]
+            compiled = driver.compile_source(compiler.with_prelude(step.source), options)
+            assert f".target sm_{architecture}" in compiled.ptx and ".entry" in compiled.ptx
+
+
+def test_random_bits_equal_those_of_the_cpu():
+    def draw(ctx):
+        mx.random.seed(5)
+        return mx.nd.random.randint(0, 2**30, (1001,), ctx=ctx).asnumpy()
+
+    np.testing.assert_array_equal(draw(GPU), draw(mx.cpu()))
