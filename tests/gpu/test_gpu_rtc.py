@@ -76,3 +76,13 @@ def test_cudas_own_half_type_works():
     kernel = mx.rtc.CudaModule(source, f"-I{headers}").get_kernel("third", "__half *x")
     kernel.launch([x], GPU, (1, 1, 1), (8, 1, 1))
     np.testing.assert_array_equal(x.asnumpy(), (host.astype("float32") / 3).astype("float16"))
+
+
+def test_a_warp_votes():
+    source = """extern "C" __global__ void vote(int *out) {
+        out[threadIdx.x] = __popc(__ballot_sync(~0u, threadIdx.x < 37));
+    }"""
+    out = mx.nd.zeros(64, GPU, "int32")
+    kernel = mx.rtc.CudaModule(source).get_kernel("vote", "int *out")
+    kernel.launch([out], GPU, (1, 1, 1), (64, 1, 1))
+    assert out.asnumpy().tolist() == [32] * 32 + [5] * 32

@@ -102,7 +102,8 @@ def kernel_library(text: str, options: Sequence[str], optimized: bool) -> Path:
         lambda target: _run([*command, "-xc++-header", _HERE / "include/device.h", "-o", target]),
     )
     command[1:1] = [f"-I{header.parent}", *options]
-    command += ["-shared", "-nostdlib", "-Wl,-Bsymbolic", "-fno-gnu-unique", "-xc++", "-", "-o"]
+    command += ["-shared", "-nostdlib", "-Wl,-Bsymbolic", "-fno-gnu-unique"]
+    command += ["-xc++", "-", "-lgcc", "-o"]
     key = hashlib.sha256(f"{options}{text}".encode()).hexdigest()[:32]
     return _made(
         header.with_name(f"{key}.so"),
