@@ -74,6 +74,7 @@ class Trainer:
         self._last_sources: list[Source | None] | None = None
         self._last_due: list[_Copy] = []
         self._amp_loss_scaler: Any = None  # From `amp.init_trainer`. It may veto a step.
+        self._loaded_loss_scaler: Any = None  # For an `init_trainer` after `load_states`.
 
     @property
     def optimizer(self) -> Optimizer:
@@ -123,12 +124,15 @@ class Trainer:
         self._apply(self._due(ignore_stale_grad))
 
     def save_states(self, fname: Path) -> None:
-        """Write the optimizer's states, counts and settings to a file, atomically.
+        """Write the optimizer's states, counts and settings, and any loss scale, atomically.
 
         The format is minigluon's own, where MXNet's is a pickle.
         """
+        snapshot = self._updaters[0]._snapshot(dump_optimizer=True)
+        if self._amp_loss_scaler:
+            snapshot.loss_scaler = self._amp_loss_scaler._progress()
         with opened("save_states", fname, write=True) as stream:
-            self._updaters[0]._snapshot(dump_optimizer=True).write(stream)
+            snapshot.write(stream)
 
     def load_states(self, fname: Path) -> None:
         """Continue from `save_states`, with its settings, the learning rate among them.
@@ -151,6 +155,9 @@ class Trainer:
             raise MXNetError(f"{source} is for other parameters: {'; '.join(misfits)}")
         self._updaters[0]._restore(saved, source)
         del self._updaters[1:]
+        self._loaded_loss_scaler = saved.loss_scaler
+        if self._amp_loss_scaler and saved.loss_scaler:
+            self._amp_loss_scaler._resume(saved.loss_scaler)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last_sources": None, "_last_due": []}

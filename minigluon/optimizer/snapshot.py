@@ -24,6 +24,7 @@ class Snapshot:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     scheduler: str = ""
     scheduler_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    loss_scaler: tuple[float, int, int, int] | None = None  # See `LossScaler._progress`.
 
     @classmethod
     def of(
@@ -58,7 +59,8 @@ class Snapshot:
                 "scheduler_settings": dict(scheduler_settings),
                 **others,
             } if (
-                not others
+                others.keys() <= {"loss_scaler"}
+                and _is_loss_scaler(others.get("loss_scaler"))
                 and all(map(_is_shape_and_layout, made_for.values()))
                 and all(isinstance(table, dict) for table in counts.values())
                 and all(type(n) is int and n >= 0 for t in counts.values() for n in t.values())
@@ -90,6 +92,11 @@ class Snapshot:
 
 def _is_shape_and_layout(pair: Any) -> bool:
     return isinstance(pair, tuple) and tuple(map(type, pair)) == (tuple, dict)
+
+
+def _is_loss_scaler(saved: Any) -> bool:
+    kinds = (float, int, int, int)
+    return saved is None or (isinstance(saved, tuple) and tuple(map(type, saved)) == kinds)
 
 
 def _is_plain(value: Any) -> bool:

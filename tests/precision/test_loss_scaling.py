@@ -219,3 +219,21 @@ def test_sixteen_bit_training_follows_float32(way):
     low = losses("float16" if way == "cast" else "float32")
     assert last < first / 3
     assert low == pytest.approx((first, last), rel=0.03) and low != (first, last)
+
+
+@pytest.mark.parametrize("scaler_first", [True, False])
+def test_saved_states_hold_the_scale_and_its_progress(scaler_first, tmp_path):
+    line = Line()
+    line.scaler.growth_interval = 2
+    line.step([np.inf, 0])
+    line.step([1, 1])
+    line.trainer.save_states(tmp_path / "states")
+
+    line.trainer = gluon.Trainer([line.weight], "sgd")
+    if scaler_first:
+        amp.init_trainer(line.trainer)
+    line.trainer.load_states(tmp_path / "states")
+    scaler = amp.init_trainer(line.trainer)
+    assert (scaler.loss_scale, scaler.skipped_steps) == (2**15, 1)
+    assert line.step([1, 1]) == [-2, -2]
+    assert scaler.loss_scale == 2**16

@@ -82,6 +82,8 @@ def init_trainer(optimizer_or_trainer: Trainer) -> LossScaler:
     trainer = _as_trainer("amp.init_trainer", optimizer_or_trainer)
     if trainer._amp_loss_scaler is None:
         trainer._amp_loss_scaler = LossScaler()
+        if trainer._loaded_loss_scaler is not None:
+            trainer._amp_loss_scaler._resume(trainer._loaded_loss_scaler)
     return trainer._amp_loss_scaler
 
 

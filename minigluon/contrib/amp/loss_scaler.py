@@ -31,6 +31,14 @@ class LossScaler:
         self._unscaled = False  # Whether `unscale` has run since the last step.
         self._traces = TraceCache()
 
+    def _progress(self) -> tuple[float, int, int, int]:
+        """Return what a trainer saves, so that a resumed run equals the unbroken one."""
+        counts = int(self.growth_interval), int(self.skipped_steps), self._good_steps
+        return float(self.loss_scale), *counts
+
+    def _resume(self, progress: tuple[float, int, int, int]) -> None:
+        self.loss_scale, self.growth_interval, self.skipped_steps, self._good_steps = progress
+
     def _unscale(self, grads: Sequence[NDArray]) -> None:
         """Take the scale out of the gradients, with one program for each context."""
         if self._carried != 1:
