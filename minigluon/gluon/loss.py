@@ -46,7 +46,9 @@ def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any =
         if not hasattr(sample_weight, "reshape_like"):
             refuse("Loss", "sample_weight", "an NDArray", type(sample_weight))
         # Weights (n,) on losses (n, 1) mean one each. Broadcasting would pair all with all.
-        if _long_axes(sample_weight) == _long_axes(loss):
+        # Sizes are read only where ranks differ, since that fixes them in an export.
+        ranks = {getattr(x, "ndim", None) for x in (sample_weight, loss)}
+        if len(ranks) > 1 and _long_axes(sample_weight) == _long_axes(loss):
             sample_weight = _reshape_like(F, sample_weight, loss)
         loss = F.broadcast_mul(loss, sample_weight)
     return loss if weight is None or weight == 1 else loss * weight

@@ -10,6 +10,7 @@ from minigluon.base import MXNetError
 from minigluon.ir import Type, Value
 from minigluon.ops.scope import Scope
 from minigluon.symbol.expansion import Expansion
+from minigluon.symbol.graph import linked, listed, ordered
 from minigluon.symbol.symbol import Node, Output, Symbol
 from minigluon.symbol.trace import Trace
 
@@ -21,6 +22,7 @@ class Body:
     inputs: list[Output]
     nodes: list[Node]
     outputs: list[Output]
+    traced: dict[Output, Value] = dataclasses.field(default_factory=dict)  # For their types.
 
     def __call__(self, values: Sequence[Value], scope: Scope) -> list[Value]:
         expansion, training = Expansion(), scope.training
@@ -34,6 +36,14 @@ class Body:
     def __repr__(self) -> str:
         return f"<{len(self.nodes)} operators>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_lists, (len(self.inputs), *listed([*self.inputs, *self.outputs]))
+
+
+def _from_lists(count: int, *lists: Any) -> Body:
+    ends = linked(*lists)
+    return Body(ends[:count], ordered(ends[count:], ends[:count]), ends[count:])
+
 
 def trace_bodies(
     trace: Trace, types: Sequence[Type], *functions: Callable[[list[Symbol]], Sequence[Any]]
@@ -46,16 +56,17 @@ def trace_bodies(
     parameters = [Output(Node(f"parameter{i}"), 0) for i in range(len(types))]
     for parameter, kind in zip(parameters, types):
         expansion.add_input(parameter.node, kind)
-    traced = []
+    traced, outer_loop = [], trace.loop
     inside = {parameter.node for parameter in parameters}
     for function in functions:
         first, expansion.scope = len(trace._nodes), Scope(outer_scope.training)
+        trace.loop = object() if parameters else outer_loop
         try:
             results = function([Symbol(parameter, trace) for parameter in parameters])
             outputs = [trace.symbol_for(result)._output for result in results]
         finally:
             nodes, trace._nodes[first:] = trace._nodes[first:], []
-            expansion.scope = outer_scope
+            expansion.scope, trace.loop = outer_scope, outer_loop
         traced.append((nodes, outputs))
         inside.update(nodes)
     if any(symbol._output.node in inside for symbol in trace._inputs.values()):
@@ -64,7 +75,6 @@ def trace_bodies(
     used = [x for nodes, _ in traced for node in nodes for x in node.arguments.values()]
     used += [output for _, outputs in traced for output in outputs]
     outer = list(dict.fromkeys(x for x in used if isinstance(x, Output) and x.node not in inside))
-    for output in [output for output in expansion.values if output.node in inside]:
-        del expansion.values[output]
-    bodies = [Body([*parameters, *outer], nodes, outputs) for nodes, outputs in traced]
+    values = {x: expansion.values.pop(x) for x in list(expansion.values) if x.node in inside}
+    bodies = [Body([*parameters, *outer], nodes, outputs, values) for nodes, outputs in traced]
     return bodies, [Symbol(output, trace) for output in outer]

@@ -34,14 +34,21 @@ def _flat(who: str, what: str, nest: Any) -> tuple[list[Any], Structure]:
     return arrays, structure
 
 
+def _check_functions(who: str, **functions: Any) -> None:
+    for argument, function in functions.items():
+        if not callable(function):
+            raise MXNetError(f"{who}: {argument} must be a function, got {type(function).__name__}")
+
+
 class _Step:
-    """A loop's body on flat lists of arrays. It remembers how the user's results nest."""
+    """A loop's body on flat lists of arrays. It remembers how the user's outputs nest."""
 
     outputs: Structure
-    states: Structure
 
-    def __init__(self, who: str, function: Callable[[list[Any]], Any], states: list[Any]) -> None:
-        self._who, self._function, self._count = who, function, len(states)
+    def __init__(
+        self, who: str, function: Callable[[list[Any]], Any], states: list[Any], nest: Structure
+    ) -> None:
+        self._who, self._function, self._count, self.states = who, function, len(states), nest
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         result = self._function(inputs)
@@ -52,7 +59,7 @@ class _Step:
         outputs, self.outputs = _flat(
             self._who, "the body's outputs", [] if result[0] is None else result[0]
         )
-        states, self.states = _flat(self._who, "the body's states", result[1])
+        states, _ = _flat(self._who, "the body's states", result[1])
         for i, (old, new) in enumerate(zip(inputs[len(inputs) - self._count :], states)):
             if new._peek() != old._peek() and precision.fits(new._peek(), old._peek()):
                 states[i] = new.astype(old.dtype)  # The policy changed it, not the user.
@@ -61,8 +68,9 @@ class _Step:
         )
         if before != after:
             raise MXNetError(
-                f"{self._who}: the body must keep its states' types, {', '.join(map(str, before))}, "
-                f"but returns {', '.join(map(str, after)) or 'none'}"
+                f"{self._who}: the body must keep its states' types, "
+                f"{', '.join(map(str, before))}, but returns "
+                f"{', '.join(map(str, after)) or 'none'}"
             )
         return [*outputs, *states]
 
@@ -82,13 +90,15 @@ def foreach(
 ) -> Any:
     """Call `body(slices, states) -> (outputs, states)` along axis 0 of `data`.
 
-    Return the stacked outputs and the last states. Each of these may be an array or a nest.
+    Return the stacked outputs and the last states. Each of these may be an array or a nest, and
+    states are always nested as `init_states` is.
 
     >>> from minigluon import nd
     >>> sums, last = foreach(lambda x, s: (s + x, s + x), nd.array([1, 2, 3]), nd.zeros(1))
     >>> sums.asnumpy().ravel().tolist()
     [1.0, 3.0, 6.0]
     """
+    _check_functions("foreach", body=body)
     sequences, data_nest = _flat("foreach", "data", data)
     states, state_nest = _flat("foreach", "init_states", init_states)
     lengths = {x._peek().shape[0] for x in sequences}
@@ -100,7 +110,7 @@ def foreach(
         given = iter(inputs)
         return body(unflatten(data_nest, given), unflatten(state_nest, given))
 
-    step = _Step("foreach", call, states)
+    step = _Step("foreach", call, states, state_nest)
     if modes.trace is not None:
         rows = [Type(x._peek().shape[1:] or (1,), x._peek().dtype) for x in sequences]
         (traced,), outer = trace_bodies(modes.trace, rows + [x._peek() for x in states], step)
@@ -125,8 +135,9 @@ def while_loop(
     """Call `func(*loop_vars) -> (outputs, loop_vars)` while `cond(*loop_vars)` is not zero.
 
     Return the outputs, stacked and padded with zeros to `max_iterations` steps, which is required,
-    and the last variables.
+    and the last variables, nested as `loop_vars` is.
     """
+    _check_functions("while_loop", cond=cond, func=func)
     limit = integer("while_loop", "max_iterations", max_iterations, 1)
     states, nest = _flat("while_loop", "loop_vars", loop_vars)
     if not states:
@@ -136,7 +147,7 @@ def while_loop(
         variables = unflatten(nest, iter(inputs))
         return function(*variables) if isinstance(variables, list | tuple) else function(variables)
 
-    step = _Step("while_loop", lambda inputs: spread(func, inputs), states)
+    step = _Step("while_loop", lambda inputs: spread(func, inputs), states, nest)
     types = [x._peek() for x in states]
     if modes.trace is not None:
         bodies, outer = trace_bodies(
@@ -185,6 +196,7 @@ def cond(
 
     Only that branch runs. In a hybridized block, both must return the same shapes and dtypes.
     """
+    _check_functions("cond", then_func=then_func, else_func=else_func)
     if modes.trace is None or not isinstance(pred, Array):
         return then_func() if _holds(pred, "cond: pred") else else_func()
     nests = []

@@ -5,11 +5,11 @@ Most operators tie their inputs and outputs to one dtype, so what is known of on
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, int64
 from minigluon.symbol.annotations import declared_dtype
-from minigluon.symbol.graph import Node, Output
+from minigluon.symbol.graph import Node, Output, outer_inputs
 from minigluon.symbol.signatures import settings_of
 
 # Inputs that may differ from the data. One that nothing else settles takes the data's dtype.
@@ -107,6 +107,13 @@ def _follow(node: Node, groups: _Groups) -> None:
             groups.suggest(output, common if own in FLOATS else own)
 
 
+def _with_bodies(nodes: Sequence[Node]) -> Iterator[Node]:
+    for node in nodes:
+        for body in node.bodies:
+            yield from _with_bodies(body.nodes)
+        yield node
+
+
 def infer_dtypes(
     nodes: Sequence[Node], given: Mapping[str, DType], strict: bool = False
 ) -> dict[Output, DType]:
@@ -114,12 +121,17 @@ def infer_dtypes(
 
     With `strict`, a conflict is an error. Otherwise expanding the operator will word one.
     """
-    groups = _Groups(strict)
+    groups, nodes = _Groups(strict), list(_with_bodies(nodes))
     variables: dict[str, Node] = {}
     for node in nodes:
         if node.op is None:
             groups.join(Output(variables.setdefault(node.name, node), 0), Output(node, 0), node)
             groups.set(Output(node, 0), given.get(node.name, declared_dtype(node)), node)
+            continue
+        if node.bodies:
+            pairs = [pair for body in node.bodies for pair in outer_inputs(node, body).items()]
+            for inner, outer in [*pairs, *zip(node.bodies[-1].outputs, node.outputs)]:
+                groups.join(outer, inner, node)
             continue
         tied = _tied_inputs(node)
         for output in [] if node.op.name.startswith("amp_") else node.outputs:
@@ -129,7 +141,7 @@ def infer_dtypes(
         for output in tied[1:]:
             groups.join(tied[0], output, node)
     for node in nodes:
-        if node.op is not None:
+        if node.op is not None and not node.bodies:
             _follow(node, groups)
     found = {output: groups.get(output) for node in nodes for output in node.outputs}
     return {output: dtype for output, dtype in found.items() if dtype is not None}

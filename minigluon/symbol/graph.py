@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigluon.ir import Origin
 from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.symbol import signatures
+
+if TYPE_CHECKING:
+    from minigluon.symbol.bodies import Body
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -37,6 +40,11 @@ class Node:
         return {key: x for key, x in self.arguments.items() if isinstance(x, Output)}
 
     @property
+    def bodies(self) -> list[Body]:
+        """The functions that a loop or a branch holds. Each takes the node's last arguments."""
+        return [self.attributes[key] for key in signatures.BODIES if key in self.attributes]
+
+    @property
     def count(self) -> int:
         """The number of outputs."""
         if self.op is None:
@@ -61,14 +69,15 @@ class Output(NamedTuple):
         return f"{node.name}_{suffix}"
 
 
-def ordered(heads: Iterable[Output]) -> list[Node]:
-    """Return the nodes that `heads` need, each after its inputs, in MXNet's order."""
+def ordered(heads: Iterable[Output], given: Iterable[Output] = ()) -> list[Node]:
+    """Return the nodes that `heads` need beyond `given`, inputs first, in MXNet's order."""
+    known = set(given)
     order: list[Node] = []
     seen: set[Node] = set()
     stack: list[tuple[Node | None, Iterator[Output]]] = [(None, iter(heads))]
     while stack:
         node, waiting = stack[-1]
-        following = next((x.node for x in waiting if x.node not in seen), None)
+        following = next((x.node for x in waiting if x.node not in seen and x not in known), None)
         if following is not None:
             seen.add(following)
             stack.append((following, iter(following.inputs.values())))
@@ -79,8 +88,20 @@ def ordered(heads: Iterable[Output]) -> list[Node]:
 
 def auxiliary_names(nodes: Iterable[Node]) -> set[str]:
     """Return the names of the variables that operators among `nodes` keep their state in."""
-    states = (node.inputs.get(key) for node in nodes for key in signatures.AUXILIARY)
-    return {state.node.name for state in states if state is not None and state.node.op is None}
+    return {state.node.name for state in _states(nodes) if state.node.op is None}
+
+
+def _states(nodes: Iterable[Node]) -> Iterator[Output]:
+    for node in nodes:
+        yield from (x for key, x in node.inputs.items() if key in signatures.AUXILIARY)
+        for body in node.bodies:
+            outer = outer_inputs(node, body)
+            yield from (outer[state] for state in _states(body.nodes) if state in outer)
+
+
+def outer_inputs(node: Node, body: Body) -> dict[Output, Output]:
+    """Return the argument of `node` that each input of its `body` comes from."""
+    return dict(zip(reversed(body.inputs), reversed(node.inputs.values())))
 
 
 def is_open_filler(node: Node) -> bool:

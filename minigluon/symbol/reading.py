@@ -15,11 +15,13 @@ from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.symbol import annotations as notes
 from minigluon.symbol import signatures, spellings
 from minigluon.symbol.graph import Node, Output
+from minigluon.symbol.subgraphs import SUBGRAPHS, Subgraph, read_call
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.untyped import variable_for
 
 MOST_BYTES = 64 * 2**20
 MOST_OUTPUTS = 2**20  # Of all nodes together.
+MOST_DEPTH = 8  # Of loops and branches inside each other.
 
 _REQUIRED = object()
 
@@ -37,25 +39,49 @@ def read_text(text: str | bytes, source: str) -> Symbol:
         document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:
         raise MXNetError(f"{source} is not a symbol in JSON: {error}") from None
-    nodes: list[Node] = []
-    where, outputs = "", 0
-    try:
-        for number, entry in enumerate(_field(document, "nodes", list)):
-            where = f", node {number}"
-            where += f" ({_field(entry, 'name', str)!r:.100})"
-            nodes.append(_node(entry, nodes))
-            outputs += nodes[-1].count
-            if nodes[-1].count < 1 or outputs > MOST_OUTPUTS:
-                raise MXNetError(f"a node needs an output, and a graph has at most {MOST_OUTPUTS}")
+    return Symbol(_Reader().graph(document, source).heads)
+
+
+class _Reader:
+    """Reads a graph and its subgraphs, under one limit for them all."""
+
+    def __init__(self) -> None:
+        self._outputs = 0
+
+    def graph(self, document: Any, source: str, depth: int = 0) -> Subgraph:
+        nodes: list[Node] = []
         where = ""
-        heads = [_output(link, nodes) for link in _field(document, "heads", list)]
-        if not 1 <= len(heads) <= MOST_OUTPUTS:
-            raise MXNetError(f"'heads' must name from 1 to {MOST_OUTPUTS} outputs")
-    except MXNetError as error:
-        raise MXNetError(f"{source}{where}: {error}") from None
-    except MemoryError:  # How Python's parser refuses a literal that nests too deeply.
-        raise MXNetError(f"{source}{where}: an attribute is nested too deeply") from None
-    return Symbol(heads)
+        try:
+            for number, entry in enumerate(_field(document, "nodes", list)):
+                where = f", node {number}"
+                where += f" ({_field(entry, 'name', str)!r:.100})"
+                nested = _field(entry, "op", str) in SUBGRAPHS
+                nodes.append(self._control(entry, nodes, depth) if nested else _node(entry, nodes))
+                self._outputs += nodes[-1].count
+                if nodes[-1].count < 1 or self._outputs > MOST_OUTPUTS:
+                    raise MXNetError(
+                        f"a node needs an output, and a graph has at most {MOST_OUTPUTS}"
+                    )
+            where = ""
+            heads = [_output(link, nodes) for link in _field(document, "heads", list)]
+            if not 1 <= len(heads) <= MOST_OUTPUTS:
+                raise MXNetError(f"'heads' must name from 1 to {MOST_OUTPUTS} outputs")
+        except MXNetError as error:
+            raise MXNetError(f"{source}{where}: {error}") from None
+        except MemoryError:  # How Python's parser refuses a literal that nests too deeply.
+            raise MXNetError(f"{source}{where}: an attribute is nested too deeply") from None
+        return Subgraph([node for node in nodes if node.op is None], heads)
+
+    def _control(self, entry: dict[str, Any], earlier: list[Node], depth: int) -> Node:
+        op, documents = OPERATORS[entry["op"]], _field(entry, "subgraphs", list, [])
+        if len(documents) != SUBGRAPHS[op.name]:
+            raise MXNetError(f"{op.name} takes {SUBGRAPHS[op.name]} subgraphs")
+        if depth == MOST_DEPTH:
+            raise MXNetError(f"loops and branches nest at most {MOST_DEPTH} deep")
+        graphs = [self.graph(x, f"subgraph {i}", depth + 1) for i, x in enumerate(documents)]
+        inputs = [_output(link, earlier) for link in _field(entry, "inputs", list)]
+        arrays, given = read_call(op.name, inputs, _texts(entry, "attrs"), graphs)
+        return Node(entry["name"], op, *op.bind(arrays, given), Origin(op.name, entry["name"]))
 
 
 def _field(entry: Any, key: str, kind: type, default: Any = _REQUIRED) -> Any:

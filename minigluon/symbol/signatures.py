@@ -11,6 +11,7 @@ from minigluon.symbol.spellings import UNDERSCORED
 Settings = Mapping[str, Any]
 
 AUXILIARY = ("moving_mean", "moving_var")  # Inputs that an operator updates, and nothing trains.
+BODIES = ("body", "cond", "func", "then_func", "else_func")  # Attributes that hold a graph.
 
 
 def settings_of(op: Operator, attributes: Settings) -> dict[str, Any]:
@@ -67,6 +68,9 @@ _OUTPUTS: dict[str, Callable[[Settings], int | list[str]]] = {
     "LayerNorm": _statistics("std"),
     "RNN": _recurrent,
     "SliceChannel": lambda s: s["num_outputs"],
+    "_cond": lambda s: _numbered(len(s["then_func"].outputs)),
+    "_foreach": lambda s: _numbered(len(s["body"].outputs)),
+    "_while_loop": lambda s: _numbered(len(s["func"].outputs)),
     "make_loss": lambda s: ["loss"],
     "moments": lambda s: 2,
     "random.multinomial": lambda s: _numbered(1 + s["get_prob"]),

@@ -55,6 +55,7 @@ class Trace:
         self.reads_sizes = False  # If it saw only dtypes and ranks, an export has free sizes.
         self.stale = False
         self.blocks: list[tuple[str, str]] = []  # The name and prefix of each open block.
+        self.loop: object = None  # Stands for the loop whose body is being traced, if any.
         self.outputs: list[Output] = []
         self._recording = modes.recording
         self._nodes: list[Node] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,8 +11,10 @@ import numpy as np
 
 from minigluon.base import MXNetError
 from minigluon.ir import Value
+from minigluon.symbol.bodies import Body
 from minigluon.symbol.graph import Node, Output, is_open_filler, ordered
 from minigluon.symbol.rewriting import Call, Link, rewrite
+from minigluon.symbol.subgraphs import SUBGRAPHS, write_call
 
 _VERSION = 10901
 
@@ -24,16 +27,7 @@ def to_json(
     """Return the graph behind `heads`. Some operators need the `values` of a typed trace."""
     entries: list[dict[str, Any]] = []
     links: dict[Output, Link] = {}
-    for node in ordered(heads):
-        if node.op is None:
-            entries.append(_entry("null", node.name, [], node.annotations))
-            results = [Link(len(entries) - 1)]
-        elif remove_amp_cast and node.op.name in ("amp_cast", "amp_multicast"):
-            results = [links[output] for output in node.inputs.values()]
-        else:
-            last = _add(node, links, values or {}, entries, with_casts=not remove_amp_cast)
-            results = [Link(last, position) for position in range(node.count)]
-        links.update(zip(node.outputs, results))
+    _add_all(ordered(heads), links, values or {}, entries, remove_amp_cast)
     nodes = ",\n".join(f"    {json.dumps(entry)}" for entry in entries)
     rest = {
         "arg_nodes": [number for number, entry in enumerate(entries) if entry["op"] == "null"],
@@ -44,12 +38,78 @@ def to_json(
     return f'{{\n  "nodes": [\n{nodes}\n  ],\n{lines}\n}}\n'
 
 
+def _add_all(
+    nodes: Sequence[Node],
+    links: dict[Output, Link],
+    values: Mapping[Output, Value],
+    entries: list[dict[str, Any]],
+    remove_amp_cast: bool,
+) -> None:
+    for node in nodes:
+        if node.op is None:
+            entries.append(_entry("null", node.name, [], node.annotations))
+            results = [Link(len(entries) - 1)]
+        elif remove_amp_cast and node.op.name in ("amp_cast", "amp_multicast"):
+            results = [links[output] for output in node.inputs.values()]
+        elif node.op.name in SUBGRAPHS:
+            write = functools.partial(_subgraph, node, values, remove_amp_cast)
+            parts = write_call(node, [links[x] for x in node.inputs.values()], write)
+            texts = {key: str(value) for key, value in parts.attributes.items()}
+            entry = _entry(node.op.name, node.name, parts.inputs, texts)
+            entries.append(entry | {"subgraphs": parts.subgraphs})
+            results = [Link(len(entries) - 1, parts.spare + at) for at in range(node.count)]
+        else:
+            last = _add(node, links, values, entries)
+            results = [Link(last, position) for position in range(node.count)]
+        links.update(zip(node.outputs, results))
+
+
+def _subgraph(
+    owner: Node,
+    values: Mapping[Output, Value],
+    remove_amp_cast: bool,
+    body: Body,
+    heads: list[Output],
+) -> tuple[dict[str, Any], list[int]]:
+    """Return the subgraph behind `heads`, and its variables' places among the body's inputs."""
+    values, count = {**values, **body.traced}, len(body.inputs)
+    entries = [_entry("null", f"{owner.name}_input{place}", [], {}) for place in range(count)]
+    links = {output: Link(place) for place, output in enumerate(body.inputs)}
+    _add_all(ordered(heads, body.inputs), links, values, entries, remove_amp_cast)
+    ends = []
+    for at, head in enumerate(heads):  # MXNet wants each output to be a node of its own.
+        op, texts = "_copy", {}
+        if owner.op and owner.op.name == "_cond" and head in values:
+            dtype = values[Output(owner, at)].dtype  # Under AMP, that of the wider branch.
+            if dtype != values[head].dtype:
+                op, texts = "Cast", {"dtype": dtype.name}
+        entries.append(_entry(op, f"{owner.name}_result{at}", [links[head]], texts))
+        ends.append(len(entries) - 1)
+
+    # MXNet numbers the variables by its walk, so list the entries in that order.
+    walked: list[Node] = []
+    for number, entry in enumerate(entries):
+        inputs = {str(i): Output(walked[x.node], 0) for i, x in enumerate(entry["inputs"])}
+        walked.append(Node(str(number), arguments={**inputs}))
+    order = [int(node.name) for node in ordered(Output(walked[end], 0) for end in ends)]
+    new = {old: number for number, old in enumerate(order)}
+    graph = {
+        "nodes": [
+            entries[old]
+            | {"inputs": [x._replace(node=new[x.node]) for x in entries[old]["inputs"]]}
+            for old in order
+        ],
+        "arg_nodes": [new[old] for old in order if old < count],
+        "heads": [Link(new[end]) for end in ends],
+    }
+    return graph, [old for old in order if old < count]
+
+
 def _add(
     node: Node,
     links: Mapping[Output, Link],
     values: Mapping[Output, Value],
     entries: list[dict[str, Any]],
-    with_casts: bool,
 ) -> int:
     """Append the nodes that stand for `node`, and return the last, which takes its name."""
     assert node.op is not None
@@ -62,13 +122,6 @@ def _add(
 
     arguments = {key: links[x] if isinstance(x, Output) else x for key, x in node.arguments.items()}
     types = {key: values[x].type for key, x in node.inputs.items() if x in values}
-    if with_casts and values and node.policy is not None:
-        given = {key: values[x] for key, x in node.inputs.items()}
-        for key, cast in (
-            node.policy.for_call(node.name).cast(node.op, given, node.attributes).items()
-        ):
-            if cast is not given[key]:
-                arguments[key] = emit("amp_cast", links[node.inputs[key]], dtype=cast.dtype)
     if types and node.policy is not None:
         given = {key: values[x] for key, x in node.inputs.items()}
         for key, x in node.policy.for_call(node.name).cast(node.op, given, node.attributes).items():

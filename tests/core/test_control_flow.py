@@ -166,3 +166,37 @@ def test_a_value_may_not_leak_out_of_a_traced_body():
     block.hybridize()
     with pytest.raises(MXNetError, match="body of a loop"):
         block(nd.ones((2, 3)))
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_states_stay_nested_as_they_were_given(hybridized):
+    def doubling(F, x):
+        _, listed = F.contrib.while_loop(lambda v: v < 3, lambda v: ([], v * 2), [x], 5)
+        _, alone = F.contrib.while_loop(lambda v: v < 3, lambda v: ([], [v * 2]), x, 5)
+        return listed, alone
+
+    block = nn.HybridLambda(doubling)
+    block.hybridize(hybridized)
+    listed, alone = block(nd.ones(1))
+    assert isinstance(listed, list) and listed[0].asscalar() == alone.asscalar() == 4
+
+
+def test_a_body_that_is_no_function_is_refused():
+    x = nd.ones(1)
+    with pytest.raises(MXNetError, match="cond: then_func must be a function, got NDArray"):
+        nd.contrib.cond(x, x, x)
+
+
+def test_zoneout_of_outputs_is_refused_where_a_traced_loop_would_forget_them():
+    cell = gluon.rnn.ZoneoutCell(gluon.rnn.RNNCell(2, input_size=2), zoneout_outputs=0.5)
+    cell.initialize()
+
+    def run(body):
+        block = nn.HybridLambda(lambda F, x: F.contrib.foreach(body, x, [x[0]])[0])
+        block.hybridize()
+        with config.override(backend="reference"), autograd.train_mode():
+            return block(nd.ones((3, 1, 2)))
+
+    with pytest.raises(MXNetError, match="zoneout_outputs needs the last step's output"):
+        run(cell)
+    assert run(lambda x, s: cell.unroll(2, [x, x], s, merge_outputs=True)).shape == (3, 1, 2, 2)

@@ -109,7 +109,8 @@ def evaluate(block, inputs, hybridize=False, dtype="float32"):
 
 def test_every_loss_has_a_case():
     classes = {getattr(loss, name) for name in loss.__all__}
-    assert {type(block) for block, _, _ in CASES} == classes - {loss.Loss}
+    # CTC is tested with the sequence operators.
+    assert {type(block) for block, _, _ in CASES} == classes - {loss.Loss, loss.CTCLoss}
 
 
 @both_modes

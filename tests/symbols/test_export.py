@@ -257,19 +257,12 @@ def _assigning(F, x):
     return x
 
 
-def _looping(F, x):
-    return F.contrib.foreach(lambda row, state: (row, state), x, F.zeros(1))[0]
-
-
 _STATE = nd.zeros((2, 3))
 
 
-@pytest.mark.parametrize(
-    "function, words", [(_assigning, "assigns to"), (_looping, "_foreach .* has no form")]
-)
-def test_what_a_file_cannot_hold_is_refused(reloaded, function, words, tmp_path):
-    with pytest.raises(mx.MXNetError, match=words):
-        reloaded(nn.HybridLambda(function), sample(2, 3))
+def test_what_a_file_cannot_hold_is_refused(reloaded, tmp_path):
+    with pytest.raises(mx.MXNetError, match="assigns to"):
+        reloaded(nn.HybridLambda(_assigning), sample(2, 3))
     assert not list(tmp_path.iterdir())
 
 
@@ -285,3 +278,12 @@ def test_misuse_is_named(reloaded, tmp_path):
         gluon.SymbolBlock(sym.var("x"), sym.var("x") + 1)
     with pytest.raises(mx.MXNetError, match="outputs must be symbols"):
         gluon.SymbolBlock(x, sym.var("x"))
+
+
+def test_a_weighted_loss_keeps_its_sizes_free(reloaded):
+    loss, weights = gluon.loss.L2Loss(), sample(5, 1)
+    loaded = reloaded(loss, sample(2, 3), sample(3, 2), sample(2, 1))
+    inputs = sample(5, 3), sample(5, 3) * 2, weights
+    close(loaded(*inputs), loss(*inputs))
+    variables = [sym.var(name) for name in "abc"]
+    close(gluon.SymbolBlock(loss(*variables), variables)(*inputs), loss(*inputs))

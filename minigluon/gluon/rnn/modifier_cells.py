@@ -7,6 +7,7 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon.arguments import number
+from minigluon.base import MXNetError
 from minigluon.gluon.errors import refuse
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn.container_cells import BidirectionalCell, as_cell
@@ -14,6 +15,7 @@ from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
 from minigluon.gluon.rnn.steps import Steps
 from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
 
 __all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "ZoneoutCell"]
 
@@ -106,6 +108,7 @@ class ZoneoutCell(ModifierCell):
         self.zoneout_outputs = number(self, "zoneout_outputs", zoneout_outputs, 0, 1)
         self.zoneout_states = number(self, "zoneout_states", zoneout_states, 0, 1)
         self._prev_output: Any = None
+        self._reset_in: object = None
 
     def _alias(self) -> str:
         return "zoneout"
@@ -119,7 +122,7 @@ class ZoneoutCell(ModifierCell):
 
     def reset(self) -> None:
         super().reset()
-        self._prev_output = None
+        self._prev_output, self._reset_in = None, _traced_loop()
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         def mixed(new: Any, old: Any, rate: float) -> Any:
@@ -128,11 +131,20 @@ class ZoneoutCell(ModifierCell):
         states = self._checked(states, inputs)
         output, following = self.base_cell(inputs, states)
         if self.zoneout_outputs:
+            if modes.training and _traced_loop() not in (None, self._reset_in):
+                raise MXNetError(
+                    f"{self.name}: zoneout_outputs needs the last step's output, which a "
+                    "hybridized foreach or while_loop does not carry. Use unroll."
+                )
             before = self._prev_output
             if _run_of(before) != _run_of(output):
                 before = F.zeros_like(output)
             output = self._prev_output = mixed(output, before, self.zoneout_outputs)
         return output, [mixed(new, old, self.zoneout_states) for new, old in zip(following, states)]
+
+
+def _traced_loop() -> object:
+    return modes.trace and modes.trace.loop
 
 
 def _run_of(array: Any) -> tuple[type, Any]:
