@@ -29,7 +29,7 @@ def accuracy(net: gluon.Block, images: np.ndarray, labels: np.ndarray, ctx: mx.C
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--gpu", action="store_true", help="train on the first GPU")
     parser.add_argument("--explain", action="store_true", help="list each kernel's operators")

@@ -110,11 +110,10 @@ POINTWISE: dict[str, Pointwise] = {
     "le": Pointwise(np.less_equal, "{0} <= {1}", compares=True),
     "eq": Pointwise(np.equal, "{0} == {1}", compares=True),
     "ne": Pointwise(np.not_equal, "{0} != {1}", compares=True),
-    # These four take integers and bools only.
+    # These three take integers and bools only.
     "and": Pointwise(np.bitwise_and, "{0} & {1}"),
     "or": Pointwise(np.bitwise_or, "{0} | {1}"),
     "xor": Pointwise(np.bitwise_xor, "{0} ^ {1}"),
-    "shift_right": Pointwise(np.right_shift, "{0} >> {1}"),
     "where": Pointwise(
         np.where, "{0} ? {1} : {2}",
         (None, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g))),

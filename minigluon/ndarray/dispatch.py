@@ -133,7 +133,7 @@ def _spelling(
     return tuple(key) if arrays else (*key, context.current_context())
 
 
-def _plain(argument: Any) -> Hashable:
+def _plain(argument: Any) -> tuple[Any, ...] | None:
     """Return a key that only equal arguments share, or None for any but the simplest kinds."""
     kind = type(argument)
     if kind is tuple:

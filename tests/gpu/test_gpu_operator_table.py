@@ -64,5 +64,4 @@ def test_the_default_sample_covers_every_primitive(monkeypatch):
         for test, arguments in (case.values for case in CASES if not case.marks):
             test(REFERENCE, *arguments)
     kinds = primitives.VIEWS | primitives.ELEMENTWISE | primitives.GENERATORS | primitives.LIBRARY
-    unused = {"shift_right"}  # No operator expands to it.
-    assert {*kinds, "reduce", "gather", "place"} - seen <= unused
+    assert {*kinds, "reduce", "gather", "place"} <= seen
