@@ -15,8 +15,8 @@ from minigluon.gluon import nn
 def build_network() -> nn.HybridSequential:
     net = nn.HybridSequential(prefix="digits_")
     with net.name_scope():
-        for channels in (16, 32):
-            net.add(nn.Conv2D(channels, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"))
+        for channels in (32, 64):
+            net.add(nn.Conv2D(channels, 3), nn.BatchNorm(), nn.Activation("relu"))
         net.add(nn.MaxPool2D(), nn.Dense(64, activation="relu"), nn.Dropout(0.25), nn.Dense(10))
     return net
 
