@@ -145,6 +145,7 @@ NAMES = [type(make()).__name__ for make, _, _ in CASES]
 
 def test_every_layer_has_a_case():
     tested_elsewhere = {"Block", "HybridBlock", "Sequential", "HybridSequential", "Embedding"}
+    tested_elsewhere |= {"Recompute", "SymbolBlock"}
     assert set(NAMES) == set(nn.__all__) - tested_elsewhere
 
 
