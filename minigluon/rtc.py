@@ -54,7 +54,8 @@ class _Parameter(NamedTuple):
 class CudaModule:
     """CUDA source, compiled by NVRTC with `options`.
 
-    A kernel is declared `extern "C"`, or else named in `exports`, like "scale<float>".
+    A kernel is declared `extern "C"`, or else named in `exports`, like "scale<float>". The source
+    may include CUDA's own headers, such as <cuda_fp16.h>.
     """
 
     def __init__(
@@ -73,8 +74,10 @@ class CudaModule:
     def _on(self, device: int) -> dict[str, compiler.Function]:
         if device not in self._functions:
             architecture = driver.architecture(device)
+            headers = driver.header_folder() if "include" in self._source else None
+            options = (*self._options, f"-I{headers}") if headers else self._options
             try:
-                binary = compiler.build(self._source, architecture, self._options, self._exports)
+                binary = compiler.build(self._source, architecture, options, self._exports)
             except driver.CompileError as error:
                 raise MXNetError(f"CudaModule: the source does not compile: {error}") from None
             functions = compiler.load_binary(binary, device)

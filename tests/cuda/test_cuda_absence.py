@@ -14,8 +14,8 @@ from minigluon.backend.cuda import driver
 
 
 class Status(RuntimeError):
-    def __init__(self, status):
-        super().__init__(f"status {status}")
+    def __init__(self, status, name=None):
+        super().__init__(name or f"status {status}")
         self.status = status
 
 
@@ -32,11 +32,11 @@ def raising(error):
 
 @pytest.fixture
 def install(monkeypatch):
-    def install(count=None, alloc=None):
+    def install(count=None, alloc=None, device=contextlib.nullcontext):
         cuda = SimpleNamespace(
             runtime=SimpleNamespace(getDeviceCount=count),
             memory=SimpleNamespace(OutOfMemoryError=Exhausted),
-            Device=contextlib.nullcontext,
+            Device=device,
             alloc=alloc,
         )
         monkeypatch.setitem(sys.modules, "cupy", count and SimpleNamespace(cuda=cuda))
@@ -80,6 +80,31 @@ def test_running_out_of_memory_is_a_memory_error_with_a_remedy(install):
     with pytest.raises(MemoryError, match=r"gpu\(0\) is out of memory.*smaller batch") as caught:
         nd.array([], mx.gpu(0))
     assert isinstance(caught.value, mx.MXNetError)
+
+
+@pytest.mark.parametrize("error", [Status(2), Status(3, "CUBLAS_STATUS_ALLOC_FAILED")])
+def test_no_room_for_cuda_itself_is_a_memory_error_too(install, error):
+    install(lambda: 1)
+    with pytest.raises(MemoryError, match="empty_cache"), driver.using(0):
+        raise error
+
+
+def test_a_card_that_others_have_filled_says_so(install):
+    class Full(contextlib.nullcontext):
+        __enter__ = raising(Status(2))
+
+    install(lambda: 1, device=Full)
+    with pytest.raises(mx.MXNetError, match=r"out of memory.*nvidia-smi"):
+        nd.array([], mx.gpu(0))
+
+
+def test_a_card_that_is_too_old_says_so(install):
+    class Volta(contextlib.nullcontext):
+        compute_capability = "70"
+
+    install(lambda: 1, device=Volta)
+    with pytest.raises(mx.MXNetError, match=r"capability 7\.0.*7\.5 or later"):
+        driver.architecture.__wrapped__(0)
 
 
 def test_a_sticky_error_asks_for_a_new_process(install):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from cuda import pathfinder
 from gpu_harness import GPU, randn
 
 import minigluon as mx
@@ -72,8 +71,7 @@ def test_cudas_own_half_type_works():
     }"""
     host = np.array([0, 1, -7, 65504, 2e-7, 1e-4, np.inf, np.nan], "float16")
     x = mx.nd.array(host, GPU, "float16")
-    headers = pathfinder.find_nvidia_header_directory("cudart")
-    kernel = mx.rtc.CudaModule(source, f"-I{headers}").get_kernel("third", "__half *x")
+    kernel = mx.rtc.CudaModule(source).get_kernel("third", "__half *x")
     kernel.launch([x], GPU, (1, 1, 1), (8, 1, 1))
     np.testing.assert_array_equal(x.asnumpy(), (host.astype("float32") / 3).astype("float16"))
 

@@ -52,15 +52,8 @@ def _compare(what: str, function: Callable[..., Any], *inputs: np.ndarray, dtype
 def versions() -> None:
     driver.check(0)
     cupy = need("cupy")
-    print("Python", sys.version.split()[0], "NumPy", np.__version__, "CuPy", cupy.__version__)
-    print(
-        "NVRTC",
-        driver.compiler_version(),
-        "sm",
-        driver.architecture(0),
-        "GPUs",
-        mx.context.num_gpus(),
-    )
+    print("Python", sys.version.split()[0], "NumPy", np.__version__, *driver.compiler_version())
+    print("sm", driver.architecture(0), "GPUs", mx.context.num_gpus())
     print("free and total bytes", driver.memory_info(0))
     with tempfile.TemporaryDirectory() as folder:
         script = (

@@ -20,6 +20,7 @@ from minigluon.config import settings
 # Only the arithmetic that the source states may run. NVRTC's other defaults are exact already.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
+_INCLUDE = re.compile(r"#\s*include")
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.[a-z]+(\d+)[^,\[]*(?:\[(\d+)\])?")
 
@@ -70,7 +71,7 @@ def build(
     identity = json.dumps([source, options, list(exports), driver.compiler_version()])
     key, folder = hashlib.sha256(identity.encode()).hexdigest()[:32], None
     # A header may have changed since, without a trace in the key.
-    if "#include" not in source:
+    if not _INCLUDE.search(source):
         with contextlib.suppress(OSError):
             folder = cache.open_folder(settings.cache_dir, "cuda")
             if path := cache.find(folder, key):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import threading
 from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -22,7 +23,8 @@ from minigluon.extras import install_command
 Memory = Any
 Function = Any
 
-_NO_DEVICE = 100
+_NO_MEMORY, _NO_DEVICE = 2, 100
+_OLDEST_ARCHITECTURE = 75  # That NVRTC 13 compiles for.
 _STICKY = (700, 710, 716, 719)  # Illegal address, assert, misaligned address, failed launch.
 _GEMM_TYPES = {float32: (0, 68), float64: (1, 70), float16: (2, 68), bfloat16: (14, 68)}
 _DEFAULT_ALGORITHM = -1
@@ -60,6 +62,7 @@ class _Census(NamedTuple):
 _census: _Census | None = None
 _forked = False
 _used: set[int] = set()
+_loading_nvrtc = threading.Lock()
 
 
 def _after_fork() -> None:
@@ -117,7 +120,11 @@ class using:
         self._index, self._device = index, _cupy().cuda.Device(index)
 
     def __enter__(self) -> Any:
-        self._device.__enter__()
+        try:
+            self._device.__enter__()  # The first time, this takes memory on the device.
+        except RuntimeError as error:
+            self._translate(error)
+            raise
         _used.add(self._index)
         return self._device
 
@@ -125,16 +132,25 @@ class using:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._device.__exit__(kind, error, trace)
-        if error is None or isinstance(error, MXNetError):
-            return
+        if error is not None and not isinstance(error, MXNetError):
+            self._translate(error)
+
+    def _translate(self, error: BaseException) -> None:
+        status = getattr(error, "status", None) if isinstance(error, RuntimeError) else None
         if isinstance(error, _cupy().cuda.memory.OutOfMemoryError):
             raise OutOfMemoryError(
                 f"gpu({self._index}) is out of memory ({error}) Use a smaller batch, or drop "
                 "arrays and recorded graphs that are no longer needed; then work can go on."
             ) from None
-        if isinstance(error, RuntimeError) and hasattr(error, "status"):
+        if status == _NO_MEMORY or (status and "CUBLAS_STATUS_ALLOC_FAILED" in str(error)):
+            raise OutOfMemoryError(
+                f"gpu({self._index}) is out of memory for CUDA's own needs ({error}). Drop some "
+                f"arrays and call mx.gpu({self._index}).empty_cache(), or see in nvidia-smi what "
+                "else is using it."
+            ) from None
+        if status is not None:
             remedy = " Only a new process recovers. CUDA_LAUNCH_BLOCKING=1 finds the kernel." * (
-                error.status in _STICKY
+                status in _STICKY
             )
             raise MXNetError(f"gpu({self._index}): CUDA reported {error}.{remedy}") from error
 
@@ -146,7 +162,13 @@ class using:
 def architecture(index: int) -> str:
     """Return the compute capability: "90" on an H100."""
     with using(index) as device:
-        return str(device.compute_capability)
+        capability = str(device.compute_capability)
+    if int(capability) < _OLDEST_ARCHITECTURE:
+        raise MXNetError(
+            f"gpu({index}) has compute capability {int(capability) / 10}, and CUDA 13 needs "
+            f"{_OLDEST_ARCHITECTURE / 10} or later. Use a newer card, or mx.cpu()."
+        )
+    return capability
 
 
 def memory_info(index: int) -> tuple[int, int]:
@@ -217,13 +239,25 @@ def adopt(foreign: Any) -> tuple[Memory, Shape, tuple[int, ...], DType]:
 # Kernels
 
 
-def compiler_version() -> tuple[int, ...]:
+def _nvrtc() -> Any:
+    """Return NVRTC, loaded. If threads race to CuPy's first call, it cannot find its built-ins."""
+    nvrtc = _cupy().cuda.nvrtc
     try:
-        return tuple(_cupy().cuda.nvrtc.getVersion())
+        with _loading_nvrtc:
+            nvrtc.getVersion()
     except RuntimeError as error:
-        if isinstance(error, MXNetError):
-            raise
         raise _missing("NVRTC", error) from None
+    return nvrtc
+
+
+def compiler_version() -> tuple[str, ...]:
+    """Return the versions of all that has a hand in a cubin's bytes."""
+    return "NVRTC {}.{}".format(*_nvrtc().getVersion()), f"CuPy {_cupy().__version__}"
+
+
+def header_folder() -> str | None:
+    """Return where CUDA's own headers are, such as cuda_fp16.h, if they are installed."""
+    return importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart")
 
 
 class Compiled(NamedTuple):
@@ -235,7 +269,7 @@ class Compiled(NamedTuple):
 
 def compile_source(source: str, options: Sequence[str], exports: Sequence[str] = ()) -> Compiled:
     """Compile with NVRTC, which needs no GPU. `exports` are C++ names, such as "scale<float>"."""
-    nvrtc = _cupy().cuda.nvrtc
+    nvrtc = _nvrtc()
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
         for name in exports:

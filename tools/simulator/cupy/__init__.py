@@ -7,4 +7,4 @@ from cupy.arrays import asarray, from_dlpack, ndarray
 from cupy.cuda.memory import get_default_memory_pool
 
 __all__ = ["asarray", "cuda", "from_dlpack", "get_default_memory_pool", "ndarray"]
-__version__ = "14.2.0+simulated"
+__version__ = "14.2.0+simulated"  # Which keeps its cached cubins apart from a real card's.

@@ -119,7 +119,10 @@ def from_dlpack(array: Any) -> ndarray:
     kind, device = array.__dlpack_device__()
     if kind != _CUDA:
         raise TypeError("CPU arrays cannot be directly imported to CuPy.")
-    capsule = array.__dlpack__(stream=1)
+    try:
+        capsule = array.__dlpack__(stream=1, max_version=(1, 0), copy=None)
+    except TypeError:
+        capsule = array.__dlpack__(stream=1)
     tensor = _Tensor.from_address(_capsule_address(capsule, b"dltensor"))
     code, tensor.code, tensor.device_type, tensor.device_id = tensor.code, _UNSIGNED, _HOST, 0
     bits = np.from_dlpack(_Holder(capsule=capsule))

@@ -26,7 +26,7 @@ class Module:
             raise CUDADriverError(
                 200,
                 "CUDA_ERROR_INVALID_IMAGE: the cubin is cut short, or was not compiled under the "
-                "simulator (give it a MINIGLUON_CACHE_DIR of its own)",
+                "simulator",
             )
         description = kernels.Description(*json.loads(zlib.decompress(trailer[:-1])))
         if "\n.target sm_90" not in description.ptx:
