@@ -120,3 +120,8 @@ class Plan:
     temporaries: list[int]  # Where each starts in the arena, in bytes.
     arena_bytes: int
     steps: list[Step]
+
+    @property
+    def distinct_steps(self) -> dict[int, Kernel | LibraryCall]:
+        """The steps that need code, by `prototype_of`: a loop's body counts once."""
+        return {prototype_of(step): step for step in self.steps if not isinstance(step, Guard)}

@@ -52,7 +52,7 @@ def segment(graph: Graph, across_operators: bool) -> list[Group]:
     cuts: set[tuple[Value, Value]] = set()  # Each node, and what it has to read from memory.
     for node in nodes:
         places[node] = _earliest(node, edges[node], places, cuts, across_operators)
-    outputs = {Edge.of(output).base for output in graph.outputs}
+    outputs = set(map(beneath_views, graph.outputs))
     held = outputs | {base for _, base in cuts}
     repeated = _repeatable([node for node in nodes if node not in held], edges)
     nodes = [node for node in nodes if node not in repeated]

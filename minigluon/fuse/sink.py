@@ -10,7 +10,7 @@ from minigluon.base import Shape
 from minigluon.fuse.edges import Edge, is_row_reduction, reads_memory
 from minigluon.ir import Graph, Value
 from minigluon.ir.pointwise import cost_of
-from minigluon.ir.primitives import ELEMENTWISE, VIEWS
+from minigluon.ir.primitives import ELEMENTWISE, VIEWS, beneath_views
 from minigluon.ir.simplify import simplify
 
 # The views through which a value is wanted, innermost first, each as (op, attrs, shape).
@@ -38,14 +38,13 @@ def sink_views(graph: Graph, across_operators: bool) -> Graph:
         elif node.op in ELEMENTWISE and node not in after_rows and _pays(node, chains, cost[node]):
             sunk.add(node)
         for position, value in enumerate(node.inputs):
-            if reads_memory(node, position) or not (across_operators or _one_call(node, value)):
+            fusable = across_operators or _one_call(node, value)
+            stays_a_view = node.op in VIEWS and node not in sunk
+            if reads_memory(node, position) or not fusable or stays_a_view:
                 pinned.add((node, position))
-                wanted[Edge.of(value).base][()] = None
+                wanted[beneath_views(value)][()] = None
             elif node in sunk:
                 wanted[value].update(dict.fromkeys(_below(node, chain) for chain in chains))
-            elif node.op in VIEWS:
-                pinned.add((node, position))
-                wanted[Edge.of(value).base][()] = None
             else:
                 wanted[value][()] = None
 
@@ -102,7 +101,7 @@ def _pays(node: Value, chains: list[Chain], cost: int) -> bool:
 
 
 def _one_call(node: Value, operand: Value) -> bool:
-    return Edge.of(operand).base.origin == node.origin
+    return beneath_views(operand).origin == node.origin
 
 
 def _link(view: Value) -> tuple[str, tuple[Any, ...], Shape]:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from minigluon import ndarray as nd
+from minigluon.arguments import refuse
 from minigluon.base import MXNetError, as_dtype
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.naming import NameScope, name_block
 from minigluon.gluon.parameter import Contexts, Parameter

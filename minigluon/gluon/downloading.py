@@ -10,10 +10,9 @@ import urllib.parse
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from minigluon.arguments import integer
+from minigluon.arguments import integer, refuse
 from minigluon.atomic import replacing
 from minigluon.base import MXNetError
-from minigluon.gluon.errors import refuse
 from minigluon.ndarray.files import Path
 
 _CHUNK_BYTES = 1 << 18

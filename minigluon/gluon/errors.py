@@ -1,9 +1,8 @@
 """The errors of blocks and parameters."""
 
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError
 
-__all__ = ["DeferredInitializationError", "MismatchError", "refuse"]
+__all__ = ["DeferredInitializationError", "MismatchError"]
 
 
 class DeferredInitializationError(MXNetError):

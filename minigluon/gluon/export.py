@@ -10,9 +10,8 @@ from collections.abc import Mapping, Sequence
 from minigluon import autograd
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
-from minigluon.arguments import integer
+from minigluon.arguments import integer, refuse
 from minigluon.base import HALVES, MXNetError, float32
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.symbol_block import FIXED_SHAPE, SymbolBlock
 from minigluon.ndarray import NDArray

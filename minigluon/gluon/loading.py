@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 
 from minigluon import ndarray as nd
-from minigluon.arguments import choice
+from minigluon.arguments import choice, refuse
 from minigluon.base import MXNetError
-from minigluon.gluon.errors import MismatchError, refuse
+from minigluon.gluon.errors import MismatchError
 from minigluon.gluon.parameter import Contexts, Parameter, as_contexts
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path

@@ -11,9 +11,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minigluon.arguments import choice, integer, number
+from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MAX_AXES
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 
 __all__ = [

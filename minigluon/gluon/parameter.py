@@ -13,10 +13,10 @@ import numpy as np
 
 from minigluon import autograd, initializer
 from minigluon import ndarray as nd
-from minigluon.arguments import choice
+from minigluon.arguments import choice, refuse
 from minigluon.base import DType, MXNetError, MXNetValueError, Shape, as_dtype
 from minigluon.context import Context, cpu, current_context, resolve
-from minigluon.gluon.errors import DeferredInitializationError, MismatchError, refuse
+from minigluon.gluon.errors import DeferredInitializationError, MismatchError
 from minigluon.gluon.utils import shape_is_known
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.modes import modes

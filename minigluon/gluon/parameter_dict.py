@@ -10,9 +10,10 @@ import numpy as np
 
 from minigluon import initializer
 from minigluon import ndarray as nd
+from minigluon.arguments import refuse
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.context import Context
-from minigluon.gluon.errors import MismatchError, refuse
+from minigluon.gluon.errors import MismatchError
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.parameter import Constant, Contexts, Parameter
 from minigluon.ndarray import NDArray

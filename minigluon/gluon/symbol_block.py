@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minigluon import symbol as sym
+from minigluon.arguments import refuse
 from minigluon.base import FLOATS, DType, MXNetError, Shape, as_dtype, computing_dtype, float32
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict

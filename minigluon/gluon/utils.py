@@ -10,11 +10,10 @@ from typing import Any
 
 from minigluon import autograd
 from minigluon import ndarray as nd
-from minigluon.arguments import integer, number
+from minigluon.arguments import integer, number, refuse
 from minigluon.base import FLOATS, MXNetValueError, as_dtype, computing_dtype, float32, float64
 from minigluon.context import Context
 from minigluon.gluon.downloading import check_sha1, download, replace_file
-from minigluon.gluon.errors import refuse
 from minigluon.ndarray import NDArray
 
 __all__ = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from minigluon import ir
@@ -37,10 +38,13 @@ class Split:
         self.forward = Graph(graph.inputs, (*outputs[:results], *extra, *outputs[results:]))
         self.saved = [position[value] for value in needed]  # Positions among forward's outputs.
 
+    def _differentiate(self, given: tuple[bool, ...]) -> list[Value | None]:
+        heads = [head if has else None for head, has in zip(self._heads, given)]
+        return gradients(self._graph, heads, self._wanted)
+
     def _gradients_for(self, given: tuple[bool, ...]) -> list[Value | None]:
         if given not in self._gradients:
-            heads = [head if has else None for head, has in zip(self._heads, given)]
-            grads = gradients(self._graph, heads, self._wanted)
+            grads = self._differentiate(given)
             simple = iter(self._simplified([grad for grad in grads if grad is not None]))
             self._gradients[given] = [None if grad is None else next(simple) for grad in grads]
         return self._gradients[given]
@@ -54,16 +58,13 @@ class Split:
             for value, stand_in in zip(saved, stand_ins)
         }
         grads = {i: g for i, g in enumerate(self._gradients_for(given)) if g is not None}
-        heads = [head for head, has in zip(self._heads, given) if has]
-        inputs = (*self._graph.inputs, *stand_ins, *heads)
+        inputs = (*self._graph.inputs, *stand_ins, *itertools.compress(self._heads, given))
         return Graph(inputs, tuple(substitute(list(grads.values()), replacements))), list(grads)
 
     def differentiable_backward(self, given: tuple[bool, ...]) -> tuple[Graph, list[int]]:
         """Like `backward`, but from the inputs and heads alone, so that it differentiates too."""
-        heads = [head if has else None for head, has in zip(self._heads, given)]
-        found = enumerate(gradients(self._graph, heads, self._wanted))
-        grads = {i: grad for i, grad in found if grad is not None}
-        inputs = (*self._graph.inputs, *(head for head in heads if head is not None))
+        grads = {i: g for i, g in enumerate(self._differentiate(given)) if g is not None}
+        inputs = (*self._graph.inputs, *itertools.compress(self._heads, given))
         return Graph(inputs, tuple(grads.values())), list(grads)
 
 

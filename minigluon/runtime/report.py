@@ -8,7 +8,7 @@ from typing import Literal
 
 from minigluon.backend.cpu.executable import source_of
 from minigluon.config import settings
-from minigluon.fuse.plan import Guard, Kernel, prototype_of
+from minigluon.fuse.plan import Kernel
 from minigluon.ir import Origin
 from minigluon.ir.access import Access
 from minigluon.runtime.lowering import compile_for_gpu, compile_plan, plan_for
@@ -84,8 +84,7 @@ def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
         compiled, sources = True, compile_for_gpu(plan, program.ctx).sources
     else:
         compiled = settings.backend != "reference" and compile_plan(plan) is not None
-        distinct = {prototype_of(x): x for x in plan.steps if not isinstance(x, Guard)}
-        sources = [(step, source_of(step)[0]) for step in distinct.values()]
+        sources = [(step, source_of(step)[0]) for step in plan.distinct_steps.values()]
     return [
         Step(
             "fallback" if not compiled

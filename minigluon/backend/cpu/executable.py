@@ -21,7 +21,7 @@ class Executable:
     """Raises `compiler.CompileError` if any step does not compile."""
 
     def __init__(self, plan: Plan) -> None:
-        distinct = {prototype_of(x): x for x in plan.steps if not isinstance(x, Guard)}
+        distinct = plan.distinct_steps
         prepared = {key: source_of(step) for key, step in distinct.items()}
         sources = [source for source, _ in prepared.values()]
         self.sources = list(zip(distinct.values(), sources))

@@ -58,7 +58,7 @@ class Steps:
     """Compiles a plan for `device`. `sources` pairs each distinct step with its source."""
 
     def __init__(self, plan: Plan, device: int) -> None:
-        distinct = {prototype_of(x): x for x in plan.steps if not isinstance(x, Guard)}
+        distinct = plan.distinct_steps
         works = {key: work_of(step) for key, step in distinct.items()}
         self.sources = [(distinct[key], work.source) for key, work in works.items()]
         launches = [x for work in works.values() if isinstance(work, Work) for x in work.launches]

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minigluon import autograd
-from minigluon.arguments import number
+from minigluon.arguments import number, refuse
 from minigluon.base import MXNetError
 from minigluon.contrib.amp.conversion import convert_hybrid_block
 from minigluon.contrib.amp.lists import (
@@ -28,7 +28,6 @@ from minigluon.contrib.amp.lists import (
     policy_from,
 )
 from minigluon.contrib.amp.loss_scaler import LossScaler, widened
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.trainer import Trainer
 from minigluon.ndarray import NDArray
 from minigluon.ops import precision

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+from minigluon.arguments import refuse
 from minigluon.base import MXNetError, as_dtype, float32
 from minigluon.contrib.amp.lists import Conditions, Names, policy_from
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts, Parameter
 from minigluon.ndarray.files import Path

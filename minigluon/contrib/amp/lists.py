@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from minigluon.arguments import refuse
 from minigluon.base import HALVES, DType, MXNetError, as_dtype
-from minigluon.gluon.errors import refuse
 from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS, Operator
 

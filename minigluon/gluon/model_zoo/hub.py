@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from minigluon import extras
+from minigluon.arguments import refuse
 from minigluon.base import MXNetError
-from minigluon.gluon.errors import refuse
 
 Source = str | os.PathLike[str]
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon import initializer
-from minigluon.arguments import integer, number
-from minigluon.gluon.errors import refuse
+from minigluon.arguments import integer, number, refuse
 from minigluon.gluon.hybrid import HybridBlock
 
 __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "Swish"]

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer, number
+from minigluon.arguments import integer, number, refuse
 from minigluon.base import MAX_AXES
 from minigluon.gluon.block import Block
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
 from minigluon.gluon.parameter import Parameter

@@ -11,8 +11,7 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any
 
-from minigluon.arguments import choice, integer
-from minigluon.gluon.errors import refuse
+from minigluon.arguments import choice, integer, refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
 from minigluon.gluon.nn.windows import LAYOUTS, Sizes, sizes

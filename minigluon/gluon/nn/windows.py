@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from minigluon.arguments import integer
-from minigluon.gluon.errors import refuse
+from minigluon.arguments import integer, refuse
 
 Sizes = int | Sequence[int]
 

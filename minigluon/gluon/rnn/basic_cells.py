@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import choice, integer
+from minigluon.arguments import choice, integer, refuse
 from minigluon.base import MXNetError
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell
 from minigluon.gluon.rnn.states import StateInfo, known_type
 from minigluon.ndarray.methods import Array

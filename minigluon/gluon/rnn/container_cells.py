@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from minigluon import ndarray as nd
+from minigluon.arguments import refuse
 from minigluon.base import MXNetError
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.nn.containers import Chain
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import number
+from minigluon.arguments import number, refuse
 from minigluon.base import MXNetError
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn.container_cells import BidirectionalCell, as_cell
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell

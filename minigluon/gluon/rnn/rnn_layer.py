@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import choice, integer, number
+from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError, MXNetValueError
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.rnn.states import StateInfo, given_states, known_type, make_states, zeros_for

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import ndarray as nd
+from minigluon.arguments import refuse
 from minigluon.base import FLOATS, Shape
-from minigluon.gluon.errors import refuse
 from minigluon.ir import Type
 from minigluon.ndarray.methods import Array
 from minigluon.symbol import Symbol

@@ -7,8 +7,7 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
-from minigluon.arguments import integer
-from minigluon.gluon.errors import refuse
+from minigluon.arguments import integer, refuse
 from minigluon.gluon.rnn.states import known_type
 from minigluon.ndarray.methods import Array
 

@@ -11,14 +11,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer
+from minigluon.arguments import integer, refuse
 from minigluon.base import MXNetError, int32, uint8
 from minigluon.config import settings
 from minigluon.context import cpu
 from minigluon.gluon.data.dataset import Dataset
 from minigluon.gluon.data.vision import formats
 from minigluon.gluon.downloading import Checksum, fetch
-from minigluon.gluon.errors import refuse
 from minigluon.image.decoding import FORMATS, imread
 from minigluon.ndarray.files import Path
 

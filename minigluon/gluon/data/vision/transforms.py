@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import number
+from minigluon.arguments import number, refuse
 from minigluon.base import FLOATS, MXNetValueError, as_dtype, float32
 from minigluon.gluon import nn
 from minigluon.gluon.block import Block
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.image import color, cropping, pixels, resizing
 from minigluon.image.pixels import Pixels, Size

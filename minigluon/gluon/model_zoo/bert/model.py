@@ -8,10 +8,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from minigluon.arguments import integer
+from minigluon.arguments import integer, refuse
 from minigluon.base import MXNetError
 from minigluon.gluon import nn
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.loading import load_arrays
 from minigluon.gluon.model_zoo.bert.checkpoint import read_weights

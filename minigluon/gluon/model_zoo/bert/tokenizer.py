@@ -9,9 +9,8 @@ import numpy as np
 
 from minigluon import extras
 from minigluon import ndarray as nd
-from minigluon.arguments import integer
+from minigluon.arguments import integer, refuse
 from minigluon.context import Context
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.model_zoo.hub import ModelFiles, Source
 from minigluon.ndarray import NDArray
 

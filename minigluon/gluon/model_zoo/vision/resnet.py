@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from minigluon.arguments import refuse
 from minigluon.gluon import nn
-from minigluon.gluon.errors import refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.model_zoo.vision.checkpoints import find_checkpoint
 from minigluon.gluon.parameter import Contexts
