@@ -1,5 +1,6 @@
 """Gluon: blocks that own parameters, ready-made layers and losses, and what trains them."""
 
+from minigluon import lazy
 from minigluon.gluon import block, data, loss, model_zoo, nn, parameter, rnn, utils
 from minigluon.gluon.block import Block
 from minigluon.gluon.errors import DeferredInitializationError
@@ -12,6 +13,8 @@ from minigluon.gluon.trainer import Trainer
 # Scripts import these from MXNet's modules, which here cannot import them without a cycle.
 vars(block).update(HybridBlock=HybridBlock, SymbolBlock=SymbolBlock)
 vars(parameter)["ParameterDict"] = ParameterDict
+
+__getattr__ = lazy.submodules(__name__, "contrib")
 
 __all__ = [
     "Block",
