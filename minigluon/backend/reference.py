@@ -216,6 +216,7 @@ def _require(node: Value, x: Array, condition: Array) -> Array:
 _PRIMITIVES: dict[str, Callable[..., Array]] = {
     "iota": lambda node: np.arange(node.size, dtype=node.dtype),
     "item": lambda node, contents: contents[node.attrs],
+    "host": lambda node, *arrays: node.attrs[0](*arrays),
     "random": _random,
     "require": _require,
     "broadcast": lambda node, x: np.broadcast_to(x, node.shape),

@@ -17,7 +17,7 @@ from minigluon.grad.loops import loop_gradients
 from minigluon.grad.products import joined_products
 from minigluon.grad.rules import rule_for
 from minigluon.ir import Graph, Value
-from minigluon.ir.primitives import Region
+from minigluon.ir.primitives import Region, result_of
 from minigluon.ir.value import number_of
 
 
@@ -35,6 +35,8 @@ def active_values(graph: Graph, wanted: Sequence[Value]) -> set[Value]:
 def _passes_gradient(node: Value, position: int) -> bool:
     if node.op == "custom_gradient":
         return position > 0
+    if node.op == "joint_gradient":
+        return bool(position >= node.attrs[1])
     return node.op in ("loop", "item") or rule_for(node, position) is not None
 
 
@@ -47,7 +49,7 @@ def gradients(
     for output, head in zip(graph.outputs, heads):
         if head is not None and output in active:
             parts[output].append(head)
-    items: dict[Value, dict[Value, Value]] = collections.defaultdict(dict)  # By their loop.
+    items: dict[Value, dict[Value, Value]] = collections.defaultdict(dict)  # By their node.
     for node in reversed(graph.nodes):
         if node.op == "item" and node in parts:
             items[node.inputs[0]][node] = _total(parts.pop(node))
@@ -56,6 +58,8 @@ def gradients(
                 for value, part in (
                     loop_gradients(node, items[node], active, gradients)
                     if node.op == "loop"
+                    else _pass_back_jointly(node, items[node], active)
+                    if node.op == "joint_gradient"
                     else _pass_back(node, _total(parts.pop(node)), active)
                 ):
                     assert part.type == value.type, f"the gradient of {node.op} has another type"
@@ -73,6 +77,21 @@ def _pass_back(node: Value, grad: Value, active: set[Value]) -> Iterator[tuple[V
     for position, value in enumerate(node.inputs):
         if value in active and (rule := rule_for(node, position)):
             yield value, rule(grad, node, *node.inputs)
+
+
+def _pass_back_jointly(
+    node: Value, items: dict[Value, Value], active: set[Value]
+) -> Iterator[tuple[Value, Value]]:
+    rule, count = node.attrs
+    results = [result_of(node, i, value.type) for i, value in enumerate(node.inputs[:count])]
+    grads = []
+    for result in results:
+        parts = [grad for item, grad in items.items() if item.attrs == result.attrs]
+        grads.append(_total(parts) if parts else ir.constant(0, result.dtype, result.shape))
+    inputs = node.inputs[count:]
+    for value, part in zip(inputs, rule(grads, results, *inputs), strict=True):
+        if part is not None and value in active:
+            yield value, part
 
 
 def _total(parts: list[Value]) -> Value:

@@ -10,6 +10,7 @@ from minigluon.grad.products import product_in, summed_product
 from minigluon.grad.saving import to_save
 from minigluon.ir import Graph, Value
 from minigluon.ir.graph import ancestors, substitute
+from minigluon.ir.host import calls_in
 from minigluon.ir.loop import Loop, final, stacked
 
 Differentiate = Callable[[Graph, Sequence[Value | None], Sequence[Value]], list[Value | None]]
@@ -44,7 +45,8 @@ def loop_gradients(
     step = {value: grad for value, grad in found.items() if grad is not None}
 
     forward = Graph(loop.inputs, (*loop.nexts, *loop.outputs))
-    saved = [] if loop.recomputed else to_save(forward, list(step.values()), set())
+    recomputed = loop.recomputed and not any(call.effect for call in calls_in(forward.nodes))
+    saved = [] if recomputed else to_save(forward, list(step.values()), set())
     stand_ins = {value: ir.placeholder(*value.type) for value in saved}
     step = dict(zip(step, substitute(list(step.values()), stand_ins)))
     used = set(ancestors(step.values()))

@@ -10,12 +10,13 @@ from minigluon.ir.primitives import ELEMENTWISE, GENERATORS, LIBRARY, VIEWS, ben
 # Computing a value again pays while it reads no more than writing and reading it back would.
 _MOST_READS = 2
 _MOST_COST = 64
+_NEVER_SAVED = ("stop_gradient", "loop", "host", "joint_gradient")
 
 
 def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Value]:
     """Return the forward values at which `needs` stop computing things again.
 
-    Those are what is in memory anyway, what a reduction, a library call or a loop made, and the
+    Those are what is in memory anyway, what a reduction, a loop or any call made, and the
     elementwise values that have grown too dear to repeat.
     """
     in_memory = set(returned)
@@ -31,7 +32,7 @@ def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Va
         inputs = node.inputs[:1] if node.op == "custom_gradient" else node.inputs
         reads[node] = frozenset().union(*(reads[value] for value in inputs))
         cost[node] = cost_of(node) + sum(cost[value] for value in set(inputs))
-        if node.op in VIEWS or node.op in GENERATORS or node.op in ("stop_gradient", "loop"):
+        if node.op in VIEWS or node.op in GENERATORS or node.op in _NEVER_SAVED:
             continue
         large_reads = sum(2 * value.size > node.size for value in reads[node])
         cheap = node.op in ELEMENTWISE and large_reads <= _MOST_READS and cost[node] <= _MOST_COST

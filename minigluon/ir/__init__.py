@@ -11,6 +11,7 @@ from minigluon.ir.composites import (
     widen,
 )
 from minigluon.ir.graph import Graph
+from minigluon.ir.host import host_call
 from minigluon.ir.loop import region, scan
 from minigluon.ir.pointwise import apply
 from minigluon.ir.primitives import (
@@ -20,6 +21,7 @@ from minigluon.ir.primitives import (
     fold,
     gather,
     iota,
+    joint_gradient,
     matmul,
     place,
     random_bits,
@@ -66,7 +68,9 @@ __all__ = [
     "flip",
     "fold",
     "gather",
+    "host_call",
     "iota",
+    "joint_gradient",
     "matmul",
     "originating",
     "pad",

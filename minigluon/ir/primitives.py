@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from minigluon.base import DType, MXNetError, MXNetIndexError, Shape, boolean, int32, int64
+from minigluon.base import DType, MXNetError, MXNetIndexError, Shape, boolean, float32, int32, int64
 from minigluon.ir.pointwise import POINTWISE
-from minigluon.ir.value import Value, broadcast_to, cast, common_dtype, constant
+from minigluon.ir.value import Type, Value, broadcast_to, cast, common_dtype, constant
 
 # A view is index arithmetic on its input.
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "window"})
@@ -205,3 +205,19 @@ def custom_gradient(
     it computes again is merged with the forward pass, and saved if that is cheaper.
     """
     return Value("custom_gradient", (result, *inputs), result.shape, result.dtype, (rule,))
+
+
+def joint_gradient(
+    results: Sequence[Value], inputs: Sequence[Value], rule: Callable[..., Sequence[Value | None]]
+) -> list[Value]:
+    """Like `custom_gradient` for several results, with one call of `rule(grads, results, *inputs)`.
+
+    The gradient of a result that has none is zero.
+    """
+    node = Value("joint_gradient", (*results, *inputs), (), float32, (rule, len(results)))
+    return [result_of(node, i, result.type) for i, result in enumerate(results)]
+
+
+def result_of(node: Value, position: int, kind: Type) -> Value:
+    """Return one of the several results of `node`."""
+    return Value("item", (node,), *kind, ("result", position))

@@ -59,6 +59,8 @@ def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:
         return inputs[0]
     if node.op == "input":
         return node
+    if node.op == "item" and inputs[0].op == "joint_gradient":
+        return inputs[0].inputs[node.attrs[1]]
     if node.size == 0 or (node.op in LIBRARY and inputs[0].size == 0):
         return constant(0, node.dtype, node.shape)
     if node.op in VIEWS:

@@ -19,6 +19,8 @@ from minigluon.fuse.layout import any_strides, make_plan
 from minigluon.fuse.plan import Kernel, LibraryCall, Plan
 from minigluon.ir import Graph
 from minigluon.ir.access import Access
+from minigluon.ir.host import calls_in
+from minigluon.runtime import stages
 
 # An imperative operator on no more elements than this is done before a kernel would pay off.
 _SMALL = 1 << 14
@@ -41,6 +43,10 @@ def build(
     graph: Graph, updates: Sequence[int], accesses: Sequence[Access], imperative: bool, ctx: Context
 ) -> Executable:
     """Return what runs a simplified graph. The choice depends on its types, never on timing."""
+    if calls_in(graph.nodes):
+        return stages.Executable(
+            graph, updates, accesses, ctx, lambda g, u, a: build(g, u, a, imperative, ctx)
+        )
     if ctx.device_type == "gpu":
         return compile_for_gpu(plan_for(graph, updates, accesses, ctx), ctx)
     small = imperative and all(value.size <= _SMALL for value in (*graph.inputs, *graph.nodes))

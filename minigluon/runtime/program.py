@@ -8,13 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from minigluon.base import MXNetError
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.config import settings
 from minigluon.context import Context
 from minigluon.grad.split import Split
 from minigluon.ir import Graph
+from minigluon.ir.host import calls_in
 from minigluon.ir.simplify import simplify
-from minigluon.runtime.lowering import Executable, access_of, build
+from minigluon.runtime.lowering import Executable, access_of, build, is_small
 
 _strides = operator.attrgetter("strides")
 
@@ -39,6 +41,7 @@ class Program:
         self.draws, self.imperative = draws, imperative
         self.results = len(graph.outputs) - len(updates)
         self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
+        self._for_any_strides: Executable | None = None
         self._derivatives: dict[tuple[bool, ...], Derivative] = {}
 
     @functools.cached_property
@@ -53,12 +56,18 @@ class Program:
         Results are dense and row-major. `into` may supply the memory for some of them, which must
         not overlap an input.
         """
+        if self._for_any_strides and settings.backend != "native":
+            return self._for_any_strides(arrays, into)
         key = (settings.backend, settings.fusion, settings.naive, *map(_strides, arrays))
         executable = self._executables.get(key)
         if executable is None:
             accesses = [access_of(array) for array in arrays]
             executable = build(self.simplified, self.updates, accesses, self.imperative, self.ctx)
             self._executables.put(key, executable)
+            if settings.backend != "native" and is_small(
+                self.simplified, self.imperative, self.ctx
+            ):
+                self._for_any_strides = executable.__call__
         return executable(arrays, into)
 
     def derivative(self, wanted: tuple[bool, ...]) -> Derivative:
@@ -94,5 +103,17 @@ class Derivative:
                 given
             )
             program = Program(graph, forward.ctx, imperative=forward.imperative)
+            if create_graph:
+                _refuse_repeated_effects(forward, program)
             found = self._backward[given, create_graph] = program, [self._wanted[i] for i in served]
         return found
+
+
+def _refuse_repeated_effects(forward: Program, backward: Program) -> None:
+    effects = {call for call in calls_in(forward.graph.nodes) if call.effect}
+    for call in calls_in(backward.simplified.nodes) if effects else ():
+        if call in effects:
+            raise MXNetError(
+                f"{call.name}: create_graph=True would run its Python code a second time. "
+                "Write it with operators to differentiate it twice."
+            )

@@ -8,18 +8,24 @@ from typing import Literal
 
 from minigluon.backend.cpu.executable import source_of
 from minigluon.config import settings
+from minigluon.context import Context
 from minigluon.fuse.plan import Kernel
-from minigluon.ir import Origin
+from minigluon.ir import Graph, Origin
 from minigluon.ir.access import Access
+from minigluon.ir.host import calls_in
+from minigluon.runtime import stages
 from minigluon.runtime.lowering import compile_for_gpu, compile_plan, plan_for
 from minigluon.runtime.program import Program
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """One kernel or library call. A "fallback" step is not compiled: its graph runs on NumPy."""
+    """One kernel or library call. A "fallback" step is not compiled: its graph runs on NumPy.
 
-    kind: Literal["fused", "library", "copy", "fallback"]
+    A "host" step calls Python, or is a loop that does, and runs on NumPy.
+    """
+
+    kind: Literal["fused", "library", "copy", "fallback", "host"]
     origins: list[Origin]  # For each operator call: its `operator`, `block`, `file` and `line`.
     source: str = dataclasses.field(repr=False)
 
@@ -79,9 +85,24 @@ def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
     """
     graph = program.simplified
     dense = [Access.dense(value.size) for value in graph.inputs[len(accesses) :]]
-    plan = plan_for(graph, program.updates, [*accesses, *dense], program.ctx)
-    if program.ctx.device_type == "gpu":
-        compiled, sources = True, compile_for_gpu(plan, program.ctx).sources
+    if not calls_in(graph.nodes):
+        return _planned(graph, program.updates, [*accesses, *dense], program.ctx)
+    steps, of_inputs = [], dict(zip(graph.inputs, accesses))
+    for stage in stages.cut(graph, program.updates):
+        if stage.host is None:
+            steps += _planned(stage.graph, stage.updates, stage.accesses(of_inputs), program.ctx)
+        else:
+            names = ", ".join(call.name for call in calls_in([stage.host]))
+            steps.append(Step("host", [stage.host.origin or Origin(names)], f"// Python: {names}"))
+    return steps
+
+
+def _planned(
+    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context
+) -> list[Step]:
+    plan = plan_for(graph, updates, accesses, ctx)
+    if ctx.device_type == "gpu":
+        compiled, sources = True, compile_for_gpu(plan, ctx).sources
     else:
         compiled = settings.backend != "reference" and compile_plan(plan) is not None
         sources = [(step, source_of(step)[0]) for step in plan.distinct_steps.values()]
