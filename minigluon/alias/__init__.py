@@ -1,0 +1,1 @@
+"""What makes `import mxnet` give minigluon. Nothing here loads unless that is asked for."""

@@ -1,0 +1,1 @@
+"""The folder that the alias puts on `PYTHONPATH`, so that new Python processes have it too."""
