@@ -24,7 +24,7 @@ __version__ = base.VERSION
 
 init, nd, sym = initializer, ndarray, symbol
 
-__getattr__ = lazy.submodules(__name__, "image")
+__getattr__ = lazy.submodules(__name__, "image", "io", "recordio")
 
 __all__ = [
     "Context",
@@ -41,12 +41,14 @@ __all__ = [
     "image",
     "init",
     "initializer",
+    "io",
     "lr_scheduler",
     "metric",
     "nd",
     "ndarray",
     "optimizer",
     "random",
+    "recordio",
     "rtc",
     "sym",
     "symbol",

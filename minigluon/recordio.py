@@ -1,0 +1,320 @@
+"""`mx.recordio`: MXNet's `.rec` files of byte strings, their `.idx` files, and image records.
+
+A record is a magic word, a word that holds a kind (3 bits) and a length (29), and the bytes, padded
+to a multiple of four. Where the bytes hold the magic word at such a multiple, the record is cut
+into parts there, so that a reader can find the next record from anywhere.
+"""
+
+from __future__ import annotations
+
+import numbers
+import os
+import struct
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from minigluon import tables
+from minigluon.arguments import choice
+from minigluon.base import MXNetError, MXNetValueError
+
+__all__ = [
+    "IRHeader",
+    "MXIndexedRecordIO",
+    "MXRecordIO",
+    "pack",
+    "pack_img",
+    "unpack",
+    "unpack_img",
+]
+
+_MAGIC = struct.pack("<I", 0xCED7230A)
+_LENGTH_BITS = 29
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_IMAGE_HEADER = struct.Struct("<IfQQ")
+
+
+class RecordFile:
+    """Reads records by position. It keeps no cursor, so threads and forks may share it."""
+
+    def __init__(self, path: Any) -> None:
+        self.path = os.fspath(path)
+        try:
+            self._stream = open(self.path, "rb", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise MXNetError(f"cannot open {self.path!r}: {error.strerror}") from None
+        self.close = weakref.finalize(self, self._stream.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
+
+    def _damaged(self, position: int, cause: str) -> MXNetError:
+        return MXNetError(f"cannot read the record at byte {position} of {self.path!r}: {cause}")
+
+    def _parts(self, start: int) -> Iterator[tuple[int, int]]:
+        """Yield the position and length of the bytes of each part of one record."""
+        descriptor, position = self._stream.fileno(), start
+        size = os.fstat(descriptor).st_size
+        while position != size or position != start:
+            header = os.pread(descriptor, 8, position) if 0 <= position < size else b""
+            if len(header) < 8:
+                raise self._damaged(start, f"the file is cut short, at {size} bytes")
+            if header[:4] != _MAGIC:
+                cause = "none starts there. This is no RecordIO file, or not that of the index"
+                raise self._damaged(position, cause)
+            kind, length = divmod(int.from_bytes(header[4:], "little"), 1 << _LENGTH_BITS)
+            if kind not in ((_WHOLE, _FIRST) if position == start else (_MIDDLE, _LAST)):
+                raise self._damaged(start, "its parts are out of order")
+            if position + 8 + _padded(length) > size:
+                cause = f"it claims {length} bytes, and the file is cut short, at {size} bytes"
+                raise self._damaged(start, cause)
+            yield position + 8, length
+            if kind in (_WHOLE, _LAST):
+                return
+            position += 8 + _padded(length)
+
+    def read(self, position: int) -> tuple[bytes | None, int]:
+        """Return the record at `position`, or None at the end, and where the next one starts."""
+        parts = list(self._parts(position))
+        if not parts:
+            return None, position
+        pieces = [os.pread(self._stream.fileno(), length, start) for start, length in parts]
+        return _MAGIC.join(pieces), _end_of(parts)
+
+    def record(self, position: int) -> bytes:
+        """Return the record that must start at `position`."""
+        if (record := self.read(position)[0]) is None:
+            raise self._damaged(position, "the file is cut short, and ends there")
+        return record
+
+    def positions(self) -> list[int]:
+        """Return where each record starts, from the headers alone."""
+        starts = [0]
+        while parts := list(self._parts(starts[-1])):
+            starts.append(_end_of(parts))
+        return starts[:-1]
+
+
+def _padded(length: int) -> int:
+    return length + -length % 4
+
+
+def _end_of(parts: list[tuple[int, int]]) -> int:
+    return parts[-1][0] + _padded(parts[-1][1])
+
+
+def _framed(record: bytes) -> bytes:
+    words = np.frombuffer(record, "<u4", len(record) // 4)
+    cuts = (4 * np.flatnonzero(words == int.from_bytes(_MAGIC, "little"))).tolist()
+    kinds = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if cuts else [_WHOLE]
+    pieces = []
+    for kind, start, end in zip(kinds, [0, *(cut + 4 for cut in cuts)], [*cuts, len(record)]):
+        pieces += [_MAGIC, struct.pack("<I", kind << _LENGTH_BITS | end - start), record[start:end]]
+    return b"".join([*pieces, bytes(-len(record) % 4)])
+
+
+def read_index(path: Any, key_type: Callable[[str], Any] = int) -> dict[Any, int]:
+    """Return the position of each key of an `.idx` file, in the file's order."""
+    index: dict[Any, int] = {}
+    for line, fields in tables.rows(path, "\t"):
+        try:
+            key, position = fields
+            key, start = key_type(key), int(position)
+        except ValueError:
+            raise tables.fault(path, line, f"expected a key and a position, got {fields}") from None
+        index[key] = start
+    return index
+
+
+class MXRecordIO:
+    """Reads (`flag` "r") or writes ("w") the records of the file at `uri`, one after another.
+
+    A reader may be forked, shared by threads through `read_idx`, and pickled; a pickled one starts
+    from the top. A writer hands each record to the system at once, and belongs to its process.
+    """
+
+    def __init__(self, uri: Any, flag: str) -> None:
+        self.uri, self.flag = os.fspath(uri), choice(self, "flag", flag, ("r", "w"))
+        self.writable, self.is_open = flag == "w", False
+        self._file: Any = None
+        self.open()
+
+    def open(self) -> None:
+        """Open the file at its start. For a writer, that empties it."""
+        self.close()
+        self._file = _create(self, self.uri) if self.writable else RecordFile(self.uri)
+        self.is_open, self.pid, self._position = True, os.getpid(), 0
+
+    def close(self) -> None:
+        """Close the file."""
+        if self.is_open:
+            self.is_open = False
+            self._file.close()
+
+    def reset(self) -> None:
+        """Close the file and open it again."""
+        self.open()
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.writable:
+            raise MXNetError(f"cannot copy the writer of {self.uri!r}: the copy would empty it")
+        return {**vars(self), "_file": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _position=0)
+        if self.is_open:
+            self._file = RecordFile(self.uri)
+
+    def _check(self, writing: bool) -> None:
+        if not self.is_open:
+            cause = "it is closed"
+        elif writing != self.writable:
+            cause = f"it was opened with the flag {self.flag!r}"
+        elif writing and self.pid != os.getpid():
+            cause = "another process opened it"
+        else:
+            return
+        raise MXNetError(f"cannot {'write' if writing else 'read'} {self.uri!r}: {cause}")
+
+    def write(self, buf: bytes) -> None:
+        """Add one record."""
+        self._check(writing=True)
+        if not isinstance(buf, bytes | bytearray | memoryview):
+            raise MXNetValueError(f"write: a record must be bytes, got {type(buf).__name__}")
+        if len(record := bytes(buf)) >> _LENGTH_BITS:
+            raise MXNetValueError(f"write: a record must be under 512 MiB, got {len(record)} bytes")
+        self._position += self._file.write(_framed(record))
+        self._file.flush()
+
+    def read(self) -> bytes | None:
+        """Return the next record, or None at the end."""
+        self._check(writing=False)
+        record, self._position = self._file.read(self._position)
+        return record
+
+
+def _create(owner: object, path: str) -> BinaryIO:
+    try:
+        stream = open(path, "wb")  # noqa: SIM115
+    except OSError as error:
+        raise MXNetError(f"cannot write {path!r}: {error.strerror}") from None
+    weakref.finalize(owner, stream.close)
+    return stream
+
+
+class _UnknownKey(MXNetError, KeyError):
+    """MXNet's scripts expect a `KeyError`."""
+
+
+class MXIndexedRecordIO(MXRecordIO):
+    """An `MXRecordIO` whose records have keys. `keys` lists them, and `idx` has their positions."""
+
+    def __init__(
+        self, idx_path: Any, uri: Any, flag: str, key_type: Callable[[Any], Any] = int
+    ) -> None:
+        self.idx_path, self.key_type = os.fspath(idx_path), key_type
+        self.fidx: Any = None
+        super().__init__(uri, flag)
+
+    def open(self) -> None:
+        super().open()
+        self.idx = {} if self.writable else read_index(self.idx_path, self.key_type)
+        self.keys = list(self.idx)
+        if self.writable:
+            self.fidx = _create(self, self.idx_path)
+
+    def close(self) -> None:
+        super().close()
+        if self.fidx is not None:
+            self.fidx.close()
+
+    def _position_of(self, key: Any) -> int:
+        self._check(writing=False)
+        if key not in self.idx:
+            raise _UnknownKey(f"{self.idx_path} has no key {key!r}")
+        return self.idx[key]
+
+    def seek(self, idx: Any) -> None:
+        """Make the record with the key `idx` the next to be read."""
+        self._position = self._position_of(idx)
+
+    def tell(self) -> int:
+        """Return the position of the next record."""
+        return self._position
+
+    def read_idx(self, idx: Any) -> bytes:
+        """Return the record with the key `idx`."""
+        position = self._position_of(idx)
+        record, self._position = self._file.read(position)
+        return self._file.record(position) if record is None else record
+
+    def write_idx(self, idx: Any, buf: bytes) -> None:
+        """Add a record with the key `idx`."""
+        key, position = self.key_type(idx), self._position
+        if key in self.idx or any(mark in str(key) for mark in "\t\r\n"):
+            raise MXNetValueError(f"write_idx: the key {key!r} is taken, or breaks its line")
+        self.write(buf)
+        self.fidx.write(f"{key}\t{position}\n".encode())
+        self.fidx.flush()
+        self.idx[key] = position
+        self.keys.append(key)
+
+
+class IRHeader(NamedTuple):
+    """What precedes an image in its record. `flag` counts the labels, where they are an array."""
+
+    flag: int
+    label: Any
+    id: int
+    id2: int
+
+
+def pack(header: Any, s: bytes) -> bytes:
+    """Return the record of an `IRHeader`, whose label is a number or an array, and some bytes."""
+    _, label, first, second = header
+    try:
+        if isinstance(label, numbers.Real):
+            return _IMAGE_HEADER.pack(0, label, first, second) + s
+        labels = np.asarray(label, "<f4")
+        return _IMAGE_HEADER.pack(labels.size, 0, first, second) + labels.tobytes() + s
+    except (struct.error, TypeError, ValueError) as error:
+        raise MXNetValueError(f"pack: needs numbers for a header, then bytes: {error}") from None
+
+
+def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    """Undo `pack`."""
+    if not isinstance(s, bytes | bytearray | memoryview) or len(s) < _IMAGE_HEADER.size:
+        raise MXNetValueError(f"unpack: needs a record of 24 bytes or more, got {s!r:.80}")
+    header = IRHeader(*_IMAGE_HEADER.unpack_from(s))
+    end = _IMAGE_HEADER.size + 4 * header.flag
+    if end > len(s):
+        raise MXNetValueError(f"unpack: a record of {len(s)} bytes claims {header.flag} labels")
+    if header.flag:
+        header = header._replace(label=np.frombuffer(s, "<f4", header.flag, _IMAGE_HEADER.size))
+    return header, s[end:]
+
+
+def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """Do as `pack` with an image whose channels are blue, green and red, as in OpenCV.
+
+    `quality` is from 1 to 100 for JPEG. For PNG it is the effort of compression, up to 9.
+    """
+    from minigluon.image import decoding  # That package imports this module.
+
+    return pack(header, decoding.encode_bgr("pack_img", img, img_fmt, quality))
+
+
+def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, np.ndarray]:
+    """Undo `pack_img`. `iscolor` is 1 for blue, green and red, 0 for grey, and -1 for as stored."""
+    from minigluon.image import decoding
+
+    header, contents = unpack(s)
+    return header, decoding.decode_bgr("unpack_img", contents, iscolor)
