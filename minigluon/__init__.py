@@ -26,9 +26,21 @@ init, nd, sym = initializer, ndarray, symbol
 
 __getattr__ = lazy.submodules(__name__, "image", "io", "recordio")
 
+
+def alias_as_mxnet() -> None:
+    """Make `import mxnet` give minigluon, in this process and in those that it starts.
+
+    This is `minigluon run` for a notebook. Call it before anything imports mxnet.
+    """
+    from minigluon.alias import finder
+
+    finder.install()
+
+
 __all__ = [
     "Context",
     "MXNetError",
+    "alias_as_mxnet",
     "autograd",
     "context",
     "contrib",
