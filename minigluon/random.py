@@ -8,9 +8,6 @@ from minigluon.context import Context
 from minigluon.ndarray import random as _samplers
 from minigluon.ndarray import streams
 
-__all__ = ["seed"]
-__all__ += _samplers.__all__
-
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
     """Fix the random numbers to come, on all contexts or on one. NumPy's own are apart."""
@@ -22,6 +19,8 @@ def seed(seed_state: int, ctx: Context | str = "all") -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name == "__all__":
+        return ["seed", *_samplers.__all__]
+    if name.startswith("_") or not hasattr(_samplers, name):
         raise AttributeError(f"mx.random has no function {name!r}")
     return getattr(_samplers, name)

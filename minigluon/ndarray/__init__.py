@@ -1,6 +1,6 @@
 """`mx.nd`: arrays, and every operator as a function on them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # The operator table is filled first, and `methods` opens the package's circle of imports.
 from minigluon.ops import subscript as _subscript  # noqa: F401
@@ -10,7 +10,7 @@ from minigluon.ndarray import methods as _methods  # noqa: F401
 
 # isort: split
 from minigluon.backend import storage as _storage
-from minigluon.ndarray import contrib, namespaces, random
+from minigluon.ndarray import contrib, image, linalg, namespaces, random
 from minigluon.ndarray.creation import array, concatenate, empty, from_dlpack, from_numpy
 from minigluon.ndarray.files import load, load_frombuffer, save
 from minigluon.ndarray.ndarray import NDArray
@@ -32,6 +32,8 @@ __all__ = [
     "empty",
     "from_dlpack",
     "from_numpy",
+    "image",
+    "linalg",
     "load",
     "load_frombuffer",
     "random",
@@ -40,8 +42,8 @@ __all__ = [
     "to_dlpack_for_write",
     "waitall",
 ]
-__all__ += namespaces.add_functions(globals())
+namespaces.offer(globals(), "nd")
 
+if TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    raise namespaces.missing("nd", name)
+    def __getattr__(name: str) -> Any: ...

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from minigluon.backend import storage
 from minigluon.base import MXNetError
 from minigluon.ndarray.modes import modes
-from minigluon.ndarray.tape import Entry, Source, Targets, before_write
+from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, before_write
 
 if TYPE_CHECKING:
     from minigluon.ndarray.ndarray import NDArray
 
-_Entries = dict[Entry, list[Source | None]]  # Each with the sources of the results that were used.
+_Entries = dict[Entry, Heads]  # Each with the gradients of its results, so far.
+_Totals = dict[Source, "NDArray | None"]  # Those of the leaves.
 _serial = operator.attrgetter("serial")
 
 
@@ -34,29 +35,34 @@ def walk(
         entries, uses = _reach(sources)
         if variables is not None:
             _check_reached(variables, entries, uses)
-        totals: dict[Source | None, NDArray] = {}
-        for source, head, grad in zip(sources, heads, head_grads):
-            _add(totals, source, _ones_like(head) if grad is None else grad)
+        totals: _Totals = dict.fromkeys(uses)
+        first = [_ones_like(x) if grad is None else grad for x, grad in zip(heads, head_grads)]
+        _add(list(zip(sources, first)), entries, totals)
         direct = _written_directly(uses, head_grads) if variables is None else {}
-        wanted = {source.entry for source in variables or ()}
+        asked = {source.entry: entries[source.entry] for source in variables or () if source.entry}
         for entry in sorted(entries, key=_serial, reverse=True):
-            take = totals.get if entry in wanted else totals.pop
-            grads = [take(source, None) for source in entries[entry]]
-            for parent, grad in entry.backward(grads, direct, create_graph):
-                _add(totals, parent, grad)
+            _add(entry.backward(entries.pop(entry), direct, create_graph), entries, totals)
             if not retain_graph:
                 entry.release()
         if variables is not None:
-            return [totals.get(source) for source in variables]
-        _deliver(uses, totals)
+            return [asked[x.entry][x.index] if x.entry else totals[x] for x in variables]
+        _deliver(totals)
         return []
     finally:
         modes.recording, modes.training = before
 
 
-def _add(totals: dict[Source | None, NDArray], source: Source | None, grad: NDArray) -> None:
-    if source is not None and source.differentiable:
-        totals[source] = totals[source] + grad if source in totals else grad
+def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:
+    for source, grad in grads:
+        if source is None or not source.differentiable:
+            continue
+        if source.entry is None:
+            total = totals[source]
+            totals[source] = grad if total is None else total + grad
+        else:
+            heads = entries[source.entry]
+            total = heads[source.index]
+            heads[source.index] = grad if total is None else total + grad
 
 
 def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:
@@ -90,8 +96,7 @@ def _reach(sources: list[Source]) -> tuple[_Entries, dict[Source, int]]:
         entry = source.entry
         if entry is None:
             uses[source] = uses.get(source, 0) + 1
-            continue
-        if entry not in entries:
+        elif entry not in entries:
             if entry.released:
                 raise MXNetError(
                     "backward: this graph, or a part of it, was freed by an earlier backward "
@@ -99,7 +104,6 @@ def _reach(sources: list[Source]) -> tuple[_Entries, dict[Source, int]]:
                 )
             entries[entry] = [None] * entry.results
             pending += entry.parents
-        entries[entry][source.index] = source
     return entries, uses
 
 
@@ -123,9 +127,8 @@ def _written_directly(uses: dict[Source, int], head_grads: Sequence[NDArray | No
     }
 
 
-def _deliver(leaves: dict[Source, int], totals: dict[Source | None, NDArray]) -> None:
-    for leaf in leaves:
-        total = totals.get(leaf)
+def _deliver(totals: _Totals) -> None:
+    for leaf, total in totals.items():
         if leaf.accumulates and total is not None:
             leaf.grad += total
         elif not leaf.accumulates and total is not leaf.grad:

@@ -1,11 +1,11 @@
 """`nd.contrib`: the operators that MXNet keeps outside its main namespace."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigluon.ndarray import namespaces
 
-__all__ = namespaces.add_functions(globals(), "contrib")
+namespaces.offer(globals(), "nd.contrib", "contrib")
 
+if TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    raise namespaces.missing("nd.contrib", name)
+    def __getattr__(name: str) -> Any: ...

@@ -38,9 +38,9 @@ class _Built(NamedTuple):
 
 
 _programs: LeastRecentlyUsed[_Built] = LeastRecentlyUsed(4096)
-# A call that was spelled the same before needs no binding. It has its program, and its numbers as
+# A call that was spelled the same before needs no binding. It has a `_Built`, and its numbers as
 # arrays with no axes, each with its place among the inputs.
-_calls: LeastRecentlyUsed[tuple[_Built, list[tuple[int, Any]]]] = LeastRecentlyUsed(4096)
+_calls: LeastRecentlyUsed[tuple[Program, bool, list[tuple[int, Any]]]] = LeastRecentlyUsed(4096)
 _PLAIN = {int, float, bool, str, type, type(None), Context, *map(type, DTYPES.values())}
 
 
@@ -80,57 +80,71 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
 
 def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = None) -> Any:
     """Apply `op`. Beside its own arguments, it takes `ctx`, `out` and `name`."""
-    out = kwargs.pop("out", None) if kwargs else None
-    inputs: list[ndarray.NDArray] = []
-    key = _spelling(op, args, kwargs, out, inputs) if modes.trace is None else None
+    if modes.trace is not None:
+        return _bind_and_call(op, args, kwargs, view, None)
+    # The key is what calls that bind alike have in common. Only arrays that are given by position,
+    # and plain values, have one. It is built here, since a further call would cost a tenth more.
+    key: tuple[Any, ...] = (op, modes.training, precision.current.policy)
+    inputs = []
+    for argument in args:
+        if isinstance(argument, ndarray.NDArray):
+            inputs.append(argument)
+            data = argument._data
+            key += data.shape, data.dtype, argument._ctx
+        elif (plain := _plain(argument)) is not None:
+            key += (plain,)
+        else:
+            return _bind_and_call(op, args, kwargs, view, None)
+    if kwargs:
+        if (spelled := _spelling_of_keywords(kwargs)) is None:
+            return _bind_and_call(op, args, kwargs, view, None)
+        key += spelled
+    if not inputs:
+        key += (context.current_context(),)
     seen = _calls.get(key)
-    if seen is not None:
-        (program, single), numbers = seen
-        for position, number in numbers:
-            inputs.insert(position, number)
-    else:
-        ctx, name = kwargs.pop("ctx", None), kwargs.pop("name", None)
-        arrays, attributes = op.bind(args, kwargs)
-        if op.name in ON_NUMBERS and out is ctx is None and all(map(_is_number, arrays.values())):
-            return _on_numbers(op, arrays)
-        deferred.resolve(op, arrays, attributes)
-        if modes.trace is not None:
-            return modes.trace.apply(op, arrays, attributes, ctx, out, name)
-        built, inputs = _prepare(op, arrays, attributes, ctx, out)
-        program, single = built
-        if key is not None:
-            _calls.put(key, (built, [(i, x) for i, x in enumerate(inputs) if not x._data.shape]))
+    if seen is None:
+        return _bind_and_call(op, args, kwargs, view, key)
+    program, single, numbers = seen
+    for position, number in numbers:
+        inputs.insert(position, number)
+    if kwargs and kwargs.get("out") is not None:
+        return _run_into(op, program, inputs, kwargs["out"])
+    results = recording.run(program, inputs, (), view)
+    return results[0] if single else results
+
+
+def _bind_and_call(
+    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any, key: Hashable
+) -> Any:
+    """Do as `call`, checking every argument, and remember the outcome under any `key`."""
+    ctx, out, name = kwargs.pop("ctx", None), kwargs.pop("out", None), kwargs.pop("name", None)
+    arrays, attributes = op.bind(args, kwargs)
+    if op.name in ON_NUMBERS and out is ctx is None and all(map(_is_number, arrays.values())):
+        return _on_numbers(op, arrays)
+    deferred.resolve(op, arrays, attributes)
+    if modes.trace is not None:
+        return modes.trace.apply(op, arrays, attributes, ctx, out, name)
+    (program, single), inputs = _prepare(op, arrays, attributes, ctx, out)
+    if key is not None:
+        given = set(map(id, args))
+        numbers = [(i, x) for i, x in enumerate(inputs) if id(x) not in given]
+        _calls.put(key, (program, single, numbers))
     if out is not None:
         return _run_into(op, program, inputs, out)
     results = recording.run(program, inputs, (), view)
     return results[0] if single else results
 
 
-def _spelling(
-    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], out: Any, arrays: list[Any]
-) -> Hashable:
-    """Return what calls that bind alike have in common, and append this one's arrays to `arrays`.
-
-    Return None unless all is arrays given by position, and plain values.
-    """
-    key: list[Any] = [op, modes.training, precision.current.policy]
-    for argument in args:
-        if type(argument) is ndarray.NDArray:
-            arrays.append(argument)
-            key += argument._data.shape, argument._data.dtype, argument._ctx
+def _spelling_of_keywords(kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+    spelled: tuple[Any, ...] = ()
+    for name, argument in kwargs.items():
+        if name == "out" and isinstance(argument, ndarray.NDArray):
+            spelled += name, argument._type, argument._ctx
         elif (plain := _plain(argument)) is not None:
-            key.append(plain)
+            spelled += name, plain
         else:
             return None
-    if kwargs:
-        if (plain := _plain(tuple(kwargs.values()))) is None:
-            return None
-        key += plain, *kwargs
-    if out is not None:
-        if type(out) is not ndarray.NDArray:
-            return None
-        key.append((out._type, out._ctx))
-    return tuple(key) if arrays else (*key, context.current_context())
+    return spelled
 
 
 def _plain(argument: Any) -> tuple[Any, ...] | None:

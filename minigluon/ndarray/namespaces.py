@@ -2,23 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from minigluon.ndarray.dispatch import function_for
 from minigluon.ndarray.methods import Array
-from minigluon.ops.registry import METHODS, OPERATORS
+from minigluon.ops.registry import METHODS, OPERATORS, Operator
 
 
-def add_functions(namespace: dict[str, Any], group: str = "") -> list[str]:
-    """Add the operators named `<group>.x` that `namespace` lacks, and return their names."""
-    added = []
-    for spelling, op in OPERATORS.items():
-        prefix, _, name = spelling.rpartition(".")
-        if prefix == group and name not in namespace and not name.startswith("_"):
-            namespace[name] = function_for(op, name)
-            namespace[name].__module__ = namespace["__name__"]
-            added.append(name)
-    return added
+def offer(
+    namespace: dict[str, Any],
+    title: str,
+    group: str = "",
+    make: Callable[[Operator, str], Callable[..., Any]] = function_for,
+) -> None:
+    """Give the module with the globals `namespace` the operators named `<group>.x` that it lacks.
+
+    Those of `ops.extended` arrive when the module is asked for a name that it does not have, or
+    for all that it has. `title` is what users call the module.
+    """
+    public = namespace["_public"] = namespace.pop("__all__", [])
+
+    def add() -> None:
+        for spelling, op in list(OPERATORS.items()):
+            prefix, _, name = spelling.rpartition(".")
+            if prefix == group and name not in namespace and not name.startswith("_"):
+                namespace[name] = make(op, name)
+                namespace[name].__module__ = namespace["__name__"]
+                public.append(name)
+
+    def find(name: str) -> Any:
+        if name == "__all__" or not name.startswith("_"):
+            OPERATORS.complete()
+            add()
+        if name in namespace or name == "__all__":
+            return namespace.get(name, public)
+        raise missing(title, name)
+
+    add()
+    namespace["__getattr__"] = find
+    namespace["__dir__"] = lambda: sorted({*find("__all__"), *namespace})
 
 
 def missing(module: str, name: str) -> AttributeError:

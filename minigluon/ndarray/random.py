@@ -1,6 +1,6 @@
 """`nd.random`: arrays of random numbers. `mx.random.seed` fixes them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigluon.ndarray import methods, namespaces
 
@@ -11,8 +11,8 @@ def randn(*shape: int, **options: Any) -> Any:
 
 
 __all__ = ["randn"]
-__all__ += namespaces.add_functions(globals(), "random")
+namespaces.offer(globals(), "nd.random", "random")
 
+if TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    raise namespaces.missing("nd.random", name)
+    def __getattr__(name: str) -> Any: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,20 +26,26 @@ def run(
 
     With `view`, the one result is that view of the input, and nothing needs to run.
     """
-    make, ctx = ndarray.NDArray, program.ctx
-    data = [array._data for array in inputs]
+    make, ctx, recording = ndarray.NDArray, program.ctx, modes.recording
+    parents: list[Source | None] = []
+    data, wanted, recorded = [], [], False
+    for array in inputs:  # One plain loop, with `source_of` written out: every operator runs it.
+        data.append(array._data)
+        source = array._source if recording else None
+        if source is None or (source.entry is not None and source.entry.released):
+            parents.append(None)
+            wanted.append(False)
+        else:
+            parents.append(source)
+            wanted.append(source.differentiable)
+            recorded = True
     if program.draws:
         data.append(streams.reserve(program.draws, ctx))
-    for position in program.updates:
-        prepare_write(inputs[position], "a state update", inputs[position].grad is not None)
-    parents = list(map(source_of, inputs)) if modes.recording else ()
-    if not any(parents):
-        return [make(result, ctx) for result in program.run(data, into)]
+    kept = _before_updates(program, inputs, data, recorded) if program.updates else data
+    if not recorded:
+        return list(map(make, program.run(data, into), itertools.repeat(ctx)))
 
-    derivative = program.derivative(tuple([p is not None and p.differentiable for p in parents]))
-    kept = data.copy()
-    for position in program.updates:
-        kept[position] = storage.copy(data[position], ctx)
+    derivative = program.derivative(tuple(wanted))
     results = derivative.forward.run(data, into) if view is None else [view]
     for position in derivative.saved:
         kept.append(results[position])
@@ -47,7 +54,26 @@ def run(
     entry.derivative = derivative
     if len(differentiable) == 1:
         return [make(results[0], ctx, Source(entry, 0, differentiable[0]))]
-    return [make(results[i], ctx, Source(entry, i, each)) for i, each in enumerate(differentiable)]
+    return _outputs_of(entry, results)
+
+
+def _outputs_of(entry: _Call, results: list[np.ndarray]) -> list[ndarray.NDArray]:
+    return [
+        ndarray.NDArray(results[i], entry.ctx, Source(entry, i, differentiable))
+        for i, differentiable in enumerate(entry.derivative.differentiable)
+    ]
+
+
+def _before_updates(
+    program: Program, inputs: Sequence[ndarray.NDArray], data: list[np.ndarray], recorded: bool
+) -> list[np.ndarray]:
+    """Get the inputs that the program writes ready, and return what the tape is to keep."""
+    kept = data.copy()
+    for position in program.updates:
+        prepare_write(inputs[position], "a state update", inputs[position].grad is not None)
+        if recorded:
+            kept[position] = storage.copy(data[position], program.ctx)
+    return kept
 
 
 def prepare_write(array: ndarray.NDArray, what: str, even_recorded: bool = False) -> None:
@@ -78,22 +104,40 @@ class _Call(Entry):
     derivative: Derivative
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
-        given = [head for head in heads if head is not None]
-        if not given:
+        operands, given = self.kept.copy(), []
+        for head in heads:
+            given.append(head is not None)
+            if head is not None:
+                operands.append(head._data)
+        if True not in given:
             return []
-        make, ctx = ndarray.NDArray, self.ctx
-        mask = (True,) if len(heads) == 1 else tuple([head is not None for head in heads])
-        program, positions = self.derivative.backward(mask, create_graph)
-        parents = [self.parents[position] for position in positions]
+        program, positions = self.derivative.backward(tuple(given), create_graph)
         if create_graph:
-            kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
-            inputs = [make(data, ctx, source) for data, source in zip(kept, [*self.parents, None])]
-            return list(zip(parents, run(program, inputs + given)))
-        targets = (
-            [into[parent]._data if parent in into else None for parent in parents] if into else ()
-        )
-        results = program.run(self.kept + [head._data for head in given], targets)
-        return [(p, into[p] if p in into else make(data, ctx)) for p, data in zip(parents, results)]
+            return self._recorded_backward(program, positions, heads)
+        make, parents, found = ndarray.NDArray, self.parents, []
+        if into and not into.keys().isdisjoint(parents):
+            return self._backward_into(program, positions, operands, into)
+        results = program.run(operands)
+        for place, position in enumerate(positions):
+            found.append((parents[position], make(results[place], self.ctx)))
+        return found
+
+    def _backward_into(
+        self, program: Program, positions: list[int], operands: list[np.ndarray], into: Targets
+    ) -> Gradients:
+        parents = list(map(self.parents.__getitem__, positions))
+        targets = list(map(into.get, parents))
+        results = program.run(operands, [x if x is None else x._data for x in targets])
+        return [
+            (parent, ndarray.NDArray(data, self.ctx) if target is None else target)
+            for parent, target, data in zip(parents, targets, results)
+        ]
+
+    def _recorded_backward(self, program: Program, positions: list[int], heads: Heads) -> Gradients:
+        kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
+        inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*self.parents, None])]
+        grads = run(program, inputs + [head for head in heads if head is not None])
+        return [(self.parents[position], grad) for position, grad in zip(positions, grads)]
 
 
 def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -54,8 +55,8 @@ class Entry:
     def __init__(
         self, parents: Sequence[Source | None], results: int, kept: list[np.ndarray], ctx: Context
     ) -> None:
-        self.parents, self.results, self.kept, self.ctx = parents, results, kept, ctx
-        self.released, self.serial = False, next(_serials)
+        self.parents, self.results, self.kept = parents, results, kept
+        self.ctx, self.released, self.serial = ctx, False, next(_serials)
         _new.append(weakref.ref(self))
         if self.serial % 4096 == 0:
             with _lock:
@@ -82,25 +83,35 @@ _new: list[weakref.ref[Entry]] = []
 _seen_once: list[weakref.ref[Entry]] = []
 _readers: dict[int, list[weakref.ref[Entry]]] = {}
 _lock = threading.RLock()
+_kept, _base = operator.attrgetter("kept"), operator.attrgetter("base")
 
 
 def before_write(*arrays: np.ndarray) -> None:
     """Give every live entry its own copy of what it keeps in the memory of `arrays`."""
     with _lock:
-        for reference in _seen_once:
-            for kept in entry.kept if (entry := reference()) else ():
+        for entry in _living(_seen_once):
+            reference = weakref.ref(entry)
+            for kept in entry.kept:
                 _readers.setdefault(storage.owner(kept), []).append(reference)
         _seen_once[:] = _new
         del _new[: len(_seen_once)]  # Other threads may append meanwhile.
-        if not (_seen_once or _readers):
+        entries = _living(_seen_once)
+        held = list(itertools.chain.from_iterable(map(_kept, entries)))
+        if not (held or _readers):
             return
         owners = set(map(storage.owner, arrays))
-        indexed = [reference for owner in owners for reference in _readers.pop(owner, ())]
-        for reference in (*_seen_once, *indexed):
-            if entry := reference():
-                for position, kept in enumerate(entry.kept):
-                    if id(kept) in owners or id(kept.base) in owners:
-                        entry.kept[position] = storage.copy(kept, entry.ctx)
+        if owners.isdisjoint(map(id, held)) and owners.isdisjoint(map(id, map(_base, held))):
+            entries = []
+        for owner in owners & _readers.keys():
+            entries += _living(_readers.pop(owner))
+        for entry in entries:
+            for position, kept in enumerate(entry.kept):
+                if id(kept) in owners or id(kept.base) in owners:
+                    entry.kept[position] = storage.copy(kept, entry.ctx)
+
+
+def _living(references: list[weakref.ref[Entry]]) -> list[Entry]:
+    return list(filter(None, map(weakref.ref.__call__, references)))
 
 
 def _forget_the_dead() -> None:

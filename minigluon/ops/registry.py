@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
+import pkgutil
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -17,7 +19,36 @@ from minigluon.ops.scope import Scope
 Function = TypeVar("Function", bound=Callable[..., Any])
 WeightRule = Callable[..., Mapping[str, Shape]]
 
-OPERATORS: dict[str, Operator] = {}  # By every name. A dot puts one in `random` or `contrib`.
+
+class _Table(dict[str, "Operator"]):
+    """Operators by every name. A dot puts one in a namespace, such as `random` or `contrib`.
+
+    Looking up a name that is not there loads `ops.extended`. Iterating does not: `complete` does.
+    """
+
+    _complete = False
+
+    def complete(self) -> _Table:
+        if not self._complete:
+            package = importlib.import_module("minigluon.ops.extended")
+            for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+                importlib.import_module(module.name)
+            self._complete = True
+        return self
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or dict.__contains__(self.complete(), name)
+
+    def __missing__(self, name: str) -> Operator:
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+
+OPERATORS = _Table()
 METHODS: dict[str, Operator] = {}
 
 
@@ -27,7 +58,8 @@ class Operator:
     A parameter annotated `Value` takes an array, `Value | None` an optional one, and `*data: Value`
     any number. `Value | float` also takes a Python number, which arrives as a value with no axes,
     in the dtype of the first array. Any other parameter is an attribute (see `attributes`).
-    The function returns a value or a list of values. One with no axes reaches the user as (1,).
+    The function returns a value or a list of values. One with no axes reaches the user as (1,),
+    unless the operator's name starts with "np.".
     """
 
     def __init__(self, name: str, function: Callable[..., Any], weights: WeightRule | None) -> None:
@@ -129,6 +161,8 @@ class Operator:
                     result = self.function(*inputs.values(), **keywords)
                 else:
                     result = self.function(**inputs, **keywords)
+                if self.name.startswith("np."):
+                    return result if isinstance(result, Value) else list(result)
                 return (
                     _with_an_axis(result)
                     if isinstance(result, Value)
@@ -158,7 +192,7 @@ def operator(
     def register(function: Function) -> Function:
         made = Operator(name, function, weights)
         for spelling in (name, *aliases):
-            assert spelling not in OPERATORS, f"{spelling} is defined twice"
+            assert spelling not in OPERATORS.keys(), f"{spelling} is defined twice"  # noqa: SIM118
             OPERATORS[spelling] = made
         if method:
             METHODS[name if method is True else method] = made

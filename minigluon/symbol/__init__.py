@@ -1,12 +1,12 @@
 """`mx.sym`: operator graphs, and the `F` of a hybridized block. Its operators are `nd`'s."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigluon import ndarray as _on_arrays
 from minigluon.base import MXNetError
 from minigluon.ndarray import namespaces
 from minigluon.ndarray.files import Path
-from minigluon.symbol import contrib, control_flow, random, untyped
+from minigluon.symbol import contrib, control_flow, image, linalg, random, untyped
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.untyped import Group, var
 
@@ -32,11 +32,22 @@ def load_json(json_str: str) -> Symbol:
 # These functions trace, so `nd.contrib` cannot import them itself.
 for _module in (contrib, _on_arrays.contrib):
     vars(_module).update({name: getattr(control_flow, name) for name in control_flow.__all__})
-    vars(_module)["__all__"] += control_flow.__all__
+    vars(_module)["_public"] += control_flow.__all__
 
-__all__ = ["Group", "Symbol", "Variable", "contrib", "load", "load_json", "random", "var"]
-__all__ += untyped.add_functions(globals(), _on_arrays)
+__all__ = [
+    "Group",
+    "Symbol",
+    "Variable",
+    "contrib",
+    "image",
+    "linalg",
+    "load",
+    "load_json",
+    "random",
+    "var",
+]
+namespaces.offer(globals(), "sym", "", untyped.function_on_symbols)
 
+if TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    raise namespaces.missing("sym", name)
+    def __getattr__(name: str) -> Any: ...

@@ -1,12 +1,12 @@
-"""`sym.contrib`: what `nd.contrib` offers, on symbols."""
+"""`sym.contrib`: the operators that MXNet keeps outside its main namespace."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from minigluon.ndarray import contrib as _on_arrays
+from minigluon.ndarray import namespaces
 from minigluon.symbol import untyped
 
-__all__ = untyped.add_functions(globals(), _on_arrays, "contrib")
+namespaces.offer(globals(), "sym.contrib", "contrib", untyped.function_on_symbols)
 
+if TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    return getattr(_on_arrays, name)
+    def __getattr__(name: str) -> Any: ...

@@ -1,9 +1,16 @@
 """`sym.random`: the samplers of `nd.random`, as nodes of a graph."""
 
+from typing import TYPE_CHECKING, Any
+
+from minigluon.ndarray import namespaces
 from minigluon.ndarray import random as _on_arrays
 from minigluon.symbol import untyped
 
 randn = untyped.composing(_on_arrays.randn)
 
 __all__ = ["randn"]
-__all__ += untyped.add_functions(globals(), _on_arrays, "random")
+namespaces.offer(globals(), "sym.random", "random", untyped.function_on_symbols)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

@@ -13,9 +13,10 @@ from minigluon.base import MXNetError
 from minigluon.context import current_context
 from minigluon.ir import Origin
 from minigluon.ndarray import dispatch
+from minigluon.ndarray.dispatch import function_for
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
-from minigluon.ops.registry import OPERATORS, Operator
+from minigluon.ops.registry import Operator
 from minigluon.symbol import annotations as notes
 from minigluon.symbol import signatures
 from minigluon.symbol.graph import Node, Output
@@ -184,17 +185,10 @@ def holds_untyped(nest: Any) -> bool:
     return any(isinstance(array, Symbol) and array._trace is None for array in arrays)
 
 
-def add_functions(namespace: dict[str, Any], source: Any, group: str = "") -> list[str]:
-    """Offer the operators of the `nd` module `source` on symbols, and return their names."""
-    prefix = f"{group}." * bool(group)
-    added = [name for name in source.__all__ if prefix + name in OPERATORS]
-    for name in added:
-        namespace[name] = _function_for(OPERATORS[prefix + name], name, getattr(source, name))
-        namespace[name].__module__ = namespace["__name__"]
-    return added
+def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
+    """Return `op` as `sym` offers it."""
+    on_arrays = function_for(op, spelling)
 
-
-def _function_for(op: Operator, spelling: str, on_arrays: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(on_arrays)
     def function(*args: Any, **kwargs: Any) -> Any:
         trace = modes.trace or UntypedTrace()

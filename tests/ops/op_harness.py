@@ -10,7 +10,9 @@ from op_records import FLOATS, B, Data, Drawn, Index
 
 import minigluon as mx
 from minigluon import config
+from minigluon.ops.registry import OPERATORS
 
+OPERATORS.complete()
 _TOPICS = sorted(path.stem for path in Path(__file__).parent.glob("op_rows_*.py"))
 ROWS = [row for topic in _TOPICS for row in importlib.import_module(topic).ROWS]
 TOLERANCES = {"float64": 1e-10, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}

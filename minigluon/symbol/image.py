@@ -1,0 +1,12 @@
+"""`sym.image`: operators on images, with the channels last."""
+
+from typing import TYPE_CHECKING, Any
+
+from minigluon.ndarray import namespaces
+from minigluon.symbol import untyped
+
+namespaces.offer(globals(), "sym.image", "image", untyped.function_on_symbols)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...
