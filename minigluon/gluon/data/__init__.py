@@ -3,6 +3,7 @@
 from minigluon import lazy
 from minigluon.gluon.data.dataloader import DataLoader
 from minigluon.gluon.data.dataset import ArrayDataset, Dataset, SimpleDataset
+from minigluon.gluon.data.records import RecordFileDataset
 from minigluon.gluon.data.sampler import (
     BatchSampler,
     FilterSampler,
@@ -20,6 +21,7 @@ __all__ = [
     "Dataset",
     "FilterSampler",
     "RandomSampler",
+    "RecordFileDataset",
     "Sampler",
     "SequentialSampler",
     "SimpleDataset",

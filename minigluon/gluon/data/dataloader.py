@@ -15,7 +15,15 @@ from minigluon.gluon.data.sampler import BatchSampler, RandomSampler, Sequential
 from minigluon.ndarray.creation import array
 from minigluon.ndarray.ndarray import NDArray
 
-__all__ = ["DataLoader", "default_batchify_fn"]
+__all__ = ["DataLoader", "default_batchify_fn", "default_mp_batchify_fn"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("ForkingPickler", "_MultiWorkerIter", "_as_in_context"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from minigluon.gluon.data import pools  # Importing `multiprocessing` is slow.
+
+    return getattr(pools, name)
 
 
 def default_batchify_fn(data: Sequence[Any]) -> Any:
@@ -34,6 +42,9 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
     except ValueError:
         raise _unstackable("they differ in shape") from None
     return _as_batch(stacked)
+
+
+default_mp_batchify_fn = default_batchify_fn  # Batches leave workers by pipe, not in shared memory.
 
 
 def _as_batch(stacked: np.ndarray) -> NDArray:
@@ -116,7 +127,7 @@ class DataLoader:
         self._prefetch = integer(
             self, "prefetch", 2 * num_workers if prefetch is None else prefetch
         )
-        self._thread_pool = thread_pool
+        self._thread_pool, self._pin_memory = thread_pool, pin_memory
         self._timeout = None if timeout is None else number(self, "timeout", timeout, 0)
         self._passes = 0
 
@@ -131,6 +142,11 @@ class DataLoader:
         self._passes += 1
         team = workers.Team(self._load, self._num_workers, self._thread_pool, self._passes)
         return workers.in_order(team, self._batch_sampler, self._prefetch, self._timeout)
+
+    def refresh(self) -> None:
+        """Drop batches loaded for the next pass. Each pass here starts afresh, so none exist."""
+
+    clean = refresh
 
     def _load(self, indices: Sequence[int]) -> Any:
         dataset = self._dataset

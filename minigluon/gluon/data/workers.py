@@ -16,6 +16,7 @@ import queue
 import random
 import signal
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -31,9 +32,25 @@ from minigluon.ndarray import streams
 Load = Callable[[Sequence[int]], Any]
 Task = tuple[Future[Any], Sequence[int]]
 
+POLL_SECONDS = 0.2  # Between two looks at whether another process lives.
+
 
 class WorkerTimeoutError(MXNetError, multiprocessing.TimeoutError):
     """A batch took too long. MXNet's scripts expect `multiprocessing.TimeoutError`."""
+
+
+def timed_out(timeout: float | None) -> MXNetError:
+    return WorkerTimeoutError(
+        f"DataLoader: a worker gave no batch in {timeout:g} seconds. Raise timeout, or find "
+        "the slow sample with num_workers=0."
+    )
+
+
+def died(exit_code: int | None) -> MXNetError:
+    return MXNetError(
+        f"DataLoader: a worker died with exit code {exit_code} (-9 often means that memory ran "
+        "out). Find the cause with num_workers=0."
+    )
 
 
 def in_order(
@@ -58,10 +75,7 @@ def in_order(
 def _wait_for(future: Future[Any], timeout: float | None) -> Any:
     limit = None if timeout is None else min(timeout, threading.TIMEOUT_MAX)
     if not concurrent.futures.wait([future], limit).done:
-        raise WorkerTimeoutError(
-            f"DataLoader: a worker gave no batch in {timeout:g} seconds. Raise timeout, or find "
-            "the slow sample with num_workers=0."
-        )
+        raise timed_out(timeout)
     return future.result()
 
 
@@ -134,13 +148,13 @@ class _Process:
     def load(self, indices: Sequence[int]) -> Any:
         try:
             self.pipe.send(indices)
+            while not self.pipe.poll(POLL_SECONDS):
+                if not self.child.is_alive():  # A process that it forked holds the pipe open.
+                    raise EOFError
             batch, failure = self.pipe.recv()
         except (EOFError, OSError):
             self.child.join(timeout=1)
-            raise MXNetError(
-                f"DataLoader: a worker died with exit code {self.child.exitcode} (-9 often means "
-                "that memory ran out). Find the cause with num_workers=0."
-            ) from None
+            raise died(self.child.exitcode) from None
         if failure is None:
             return batch
         error, trace = failure
@@ -162,10 +176,19 @@ def _serve_pipe(
 ) -> None:
     parent_end.close()  # Now the parent's death closes the pipe, which ends this loop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     _branch_random_streams(identity, state)
     with contextlib.suppress(EOFError, OSError):
         while True:
             pipe.send_bytes(_answer(load, pipe.recv()))
+
+
+def _end_with_parent() -> None:
+    """Leave no orphan, even if the parent is killed while this process is stuck in a sample."""
+    parent = multiprocessing.parent_process()
+    while parent is not None and os.getppid() == parent.pid:
+        time.sleep(POLL_SECONDS)
+    os._exit(1)
 
 
 def _answer(load: Load, indices: Sequence[int]) -> bytes:

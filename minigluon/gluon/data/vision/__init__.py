@@ -7,6 +7,7 @@ from minigluon.gluon.data.vision.datasets import (
     MNIST,
     FashionMNIST,
     ImageFolderDataset,
+    ImageRecordDataset,
 )
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "MNIST",
     "FashionMNIST",
     "ImageFolderDataset",
+    "ImageRecordDataset",
     "datasets",
     "transforms",
 ]

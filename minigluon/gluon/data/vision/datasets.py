@@ -16,12 +16,21 @@ from minigluon.base import MXNetError, int32, uint8
 from minigluon.config import settings
 from minigluon.context import cpu
 from minigluon.gluon.data.dataset import Dataset
+from minigluon.gluon.data.records import RecordFileDataset
 from minigluon.gluon.data.vision import formats
 from minigluon.gluon.downloading import Checksum, fetch
-from minigluon.image.decoding import FORMATS, imread
+from minigluon.image.decoding import FORMATS, imdecode, imread
 from minigluon.ndarray.files import Path
+from minigluon.recordio import unpack
 
-__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset"]
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "MNIST",
+    "FashionMNIST",
+    "ImageFolderDataset",
+    "ImageRecordDataset",
+]
 
 Transform = Callable[[Any, Any], Any]
 
@@ -200,6 +209,27 @@ class ImageFolderDataset(_Images):
 
     def __len__(self) -> int:
         return len(self.items)
+
+
+class ImageRecordDataset(RecordFileDataset):
+    """The images of a `.rec` file, decoded on demand, each with the label or labels of its record.
+
+    `flag` is as in `image.imread`. EXIF orientation is not applied, since labels may hold boxes.
+    """
+
+    def __init__(self, filename: Path, flag: int = 1, transform: Transform | None = None) -> None:
+        super().__init__(filename)
+        self._flag = integer(self, "flag (0 for grey, 1 for color)", flag, 0, 1)
+        self._transform = transform
+
+    def __getitem__(self, idx: int) -> Any:
+        record = super().__getitem__(idx)
+        try:
+            header, contents = unpack(record)
+            sample = imdecode(contents, self._flag, upright=False), header.label
+        except MXNetError as error:
+            raise MXNetError(f"{self.filename}, record {idx}: {error}") from None
+        return sample if self._transform is None else self._transform(*sample)
 
 
 class _NoFolder(MXNetError, OSError):
