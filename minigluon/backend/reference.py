@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import operator
+import contextvars
+import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,59 +21,72 @@ from minigluon.ir.value import number_of
 Array = np.ndarray
 
 
-def _quietly(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
-    """Run `function` without NumPy's warnings of overflow and the like, as kernels run."""
-    if np.lib.NumpyVersion(np.__version__) >= "2.0.0":  # Before, threads would share its state.
-        return np.errstate(all="ignore")(function)
-    return lambda *arguments: np.errstate(all="ignore")(function)(*arguments)
+def _silenced(function: Callable[..., list[Array]], arrays: Sequence[Array]) -> list[Array]:
+    with np.errstate(all="ignore"):
+        return function(arrays)
+
+
+# NumPy is not to warn of overflow and the like, since kernels do not. From NumPy 2 on it keeps
+# that setting in the context, and entering a prepared one costs a tenth of an `errstate`.
+_quiet = None
+if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
+    _quiet = contextvars.Context()
+    _quiet.run(np.seterr, all="ignore")
 
 
 class Executable:
     """Runs `graph`. Its last outputs are written into the inputs that `updates` lists."""
 
     def __init__(self, graph: Graph, updates: Sequence[int]) -> None:
-        self._updates = updates
-        operands = {node: _operands(node) for node in graph.nodes}
-        last_use = {value: node for node in graph.nodes for value in operands[node]}
-        returned = set(graph.outputs)
-        constants = [node for node in graph.nodes if node.op == "constant"]
-        self._constants = [number_of(node) for node in constants]
-        slots = {value: i for i, value in enumerate((*graph.inputs, *constants))}
-        self._steps = []
-        for node in graph.nodes:
-            if node not in slots and (node in last_use or node in returned):
-                function = _loop(node, graph) if node.op == "loop" else _function(node)
-                spent = [v for v in operands[node] if last_use[v] is node and v not in returned]
-                fetch = _fetcher([slots[value] for value in operands[node]])
-                self._steps.append((function, fetch, [slots[value] for value in spent]))
-                slots[node] = len(slots)
-        first = {output: i for i, output in reversed(list(enumerate(graph.outputs)))}
-        self._outputs = [
-            (np.asarray if _owns_memory(output) and first[output] == i else np.array, slots[output])
-            for i, output in enumerate(graph.outputs)
-        ]
+        self._updates, self._compute = updates, _straight_line(graph)
 
-    @_quietly
     def __call__(self, arrays: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
-        values: list[Any] = [*arrays, *self._constants]
-        for function, fetch, spent in self._steps:
-            values.append(function(*fetch(values)))
-            for slot in spent:
-                values[slot] = None
-        results = [dense(values[slot], order="C") for dense, slot in self._outputs]
-        for position in self._updates[::-1]:
-            arrays[position][...] = results.pop()
-        for i, target in enumerate(into):
-            if target is not None:
-                target[...] = results[i]
-                results[i] = target
+        run = _silenced if _quiet is None else _quiet.copy().run
+        results = run(self._compute, arrays)
+        if into or self._updates:
+            for position in self._updates[::-1]:
+                arrays[position][...] = results.pop()
+            for i, target in enumerate(into):
+                if target is not None:
+                    target[...] = results[i]
+                    results[i] = target
         return results
 
 
-def _fetcher(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
-    if len(slots) > 1:
-        return operator.itemgetter(*slots)
-    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+def _straight_line(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
+    """Return a Python function with a statement for each node.
+
+    On small arrays, a loop over the nodes would cost as much as NumPy does. The text holds only
+    numbered names.
+    """
+    operands = {node: _operands(node) for node in graph.nodes}
+    last_use = {value: node for node in graph.nodes for value in operands[node]}
+    returned = set(graph.outputs)
+    names = {value: f"v{i}" for i, value in enumerate((*graph.inputs, *graph.nodes))}
+    scope: dict[str, Any] = {"dense": np.asarray, "copy": np.array}
+    lines = [f"[{', '.join(names[value] for value in graph.inputs)}] = arrays"]
+    for node in graph.nodes:
+        name = names[node]
+        if node.op == "constant":
+            scope[name] = number_of(node)
+        elif node in last_use or node in returned:
+            scope[f"make_{name}"] = _loop(node, graph) if node.op == "loop" else _function(node)
+            lines.append(f"{name} = make_{name}({', '.join(names[x] for x in operands[node])})")
+            spent = [x for x in dict.fromkeys(operands[node]) if last_use[x] is node]
+            lines += [f"del {names[x]}" for x in spent if x.inputs and x not in returned]
+    first = {output: i for i, output in reversed(list(enumerate(graph.outputs)))}
+    results = [
+        f"{'dense' if _owns_memory(x) and first[x] == i else 'copy'}({names[x]}, order='C')"
+        for i, x in enumerate(graph.outputs)
+    ]
+    lines = ["def compute(arrays):", *lines, f"return [{', '.join(results)}]"]
+    exec(_compiled("\n    ".join(lines)), scope)
+    return scope.pop("compute")
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(source: str) -> types.CodeType:
+    return compile(source, "<minigluon graph>", "exec")
 
 
 def _owns_memory(node: Value) -> bool:
@@ -91,7 +106,7 @@ def _function(node: Value) -> Callable[..., Array]:
     if node.op in POINTWISE or node.op == "cast":
         return numpy_form(node)
     primitive = _PRIMITIVES[node.op]
-    return lambda *arrays: primitive(node, *arrays)
+    return functools.partial(primitive, node)
 
 
 def _loop(node: Value, graph: Graph) -> Callable[..., Any]:

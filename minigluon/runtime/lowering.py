@@ -49,11 +49,16 @@ def build(
         )
     if ctx.device_type == "gpu":
         return compile_for_gpu(plan_for(graph, updates, accesses, ctx), ctx)
-    small = imperative and all(value.size <= _SMALL for value in (*graph.inputs, *graph.nodes))
     compiled = None
-    if settings.backend == "native" or (settings.backend == "auto" and not small):
+    if settings.backend != "reference" and not is_small(graph, imperative, ctx):
         compiled = compile_plan(plan_for(graph, updates, accesses, ctx))
     return compiled or reference.Executable(graph, updates)
+
+
+def is_small(graph: Graph, imperative: bool, ctx: Context) -> bool:
+    """Tell whether a graph is one operator that is best left to NumPy."""
+    may = imperative and ctx.device_type != "gpu" and settings.backend != "native"
+    return may and all(value.size <= _SMALL for value in (*graph.inputs, *graph.nodes))
 
 
 def access_of(data: np.ndarray) -> Access:

@@ -41,7 +41,7 @@ class Program:
         self.draws, self.imperative = draws, imperative
         self.results = len(graph.outputs) - len(updates)
         self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
-        self._for_any_strides: Executable | None = None
+        self._when_small: Executable | None = None  # NumPy takes any strides.
         self._derivatives: dict[tuple[bool, ...], Derivative] = {}
 
     @functools.cached_property
@@ -56,18 +56,16 @@ class Program:
         Results are dense and row-major. `into` may supply the memory for some of them, which must
         not overlap an input.
         """
-        if self._for_any_strides and settings.backend != "native":
-            return self._for_any_strides(arrays, into)
+        if self._when_small and settings.backend != "native":
+            return self._when_small(arrays, into)
         key = (settings.backend, settings.fusion, settings.naive, *map(_strides, arrays))
         executable = self._executables.get(key)
         if executable is None:
             accesses = [access_of(array) for array in arrays]
             executable = build(self.simplified, self.updates, accesses, self.imperative, self.ctx)
             self._executables.put(key, executable)
-            if settings.backend != "native" and is_small(
-                self.simplified, self.imperative, self.ctx
-            ):
-                self._for_any_strides = executable.__call__
+            if is_small(self.simplified, self.imperative, self.ctx):
+                self._when_small = executable.__call__
         return executable(arrays, into)
 
     def derivative(self, wanted: tuple[bool, ...]) -> Derivative:
