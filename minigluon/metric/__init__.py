@@ -1,20 +1,23 @@
 """Metrics: running scores of predictions against labels, computed on the host with NumPy."""
 
-from minigluon.metric.classification import F1, MCC, Accuracy, TopKAccuracy
+from minigluon import ndarray
+from minigluon.metric.classification import F1, MCC, PCC, Accuracy, TopKAccuracy
 from minigluon.metric.composite import CompositeEvalMetric, create
 from minigluon.metric.custom import CustomMetric
 from minigluon.metric.custom import from_numpy_function as np
 from minigluon.metric.likelihood import CrossEntropy, NegativeLogLikelihood, Perplexity
-from minigluon.metric.metric import EvalMetric, alias, register
-from minigluon.metric.regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
+from minigluon.metric.metric import EvalMetric, alias, check_label_shapes, register
+from minigluon.metric.regression import MAE, MSE, RMSE, Caffe, Loss, PearsonCorrelation, Torch
 
 __all__ = [
     "F1",
     "MAE",
     "MCC",
     "MSE",
+    "PCC",
     "RMSE",
     "Accuracy",
+    "Caffe",
     "CompositeEvalMetric",
     "CrossEntropy",
     "CustomMetric",
@@ -24,8 +27,11 @@ __all__ = [
     "PearsonCorrelation",
     "Perplexity",
     "TopKAccuracy",
+    "Torch",
     "alias",
+    "check_label_shapes",
     "create",
+    "ndarray",
     "np",
     "register",
 ]

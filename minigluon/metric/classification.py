@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -130,3 +131,54 @@ class MCC(_BinaryMetric):
         predicted = (hits + false_alarms) * (rejections + misses)
         actual = (hits + misses) * (rejections + false_alarms)
         return (hits * rejections - false_alarms * misses) / math.sqrt(max(predicted * actual, 1))
+
+
+@register
+class PCC(EvalMetric):
+    """Matthews' correlation for any number of classes, over all samples together.
+
+    Predictions are scores with the classes along axis 1, or the classes themselves. It is NaN
+    while all labels, or all predictions, are of one class.
+    """
+
+    def __init__(
+        self,
+        name: str = "pcc",
+        output_names: Names = None,
+        label_names: Names = None,
+        has_global_stats: bool = True,
+    ) -> None:
+        super().__init__(name, output_names, label_names, has_global_stats=has_global_stats)
+
+    def reset(self) -> None:
+        super().reset()
+        self._local: Counter[tuple[int, int]] = Counter()  # By true and predicted class.
+        self._global: Counter[tuple[int, int]] = Counter()
+
+    def reset_local(self) -> None:
+        super().reset_local()
+        self._local = Counter()
+
+    def update(self, labels: Any, preds: Any) -> None:
+        for label, pred in self._pairs(labels, preds):
+            if pred.size != label.size:
+                pred = self._rows(label, pred, 1).argmax(axis=1)
+            batch = Counter(zip(*(x.astype(np.int64).ravel().tolist() for x in (label, pred))))
+            self._local += batch
+            self._global += batch
+        self.num_inst += 1
+        self.global_num_inst += 1
+        self.sum_metric = _correlation(self._local) * self.num_inst
+        self.global_sum_metric = _correlation(self._global) * self.global_num_inst
+
+
+def _correlation(confusion: Counter[tuple[int, int]]) -> float:
+    true: Counter[int] = Counter()
+    guessed: Counter[int] = Counter()
+    for (label, guess), count in confusion.items():
+        true[label] += count
+        guessed[guess] += count
+    total = confusion.total()
+    covariance = sum(total * confusion[k, k] - true[k] * guessed[k] for k in true)
+    spread = math.prod(sum(n * (total - n) for n in side.values()) for side in (true, guessed))
+    return covariance / math.sqrt(spread) if spread else math.nan

@@ -134,6 +134,21 @@ class EvalMetric:
         return MXNetValueError(f"{type(self).__name__}: {cause}")
 
 
+def check_label_shapes(
+    labels: Any, preds: Any, wrap: bool = False, shape: bool = False
+) -> tuple[Any, Any]:
+    """Return both arguments if their lengths agree or, with `shape`, their shapes.
+
+    `wrap` puts a lone array into a list.
+    """
+    first, second = (x.shape if shape else len(x) for x in (labels, preds))
+    if first != second:
+        raise MXNetValueError(f"the shapes of labels, {first}, and of preds, {second}, differ")
+    if wrap:
+        labels, preds = ([x] if isinstance(x, NDArray) else x for x in (labels, preds))
+    return labels, preds
+
+
 def _as_pairs(names: Any, values: Any) -> list[tuple[str, float]]:
     return list(zip(names, values)) if isinstance(names, (list, tuple)) else [(names, values)]
 

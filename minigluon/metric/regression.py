@@ -25,6 +25,26 @@ class Loss(EvalMetric):
             self._add(loss.sum(dtype=np.float64), loss.size)
 
 
+@register
+class Torch(Loss):
+    """`Loss`, under the name for a Torch criterion."""
+
+    def __init__(
+        self, name: str = "torch", output_names: Names = None, label_names: Names = None
+    ) -> None:
+        super().__init__(name, output_names, label_names)
+
+
+@register
+class Caffe(Loss):
+    """`Loss`, under the name for a Caffe criterion."""
+
+    def __init__(
+        self, name: str = "caffe", output_names: Names = None, label_names: Names = None
+    ) -> None:
+        super().__init__(name, output_names, label_names)
+
+
 class _BatchError(EvalMetric):
     """A score of each batch's errors. As in MXNet, batches weigh the same whatever their size."""
 

@@ -3,7 +3,23 @@
 from typing import TYPE_CHECKING, Any
 
 from minigluon.ndarray import namespaces
+from minigluon.ndarray.updates import (
+    adamw_update,
+    mp_adamw_update,
+    multi_adamw_update,
+    multi_lamb_update,
+    multi_mp_adamw_update,
+    multi_mp_lamb_update,
+)
 
+__all__ = [
+    "adamw_update",
+    "mp_adamw_update",
+    "multi_adamw_update",
+    "multi_lamb_update",
+    "multi_mp_adamw_update",
+    "multi_mp_lamb_update",
+]
 namespaces.offer(globals(), "nd.contrib", "contrib")
 
 if TYPE_CHECKING:

@@ -9,12 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon import ir
 from minigluon.arguments import number
-from minigluon.ir import Value, apply
-from minigluon.optimizer.fused import Settings
+from minigluon.ops import update_rules
 from minigluon.optimizer.optimizer import Index, register
-from minigluon.optimizer.rules import _DEFAULT_RATE, Adam, _blend, _clip
+from minigluon.optimizer.rules import _DEFAULT_RATE, Adam
 
 
 class _Decoupled(Adam):
@@ -24,22 +22,12 @@ class _Decoupled(Adam):
         raise NotImplementedError
 
     def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
-        steps = [self._index_update_count[index] for index in indices]
         first, second = (self.beta1, self.beta2) if self._corrects_bias() else (0, 0)
         return {
             "lr": rates,
-            "mean_factor": [1 / (1 - first**step) for step in steps],
-            "square_factor": [1 / (1 - second**step) for step in steps],
+            "mean_factor": self._corrections(first, indices),
+            "square_factor": self._corrections(second, indices),
         }
-
-
-def _direction(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
-    """Return `m / (sqrt(v) + epsilon) + wd * w`, and the new state."""
-    grad = _clip(grad, given)
-    mean = _blend(given["beta1"], state[0], grad)
-    square = _blend(given["beta2"], state[1], grad * grad)
-    spread = apply("sqrt", square * given["square_factor"]) + given["epsilon"]
-    return mean * given["mean_factor"] / spread + given["wd"] * weight, mean, square
 
 
 @register
@@ -49,6 +37,8 @@ class AdamW(_Decoupled):
     This is PyTorch's rule, which MXNet 1.9 lacks. `correct_bias=False` gives that of the original
     BERT. Other arguments are those of `Optimizer`; `wd` is 0 unless given.
     """
+
+    _rule = staticmethod(update_rules.adamw)
 
     def __init__(
         self,
@@ -65,11 +55,6 @@ class AdamW(_Decoupled):
     def _corrects_bias(self) -> bool:
         return self.correct_bias
 
-    @staticmethod
-    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
-        direction, mean, square = _direction(given, weight, grad, *state)
-        return weight - given["lr"] * direction, mean, square
-
 
 @register
 class LAMB(_Decoupled):
@@ -78,6 +63,8 @@ class LAMB(_Decoupled):
     Here `d = m / (sqrt(v) + epsilon) + wd * w`. The norm |w| is kept from `lower_bound` to
     `upper_bound`, and the ratio is 1 if either norm is 0. Other arguments are those of `Optimizer`.
     """
+
+    _rule = staticmethod(update_rules.lamb)
 
     def __init__(
         self,
@@ -103,18 +90,3 @@ class LAMB(_Decoupled):
     def _settings(self) -> dict[str, float]:
         bounds = {"lower_bound": self.lower_bound, "upper_bound": self.upper_bound}
         return super()._settings() | {name: x for name, x in bounds.items() if x and x > 0}
-
-    @staticmethod
-    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
-        direction, mean, square = _direction(given, weight, grad, *state)
-        size, length = _norm(weight), _norm(direction)
-        if "lower_bound" in given:
-            size = apply("maximum", size, given["lower_bound"])
-        if "upper_bound" in given:
-            size = apply("minimum", size, given["upper_bound"])
-        trust = ir.where((size > 0) & (length > 0), size / length, 1)
-        return weight - given["lr"] * trust * direction, mean, square
-
-
-def _norm(x: Value) -> Value:
-    return apply("sqrt", ir.reduce("sum", x * x, range(x.ndim)))

@@ -9,23 +9,21 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigluon import ir
 from minigluon import ndarray as nd
-from minigluon.base import FLOATS, MXNetError, computing_dtype, float32, float64
+from minigluon.base import FLOATS, MXNetError, Shape, computing_dtype, float32, float64
 from minigluon.context import Context
 from minigluon.ir import Type, Value
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import before_write
+from minigluon.ops.update_rules import Rule
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
 from minigluon.runtime.program import Program
-
-Settings = Mapping[str, Value]
-Rule = Callable[..., Sequence[Value]]
 
 # What a step on all weights at once goes around.
 _HOOKS = ("update", "update_multi_precision", "_get_lr", "_get_wd", "_update_count")
@@ -37,14 +35,9 @@ class FusedOptimizer(Optimizer):
     Unlike MXNet's, the state of a 16-bit weight is float32: squares of gradients would vanish.
     """
 
-    @staticmethod
-    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
-        """Return the new weight and the new state. All values have one dtype.
-
-        `grad` is rescaled already. `given` has "wd", the entries of `_settings` and
-        `_per_weight`, and "clip_gradient" if that is on.
-        """
-        raise NotImplementedError
+    # One of `update_rules`, as a static method. It is given "wd", "rescale_grad", the entries of
+    # `_settings` and `_per_weight`, and "clip_gradient" if that is on.
+    _rule: Rule
 
     def _settings(self) -> dict[str, float]:
         """Return the numbers that `_rule` reads, in a new dict."""
@@ -68,7 +61,12 @@ class FusedOptimizer(Optimizer):
         step.apply([index], [self._get_lr(index)], [self._get_wd(index)])
 
     def _zeros(self, weight: NDArray) -> NDArray:
-        return nd.zeros(weight.shape, ctx=weight.context, dtype=computing_dtype(weight._type.dtype))
+        return nd.zeros(
+            self._state_shape(weight), weight.context, computing_dtype(weight._type.dtype)
+        )
+
+    def _state_shape(self, weight: NDArray) -> Shape:
+        return weight.shape
 
     def _state_layout(self, weight: NDArray) -> Layout:
         return {**super()._state_layout(weight), "arrays": self._state_count()}
@@ -141,12 +139,14 @@ class FusedStep:
         if has_master:
             master, state = optimizer._split_master(state)
             parts.append(master)
-        parts += state if isinstance(state, (list, tuple)) else [] if state is None else [state]
+        given = state if isinstance(state, (list, tuple)) else [state]
+        parts += [part for part in given if part is not None]
+        shapes = [weight.shape] * has_master + [optimizer._state_shape(weight)] * len(parts)
         fitting = all(
             isinstance(part, NDArray)
-            and (part.shape, part._ctx) == (weight.shape, weight._ctx)
+            and (part.shape, part._ctx) == (shape, weight._ctx)
             and part._type.dtype in FLOATS
-            for part in parts
+            for part, shape in zip(parts, shapes)
         )
         if not fitting or len(parts) != has_master + optimizer._state_count():
             raise MXNetError(

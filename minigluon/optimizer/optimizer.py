@@ -35,6 +35,7 @@ class Optimizer:
     """
 
     opt_registry: ClassVar[dict[str, type[Optimizer]]]
+    aggregate_num = 0  # MXNet's hint of how many weights to update at once.
     _master_comes_first = True  # In the pair of a float32 copy and its state.
 
     def __init__(
@@ -132,6 +133,10 @@ class Optimizer:
                 "set_learning_rate: the lr_scheduler sets the rate. Use one or the other."
             )
         self.lr = number("set_learning_rate", "lr", lr)
+
+    def set_lr_scale(self, args_lrscale: Any) -> None:
+        """Raise `DeprecationWarning`, as MXNet does."""
+        raise DeprecationWarning("set_lr_scale is gone. Use set_lr_mult.")
 
     def set_lr_mult(self, args_lr_mult: Mapping[Index, float]) -> None:
         """Scale the rate of some weights, by index or by name, on top of their own `lr_mult`."""

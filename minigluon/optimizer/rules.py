@@ -1,4 +1,4 @@
-"""The built-in optimizers. Each states its rule once, on primitives; `fused.py` runs it.
+"""The most used optimizers. `ops/update_rules.py` has their formulas, and `fused.py` runs them.
 
 In the formulas, g is the gradient times `rescale_grad`, and `clip` applies `clip_gradient`.
 """
@@ -10,18 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.arguments import number
-from minigluon.ir import Value, apply
 from minigluon.ndarray.ndarray import NDArray
-from minigluon.optimizer.fused import FusedOptimizer, Settings
+from minigluon.ops import update_rules
+from minigluon.optimizer.fused import FusedOptimizer
 from minigluon.optimizer.optimizer import DefaultRate, Index, register
 
 _DEFAULT_RATE = DefaultRate(0.001)
-
-
-def _clip(x: Value, given: Settings, name: str = "clip_gradient") -> Value:
-    if name not in given:
-        return x
-    return apply("minimum", apply("maximum", x, -given[name]), given[name])
 
 
 class _MomentumOptimizer(FusedOptimizer):
@@ -47,20 +41,15 @@ class _MomentumOptimizer(FusedOptimizer):
 class SGD(_MomentumOptimizer):
     """Gradient descent: `m = momentum * m - lr * (clip(g) + wd * w)`, `w += m`.
 
-    `lazy_update` concerns sparse gradients only. Other arguments are those of `Optimizer`.
+    With `lazy_update`, a row-sparse gradient changes only its own rows. Other arguments are those
+    of `Optimizer`.
     """
+
+    _rule = staticmethod(update_rules.sgd)
 
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(momentum, **kwargs)
         self.lazy_update = lazy_update
-
-    @staticmethod
-    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
-        descent = given["lr"] * (_clip(grad, given) + given["wd"] * weight)
-        if not state:
-            return [weight - descent]
-        velocity = given["momentum"] * state[0] - descent
-        return weight + velocity, velocity
 
 
 @register
@@ -71,25 +60,40 @@ class NAG(_MomentumOptimizer):
     MXNet. Other arguments are those of `Optimizer`.
     """
 
-    @staticmethod
-    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
-        def descent(at: Value) -> Value:
-            return given["lr"] * (_clip(grad, given) + given["wd"] * at)
+    _rule = staticmethod(update_rules.nag)
 
-        if not state:
-            return [weight - descent(weight)]
-        carried = given["momentum"] * state[0]
-        weight = weight + given["momentum"] * (carried - descent(weight)) - descent(weight)
-        return weight, carried - descent(weight)
+
+class _Moments(FusedOptimizer):
+    """Its state is two running means, with the decays `beta1` and `beta2`."""
+
+    def __init__(self, beta1: float, beta2: float, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        below_one = math.nextafter(1, 0)
+        self.beta1 = number(self, "beta1", beta1, 0, below_one)
+        self.beta2 = number(self, "beta2", beta2, 0, below_one)
+        self.epsilon = number(self, "epsilon", epsilon, 0)
+
+    def _state_count(self) -> int:
+        return 2
+
+    def _settings(self) -> dict[str, float]:
+        return {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
+
+    def _corrections(self, decay: float, indices: Sequence[Index]) -> list[float]:
+        """Return for each weight what makes up for a running mean's start at zero."""
+        return [1 / (1 - decay ** self._index_update_count[index]) for index in indices]
 
 
 @register
-class Adam(FusedOptimizer):
+class Adam(_Moments):
     """Adam: `w -= lr * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + epsilon)` at step t.
 
     m and v are running means, with decays `beta1` and `beta2`, of `clip(g + wd * w)` and of its
-    square. `lazy_update` concerns sparse gradients only. Other arguments are those of `Optimizer`.
+    square. With `lazy_update`, a row-sparse gradient changes only its own rows. Other arguments
+    are those of `Optimizer`.
     """
+
+    _rule = staticmethod(update_rules.adam)
 
     def __init__(
         self,
@@ -100,18 +104,8 @@ class Adam(FusedOptimizer):
         lazy_update: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        below_one = math.nextafter(1, 0)
-        self.beta1 = number(self, "beta1", beta1, 0, below_one)
-        self.beta2 = number(self, "beta2", beta2, 0, below_one)
-        self.epsilon = number(self, "epsilon", epsilon, 0)
+        super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, **kwargs)
         self.lazy_update = lazy_update
-
-    def _state_count(self) -> int:
-        return 2
-
-    def _settings(self) -> dict[str, float]:
-        return {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
 
     def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
         corrected, last, factor = [], 0, 1.0
@@ -120,14 +114,6 @@ class Adam(FusedOptimizer):
                 last, factor = step, math.sqrt(1 - self.beta2**step) / (1 - self.beta1**step)
             corrected.append(rate * factor)
         return {"lr": corrected}
-
-    @staticmethod
-    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
-        grad = _clip(grad + given["wd"] * weight, given)
-        mean = _blend(given["beta1"], state[0], grad)
-        square = _blend(given["beta2"], state[1], grad * grad)
-        descent = given["lr"] * mean / (apply("sqrt", square) + given["epsilon"])
-        return weight - descent, mean, square
 
 
 @register
@@ -138,6 +124,8 @@ class RMSProp(FusedOptimizer):
     mean of d off n, and gives the steps a momentum of `gamma2`. Weights end within
     ±`clip_weights`. Other arguments are those of `Optimizer`.
     """
+
+    _rule = staticmethod(update_rules.rmsprop)
 
     def __init__(
         self,
@@ -164,20 +152,3 @@ class RMSProp(FusedOptimizer):
         if self.clip_weights is not None and self.clip_weights > 0:
             settings["clip_weights"] = self.clip_weights
         return settings
-
-    @staticmethod
-    def _rule(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
-        grad = _clip(grad + given["wd"] * weight, given)
-        square = _blend(given["gamma1"], state[0], grad * grad)
-        if len(state) == 1:
-            descent = given["lr"] * grad / apply("sqrt", square + given["epsilon"])
-            return _clip(weight - descent, given, "clip_weights"), square
-        mean = _blend(given["gamma1"], state[1], grad)
-        variance = apply("maximum", square - mean * mean, 0)  # Rounding can take it below zero.
-        descent = given["lr"] * grad / apply("sqrt", variance + given["epsilon"])
-        velocity = given["gamma2"] * state[2] - descent
-        return _clip(weight + velocity, given, "clip_weights"), square, mean, velocity
-
-
-def _blend(decay: Value, running: Value, new: Value) -> Value:
-    return decay * running + (1 - decay) * new

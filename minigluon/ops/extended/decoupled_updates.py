@@ -1,0 +1,216 @@
+"""The update operators of LAMB and AdamW. They follow the conventions of those in `updates`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minigluon import ir
+from minigluon.base import float64
+from minigluon.ir import Value, apply
+from minigluon.ops import update_rules as rules
+from minigluon.ops.extended.update_steps import advance, corrections, fitted, settings, step, stored
+from minigluon.ops.registry import operator
+from minigluon.ops.scope import Scope
+
+
+@operator("lamb_update_phase1")
+def lamb_update_phase1(
+    weight: Value,
+    grad: Value,
+    mean: Value,
+    var: Value,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-6,
+    t: int = 0,
+    bias_correction: bool = True,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Update the means of `optimizer.LAMB` at step `t`, from 1, and return its direction."""
+    direction = advance(
+        rules.decoupled_direction,
+        scope,
+        weight,
+        grad,
+        [mean, var],
+        None,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+        **corrections(beta1, beta2, t, bias_correction),
+    )
+    return ir.stop_gradient(ir.cast(direction, weight.dtype))
+
+
+@operator("mp_lamb_update_phase1")
+def mp_lamb_update_phase1(
+    weight: Value,
+    grad: Value,
+    mean: Value,
+    var: Value,
+    weight32: Value,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-6,
+    t: int = 0,
+    bias_correction: bool = True,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Do as `lamb_update_phase1`, from a float32 copy. The direction is float32."""
+    direction = advance(
+        rules.decoupled_direction,
+        scope,
+        weight,
+        grad,
+        [mean, var],
+        weight32,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+        **corrections(beta1, beta2, t, bias_correction),
+    )
+    return ir.stop_gradient(ir.cast(direction, weight32.dtype))
+
+
+@operator("lamb_update_phase2")
+def lamb_update_phase2(
+    weight: Value,
+    g: Value,
+    r1: Value,
+    r2: Value,
+    lr: float,
+    lower_bound: float = -1,
+    upper_bound: float = -1,
+) -> Value:
+    """Make the step of `optimizer.LAMB` along `g`, whose norm is `r2`. The weight's is `r1`."""
+    given = settings(weight, r1=r1, r2=r2, lr=lr, lower_bound=lower_bound, upper_bound=upper_bound)
+    g = fitted(g, weight, "g")
+    new = rules.trusted_step(given, ir.widen(weight), g, given["r1"], given["r2"])
+    return ir.stop_gradient(ir.cast(new, weight.dtype))
+
+
+@operator("mp_lamb_update_phase2")
+def mp_lamb_update_phase2(
+    weight: Value,
+    g: Value,
+    r1: Value,
+    r2: Value,
+    weight32: Value,
+    lr: float,
+    lower_bound: float = -1,
+    upper_bound: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Do as `lamb_update_phase2`, through a float32 copy."""
+    start = fitted(weight32, weight, "weight32")
+    new = lamb_update_phase2(start, g, r1, r2, lr, lower_bound, upper_bound)
+    return stored(scope, weight, weight32, new)
+
+
+@operator("_adamw_step")
+def _adamw_step(
+    weight: Value,
+    grad: Value,
+    mean: Value,
+    var: Value,
+    rescale_grad: Value,
+    rates: Value,
+    weight32: Value | None = None,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """`rates` holds lr, eta and wd, so that a schedule builds no new program."""
+    lr, eta, wd = (ir.slices(rates, [slice(i, i + 1)]) for i in range(3))
+    return step(
+        _adamw_if_scaled,
+        scope,
+        weight,
+        grad,
+        [mean, var],
+        weight32,
+        lr=eta,
+        mean_factor=lr,
+        square_factor=1,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+def _rates(*numbers: float) -> Value:
+    return ir.concatenate([ir.constant(x, float64, (1,)) for x in numbers], 0)
+
+
+@operator("contrib.adamw_update")
+def adamw_update(
+    weight: Value,
+    grad: Value,
+    mean: Value,
+    var: Value,
+    rescale_grad: Value,
+    lr: float,
+    eta: float,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    wd: float = 0,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Return `w - eta * (lr * m / (sqrt(v) + epsilon) + wd * w)`, with Adam's means m and v."""
+    rates, rest = _rates(lr, eta, wd), (beta1, beta2, epsilon, clip_gradient)
+    return _adamw_step(weight, grad, mean, var, rescale_grad, rates, None, *rest, scope=scope)
+
+
+@operator("contrib.mp_adamw_update")
+def mp_adamw_update(
+    weight: Value,
+    grad: Value,
+    mean: Value,
+    var: Value,
+    weight32: Value,
+    rescale_grad: Value,
+    lr: float,
+    eta: float,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    wd: float = 0,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Do as `adamw_update`, through a float32 copy."""
+    rates, rest = _rates(lr, eta, wd), (beta1, beta2, epsilon, clip_gradient)
+    return _adamw_step(weight, grad, mean, var, rescale_grad, rates, weight32, *rest, scope=scope)
+
+
+def _adamw_if_scaled(given: rules.Settings, *old: Value) -> Sequence[Value]:
+    """A scale of zero, infinity or NaN skips the step, as loss scaling needs after an overflow."""
+    weight, _, *state = old
+    scale = apply("abs", given["rescale_grad"])
+    usable = (scale > 0) & (scale < float("inf"))
+    return [ir.where(usable, *pair) for pair in zip(rules.adamw(given, *old), (weight, *state))]

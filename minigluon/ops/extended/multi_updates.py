@@ -1,0 +1,257 @@
+"""The SGD operators on several weights at once, and what LARS needs around them.
+
+Their arrays come in groups: a weight, its gradient, any momentum, and any float32 copy. The
+"preloaded" ones take the rates and the decays as two vectors after the last group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minigluon import ir
+from minigluon.base import MXNetError, float32
+from minigluon.ir import Value, apply
+from minigluon.ops import checks
+from minigluon.ops import update_rules as rules
+from minigluon.ops.extended.update_steps import settings, step
+from minigluon.ops.registry import operator
+from minigluon.ops.scope import Scope
+
+
+def _steps(
+    scope: Scope,
+    data: Sequence[Value],
+    count: int,
+    lrs: Sequence[Value | float],
+    wds: Sequence[Value | float],
+    has_master: bool,
+    **numbers: float,
+) -> Value | list[Value]:
+    width = 2 + ("momentum" in numbers) + has_master
+    if count < 1 or (len(data), len(lrs), len(wds)) != (count * width, count, count):
+        raise MXNetError(
+            f"num_weights is {count}, so there must be {count * width} arrays in groups and "
+            f"{count} lrs and wds, got {len(data)}, {len(lrs)} and {len(wds)}"
+        )
+    results = []
+    for i, (lr, wd) in enumerate(zip(lrs, wds)):
+        weight, grad, *state = data[i * width : (i + 1) * width]
+        master = state.pop() if has_master else None
+        results.append(step(rules.sgd, scope, weight, grad, state, master, lr=lr, wd=wd, **numbers))
+    return results if count > 1 else results[0]
+
+
+def _preloaded(
+    scope: Scope, data: Sequence[Value], count: int, has_master: bool, **numbers: float
+) -> Value | list[Value]:
+    if len(data) < 2:
+        raise MXNetError("the last two arrays must be lrs and wds")
+    lrs, wds = (
+        [ir.slices(checks.shaped(x, (count,), name), [slice(i, i + 1)]) for i in range(count)]
+        for name, x in zip(("lrs", "wds"), data[-2:])
+    )
+    return _steps(scope, data[:-2], count, lrs, wds, has_master, **numbers)
+
+
+@operator("multi_sgd_update")
+def multi_sgd_update(
+    *data: Value,
+    lrs: tuple[float, ...],
+    wds: tuple[float, ...],
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    num_weights: int = 1,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do as `sgd_update` for each group of arrays."""
+    return _steps(
+        scope,
+        data,
+        num_weights,
+        lrs,
+        wds,
+        False,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator("multi_sgd_mom_update")
+def multi_sgd_mom_update(
+    *data: Value,
+    lrs: tuple[float, ...],
+    wds: tuple[float, ...],
+    momentum: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    num_weights: int = 1,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do as `sgd_mom_update` for each group of arrays."""
+    return _steps(
+        scope,
+        data,
+        num_weights,
+        lrs,
+        wds,
+        False,
+        momentum=momentum,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator("multi_mp_sgd_update")
+def multi_mp_sgd_update(
+    *data: Value,
+    lrs: tuple[float, ...],
+    wds: tuple[float, ...],
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    num_weights: int = 1,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do as `mp_sgd_update` for each group of arrays."""
+    return _steps(
+        scope,
+        data,
+        num_weights,
+        lrs,
+        wds,
+        True,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator("multi_mp_sgd_mom_update")
+def multi_mp_sgd_mom_update(
+    *data: Value,
+    lrs: tuple[float, ...],
+    wds: tuple[float, ...],
+    momentum: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    num_weights: int = 1,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do as `mp_sgd_mom_update` for each group of arrays."""
+    return _steps(
+        scope,
+        data,
+        num_weights,
+        lrs,
+        wds,
+        True,
+        momentum=momentum,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator("preloaded_multi_sgd_update")
+def preloaded_multi_sgd_update(
+    *data: Value,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    num_weights: int = 1,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do as `sgd_update` for each group of arrays."""
+    return _preloaded(
+        scope, data, num_weights, False, rescale_grad=rescale_grad, clip_gradient=clip_gradient
+    )
+
+
+@operator("preloaded_multi_sgd_mom_update")
+def preloaded_multi_sgd_mom_update(
+    *data: Value,
+    momentum: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    num_weights: int = 1,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do as `sgd_mom_update` for each group of arrays."""
+    return _preloaded(
+        scope,
+        data,
+        num_weights,
+        False,
+        momentum=momentum,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator("preloaded_multi_mp_sgd_update")
+def preloaded_multi_mp_sgd_update(
+    *data: Value,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    num_weights: int = 1,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do as `mp_sgd_update` for each group of arrays."""
+    return _preloaded(
+        scope, data, num_weights, True, rescale_grad=rescale_grad, clip_gradient=clip_gradient
+    )
+
+
+@operator("preloaded_multi_mp_sgd_mom_update")
+def preloaded_multi_mp_sgd_mom_update(
+    *data: Value,
+    momentum: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    num_weights: int = 1,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do as `mp_sgd_mom_update` for each group of arrays."""
+    return _preloaded(
+        scope,
+        data,
+        num_weights,
+        True,
+        momentum=momentum,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator("multi_sum_sq")
+def multi_sum_sq(*data: Value, num_arrays: int | None = None) -> Value:
+    """Return the float32 vector of each array's sum of squares."""
+    if num_arrays not in (None, len(data)):
+        raise MXNetError(f"num_arrays is {num_arrays}, but {len(data)} arrays were given")
+    wide = [ir.widen(checks.floating(x)) for x in data]
+    sums = [ir.reshape(ir.reduce("sum", x * x, range(x.ndim)), (1,)) for x in wide]
+    return ir.concatenate([ir.cast(total, float32) for total in sums], 0)
+
+
+@operator("multi_lars")
+def multi_lars(
+    lrs: Value,
+    weights_sum_sq: Value,
+    grads_sum_sq: Value,
+    wds: Value,
+    eta: float,
+    eps: float,
+    rescale_grad: float = 1,
+) -> Value:
+    """Return the rates that `optimizer.LARS` gives several weights, from `multi_sum_sq`."""
+    named = {"weights_sum_sq": weights_sum_sq, "grads_sum_sq": grads_sum_sq, "wds": wds}
+    weights, grads, wds = (ir.widen(checks.shaped(x, lrs.shape, n)) for n, x in named.items())
+    given = {**settings(lrs, eta=eta, eps=eps), "wd": wds}
+    ratio = rules.lars_ratio(given, apply("sqrt", weights), apply("sqrt", grads) * rescale_grad)
+    return ir.stop_gradient(ir.cast(ir.widen(lrs) * ratio, lrs.dtype))
+
+
+@operator("reset_arrays")
+def reset_arrays(*data: Value, num_arrays: int | None = None, scope: Scope) -> list[Value]:
+    """Fill the arrays with zeros, in place."""
+    if num_arrays not in (None, len(data)):
+        raise MXNetError(f"num_arrays is {num_arrays}, but {len(data)} arrays were given")
+    for x in data:
+        scope.update(x, ir.constant(0, x.dtype, x.shape))
+    return []

@@ -1,0 +1,82 @@
+"""How an update operator applies a rule: its checks, its dtypes, and the writing of its state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minigluon import ir
+from minigluon.base import MXNetError, computing_dtype
+from minigluon.ir import Value
+from minigluon.ops import checks
+from minigluon.ops import update_rules as rules
+from minigluon.ops.attributes import at_least
+from minigluon.ops.scope import Scope
+
+_LIMITS = ("clip_gradient", "clip_weights", "lower_bound", "upper_bound")
+
+
+def settings(like: Value, **numbers: Value | float) -> rules.Settings:
+    """Return `numbers` as a rule reads them, in the dtype that `like` is computed in."""
+    dtype, given = computing_dtype(checks.floating(like, "weight").dtype), {}
+    for name, x in numbers.items():
+        if isinstance(x, Value):
+            if x.size != 1:
+                raise MXNetError(f"{name} must have one element, got {x}")
+            given[name] = ir.cast(ir.reshape(x, ()), dtype)
+        elif name not in _LIMITS or x >= 0:
+            given[name] = ir.constant(x, dtype)
+    return given
+
+
+def fitted(x: Value, weight: Value, name: str) -> Value:
+    checks.shaped(checks.floating(x, name), weight.shape, name)
+    return ir.cast(x, computing_dtype(weight.dtype))
+
+
+def stored(scope: Scope, weight: Value, weight32: Value | None, new: Value) -> Value:
+    if weight32 is not None:
+        scope.update(weight32, ir.cast(new, weight32.dtype))
+    return ir.stop_gradient(ir.cast(new, weight.dtype))
+
+
+def advance(
+    rule: rules.Rule,
+    scope: Scope,
+    weight: Value,
+    grad: Value,
+    state: Sequence[Value],
+    weight32: Value | None,
+    **numbers: Value | float,
+) -> Value:
+    """Store the state that `rule` gives, and return its first result."""
+    given = settings(weight, **numbers)
+    start = fitted(weight if weight32 is None else weight32, weight, "weight32")
+    grad = fitted(grad, weight, "grad") * given["rescale_grad"]
+    first, *new = rule(given, start, grad, *(fitted(x, weight, "a state") for x in state))
+    for old, value in zip(state, new, strict=True):
+        scope.update(old, ir.cast(value, old.dtype))
+    return first
+
+
+def step(
+    rule: rules.Rule,
+    scope: Scope,
+    weight: Value,
+    grad: Value,
+    state: Sequence[Value] = (),
+    weight32: Value | None = None,
+    **numbers: Value | float,
+) -> Value:
+    """Apply `rule`: store the new state and float32 copy, and return the new weight."""
+    new = advance(rule, scope, weight, grad, state, weight32, **numbers)
+    return stored(scope, weight, weight32, new)
+
+
+def corrections(beta1: float, beta2: float, t: int, on: bool = True) -> dict[str, float]:
+    """Return what makes up, at step `t`, for the running means' start at zero."""
+    if not on:
+        return {"mean_factor": 1, "square_factor": 1}
+    if not (0 <= beta1 < 1 and 0 <= beta2 < 1):
+        raise MXNetError(f"beta1 and beta2 must be from 0 to below 1, got {beta1} and {beta2}")
+    at_least(1, "t", t)
+    return {"mean_factor": 1 / (1 - beta1**t), "square_factor": 1 / (1 - beta2**t)}

@@ -1,0 +1,321 @@
+"""The update operators: one step of a rule in `ops.update_rules`, on one weight.
+
+Each returns the new weight, which `out=weight` stores, and changes its state arrays in place. A
+negative limit is off. Those named "mp" take a 16-bit weight and its float32 copy, `weight32`.
+`lazy_update` concerns row-sparse gradients only.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon import ir
+from minigluon.ir import Value
+from minigluon.ops import checks
+from minigluon.ops import update_rules as rules
+from minigluon.ops.extended.update_steps import corrections, fitted, settings, step, stored
+from minigluon.ops.registry import operator
+from minigluon.ops.scope import Scope
+
+
+def _on_arguments(rule: rules.Rule, scope: Scope, weight: Value, grad: Value, **rest: Any) -> Value:
+    """Apply `rule` to an operator's arguments. Its other arrays are the state, in their order."""
+    weight32 = rest.pop("weight32", None)
+    state = [rest.pop(name) for name in list(rest) if isinstance(rest[name], Value)]
+    return step(rule, scope, weight, grad, state, weight32, **rest)
+
+
+@operator("sgd_update")
+def sgd_update(
+    weight: Value,
+    grad: Value,
+    lr: float,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    lazy_update: bool = True,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.SGD` without momentum."""
+    return _on_arguments(rules.sgd, **locals())
+
+
+@operator("sgd_mom_update")
+def sgd_mom_update(
+    weight: Value,
+    grad: Value,
+    mom: Value,
+    lr: float,
+    momentum: float = 0,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    lazy_update: bool = True,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.SGD`."""
+    return _on_arguments(rules.sgd, **locals())
+
+
+@operator("nag_mom_update")
+def nag_mom_update(
+    weight: Value,
+    grad: Value,
+    mom: Value,
+    lr: float,
+    momentum: float = 0,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.NAG`."""
+    return _on_arguments(rules.nag, **locals())
+
+
+@operator("mp_sgd_update")
+def mp_sgd_update(
+    weight: Value,
+    grad: Value,
+    weight32: Value,
+    lr: float,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    lazy_update: bool = True,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.SGD` without momentum, through a float32 copy."""
+    return _on_arguments(rules.sgd, **locals())
+
+
+@operator("mp_sgd_mom_update")
+def mp_sgd_mom_update(
+    weight: Value,
+    grad: Value,
+    mom: Value,
+    weight32: Value,
+    lr: float,
+    momentum: float = 0,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    lazy_update: bool = True,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.SGD`, through a float32 copy."""
+    return _on_arguments(rules.sgd, **locals())
+
+
+@operator("mp_nag_mom_update")
+def mp_nag_mom_update(
+    weight: Value,
+    grad: Value,
+    mom: Value,
+    weight32: Value,
+    lr: float,
+    momentum: float = 0,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.NAG`, through a float32 copy."""
+    return _on_arguments(rules.nag, **locals())
+
+
+@operator("signsgd_update")
+def signsgd_update(
+    weight: Value,
+    grad: Value,
+    lr: float,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.Signum` without momentum. Clipping changes no sign."""
+    return step(rules.signum, scope, weight, grad, lr=lr, wd=wd, rescale_grad=rescale_grad, wd_lh=0)
+
+
+@operator("signum_update")
+def signum_update(
+    weight: Value,
+    grad: Value,
+    mom: Value,
+    lr: float,
+    momentum: float = 0,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    wd_lh: float = 0,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.Signum`."""
+    return _on_arguments(rules.signum, **locals())
+
+
+@operator("adam_update")
+def adam_update(
+    weight: Value,
+    grad: Value,
+    mean: Value,
+    var: Value,
+    lr: float,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    lazy_update: bool = True,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.Adam`. The caller puts the bias correction into `lr`."""
+    return _on_arguments(rules.adam, **locals())
+
+
+@operator("rmsprop_update")
+def rmsprop_update(
+    weight: Value,
+    grad: Value,
+    n: Value,
+    lr: float,
+    gamma1: float = 0.95,
+    epsilon: float = 1e-8,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    clip_weights: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.RMSProp`."""
+    return _on_arguments(rules.rmsprop, **locals())
+
+
+@operator("rmspropalex_update")
+def rmspropalex_update(
+    weight: Value,
+    grad: Value,
+    n: Value,
+    g: Value,
+    delta: Value,
+    lr: float,
+    gamma1: float = 0.95,
+    gamma2: float = 0.9,
+    epsilon: float = 1e-8,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    clip_weights: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.RMSProp(centered=True)`."""
+    return _on_arguments(rules.rmsprop, **locals())
+
+
+@operator("ftrl_update")
+def ftrl_update(
+    weight: Value,
+    grad: Value,
+    z: Value,
+    n: Value,
+    lr: float,
+    lamda1: float = 0.01,
+    beta: float = 1,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.Ftrl`."""
+    return _on_arguments(rules.ftrl, **locals())
+
+
+@operator("ftml_update")
+def ftml_update(
+    weight: Value,
+    grad: Value,
+    d: Value,
+    v: Value,
+    z: Value,
+    lr: float,
+    beta1: float = 0.6,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    t: int = 0,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_grad: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make step number `t`, from 1, of `optimizer.FTML`."""
+    return step(
+        rules.ftml,
+        scope,
+        weight,
+        grad,
+        [d, v, z],
+        None,
+        lr=lr,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_grad,
+        **corrections(beta1, beta2, t),
+    )
+
+
+@operator("sparse.adagrad_update")
+def adagrad_update(
+    weight: Value,
+    grad: Value,
+    history: Value,
+    lr: float,
+    epsilon: float = 1e-7,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.AdaGrad`."""
+    return _on_arguments(rules.adagrad, **locals())
+
+
+@operator("contrib.group_adagrad_update")
+def group_adagrad_update(
+    weight: Value,
+    grad: Value,
+    history: Value,
+    lr: float,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    epsilon: float = 1e-5,
+    *,
+    scope: Scope,
+) -> Value:
+    """Make one step of `optimizer.contrib.GroupAdaGrad`. `history` has one number for each row."""
+    given = settings(
+        weight, lr=lr, wd=0, rescale_grad=rescale_grad, clip_gradient=clip_gradient, epsilon=epsilon
+    )
+    column = ir.reshape(history, (checks.with_axes(weight, 2, "weight").shape[0], 1))
+    grad = fitted(grad, weight, "grad") * given["rescale_grad"]
+    new, column = rules.adagrad(given, ir.widen(weight), grad, ir.cast(column, grad.dtype))
+    scope.update(history, ir.cast(ir.reshape(column, history.shape), history.dtype))
+    return stored(scope, weight, None, new)

@@ -1,0 +1,181 @@
+"""More optimizers that scale each element's step by the size of its past gradients.
+
+In the formulas, g is the gradient times `rescale_grad`, and `clip` applies `clip_gradient`. Further
+arguments are those of `Optimizer`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minigluon.arguments import number
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ops import update_rules
+from minigluon.optimizer.fused import FusedOptimizer
+from minigluon.optimizer.optimizer import DefaultRate, Index, register
+from minigluon.optimizer.rules import _DEFAULT_RATE, _Moments
+
+_ADAMAX_RATE, _FTRL_RATE = DefaultRate(0.002), DefaultRate(0.1)
+
+
+@register
+class AdaGrad(FusedOptimizer):
+    """AdaGrad: `w -= lr * (d / sqrt(h + eps) + wd * w)`, where `d = clip(g)` and h sums d².
+
+    A row-sparse gradient changes only its own rows.
+    """
+
+    _rule = staticmethod(update_rules.adagrad)
+    lazy_update = True
+
+    def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.float_stable_eps = number(self, "eps", eps, 0)
+
+    def create_state(self, index: Index, weight: NDArray) -> Any:
+        return self._zeros(weight)
+
+    def _state_count(self) -> int:
+        return 1
+
+    def _settings(self) -> dict[str, float]:
+        return {"epsilon": self.float_stable_eps}
+
+
+@register
+class AdaDelta(FusedOptimizer):
+    """AdaDelta: `w -= s + wd * w`, where `s = sqrt((u + epsilon) / (v + epsilon)) * clip(g)`.
+
+    u and v are running means, with decay `rho`, of s² and of clip(g)². It has no learning rate.
+    """
+
+    _rule = staticmethod(update_rules.adadelta)
+
+    def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rho = number(self, "rho", rho, 0, 1)
+        self.epsilon = number(self, "epsilon", epsilon, 0)
+
+    def _state_count(self) -> int:
+        return 2
+
+    def _settings(self) -> dict[str, float]:
+        return {"rho": self.rho, "epsilon": self.epsilon}
+
+
+@register
+class Adamax(_Moments):
+    """Adamax: `w -= lr / (1 - beta1**t) * m / u` at step t, with `u = max(beta2 * u, |d|)`.
+
+    m is the running mean of `d = clip(g + wd * w)`, with decay `beta1`.
+    """
+
+    _rule = staticmethod(update_rules.adamax)
+
+    def __init__(
+        self,
+        learning_rate: float = _ADAMAX_RATE,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(beta1, beta2, 0, learning_rate=learning_rate, **kwargs)
+
+    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
+        factors = self._corrections(self.beta1, indices)
+        return {"lr": [rate * factor for rate, factor in zip(rates, factors)]}
+
+
+@register
+class Nadam(_Moments):
+    """Adam with Nesterov's momentum, which is `beta1 * (1 - 0.96**(t * schedule_decay) / 2)`.
+
+    As in MXNet, all weights share `m_schedule`, the product of the momenta so far.
+    """
+
+    _rule = staticmethod(update_rules.nadam)
+
+    def __init__(
+        self,
+        learning_rate: float = _DEFAULT_RATE,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        schedule_decay: float = 0.004,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, **kwargs)
+        self.schedule_decay = number(self, "schedule_decay", schedule_decay, 0)
+        self.m_schedule = 1.0
+
+    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
+        of_grad, of_mean = [], []
+        for step in (self._index_update_count[index] for index in indices):
+            now, then = (
+                self.beta1 * (1 - 0.96 ** (t * self.schedule_decay) / 2) for t in (step, step + 1)
+            )
+            self.m_schedule *= now
+            of_grad.append((1 - now) / (1 - self.m_schedule))
+            of_mean.append(then / (1 - self.m_schedule * then))
+        return {
+            "lr": rates,
+            "grad_factor": of_grad,
+            "mean_factor": of_mean,
+            "square_factor": self._corrections(self.beta2, indices),
+        }
+
+
+@register
+class FTML(_Moments):
+    """Follow the moving leader: `w = -z / d`, with `d = (1 - beta1**t) / lr * (sqrt(v) + epsilon)`.
+
+    v is Adam's corrected mean of squares. z is the running mean of `clip(g + wd * w)`, less
+    `(d - beta1 * last_d) * w` at each step.
+    """
+
+    _rule = staticmethod(update_rules.ftml)
+
+    def __init__(
+        self, beta1: float = 0.6, beta2: float = 0.999, epsilon: float = 1e-8, **kwargs: Any
+    ) -> None:
+        super().__init__(beta1, beta2, epsilon, **kwargs)
+
+    def _state_count(self) -> int:
+        return 3
+
+    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
+        return {
+            "lr": rates,
+            "mean_factor": self._corrections(self.beta1, indices),
+            "square_factor": self._corrections(self.beta2, indices),
+        }
+
+
+@register
+class Ftrl(FusedOptimizer):
+    """Follow the regularized leader: `w = (sign(z) * lamda1 - z) / ((beta + sqrt(n)) / lr + wd)`.
+
+    A weight is 0 where |z| is at most `lamda1`. n sums clip(g)², and z sums clip(g), less w times
+    the growth of `sqrt(n) / lr`. A row-sparse gradient changes only its own rows.
+    """
+
+    _rule = staticmethod(update_rules.ftrl)
+    lazy_update = True
+
+    def __init__(
+        self,
+        lamda1: float = 0.01,
+        learning_rate: float = _FTRL_RATE,
+        beta: float = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.lamda1 = number(self, "lamda1", lamda1)
+        self.beta = number(self, "beta", beta)
+
+    def _state_count(self) -> int:
+        return 2
+
+    def _settings(self) -> dict[str, float]:
+        return {"lamda1": self.lamda1, "beta": self.beta}
