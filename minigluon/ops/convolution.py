@@ -24,7 +24,7 @@ from minigluon.ops.spatial import (
 _Tuning = Literal["off", "limited_workspace", "fastest"]
 
 
-def _weights(
+def weight_shapes(
     transposed: bool,
     data: Type,
     kernel: Shape,
@@ -101,7 +101,7 @@ def _correlate(x: Value, w: Value, how: _Sliding) -> Value:
     return ir.custom_gradient(result, [x, w], rule)
 
 
-@operator("Convolution", weights=functools.partial(_weights, False))
+@operator("Convolution", weights=functools.partial(weight_shapes, False))
 def convolution(
     data: Value,
     weight: Value,
@@ -125,7 +125,7 @@ def convolution(
     `(n + 2 * pad - dilate * (kernel - 1) - 1) // stride + 1`.
     `workspace` and the cuDNN options are hints that change nothing here.
     """
-    expected = _weights(False, data.type, kernel, num_filter, num_group, layout)
+    expected = weight_shapes(False, data.type, kernel, num_filter, num_group, layout)
     x, w, channels_last = _operands(data, weight, expected, layout)
     stride, dilate = per_axis(x.type, "stride", stride, 1), per_axis(x.type, "dilate", dilate, 1)
     result = _correlate(x, w, _Sliding(num_group, stride, dilate, per_axis(x.type, "pad", pad, 0)))
@@ -147,7 +147,7 @@ def _kept_parts(x: Type, spans: Shape, pad: Shape, adj: Shape, target: Shape) ->
     return parts
 
 
-@operator("Deconvolution", weights=functools.partial(_weights, True))
+@operator("Deconvolution", weights=functools.partial(weight_shapes, True))
 def deconvolution(
     data: Value,
     weight: Value,
@@ -172,7 +172,7 @@ def deconvolution(
     `(n - 1) * stride + dilate * (kernel - 1) + 1 - 2 * pad + adj`. A `target_shape` gives those
     sizes outright, and takes the place of `pad` and `adj`.
     """
-    expected = _weights(True, data.type, kernel, num_filter, num_group, layout)
+    expected = weight_shapes(True, data.type, kernel, num_filter, num_group, layout)
     x, w, channels_last = _operands(data, weight, expected, layout)
     stride, dilate = per_axis(x.type, "stride", stride, 1), per_axis(x.type, "dilate", dilate, 1)
     batch, channels, *positions = x.shape

@@ -126,12 +126,12 @@ def l2_normalization(
     return ir.cast(x * (1 / _deviation(ir.reduce("sum", x * x, axes), eps)), data.dtype)
 
 
-def _batch_weights(data: Type, axis: int, **_: Any) -> dict[str, Shape]:
+def batch_weights(data: Type, axis: int, **_: Any) -> dict[str, Shape]:
     names = ("gamma", "beta", "moving_mean", "moving_var")
     return dict.fromkeys(names, (data.shape[axis_of(data, axis)],))
 
 
-@operator("BatchNorm", weights=_batch_weights)
+@operator("BatchNorm", weights=batch_weights)
 def batch_norm(
     data: Value,
     gamma: Value,
