@@ -1,6 +1,7 @@
 """minigluon: MXNet's Gluon API, on fused kernels that are compiled at run time."""
 
 from minigluon import (
+    attribute,
     autograd,
     base,
     context,
@@ -10,12 +11,14 @@ from minigluon import (
     lazy,
     lr_scheduler,
     metric,
+    name,
     ndarray,
     optimizer,
     random,
     rtc,
     symbol,
 )
+from minigluon.attribute import AttrScope
 from minigluon.base import MXNetError
 from minigluon.context import Context, cpu, cpu_pinned, current_context, gpu
 from minigluon.gluon.explaining import explain
@@ -24,7 +27,7 @@ __version__ = base.VERSION
 
 init, nd, sym = initializer, ndarray, symbol
 
-__getattr__ = lazy.submodules(__name__, "image", "io", "recordio")
+__getattr__ = lazy.submodules(__name__, "executor", "image", "io", "recordio")
 
 
 def alias_as_mxnet() -> None:
@@ -38,15 +41,18 @@ def alias_as_mxnet() -> None:
 
 
 __all__ = [
+    "AttrScope",
     "Context",
     "MXNetError",
     "alias_as_mxnet",
+    "attribute",
     "autograd",
     "context",
     "contrib",
     "cpu",
     "cpu_pinned",
     "current_context",
+    "executor",
     "explain",
     "gluon",
     "gpu",
@@ -56,6 +62,7 @@ __all__ = [
     "io",
     "lr_scheduler",
     "metric",
+    "name",
     "nd",
     "ndarray",
     "optimizer",

@@ -22,6 +22,14 @@ class MXNetValueError(MXNetError, ValueError):
     """A wrong argument to a class for which MXNet's scripts expect a `ValueError`."""
 
 
+class MXNetTypeError(MXNetError, TypeError):
+    """An argument of the wrong kind, for which MXNet's scripts expect a `TypeError`."""
+
+
+class NotImplementedForSymbol(MXNetError):
+    """A symbol was asked for what only an array has, such as its values."""
+
+
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 

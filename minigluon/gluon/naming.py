@@ -2,16 +2,16 @@
 
 A block without a prefix of its own is called by its alias and a count: `dense0_`, `dense1_`.
 Inside `with parent.name_scope():` the count is the parent's, and the parent's prefix goes
-first. Scopes, and the counts outside any scope, belong to the thread.
+first. Outside any scope, `mx.name` counts. Scopes belong to the thread.
 """
 
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from minigluon.gluon.parameter_dict import ParameterDict
+from minigluon.name import NameManager, Prefix
 
 if TYPE_CHECKING:
     from minigluon.gluon.block import Block
@@ -20,14 +20,13 @@ if TYPE_CHECKING:
 class _Naming(threading.local):
     def __init__(self) -> None:
         self.open_scopes: list[Block] = []
-        self.counts: Counter[str] = Counter()
 
 
 _naming = _Naming()
 
 
 class NameScope:
-    """While open, new blocks are named as parts of `block`."""
+    """While open, new blocks and symbols are named as parts of `block`."""
 
     def __init__(self, block: Block) -> None:
         self._block = block
@@ -36,11 +35,13 @@ class NameScope:
         # A block made with prefix="" leaves its children to the scope around it.
         if not self._block._empty_prefix:
             _naming.open_scopes.append(self._block)
+            Prefix(self._block.prefix).__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
         if not self._block._empty_prefix:
             _naming.open_scopes.pop()
+            NameManager.current.__exit__()
 
 
 def name_block(
@@ -48,10 +49,12 @@ def name_block(
 ) -> tuple[str, ParameterDict]:
     """Return the full prefix and the parameter dict of a new block."""
     parent = _naming.open_scopes[-1] if _naming.open_scopes else None
-    if prefix is None:
-        counts = _naming.counts if parent is None else parent._child_counts
-        prefix = f"{alias}{counts[alias]}_"
-        counts[alias] += 1
+    if prefix is None and parent is None:
+        prefix = f"{NameManager.current.get(None, alias)}_"
+    elif prefix is None and parent is not None:
+        prefix = f"{alias}{parent._child_counts[alias]}_"
+        parent._child_counts[alias] += 1
+    assert prefix is not None
     if shared is not None:
         params = ParameterDict(shared.prefix, shared)
     elif parent is None:

@@ -18,11 +18,11 @@ from minigluon.ndarray import dispatch
 from minigluon.ndarray.files import Path
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
-from minigluon.symbol import Symbol, control_flow, signatures
+from minigluon.symbol import Symbol, signatures
 from minigluon.symbol.annotations import declared_shape
-from minigluon.symbol.bodies import Body
 from minigluon.symbol.graph import Node, Output, auxiliary_names, is_open_filler, ordered
 from minigluon.symbol.nesting import flatten, unflatten
+from minigluon.symbol.replay import replay
 
 __all__ = ["SymbolBlock"]
 
@@ -153,11 +153,9 @@ class SymbolBlock(HybridBlock):
         ctx = dispatch.common_context(self.name, {name: x._ctx for name, x in bound.items()})
         sizes = self._settle_shapes(nodes, bound) if not modes.trace or modes.trace.typed else {}
         bound |= {name: parameter.data(ctx) for name, parameter in self.params.items()}
-        values: dict[Output, Any] = {}
+        inputs = {Output(node, 0): bound[node.name] for node in nodes if node.op is None}
         with ctx:
-            for node in nodes:
-                result = bound[node.name] if node.op is None else _call(node, values, sizes)
-                values.update(zip(node.outputs, result if isinstance(result, list) else [result]))
+            values = replay(nodes, inputs, sizes)
         return unflatten(self._nesting, (values[head] for head in self._graph._heads))
 
     def _settle_shapes(self, nodes: list[Node], inputs: dict[str, Array]) -> dict[Node, Shape]:
@@ -191,57 +189,6 @@ class SymbolBlock(HybridBlock):
                 if node.op is None:
                     waiting[node.name].shape = shape
         return {node: shapes[Output(node, 0)] for node in fillers}
-
-
-def _call(node: Node, values: dict[Output, Any], sizes: dict[Node, Shape]) -> Any:
-    assert node.op is not None
-    arguments = {
-        key: values[x] if isinstance(x, Output) else x for key, x in node.arguments.items()
-    }
-    if node.bodies:
-        return _control_flow(node, list(arguments.values()))
-    options = {**node.attributes, "name": node.name}
-    if node in sizes:
-        options["shape"] = sizes[node]
-    if node.op.variadic:
-        return dispatch.call(node.op, list(arguments.values()), options)
-    return dispatch.call(node.op, (), arguments | options)
-
-
-def _control_flow(node: Node, arrays: list[Any]) -> list[Any]:
-    """Run a loop or a branch as a block's own code would, so that its body follows the mode."""
-    assert node.op is not None
-    first, last = node.bodies[0], node.bodies[-1]
-    if node.op.name == "_cond":
-        pred, *inputs = arrays
-        branches = (lambda: _run(first, inputs)), (lambda: _run(last, inputs))
-        return list(control_flow.cond(pred, *branches, name=node.name))
-    start, count = node.attributes.get("data", 0), node.attributes["states"]
-    data, states, others = arrays[:start], arrays[start : start + count], arrays[start + count :]
-
-    def step(slices: Sequence[Any], states: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        results = _run(last, [*slices, *states, *others])
-        return results[: len(results) - count], results[len(results) - count :]
-
-    if node.op.name == "_foreach":
-        outputs, states = control_flow.foreach(step, data, states, node.name)
-    else:
-        outputs, states = control_flow.while_loop(
-            lambda *states: _run(first, [*states, *others])[0],
-            lambda *states: step([], states),
-            states,
-            node.attributes["max_iterations"],
-            node.name,
-        )
-    return [*outputs, *states]
-
-
-def _run(body: Body, arrays: list[Any]) -> list[Any]:
-    values = dict(zip(body.inputs, arrays))
-    for node in body.nodes:
-        result = _call(node, values, {})
-        values.update(zip(node.outputs, result if isinstance(result, list) else [result]))
-    return [values[output] for output in body.outputs]
 
 
 def _ungrouped(argument: str, nest: Any) -> Any:

@@ -43,10 +43,12 @@ __all__ = [
     "linalg",
     "load",
     "load_json",
+    "pow",
     "random",
     "var",
 ]
 namespaces.offer(globals(), "sym", "", untyped.function_on_symbols)
+pow = globals()["power"]
 
 if TYPE_CHECKING:
 

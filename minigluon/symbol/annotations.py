@@ -13,6 +13,7 @@ from minigluon.symbol.graph import Node
 
 # Older versions of MXNet wrote these without the underscores, and all versions take both.
 _BARE = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
+STYPE_CODES = {"default": "0", "row_sparse": "1", "csr": "2"}
 
 
 def is_annotation(key: str) -> bool:
@@ -58,6 +59,11 @@ def declared_shape(variable: Node) -> Shape:
     """Return the shape that a variable was given, or () if it has none."""
     text = variable.annotations.get("__shape__", "None")
     return () if text == "None" else as_shape("__shape__", without_longs(text))
+
+
+def declared_stype(variable: Node) -> str:
+    codes = {code: stype for stype, code in STYPE_CODES.items()}
+    return codes.get(variable.annotations.get("__storage_type__", ""), "default")
 
 
 def declared_dtype(variable: Node) -> DType | None:

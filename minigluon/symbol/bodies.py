@@ -10,7 +10,7 @@ from minigluon.base import MXNetError
 from minigluon.ir import Type, Value
 from minigluon.ops.scope import Scope
 from minigluon.symbol.expansion import Expansion
-from minigluon.symbol.graph import linked, listed, ordered
+from minigluon.symbol.graph import copied, is_open_filler, linked, listed, ordered
 from minigluon.symbol.symbol import Node, Output, Symbol
 from minigluon.symbol.trace import Trace
 
@@ -43,6 +43,36 @@ class Body:
 def _from_lists(count: int, *lists: Any) -> Body:
     ends = linked(*lists)
     return Body(ends[:count], ordered(ends[count:], ends[:count]), ends[count:])
+
+
+def untyped_bodies(
+    trace: Trace, count: int, *functions: Callable[[list[Symbol]], Sequence[Any]]
+) -> tuple[list[Body], list[Symbol]]:
+    """Do as `trace_bodies`, for `count` parameters that have no types.
+
+    The bodies have variables of their own for all their inputs, as those in a file do.
+    """
+    parameters = [Output(Node(f"parameter{i}"), 0) for i in range(count)]
+    traced = []
+    for function in functions:
+        first = len(trace._nodes)
+        results = function([Symbol(parameter) for parameter in parameters])
+        outputs = [head for result in results for head in trace.symbol_for(result)._heads]
+        made, trace._nodes[first:] = set(trace._nodes[first:]), []
+        # What a filler's size is can be inferred only outside.
+        nodes = [x for x in ordered(outputs) if x in made and not is_open_filler(x)]
+        traced.append((nodes, outputs))
+    inside = {*(x.node for x in parameters), *(node for nodes, _ in traced for node in nodes)}
+    used = [x for nodes, _ in traced for node in nodes for x in node.inputs.values()]
+    used += [output for _, outputs in traced for output in outputs]
+    outer = list(dict.fromkeys(x for x in used if x.node not in inside))
+    bodies = []
+    for nodes, outputs in traced:
+        own = {x: Output(Node(f"input{i}"), 0) for i, x in enumerate([*parameters, *outer])}
+        new = copied(nodes, own)
+        twins = [new[Output(node, 0)].node for node in nodes]
+        bodies.append(Body(list(own.values()), twins, [new[output] for output in outputs]))
+    return bodies, [Symbol(output) for output in outer]
 
 
 def trace_bodies(

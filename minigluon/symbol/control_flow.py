@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 from minigluon.arguments import integer
 from minigluon.base import MXNetError
@@ -12,11 +13,15 @@ from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import precision
-from minigluon.symbol.bodies import trace_bodies
+from minigluon.symbol.bodies import trace_bodies, untyped_bodies
 from minigluon.symbol.nesting import Structure, flatten, unflatten
+from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import Trace, tracing
+from minigluon.symbol.untyped import UntypedTrace, holds_untyped
 
 __all__ = ["cond", "foreach", "while_loop"]
+
+P = ParamSpec("P")
 
 
 def _flat(who: str, what: str, nest: Any) -> tuple[list[Any], Structure]:
@@ -30,8 +35,39 @@ def _flat(who: str, what: str, nest: Any) -> tuple[list[Any], Structure]:
         elif item is not None and not isinstance(item, Array):
             raise MXNetError(f"{who}: {what} must be NDArrays, got {type(item).__name__}")
     if modes.trace is None and not all(isinstance(array, NDArray) for array in arrays):
-        raise MXNetError(f"{who}: takes symbols only inside a hybridized block")
+        raise MXNetError(f"{who}: got a symbol from a hybridized call that has ended")
     return arrays, structure
+
+
+def _is_untyped() -> bool:
+    return modes.trace is not None and not modes.trace.typed
+
+
+def _also_on_variables(function: Callable[P, Any]) -> Callable[P, Any]:
+    """Make `function` open a trace when it is given symbols from `sym.var`."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:
+        opens = modes.trace is None and holds_untyped((args, kwargs))
+        with tracing(UntypedTrace() if opens else modes.trace):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def _bodies(
+    rows: list[Any], states: list[Any], *functions: Callable[[list[Any]], Sequence[Any]]
+) -> tuple[list[Any], list[Symbol]]:
+    """Trace functions that take one row of each of `rows`, and then `states`."""
+    if _is_untyped():
+        return untyped_bodies(modes.trace, len(rows) + len(states), *functions)
+    types = [Type(x._peek().shape[1:] or (1,), x._peek().dtype) for x in rows]
+    return trace_bodies(modes.trace, types + [x._peek() for x in states], *functions)
+
+
+def _results(op: str, *arrays: Any, **options: Any) -> list[Any]:
+    results = invoke(op, *arrays, **options)
+    return results if isinstance(results, list) else [Symbol(head) for head in results._heads]
 
 
 def _check_functions(who: str, **functions: Any) -> None:
@@ -60,6 +96,12 @@ class _Step:
             self._who, "the body's outputs", [] if result[0] is None else result[0]
         )
         states, _ = _flat(self._who, "the body's states", result[1])
+        if _is_untyped():
+            if len(states) != self._count:
+                raise MXNetError(
+                    f"{self._who}: the body must return {self._count} states, got {len(states)}"
+                )
+            return [*outputs, *states]
         for i, (old, new) in enumerate(zip(inputs[len(inputs) - self._count :], states)):
             if new._peek() != old._peek() and precision.fits(new._peek(), old._peek()):
                 states[i] = new.astype(old.dtype)  # The policy changed it, not the user.
@@ -85,6 +127,7 @@ class _Step:
         return [invoke("stack", *c, *[c[0].zeros_like()] * padding) for c in columns] + states
 
 
+@_also_on_variables
 def foreach(
     body: Callable[[Any, Any], Any], data: Any, init_states: Any, name: str | None = None
 ) -> Any:
@@ -101,7 +144,7 @@ def foreach(
     _check_functions("foreach", body=body)
     sequences, data_nest = _flat("foreach", "data", data)
     states, state_nest = _flat("foreach", "init_states", init_states)
-    lengths = {x._peek().shape[0] for x in sequences}
+    lengths = {None if _is_untyped() else x._peek().shape[0] for x in sequences}
     if len(lengths) != 1 or 0 in lengths:
         got = ", ".join(str(x._peek()) for x in sequences) or "none"
         raise MXNetError(f"foreach: data must be arrays with one length, 1 or more, got {got}")
@@ -112,11 +155,10 @@ def foreach(
 
     step = _Step("foreach", call, states, state_nest)
     if modes.trace is not None:
-        rows = [Type(x._peek().shape[1:] or (1,), x._peek().dtype) for x in sequences]
-        (traced,), outer = trace_bodies(modes.trace, rows + [x._peek() for x in states], step)
+        (traced,), outer = _bodies(sequences, states, step)
         counts = {"data": len(sequences), "states": len(states)}
         return step.nested(
-            invoke("_foreach", *sequences, *states, *outer, body=traced, name=name, **counts)
+            _results("_foreach", *sequences, *states, *outer, body=traced, name=name, **counts)
         )
     results = []
     for slices in zip(*(x.split(len(x), axis=0) if len(x) > 1 else [x] for x in sequences)):
@@ -125,6 +167,7 @@ def foreach(
     return step.nested(step.stacked(results, states, len(results)))
 
 
+@_also_on_variables
 def while_loop(
     cond: Callable[..., Any],
     func: Callable[..., Any],
@@ -148,14 +191,11 @@ def while_loop(
         return function(*variables) if isinstance(variables, list | tuple) else function(variables)
 
     step = _Step("while_loop", lambda inputs: spread(func, inputs), states, nest)
-    types = [x._peek() for x in states]
     if modes.trace is not None:
-        bodies, outer = trace_bodies(
-            modes.trace, types, lambda xs: [_array(spread(cond, xs))], step
-        )
+        bodies, outer = _bodies([], states, lambda xs: [_array(spread(cond, xs))], step)
         options = {"states": len(states), "max_iterations": limit, "name": name}
         return step.nested(
-            invoke("_while_loop", *states, *outer, cond=bodies[0], func=bodies[1], **options)
+            _results("_while_loop", *states, *outer, cond=bodies[0], func=bodies[1], **options)
         )
     results: list[list[Any]] = []
     while len(results) < limit and _holds(spread(cond, states), "while_loop: the result of cond"):
@@ -189,6 +229,7 @@ def _holds(truth: Any, what: str) -> bool:
     return bool(truth)
 
 
+@_also_on_variables
 def cond(
     pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any], name: str | None = None
 ) -> Any:
@@ -209,8 +250,10 @@ def cond(
 
         return traced
 
-    bodies, outer = trace_bodies(modes.trace, [], branch(then_func), branch(else_func))
-    results = invoke("_cond", pred, *outer, then_func=bodies[0], else_func=bodies[1], name=name)
+    bodies, outer = _bodies([], [], branch(then_func), branch(else_func))
+    if _is_untyped() and len(bodies[0].outputs) != len(bodies[1].outputs):
+        raise MXNetError("cond: the branches must return as many symbols as each other")
+    results = _results("_cond", pred, *outer, then_func=bodies[0], else_func=bodies[1], name=name)
     return unflatten(nests[0], iter(results))
 
 

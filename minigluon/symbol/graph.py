@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigluon.ir import Origin
@@ -109,6 +109,17 @@ def is_open_filler(node: Node) -> bool:
     if node.op is None or node.op.name not in ("zeros", "ones", "full"):
         return False
     return min(node.attributes["shape"], default=0) <= 0
+
+
+def copied(nodes: Iterable[Node], replaced: Mapping[Output, Output]) -> dict[Output, Output]:
+    """Copy `nodes` with some outputs `replaced`, and return what stands for each old output."""
+    new = dict(replaced)
+    for node in nodes:
+        if Output(node, 0) not in new:
+            arguments = node.arguments | {key: new[x] for key, x in node.inputs.items()}
+            twin = dataclasses.replace(node, arguments=arguments, annotations={**node.annotations})
+            new.update(zip(node.outputs, twin.outputs))
+    return new
 
 
 def listed(heads: Sequence[Output]) -> tuple[list[Any], list[tuple[int, int]]]:

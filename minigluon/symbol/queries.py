@@ -49,6 +49,29 @@ class GraphQueries:
         """Return `list_attr` for each node of the graph that has any, by its name."""
         return {node.name: texts for node in ordered(self._heads) if (texts := _texts(node))}
 
+    def _set_attr(self, **kwargs: str) -> None:
+        """Add notes to the node."""
+        node = self._only_node()
+        if node is None:
+            raise MXNetError("_set_attr: the symbol is a group. Pick one output by index.")
+        node.annotations = node.annotations | notes.checked("_set_attr", kwargs)
+
+    def debug_str(self) -> str:
+        """Return the graph as text: its outputs, then each node with its inputs and attributes."""
+        lines = ["Symbol Outputs:"]
+        lines += [f"\toutput[{i}]={x.node.name}({x.position})" for i, x in enumerate(self._heads)]
+        for node in ordered(self._heads):
+            if node.op is None:
+                lines.append(f"Variable:{node.name}")
+                continue
+            lines += ["-" * 20, f"Op:{node.op.name}, Name={node.name}", "Inputs:"]
+            for i, x in enumerate(node.arguments.values()):
+                text = f"{x.node.name}({x.position})" if isinstance(x, Output) else x
+                lines.append(f"\targ[{i}]={text}")
+            if texts := _texts(node):
+                lines += ["Attrs:", *(f"\t{key}={texts[key]}" for key in sorted(texts))]
+        return "\n".join([*lines, ""])
+
     def list_outputs(self) -> list[str]:
         """Return the outputs' names, such as "dense0_fwd_output"."""
         return [head.name for head in self._heads]

@@ -21,10 +21,8 @@ from minigluon.ndarray.dispatch import number_dtype
 from minigluon.ops.scope import Scope
 from minigluon.symbol.annotations import declared_shape
 from minigluon.symbol.dtype_inference import infer_dtypes
-from minigluon.symbol.graph import Node, Output, is_open_filler
+from minigluon.symbol.graph import Node, Output, copied, is_open_filler, ordered
 from minigluon.symbol.signatures import settings_of
-
-_SHAPE_KEEPERS = ("Cast", "amp_cast", "identity", "BlockGrad")
 
 Source = str | Node  # What has a shape of its own: a variable, by name, or a filler.
 Place = tuple[Source, int]  # One axis of a source.
@@ -39,6 +37,11 @@ def infer_shapes(
         with contextlib.suppress(_Learned):
             solver.run()
             return {output: solver.shape_of(output) for output in solver.types}
+
+
+def settled(shape: Shape | None) -> bool:
+    """Tell whether an inferred shape is known in full."""
+    return bool(shape and all(shape))
 
 
 class _Learned(Exception):
@@ -122,6 +125,8 @@ class _Solver:
     def _expected_shapes(self, node: Node) -> Mapping[str, Shape]:
         """Return what the inputs that have a shape say about the others."""
         assert node.op is not None
+        if node.bodies:
+            return self._expected_by_bodies(node)
         known = [x for x in node.inputs.values() if x in self.types]
         if _is_elementwise(node) and known:
             unknown = [key for key, x in node.inputs.items() if x not in self.types]
@@ -138,11 +143,64 @@ class _Solver:
             raise MXNetError(f"{node.op.name}: {error}\n  at the node {node.name!r}") from None
         return {key: _agreed(shapes[key], twins[key]) for key in shapes}
 
+    def _expected_by_bodies(self, node: Node) -> dict[str, Shape]:
+        """Return what the bodies of a loop or a branch make of the shapes of its inputs."""
+        shapes = {
+            key: self.shape_of(x) if x in self.types else () for key, x in node.inputs.items()
+        }
+        if all(map(settled, shapes.values())):
+            return {}
+        rows = list(shapes)[: node.attributes.get("data", 0)]
+        steps = max((shapes[key][0] for key in rows if shapes[key]), default=0)
+        shapes |= {key: shapes[key][1:] or (1,) for key in rows if shapes[key]}
+        for body in node.bodies:
+            keys = list(shapes)[len(shapes) - len(body.inputs) :]
+            own = {x: Output(Node(key), 0) for x, key in zip(body.inputs, keys)}
+            new = copied(body.nodes, own)
+            ends = [new[x] for x in body.outputs]
+            dtypes = {key: self.dtypes.get(node.inputs[key], float32) for key in keys}
+            found = infer_shapes(ordered([*own.values(), *ends]), shapes, dtypes)
+            shapes |= {x.name: found[x] for x in own.values() if x in found}
+            if body is node.bodies[-1]:  # A state keeps its shape.
+                states = keys[len(rows) :][: node.attributes.get("states", 0)]
+                pairs = zip(reversed(states), reversed(ends))
+                shapes |= {key: found[x] for key, x in pairs if x in found and not shapes[key]}
+        shapes |= {key: (steps, *shapes[key]) for key in rows if shapes[key]}
+        known_rows = [key for key in rows if node.inputs[key] in self.types]
+        return {key: shape for key, shape in shapes.items() if shape and key not in known_rows}
+
     def _expect(self, output: Output, shape: Shape) -> None:
-        """Fill in the unknown sizes of the source behind `output`."""
-        node = output.node
-        while node.op is not None and node.op.name in _SHAPE_KEEPERS:
-            (node,) = (x.node for x in node.inputs.values())
+        """Fill in the unknown sizes of the sources behind `output`."""
+        pending, seen = [output], set()
+        while pending:
+            behind = pending.pop()
+            if behind in seen or (behind in self.types and settled(self.shape_of(behind))):
+                continue
+            seen.add(behind)
+            node = behind.node
+            if node.op is None or not self._keeps_shape(node, len(shape)):
+                self._expect_of(node, shape, direct=behind is output)
+            elif len(node.inputs) == 1 or not any(x in self.types for x in node.inputs.values()):
+                pending += node.inputs.values()
+
+    def _keeps_shape(self, node: Node, ndim: int) -> bool:
+        """Tell whether the inputs of `node` have the shape of its result, by trying some."""
+        assert node.op is not None
+        if node.op.weights or node.bodies or node.op.name.startswith("broadcast_"):
+            return False
+        if len(node.inputs) != 1:
+            return _is_elementwise(node)
+        ((key, x),) = node.inputs.items()
+        for shape in ((5, 7, 11, 13, 17, 19, 23)[: ndim + more] for more in (0, 1)):
+            try:
+                kinds = _result_types(node, {key: Type(shape, self.dtypes.get(x, float32))})
+            except MXNetError:
+                return False
+            if any(kind.shape != shape for kind in kinds):
+                return False
+        return True
+
+    def _expect_of(self, node: Node, shape: Shape, direct: bool) -> None:
         if node.op is not None and node.op.name == "_rnn_param_concat":
             self._share_out(node, math.prod(shape))
         old = self.shapes.get(_source(node))
@@ -152,7 +210,7 @@ class _Solver:
         if new != old:
             self.shapes[_source(node)] = new
             self._add_source(node)
-            if self.consumers[_source(node)] > 1 or node is not output.node:
+            if self.consumers[_source(node)] > 1 or not direct:
                 raise _Learned
 
     def _share_out(self, node: Node, total: int) -> None:

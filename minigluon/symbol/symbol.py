@@ -6,12 +6,20 @@ import numbers
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from minigluon.base import MXNetError, MXNetIndexError, MXNetValueError, as_dtype
+from minigluon.base import (
+    MXNetError,
+    MXNetIndexError,
+    MXNetTypeError,
+    MXNetValueError,
+    NotImplementedForSymbol,
+    as_dtype,
+)
 from minigluon.context import Context, current_context
 from minigluon.ir import Type
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
-from minigluon.symbol.graph import Node, Output, linked, listed
+from minigluon.symbol.bindable import Binding
+from minigluon.symbol.graph import Node, Output, copied, linked, listed, ordered
 from minigluon.symbol.location import user_line
 from minigluon.symbol.queries import GraphQueries
 
@@ -21,7 +29,7 @@ if TYPE_CHECKING:
 __all__ = ["Node", "Output", "Symbol", "values_unknown"]
 
 
-class Symbol(GraphQueries, Array):
+class Symbol(Binding, GraphQueries, Array):
     """What stands for an array in a graph. It has the array's operators and methods, but no values.
 
     While a hybridized block is traced, a symbol has that call's shape and dtype. One that comes
@@ -46,6 +54,35 @@ class Symbol(GraphQueries, Array):
             return f"<Symbol {self.name}: {self._peek()}>"
         names = ", ".join(head.node.name for head in self._heads)
         return f"<Symbol group [{names}]>" if self.name is None else f"<Symbol {self.name}>"
+
+    # Composing
+
+    def __call__(self, *args: Any, name: str | None = None, **kwargs: Symbol) -> Symbol:
+        """Return a copy of the graph with symbols in place of the variables that `kwargs` names.
+
+        >>> from minigluon import sym
+        >>> sym.relu(sym.var("x"))(x=sym.var("a") + sym.var("b")).list_arguments()
+        ['a', 'b']
+        """
+        known = self.list_inputs()
+        if args or not all(
+            isinstance(x, Symbol) and x._trace is None for x in (self, *kwargs.values())
+        ):
+            raise MXNetTypeError(
+                f"{self!r}: takes symbols from sym.var, by the names {known!s:.300}"
+            )
+        if unknown := sorted(kwargs.keys() - set(known)):
+            raise MXNetError(f"{self!r}: has no input {unknown[0]!r}; it has {known!s:.300}")
+        nodes = ordered(self._heads)
+        new = {Output(x, 0): kwargs[x.name]._output for x in nodes if not x.op and x.name in kwargs}
+        copies = copied(nodes, new)
+        result = Symbol([copies[head] for head in self._heads])
+        if name and (node := result._only_node()) and not new.keys() & self._heads:
+            node.name = name
+        return result
+
+    def _compose(self, *args: Any, **kwargs: Any) -> None:
+        self._heads = self(*args, **kwargs)._heads
 
     # As one array
 
@@ -113,9 +150,12 @@ class Symbol(GraphQueries, Array):
 
     def _no_values(self, *args: Any, **kwargs: Any) -> NoReturn:
         if self._trace is None:
-            raise MXNetError(f"{self!r} has no values. Run its graph as a gluon.SymbolBlock.")
+            raise NotImplementedForSymbol(
+                f"{self!r} has no values. Bind its graph, or run it as a gluon.SymbolBlock."
+            )
         raise values_unknown(repr(self))
 
+    wait_to_read = backward = _no_values
     asnumpy = asscalar = __array__ = __bool__ = __float__ = __int__ = _no_values
 
     # As a list of outputs

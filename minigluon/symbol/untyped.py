@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from minigluon.base import MXNetError
+from minigluon.arguments import choice
+from minigluon.attribute import AttrScope
+from minigluon.base import MXNetError, MXNetTypeError
 from minigluon.context import current_context
 from minigluon.ir import Origin
+from minigluon.name import NameManager
 from minigluon.ndarray import dispatch
 from minigluon.ndarray.dispatch import function_for
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
+from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import Operator
 from minigluon.symbol import annotations as notes
 from minigluon.symbol import signatures
@@ -34,14 +36,6 @@ _INITIALIZERS = {
 }
 
 
-class _Counts(threading.local):
-    def __init__(self) -> None:
-        self.outside_blocks: Counter[str] = Counter()
-
-
-_counts = _Counts()
-
-
 class UntypedTrace(Trace):
     """Records operator calls without expanding them. Its symbols outlive it, and can be mixed."""
 
@@ -58,11 +52,12 @@ class UntypedTrace(Trace):
             )
         return array
 
-    def _next_number(self, prefix: str, stem: str) -> int:
-        if prefix:
-            return super()._next_number(prefix, stem)
-        _counts.outside_blocks[stem] += 1
-        return _counts.outside_blocks[stem] - 1
+    def _name_for(
+        self, op: Operator, operands: dict[str, Any], name: Any, spelling: str | None = None
+    ) -> str:
+        if (self.blocks and self.blocks[-1][1]) or not isinstance(name, str | None):
+            return super()._name_for(op, operands, name, spelling)
+        return NameManager.current.get(name, signatures.name_stem(op, operands, spelling))
 
     def apply(
         self,
@@ -84,7 +79,8 @@ class UntypedTrace(Trace):
         given = {k: self._operand(op, k, x) for k, x in arguments.items() if x is not _LEFT_OUT}
         node = Node(self._name_for(op, given, name, spelling), op, given, attributes)
         node.origin = Origin(op.name, self._path(), *user_line())
-        node.annotations = annotations or {}
+        node.annotations = _scope_notes() | (annotations or {})
+        self._nodes.append(node)
         if not op.variadic:
             for key in signatures.needed_inputs(op, attributes):
                 given.setdefault(key, Output(variable_for(node, key), 0))
@@ -112,6 +108,10 @@ class UntypedTrace(Trace):
             return symbols[0]  # After `x += 1`, the variable is still needed to name the input.
         out._output = symbols[0]._output
         return out
+
+
+def _scope_notes() -> dict[str, str]:
+    return notes.checked("AttrScope", AttrScope.current.get(None))
 
 
 def variable_for(node: Node, key: str) -> Node:
@@ -147,11 +147,8 @@ def var(
     ([(2, 3), (4, 3), (4,)], [(2, 4)], [])
     """
     if not isinstance(name, str):
-        raise MXNetError(f"var: name must be a string, got {name!r:.100}")
-    if stype not in (None, "default"):
-        raise MXNetError(
-            f"var: stype must be 'default' (there is no sparse storage), got {stype!r}"
-        )
+        raise MXNetTypeError(f"var: name must be a string, got {name!r:.100}")
+    choice("var", "stype", stype, (None, *notes.STYPE_CODES))
     for key in kwargs:
         if not notes.is_annotation(key):
             raise MXNetError(f"var: has no argument {key!r}. Spell a note of your own __{key}__.")
@@ -159,12 +156,13 @@ def var(
         "__shape__": None if shape is None else notes.as_shape("var: shape", shape),
         "__dtype__": None if dtype is None else notes.dtype_code(dtype),
         "__init__": init.dumps() if hasattr(init, "dumps") else init,
+        "__storage_type__": stype and notes.STYPE_CODES[stype],
         "__lr_mult__": lr_mult,
         "__wd_mult__": wd_mult,
         **kwargs,
     }
     texts = {key: str(value) for key, value in stated.items() if value is not None}
-    annotations = notes.checked("var", attr) | notes.checked("var", texts)
+    annotations = _scope_notes() | notes.checked("var", attr) | notes.checked("var", texts)
     return Symbol(Output(Node(name, annotations=annotations), 0))
 
 
@@ -172,7 +170,7 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
     """Return one symbol that has all the outputs of `symbols`."""
     members = list(symbols) if isinstance(symbols, Iterable) else []
     if not members or not all(isinstance(member, Symbol) for member in members):
-        raise MXNetError(f"Group: symbols must be a list of Symbols, got {symbols!r:.200}")
+        raise MXNetTypeError(f"Group: symbols must be a list of Symbols, got {symbols!r:.200}")
     if any(member._trace is not members[0]._trace for member in members):
         raise MXNetError("Group: cannot mix symbols of a hybridized block with others")
     return Symbol([head for member in members for head in member._heads], members[0]._trace)
@@ -198,12 +196,24 @@ def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
         annotations = notes.checked(op.name, kwargs.pop("attr", None))
         texts = {key: str(kwargs.pop(key)) for key in list(kwargs) if notes.is_annotation(key)}
         annotations |= notes.checked(op.name, texts)
+        if op.variadic:
+            args = (*args, *_by_keyword(op, len(args), kwargs))
+        elif op.name in ON_NUMBERS and len(args) == 2 and all(map(dispatch._is_number, args)):
+            return on_arrays(*args)
         for key in signatures.required_inputs(op):
             if key not in list(op.parameters)[: len(args)] and kwargs.get(key) is None:
                 kwargs[key] = _LEFT_OUT
         return trace.apply(op, *op.bind(args, kwargs), ctx, out, name, spelling, annotations)
 
     return function
+
+
+def _by_keyword(op: Operator, given: int, kwargs: dict[str, Any]) -> list[Any]:
+    """Take out of `kwargs` what follows `given` of any number of inputs: `data`, or `arg0`..."""
+    found = [kwargs.pop(key) for key in op.arrays if key in kwargs and not given]
+    while f"arg{given + len(found)}" in kwargs:
+        found.append(kwargs.pop(f"arg{given + len(found)}"))
+    return found
 
 
 def composing(function: Callable[..., Any]) -> Callable[..., Any]:
