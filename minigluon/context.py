@@ -42,8 +42,8 @@ class Context:
     devtype2str: ClassVar[dict[int, str]] = {code: name for name, code in devstr2type.items()}
     _known: ClassVar[dict[tuple[str, int], Context]] = {}
 
-    device_type: str
-    device_id: int
+    device_type: str = "cpu"
+    device_id: int = 0
 
     def __new__(cls, device_type: str | Context, device_id: int = 0) -> Context:
         if isinstance(device_type, Context):

@@ -10,10 +10,12 @@ from typing import Any, Generic, TypeVar
 
 from minigluon.base import MXNetValueError
 
-__all__: list[str] = []
+__all__ = ["get_alias_func", "get_create_func", "get_register_func", "get_registry"]
 
 Member = TypeVar("Member")
 Class = TypeVar("Class", bound=type)
+
+_classes: dict[type, dict[str, Any]] = {}  # By base class, and then by name.
 
 
 class Registry(Generic[Member]):
@@ -21,7 +23,7 @@ class Registry(Generic[Member]):
 
     def __init__(self, base: type[Member], noun: str) -> None:
         self.base, self.noun = base, noun
-        self.classes: dict[str, type[Member]] = {}
+        self.classes: dict[str, type[Member]] = _classes.setdefault(base, {})
 
     def register(self, klass: Class, name: str | None = None) -> Class:
         """Let `create` find `klass` by `name`, or else by its own name. Serves as a decorator."""
@@ -90,3 +92,23 @@ class Registry(Generic[Member]):
             arguments = dict(spec)
             return arguments.pop(self.noun, None), arguments
         return spec, {}
+
+
+def get_registry(base_class: type) -> dict[str, type]:
+    """Return a copy of the table of the registered subclasses of `base_class`."""
+    return dict(_classes.get(base_class, {}))
+
+
+def get_register_func(base_class: type, nickname: str) -> Callable[..., Any]:
+    """Return `register(klass, name=None)`. Messages call such a class a `nickname`."""
+    return Registry(base_class, nickname).register
+
+
+def get_alias_func(base_class: type, nickname: str) -> Callable[..., Any]:
+    """Return `alias(*names)`, a decorator that registers a subclass under those names."""
+    return Registry(base_class, nickname).alias
+
+
+def get_create_func(base_class: type, nickname: str) -> Callable[..., Any]:
+    """Return `create(name, *args, **kwargs)`, which builds a registered subclass."""
+    return Registry(base_class, nickname).create

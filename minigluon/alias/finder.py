@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from minigluon.alias import environment, layout
+from minigluon.alias import environment, layout, private_names
 from minigluon.base import MXNetError
 
 MXNET_VERSION = "1.9.1"
@@ -30,6 +30,7 @@ def install() -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
         vars(ours)["__version__"] = MXNET_VERSION
+        private_names.add()
         for name, module in list(sys.modules.items()):
             if name.partition(".")[0] == "minigluon":
                 layout.complete(module)

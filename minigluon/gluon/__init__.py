@@ -9,10 +9,15 @@ from minigluon.gluon.parameter import Constant, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.symbol_block import SymbolBlock
 from minigluon.gluon.trainer import Trainer
+from minigluon.ndarray import NDArray as _NDArray
+from minigluon.symbol import Symbol as _Symbol
+
+tensor_types = (_Symbol, _NDArray)
 
 # Scripts import these from MXNet's modules, which here cannot import them without a cycle.
 vars(block).update(HybridBlock=HybridBlock, SymbolBlock=SymbolBlock)
-vars(parameter)["ParameterDict"] = ParameterDict
+vars(parameter).update(ParameterDict=ParameterDict, tensor_types=tensor_types)
+vars(nn.conv_layers).update({x: getattr(nn, x) for x in nn.pooling_layers.__all__})
 
 __getattr__ = lazy.submodules(__name__, "contrib")
 
@@ -30,5 +35,6 @@ __all__ = [
     "model_zoo",
     "nn",
     "rnn",
+    "tensor_types",
     "utils",
 ]

@@ -98,6 +98,14 @@ class Block:
         """
         return self._register_hook(self._forward_hooks, hook)
 
+    def register_op_hook(self, callback: Callable[..., object], monitor_all: bool = False) -> None:
+        """Call `callback(name, operator, array)` on each operator's results, when hybridized.
+
+        With `monitor_all` it sees their inputs too. Watched values cannot be fused away.
+        """
+        for child in self._children.values():
+            child.register_op_hook(callback, monitor_all)
+
     def _register_hook(self, hooks: Hooks, hook: Callable[..., object]) -> HookHandle:
         if not callable(hook):
             refuse(self, "hook", "a function", hook)
@@ -334,6 +342,18 @@ class Block:
             cast_dtype,
             dtype_source,
         )
+
+    def save(self, prefix: Path) -> None:
+        """Write `<prefix>-model.params`, and the tree of blocks to `<prefix>-model.json`."""
+        from minigluon.gluon import model_files
+
+        model_files.save(self, prefix)
+
+    def load(self, prefix: Path) -> None:
+        """Load what `save` wrote into a block that is built alike, and hybridize what was."""
+        from minigluon.gluon import model_files
+
+        model_files.load(self, prefix)
 
     def save_params(self, filename: Path) -> None:
         """Write the parameters keyed by their names. `save_parameters` is more portable."""

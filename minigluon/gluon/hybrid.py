@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
+from minigluon.arguments import refuse
 from minigluon.base import MXNetError, Shape
 from minigluon.config import settings
 from minigluon.context import Context, current_context
@@ -17,7 +20,7 @@ from minigluon.ndarray.files import Path
 from minigluon.ndarray.modes import modes
 from minigluon.symbol.compiled import Prepared, TraceCache
 from minigluon.symbol.nesting import flatten
-from minigluon.symbol.trace import tracing, watch
+from minigluon.symbol.trace import invalidate, tracing, watch
 from minigluon.symbol.untyped import UntypedTrace, holds_untyped
 
 # MXNet's hints about memory and scheduling. Planning makes those choices by itself here.
@@ -59,8 +62,22 @@ class HybridBlock(Block):
             raise MXNetError(
                 f"hybridize: has no option {unknown[0]!r}; it takes {', '.join(sorted(_HINTS))}"
             )
-        self._active, self._traces = bool(active), TraceCache()
+        self._active = bool(active)
+        self._clear_cached_op()
         super().hybridize(active, **kwargs)
+
+    def _clear_cached_op(self) -> None:
+        """Forget earlier traces, a parent's too. Subclasses call this after changing a setting."""
+        self._traces = copy.copy(self._traces)  # A copy is empty, and keeps any operator hook.
+        invalidate(self)
+
+    def register_op_hook(self, callback: Callable[..., object], monitor_all: bool = False) -> None:
+        from minigluon.gluon.op_hooks import WatchedTraces
+
+        if not callable(callback):
+            refuse(self, "callback", "a function", callback)
+        self._traces = WatchedTraces(callback, monitor_all)
+        super().register_op_hook(callback, monitor_all)
 
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
         """Compute the output with the operators of `F`: `nd`, or `sym` while tracing."""
@@ -74,6 +91,10 @@ class HybridBlock(Block):
         """
         if modes.trace is None:
             self._prepare(args, {})
+
+    def infer_type(self, *args: Any) -> None:
+        """Raise unless the parameters' dtypes suit these inputs. To change those, call `cast`."""
+        self._prepare(args, {})
 
     def export(self, path: Path, epoch: int = 0, remove_amp_cast: bool = True) -> None:
         """Write `<path>-symbol.json` and `<path>-<epoch>.params`, for `SymbolBlock.imports`.

@@ -19,6 +19,10 @@ from minigluon.ndarray.tape import Source, source_of
 from minigluon.ops.registry import OPERATORS
 from minigluon.ops.shapes import resolve_shape
 
+# Programs import these from MXNet's module of this name.
+py_slice = slice
+_STORAGE_TYPE_STR_TO_ID = {"undefined": -1, "default": 0, "row_sparse": 1, "csr": 2}
+
 
 class NDArray(Array):
     """An array with at least one axis, on one device. Make one with `nd.array`, `nd.zeros`...
@@ -177,6 +181,20 @@ class NDArray(Array):
             return
         recording.prepare_write(self, "assignment")
         self._store(self._data, index, contents)
+
+    def slice_assign(self, rhs: NDArray, begin: Any, end: Any, step: Any = ()) -> NDArray:
+        """Write `rhs` to the part that `slice(begin, end, step)` reads, and return this array."""
+        part = invoke("slice", self.detach(), begin=begin, end=end, step=step).shape
+        if getattr(rhs, "shape", None) != part:
+            raise MXNetError(f"slice_assign: rhs must be an array of shape {part}, got {rhs!r:.99}")
+        return self.slice_assign_scalar(rhs, begin, end, step)
+
+    def slice_assign_scalar(self, value: Any, begin: Any, end: Any, step: Any = ()) -> NDArray:
+        """Do as `slice_assign`, with one number for the whole part."""
+        if len(begin) != len(end) or len(step or begin) != len(begin):
+            raise MXNetError(f"slice_assign: {begin=}, {end=} and {step=} must have one length")
+        self[tuple(map(slice, begin, end, step or [None] * len(begin)))] = value
+        return self
 
     def _store(self, data: np.ndarray, index: tuple[Any, ...], contents: np.ndarray) -> None:
         try:

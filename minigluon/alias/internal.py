@@ -1,0 +1,40 @@
+"""`nd._internal` and `sym._internal`: operators under the names that MXNet's files give them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from minigluon.ndarray import namespaces
+from minigluon.ops.registry import OPERATORS, Operator
+from minigluon.symbol import spellings
+
+
+def module_for(package: ModuleType, make: Callable[[Operator, str], Any]) -> ModuleType:
+    """Return the `_internal` of `package`, whose functions `make` gives."""
+    module = ModuleType(f"{package.__name__}._internal", __doc__)
+
+    @functools.cache
+    def find(name: str) -> Any:
+        node = spellings.modern_name(name)
+        if node in spellings.NUMBER_NODES:
+            ours, side = spellings.NUMBER_NODES[node]
+            return _with_scalar(make(OPERATORS[ours], node), side)
+        if node.startswith("_") and not node.startswith("__"):
+            for ours in (spellings.our_name(node), node[1:], f"contrib.{node[1:]}"):
+                if ours in OPERATORS:
+                    return make(OPERATORS[ours], name)
+        raise namespaces.missing(module.__name__, name)
+
+    vars(module)["__getattr__"] = find
+    return module
+
+
+def _with_scalar(function: Callable[..., Any], side: str) -> Callable[..., Any]:
+    def on_scalar(data: Any, scalar: float = 1, is_int: bool | None = None, **options: Any) -> Any:
+        # A number takes the array's dtype, whatever `is_int` says of it.
+        return function(*((scalar, data) if side == "lhs" else (data, scalar)), **options)
+
+    return on_scalar

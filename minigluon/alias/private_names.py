@@ -1,0 +1,53 @@
+"""MXNet's private names that libraries use all the same. They exist only under the alias."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from minigluon import gluon, ndarray, symbol
+from minigluon.alias import formats, internal
+from minigluon.base import DTYPES
+from minigluon.ndarray import dispatch
+from minigluon.symbol import annotations, untyped
+
+_REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
+
+
+def _get_repo_url() -> str:
+    return os.environ.get("MXNET_GLUON_REPO", _REPOSITORY).removesuffix("/") + "/"
+
+
+def _get_repo_file_url(namespace: str, filename: str) -> str:
+    return f"{_get_repo_url()}{namespace}/{filename}"
+
+
+def _indent(text: str, spaces: int) -> str:
+    """Indent every line but the first."""
+    return text.replace("\n", "\n" + " " * spaces)
+
+
+def add() -> None:
+    """Give minigluon's modules and classes the private names."""
+    codes = {dtype.type: annotations.dtype_code(dtype) for dtype in DTYPES.values()}
+    names: dict[Any, dict[str, Any]] = {
+        gluon.block: {"_flatten": formats.flatten, "_regroup": formats.regroup, "_indent": _indent},
+        gluon.utils: {f.__name__: f for f in (_get_repo_url, _get_repo_file_url, _indent)},
+        gluon.HybridBlock: {"_in_format": formats.in_format, "_out_format": formats.out_format},
+        ndarray.ndarray: {
+            "_DTYPE_NP_TO_MX": {None: -1, **codes},
+            "_DTYPE_MX_TO_NP": {-1: None, **{code: kind for kind, code in codes.items()}},
+            "_GRAD_REQ_MAP": {"null": 0, "write": 1, "add": 3},
+            "mx_real_t": np.float32,
+        },
+    }
+    for package, make in ((ndarray, dispatch.function_for), (symbol, untyped.function_on_symbols)):
+        module = internal.module_for(package, make)
+        sys.modules[module.__name__] = module
+        names[package] = {"_internal": module}
+    for owner, members in names.items():
+        for name, member in members.items():
+            setattr(owner, name, member)

@@ -1,0 +1,48 @@
+"""`register_op_hook`: showing a callback what each operator of a hybridized block gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from minigluon.ndarray.modes import modes
+from minigluon.symbol import spellings
+from minigluon.symbol.compiled import TraceCache
+from minigluon.symbol.graph import ordered
+from minigluon.symbol.nesting import flatten
+from minigluon.symbol.symbol import Symbol
+
+OpHook = Callable[[str, str, Any], object]
+
+
+class WatchedTraces(TraceCache):
+    """Traces whose programs also return the watched values, which go to `callback`."""
+
+    def __init__(self, callback: OpHook, inputs_too: bool) -> None:
+        super().__init__()
+        self.callback, self.inputs_too = callback, inputs_too
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WatchedTraces, (self.callback, self.inputs_too)
+
+    def run(self, who: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        def with_values(*args: Any, **kwargs: Any) -> Any:
+            results = function(*args, **kwargs)
+            return results, list(self._watched(results))
+
+        results, values = super().run(who, with_values, args, kwargs)
+        for name, operator, array in values:
+            self.callback(name, operator, array.detach())
+        return results
+
+    def _watched(self, results: Any) -> Iterator[tuple[str, str, Symbol]]:
+        trace = modes.trace
+        arrays: list[Any] = []
+        flatten(results, arrays)
+        for node in ordered([trace.symbol_for(array)._output for array in arrays]):
+            if node.op is None:
+                continue
+            shown = [(f"{node.name}_{key}", x) for key, x in node.inputs.items() if self.inputs_too]
+            shown += [(x.name, x) for x in node.outputs if x in trace.expansion.values]
+            for name, output in shown:
+                yield name, spellings.mxnet_name(node.op.name), Symbol(output, trace)
