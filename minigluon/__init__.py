@@ -27,7 +27,9 @@ __version__ = base.VERSION
 
 init, nd, sym = initializer, ndarray, symbol
 
-__getattr__ = lazy.submodules(__name__, "executor", "image", "io", "recordio")
+__getattr__ = lazy.submodules(
+    __name__, "engine", "error", "log", "executor", "image", "io", "recordio"
+)
 
 
 def alias_as_mxnet() -> None:
@@ -52,6 +54,8 @@ __all__ = [
     "cpu",
     "cpu_pinned",
     "current_context",
+    "engine",
+    "error",
     "executor",
     "explain",
     "gluon",
@@ -60,6 +64,7 @@ __all__ = [
     "init",
     "initializer",
     "io",
+    "log",
     "lr_scheduler",
     "metric",
     "name",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 from typing import Any
 
 import ml_dtypes
@@ -68,3 +70,26 @@ def as_dtype(spelling: Any) -> DType:
 def computing_dtype(dtype: DType) -> DType:
     """Return the dtype in which arithmetic on `dtype` runs: float32 for the 16-bit floats."""
     return float32 if dtype in HALVES else dtype
+
+
+# What programs import from MXNet's `base`.
+
+string_types = (str,)
+integer_types = (int, np.int32, np.int64)
+numeric_types = (float, int, np.generic)
+mx_real_t = np.float32
+NDArrayHandle = ctypes.c_void_p
+
+
+def py_str(x: bytes | str) -> str:
+    """Return `x` as text. MXNet's callbacks get names as bytes, and ours as text."""
+    return x if isinstance(x, str) else x.decode()
+
+
+def _as_list(obj: Any) -> Any:
+    return obj if isinstance(obj, list | tuple) else [obj]
+
+
+def data_dir() -> str:
+    """Return the folder for datasets and pretrained models: `MXNET_HOME`, or `~/.mxnet`."""
+    return os.environ.get("MXNET_HOME") or os.path.expanduser("~/.mxnet")

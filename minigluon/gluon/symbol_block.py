@@ -138,6 +138,10 @@ class SymbolBlock(HybridBlock):
             if parameter.dtype in FLOATS:
                 parameter.cast(computing_dtype(dtype) if name in wide else dtype)
 
+    def reset_ctx(self, ctx: Contexts) -> None:
+        """Move the parameters to `ctx`."""
+        self.collect_params().reset_ctx(ctx)
+
     # Running
 
     def forward(self, *args: Any) -> Any:
