@@ -16,6 +16,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from minigluon import lazy
 from minigluon.base import FLOATS, MXNetError
 from minigluon.ndarray.backward import walk
 from minigluon.ndarray.methods import invoke
@@ -23,7 +24,7 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, source_of
 
-__all__ = [
+_OWN = [
     "Function",
     "backward",
     "grad",
@@ -37,6 +38,17 @@ __all__ = [
     "set_training",
     "train_mode",
 ]
+# MXNet's programs get these too from `from mxnet.autograd import *`.
+__getattr__ = lazy.borrowing(
+    __name__,
+    [*_OWN, "NDArray"],
+    {
+        "Symbol": "minigluon.symbol:Symbol",
+        "ctypes": "ctypes",
+        "string_types": "minigluon.base:string_types",
+        "traceback": "traceback",
+    },
+)
 
 Arrays = NDArray | Sequence[NDArray]
 HeadGrads = NDArray | Sequence[NDArray | None] | None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
@@ -20,3 +21,22 @@ def submodules(package: str, *names: str, **aliases: str) -> Callable[[str], Any
         return importlib.import_module(f"{package}.{name}")
 
     return load
+
+
+def borrowing(module: str, own: Sequence[str], places: Mapping[str, str]) -> Callable[[str], Any]:
+    """Return the `__getattr__` of a module that also offers names from elsewhere, on first use.
+
+    A place is "module" or "module:name". `import *` gives `own` and the places that are installed.
+    """
+
+    def find(name: str) -> Any:
+        if name == "__all__":
+            return [*own, *(n for n in places if hasattr(importlib.import_module(module), n))]
+        if name in places:
+            source, _, member = places[name].partition(":")
+            with contextlib.suppress(ImportError):
+                found = importlib.import_module(source)
+                return getattr(found, member) if member else found
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return find
