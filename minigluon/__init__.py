@@ -28,7 +28,7 @@ __version__ = base.VERSION
 init, nd, sym = initializer, ndarray, symbol
 
 __getattr__ = lazy.submodules(
-    __name__, "engine", "error", "log", "executor", "image", "io", "recordio"
+    __name__, "engine", "error", "log", "executor", "image", "io", "recordio", "test_utils"
 )
 
 
