@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Any
 
@@ -11,18 +10,9 @@ import numpy as np
 from minigluon import gluon, ndarray, symbol
 from minigluon.alias import formats, internal
 from minigluon.base import DTYPES
+from minigluon.gluon import downloading
 from minigluon.ndarray import dispatch
 from minigluon.symbol import annotations, untyped
-
-_REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
-
-
-def _get_repo_url() -> str:
-    return os.environ.get("MXNET_GLUON_REPO", _REPOSITORY).removesuffix("/") + "/"
-
-
-def _get_repo_file_url(namespace: str, filename: str) -> str:
-    return f"{_get_repo_url()}{namespace}/{filename}"
 
 
 def _indent(text: str, spaces: int) -> str:
@@ -35,7 +25,11 @@ def add() -> None:
     codes = {dtype.type: annotations.dtype_code(dtype) for dtype in DTYPES.values()}
     names: dict[Any, dict[str, Any]] = {
         gluon.block: {"_flatten": formats.flatten, "_regroup": formats.regroup, "_indent": _indent},
-        gluon.utils: {f.__name__: f for f in (_get_repo_url, _get_repo_file_url, _indent)},
+        gluon.utils: {
+            "_get_repo_url": downloading.repository_url,
+            "_get_repo_file_url": downloading.repository_file_url,
+            "_indent": _indent,
+        },
         gluon.HybridBlock: {"_in_format": formats.in_format, "_out_format": formats.out_format},
         ndarray.ndarray: {
             "_DTYPE_NP_TO_MX": {None: -1, **codes},

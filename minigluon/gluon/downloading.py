@@ -18,6 +18,7 @@ from minigluon.ndarray.files import Path
 _CHUNK_BYTES = 1 << 18
 _TIMEOUT_SECONDS = 30
 _PAUSE_SECONDS = 0.5
+_REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
 
 
 class Checksum(NamedTuple):
@@ -33,6 +34,15 @@ class Checksum(NamedTuple):
 
 class _BadTransfer(OSError):
     """What arrived is not the file."""
+
+
+def repository_url() -> str:
+    """Return the address of MXNet's published files, or of the mirror in `MXNET_GLUON_REPO`."""
+    return (os.environ.get("MXNET_GLUON_REPO") or _REPOSITORY).removesuffix("/") + "/"
+
+
+def repository_file_url(namespace: str, filename: str) -> str:
+    return f"{repository_url()}{namespace}/{filename}"
 
 
 def check_sha1(filename: Path, sha1_hash: str) -> bool:
@@ -86,7 +96,12 @@ def download(
 
 
 def fetch(
-    url: str, target: Path, checksum: Checksum | None, retries: int = 2, verify_ssl: bool = True
+    url: str,
+    target: Path,
+    checksum: Checksum | None,
+    retries: int = 2,
+    verify_ssl: bool = True,
+    remedy: str = "",
 ) -> None:
     """Save `url` as `target`, or raise an error that says how to do without the network."""
     # These take longer to import than all of `gluon`.
@@ -113,7 +128,7 @@ def fetch(
             cause = str(getattr(error, "reason", error))
     raise MXNetError(
         f"download: could not save {url}: {cause}. Without a network, fetch the file on another "
-        f"machine and copy it to {os.path.abspath(target)}."
+        f"machine and {remedy or f'copy it to {os.path.abspath(target)}'}."
     )
 
 

@@ -132,7 +132,7 @@ class SymbolBlock(HybridBlock):
     def cast(self, dtype: Any) -> None:
         """Convert the floating parameters. BatchNorm's take float32 in place of 16 bits."""
         dtype = as_dtype(dtype)
-        norms = [node for node in self._nodes() if node.op and node.op.name == "BatchNorm"]
+        norms = [x for x in self._nodes() if x.op and x.op.name in signatures.BATCH_NORMS]
         wide = {x.node.name for node in norms for key, x in node.inputs.items() if key != "data"}
         for name, parameter in self.params.items():
             if parameter.dtype in FLOATS:

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, int64
 from minigluon.symbol.annotations import declared_dtype
 from minigluon.symbol.graph import Node, Output, outer_inputs
-from minigluon.symbol.signatures import settings_of
+from minigluon.symbol.signatures import BATCH_NORMS, settings_of
 
 # Inputs that may differ from the data. One that nothing else settles takes the data's dtype.
 _FREE = ("indices", "index", "label", "condition", "shape_like", "length", "sequence_length")
 _FREE_TOO = ("data_lengths", "label_lengths", "beta", "moving_mean", "moving_var")
 _FREE_BY_OPERATOR = {
-    "BatchNorm": "gamma",
+    **dict.fromkeys(BATCH_NORMS, "gamma"),
     "Embedding": "data",
     "GroupNorm": "gamma",
     "InstanceNorm": "gamma",
@@ -96,7 +96,7 @@ def _follow(node: Node, groups: _Groups) -> None:
     if dtype is None:
         return
     for output in inputs:
-        groups.suggest(output, computing_dtype(dtype) if node.op.name == "BatchNorm" else dtype)
+        groups.suggest(output, computing_dtype(dtype) if node.op.name in BATCH_NORMS else dtype)
     if node.op.name == "amp_cast":
         groups.suggest(node.outputs[0], settings["dtype"] if dtype in FLOATS else dtype)
     elif node.op.name == "amp_multicast":

@@ -10,7 +10,7 @@ from minigluon.base import MXNetError
 from minigluon.ir import Type
 from minigluon.ops.registry import Operator
 from minigluon.ops.subscript import ARRAY, Span
-from minigluon.symbol import spellings
+from minigluon.symbol import signatures, spellings
 from minigluon.symbol.signatures import settings_of
 
 
@@ -242,7 +242,7 @@ _BEYOND_MXNET: dict[str, tuple[Callable[[dict[str, Any]], bool], str]] = {
     ),
     "random.randint": (lambda s: s["dtype"].itemsize < 4, "draws only int32 and int64"),
 }
-_MODAL = ("BatchNorm", "Dropout", "RNN")
+_MODAL = (*signatures.BATCH_NORMS, "Dropout", "RNN")
 _RULES: dict[str, Callable[[Call], Any]] = {
     "SequenceReverse": _sequence_reverse,
     "_subscript": _subscript,

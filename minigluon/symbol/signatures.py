@@ -11,6 +11,7 @@ from minigluon.symbol.spellings import UNDERSCORED
 Settings = Mapping[str, Any]
 
 AUXILIARY = ("moving_mean", "moving_var")  # Inputs that an operator updates, and nothing trains.
+BATCH_NORMS = ("BatchNorm", "contrib.BatchNormWithReLU", "contrib.SyncBatchNorm")
 BODIES = ("body", "cond", "func", "then_func", "else_func")  # Attributes that hold a graph.
 
 
@@ -27,6 +28,8 @@ _NEEDED: dict[str, Callable[[Settings], Any]] = {
     "sequence_length": lambda s: s.get("use_sequence_length"),
     "data_lengths": lambda s: s.get("use_data_lengths"),
     "label_lengths": lambda s: s.get("use_label_lengths"),
+    "like": lambda s: s.get("mode") == "like",
+    "trans": lambda s: not s.get("no_trans"),
     "state_cell": lambda s: s.get("mode") == "lstm",
 }
 
@@ -63,7 +66,7 @@ def _cuts(s: Settings) -> int | list[str]:
 
 # The outputs' names, or how many numbered ones there are. Other operators have one "output".
 _OUTPUTS: dict[str, Callable[[Settings], int | list[str]]] = {
-    "BatchNorm": _statistics("var"),
+    **dict.fromkeys(BATCH_NORMS, _statistics("var")),
     "GroupNorm": _statistics("std"),
     "LayerNorm": _statistics("std"),
     "RNN": _recurrent,
@@ -71,6 +74,10 @@ _OUTPUTS: dict[str, Callable[[Settings], int | list[str]]] = {
     "_cond": lambda s: _numbered(len(s["then_func"].outputs)),
     "_foreach": lambda s: _numbered(len(s["body"].outputs)),
     "_while_loop": lambda s: _numbered(len(s["func"].outputs)),
+    "contrib.MultiBoxTarget": lambda s: ["loc_target", "loc_mask", "cls_target"],
+    "contrib.MultiProposal": lambda s: ["output", "score"][: 1 + s["output_score"]],
+    "contrib.bipartite_matching": lambda s: 2,
+    "contrib.box_encode": lambda s: 2,
     "make_loss": lambda s: ["loss"],
     "moments": lambda s: 2,
     "random.multinomial": lambda s: _numbered(1 + s["get_prob"]),

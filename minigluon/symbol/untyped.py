@@ -30,8 +30,9 @@ from minigluon.symbol.trace import Trace, tracing
 _MOST_OUTPUTS = 2**20
 _LEFT_OUT = object()
 _INITIALIZERS = {
-    ("BatchNorm", "moving_mean"): '["zero", {}]',
-    ("BatchNorm", "moving_var"): '["one", {}]',
+    **{(name, "moving_mean"): '["zero", {}]' for name in signatures.BATCH_NORMS},
+    **{(name, "moving_var"): '["one", {}]' for name in signatures.BATCH_NORMS},
+    ("UpSampling", "weight"): '["bilinear", {}]',
     ("LeakyReLU", "gamma"): '["Constant", {"value": 0.25}]',
 }
 
@@ -85,6 +86,8 @@ class UntypedTrace(Trace):
             for key in signatures.needed_inputs(op, attributes):
                 given.setdefault(key, Output(variable_for(node, key), 0))
             node.arguments = {key: given[key] for key in op.arrays if key in given}
+        elif attributes.get("sample_type") == "bilinear" and len(given) == 1:
+            node.arguments = given | {"data[1]": Output(variable_for(node, "weight"), 0)}
         symbols = [Symbol(Output(node, position)) for position in range(count)]
         if out is not None:
             return self._into(op, symbols, out)
@@ -213,7 +216,7 @@ def _by_keyword(op: Operator, given: int, kwargs: dict[str, Any]) -> list[Any]:
     found = [kwargs.pop(key) for key in op.arrays if key in kwargs and not given]
     while f"arg{given + len(found)}" in kwargs:
         found.append(kwargs.pop(f"arg{given + len(found)}"))
-    return found
+    return found + [kwargs.pop(key) for key in ("weight", "crop_like") if key in kwargs]
 
 
 def composing(function: Callable[..., Any]) -> Callable[..., Any]:
