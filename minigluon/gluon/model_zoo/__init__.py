@@ -3,6 +3,6 @@
 from minigluon import lazy
 from minigluon.gluon.model_zoo import bert
 
-__getattr__ = lazy.submodules(__name__, "vision")
+__getattr__ = lazy.submodules(__name__, "model_store", "vision")
 
-__all__ = ["bert", "vision"]
+__all__ = ["bert", "model_store", "vision"]

@@ -12,7 +12,14 @@ from typing import Any
 from minigluon.arguments import refuse
 from minigluon.gluon import nn
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.gluon.model_zoo.vision.checkpoints import find_checkpoint
+from minigluon.gluon.model_zoo.vision.parts import (
+    Classifier,
+    chain,
+    loaded,
+    named,
+    norm_relu,
+    same_conv,
+)
 from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray.files import Path
 
@@ -27,18 +34,7 @@ _DEPTHS = {
 
 
 def _conv(channels: int, size: int, stride: int = 1, in_channels: int = 0) -> nn.Conv2D:
-    """Return a convolution without bias that, at stride 1, keeps height and width."""
-    return nn.Conv2D(channels, size, stride, size // 2, use_bias=False, in_channels=in_channels)
-
-
-def _chain(*layers: HybridBlock) -> nn.HybridSequential:
-    chain = nn.HybridSequential(prefix="")
-    chain.add(*layers)
-    return chain
-
-
-def _norm_relu() -> tuple[HybridBlock, HybridBlock]:
-    return nn.BatchNorm(), nn.Activation("relu")
+    return same_conv(channels, size, stride, in_channels=in_channels)
 
 
 class _UnitV1(HybridBlock):
@@ -53,9 +49,9 @@ class _UnitV1(HybridBlock):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.body = _chain(*self._layers(channels, stride, in_channels))
+        self.body = chain(*self._layers(channels, stride, in_channels))
         self.downsample = (
-            _chain(_conv(channels, 1, stride, in_channels), nn.BatchNorm()) if downsample else None
+            chain(_conv(channels, 1, stride, in_channels), nn.BatchNorm()) if downsample else None
         )
 
     def _layers(self, channels: int, stride: int, in_channels: int) -> list[HybridBlock]:
@@ -73,7 +69,7 @@ class BasicBlockV1(_UnitV1):
     def _layers(self, channels: int, stride: int, in_channels: int) -> list[HybridBlock]:
         return [
             _conv(channels, 3, stride, in_channels),
-            *_norm_relu(),
+            *norm_relu(),
             _conv(channels, 3, in_channels=channels),
             nn.BatchNorm(),
         ]
@@ -87,9 +83,9 @@ class BottleneckV1(_UnitV1):
         # BatchNorm cancels the biases of the 1x1 convolutions, but MXNet's checkpoints hold them.
         return [
             nn.Conv2D(narrow, 1, stride),
-            *_norm_relu(),
+            *norm_relu(),
             _conv(narrow, 3, in_channels=narrow),
-            *_norm_relu(),
+            *norm_relu(),
             nn.Conv2D(channels, 1),
             nn.BatchNorm(),
         ]
@@ -145,7 +141,7 @@ class BottleneckV2(_UnitV2):
         return [_conv(narrow, 1), _conv(narrow, 3, stride, narrow), _conv(channels, 1)]
 
 
-class _ResNet(HybridBlock):
+class _ResNet(Classifier):
     def __init__(
         self,
         block: Callable[..., HybridBlock],
@@ -160,7 +156,7 @@ class _ResNet(HybridBlock):
             wanted = f"{len(layers) + 1} numbers: the stem's, then one for each of layers"
             refuse(self, "channels", wanted, channels)
         with self.name_scope():
-            self.features = _chain(*self._first_layers(), *_stem(channels[0], thumbnail))
+            self.features = chain(*self._first_layers(), *_stem(channels[0], thumbnail))
             for index, units in enumerate(layers):
                 self.features.add(_stage(block, index, units, *channels[index : index + 2]))
             self.features.add(*self._last_layers())
@@ -172,14 +168,11 @@ class _ResNet(HybridBlock):
     def _last_layers(self) -> list[HybridBlock]:
         return [nn.GlobalAvgPool2D()]
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.output(self.features(x))
-
 
 def _stem(channels: int, thumbnail: bool) -> list[HybridBlock]:
     if thumbnail:
         return [_conv(channels, 3)]
-    return [_conv(channels, 7, 2), *_norm_relu(), nn.MaxPool2D(3, 2, 1)]
+    return [_conv(channels, 7, 2), *norm_relu(), nn.MaxPool2D(3, 2, 1)]
 
 
 def _stage(
@@ -211,7 +204,7 @@ class ResNetV2(_ResNet):
         return [nn.BatchNorm(scale=False, center=False)]
 
     def _last_layers(self) -> list[HybridBlock]:
-        return [*_norm_relu(), nn.GlobalAvgPool2D(), nn.Flatten()]
+        return [*norm_relu(), nn.GlobalAvgPool2D(), nn.Flatten()]
 
 
 _VERSIONS = {1: (ResNetV1, BasicBlockV1, BottleneckV1), 2: (ResNetV2, BasicBlockV2, BottleneckV2)}
@@ -227,8 +220,7 @@ def get_resnet(
 ) -> HybridBlock:
     """Return ResNet `version` 1 or 2 with 18, 34, 50, 101 or 152 layers.
 
-    `kwargs` go to the network: `classes`, `thumbnail`, `prefix`. With `pretrained`, the weights
-    are loaded to `ctx` from the folder `root`, by default `~/.mxnet/models`. Nothing is downloaded.
+    `get_model` explains the other arguments. The network also takes `thumbnail`.
     """
     if version not in list(_VERSIONS):
         refuse("get_resnet", "version", "1 or 2", version)
@@ -238,18 +230,11 @@ def get_resnet(
     layers, is_deep = _DEPTHS[num_layers]
     channels = (64, 256, 512, 1024, 2048) if is_deep else (64, 64, 128, 256, 512)
     net = network(bottleneck if is_deep else basic, layers, channels, **kwargs)
-    if pretrained:
-        net.load_parameters(find_checkpoint(f"resnet{num_layers}_v{version}", root), ctx)
-    return net
+    return loaded(net, f"resnet{num_layers}_v{version}", pretrained, ctx, root)
 
 
 def _named(version: int, num_layers: int) -> Callable[..., HybridBlock]:
-    def build(**kwargs: Any) -> HybridBlock:
-        return get_resnet(version, num_layers, **kwargs)
-
-    build.__name__ = build.__qualname__ = f"resnet{num_layers}_v{version}"
-    build.__doc__ = f"Return ResNet-{num_layers}, version {version}. See `get_resnet`."
-    return build
+    return named(f"resnet{num_layers}_v{version}", get_resnet, version, num_layers)
 
 
 resnet18_v1, resnet18_v2 = _named(1, 18), _named(2, 18)
