@@ -1,10 +1,11 @@
-"""A kernel as C: threads take chunks of items, and `omp simd` loops walk the fastest axis."""
+"""A kernel as C: threads take chunks of items, and vector loops walk the fastest axis."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
 
+from minigluon.base import int32
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.codegen import expressions
 from minigluon.codegen.cpu_partials import Partials
@@ -34,7 +35,6 @@ class _Pass:
     vector: list[str] = dataclasses.field(default_factory=list)
     after_run: list[str] = dataclasses.field(default_factory=list)
     after: list[str] = dataclasses.field(default_factory=list)
-    clauses: list[str] = dataclasses.field(default_factory=list)
     independent: bool = True  # Whether no two lanes can write one address.
 
 
@@ -64,10 +64,13 @@ class _Writer:
         if self.kernel.checks:
             task = ["int32_t fault = 0;", *task, "if (fault) *call->fault = fault;"]
         names = self.arguments.names
+        narrowest = min([4, *(pointer.dtype.itemsize for pointer in self.kernel.pointers)])
         text = [
+            '#include "lanes.h"',
             '#include "prelude.h"',
             '#include "rank.h"',
             "",
+            f"enum {{ LANES = MG_LANES_FOR({narrowest}) }};",
             *block("typedef struct", [f"int64_t {name};" for name in names])[:-1],
             "} arguments;",
             "typedef struct { const mg_call *call; char *partials; } shared;",
@@ -144,9 +147,9 @@ class _Writer:
 
         text = code.outer
         if code.vector:
-            pragma = [" ".join(["#pragma omp simd", *code.clauses])] if code.independent else []
-            loop = counting(self.lane, "first", "last", code.vector)
-            run = [*code.before_run, *pragma, *loop, *code.after_run]
+            each = "MG_EACH" if code.independent else "MG_EACH_IN_ORDER"
+            loop = [f"{each}({self.lane},", *(f"    {line}" for line in code.vector), ")"]
+            run = [*code.before_run, *loop, *code.after_run]
             if self.schedule.by_row:
                 run = counting(
                     "first", "0", self.sizes[self.fastest], [self._last(str(RUN)), *run], str(RUN)
@@ -178,11 +181,11 @@ class _Writer:
             target.append(f"data{line.detail[0]}[{operands[0]}] = {value};")
             return
         if line.op == "require":
-            target.append(
-                f"fault = {operands[1]} || fault > {line.detail[0]} ? fault : {line.detail[0]};"
-            )
-            if in_vector and "reduction(max:fault)" not in code.clauses:
-                code.clauses.append("reduction(max:fault)")
+            how, failure = Accumulator("max", int32), f"({operands[1]} ? 0 : {line.detail[0]})"
+            if in_vector:
+                self._gather_run(index, how, failure, "fault", code)
+            else:
+                target.append(how.add("fault", failure))
         value = (
             self._random(index, line, code, target)
             if line.op == "random"
@@ -225,18 +228,21 @@ class _Writer:
         target += [f"int32_t bits{index}[1];", f"call->runtime->random({stream}, v{position}, 1);"]
         return f"bits{index}[0]"
 
-    def _gather_run(self, index: int, how: Accumulator, total: str, code: _Pass) -> None:
-        """Reduce across the vector loop, and take the outcome into `total`."""
-        code.before_run.append(f"{how.type} run{index} = {how.start};")
-        code.clauses.append(f"reduction({how.operator}:run{index})")
-        code.vector.append(how.add(f"run{index}", how.term(f"v{self.lines[index].operands[-1]}")))
-        code.after_run.append(how.add(total, f"run{index}"))
+    def _gather_run(
+        self, index: int, how: Accumulator, value: str, total: str, code: _Pass
+    ) -> None:
+        """Reduce `value` across the vector loop, and take the outcome into `total`."""
+        run = f"run{index}"
+        code.before_run.append(f"MG_RUN({how.type}, {run}, {how.start})")
+        code.vector.append(how.add(f"{run}[lane]", how.term(value)))
+        code.after_run.append(f"MG_FOLD({how.add(f'{run}[lane]', f'{run}[lane + half]')})")
+        code.after_run.append(how.add(total, f"{run}[0]"))
 
     def _reduce(self, index: int, line: Instruction, code: _Pass) -> None:
         how = Accumulator(line.detail[0], line.dtype)
         if self.schedule.by_row:
             code.before.append(f"{how.total_type} total{index} = {how.start};")
-            self._gather_run(index, how, f"total{index}", code)
+            self._gather_run(index, how, f"v{line.operands[0]}", f"total{index}", code)
             code.after.append(self._declare(index, how.result(f"total{index}")))
         else:
             self._reserve(f"kept{index}", how.total_type, self.schedule.run)
@@ -248,7 +254,7 @@ class _Writer:
         position, value = line.operands
         how, total = Accumulator(line.detail[1], line.dtype), f"partial{index}[v{position}]"
         if self.fastest not in self.passes.axes[position]:
-            self._gather_run(index, how, total, code)
+            self._gather_run(index, how, f"v{value}", total, code)
         else:
             code.independent = code.independent and self.lines[position].op == "position"
             code.vector.append(how.add(total, how.term(f"v{value}")))

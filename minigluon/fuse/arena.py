@@ -28,7 +28,7 @@ def pack(steps: Sequence[Step], first: int, sizes: Sequence[int]) -> tuple[list[
         events[born[buffer], "take"].append(buffer)
         events[last_use[buffer] + 1, "free"].append(buffer)
 
-    sizes = [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]
+    sizes = [max(1, -(-size // ALIGNMENT)) * ALIGNMENT for size in sizes]
     offsets, top = [0] * len(sizes), 0
     gaps = [(0, 1 << 62)]  # (start, end), in order. The last is all that lies above.
     for (_, event), buffers in sorted(events.items()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 from minigluon import ir
@@ -13,16 +14,26 @@ from minigluon.fuse.edges import Edge
 from minigluon.fuse.kernel import KernelBuilder, Location, origins_of
 from minigluon.fuse.loops import dense_along
 from minigluon.fuse.outputs import copy_of, give_outputs_nodes, operand_layouts
-from minigluon.fuse.plan import Guard, LibraryCall, Operand, Plan, Pointer, Step, Suits
+from minigluon.fuse.plan import (
+    Binding,
+    LibraryCall,
+    Operand,
+    Plan,
+    Pointer,
+    Repeat,
+    Repeats,
+    Step,
+    Suits,
+)
 from minigluon.fuse.segment import Group, segment
 from minigluon.fuse.sink import sink_views
-from minigluon.fuse.unrolling import Carry, Stream, has_steps, stepping, unrolled
+from minigluon.fuse.streams import Carry, fixed, has_steps, stepping
 from minigluon.ir import Graph, Value
 from minigluon.ir.access import Access
 from minigluon.ir.primitives import LIBRARY, VIEWS, beneath_views
 from minigluon.ir.simplify import simplify
 
-_MANY_STEPS = 8  # From here on, it pays to lay a loop's weights out for its products.
+_MANY_USES = 8  # From here on, it pays to lay a weight out for its products, once.
 
 
 def any_strides(call: Value, access: Access, operand: Value) -> bool:
@@ -49,6 +60,11 @@ def make_plan(
     return planner.plan(segment(graph, across_operators))
 
 
+def _stage_of_loops(numbered: tuple[int, Group]) -> int | None:
+    _, group = numbered
+    return group.stage if group.nodes[0].op == "loop" else None
+
+
 class _Planner:
     def __init__(
         self,
@@ -72,19 +88,22 @@ class _Planner:
             for piece, region in zip(node.inputs[1:], node.attrs)
         }
         self.started: set[Value] = set()
+        self.laid_out: dict[Value, Location] = {}  # Operands of many products.
         self.last_reader: dict[Value, int] = collections.defaultdict(lambda: -1)
 
     def plan(self, groups: list[Group]) -> Plan:
         for index, group in enumerate(groups):
             read = {beneath_views(value) for node in group.nodes for value in node.inputs}
             self.last_reader.update(dict.fromkeys(read.difference(group.nodes), index))
-        for index, group in enumerate(groups):
-            if group.nodes[0].op in LIBRARY:
-                self._add_call(group.nodes[0])
-            elif group.nodes[0].op == "loop":
-                self._add_loop(group.nodes[0])
-            elif group.size:
-                self._add_kernel(group, index)
+        for stage, run in itertools.groupby(enumerate(groups), _stage_of_loops):
+            if stage is not None:
+                self._add_loops([group.nodes[0] for _, group in run])
+                continue
+            for index, group in run:
+                if group.nodes[0].op in LIBRARY:
+                    self._add_call(group.nodes[0])
+                elif group.size:
+                    self._add_kernel(group, index)
         for value, state in self.updates.items():
             if value.size and self.locations[value] != self.locations[state]:
                 self._add_copy(value, self.locations[state])
@@ -128,49 +147,77 @@ class _Planner:
 
     def _add_call(self, node: Value) -> None:
         def operand(value: Value) -> Operand:
-            location = self._in_memory(value, lambda access: self.suits(node, access, value))
+            if value not in self.laid_out and self._is_reused_weight(value):
+                dense = Access.dense(value.size).factors
+                self.laid_out[value] = self._in_memory(value, lambda x: x[1:] == (dense, None))
+            location = self.laid_out.get(value)
+            location = location or self._in_memory(value, lambda x: self.suits(node, x, value))
             return Operand(*location, *value.type)
 
         operands = [operand(value) for value in node.inputs]
         result = Operand(*self._location(node), *node.type)
         self.steps.append(LibraryCall(node, operands, result, origins_of([node])))
 
-    def _add_loop(self, node: Value) -> None:
+    def _is_reused_weight(self, value: Value) -> bool:
+        users = self.graph.users[value]
+        if len(users) < _MANY_USES or value.size > beneath_views(value).size:
+            return False
+        return sum(x.op == "matmul" and x.inputs[1] is value for x in users) >= _MANY_USES
+
+    def _add_loops(self, nodes: list[Value]) -> None:
+        """Add loops that do not depend on each other. Those of equal work form one step."""
+        alike: dict[int, list[Repeat]] = collections.defaultdict(list)
+        finals: list[tuple[Value, Location]] = []
+        for node in nodes:
+            repeat = self._prepare_loop(node, finals)
+            alike[repeat.count * repeat.body.work].append(repeat)
+        self.steps += map(Repeats, alike.values())
+        for item, location in finals:
+            stand_in = ir.placeholder(*item.type)
+            self.locations[stand_in] = location
+            with ir.originating(item.origin):
+                self._add_copy(stand_in, self._location(item))
+
+    def _prepare_loop(self, node: Value, finals: list[tuple[Value, Location]]) -> Repeat:
+        """Add the steps that come before a loop, and note in `finals` where its carries end."""
         loop, items = node.attrs[0], self.graph.users[node]
         graph, kept = loop.body_for(items)
         outer = dict(zip(loop.inputs, node.inputs))
         stacks = [item for item in items if item.attrs[0] == "stacked"]
-        finals = {item.attrs[1]: item for item in items if item.attrs[0] == "final"}
 
-        carries = []
-        for carry in (loop.carries[position] for position in kept):
-            first, second = self._temporary(carry), self._temporary(carry)
-            last = self._location(finals[carry]) if carry in finals else self._temporary(carry)
-            self._add_copy(outer[carry], first)
-            carries.append(Carry(first.buffer, second.buffer, last.buffer))
-        reads = []
+        carries = {}
+        for value in (loop.carries[position] for position in kept):
+            halves = self._temporary(ir.placeholder((2, value.size), value.dtype))
+            carries[value] = Carry(value, halves.buffer)
+            self._add_copy(outer[value], carries[value].after(0))
+        finals += [(x, carries[x.attrs[1]].after(loop.length)) for x in items if x not in stacks]
+        reads = [carry.read for carry in carries.values()]
         for value in loop.slices:
             fits = functools.partial(has_steps, outer[value])
-            reads.append(stepping(outer[value], self._in_memory(outer[value], fits)))
+            reads.append(stepping(outer[value], self._in_memory(outer[value], fits), loop.reverse))
         graph = simplify(graph)
-        layouts = operand_layouts(graph) if loop.length >= _MANY_STEPS else {}
+        layouts = operand_layouts(graph) if loop.length >= _MANY_USES else {}
         for value in loop.constants:
             location = self._in_memory(outer[value], lambda access: access.through is None)
             if value in layouts and layouts[value] != location.access._replace(offset=0):
                 self._add_copy(outer[value], location := self._temporary(value, layouts[value]))
-            reads.append(Stream.fixed(location))
-        writes = [stepping(item, self._location(item)) for item in stacks]
+            reads.append(fixed(value, location))
 
-        accesses = [*(Access.dense(loop.carries[i].size) for i in kept), *(x.access for x in reads)]
-        body = make_plan(graph, accesses, (), self.across_operators, self.suits)
+        body = make_plan(graph, [x.access for x in reads], (), self.across_operators, self.suits)
         scratch = self._temporary(ir.placeholder((body.arena_bytes,), uint8)).buffer
-        steps = unrolled(body, loop.steps, carries, [*reads, *writes], scratch)
+        bindings = [
+            *(stream.binding for stream in reads),
+            *(carry.written for carry in carries.values()),
+            *(stepping(item, self._location(item), loop.reverse).binding for item in stacks),
+            Binding(Pointer(scratch, 0, uint8)),
+        ]
+        guard = None
         if loop.guarded:
             for item in stacks:
                 self._add_fill(item, ir.constant(0, item.dtype))
             buffer, access = self._in_memory(node.inputs[-1], lambda x: x.through is None)
-            self.steps.append(Guard(Pointer(buffer, access.offset, boolean), len(steps)))
-        self.steps += steps
+            guard = Pointer(buffer, access.offset, boolean)
+        return Repeat(body, loop.length, bindings, guard)
 
     def _add_kernel(self, group: Group, index: int) -> None:
         builder = KernelBuilder(group, self.locations)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -92,23 +93,44 @@ class Kernel:
         return all(instruction.op in moves for instruction in self.instructions)
 
 
-class Guard(NamedTuple):
-    """Skips the next `skip` steps if the bool at `pointer` is false."""
+class Binding(NamedTuple):
+    """Where a buffer of a loop's body starts in step `t`: `t * stride` elements past `pointer`.
+
+    If it `alternates`, `t` counts 0, 1, 0, 1...
+    """
 
     pointer: Pointer
-    skip: int
+    stride: int = 0
+    alternates: bool = False
+
+
+class Repeat(NamedTuple):
+    """Runs `body` `count` times, unless there is a `guard` and the bool there is false.
+
+    The bindings are for the body's inputs, its results, and last its arena.
+    """
+
+    body: Plan
+    count: int
+    bindings: list[Binding]
+    guard: Pointer | None
 
     @property
     def pointers(self) -> list[Pointer]:
-        return [self.pointer]
+        return [*(binding.pointer for binding in self.bindings), *filter(None, [self.guard])]
 
 
-Step = Kernel | LibraryCall | Guard
+class Repeats(NamedTuple):
+    """Loops of equal work that do not depend on each other, and so may run side by side."""
+
+    loops: list[Repeat]
+
+    @property
+    def pointers(self) -> list[Pointer]:
+        return [pointer for loop in self.loops for pointer in loop.pointers]
 
 
-def prototype_of(step: Kernel | LibraryCall) -> int:
-    """Return what the repeats of a step in a loop share. They differ only in their pointers."""
-    return id(step.instructions if isinstance(step, Kernel) else step.origins)
+Step = Kernel | LibraryCall | Repeats
 
 
 @dataclasses.dataclass
@@ -122,6 +144,25 @@ class Plan:
     steps: list[Step]
 
     @property
-    def distinct_steps(self) -> dict[int, Kernel | LibraryCall]:
-        """The steps that need code, by `prototype_of`: a loop's body counts once."""
-        return {prototype_of(step): step for step in self.steps if not isinstance(step, Guard)}
+    def leaves(self) -> list[Kernel | LibraryCall]:
+        """The steps that need code, in order. A loop's body counts once."""
+        found: list[Kernel | LibraryCall] = []
+        for step in self.steps:
+            if isinstance(step, Repeats):
+                found += [leaf for loop in step.loops for leaf in loop.body.leaves]
+            else:
+                found.append(step)
+        return found
+
+    @property
+    def work(self) -> int:
+        """The cost of a run, in additions, roughly."""
+        return sum(map(_work_of, self.steps))
+
+
+def _work_of(step: Step) -> int:
+    if isinstance(step, Repeats):
+        return sum(loop.count * loop.body.work for loop in step.loops)
+    if isinstance(step, Kernel):
+        return math.prod(step.sizes) * len(step.instructions)
+    return step.node.size * (step.node.inputs[0].shape[2] if step.node.op == "matmul" else 8)

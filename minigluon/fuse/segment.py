@@ -34,6 +34,7 @@ class Group:
     nodes: list[Value]
     size: int
     rows: Access | None = None
+    stage: int = 0  # A loop needs nothing from the other loops of its stage.
 
 
 class _Place(NamedTuple):
@@ -72,9 +73,9 @@ def segment(graph: Graph, across_operators: bool) -> list[Group]:
 
     nodes = [node for node in nodes if node.op not in ALIASES]
     components = _connected(nodes, edges, stages, repeated, across_operators)
-    components.sort(key=lambda component: stages[component[0]])
+    components.sort(key=lambda component: (stages[component[0]], component[0].op == "loop"))
     return [
-        _with_its_own(repeated, part)
+        _with_its_own(repeated, part, stages[component[0]])
         for component in components
         for group in _by_rows(component, edges, places)
         for part in _within_limits(group, edges, held)
@@ -98,14 +99,15 @@ def _repeatable(nodes: list[Value], edges: dict[Value, list[Edge]]) -> set[Value
     return set(cost)
 
 
-def _with_its_own(repeated: set[Value], group: Group) -> Group:
+def _with_its_own(repeated: set[Value], group: Group, stage: int) -> Group:
     own: set[Value] = set()
     pending = list(group.nodes)
     for node in pending:
         found = repeated.intersection(map(beneath_views, node.inputs)) - own
         own |= found
         pending += found
-    return dataclasses.replace(group, nodes=[*sorted(own, key=lambda x: x.serial), *group.nodes])
+    nodes = [*sorted(own, key=lambda x: x.serial), *group.nodes]
+    return Group(nodes, group.size, group.rows, stage)
 
 
 def _is_elementwise(node: Value) -> bool:

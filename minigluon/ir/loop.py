@@ -14,7 +14,7 @@ from minigluon.ir.graph import Graph, ancestors, substitute
 from minigluon.ir.primitives import reshape
 from minigluon.ir.value import Value, cast, constant, placeholder
 
-MOST_STEPS = 1_000_000  # A plan lists every step.
+MOST_STEPS = 1_000_000
 
 Body = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 

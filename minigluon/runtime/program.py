@@ -16,6 +16,7 @@ from minigluon.grad.split import Split
 from minigluon.ir import Graph
 from minigluon.ir.host import calls_in
 from minigluon.ir.simplify import simplify
+from minigluon.runtime import collector
 from minigluon.runtime.lowering import Executable, access_of, build, is_small
 
 _strides = operator.attrgetter("strides")
@@ -62,7 +63,9 @@ class Program:
         executable = self._executables.get(key)
         if executable is None:
             accesses = [access_of(array) for array in arrays]
-            executable = build(self.simplified, self.updates, accesses, self.imperative, self.ctx)
+            with collector.paused():
+                graph = self.simplified
+                executable = build(graph, self.updates, accesses, self.imperative, self.ctx)
             self._executables.put(key, executable)
             if is_small(self.simplified, self.imperative, self.ctx):
                 self._when_small = executable.__call__
@@ -72,7 +75,8 @@ class Program:
         """Return the programs that give the gradients of the `wanted` inputs."""
         derivative = self._derivatives.get(wanted)
         if derivative is None:
-            derivative = self._derivatives[wanted] = Derivative(self, wanted)
+            with collector.paused():
+                derivative = self._derivatives[wanted] = Derivative(self, wanted)
         return derivative
 
 

@@ -105,7 +105,7 @@ def _planned(
         compiled, sources = True, compile_for_gpu(plan, ctx).sources
     else:
         compiled = settings.backend != "reference" and compile_plan(plan) is not None
-        sources = [(step, source_of(step)[0]) for step in plan.distinct_steps.values()]
+        sources = [(step, source_of(step)[0]) for step in plan.leaves]
     return [
         Step(
             "fallback" if not compiled

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from minigluon import config, cpu, ir
-from minigluon.base import float64
+from minigluon.base import MXNetError, float64
 from minigluon.grad.backward import gradients
 from minigluon.runtime.lowering import access_of, plan_for
 from minigluon.runtime.program import Program
@@ -88,8 +88,8 @@ def test_a_weight_gets_its_gradient_from_one_product_after_the_loop():
     derivative = program.derivative((True,) * 4)
     backward = derivative.backward(derivative.differentiable, False)[0].simplified
     plan = plan_for(backward, (), [access_of(np.empty(x.shape)) for x in backward.inputs])
-    products = [step for step in plan.steps if hasattr(step, "node")]
-    assert [step.inputs[0].shape[2] for step in products] == [4] * 5 + [5 * 3]
+    products = [step for step in plan.leaves if hasattr(step, "node")]
+    assert [step.inputs[0].shape[2] for step in products] == [4, 5 * 3]
 
 
 @pytest.mark.parametrize("backend", ["reference", "native"])
@@ -101,3 +101,42 @@ def test_a_guarded_region_that_is_skipped_gives_zeros_and_no_nan(sign, backend):
         (value,), (grad,) = (run([x], roots, [data], order) for order in (0, 1))
     assert value.tolist() == ([1, 2, 3] if sign > 0 else [0, 0, 0])
     assert grad.tolist() == ([1, 1, 1] if sign > 0 else [0, 0, 0])
+
+
+def both_ways(x, limit):
+    """Two running sums, of which the backward one complains past `limit`."""
+
+    def step(carries, slices, checked):
+        total = carries[0] + slices[0]
+        fine = total < (limit if checked else np.inf)
+        return [ir.require(total, fine, "too large" if checked else "never")], [total]
+
+    start = ir.constant(0, float64, x.shape[1:])
+    forward = ir.scan(lambda *a: step(*a, False), [start], [x])
+    backward = ir.scan(lambda *a: step(*a, True), [start], [x], reverse=True)
+    return ir.Graph((x,), (*forward[0], *forward[1], *backward[0], *backward[1]))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("steps", [1, 6, 7])
+def test_independent_loops_run_side_by_side(steps, threads):
+    data = np.arange(steps * 3.0).reshape(steps, 3)
+    graph = both_ways(ir.placeholder(data.shape, float64), 1000)
+    program = Program(graph, cpu())
+    plan = plan_for(program.simplified, (), [access_of(data)])
+    assert [len(step.loops) for step in plan.steps if hasattr(step, "loops")] == [2]
+    with config.override(backend="native", threads=threads):
+        got = program.run([data])
+        with pytest.raises(MXNetError, match="too large"):
+            program.run([data + 1000])
+    wanted = [data.sum(0), data.cumsum(0), data.sum(0), data[::-1].cumsum(0)[::-1]]
+    for a, b in zip(got, wanted, strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+def test_a_plan_is_no_longer_for_a_longer_loop():
+    def steps(length):
+        graph = Program(both_ways(ir.placeholder((length, 3), float64), 1), cpu()).simplified
+        return len(plan_for(graph, (), [access_of(np.empty((length, 3)))]).steps)
+
+    assert steps(10) == steps(100_000)

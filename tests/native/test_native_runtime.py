@@ -84,14 +84,6 @@ def test_the_first_fault_stops_the_run():
     assert x[0] == 3
 
 
-@pytest.mark.parametrize("condition, total", [(True, 111), (False, 100)])
-def test_a_false_guard_skips_the_steps_that_it_covers(condition, total):
-    adds = [Step(function_of(ADD), [(0, 0), (0, 0)], [amount, 0]) for amount in (1, 10, 100)]
-    x = np.zeros(1, np.int64)
-    Table([Step(0, [(1, 0)], [2]), *adds], 2, [], 0).run((x, np.array(condition)))
-    assert x[0] == total
-
-
 @pytest.mark.parametrize("why", ["subclass", "unknown layout"])
 def test_arrays_that_cannot_be_read_directly_take_the_portable_path(why, monkeypatch):
     x = np.arange(4)

@@ -29,10 +29,11 @@ _FLAGS = (
     *("-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"),
     "-Werror=implicit-function-declaration",
 )
-# With peeling, an array's address would decide the order of a sum. Clang never peels.
-_GCC_FLAGS = ("--param=vect-max-peeling-for-alignment=0", "--param=avoid-fma-max-bits=0")
-# A second, narrower loop for each tail can triple the time to compile. Only 16 lanes need one.
-_NO_TAIL_LOOPS = ("--param=vect-epilogues-nomask=0",)
+_GCC_FLAGS = (
+    "--param=vect-max-peeling-for-alignment=0",  # An address would decide the order of a sum.
+    "--param=avoid-fma-max-bits=0",
+    "--param=vect-epilogues-nomask=0",  # A narrower loop for each tail is slow to compile.
+)
 _CLANG_FLAGS = ("-Qunused-arguments", "-Wno-parentheses")  # Warnings would bury an error.
 _PROBE = '#include "prelude.h"\nvoid step(const mg_call *call) { *call->fault = 0; }\n'
 
@@ -60,9 +61,8 @@ def _commands(words: list[str]) -> Iterator[list[str]]:
         hosts = [("-march=native", "-mprefer-vector-width=512"), ("-march=native",), ()]
     if any(word.startswith(("-march=", "-mcpu=")) for word in words):
         hosts = [()]
-    gcc_flags = _GCC_FLAGS if "avx512f" in _processor() else (*_GCC_FLAGS, *_NO_TAIL_LOOPS)
     for host in hosts:
-        for family in (_CLANG_FLAGS, gcc_flags, ()):  # GCC refuses Clang's, but not the reverse.
+        for family in (_CLANG_FLAGS, _GCC_FLAGS, ()):  # GCC refuses Clang's, but not the reverse.
             yield [*words, *_FLAGS, *host, *family]
 
 

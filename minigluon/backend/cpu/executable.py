@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from minigluon.backend.cpu import compiler, library, memory, native
+from minigluon.base import MXNetError
 from minigluon.codegen import cpu
-from minigluon.fuse.plan import Guard, Kernel, LibraryCall, Plan, prototype_of
+from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Repeats
 from minigluon.ir.primitives import complaint_of
 
 
@@ -17,34 +18,54 @@ def source_of(step: Kernel | LibraryCall) -> tuple[str, list[int]]:
     return cpu.generate(step) if isinstance(step, Kernel) else library.prepare(step)
 
 
+class _Compiled:
+    """A plan's table, and those of its loops. `calls` has each other step's function and args."""
+
+    def __init__(self, plan: Plan, calls: Mapping[int, tuple[int, list[int]]]) -> None:
+        self._bodies: dict[int, list[_Compiled]] = {}
+        self._complaints: dict[int, list[MXNetError]] = {}
+        steps = []
+        for index, step in enumerate(plan.steps):
+            operands = [(p.buffer, p.offset * p.dtype.itemsize) for p in step.pointers]
+            if isinstance(step, Repeats):
+                bodies = self._bodies[index] = [_Compiled(x.body, calls) for x in step.loops]
+                function, args = native.loops(step.loops, [body.table for body in bodies])
+            else:
+                function, args = calls[id(step)]
+            if isinstance(step, Kernel) and step.checks:
+                self._complaints[index] = [complaint_of(node) for node in step.checks]
+            steps.append(native.Step(function, operands, args))
+        external = plan.inputs + len(plan.results)
+        self.table = native.Table(steps, external, plan.temporaries, plan.arena_bytes)
+
+    def complaint(self, step: int, code: int) -> MXNetError:
+        if step in self._bodies:
+            outcome, which = divmod(code, len(self._bodies[step]))
+            body = self._bodies[step][which]
+            return body.complaint(*body.table.fault_in(outcome))
+        complaint = self._complaints[step][code - 1]
+        return type(complaint)(*complaint.args)
+
+
 class Executable:
     """Raises `compiler.CompileError` if any step does not compile."""
 
     def __init__(self, plan: Plan) -> None:
-        distinct = plan.distinct_steps
-        prepared = {key: source_of(step) for key, step in distinct.items()}
-        sources = [source for source, _ in prepared.values()]
-        self.sources = list(zip(distinct.values(), sources))
-        compiler.load_libraries([native.SOURCE, *sources])  # All side by side.
-        functions = dict(zip(prepared, compiler.load(sources)))
-        steps = []
-        for step in plan.steps:
-            operands = [(p.buffer, p.offset * p.dtype.itemsize) for p in step.pointers]
-            if isinstance(step, Guard):
-                steps.append(native.Step(0, operands, [step.skip]))
-                continue
-            function = functions[prototype_of(step)]
-            if isinstance(function, compiler.CompileError):
+        leaves = plan.leaves
+        prepared = [source_of(step) for step in leaves]
+        sources = [source for source, _ in prepared]
+        self.sources = list(zip(leaves, sources))
+        distinct = list(dict.fromkeys(sources))
+        compiler.load_libraries([native.SOURCE, *distinct])  # All side by side.
+        functions = dict(zip(distinct, compiler.load(distinct)))
+        calls = {}
+        for step, (source, args) in zip(leaves, prepared):
+            if isinstance(function := functions[source], compiler.CompileError):
                 raise function
-            steps.append(native.Step(function, operands, prepared[prototype_of(step)][1]))
-        external = plan.inputs + len(plan.results)
-        self._table = native.Table(steps, external, plan.temporaries, plan.arena_bytes)
+            calls[id(step)] = function, args
+        self._compiled = _Compiled(plan, calls)
+        self._run = self._compiled.table.run
         self._allocators = [memory.allocator(*kind) for kind in plan.results]
-        self._complaints = {
-            index: [complaint_of(node) for node in step.checks]
-            for index, step in enumerate(plan.steps)
-            if isinstance(step, Kernel) and step.checks
-        }
 
     def __call__(
         self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
@@ -53,7 +74,6 @@ class Executable:
             results = [new() if x is None else x for new, x in zip(self._allocators, into)]
         else:
             results = [new() for new in self._allocators]
-        if fault := self._table.run((*arrays, *results)):
-            complaint = self._complaints[fault[0]][fault[1] - 1]
-            raise type(complaint)(*complaint.args)
+        if fault := self._run((*arrays, *results)):
+            raise self._compiled.complaint(*fault)
         return results

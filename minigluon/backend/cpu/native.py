@@ -13,19 +13,18 @@ import numpy as np
 from minigluon.backend.cpu import compiler
 from minigluon.backend.cpu.memory import OutOfMemoryError
 from minigluon.config import settings
+from minigluon.fuse.plan import Repeat
 
 SOURCE = '#include "runtime.c"\n'  # Load it beside the first kernels, and it compiles with them.
 
 _OUT_OF_MEMORY, _NOT_PLAIN_ARRAYS = -1, -2
 _WORD_MASK = 2**64 - 1
 _MOST_ARRAYS_ON_STACK = 1 << 14
+_LIGHT_WORK = 1 << 22  # A step of a loop that costs less gains little from several threads.
 
 
 class Step(NamedTuple):
-    """One call of a compiled `step` function.
-
-    With 0 for the function it is a guard: if its operand's byte is 0, `args[0]` steps are skipped.
-    """
+    """One call of a compiled `step` function."""
 
     function: int
     operands: Sequence[tuple[int, int]]  # (buffer, byte offset); an offset may be negative.
@@ -122,6 +121,9 @@ class Table:
             return None
         if outcome == _OUT_OF_MEMORY:
             raise OutOfMemoryError("out of memory for temporary values. Use smaller arrays.")
+        return self.fault_in(outcome)
+
+    def fault_in(self, outcome: int) -> tuple[int, int]:
         code, step = divmod(outcome, self._words[0])
         return step, code
 
@@ -129,3 +131,13 @@ class Table:
         assert len(arrays) == self._external
         buffers = (ctypes.c_void_p * len(arrays))(*(each.ctypes.data for each in arrays))
         return self._runtime.library.mg_run(ctypes.c_void_p(self._address), buffers)
+
+
+def loops(repeats: Sequence[Repeat], bodies: Sequence[Table]) -> tuple[int, list[int]]:
+    """Return the function and the args of the step that runs `repeats`, as loops.h reads them."""
+    args = [len(repeats), repeats[0].body.work < _LIGHT_WORK]
+    for repeat, body in zip(repeats, bodies):
+        args += body._address, repeat.count, repeat.guard is not None, len(repeat.bindings)
+        for pointer, stride, alternates in repeat.bindings:
+            args += stride * pointer.dtype.itemsize, 1 if alternates else -1
+    return ctypes.c_void_p.from_buffer(_runtime().library.mg_run_loops).value or 0, args

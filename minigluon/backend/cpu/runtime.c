@@ -1,21 +1,11 @@
-/* Runs a plan: a table of steps, which native.py lays out. */
+/* The entry points that native.py calls to run a plan. */
 #define _GNU_SOURCE
-#include "abi.h"
+#include "loops.h"
 #include "philox.h"
 #include "pool.h"
 #include "scratch.h"
 
-enum { OUT_OF_MEMORY = -1, NOT_PLAIN_ARRAYS = -2 };
-
-typedef struct {
-    int64_t steps, external, arena_bytes, most_operands;
-    int64_t records[];
-} table;
-
-typedef struct {
-    int64_t function, operands, args;
-    int64_t words[]; /* A buffer (-1 for the arena) and an offset for each operand, then args. */
-} record;
+enum { NOT_PLAIN_ARRAYS = -2 };
 
 /* Where Python's objects keep what mg_run_arrays reads. native.py finds this out and checks it. */
 typedef struct {
@@ -30,29 +20,14 @@ static void *scratch(const mg_call *call, int slot, size_t bytes) {
     return memory;
 }
 
-/* Return 0, OUT_OF_MEMORY, or a step's fault as code * steps + step. */
 int64_t mg_run(const table *plan, char *const *buffers) {
-    char *arena = NULL, *data[plan->most_operands + 1];
+    char *arena = NULL;
     if (plan->arena_bytes && !(arena = reserve(ARENA_SLOT, plan->arena_bytes)))
         return OUT_OF_MEMORY;
     const mg_runtime runtime = {parallel, scratch, random_bits, thread_limit};
-    const record *next = (const record *)plan->records;
-    int64_t fault = 0, step = 0, skipped_to = 0;
-    for (; step < plan->steps; step++) {
-        const int64_t *word = next->words;
-        for (int64_t operand = 0; operand < next->operands; operand++, word += 2)
-            data[operand] = (word[0] < 0 ? arena : buffers[word[0]]) + word[1];
-        if (step >= skipped_to) {
-            if (next->function)
-                ((mg_step *)next->function)(&(mg_call){data, word, &runtime, &fault});
-            else if (!*data[0]) /* A guard: see native.Step. */
-                skipped_to = step + 1 + word[0];
-        }
-        if (fault) break;
-        next = (const record *)(word + next->args);
-    }
+    int64_t outcome = run_table(plan, buffers, arena, &runtime);
     release_large(LARGE_KEPT_NANOSECONDS);
-    return fault > 0 ? fault * plan->steps + step : fault;
+    return outcome;
 }
 
 static int64_t field(const char *object, int64_t at) { return *(const intptr_t *)(object + at); }

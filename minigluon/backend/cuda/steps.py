@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from minigluon.backend.cuda.products import Product, uses_cublas
 from minigluon.base import int64
 from minigluon.codegen import cuda, cuda_library
 from minigluon.codegen.cuda_source import FAULT, THREADS, Launch, Work
-from minigluon.fuse.plan import Guard, Kernel, LibraryCall, Plan, Pointer, prototype_of
+from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Pointer, Repeat, Repeats
 from minigluon.ir.primitives import complaint_of
 
 _BLOCK = (THREADS,)
@@ -54,19 +54,13 @@ class _Launches:
             faults.note_launch(self._device)
 
 
-class Steps:
-    """Compiles a plan for `device`. `sources` pairs each distinct step with its source."""
+_Ready = Mapping[int, "_Launches | Product"]  # By the `id` of the step.
 
-    def __init__(self, plan: Plan, device: int) -> None:
-        distinct = plan.distinct_steps
-        works = {key: work_of(step) for key, step in distinct.items()}
-        self.sources = [(distinct[key], work.source) for key, work in works.items()]
-        launches = [x for work in works.values() if isinstance(work, Work) for x in work.launches]
-        functions = compiler.load([launch.source for launch in launches], device)
-        ready = {
-            key: _Launches(work, functions, device) if isinstance(work, Work) else work
-            for key, work in works.items()
-        }
+
+class _Sequence:
+    """A plan's steps, with the (buffer, byte) of each operand. The last buffer is the arena."""
+
+    def __init__(self, plan: Plan, ready: _Ready) -> None:
         external = plan.inputs + len(plan.results)
 
         def place_of(pointer: Pointer) -> tuple[int, int]:
@@ -75,11 +69,47 @@ class Steps:
                 return pointer.buffer, offset
             return external, plan.temporaries[pointer.buffer - external] + offset
 
-        self._arena_bytes = plan.arena_bytes
         self._steps = [
-            (x if isinstance(x, Guard) else ready[prototype_of(x)], [*map(place_of, x.pointers)])
-            for x in plan.steps
+            (
+                _Loop(x, ready) if isinstance(x, Repeat) else ready[id(x)],
+                [*map(place_of, x.pointers)],
+            )
+            for step in plan.steps
+            for x in (step.loops if isinstance(step, Repeats) else [step])
         ]
+
+    def run(self, buffers: Sequence[driver.Memory]) -> None:
+        for step, places in self._steps:
+            step.run([buffers[i] + offset if offset else buffers[i] for i, offset in places])
+
+
+class _Loop:
+    def __init__(self, loop: Repeat, ready: _Ready) -> None:
+        self._body, self._count, self._guarded = _Sequence(loop.body, ready), loop.count, loop.guard
+        self._moves = [(x.stride * x.pointer.dtype.itemsize, x.alternates) for x in loop.bindings]
+
+    def run(self, memory: list[driver.Memory]) -> None:
+        if self._guarded and not driver.download(memory[-1], 1)[0]:
+            return
+        for t in range(self._count):
+            offsets = (stride * (t % 2 if alternates else t) for stride, alternates in self._moves)
+            self._body.run([x + offset if offset else x for x, offset in zip(memory, offsets)])
+
+
+class Steps:
+    """Compiles a plan for `device`. `sources` pairs each step that has code with its source."""
+
+    def __init__(self, plan: Plan, device: int) -> None:
+        leaves = plan.leaves
+        works = [work_of(step) for step in leaves]
+        self.sources = [(step, work.source) for step, work in zip(leaves, works)]
+        launches = [x for work in works if isinstance(work, Work) for x in work.launches]
+        functions = compiler.load([launch.source for launch in launches], device)
+        ready = {
+            id(step): _Launches(work, functions, device) if isinstance(work, Work) else work
+            for step, work in zip(leaves, works)
+        }
+        self._sequence, self._arena_bytes = _Sequence(plan, ready), plan.arena_bytes
 
     def run(self, buffers: Sequence[driver.Memory]) -> None:
         """Start every step on the inputs and results `buffers`. The device must be current.
@@ -88,13 +118,4 @@ class Steps:
         """
         if self._arena_bytes:
             buffers = [*buffers, driver.allocate(self._arena_bytes)]
-        skip = 0
-        for step, places in self._steps:
-            if skip:
-                skip -= 1
-                continue
-            memory = [buffers[i] + offset if offset else buffers[i] for i, offset in places]
-            if not isinstance(step, Guard):
-                step.run(memory)
-            elif not driver.download(memory[0], 1)[0]:
-                skip = step.skip
+        self._sequence.run(buffers)
