@@ -28,7 +28,20 @@ __version__ = base.VERSION
 init, nd, sym = initializer, ndarray, symbol
 
 __getattr__ = lazy.submodules(
-    __name__, "engine", "error", "log", "executor", "image", "io", "recordio", "test_utils"
+    __name__,
+    "engine",
+    "error",
+    "log",
+    "executor",
+    "image",
+    "io",
+    "recordio",
+    "test_utils",
+    "numpy",
+    "numpy_extension",
+    "util",
+    np="numpy",
+    npx="numpy_extension",
 )
 
 
@@ -70,10 +83,15 @@ __all__ = [
     "name",
     "nd",
     "ndarray",
+    "np",
+    "npx",
+    "numpy",
+    "numpy_extension",
     "optimizer",
     "random",
     "recordio",
     "rtc",
     "sym",
     "symbol",
+    "util",
 ]

@@ -18,6 +18,7 @@ from typing import Any
 
 from minigluon import lazy
 from minigluon.base import FLOATS, MXNetError
+from minigluon.ndarray import dialects
 from minigluon.ndarray.backward import walk
 from minigluon.ndarray.methods import invoke
 from minigluon.ndarray.modes import modes
@@ -189,7 +190,14 @@ def grad(
     found = walk(*_heads("grad", heads, head_grads), retain, train_mode, create_graph, sources)
     with _Modes(create_graph, train_mode):
         # Copies, since a gradient may be a head's own, or that of another variable.
-        return [invoke("zeros_like", x) if g is None else g.copy() for x, g in zip(arrays, found)]
+        return [_like(x, gradient) for x, gradient in zip(arrays, found)]
+
+
+def _like(x: NDArray, gradient: NDArray | None) -> NDArray:
+    """Return a copy of `gradient`, or zeros, as an array of the kind of `x`."""
+    if gradient is None:
+        return invoke("np.zeros_like", x).as_np_ndarray() if x._numpy else invoke("zeros_like", x)
+    return (gradient.as_np_ndarray() if x._numpy else gradient.as_nd_ndarray()).copy()
 
 
 class Function:
@@ -230,7 +238,7 @@ class Function:
             return result
         entry = _FunctionCall(self, inputs, parents, outputs)
         recorded = [
-            NDArray(output._data, output._ctx, Source(entry, i, output._data.dtype in FLOATS))
+            type(output)(output._data, output._ctx, Source(entry, i, output._data.dtype in FLOATS))
             for i, output in enumerate(outputs)
         ]
         return recorded[0] if isinstance(result, NDArray) else type(result)(recorded)
@@ -249,6 +257,7 @@ class _FunctionCall(Entry):
         self.function: Function | None = function
         self.inputs = [(x._type, x._ctx) if isinstance(x, NDArray) else None for x in inputs]
         self.outputs = [(output._type, output._ctx) for output in outputs]
+        self.numpy = dialects.holds_numpy(outputs)
 
     def release(self) -> None:
         super().release()
@@ -261,7 +270,7 @@ class _FunctionCall(Entry):
         assert function is not None
         name = f"{type(function).__name__}.backward"
         function.saved_tensors = tuple(
-            NDArray(next(kept), x._ctx) if isinstance(x, NDArray) else x
+            type(x)(next(kept), x._ctx) if isinstance(x, NDArray) else x
             for x in function.saved_tensors
         )
         with pause(modes.training):
@@ -269,6 +278,9 @@ class _FunctionCall(Entry):
                 invoke("zeros", shape, dtype=dtype, ctx=ctx) if head is None else head.copy()
                 for head, ((shape, dtype), ctx) in zip(heads, self.outputs)
             ]
+            if self.numpy:
+                pairs = zip(dialects.to_numpy(given), self.outputs)
+                given = [head.reshape(kind.shape) for head, (kind, _) in pairs]
             grads = _listed(name, "its results", function.backward(*given), len(self.inputs), True)
         found: Gradients = []
         for parent, gradient, like in zip(self.parents, grads, self.inputs):

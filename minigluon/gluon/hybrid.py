@@ -15,6 +15,7 @@ from minigluon.config import settings
 from minigluon.context import Context, current_context
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
+from minigluon.ndarray import dialects
 from minigluon.ndarray.deferred import Deferred
 from minigluon.ndarray.files import Path
 from minigluon.ndarray.modes import modes
@@ -47,6 +48,8 @@ class HybridBlock(Block):
     >>> block(nd.array([-2, 6])).asnumpy().tolist()
     [0.0, 3.0]
     """
+
+    _hands_arrays_on = False  # True of a container, whose children may be users' code.
 
     def __init__(self, prefix: str | None = None, params: Any = None) -> None:
         super().__init__(prefix=prefix, params=params)
@@ -120,7 +123,20 @@ class HybridBlock(Block):
             ctx = modes.trace.ctx if modes.trace is not None else _context_of(args, kwargs)
             self._finish_own_parameters(args)
             own = {name: _argument(parameter, ctx) for name, parameter in self._reg_params.items()}
-        return self.hybrid_forward(nd if modes.trace is None else sym, *args, **kwargs, **own)
+        F = nd if modes.trace is None else sym
+        if dialects.switches.array or (args and getattr(args[0], "_numpy", False)):
+            return self._forward_numpy((F, *args), kwargs | own)
+        return self.hybrid_forward(F, *args, **kwargs, **own)
+
+    def _forward_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Users' code gets the arrays of `mx.np` as they are. Ours is written for classic ones."""
+        if not self.hybrid_forward.__module__.startswith("minigluon."):
+            return self.hybrid_forward(*args, **kwargs)
+        if self._hands_arrays_on:
+            result = self.hybrid_forward(*args, **kwargs)
+        else:
+            result = self.hybrid_forward(*dialects.to_classic(args), **dialects.to_classic(kwargs))
+        return dialects.to_numpy(result) if dialects.holds_numpy(args) else result
 
     def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = modes.trace
@@ -131,7 +147,7 @@ class HybridBlock(Block):
                 return self.forward(*args, **kwargs)
             finally:
                 trace.blocks.pop()
-        if not (args and type(args[0]) is nd.NDArray) and holds_untyped((args, kwargs)):
+        if not (args and isinstance(args[0], nd.NDArray)) and holds_untyped((args, kwargs)):
             with tracing(UntypedTrace()):
                 return self._run_forward(args, kwargs)
         # With both methods, `forward` is imperative code around a compiled `hybrid_forward`.
@@ -183,12 +199,15 @@ def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
 def _argument(parameter: Parameter, ctx: Context) -> Any:
     """Return what `hybrid_forward` gets for one of the block's parameters."""
     if parameter._deferred_init and not _is_untyped():
-        if not parameter.shape or 0 in parameter.shape:
+        if not parameter._is_shaped():
             create = functools.partial(_with_shape, parameter, ctx)
-            return Deferred(parameter.name, parameter.shape, create)
+            return Deferred(parameter.name, parameter._shape, create)
         parameter._finish_deferred_init()
     array = parameter.data(ctx)
-    return array if modes.trace is None else modes.trace.symbol_for(array, parameter.name)
+    if modes.trace is None:
+        return array
+    symbol = modes.trace.symbol_for(array, parameter.name)
+    return symbol.as_np_ndarray() if array._numpy else symbol
 
 
 def _with_shape(parameter: Parameter, ctx: Context, shape: Shape) -> Any:

@@ -17,8 +17,7 @@ from minigluon.arguments import choice, refuse
 from minigluon.base import DType, MXNetError, MXNetValueError, Shape, as_dtype
 from minigluon.context import Context, cpu, current_context, resolve
 from minigluon.gluon.errors import DeferredInitializationError, MismatchError
-from minigluon.gluon.utils import shape_is_known
-from minigluon.ndarray import NDArray
+from minigluon.ndarray import NDArray, dialects
 from minigluon.ndarray.modes import modes
 from minigluon.symbol import Symbol, var
 from minigluon.symbol.trace import invalidate, untraced, watch
@@ -60,6 +59,7 @@ class Parameter:
     """
 
     _variable: Symbol | None = None
+    _scalar = False  # Whether a shape of () is known. Under `np_shape` it is.
 
     def __init__(
         self,
@@ -85,6 +85,7 @@ class Parameter:
         self.wd_mult = wd_mult
         self.init = init
         self._shape = self._as_shape(shape)
+        self._scalar = dialects.switches.shape and self._shape == ()
         self._dtype = as_dtype(dtype)
         self._allow_deferred_init = allow_deferred_init
         self._differentiable = differentiable
@@ -94,7 +95,7 @@ class Parameter:
         self.grad_req = grad_req
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__} {self.name} (shape={self._shape}, dtype={self._dtype})"
+        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self._dtype})"
 
     @property
     def _title(self) -> str:
@@ -104,7 +105,9 @@ class Parameter:
 
     @property
     def shape(self) -> Shape | None:
-        """The sizes, with 0 where one is unknown. Setting it may only fill in unknown sizes."""
+        """The sizes, with 0 (after `set_np`, -1) where one is unknown. Only those may be set."""
+        if dialects.switches.shape and self._shape:
+            return tuple(size or -1 for size in self._shape)
         return self._shape
 
     @shape.setter
@@ -127,8 +130,13 @@ class Parameter:
             refuse(self._title, "shape", "a tuple of sizes, with 0 for an unknown one", shape)
         return tuple(max(int(size), 0) for size in sizes)
 
+    def _is_shaped(self) -> bool:
+        return self._scalar or (bool(self._shape) and all(self._shape or ()))
+
     def _admits(self, shape: Shape | None) -> bool:
         """Tell whether `shape` and the parameter's shape agree wherever both are known."""
+        if self._scalar:
+            return not shape
         if not self._shape or not shape:
             return True
         return len(shape) == len(self._shape) and all(
@@ -185,7 +193,7 @@ class Parameter:
         init = self.init if init is None else init
         init = default_init if init is None else initializer.create(init)
         pending = _Pending(init, default_init, contexts)
-        if shape_is_known(self._shape):
+        if self._is_shaped():
             self._fill(pending)
         elif self._allow_deferred_init:
             self._deferred_init = pending
@@ -200,7 +208,7 @@ class Parameter:
         with _FINISHING:
             if self._deferred_init is None:
                 return
-            if not shape_is_known(self._shape):
+            if not self._is_shaped():
                 raise DeferredInitializationError(
                     f"{self._title} has no values yet, because its shape {self._shape} waits for "
                     "the first input. Call the network on a batch first, or give the layer its "
@@ -210,7 +218,8 @@ class Parameter:
 
     def _fill(self, pending: _Pending) -> None:
         with _off_the_record():
-            array = nd.zeros(self._shape, ctx=pending.contexts[0], dtype=self._dtype)
+            zeros = nd.np.zeros if dialects.switches.array or self._scalar else nd.zeros
+            array = zeros(self._shape, ctx=pending.contexts[0], dtype=self._dtype)
             description = initializer.InitDesc(self.name, {"__init__": pending.init})
             pending.default_init(description, array)
         self._place(array, pending.contexts)
@@ -221,6 +230,8 @@ class Parameter:
             self._adopt({context: value.copyto(context) for context in contexts})
 
     def _adopt(self, arrays: dict[Context, NDArray]) -> None:
+        if dialects.switches.array or self._scalar:
+            arrays = dialects.to_numpy(arrays)
         if self._grad_req != "null":
             for array in arrays.values():
                 array.attach_grad(self._grad_req)
@@ -236,7 +247,8 @@ class Parameter:
         """
         contexts = self.list_ctx()
         if not isinstance(data, NDArray | Symbol):
-            data = nd.array(data, ctx=contexts[0], dtype=self._dtype)
+            array = nd.np.array if self._scalar else nd.array
+            data = array(data, ctx=contexts[0], dtype=self._dtype)
         if 0 in data.shape or not self._admits(data.shape):
             raise MismatchError(
                 f"{self._title} has shape {self._shape}, but set_data got {data.shape}"
@@ -244,7 +256,7 @@ class Parameter:
         if self._data and modes.trace is not None:
             with autograd.pause():
                 for array in self.list_data():
-                    array[:] = data
+                    array[...] = data
         elif isinstance(data, Symbol):
             raise MXNetError(
                 f"{self._title} cannot take its first values from a Symbol. Set its shape, or "
@@ -373,7 +385,7 @@ class Parameter:
         if self._variable is None:
             self._variable = described
         self._variable._output.node.annotations = described._output.node.annotations
-        return self._variable
+        return dialects.to_current(self._variable)
 
     def list_data(self) -> list[NDArray]:
         """Return the array on each context, in the order of `list_ctx`."""
@@ -397,7 +409,7 @@ class Parameter:
         """Set the gradients to zero, if there are any."""
         with _off_the_record():
             for gradient in self._gradients():
-                gradient[:] = 0
+                gradient[...] = 0
 
     def _reduce(self) -> NDArray:
         """Return the values to save, on the CPU: the mean of the copies.
@@ -436,7 +448,7 @@ class Constant(Parameter):
 
     def __init__(self, name: str, value: Any) -> None:
         with _off_the_record():
-            self.value = nd.array(value)
+            self.value = (nd.np.array if dialects.switches.array else nd.array)(value)
         super().__init__(
             name,
             grad_req="null",

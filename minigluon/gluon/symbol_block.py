@@ -14,7 +14,7 @@ from minigluon.base import FLOATS, DType, MXNetError, Shape, as_dtype, computing
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
-from minigluon.ndarray import dispatch
+from minigluon.ndarray import dialects, dispatch
 from minigluon.ndarray.files import Path
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
@@ -144,6 +144,7 @@ class SymbolBlock(HybridBlock):
 
     # Running
 
+    @dialects.for_either_kind
     def forward(self, *args: Any) -> Any:
         """Call the graph's operators in order: on arrays, or into the trace that is open."""
         arrays: list[Any] = []

@@ -14,7 +14,7 @@ from minigluon.arguments import integer, number, refuse
 from minigluon.base import FLOATS, MXNetValueError, as_dtype, computing_dtype, float32, float64
 from minigluon.context import Context
 from minigluon.gluon.downloading import check_sha1, download, replace_file
-from minigluon.ndarray import NDArray
+from minigluon.ndarray import NDArray, dialects
 
 __all__ = [
     "HookHandle",
@@ -63,13 +63,14 @@ def split_and_load(
     if not contexts or not all(isinstance(context, Context) for context in contexts):
         refuse("split_and_load", "ctx_list", "a list of contexts, such as [cpu(0)]", ctx_list)
     if not isinstance(data, NDArray):
-        data = nd.array(data, ctx=contexts[0])
+        data = (nd.np.array if dialects.switches.array else nd.array)(data, ctx=contexts[0])
     if len(contexts) == 1:
         return [data.as_in_context(contexts[0])]
     parts = split_data(data, len(contexts), batch_axis, even_split)
     return [part.as_in_context(context) for part, context in zip(parts, contexts)]
 
 
+@dialects.for_either_kind
 def clip_global_norm(
     arrays: Iterable[NDArray], max_norm: float, check_isfinite: bool = True
 ) -> Any:
@@ -119,7 +120,12 @@ def _widened(array: NDArray) -> NDArray:
 
 
 def shape_is_known(shape: Sequence[int] | None) -> bool:
-    """Tell whether `shape` has at least one axis, and a size for each of them."""
+    """Tell whether `shape` has at least one axis, and a size for each of them.
+
+    Under `np_shape`, a shape may have no axes, and a size may be 0.
+    """
+    if dialects.switches.shape:
+        return shape is not None and all(size >= 0 for size in shape)
     return shape is not None and len(shape) > 0 and all(size > 0 for size in shape)
 
 

@@ -10,13 +10,14 @@ from minigluon.ndarray import methods as _methods  # noqa: F401
 
 # isort: split
 from minigluon.backend import storage as _storage
-from minigluon.ndarray import contrib, image, linalg, namespaces, random
+from minigluon.ndarray import contrib, dialects, image, linalg, namespaces, random
 from minigluon.ndarray.creation import array, concatenate, empty, from_dlpack, from_numpy
 from minigluon.ndarray.files import load, load_frombuffer, save
 from minigluon.ndarray.ndarray import NDArray
 
 to_dlpack_for_read = NDArray.to_dlpack_for_read
 to_dlpack_for_write = NDArray.to_dlpack_for_write
+np, npx = map(dialects.Namespace, dialects.PACKAGES)
 
 
 def waitall() -> None:

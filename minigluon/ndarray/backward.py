@@ -58,11 +58,15 @@ def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:
             continue
         if source.entry is None:
             total = totals[source]
-            totals[source] = grad if total is None else total + grad
+            totals[source] = grad if total is None else _sum(total, grad)
         else:
             heads = entries[source.entry]
             total = heads[source.index]
-            heads[source.index] = grad if total is None else total + grad
+            heads[source.index] = grad if total is None else _sum(total, grad)
+
+
+def _sum(a: NDArray, b: NDArray) -> NDArray:
+    return (a if a._data.ndim else a.as_np_ndarray()) + b  # A classic sum has at least one axis.
 
 
 def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:
@@ -132,5 +136,5 @@ def _deliver(totals: _Totals) -> None:
         if leaf.accumulates and total is not None:
             leaf.grad += total
         elif not leaf.accumulates and total is not leaf.grad:
-            leaf.grad[:] = 0 if total is None else total
+            leaf.grad[...] = 0 if total is None else total
         leaf.fresh = True

@@ -55,11 +55,13 @@ _OTHER_FORMATS = {
 }
 
 
-def write(stream: BinaryIO, arrays: Sequence[np.ndarray], names: Sequence[str] = ()) -> None:
+def write(
+    stream: BinaryIO, arrays: Sequence[np.ndarray], names: Sequence[str] = (), newer: bool = False
+) -> None:
     """Write `arrays`, with one name for each or with none."""
     # MXNet reads version 3 only under `np_shape`, and version 2 only outside it. So a file has
-    # one version, and the newer only if a scalar needs it.
-    version = _VERSION_3 if any(array.ndim == 0 for array in arrays) else _VERSION_2
+    # one version, and the newer only if it is asked for or a scalar needs it.
+    version = _VERSION_3 if newer or any(array.ndim == 0 for array in arrays) else _VERSION_2
     stream.write(struct.pack("<3Q", _FILE_MAGIC, 0, len(arrays)))
     for array in arrays:
         stream.write(struct.pack(f"<IiI{array.ndim}q", version, _DENSE, array.ndim, *array.shape))

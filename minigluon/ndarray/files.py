@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from minigluon.atomic import replacing
 from minigluon.base import MXNetError
-from minigluon.ndarray import binary_format
+from minigluon.ndarray import binary_format, dialects
 from minigluon.ndarray.creation import array
 from minigluon.ndarray.ndarray import NDArray
 
@@ -45,7 +45,8 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
                 "Convert it with nd.array."
             )
     with opened("save", fname, write=True) as stream:
-        binary_format.write(stream, [value.asnumpy() for value in arrays], names)
+        newer = dialects.switches.shape or dialects.holds_numpy(arrays)
+        binary_format.write(stream, [value.asnumpy() for value in arrays], names, newer)
 
 
 def load(fname: Path) -> list[NDArray] | dict[str, NDArray]:
@@ -81,4 +82,6 @@ def opened(caller: str, fname: Path, write: bool = False) -> Iterator[BinaryIO]:
 def _read(stream: BinaryIO, source: str) -> list[NDArray] | dict[str, NDArray]:
     stored, names = binary_format.read(stream, source)
     arrays = [array(values, dtype=values.dtype) for values in stored]
+    if dialects.switches.shape:  # A scalar keeps its shape.
+        arrays = [NDArray(x._data.reshape(kept.shape), x._ctx) for x, kept in zip(arrays, stored)]
     return dict(zip(names, arrays)) if names else arrays

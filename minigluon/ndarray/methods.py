@@ -11,6 +11,7 @@ import numpy as np
 from minigluon.base import FLOATS, MXNetError, Shape, as_dtype
 from minigluon.context import Context
 from minigluon.ir import Type
+from minigluon.ndarray import dialects
 from minigluon.ndarray.modes import modes
 from minigluon.ops.registry import OPERATORS
 
@@ -57,6 +58,7 @@ class Array:
     __array_priority__ = 1000.0  # A NumPy scalar on the left defers to us.
 
     _ctx: Context
+    _numpy = False  # Whether it is of `mx.np`.
 
     @property
     def _type(self) -> Type:
@@ -159,7 +161,7 @@ class Array:
             raise MXNetError(f"copyto: other must be an NDArray or a Context, got {other!r:.100}")
         if other.shape != self.shape:
             raise MXNetError(f"copyto: shapes must match, got {self._type} and other={other._type}")
-        other[:] = self
+        other[...] = self
         return other
 
     def _copy_on(self, ctx: Context) -> Any:
@@ -170,6 +172,14 @@ class Array:
     def detach(self) -> Any:
         """Return the same data, cut off from the recorded graph."""
         return invoke("stop_gradient", self)
+
+    def as_np_ndarray(self) -> Any:
+        """Return this array as one of `mx.np`, with the same memory and place on the tape."""
+        return self if self._numpy else dialects.arrays_module().twin(self, True)
+
+    def as_nd_ndarray(self) -> Any:
+        """Return this array as a classic one, with the same memory and place on the tape."""
+        return dialects.arrays_module().twin(self, False) if self._numpy else self
 
     def __neg__(self) -> Any:
         return invoke("negative", self)

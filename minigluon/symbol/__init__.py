@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 from minigluon import ndarray as _on_arrays
 from minigluon.base import MXNetError
-from minigluon.ndarray import namespaces
+from minigluon.ndarray import dialects, namespaces
 from minigluon.ndarray.files import Path
 from minigluon.symbol import contrib, control_flow, image, linalg, random, untyped
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.untyped import Group, var
 
 Variable = var
+np, npx = (dialects.Namespace(package, untyped.composing) for package in dialects.PACKAGES)
 
 
 def load(fname: Path) -> Symbol:

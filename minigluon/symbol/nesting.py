@@ -8,14 +8,15 @@ from typing import Any
 
 from minigluon.ndarray.methods import Array
 
-Structure = tuple[Any, ...] | None  # None marks an array.
+Structure = tuple[Any, ...] | None  # None marks a classic array.
+_NUMPY = ("mx.np", None)
 
 
 def flatten(nest: Any, arrays: list[Any]) -> Structure:
     """Append the arrays in `nest` to `arrays`, and return all the rest of it."""
     if isinstance(nest, Array):
         arrays.append(nest)
-        return None
+        return _NUMPY if nest._numpy else None
     if isinstance(nest, (list, tuple)):
         return type(nest), tuple([flatten(item, arrays) for item in nest])
     if isinstance(nest, dict):
@@ -30,6 +31,8 @@ def unflatten(structure: Structure, arrays: Iterator[Any]) -> Any:
     """Rebuild a nest around the next of `arrays`."""
     if structure is None:
         return next(arrays)
+    if structure == _NUMPY:
+        return next(arrays).as_np_ndarray()
     kind, contents, *keys = structure
     if kind is None:
         return contents

@@ -12,6 +12,7 @@ from minigluon.arguments import integer, number
 from minigluon.base import DTYPES, MXNetIndexError, MXNetValueError
 from minigluon.gluon.data.dataset import ArrayDataset, indexable
 from minigluon.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
+from minigluon.ndarray import dialects
 from minigluon.ndarray.creation import array
 from minigluon.ndarray.ndarray import NDArray
 
@@ -36,7 +37,7 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
             raise _unstackable("they differ in their number of fields")
         return [default_batchify_fn(field) for field in zip(*data)]
     if len(data) and isinstance(data[0], NDArray):
-        return nd.stack(*data)
+        return nd.np.stack(data) if data[0]._numpy else dialects.to_current(nd.stack(*data))
     try:
         stacked = np.asarray(data)
     except ValueError:
@@ -50,7 +51,7 @@ default_mp_batchify_fn = default_batchify_fn  # Batches leave workers by pipe, n
 def _as_batch(stacked: np.ndarray) -> NDArray:
     if stacked.dtype.name not in DTYPES:
         raise _unstackable(f"together they have the dtype {stacked.dtype}")
-    return array(stacked, dtype=stacked.dtype)
+    return dialects.to_current(array(stacked, dtype=stacked.dtype))
 
 
 def _unstackable(cause: str) -> MXNetValueError:
@@ -65,7 +66,9 @@ def _gather(column: Any, indices: Sequence[int]) -> Any:
     if isinstance(column, NDArray) or (type(column) is np.ndarray and column.dtype != object):
         rows = np.asarray(indices)
         if rows.ndim == 1 and rows.dtype.kind == "i":
-            return column[rows] if isinstance(column, NDArray) else _as_batch(column.take(rows, 0))
+            if isinstance(column, NDArray):
+                return dialects.to_current(column[rows])
+            return _as_batch(column.take(rows, 0))
     return default_batchify_fn([column[index] for index in indices])
 
 

@@ -12,6 +12,7 @@ from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
 from minigluon.gluon.parameter import Parameter
+from minigluon.ndarray import dialects
 
 __all__ = ["Dense", "Dropout", "Embedding", "Flatten", "HybridLambda", "Lambda"]
 
@@ -160,7 +161,7 @@ class Lambda(Block):
 
     def forward(self, *args: Any) -> Any:
         if isinstance(self._function, str):
-            return getattr(nd, self._function)(*args)
+            return _operator_for(nd, self._function, args)(*args)
         return self._function(*args)
 
 
@@ -170,6 +171,8 @@ class HybridLambda(HybridBlock):
     >>> HybridLambda(lambda F, x: F.relu(x) + 1)(nd.array([-1, 2])).asnumpy().tolist()
     [1.0, 3.0]
     """
+
+    _hands_arrays_on = True
 
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(prefix=prefix)
@@ -181,12 +184,20 @@ class HybridLambda(HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         if isinstance(self._function, str):
-            return getattr(F, self._function)(x, *args)
+            return _operator_for(F, self._function, x)(x, *args)
         return self._function(F, x, *args)
 
 
+def _operator_for(F: Any, name: str, inputs: Any) -> Any:
+    if not dialects.holds_numpy(inputs):
+        return getattr(F, name)
+    found = getattr(F.np, name, None) or getattr(F.npx, name, None)
+    return found or dialects.for_either_kind(getattr(F, name))
+
+
 def _function_name(layer: Block, function: Any) -> str:
-    if isinstance(function, str) and callable(getattr(nd, function, None)):
+    places = (nd, nd.np, nd.npx) if dialects.switches.array else (nd,)
+    if isinstance(function, str) and any(callable(getattr(F, function, None)) for F in places):
         return function
     if not callable(function):
         refuse(layer, "function", "a function or the name of an operator", function)

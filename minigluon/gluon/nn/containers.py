@@ -79,6 +79,8 @@ class HybridSequential(Chain, HybridBlock):
     )
     """
 
+    _hands_arrays_on = True
+
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         for block in self._children.values():
             x = block(x)

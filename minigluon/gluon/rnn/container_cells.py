@@ -13,6 +13,7 @@ from minigluon.gluon.nn.containers import Chain
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
 from minigluon.gluon.rnn.steps import Steps
+from minigluon.ndarray import dialects
 
 __all__ = ["BidirectionalCell", "HybridSequentialRNNCell", "SequentialRNNCell"]
 
@@ -65,6 +66,7 @@ class CellStack(CellGroup, Chain):
             following.extend(share)
         return inputs, following
 
+    @dialects.for_either_kind
     def unroll(
         self,
         length: int,
@@ -122,6 +124,7 @@ class BidirectionalCell(CellGroup, HybridRecurrentCell):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise MXNetError(f"{type(self).__name__}: cannot take a single step. Use unroll().")
 
+    @dialects.for_either_kind
     def unroll(
         self,
         length: int,

@@ -13,6 +13,7 @@ from minigluon.gluon.rnn.container_cells import BidirectionalCell, as_cell
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
 from minigluon.gluon.rnn.steps import Steps
+from minigluon.ndarray import dialects
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 
@@ -40,6 +41,7 @@ class DropoutCell(HybridRecurrentCell):
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         return F.Dropout(inputs, p=self._rate, axes=self._axes) if self._rate else inputs, states
 
+    @dialects.for_either_kind
     def unroll(
         self,
         length: int,
@@ -158,6 +160,7 @@ class ResidualCell(ModifierCell):
         output, states = self.base_cell(inputs, states)
         return F.elemwise_add(output, inputs), states
 
+    @dialects.for_either_kind
     def unroll(
         self,
         length: int,

@@ -11,6 +11,7 @@ from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.rnn.states import StateInfo, given_states, make_states, zeros_for
 from minigluon.gluon.rnn.steps import Steps
+from minigluon.ndarray import dialects
 
 __all__ = ["HybridRecurrentCell", "RecurrentCell"]
 
@@ -32,6 +33,9 @@ class RecurrentCell(Block):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Compute one step, and return its output and the list of new states."""
         self._counter += 1
+        if dialects.switches.array and args and not dialects.holds_numpy(args[0]):
+            # `unroll` works on classic arrays, and the cell may be a user's.
+            return dialects.to_classic(super().__call__(*dialects.to_numpy(args), **kwargs))
         return super().__call__(*args, **kwargs)
 
     def reset(self) -> None:
@@ -54,6 +58,7 @@ class RecurrentCell(Block):
             infos = [{"dtype": parameter.dtype.name, **(info or {})} for info in infos]
         return make_states(infos, "begin_state", func, kwargs)
 
+    @dialects.for_either_kind
     def unroll(
         self,
         length: int,
@@ -87,7 +92,7 @@ class RecurrentCell(Block):
             return zeros_for(first_step, 0, shape, dtype)
 
         if given is None:
-            return self.begin_state(func=zeros)
+            return dialects.to_classic(self.begin_state(func=zeros))
         return self._checked(given, first_step)
 
     def _checked(self, states: Any, inputs: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from minigluon import ndarray as nd
 from minigluon.arguments import refuse
 from minigluon.base import FLOATS, Shape
 from minigluon.ir import Type
+from minigluon.ndarray import dialects
 from minigluon.ndarray.methods import Array
 from minigluon.symbol import Symbol
 
@@ -25,7 +26,7 @@ def make_states(
 ) -> list[Any]:
     """Call `func` with each state's name and info, and with `options`, which win."""
     return [
-        func(**{"name": f"{stem}_{i}", **_arguments(info), **options})
+        dialects.to_current(func(**{"name": f"{stem}_{i}", **_arguments(info), **options}))
         for i, info in enumerate(infos)
     ]
 

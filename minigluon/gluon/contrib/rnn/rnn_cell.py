@@ -13,6 +13,7 @@ from minigluon.gluon.rnn.container_cells import as_cell
 from minigluon.gluon.rnn.modifier_cells import _run_of, _traced_loop
 from minigluon.gluon.rnn.states import StateInfo, known_type
 from minigluon.gluon.rnn.steps import Steps
+from minigluon.ndarray import dialects
 from minigluon.ndarray.modes import modes
 
 __all__ = ["LSTMPCell", "VariationalDropoutCell"]
@@ -149,6 +150,7 @@ class VariationalDropoutCell(ModifierCell):
         output, states = self.base_cell(self._dropped(F, "inputs", inputs), states)
         return self._dropped(F, "outputs", output), states
 
+    @dialects.for_either_kind
     def unroll(
         self,
         length: int,

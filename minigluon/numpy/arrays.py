@@ -1,0 +1,310 @@
+"""The classes of `mx.np`, and how its functions call operators and take their arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigluon.backend import storage
+from minigluon.base import (
+    DTYPES,
+    DType,
+    MXNetError,
+    MXNetIndexError,
+    MXNetTypeError,
+    as_dtype,
+    boolean,
+)
+from minigluon.context import Context
+from minigluon.ndarray import creation, dispatch, keys
+from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.numpy import operators  # noqa: F401
+from minigluon.ops.registry import OPERATORS
+from minigluon.symbol.symbol import Symbol
+from minigluon.symbol.trace import tracing
+from minigluon.symbol.untyped import UntypedTrace
+
+
+class ndarray(NDArray):
+    """An array that behaves as NumPy's do, on any device and with gradients.
+
+    It may have no axes, and comparisons give bools. Make one with `np.array`, `np.zeros`...
+
+    >>> from minigluon import np
+    >>> x = np.arange(6).reshape(2, 3)
+    >>> x[x > 2].sum()
+    array(12.)
+    """
+
+    __slots__ = ()
+    _numpy = True
+
+    @property
+    def dtype(self) -> Any:
+        return self._data.dtype
+
+    @property
+    def grad(self) -> Any:
+        """The gradient, after `attach_grad`; otherwise None."""
+        grad = super().grad
+        return grad if grad is None else grad.as_np_ndarray()
+
+    def _mark(self, grad: NDArray | None, grad_req: str, who: str) -> None:
+        super()._mark(grad if grad is None else grad.as_np_ndarray(), grad_req, who)
+
+    def __len__(self) -> int:
+        if not self._data.ndim:
+            raise TypeError("an array with no axes has no length")
+        return self._data.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        if _is_flag(key):
+            return self[None][: int(bool(key))]
+        items, indices = keys.parse(key, self)
+        if indices:
+            return call("np._subscript", self, *indices, key=items)
+        part = self._data[keys.for_numpy(items, [], self)]
+        part = part if part.flags.c_contiguous else storage.copy(part, self._ctx)
+        return claimed(self._viewed(part, "np._subscript", {"key": items}))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if _is_flag(key):
+            if key:
+                self[...] = value
+        elif isinstance(value, list | tuple) and _holds_arrays(value):
+            self[key] = array(value, self.dtype, self._ctx)
+        else:
+            super().__setitem__(key, value)
+
+    def _with_part_replaced(self, index: tuple[Any, ...], value: NDArray) -> Any:
+        replaced = super()._with_part_replaced if self.ndim else None
+        if replaced is None or not value.ndim:
+            chosen = np.zeros(self.shape, boolean)
+            self._store(chosen, index, np.ones(value.shape, boolean))
+            value = claimed(value.as_in_context(self._ctx).astype(self.dtype)).reshape(())
+            return call("np.where", array(chosen, ctx=self._ctx), value, self)
+        return replaced(index, value)
+
+    def reshape_view(self, *shape: Any) -> Any:
+        """Do as `reshape`, but share this array's memory."""
+        shape = self.reshape(*shape).shape
+        return claimed(self._viewed(self._data.reshape(shape), "np.reshape", {"newshape": shape}))
+
+    def detach(self) -> Any:
+        """Return a view that is cut off from the recorded graph."""
+        return ndarray(self._data, self._ctx) if modes.trace is None else call("np.BlockGrad", self)
+
+    def item(self, *args: Any) -> Any:
+        """Return the only element, or the one at an index, as a Python number."""
+        return self.asnumpy().item(*args)
+
+    def tolist(self) -> Any:
+        """Return the elements as nested lists of Python numbers."""
+        return self.asnumpy().tolist()
+
+    def _place(self) -> str:
+        return "" if self._ctx.device_type == "cpu" else str(self._ctx)
+
+    def __repr__(self) -> str:
+        host, notes = np.array(self._data), []
+        body = np.array2string(host, separator=", ", prefix="array(", suffix=")")
+        if not host.size and host.shape != (0,):
+            notes.append(f"shape={host.shape}")
+        if host.dtype.name not in ("float32", "bool"):
+            notes.append(f"dtype={host.dtype}")
+        return f"array({', '.join([body, *notes, *[f'ctx={self._ctx}'] * bool(self._place())])})"
+
+    def __str__(self) -> str:
+        return f"{np.array(self._data)!s} @{self._place()}".removesuffix(" @")
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.ndim else format(str(self), spec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return array, (self.asnumpy(), None, self._ctx)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class _Symbol(Symbol):
+    """What stands for an `mx.np.ndarray` in a graph."""
+
+    _numpy = True
+
+    @property
+    def dtype(self) -> Any:
+        return self._without_sizes().dtype
+
+    def _with_heads(self, heads: Any) -> Symbol:
+        return _Symbol(heads, self._trace)
+
+    def __getitem__(self, key: Any) -> Any:
+        if len(self._heads) > 1 or isinstance(key, str):
+            return claimed(super().__getitem__(key))
+        if _is_flag(key):
+            return self[None][: int(bool(key))]
+        items, indices = keys.parse(key, self)
+        return call("np._subscript", self, *indices, key=items)
+
+    def __iter__(self) -> Any:
+        return iter([self]) if len(self._heads) == 1 and self._is_list() else super().__iter__()
+
+    def detach(self) -> Any:
+        return call("np.BlockGrad", self)
+
+
+def _is_flag(key: Any) -> bool:
+    """Tell whether an index is one bool, which adds an axis of size 1 or 0."""
+    if isinstance(key, NDArray):
+        return not key._data.ndim and key._data.dtype == boolean
+    return isinstance(key, bool | np.bool_)
+
+
+def twin(x: Any, numpy: bool) -> Any:
+    """Return an array or symbol of the given kind that shares everything with `x`."""
+    if x._numpy == numpy:
+        return x
+    if isinstance(x, NDArray):
+        if modes.trace is None or not modes.trace.typed:
+            return (ndarray if numpy else NDArray)(x._data, x._ctx, x._source)
+        x = modes.trace.symbol_for(x)
+    other = object.__new__(_Symbol if numpy else Symbol)
+    other.__dict__ = x.__dict__  # So that each sees what is assigned to the other.
+    return other
+
+
+def claimed(result: Any) -> Any:
+    """Return new classic arrays or symbols, which nobody else holds, as those of `mx.np`."""
+    if type(result) is NDArray:
+        result.__class__ = ndarray
+    elif type(result) is Symbol:
+        result.__class__ = _Symbol
+    elif isinstance(result, list):
+        return list(map(claimed, result))
+    return result
+
+
+def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an operator. Symbols from `sym.var` give a graph."""
+    if args and isinstance(args[0], Symbol) and modes.trace is None and args[0]._trace is None:
+        with tracing(UntypedTrace()):
+            return call(name, *args, **kwargs)
+    out = kwargs.get("out")
+    result = dispatch.call(OPERATORS[name], args, kwargs)
+    return result if result is out else claimed(result)
+
+
+def into(out: Any, result: Any) -> Any:
+    """Return `result` or, if there is an `out`, that array with the result written to it."""
+    if out is None:
+        return result
+    if not isinstance(out, Array):
+        raise MXNetError(f"out must be an mx.np array, got {type(out).__name__}")
+    if is_untyped(out):
+        return call("np.identity", result, out=out)
+    if not np.can_cast(result.dtype, out.dtype, "same_kind") and np.dtype(out.dtype).kind in "biu":
+        raise MXNetTypeError(
+            f"a result of {result.dtype} does not fit an out of {np.dtype(out.dtype)}"
+        )
+    return call("np.Cast", result, dtype=out.dtype, out=out)
+
+
+def is_untyped(x: Any) -> bool:
+    return isinstance(x, Symbol) and x._trace is None
+
+
+def _holds_arrays(nest: Any) -> bool:
+    if isinstance(nest, list | tuple):
+        return bool(nest) and not np.isscalar(nest[0]) and any(map(_holds_arrays, nest))
+    return isinstance(nest, Array)
+
+
+def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
+    """Return a copy of an array, a number or nested lists, which may hold arrays.
+
+    Python's numbers become float32 by default. NumPy's arrays and scalars keep their dtype.
+    """
+    if isinstance(object, Array):
+        x = object.as_np_ndarray()
+        x = x.copy() if dtype is None else x.astype(dtype)
+        return x if ctx is None else x.as_in_context(ctx)
+    if _holds_arrays(object):
+        return call("np.stack", *(array(item, as_dtype(dtype), ctx) for item in object))
+    if dtype is None and isinstance(object, np.ndarray | np.generic) and object.dtype.kind != "O":
+        dtype = object.dtype if object.dtype.name in DTYPES else _nearest(object.dtype)
+    ctx = dispatch.common_context("array", {}, ctx)
+    data = creation.host_array(object, as_dtype(dtype), "array: object")
+    result = ndarray(storage.copy(data, ctx), ctx)
+    if modes.trace is not None:
+        modes.trace.made_here(result)
+    return result
+
+
+def _nearest(dtype: DType) -> Any:
+    return {"i": np.int32, "u": np.int64}.get(dtype.kind)
+
+
+def asarray(a: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
+    """Do as `array`, but with no copy of an array that is already as asked for."""
+    if not isinstance(a, Array):
+        return array(a, dtype, ctx)
+    a = a.as_np_ndarray() if isinstance(a, NDArray | Symbol) else a
+    a = a if dtype is None else a.astype(dtype, copy=False)
+    return a if ctx is None else a.as_in_context(ctx)
+
+
+def together(*operands: Any) -> list[Any]:
+    """Return the operands as arrays. Those that were none go to the context of the others."""
+    ctx = next((x._ctx for x in operands if isinstance(x, NDArray | Symbol)), None)
+    return [asarray(x) if isinstance(x, Array) else array(x, None, ctx) for x in operands]
+
+
+def host(x: Any) -> Any:
+    """Return nested lists and tuples with NumPy's arrays in the place of ours."""
+    if type(x) in (list, tuple):
+        return type(x)(map(host, x))
+    return x.asnumpy() if isinstance(x, Array) else x
+
+
+def rearranged(a: Any, function: Callable[[Any], Any], axis: int | None = None) -> Any:
+    """Move the elements of `a` as NumPy's `function` moves their numbers, so that gradients flow.
+
+    With an `axis`, the function sees only the numbers along it.
+    """
+    if axis is None:
+        numbers, a, axis = np.arange(math.prod(a.shape)).reshape(a.shape), a.reshape(-1), 0
+    elif -a.ndim <= axis < a.ndim:
+        numbers = np.arange(a.shape[axis])
+    else:
+        raise MXNetIndexError(f"axis {axis} is out of range for shape {a.shape}")
+    return call("np.take", a, array(function(numbers), np.int64, a._ctx), axis, "clip")
+
+
+def sizes(shape: Any) -> tuple[int, ...]:
+    """Return a number, or a sequence or array of numbers, as a tuple."""
+    if isinstance(shape, NDArray):
+        shape = shape.asnumpy()
+    many = isinstance(shape, Sequence) or (isinstance(shape, np.ndarray) and shape.ndim)
+    return tuple(map(_size, shape)) if many else (_size(shape),)
+
+
+def _size(size: Any) -> Any:
+    return size.asnumpy().item() if isinstance(size, NDArray) else size
+
+
+def refuse_unless(who: str, name: str, given: Any, *allowed: Any) -> None:
+    """Refuse a value of one of NumPy's options that has no meaning here."""
+    if not any(given is each or (type(given) is type(each) and given == each) for each in allowed):
+        choices = " or ".join(map(repr, allowed))
+        raise _Unsupported(f"{who}: {name} must be {choices}, got {given!r:.100}")
+
+
+class _Unsupported(MXNetError, NotImplementedError):
+    pass

@@ -1,0 +1,139 @@
+"""The functions of `mx.np` that NumPy itself computes. They cannot be traced or differentiated.
+
+That is so where the shape of a result depends on values, and for the rarely used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigluon.backend import storage
+from minigluon.base import DTYPES, FLOATS, MXNetError
+from minigluon.context import Context
+from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.numpy.arrays import array, asarray, host, refuse_unless
+from minigluon.numpy.ufuncs import choose_by
+from minigluon.symbol.nesting import flatten
+
+_BORROWED = """
+allclose apply_along_axis apply_over_axes argpartition argwhere array_equal array_equiv choose
+compress corrcoef correlate count_nonzero cov cross cumprod digitize divmod extract flatnonzero
+float_power fmax fmin fmod frexp heaviside histogram2d histogram_bin_edges histogramdd i0 interp
+intersect1d isclose isin ix_ kron lexsort min_scalar_type modf nanargmax nanargmin nancumprod
+nancumsum nanmax nanmedian nanmin nanpercentile nanprod nanquantile nansum packbits partition
+piecewise poly polyadd polydiv polyfit polyint polymul polysub positive promote_types ptp real
+result_type rollaxis roots searchsorted select setdiff1d setxor1d signbit spacing tril_indices_from
+trim_zeros triu_indices_from union1d unpackbits unwrap vander
+"""
+BORROWED = _BORROWED.split()
+
+
+def _back(result: Any, ctx: Context | None) -> Any:
+    if isinstance(result, list | tuple):
+        items = [_back(item, ctx) for item in result]
+        return items if isinstance(result, list) else tuple(items)
+    ours = isinstance(result, np.ndarray) and (
+        result.dtype.name in DTYPES or result.dtype.kind in "iu"
+    )
+    return array(result, ctx=ctx) if ours else result
+
+
+def compute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of NumPy's functions on copies of the arrays among the arguments."""
+    arrays: list[Any] = []
+    flatten((args, kwargs), arrays)
+    name = getattr(function, "__name__", "the function")
+    if not all(isinstance(x, NDArray) for x in arrays):
+        raise MXNetError(
+            f"{name}: needs the values of its arrays, which a hybridized block does not have. "
+            "Call it outside the block."
+        )
+    if kwargs.get("out") is not None:
+        raise MXNetError(f"{name}: takes no out, since NumPy computes it on copies")
+    result = function(*host(args), **{key: host(given) for key, given in kwargs.items()})
+    results = result if isinstance(result, list | tuple) else [result]
+    real = any(getattr(x, "dtype", None) in FLOATS for x in results)
+    if real and modes.recording and any(x._is_watched() for x in arrays):
+        raise MXNetError(f"{name}: has no gradient. Call it on x.detach(), or outside record().")
+    return _back(result, arrays[0]._ctx if arrays else None)
+
+
+def borrowed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return one of NumPy's functions as `mx.np` offers it."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return compute(function, *args, **kwargs)
+
+    wrapper.__name__ = wrapper.__qualname__ = function.__name__
+    wrapper.__doc__ = f"Call NumPy's `{function.__name__}`. It has no gradient, and no trace."
+    return wrapper
+
+
+def _constant(x: Any) -> Any:
+    return asarray(x).detach()
+
+
+def nonzero(a: Any) -> tuple[Any, ...]:
+    """Return the indices of the elements that are not zero, as one int64 array for each axis."""
+    return compute(np.nonzero, asarray(a).reshape(asarray(a).shape or -1))
+
+
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """Take `x` where `condition` is not zero, and `y` elsewhere. Without them, it is `nonzero`."""
+    if x is None and y is None:
+        return nonzero(condition)
+    if np.isscalar(condition) and isinstance(x if condition else y, Array):
+        return x if condition else y
+    return choose_by(condition, x, y)
+
+
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Any:
+    """Return the sorted distinct elements, or slices along `axis`, and what else is asked for."""
+    found = compute(np.unique, _constant(ar), return_index, return_inverse, return_counts, axis)
+    if return_inverse:  # Its shape has changed between versions of NumPy.
+        at = 1 + bool(return_index)
+        found = (*found[:at], found[at].reshape(-1), *found[at + 1 :])
+    return found
+
+
+def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
+    """Count each integer from 0 on, or add up its `weights`."""
+    x = asarray(x)
+    counts = compute(np.bincount, x.astype(np.int64), weights, minlength)
+    return counts.astype(x.dtype if weights is None else asarray(weights).dtype)
+
+
+def histogram(
+    a: Any,
+    bins: Any = 10,
+    range: Any = None,
+    normed: Any = None,
+    weights: Any = None,
+    density: Any = None,
+) -> list[Any]:
+    """Return the count in each bin, and the bins' edges."""
+    refuse_unless("histogram", "normed", normed, None, False)
+    return list(compute(np.histogram, _constant(a), bins, range, density=density, weights=weights))
+
+
+def shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
+    """Tell whether writing to one array can change the other. `max_work` is only a hint."""
+    return may_share_memory(a, b) and (
+        a._ctx.device_type == "gpu" or np.shares_memory(a._data, b._data)
+    )
+
+
+def may_share_memory(a: Any, b: Any, max_work: Any = None) -> bool:
+    """Tell whether the memory of two arrays overlaps, going by its bounds."""
+    return isinstance(a, NDArray) and isinstance(b, NDArray) and storage.overlap(a._data, b._data)

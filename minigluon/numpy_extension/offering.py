@@ -1,0 +1,40 @@
+"""Offering classic operators under the names of `mx.npx`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from minigluon.ndarray.dispatch import function_for
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.namespaces import missing
+from minigluon.numpy.arrays import claimed, is_untyped
+from minigluon.ops.registry import OPERATORS
+from minigluon.symbol.untyped import function_on_symbols
+
+
+def _function(name: str, spelling: str) -> Callable[..., Any]:
+    op = OPERATORS[spelling]
+    on_arrays, on_symbols = function_for(op, name), function_on_symbols(op, name)
+
+    @functools.wraps(on_arrays)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        out, first = kwargs.get("out"), args[0] if args else next(iter(kwargs.values()), None)
+        traced = modes.trace is not None or is_untyped(first)
+        result = (on_symbols if traced else on_arrays)(*args, **kwargs)
+        return result if result is out else claimed(result)
+
+    return function
+
+
+def offer(namespace: dict[str, Any], title: str, table: Mapping[str, str]) -> Callable[[str], Any]:
+    """Return the `__getattr__` of a module that has the operator `table[name]` as `name`."""
+
+    def find(name: str) -> Any:
+        if name not in table:
+            raise missing(title, name)
+        return namespace.setdefault(name, _function(name, table[name]))
+
+    namespace["__dir__"] = lambda: sorted({*namespace, *table})
+    return find
