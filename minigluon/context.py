@@ -69,7 +69,7 @@ class Context:
             _empty_host_cache()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Context, (self.device_type, self.device_id)
+        return _context, (self.device_type, self.device_id)
 
     def __repr__(self) -> str:
         return f"{self.device_type}({self.device_id})"
@@ -80,6 +80,11 @@ class Context:
 
     def __exit__(self, *error: object) -> None:
         _defaults.stack.pop()
+
+
+def _context(device_type: str, device_id: int) -> Context:
+    """What pickles name, since the class itself moves to `mxnet.context` under the alias."""
+    return Context(device_type, device_id)
 
 
 class _Defaults(threading.local):

@@ -10,6 +10,7 @@ import numpy as np
 from minigluon import gluon, ndarray, symbol
 from minigluon.alias import formats, internal
 from minigluon.base import DTYPES
+from minigluon.context import Context
 from minigluon.gluon import downloading
 from minigluon.ndarray import dispatch
 from minigluon.symbol import annotations, untyped
@@ -25,6 +26,7 @@ def add() -> None:
     codes = {dtype.type: annotations.dtype_code(dtype) for dtype in DTYPES.values()}
     names: dict[Any, dict[str, Any]] = {
         gluon.block: {"_flatten": formats.flatten, "_regroup": formats.regroup, "_indent": _indent},
+        Context: {"__module__": "mxnet.context"},  # GluonTS writes and reads only that name.
         gluon.utils: {
             "_get_repo_url": downloading.repository_url,
             "_get_repo_file_url": downloading.repository_file_url,

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+__all__ = ["Feature", "Features", "feature_list"]
+
 
 def __getattr__(name: str) -> Any:
-    if name not in ("Feature", "Features", "feature_list"):
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from minigluon.runtime import features
 

@@ -17,10 +17,11 @@ from minigluon.ndarray import creation, dispatch
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
+from minigluon.ops import precision
 from minigluon.ops.registry import Operator, operator
 from minigluon.runtime.program import Program
 from minigluon.symbol.expansion import Expansion
-from minigluon.symbol.graph import ordered
+from minigluon.symbol.graph import copied, ordered
 from minigluon.symbol.location import user_line
 from minigluon.symbol.signatures import name_stem
 from minigluon.symbol.symbol import Node, Output, Symbol, values_unknown
@@ -83,6 +84,8 @@ class Trace:
                 self._captured[id(array)] = array, symbol
                 self.captured_by_node[symbol._output.node] = array
             return self._captured[id(array)][1]
+        if isinstance(array, Symbol) and array._output not in self.expansion.values:
+            array = self._adopted(array)
         if isinstance(array, Symbol) and array._trace is None:
             raise MXNetError(
                 f"{self._path()}: {array!r} has no shape, so it cannot join a hybridized call on "
@@ -94,6 +97,22 @@ class Trace:
                 "a loop or branch. Return values, rather than keeping them in an attribute."
             )
         return array
+
+    def _adopted(self, symbol: Symbol) -> Symbol:
+        """Repeat the calls behind a symbol from elsewhere, if it depends on no input.
+
+        Blocks keep such constants in attributes, and one block is traced several times.
+        """
+        nodes = ordered(symbol._heads)
+        if any(node.op is None or node.bodies for node in nodes):
+            return symbol
+        twins = copied(nodes, {})
+        for node in nodes:
+            twin = twins[Output(node, 0)].node
+            twin.training, twin.policy = modes.training, precision.current.policy
+            self.expansion.add(twin)
+            self._nodes.append(twin)
+        return Symbol(twins[symbol._output], self)
 
     def made_here(self, array: NDArray) -> None:
         """Note an array that the traced code created: each run starts from the same contents."""

@@ -128,7 +128,7 @@ def _add(
             if x.dtype != given[key].dtype:
                 arguments[key] = emit("amp_cast", links[node.inputs[key]], dtype=x.dtype)
     try:
-        if values and is_open_filler(node):
+        if values and is_open_filler(node) and not _was_settled(node, values):
             raise MXNetError("there, a size of 0 stands for an unknown one")
         rewrite(Call(node.op, arguments, dict(node.attributes), types, node.training, emit))
     except MXNetError as error:
@@ -140,6 +140,11 @@ def _add(
     texts = last.get("attrs", {}) | node.annotations
     entries[-1] = _entry(last["op"], node.name, last["inputs"], texts)
     return len(entries) - 1
+
+
+def _was_settled(filler: Node, values: Mapping[Output, Value]) -> bool:
+    """Tell whether the 0 in a filler's shape took another size, as it will for MXNet."""
+    return 0 in filler.attributes["shape"] and 0 not in values[Output(filler, 0)].shape
 
 
 def _entry(op: str, name: str, inputs: Sequence[Link], texts: Mapping[str, str]) -> dict[str, Any]:

@@ -1,0 +1,94 @@
+"""`gluon.contrib.rnn`, held against the plain cells."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import minigluon as mx
+from minigluon import MXNetError, autograd, gluon, nd
+from minigluon.gluon import rnn
+from minigluon.gluon.contrib import rnn as more
+
+
+class Unrolled(gluon.HybridBlock):
+    def __init__(self, cell):
+        super().__init__()
+        self.cell = cell
+
+    def hybrid_forward(self, F, x):
+        return self.cell.unroll(3, x, merge_outputs=True)[0]
+
+
+def unrolled(cell, x, hybrid=False):
+    net = Unrolled(cell)
+    net.hybridize(hybrid)
+    return net(x).asnumpy()
+
+
+def plain_cell(kind):
+    cell = getattr(rnn, f"{kind}Cell")(4, input_size=2)
+    cell.initialize()
+    for parameter in cell.collect_params().values():
+        parameter.set_data(nd.random.normal(shape=parameter.shape))
+    return cell
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_lstmp_with_the_identity_is_an_lstm(hybrid):
+    plain, x = plain_cell("LSTM"), nd.random.normal(shape=(5, 3, 2))
+    cell = more.LSTMPCell(4, 4, h2r_weight_initializer=mx.init.Constant(np.eye(4)))
+    cell.initialize()
+    for name, parameter in plain._reg_params.items():
+        getattr(cell, name).set_data(parameter.data())
+    assert_allclose(unrolled(cell, x, hybrid), unrolled(plain, x), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "layout"), [("RNN", "NCDHW"), ("LSTM", "NCHW"), ("GRU", "NCW"), ("LSTM", "NWC")]
+)
+def test_a_convolutional_cell_on_one_pixel_is_the_plain_cell(kind, layout):
+    plain, x = plain_cell(kind), nd.random.normal(shape=(5, 3, 2))
+    shape = [2 if axis == "C" else 1 for axis in layout[1:]]
+    cell = getattr(more, f"Conv{len(layout) - 2}D{kind}Cell")(shape, 4, 1, 1, conv_layout=layout)
+    cell.initialize()
+    for name, parameter in cell._reg_params.items():
+        parameter.set_data(getattr(plain, name).data().reshape(parameter.shape))
+    got = unrolled(cell, x.reshape(5, 3, *shape), hybrid=kind == "LSTM")
+    assert_allclose(got.reshape(5, 3, 4), unrolled(plain, x), atol=1e-5)
+
+
+def test_a_convolutional_state_has_the_size_of_the_input_convolution():
+    cell = more.Conv2DGRUCell((2, 9, 8), 4, 3, (3, 5), i2h_pad=(1, 0), i2h_dilate=2, h2h_dilate=2)
+    cell.initialize()
+    assert unrolled(cell, nd.ones((1, 3, 2, 9, 8))).shape == (1, 3, 4, 7, 4)
+    with pytest.raises(MXNetError, match="h2h_kernel must be odd"):
+        more.Conv1DRNNCell((2, 5), 4, 3, 2)
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+@pytest.mark.parametrize("rates", [(0.5, 0, 0), (0, 0.1, 0.5)])
+def test_variational_masks_last_for_one_sequence(rates, hybrid):
+    net = Unrolled(more.VariationalDropoutCell(rnn.DropoutCell(0), *rates))
+    net.hybridize(hybrid)
+    x = nd.ones((4, 3, 16))
+    with autograd.train_mode():
+        first, second = net(x).asnumpy(), net(x).asnumpy()
+    assert set(first.flat) == {0, 2} and (first == first[:, :1]).all() and (first != second).any()
+    assert (net(x).asnumpy() == 1).all()
+
+
+def test_variational_state_dropout_masks_the_first_state():
+    plain, x = plain_cell("LSTM"), nd.ones((5, 2))
+    cell, (h, c) = more.VariationalDropoutCell(plain, drop_states=0.5), nd.ones((2, 5, 4))
+    with autograd.train_mode():
+        got = cell(x, [h, c])[0]
+    assert_allclose(got.asnumpy(), plain(x, [cell.drop_states_mask, c])[0].asnumpy())
+
+
+def test_dynamic_unroll_is_unroll():
+    cell, x, lengths = plain_cell("LSTM"), nd.random.normal(shape=(2, 3, 2)), nd.array([1, 3])
+    options = {"layout": "NTC", "valid_length": lengths}
+    outputs, states = more.rnn_cell.dynamic_unroll(cell, x, cell.begin_state(2), **options)
+    due_outputs, due_states = cell.unroll(3, x, **options)
+    for got, due in zip([outputs, *states], [due_outputs, *due_states], strict=True):
+        assert_allclose(got.asnumpy(), due.asnumpy(), atol=1e-6)
