@@ -38,12 +38,11 @@ def lines(path: Any) -> Iterator[tuple[int, str]]:
 def rows(path: Any, usual: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the number and the fields of each line that has any, without empty last ones.
 
-    The separator is the first of tab, semicolon, bar and comma that occurs, or else white space.
+    A line's separator is the first of tab, semicolon, bar and comma that occurs, or else a space.
     Quotes are read as in CSV, unless tabs are both `usual` and found: file names may hold quotes.
     """
-    separator = None
     for number, line in lines(path):
-        separator = separator or next((mark for mark in "\t;|," if mark in line), None)
+        separator = next((mark for mark in "\t;|," if mark in line.strip()), None)
         if separator is None:
             fields = [field.strip('"') for field in line.split()]
         elif '"' in line and (separator, usual) != ("\t", "\t"):

@@ -1,4 +1,4 @@
-"""Reading image files, with Pillow."""
+"""Reading and writing image files, with Pillow."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer
+from minigluon.arguments import choice, integer, refuse
 from minigluon.base import MXNetError, MXNetValueError, uint8
 from minigluon.extras import require
 from minigluon.ndarray.files import Path
@@ -59,25 +59,62 @@ def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, *, upright: bool = Tr
 
 def _decode(who: str, what: str, data: bytes, flag: int, to_rgb: bool, upright: bool) -> Any:
     in_color = integer(who, "flag (0 for grey, 1 for color)", flag, 0, 1)
+    values = pixels_in(who, what, data, "RGB" if in_color else "L", upright)
+    return nd.array(values if to_rgb else values[..., ::-1], dtype=uint8)
+
+
+def pixels_in(who: str, what: str, data: bytes, mode: str | None, upright: bool) -> np.ndarray:
+    """Return the pixels of an image file in the mode "L", "RGB" or "RGBA", or the nearest one."""
     pillow = require("PIL.Image", "image", who)
     operations = require("PIL.ImageOps", "image", who)
     try:
         with pillow.open(io.BytesIO(data), formats=list(FORMATS)) as stored:
-            if not in_color:
+            if mode == "L":
                 stored.draft("L", None)  # A JPEG has a grey plane of its own.
             stored.load()
             picture = operations.exif_transpose(stored) if upright else stored
             if picture.mode.startswith(("I", "F")):
                 picture = pillow.fromarray(_upper_bytes(picture, stored.format))
-            picture.info.pop("transparency", None)
-            values = np.asarray(picture.convert("RGB" if in_color else "L"))
+            if mode is None:
+                plain = "L" if picture.mode in ("1", "L") else "RGB"
+                mode = "RGBA" if picture.mode.endswith("A") else plain
+            if mode != "RGBA":
+                picture.info.pop("transparency", None)
+            values = np.asarray(picture.convert(mode))
     except pillow.UnidentifiedImageError:
         cause = f"it is none of {', '.join(FORMATS)}" if data else "it is empty"
         raise MXNetError(f"{who}: cannot read {what} as an image: {cause}") from None
     except Exception as error:  # Pillow's decoders raise errors of many kinds on damaged data.
         raise MXNetError(f"{who}: cannot read {what} as an image: {error}") from None
-    values = np.atleast_3d(values)
-    return nd.array(values if to_rgb else values[..., ::-1], dtype=uint8)
+    return np.atleast_3d(values)
+
+
+def _red_for_blue(values: np.ndarray) -> np.ndarray:
+    """Convert between Pillow's order of channels and OpenCV's. In both, grey has two axes."""
+    channels = values.shape[-1]
+    return values[..., 0].copy() if channels == 1 else values.take([2, 1, 0, 3][:channels], -1)
+
+
+def decode_bgr(who: str, data: bytes, iscolor: int) -> np.ndarray:
+    """Return an image file's pixels as OpenCV gives them."""
+    mode = (None, "L", "RGB")[1 + integer(who, "iscolor", iscolor, -1, 1)]
+    return _red_for_blue(pixels_in(who, "the record", data, mode, upright=False))
+
+
+def encode_bgr(who: str, image: Any, extension: str, quality: int) -> bytes:
+    """Return the image file of pixels in OpenCV's order."""
+    names = {ending: name for name, endings in FORMATS.items() for ending in endings}
+    name = names[choice(who, "img_fmt", str(extension).lower(), names)]
+    values = np.atleast_3d(np.asarray(image))
+    if np.ndim(image) not in (2, 3) or values.shape[-1] not in (1, 3, 4) or not values.size:
+        refuse(who, "the shape of img", "(height, width), or have 1, 3 or 4 channels", values.shape)
+    values = _red_for_blue(np.rint(values).clip(0, 255).astype(uint8))
+    picture = require("PIL.Image", "image", who).fromarray(values)
+    if name == "JPEG" and picture.mode == "RGBA":
+        picture = picture.convert("RGB")
+    quality, stream = integer(who, "quality", quality, 0, 100), io.BytesIO()
+    picture.save(stream, name, quality=quality, compress_level=min(quality, 9))
+    return stream.getvalue()
 
 
 def _upper_bytes(picture: Any, file_format: str) -> np.ndarray:

@@ -1,9 +1,4 @@
-"""Running one formula on an image, either in NumPy or with operators.
-
-Operators are planned for each shape, and every photograph has a size of its own. So a formula
-gets a plain image as a NumPy array, and an NDArray or a Symbol only where a tape or a trace has to
-see the work. It is written in what those share: arithmetic, common methods, and the functions here.
-"""
+"""Running a formula of `ops.pictures` on an array: in NumPy, unless a tape or a trace watches."""
 
 from __future__ import annotations
 
@@ -14,12 +9,26 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon.arguments import integer
-from minigluon.base import FLOATS, DType, MXNetValueError, as_dtype, computing_dtype, float32
-from minigluon.ir.numerics import convert
+from minigluon.base import MXNetValueError
 from minigluon.ndarray.methods import Array
+from minigluon.ops.pictures.pixels import (
+    Dialect,
+    Draw,
+    Pixels,
+    Size,
+    dialect,
+    one_for_each,
+    working_dtype,
+)
 
-Pixels = Any  # A NumPy array, an NDArray or a Symbol.
-Size = tuple[int, int]  # Width, then height, as everywhere in MXNet.
+
+@dialect.register(Array)
+def _operators(image: Any) -> Dialect:
+    return Dialect(
+        nd,
+        lambda values: nd.array(values, image.context, values.dtype),
+        lambda array, dtype: array.astype(dtype),
+    )
 
 
 def check_image(who: str, image: Any) -> None:
@@ -43,10 +52,6 @@ def read_size(who: object, size: Any) -> Size:
     return integer(who, name, width, 1), integer(who, name, height, 1)
 
 
-def size_of(image: Pixels) -> Size:
-    return image.shape[-2], image.shape[-3]
-
-
 def compute(formula: Callable[[Pixels], Pixels], image: Any) -> Any:
     """Return `formula(image)` in new memory, by way of NumPy unless the image is being watched."""
     if not isinstance(image, nd.NDArray) or image._is_watched():
@@ -55,47 +60,14 @@ def compute(formula: Callable[[Pixels], Pixels], image: Any) -> Any:
     return nd.array(result, image.context, result.dtype)
 
 
-def functions(pixels: Pixels) -> Any:
-    """Return the module whose `where`, `flip`, `floor` and so on take `pixels`."""
-    return np if isinstance(pixels, np.ndarray) else nd
+def draws(image: Pixels) -> Draw:
+    """Return what draws one number for each image, from the streams of `mx.random`."""
+    shape, dtype = one_for_each(image), working_dtype(image)
 
+    def draw(family: str, first: float, second: float) -> Pixels:
+        sampler = getattr(nd.random, family)
+        if isinstance(image, np.ndarray):
+            return sampler(first, second, shape, dtype).asnumpy()
+        return sampler(first, second, shape, dtype, ctx=image.context)
 
-def constant(values: Any, beside: Pixels, dtype: Any = None) -> Pixels:
-    """Return `values` as an array of the kind of `beside`, and by default of its dtype."""
-    dtype = beside.dtype if dtype is None else dtype
-    if isinstance(beside, np.ndarray):
-        return np.asarray(values, dtype)
-    return nd.array(values, beside.context, dtype)
-
-
-def draw(sampler: Callable[..., Any], first: float, second: float, beside: Pixels) -> Pixels:
-    """Return one number for each image from a sampler of `nd.random`, shaped to broadcast."""
-    shape, dtype = (*beside.shape[:-3], 1, 1, 1), _working_dtype(beside)
-    if isinstance(beside, np.ndarray):
-        return sampler(first, second, shape, dtype).asnumpy()
-    return sampler(first, second, shape, dtype, ctx=beside.context)
-
-
-def cast(pixels: Pixels, dtype: DType) -> Pixels:
-    return convert(pixels, dtype) if isinstance(pixels, np.ndarray) else pixels.astype(dtype)
-
-
-def _working_dtype(pixels: Pixels) -> DType:
-    dtype = as_dtype(pixels.dtype)
-    return computing_dtype(dtype) if dtype in FLOATS else float32
-
-
-def widened(pixels: Pixels) -> Pixels:
-    """Return `pixels` in a floating dtype that is fit for arithmetic."""
-    return cast(pixels, _working_dtype(pixels))
-
-
-def narrowed(pixels: Pixels, original: Pixels) -> Pixels:
-    """Undo `widened`. Integers round to the nearest, and stop at the ends of their range."""
-    dtype = as_dtype(original.dtype)
-    if dtype in FLOATS:
-        return cast(pixels, dtype)
-    rounded = functions(pixels).floor(pixels + 0.5)
-    if dtype.kind == "b" or dtype.itemsize > 1:
-        return cast(rounded, dtype)
-    return rounded.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    return draw

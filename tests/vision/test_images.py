@@ -115,7 +115,7 @@ def test_without_pillow_the_call_names_the_install_command(monkeypatch):
 def test_vision_loads_on_first_use():
     script = """
 import sys, minigluon as mx
-assert not [m for m in sys.modules if m.endswith((".vision", ".image", "urllib.request"))]
+assert not [m for m in sys.modules if m.endswith((".vision", "minigluon.image", "urllib.request"))]
 mx.image.imread, mx.gluon.data.vision.transforms.Resize, mx.gluon.model_zoo.vision.get_model
 assert "PIL" not in sys.modules and not hasattr(mx, "imagine")
 """

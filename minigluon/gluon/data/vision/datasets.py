@@ -20,6 +20,7 @@ from minigluon.gluon.data.records import RecordFileDataset
 from minigluon.gluon.data.vision import formats
 from minigluon.gluon.downloading import Checksum, fetch
 from minigluon.image.decoding import FORMATS, imdecode, imread
+from minigluon.io.idx_format import damaged, read_idx
 from minigluon.ndarray.files import Path
 from minigluon.recordio import unpack
 
@@ -101,10 +102,10 @@ class MNIST(_Published):
         paths = [
             path if path.is_file() else self._fetched(path.with_suffix(".gz")) for path in paths
         ]
-        images, labels = formats.read_idx(paths[0], 3), formats.read_idx(paths[1], 1)
+        images, labels = read_idx(paths[0], 3), read_idx(paths[1], 1)
         if len(images) != len(labels):
             cause = f"it has {len(labels)} labels for the {len(images)} images of {paths[0].name}"
-            raise formats.damaged(paths[1], cause)
+            raise damaged(paths[1], cause)
         return images[..., None], labels
 
 

@@ -7,6 +7,7 @@ made for each image: crops follow `random.seed`, and all others `mx.random.seed`
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,19 +15,22 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon.arguments import number, refuse
-from minigluon.base import FLOATS, MXNetValueError, as_dtype, float32
+from minigluon.base import MXNetValueError, as_dtype
 from minigluon.gluon import nn
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.image import color, cropping, pixels, resizing
-from minigluon.image.pixels import Pixels, Size
+from minigluon.image import cropping, pixels, resizing, rotation
 from minigluon.ndarray.methods import Array
+from minigluon.ops.pictures import color, layout, resampling
+from minigluon.ops.pictures.pixels import Pixels, Size, cast, size_of
 
 __all__ = [
     "Cast",
     "CenterCrop",
     "Compose",
+    "CropResize",
     "Normalize",
+    "RandomApply",
     "RandomBrightness",
     "RandomColorJitter",
     "RandomContrast",
@@ -35,8 +39,10 @@ __all__ = [
     "RandomHue",
     "RandomLighting",
     "RandomResizedCrop",
+    "RandomRotation",
     "RandomSaturation",
     "Resize",
+    "Rotate",
     "ToTensor",
 ]
 
@@ -66,7 +72,7 @@ class Compose(nn.Sequential):
 
 
 class _Formula(HybridBlock):
-    """A transform that is one formula, written as `image.pixels` describes."""
+    """A transform that is one formula, written as `ops.pictures.pixels` describes."""
 
     def forward(self, x: Any) -> Any:
         if type(self).hybrid_forward is _Formula.hybrid_forward:
@@ -96,7 +102,7 @@ class Cast(_Formula):
             super()._check(x)
 
     def _formula(self, image: Pixels) -> Pixels:
-        return pixels.cast(image, self._dtype)
+        return cast(image, self._dtype)
 
 
 class ToTensor(_Formula):
@@ -106,8 +112,7 @@ class ToTensor(_Formula):
         super().__init__()
 
     def _formula(self, image: Pixels) -> Pixels:
-        axes = (2, 0, 1) if image.ndim == 3 else (0, 3, 1, 2)
-        return pixels.cast(image.transpose(axes), float32) / 255
+        return layout.as_tensor(image)
 
 
 class Normalize(_Formula):
@@ -132,15 +137,7 @@ class Normalize(_Formula):
         return values
 
     def _formula(self, image: Pixels) -> Pixels:
-        if not {len(self._mean), len(self._std)} <= {1, image.shape[-3]}:
-            raise MXNetValueError(
-                f"Normalize: has {len(self._mean)} means and {len(self._std)} deviations for "
-                f"{image.shape[-3]} channels. The shape {image.shape} is read as (channel, height, "
-                "width), so ToTensor must come first."
-            )
-        wide = pixels.widened(image)
-        result = (wide - pixels.constant(self._mean, wide)) / pixels.constant(self._std, wide)
-        return pixels.narrowed(result, image) if as_dtype(image.dtype) in FLOATS else result
+        return layout.normalized(image, self._mean, self._std, "Normalize: ")
 
 
 class Resize(_Formula):
@@ -158,8 +155,28 @@ class Resize(_Formula):
     def _formula(self, image: Pixels) -> Pixels:
         size = self._size
         if self._keep_ratio:
-            size = resizing.with_short_side(pixels.size_of(image), size[0])
-        return resizing.resized(image, size, self._interpolation)
+            size = resampling.with_short_side(size_of(image), size[0])
+        return resampling.resized(image, size, self._interpolation)
+
+
+class CropResize(_Formula):
+    """Cuts the box at column `x` and row `y`, and resizes it to `size` if that is given."""
+
+    def __init__(
+        self,
+        x: int,
+        y: int,
+        width: int,
+        height: int,
+        size: int | Size | None = None,
+        interpolation: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._box, self._size = (x, y, width, height), size
+        self._interpolation = resampling.LINEAR if interpolation is None else interpolation
+
+    def _formula(self, image: Pixels) -> Pixels:
+        return cropping.cropped("CropResize", image, self._box, self._size, self._interpolation)
 
 
 class CenterCrop(Block):
@@ -208,21 +225,19 @@ class _RandomFlip(_Formula):
         super().__init__()
 
     def _formula(self, image: Pixels) -> Pixels:
-        F = pixels.functions(image)
-        chosen = F.broadcast_to(pixels.draw(nd.random.uniform, 0, 1, image) < 0.5, image.shape)
-        return F.where(chosen, F.flip(image, axis=image.ndim + self._AXIS), image)
+        return layout.flipped_at_random(image, self._AXIS, pixels.draws(image))
 
 
 class RandomFlipLeftRight(_RandomFlip):
     """Mirrors half of the images, at random."""
 
-    _AXIS = -2
+    _AXIS = layout.LEFT_RIGHT
 
 
 class RandomFlipTopBottom(_RandomFlip):
     """Turns half of the images upside down, at random."""
 
-    _AXIS = -3
+    _AXIS = layout.TOP_BOTTOM
 
 
 class _Recolor(_Formula):
@@ -247,22 +262,16 @@ class RandomColorJitter(_Recolor):
         self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0
     ) -> None:
         super().__init__()
-        self._changes = [
-            (change, max(0, 1 - amount), 1 + amount)
-            for change, amount in [
-                (color.with_brightness, number(self, "brightness", brightness, 0)),
-                (color.with_contrast, number(self, "contrast", contrast, 0)),
-                (color.with_saturation, number(self, "saturation", saturation, 0)),
-                (color.with_hue, number(self, "hue", hue, 0)),  # One whole turn changes nothing.
-            ]
-            if amount
-        ]
+        amounts = {
+            "brightness": brightness,
+            "contrast": contrast,
+            "saturation": saturation,
+            "hue": hue,
+        }
+        self._changes = color.jitter(*(number(self, *named, 0) for named in amounts.items()))
 
     def _formula(self, image: Pixels) -> Pixels:
-        result = pixels.widened(image)
-        for change, low, high in self._changes:
-            result = change(result, pixels.draw(nd.random.uniform, low, high, image))
-        return pixels.narrowed(result, image)
+        return color.changed_at_random(image, self._changes, pixels.draws(image))
 
 
 class RandomBrightness(RandomColorJitter):
@@ -303,9 +312,50 @@ class RandomLighting(_Recolor):
         self._alpha = number(self, "alpha", alpha, 0)
 
     def _formula(self, image: Pixels) -> Pixels:
-        wide = pixels.widened(image)
-        tint = sum(
-            pixels.draw(nd.random.normal, 0, self._alpha, image) * pixels.constant(component, wide)
-            for component in color.LIGHTING
-        )
-        return pixels.narrowed(wide + tint, image)
+        draw = pixels.draws(image)
+        return color.tinted(image, [draw("normal", 0, self._alpha) for _ in range(3)])
+
+
+class Rotate(Block):
+    """Turns float32 (channel, height, width), so after `ToTensor`, as `image.imrotate` does."""
+
+    def __init__(
+        self, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False
+    ) -> None:
+        super().__init__()
+        self._options = rotation_degrees, zoom_in, zoom_out
+
+    def forward(self, x: Any) -> Any:
+        return rotation.imrotate(x, *self._options)
+
+
+class RandomRotation(Block):
+    """With the chance `rotate_with_proba`, does as `Rotate` by degrees within `angle_limits`."""
+
+    def __init__(
+        self,
+        angle_limits: tuple[float, float],
+        zoom_in: bool = False,
+        zoom_out: bool = False,
+        rotate_with_proba: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self._options = rotation.read_limits(self, angle_limits), zoom_in, zoom_out
+        self._chance = number(self, "rotate_with_proba", rotate_with_proba, 0, 1)
+
+    def forward(self, x: Any) -> Any:
+        if np.random.random() > self._chance:
+            return x
+        return rotation.random_rotate(x, *self._options)
+
+
+class RandomApply(nn.Sequential):
+    """With the chance `p`, applies `transforms`: one block or function, or a list of them."""
+
+    def __init__(self, transforms: Any, p: float = 0.5) -> None:
+        super().__init__()
+        self.transforms = transforms if callable(transforms) else Compose(transforms)
+        self.p = number(self, "p", p, 0, 1)
+
+    def forward(self, x: Any) -> Any:
+        return x if self.p < random.random() else self.transforms(x)

@@ -1,0 +1,3 @@
+"""The names of `mx.image`, under the module path that they have in MXNet."""
+
+from minigluon.image import *  # noqa: F403

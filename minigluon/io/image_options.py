@@ -1,0 +1,239 @@
+"""The options with which the record iterators prepare an image, and what each does to it."""
+
+from __future__ import annotations
+
+import dataclasses
+import random
+import typing
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from minigluon.arguments import integer, number
+from minigluon.base import MXNetValueError
+from minigluon.image import box_augmenters, cropping, resizing
+from minigluon.io.files import read_option
+from minigluon.ops.pictures import color, layout, resampling
+from minigluon.ops.pictures.pixels import Size, size_of
+
+Chosen = TypeVar("Chosen", bound="Options")
+
+
+@dataclasses.dataclass
+class Options:
+    """What classifying and detecting share."""
+
+    # MXNet's options that do not exist here, with the values at which they do nothing.
+    LACKING: typing.ClassVar[dict[str, Any]] = {}
+
+    resize: int = -1
+    inter_method: int = 1
+    mean_r: float = 0
+    mean_g: float = 0
+    mean_b: float = 0
+    mean_a: float = 0
+    std_r: float = 1
+    std_g: float = 1
+    std_b: float = 1
+    std_a: float = 1
+    scale: float = 1
+
+    @classmethod
+    def taken_from(cls: type[Chosen], who: object, given: dict[str, Any]) -> Chosen:
+        """Return the options among `given`, and remove them from it."""
+        name = type(who).__name__
+        for option, idle in cls.LACKING.items():
+            if (value := given.pop(option, None)) is not None and value not in (idle, (idle,)):
+                raise MXNetValueError(
+                    f"{name}: {option}={value!r} is not supported. Leave it out, or use the "
+                    "iterators of mx.image, which take any augmenter."
+                )
+        kinds = typing.get_type_hints(cls)
+        values = {f.name: given.pop(f.name, None) for f in dataclasses.fields(cls)}
+        options = cls(
+            **{n: read_option(who, n, v, kinds[n]) for n, v in values.items() if v is not None}
+        )
+        options.check(name)
+        return options
+
+    def check(self, who: str) -> None:
+        resizing.read_method(who, self.inter_method)
+
+    def statistics(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the std, for (channel, height, width). A std of 0 stands for 1."""
+        mean = self.mean_r, self.mean_g, self.mean_b, self.mean_a
+        std = [x or 1 for x in (self.std_r, self.std_g, self.std_b, self.std_a)]
+        return np.reshape(mean[:channels], (-1, 1, 1)), np.reshape(std[:channels], (-1, 1, 1))
+
+    def resized(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
+        at_random = self.inter_method == resampling.AT_RANDOM
+        method = dice.randint(0, resampling.LANCZOS) if at_random else self.inter_method
+        return resampling.resized(image, (max(size[0], 1), max(size[1], 1)), method)
+
+    def with_short_side(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
+        if self.resize <= 0:
+            return image
+        return self.resized(image, resampling.with_short_side(size_of(image), self.resize), dice)
+
+
+@dataclasses.dataclass
+class ClassifyingOptions(Options):
+    """The steps are: resize, stretch, pad, crop, change colors, mirror."""
+
+    LACKING: typing.ClassVar[dict[str, Any]] = {
+        **dict.fromkeys(("max_rotate_angle", "max_shear_ratio"), 0),
+        **dict.fromkeys(("random_h", "random_s", "random_l"), 0),
+        **{"rotate": -1, "rotate_list": "", "aug_seq": "aug_default"},
+        **{"min_img_size": 0, "max_img_size": 1e10},
+    }
+
+    min_random_scale: float = 1
+    max_random_scale: float = 1
+    min_aspect_ratio: float | None = None
+    max_aspect_ratio: float = 0
+    pad: int = 0
+    fill_value: int = 255
+    rand_crop: bool = False
+    random_resized_crop: bool = False
+    min_random_area: float = 1
+    max_random_area: float = 1
+    min_crop_size: int = -1
+    max_crop_size: int = -1
+    brightness: float = 0
+    contrast: float = 0
+    saturation: float = 0
+    pca_noise: float = 0
+    mirror: bool = False
+    rand_mirror: bool = False
+    max_random_contrast: float = 0
+    max_random_illumination: float = 0
+
+    @property
+    def _ratios(self) -> tuple[float, float]:
+        if self.min_aspect_ratio is None:
+            return 1 - self.max_aspect_ratio, 1 + self.max_aspect_ratio
+        return self.min_aspect_ratio, self.max_aspect_ratio
+
+    def check(self, who: str) -> None:
+        super().check(who)
+        cropping.read_range(who, "the aspect ratio", self._ratios)
+        for name in ("random_scale", "random_area", "crop_size"):
+            ends = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
+            if ends != (-1, -1) or name != "crop_size":
+                cropping.read_range(who, f"(min_{name}, max_{name})", ends)
+        for name in ("pad", "brightness", "contrast", "saturation", "pca_noise"):
+            number(who, name, getattr(self, name), 0)
+        integer(who, "fill_value", self.fill_value, 0, 255)
+        others = self.min_random_scale, self.max_random_scale, self.max_crop_size, self.rand_crop
+        if self.random_resized_crop and others != (1, 1, -1, False):
+            raise MXNetValueError(
+                f"{who}: random_resized_crop chooses the box, so leave out rand_crop and the "
+                "limits of random_scale and crop_size"
+            )
+
+    def prepared(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
+        image = self._stretched(self.with_short_side(image, dice), dice)
+        if self.pad:
+            image = np.pad(image, [(self.pad,) * 2] * 2 + [(0, 0)], constant_values=self.fill_value)
+        image = self._recolored(self._cropped(image, size, dice), dice)
+        if self.mirror or (self.rand_mirror and dice.random() < 0.5):
+            return layout.flipped(image, layout.LEFT_RIGHT)
+        return image
+
+    def _stretched(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
+        scales = self.min_random_scale, self.max_random_scale
+        if self.random_resized_crop or scales == self._ratios == (1, 1):
+            return image
+        ratio, (width, height) = dice.uniform(*self._ratios), size_of(image)
+        down = 2 * dice.uniform(*scales) / (1 + ratio)
+        return self.resized(image, (int(width * down * ratio), int(height * down)), dice)
+
+    def _cropped(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
+        box, areas = None, (self.min_random_area, self.max_random_area)
+        if self.random_resized_crop and not areas == self._ratios == (1, 1):
+            box = cropping.random_box(size_of(image), areas, self._ratios, dice)
+        if box is None:
+            w, h = size
+            if self.max_crop_size > 0:
+                w = h = dice.randint(self.min_crop_size, self.max_crop_size)
+            width, height = size_of(image)
+            if height < h:
+                image = self.resized(image, (width * h // height, h), dice)
+                width, height = size_of(image)
+            if width < w:
+                image = self.resized(image, (w, height * w // width), dice)
+                width, height = size_of(image)
+            x, y = (
+                dice.randint(0, n) if self.rand_crop else n // 2 for n in (width - w, height - h)
+            )
+            box = x, y, w, h
+        x, y, w, h = box
+        return self.resized(image[y : y + h, x : x + w], size, dice)
+
+    def _recolored(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
+        changes = color.jitter(self.brightness, self.contrast, self.saturation, 0)
+        if (changes or self.pca_noise) and image.shape[-1] == 4:
+            return np.dstack([self._recolored(image[..., :3], dice), image[..., 3]])
+        if changes:
+            dice.shuffle(changes)
+            image = color.changed_at_random(image, changes, lambda _, *ends: dice.uniform(*ends))
+        if self.pca_noise:
+            tint = [dice.gauss(0, self.pca_noise) for _ in range(3)]
+            image = color.tinted(image.repeat(3 // image.shape[-1], -1), tint)[
+                ..., : image.shape[-1]
+            ]
+        return image
+
+    def relit(self, centered: np.ndarray, dice: random.Random) -> np.ndarray:
+        """Change the contrast and the illumination of an image from which the mean is taken."""
+        if not (self.max_random_contrast or self.max_random_illumination):
+            return centered
+        gain = 1 + dice.uniform(-1, 1) * self.max_random_contrast
+        return centered * gain + dice.uniform(-1, 1) * self.max_random_illumination
+
+
+@dataclasses.dataclass
+class DetectingOptions(Options):
+    """The steps are: resize, mirror, pad, and bring to the batch's size."""
+
+    LACKING: typing.ClassVar[dict[str, Any]] = {
+        **dict.fromkeys(("rand_crop_prob", "random_hue_prob", "random_saturation_prob"), 0),
+        **dict.fromkeys(("random_illumination_prob", "random_contrast_prob"), 0),
+        "aug_seq": "det_aug_default",
+    }
+    # These only tune the changes above, so they have no effect while those are off.
+    TUNING: typing.ClassVar[str] = (
+        r"(min|max)_(crop|random)_\w+|num_crop_sampler|crop_emit_mode|emit_overlap_thresh"
+    )
+
+    rand_mirror_prob: float = 0
+    rand_pad_prob: float = 0
+    max_pad_scale: float = 1
+    fill_value: int = 127
+    resize_mode: Literal["force", "fit", "shrink"] = "force"
+
+    def check(self, who: str) -> None:
+        super().check(who)
+        number(who, "max_pad_scale", self.max_pad_scale, 1)
+        integer(who, "fill_value", self.fill_value, 0, 255)
+
+    def prepared(
+        self, image: np.ndarray, objects: np.ndarray, size: Size, dice: random.Random
+    ) -> tuple[np.ndarray, np.ndarray]:
+        image = self.with_short_side(image, dice)
+        if dice.random() < self.rand_mirror_prob:
+            image = layout.flipped(image, layout.LEFT_RIGHT)
+            objects = box_augmenters.mirrored_label(objects)
+        if dice.random() < self.rand_pad_prob:
+            growth, old = dice.uniform(0, self.max_pad_scale - 1), size_of(image)
+            across, down = (int(n * growth) for n in old)
+            left, top = dice.randint(0, across), dice.randint(0, down)
+            border = (top, down - top), (left, across - left), (0, 0)
+            image = np.pad(image, border, constant_values=self.fill_value)
+            objects = box_augmenters.seen_through(objects, (-left, -top, *size_of(image)), old)[0]
+        if self.resize_mode != "force":
+            width, height = size_of(image)
+            ratio = min(size[0] / width, size[1] / height)
+            ratio = min(ratio, 1) if self.resize_mode == "shrink" else ratio
+            size = int(width * ratio + 1e-9), int(height * ratio + 1e-9)
+        return self.resized(image, size, dice), objects

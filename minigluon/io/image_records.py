@@ -1,0 +1,242 @@
+"""Iterators over `.rec` files of images, which are set up by options alone."""
+
+from __future__ import annotations
+
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from minigluon import ndarray as nd
+from minigluon import recordio
+from minigluon.arguments import integer, number, refuse
+from minigluon.base import FLOATS, MXNetError, as_dtype, float32, int8, uint8
+from minigluon.image.decoding import pixels_in
+from minigluon.image.detection import objects_in
+from minigluon.io import formats
+from minigluon.io.files import MXDataIter, files_at, read_option, read_path, read_shape
+from minigluon.io.image_options import ClassifyingOptions, DetectingOptions, Options
+from minigluon.ops.pictures import layout
+from minigluon.ops.pictures.pixels import cast
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class _RecordIter(MXDataIter):
+    _options: Options
+
+    def __init__(
+        self,
+        *,
+        path_imgrec: Any = None,
+        data_shape: Any = None,
+        batch_size: Any = None,
+        path_imgidx: Any = None,
+        path_imglist: Any = None,
+        shuffle: Any = False,
+        seed: Any = 0,
+        seed_aug: Any = None,
+        shuffle_chunk_size: Any = 0,
+        shuffle_chunk_seed: Any = 0,
+        mean_img: Any = None,
+        dtype: Any = None,
+        preprocess_threads: Any = 4,
+        **options: Any,
+    ) -> None:
+        super().__init__(batch_size, **options)
+        self._shape, self._dtype = read_shape(self, "data_shape", data_shape), as_dtype(dtype)
+        if len(self._shape) != 3 or self._shape[0] not in _MODES:
+            refuse(self, "data_shape", "(1, 3 or 4 channels, height, width)", data_shape)
+        self._size = self._shape[2], self._shape[1]
+        self._threads = max(1, read_option(self, "preprocess_threads", preprocess_threads, int))
+        self._list = formats.read_image_list(path_imglist) if path_imglist else None
+
+        path = read_path(self, "path_imgrec", path_imgrec)
+        names = [file for part in str(path).split(";") for file in files_at(type(path)(part))]
+        self._files = [recordio.RecordFile(name) for name in names]
+        if path_imgidx and len(names) > 1:
+            refuse(self, "path_imgrec", "one file, beside path_imgidx", path_imgrec)
+        index = list(recordio.read_index(path_imgidx).values()) if path_imgidx else None
+        self._places = [
+            (file, start) for file in self._files for start in index or file.positions()
+        ]
+        self._fit_labels()
+
+        seed, chunk_seed = (integer(self, "each seed", n) for n in (seed, shuffle_chunk_seed))
+        self._dice = random.Random(
+            seed if seed_aug is None else integer(self, "seed_aug", seed_aug)
+        )
+        self._mean, self._std = self._options.statistics(self._shape[0])
+        if mean_img:
+            self._mean = self._mean_image(read_path(self, "mean_img", mean_img))
+        if self._dtype == uint8 and (self._mean.any() or self._changes_scale()):
+            refuse(self, "dtype", "a float, to take a mean, a std or a scale", "uint8")
+        if self._dtype == int8 and self._changes_scale():
+            refuse(self, "dtype", "a float, to take a std or a scale", "int8")
+        shuffles = read_option(self, "shuffle", shuffle, bool) or shuffle_chunk_size
+        self._start(
+            len(self._places), np.random.default_rng([seed, chunk_seed]) if shuffles else None
+        )
+
+    def _changes_scale(self) -> bool:
+        return bool((self._std != 1).any()) or self._options.scale != 1
+
+    def _fit_labels(self) -> None:
+        """Settle the shape of the labels, once the records are known."""
+
+    def _sample(
+        self, image: np.ndarray, label: np.ndarray, dice: random.Random
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the pixels to put in a batch, as bytes with the channels last, and the label."""
+        raise NotImplementedError
+
+    def _relit(self, centered: np.ndarray, dice: random.Random) -> np.ndarray:
+        return centered
+
+    def _fault(self, row: int, error: MXNetError) -> MXNetError:
+        file, start = self._places[row]
+        return type(error)(f"{type(self).__name__}: {file.path}, record at byte {start}: {error}")
+
+    def _record(self, row: int) -> tuple[int, np.ndarray, bytes]:
+        file, start = self._places[row]
+        header, contents = recordio.unpack(file.record(start))
+        if self._list is not None and header.id not in self._list:
+            raise MXNetError(f"the list has no label for the id {header.id}")
+        label = header.label if self._list is None else self._list[header.id][0]
+        return header.id, np.array(label, float32, ndmin=1), contents
+
+    def _decoded(self, row: int, dice: random.Random) -> tuple[np.ndarray, np.ndarray, int]:
+        try:
+            identifier, label, contents = self._record(row)
+            image = pixels_in("imdecode", "it", contents, _MODES[self._shape[0]], upright=False)
+            image, label = self._sample(image, label, dice)
+        except MXNetError as error:
+            raise self._fault(row, error) from None
+        return image.transpose(2, 0, 1), label, identifier
+
+    def _mean_image(self, path: Any) -> np.ndarray:
+        """Return the mean in the file at `path`. If there is none, compute it and save it there."""
+        if not path.exists():
+            total = np.zeros(self._shape)
+            for row in range(len(self._places)):
+                image = self._decoded(row, random.Random(row))[0]
+                total[:, : image.shape[1], : image.shape[2]] += image
+            nd.save(path, {"mean_img": nd.array(total / max(1, len(self._places)))})
+        stored = nd.load(path)
+        arrays = list(stored.values()) if isinstance(stored, dict) else stored
+        if [array.shape for array in arrays] != [self._shape]:
+            raise MXNetError(
+                f"{path} must hold one array of {self._shape}. Delete it to remake it."
+            )
+        return arrays[0].asnumpy()
+
+    def _read(self, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
+        batch = np.zeros((len(rows), *self._shape), self._dtype)
+
+        def fill(place: int, row: int, seed: int) -> tuple[np.ndarray, int]:
+            dice = random.Random(seed)  # Its own, so that the order of threads changes nothing.
+            image, label, identifier = self._decoded(row, dice)
+            corner = np.s_[:, : image.shape[1], : image.shape[2]]
+            if self._dtype in FLOATS:
+                centered = self._relit(layout.standardized(image, self._mean[corner], 1), dice)
+                image = centered * (self._options.scale / self._std).astype(float32)
+            elif self._dtype != uint8:
+                limits = np.iinfo(self._dtype)
+                image = (image - np.rint(self._mean[corner])).clip(limits.min, limits.max)
+            batch[place][corner] = cast(image, self._dtype)
+            return label, identifier
+
+        seeds = [self._dice.getrandbits(64) for _ in rows]
+        with ThreadPoolExecutor(self._threads) as threads:
+            labels, identifiers = zip(*threads.map(fill, range(len(rows)), rows, seeds))
+        return nd.from_numpy(batch), nd.array(np.stack(labels)), np.array(identifiers, np.uint64)
+
+
+class ImageRecordIter(_RecordIter):
+    """Batches of the images in `path_imgrec`, cropped to `data_shape`: (channel, height, width).
+
+    The manual's page on data lists the options. Those of MXNet that are missing are refused.
+    """
+
+    _options: ClassifyingOptions
+
+    def __init__(self, *, label_width: Any = 1, **options: Any) -> None:
+        self._label_width = integer(self, "label_width", label_width, 1)
+        self._options = ClassifyingOptions.taken_from(self, options)
+        super().__init__(**options)
+
+    def _sample(
+        self, image: np.ndarray, label: np.ndarray, dice: random.Random
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if len(label) != self._label_width:
+            raise MXNetError(f"it has {len(label)} labels, and label_width is {self._label_width}")
+        return self._options.prepared(image, self._size, dice), label.squeeze()
+
+    def _relit(self, centered: np.ndarray, dice: random.Random) -> np.ndarray:
+        return self._options.relit(centered, dice)
+
+
+class ImageRecordUInt8Iter(ImageRecordIter):
+    """An `ImageRecordIter` of uint8 pixels."""
+
+    def __init__(self, *, dtype: Any = uint8, **options: Any) -> None:
+        super().__init__(dtype=dtype, **options)
+
+
+class ImageRecordInt8Iter(ImageRecordIter):
+    """An `ImageRecordIter` of int8 pixels, less the rounded mean."""
+
+    def __init__(self, *, dtype: Any = int8, **options: Any) -> None:
+        super().__init__(dtype=dtype, **options)
+
+
+class ImageDetRecordIter(_RecordIter):
+    """An `ImageRecordIter` for detection, on labels as `image.ImageDetIter` reads them.
+
+    A batch's label is (channels, height, width, length of the stored label, the stored label),
+    filled with `label_pad_value` to the longest in the file, or to `label_pad_width`, plus four.
+    """
+
+    _options: DetectingOptions
+
+    def __init__(
+        self,
+        *,
+        label_width: Any = -1,
+        label_pad_width: Any = 0,
+        label_pad_value: Any = -1,
+        **options: Any,
+    ) -> None:
+        self._label_width = integer(self, "label_width", label_width, -1)
+        self._room = integer(self, "label_pad_width", label_pad_width, -1)
+        self._filling = number(self, "label_pad_value", label_pad_value)
+        self._options = DetectingOptions.taken_from(self, options)
+        super().__init__(
+            **{n: v for n, v in options.items() if not re.fullmatch(DetectingOptions.TUNING, n)}
+        )
+
+    def _fit_labels(self) -> None:
+        longest = 0
+        for row in range(len(self._places)):
+            try:
+                length = len(self._record(row)[1])
+                if self._label_width > 0 and length != self._label_width:
+                    raise MXNetError(
+                        f"it has {length} labels, and label_width is {self._label_width}"
+                    )
+            except MXNetError as error:
+                raise self._fault(row, error) from None
+            longest = max(longest, length)
+        if 0 < self._room < longest:
+            refuse(self, "label_pad_width", f"at least the longest label, {longest}", self._room)
+        self._room = max(self._room, longest)
+
+    def _sample(
+        self, image: np.ndarray, label: np.ndarray, dice: random.Random
+    ) -> tuple[np.ndarray, np.ndarray]:
+        image, objects = self._options.prepared(image, objects_in(label), self._size, dice)
+        height, width, channels = image.shape
+        numbers = [channels, height, width, len(label), *label[: int(label[0])], *objects.flat]
+        return image, np.array(numbers + [self._filling] * (self._room - len(label)), float32)

@@ -1,0 +1,1 @@
+"""Formulas on images. The operators, `mx.image` and the transforms all run these."""
