@@ -25,6 +25,7 @@ from minigluon.symbol.trace import invalidate, untraced, watch
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
 
 Contexts = Context | Sequence[Context]
+_STYPES = ("default", "row_sparse", "csr")
 
 # Threads may give one network its first input together. One lock for all keeps parameters
 # picklable; it is re-entrant because an initializer may read another parameter.
@@ -48,8 +49,8 @@ class Parameter:
     `grad_req` says what `backward` does with the gradient: "write" replaces it, "add"
     accumulates until `zero_grad`, and "null" computes none, which freezes the parameter.
     `lr_mult` and `wd_mult` scale the optimizer's learning rate and weight decay. `init` is
-    the parameter's own initializer. Only dense storage exists, so `stype` and `grad_stype`
-    must be "default".
+    the parameter's own initializer. `grad_stype` is the storage type of the gradient. The values
+    are always held dense; with `stype="row_sparse"`, `row_sparse_data` reads some rows of them.
 
     >>> weight = Parameter("weight", shape=(2, 0), init="ones", allow_deferred_init=True)
     >>> weight.initialize()
@@ -59,6 +60,7 @@ class Parameter:
     """
 
     _variable: Symbol | None = None
+    _stype = _grad_stype = "default"
     _scalar = False  # Whether a shape of () is known. Under `np_shape` it is.
 
     def __init__(
@@ -78,9 +80,8 @@ class Parameter:
         if not isinstance(name, str):
             refuse(self, "name", "a string", name)
         self.name = name
-        for argument, storage in (("stype", stype), ("grad_stype", grad_stype)):
-            if storage != "default":
-                refuse(self._title, argument, "'default' (there is no sparse storage)", storage)
+        self._stype = choice(self._title, "stype", stype, _STYPES)
+        self._grad_stype = choice(self._title, "grad_stype", grad_stype, _STYPES)
         self.lr_mult = lr_mult
         self.wd_mult = wd_mult
         self.init = init
@@ -163,7 +164,7 @@ class Parameter:
         if self._differentiable and request != self._grad_req:
             with _off_the_record():
                 for array in self._data.values():
-                    array.attach_grad(request)
+                    array.attach_grad(request, self._grad_stype)
             self._grad_req = request
 
     # Getting values
@@ -234,7 +235,7 @@ class Parameter:
             arrays = dialects.to_numpy(arrays)
         if self._grad_req != "null":
             for array in arrays.values():
-                array.attach_grad(self._grad_req)
+                array.attach_grad(self._grad_req, self._grad_stype)
         self._data = arrays
         self._deferred_init = None  # Last, so that other threads always see one of the two.
         invalidate(self)
@@ -269,6 +270,7 @@ class Parameter:
     def _store(self, value: NDArray, contexts: Sequence[Context]) -> None:
         """Take the values, shape and dtype of `value`: in place if the arrays can stay."""
         self.shape = value.shape
+        value = value if value.stype == "default" else value.tostype("default")
         if set(contexts) == set(self._data) and value.dtype == self._dtype:
             with _off_the_record():
                 for array in self._data.values():
@@ -367,6 +369,23 @@ class Parameter:
                 "input with as_in_context, or the parameter with reset_ctx."
             ) from None
 
+    def row_sparse_data(self, row_id: NDArray) -> NDArray:
+        """Return the rows `row_id`, on its context, as a row-sparse copy that passes gradients."""
+        if not isinstance(row_id, NDArray):
+            refuse(self._title, "row_id", "an NDArray", row_id)
+        return self._rows_of(self.data(row_id.context), row_id)
+
+    def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
+        """Do as `row_sparse_data` on each context, in the order of `list_ctx`."""
+        return [self.row_sparse_data(row_id.as_in_context(ctx)) for ctx in self.list_ctx()]
+
+    def _rows_of(self, array: NDArray, row_id: NDArray) -> NDArray:
+        if self._stype != "row_sparse":
+            raise MXNetError(f"{self._title} has the stype {self._stype!r}. Read it with data().")
+        from minigluon.ndarray.sparse import rows
+
+        return rows.selected(array, row_id)
+
     def var(self) -> Symbol:
         """Return the variable that stands for the parameter in every graph from `sym.var`."""
         init = self.init if isinstance(self.init, str) else None
@@ -381,6 +400,7 @@ class Parameter:
             self.wd_mult,
             self._dtype,
             init,
+            self._stype,
         )
         if self._variable is None:
             self._variable = described

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from minigluon.backend import storage
 from minigluon.base import MXNetError
+from minigluon.ndarray import ndarray
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, before_write
 
@@ -86,7 +87,7 @@ def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:
 def _ones_like(head: NDArray) -> NDArray:
     data = storage.empty(head._data.shape, head._data.dtype, head._ctx)
     data.fill(1)
-    return type(head)(data, head._ctx)
+    return ndarray.NDArray(data, head._ctx)
 
 
 def _reach(sources: list[Source]) -> tuple[_Entries, dict[Source, int]]:
@@ -118,7 +119,14 @@ def _check_reached(variables: Sequence[Source], entries: _Entries, uses: dict[So
 
 
 def _written_directly(uses: dict[Source, int], head_grads: Sequence[NDArray | None]) -> Targets:
-    """Return the leaves whose one gradient can be computed straight into `.grad`."""
+    """Return the leaves whose one gradient can be computed straight into `.grad`.
+
+    Those with a sparse `.grad` are among them too, which only asks for gradients of that kind.
+    """
+    sparse: dict[Source | None, NDArray] = {x: x.grad for x in uses if x.grad.stype != "default"}
+    if sparse:
+        dense = {leaf: count for leaf, count in uses.items() if leaf not in sparse}
+        return {**_written_directly(dense, head_grads), **sparse}
     before_write(*[leaf.grad._data for leaf in uses])
     busy = {storage.owner(grad._data) for grad in head_grads if grad is not None}
     return {

@@ -12,6 +12,9 @@ An array's header has had four forms:
     version 1   u32 magic, u32 axes, i64 sizes
     version 2   u32 magic, i32 storage type, u32 axes, i64 sizes
     version 3   as version 2, but no axes means a scalar rather than an unknown shape
+
+A sparse array has its values' shape before its own, and after the dtype code an i32 dtype code and
+a shape for each index array. The values follow, and then the index arrays.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ import io
 import math
 import struct
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -30,7 +33,7 @@ from minigluon.base import MXNetError
 _FILE_MAGIC = 0x112
 _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _CPU = 0, 1
-_SPARSE = {1: "row_sparse", 2: "csr"}
+_SPARSE = {1: "row_sparse", 2: "csr"}  # The code is also the count of index arrays.
 _DTYPES = {
     0: base.float32,
     1: base.float64,
@@ -55,8 +58,30 @@ _OTHER_FORMATS = {
 }
 
 
+class Sparse(NamedTuple):
+    """A sparse array's values, followed by its rows or by its indptr and columns."""
+
+    shape: base.Shape
+    parts: Sequence[np.ndarray]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def stype(self) -> str:
+        return _SPARSE[len(self.parts) - 1]
+
+
+def _packed(shape: base.Shape) -> bytes:
+    return struct.pack(f"<I{len(shape)}q", len(shape), *shape)
+
+
 def write(
-    stream: BinaryIO, arrays: Sequence[np.ndarray], names: Sequence[str] = (), newer: bool = False
+    stream: BinaryIO,
+    arrays: Sequence[np.ndarray | Sparse],
+    names: Sequence[str] = (),
+    newer: bool = False,
 ) -> None:
     """Write `arrays`, with one name for each or with none."""
     # MXNet reads version 3 only under `np_shape`, and version 2 only outside it. So a file has
@@ -64,25 +89,32 @@ def write(
     version = _VERSION_3 if newer or any(array.ndim == 0 for array in arrays) else _VERSION_2
     stream.write(struct.pack("<3Q", _FILE_MAGIC, 0, len(arrays)))
     for array in arrays:
-        stream.write(struct.pack(f"<IiI{array.ndim}q", version, _DENSE, array.ndim, *array.shape))
-        stream.write(struct.pack("<3i", _CPU, 0, _CODES[array.dtype]))
-        stream.write(array.ravel().view(np.uint8).data)
+        values, *indices = array.parts if isinstance(array, Sparse) else [array]
+        stream.write(struct.pack("<Ii", version, len(indices)))
+        stream.write(_packed(values.shape) + (_packed(array.shape) if indices else b""))
+        stream.write(struct.pack("<3i", _CPU, 0, _CODES[values.dtype]))
+        for part in indices:
+            stream.write(struct.pack("<i", _CODES[part.dtype]) + _packed(part.shape))
+        for part in (values, *indices):
+            stream.write(part.ravel().view(np.uint8).data)
     stream.write(struct.pack("<Q", len(names)))
     for name in names:
         encoded = name.encode()
         stream.write(struct.pack("<Q", len(encoded)) + encoded)
 
 
-def read(stream: BinaryIO, source: str) -> tuple[list[np.ndarray], list[str]]:
+def read(stream: BinaryIO, source: str, sparse: bool = False) -> tuple[list[Any], list[str]]:
     """Return the arrays and the names (perhaps none) in a stream that can seek.
 
-    An error's message begins with `source`.
+    An error's message begins with `source`. Only with `sparse` may an array be a `Sparse`.
     """
     reader = _Reader(stream, source)
     reader.check_magic()
     _, count = reader.numbers("<2Q", "the header")
     reader.require(count * _SMALLEST_ARRAY, f"a list of {count} arrays")
     arrays = [reader.array(f"array {index}") for index in range(count)]
+    if not sparse and any(isinstance(array, Sparse) for array in arrays):
+        raise MXNetError(f"{source} holds a sparse array. Read it with nd.load.")
     (named,) = reader.numbers("<Q", "the count of names")
     if named not in (0, count):
         raise reader.damaged(f"it has {named} names for {count} arrays")
@@ -127,17 +159,7 @@ class _Reader:
             hint = next((f"it looks like {kind}" for kind in guesses), f"it starts with {start!r}")
             raise MXNetError(f"{self.source} is not in MXNet's array format: {hint}")
 
-    def shape(self, what: str) -> base.Shape:
-        (first,) = self.numbers("<I", what)
-        if first in (_VERSION_2, _VERSION_3):
-            (storage,) = self.numbers("<i", what)
-            if storage in _SPARSE:
-                raise MXNetError(
-                    f"{self.source} holds a sparse array ({what} is {_SPARSE[storage]}), and only "
-                    "dense ones can be read. Save it from MXNet after tostype('default')."
-                )
-            if storage != _DENSE:
-                raise self.damaged(f"{what} has the unknown storage type {storage}")
+    def shape(self, what: str, first: int) -> base.Shape:
         versioned = first in (_VERSION_1, _VERSION_2, _VERSION_3)
         (axes,) = self.numbers("<I", what) if versioned else (first,)
         if axes > base.MAX_AXES or (axes == 0 and first != _VERSION_3):
@@ -147,9 +169,25 @@ class _Reader:
             raise self.damaged(f"{what} has the shape {shape}")
         return shape
 
-    def array(self, what: str) -> np.ndarray:
-        shape = self.shape(what)
-        _, _, code = self.numbers("<3i", what)
+    def array(self, what: str) -> np.ndarray | Sparse:
+        (first,) = self.numbers("<I", what)
+        (storage,) = self.numbers("<i", what) if first in (_VERSION_2, _VERSION_3) else (_DENSE,)
+        if storage != _DENSE and storage not in _SPARSE:
+            raise self.damaged(f"{what} has the unknown storage type {storage}")
+        shape = self.shape(what, first)
+        whole = self.shape(what, _VERSION_2) if storage else shape
+        layouts = [(self.numbers("<3i", what)[2], shape)]
+        layouts += [(self.numbers("<i", what)[0], self.shape(what, first)) for _ in range(storage)]
+        values, *indices = (self.elements(what, *layout) for layout in layouts)
+        if not indices:
+            return values
+        stored_axes, axes = (len(whole), len(whole)) if storage == 1 else (1, 2)
+        vectors = all(part.ndim == 1 and part.dtype.kind == "i" for part in indices)
+        if not vectors or (values.ndim, len(whole)) != (stored_axes, axes):
+            raise self.damaged(f"the parts of {what} do not make a {_SPARSE[storage]} array")
+        return Sparse(whole, [values, *(part.astype(base.int64) for part in indices)])
+
+    def elements(self, what: str, code: int, shape: base.Shape) -> np.ndarray:
         if code not in _DTYPES:
             raise self.damaged(f"{what} has the unknown dtype code {code}")
         dtype = _DTYPES[code]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
     return storage.convert(data, dtype)
 
 
+def is_scipy_sparse(source: Any) -> bool:
+    scipy = sys.modules.get("scipy.sparse")  # If it is not loaded, nobody has made such a matrix.
+    return scipy is not None and scipy.issparse(source)
+
+
 def _dtype_for(who: str, dtype: Any) -> DType:
     try:
         return as_dtype(dtype)
@@ -40,11 +46,15 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
     """Return a copy of a list, a NumPy array or an NDArray.
 
     The dtype defaults to float32, even for NumPy input; only an NDArray keeps its own, and
-    passes its gradient on.
+    passes its gradient on. A sparse array, ours or SciPy's, stays sparse and keeps its dtype.
 
     >>> array([[1, 2]]).dtype
     <class 'numpy.float32'>
     """
+    if getattr(source_array, "stype", "default") != "default" or is_scipy_sparse(source_array):
+        from minigluon.ndarray import sparse
+
+        return sparse.array(source_array, ctx, dtype)
     if isinstance(source_array, methods.Array):
         dtype = source_array._type.dtype if dtype is None else dtype
         if modes.trace is not None:
@@ -59,9 +69,11 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
     return result
 
 
-def empty(shape: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
+def empty(
+    shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None
+) -> Any:
     """Return an array to be filled later. It holds zeros, so that no run depends on chance."""
-    return methods.invoke("zeros", shape=shape, ctx=ctx, dtype=dtype)
+    return methods.invoke("zeros", shape=shape, ctx=ctx, dtype=dtype, stype=stype)
 
 
 def concatenate(arrays: Any, axis: int = 0, always_copy: bool = True) -> Any:

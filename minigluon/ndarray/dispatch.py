@@ -87,7 +87,7 @@ def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = 
     key: tuple[Any, ...] = (op, modes.training, precision.current.policy)
     inputs = []
     for argument in args:
-        if isinstance(argument, ndarray.NDArray):
+        if isinstance(argument, ndarray.NDArray) and argument.stype == "default":
             inputs.append(argument)
             data = argument._data
             key += data.shape, data.dtype, argument._ctx
@@ -124,6 +124,10 @@ def _bind_and_call(
     deferred.resolve(op, arrays, attributes)
     if modes.trace is not None:
         return modes.trace.apply(op, arrays, attributes, ctx, out, name)
+    if _involves_sparse(arrays, attributes, out):
+        from minigluon.ndarray.sparse import calling
+
+        return calling.call(op, arrays, attributes, ctx, out)
     (program, single), inputs = _prepare(op, arrays, attributes, ctx, out)
     if key is not None:
         given = set(map(id, args))
@@ -135,10 +139,19 @@ def _bind_and_call(
     return results[0] if single else results
 
 
+def _involves_sparse(arrays: dict[str, Any], attributes: dict[str, Any], out: Any) -> bool:
+    operands = (*arrays.values(), *(out if isinstance(out, list | tuple) else [out]))
+    stypes = {x.stype for x in operands if isinstance(x, ndarray.NDArray)}
+    return not {*stypes, attributes.get("stype"), attributes.get("forward_stype")} <= {
+        "default",
+        None,
+    }
+
+
 def _spelling_of_keywords(kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
     spelled: tuple[Any, ...] = ()
     for name, argument in kwargs.items():
-        if name == "out" and isinstance(argument, ndarray.NDArray):
+        if name == "out" and isinstance(argument, ndarray.NDArray) and argument.stype == "default":
             spelled += name, argument._type, argument._ctx
         elif (plain := _plain(argument)) is not None:
             spelled += name, plain

@@ -6,10 +6,11 @@ import contextlib
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from minigluon.atomic import replacing
 from minigluon.base import MXNetError
+from minigluon.context import resolve
 from minigluon.ndarray import binary_format, dialects
 from minigluon.ndarray.creation import array
 from minigluon.ndarray.ndarray import NDArray
@@ -46,7 +47,7 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
             )
     with opened("save", fname, write=True) as stream:
         newer = dialects.switches.shape or dialects.holds_numpy(arrays)
-        binary_format.write(stream, [value.asnumpy() for value in arrays], names, newer)
+        binary_format.write(stream, list(map(_stored, arrays)), names, newer)
 
 
 def load(fname: Path) -> list[NDArray] | dict[str, NDArray]:
@@ -79,9 +80,30 @@ def opened(caller: str, fname: Path, write: bool = False) -> Iterator[BinaryIO]:
         raise MXNetError(f"{caller}: cannot {verb} '{path}': {error.strerror or error}") from error
 
 
+def _stored(x: NDArray) -> Any:
+    if x.stype == "default":
+        return x.asnumpy()
+    x.detach()  # Refuses a malformed array, whose file could not be loaded.
+    return binary_format.Sparse(x.shape, x._parts)
+
+
+def _restored(stored: Any, source: str) -> NDArray:
+    if not isinstance(stored, binary_format.Sparse):
+        return array(stored, dtype=stored.dtype)
+    from minigluon.ndarray.sparse.arrays import CLASSES
+
+    try:
+        return CLASSES[stored.stype](stored.shape, resolve(None), stored.parts).detach()
+    except MXNetError as error:
+        raise MXNetError(f"{source} is damaged: {error}") from None
+
+
 def _read(stream: BinaryIO, source: str) -> list[NDArray] | dict[str, NDArray]:
-    stored, names = binary_format.read(stream, source)
-    arrays = [array(values, dtype=values.dtype) for values in stored]
+    stored, names = binary_format.read(stream, source, sparse=True)
+    arrays = [_restored(each, source) for each in stored]
     if dialects.switches.shape:  # A scalar keeps its shape.
-        arrays = [NDArray(x._data.reshape(kept.shape), x._ctx) for x, kept in zip(arrays, stored)]
+        arrays = [
+            x if kept.shape else NDArray(x._data.reshape(()), x._ctx)
+            for x, kept in zip(arrays, stored)
+        ]
     return dict(zip(names, arrays)) if names else arrays

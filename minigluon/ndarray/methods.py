@@ -91,9 +91,7 @@ class Array:
 
     ctx = context
 
-    @property
-    def stype(self) -> str:
-        return "default"
+    stype = "default"  # How it is stored. See `nd.sparse` for the other ways.
 
     @property
     def T(self) -> Any:
@@ -149,6 +147,10 @@ class Array:
         if not copy and self._type.dtype == as_dtype(dtype):
             return self
         return invoke("cast", self, dtype=dtype)
+
+    def tostype(self, stype: str) -> Any:
+        """Return a copy in the storage type "default", "row_sparse" or "csr"."""
+        return invoke("cast_storage", self, stype=stype)
 
     def copy(self) -> Any:
         return invoke("identity", self)

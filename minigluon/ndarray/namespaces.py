@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,8 @@ def offer(
                 public.append(name)
 
     def find(name: str) -> Any:
+        if name == "sparse" and not group:  # `nd.sparse` and `sym.sparse` load on first use.
+            return importlib.import_module(f"{namespace['__name__']}.sparse")
         if name == "__all__" or not name.startswith("_"):
             OPERATORS.complete()
             add()

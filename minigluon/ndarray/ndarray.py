@@ -235,14 +235,13 @@ class NDArray(Array):
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Make `backward` "write" this array's gradient to `.grad`, "add" it, or ("null") skip it.
 
-        The array is cut off from whatever it was computed from.
+        The array is cut off from whatever it was computed from. The gradient has the storage type
+        `stype`, by default the array's own.
         """
-        if stype not in (None, "default"):
-            raise MXNetError(
-                f"attach_grad: only dense gradients are supported, got stype={stype!r}"
-            )
-        grad = None
-        if grad_req != "null":
+        grad, stype = None, stype or self.stype
+        if stype != "default":
+            grad = invoke("zeros", shape=self.shape, ctx=self._ctx, dtype=self.dtype, stype=stype)
+        elif grad_req != "null":
             grad = NDArray(storage.empty(self.shape, self._data.dtype, self._ctx), self._ctx)
             grad._data.fill(0)
         self._mark(grad, grad_req, "attach_grad")

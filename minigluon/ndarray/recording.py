@@ -127,6 +127,11 @@ class _Call(Entry):
     ) -> Gradients:
         parents = list(map(self.parents.__getitem__, positions))
         targets = list(map(into.get, parents))
+        for target in targets:
+            if target is not None and target.stype != "default":
+                from minigluon.ndarray.sparse import rows
+
+                return list(zip(parents, rows.gradients(program, operands, targets)))
         results = program.run(operands, [x if x is None else x._data for x in targets])
         return [
             (parent, ndarray.NDArray(data, self.ctx) if target is None else target)

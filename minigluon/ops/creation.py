@@ -14,7 +14,9 @@ from minigluon.ops.registry import operator
 
 @operator("zeros")
 def zeros(
-    shape: tuple[int, ...], dtype: DType = float32, stype: Literal["default"] = "default"
+    shape: tuple[int, ...],
+    dtype: DType = float32,
+    stype: Literal["default", "row_sparse", "csr"] = "default",
 ) -> Value:
     """Return an array of zeros."""
     return ir.constant(0, dtype, shape)

@@ -76,10 +76,8 @@ def embedding(
     """Replace each index in `data` by its row of `weight`. Indices out of range are clipped.
 
     `weight` is (input_dim, output_dim). The result has its dtype; `dtype` only says what that is
-    while it is unknown.
+    while it is unknown. `sparse_grad` is a hint: the storage of the weight's `.grad` decides.
     """
-    if sparse_grad:
-        raise MXNetError("sparse_grad=True is not supported. Leave it out for a dense gradient.")
     return take(checks.shaped(weight, (input_dim, output_dim), "weight"), data)
 
 

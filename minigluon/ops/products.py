@@ -37,7 +37,7 @@ def dot(
     rhs: Value,
     transpose_a: bool = False,
     transpose_b: bool = False,
-    forward_stype: Literal["default"] | None = None,
+    forward_stype: Literal["default", "row_sparse", "csr"] | None = None,
 ) -> Value:
     """Multiply, and sum over the last axis of `lhs` and the first of `rhs`.
 

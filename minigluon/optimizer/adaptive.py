@@ -157,11 +157,10 @@ class Ftrl(FusedOptimizer):
     """Follow the regularized leader: `w = (sign(z) * lamda1 - z) / ((beta + sqrt(n)) / lr + wd)`.
 
     A weight is 0 where |z| is at most `lamda1`. n sums clip(g)², and z sums clip(g), less w times
-    the growth of `sqrt(n) / lr`. A row-sparse gradient changes only its own rows.
+    the growth of `sqrt(n) / lr`. A row-sparse weight changes only in its gradient's rows.
     """
 
     _rule = staticmethod(update_rules.ftrl)
-    lazy_update = True
 
     def __init__(
         self,
@@ -170,7 +169,9 @@ class Ftrl(FusedOptimizer):
         beta: float = 1,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
+        # As in MXNet, the default rate leaves a schedule's `base_lr` alone.
+        scheduled = learning_rate is _FTRL_RATE and kwargs.get("lr_scheduler") is not None
+        super().__init__(learning_rate=None if scheduled else learning_rate, **kwargs)
         self.lamda1 = number(self, "lamda1", lamda1)
         self.beta = number(self, "beta", beta)
 
@@ -179,3 +180,6 @@ class Ftrl(FusedOptimizer):
 
     def _settings(self) -> dict[str, float]:
         return {"lamda1": self.lamda1, "beta": self.beta}
+
+    def _is_lazy(self, index: Index, weight: NDArray) -> bool:
+        return getattr(self.param_dict.get(index), "_stype", weight.stype) == "row_sparse"

@@ -38,6 +38,7 @@ class FusedOptimizer(Optimizer):
     # One of `update_rules`, as a static method. It is given "wd", "rescale_grad", the entries of
     # `_settings` and `_per_weight`, and "clip_gradient" if that is on.
     _rule: Rule
+    lazy_update = False  # Whether a row-sparse gradient changes only its own rows.
 
     def _settings(self) -> dict[str, float]:
         """Return the numbers that `_rule` reads, in a new dict."""
@@ -56,9 +57,37 @@ class FusedOptimizer(Optimizer):
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         check_pair(self, weight, grad)
+        if not weight.stype == grad.stype == "default":
+            return self._update_sparse(index, weight, grad, state, masters=False)
         step = FusedStep(self, [weight], [grad], [state], masters=False)
         self._update_count(index)
         step.apply([index], [self._get_lr(index)], [self._get_wd(index)])
+
+    def _update_sparse(
+        self, index: Index, weight: NDArray, grad: NDArray, state: Any, masters: bool
+    ) -> None:
+        """Update through dense stand-ins: with `lazy_update`, for the gradient's rows alone."""
+        from minigluon.ndarray.sparse import rows
+
+        has_master = masters and self._needs_master(weight)
+        master, state = self._split_master(state) if has_master else (None, state)
+        given = [master, *(state if isinstance(state, (list, tuple)) else [state])]
+
+        def step(grad: NDArray, weight: NDArray, *parts: NDArray) -> None:
+            pair = (
+                (parts[0], parts[1:])[:: 1 if self._master_comes_first else -1]
+                if has_master
+                else parts
+            )
+            fused = FusedStep(self, [weight], [grad], [pair], has_master)
+            fused.apply([index], [self._get_lr(index)], [self._get_wd(index)])
+
+        self._update_count(index)
+        arrays = [weight, *(part for part in given if part is not None)]
+        rows.update(step, grad, arrays, self._is_lazy(index, weight))
+
+    def _is_lazy(self, index: Index, weight: NDArray) -> bool:
+        return self.lazy_update
 
     def _zeros(self, weight: NDArray) -> NDArray:
         return nd.zeros(

@@ -38,13 +38,16 @@ class Updater:
         if step is not None and step.serves(optimizer, weight, grad, map(self.states.get, index)):
             step.run(index)
             return
-        self._step = None
         if not len(index) == len(grad) == len(weight):
             raise MXNetValueError(
                 f"Updater: got {len(index)} indices, {len(grad)} gradients, {len(weight)} weights"
             )
         for pair in zip(weight, grad):
             check_pair(optimizer, *pair)
+        if not all(w.stype == g.stype == "default" for w, g in zip(weight, grad)):
+            self._with_sparse(index, grad, weight)
+            return
+        self._step = None
         with autograd.pause():
             states = [self._state_for(*pair) for pair in zip(index, weight)]
             together = len({each.context for each in weight}) == 1
@@ -54,6 +57,22 @@ class Updater:
             else:
                 for arguments in zip(index, weight, grad, states):
                     optimizer.update_multi_precision(*arguments)
+
+    def _with_sparse(self, *columns: Any) -> None:
+        """Update what is sparse one by one, and the rest together."""
+        optimizer, dense = self.optimizer, []
+        for index, grad, weight in zip(*columns):
+            if weight.stype == grad.stype == "default":
+                dense.append((index, grad, weight))
+                continue
+            with autograd.pause():
+                arguments = index, weight, grad, self._state_for(index, weight)
+                if isinstance(optimizer, FusedOptimizer) and optimizer._is_unaltered():
+                    optimizer._update_sparse(*arguments, masters=True)
+                else:
+                    optimizer.update_multi_precision(*arguments)
+        if dense:
+            self(*zip(*dense))
 
     def sync_state_context(self, state: Any, context: Context) -> Any:
         """Return `state` with its arrays on `context`."""

@@ -71,7 +71,8 @@ def _plain(call: Call) -> None:
     attributes = {
         spellings.RENAMED_ATTRIBUTES.get((name, key), key): value
         for key, value in call.attributes.items()
-        if key != "stype" and (value is not None or call.op.parameters[key].default is not None)
+        if (name, key) != ("zeros", "stype")
+        and (value is not None or call.op.parameters[key].default is not None)
     }
     if call.op.variadic:
         attributes |= {key: len(call.arguments) for key in spellings.COUNTS if key in call.settings}

@@ -261,7 +261,7 @@ def test_a_layers_own_initializers_win():
         (lambda: nn.Dense(2.5), r"Dense: units.*2\.5"),
         (lambda: nn.Dense(2, 3), "activation"),
         (lambda: nn.Dropout(1.5), "Dropout: rate"),
-        (lambda: nn.Embedding(5, 2, sparse_grad=True), "Embedding: sparse_grad"),
+        (lambda: nn.Embedding(0, 2, sparse_grad=True), "Embedding: input_dim"),
         (lambda: nn.HybridLambda("no_such_operator"), "no_such_operator"),
         (lambda: nn.LeakyReLU(-1), "LeakyReLU: alpha"),
         (lambda: nn.BatchNorm(in_channels=-3), "BatchNorm: in_channels"),

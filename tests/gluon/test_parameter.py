@@ -211,8 +211,8 @@ def test_constant_ignores_initializers_and_gradients():
 @pytest.mark.parametrize(
     "wrong",
     [
-        {"stype": "row_sparse"},
-        {"grad_stype": "row_sparse"},
+        {"stype": "coo"},
+        {"grad_stype": "coo"},
         {"grad_req": "sum"},
         {"shape": (2, 1.5)},
         {"shape": (-2,)},

@@ -151,7 +151,7 @@ ROWS = [
         {
             "got 5 and 4": Call(MATRIX, MATRIX),
             "dtypes must match": Call(Data(4, 4), INTEGERS),
-            "forward_stype": Call(Data(4), Data(4), forward_stype="csr"),
+            "forward_stype": Call(Data(4), Data(4), forward_stype="coo"),
         },
         FLOATS,
     ),

@@ -81,7 +81,8 @@ class Dense(HybridBlock):
 class Embedding(HybridBlock):
     """Looks up rows of a weight (input_dim, output_dim): indices (...) give (..., output_dim).
 
-    As in MXNet, an index out of range takes the nearest row.
+    As in MXNet, an index out of range takes the nearest row. With `sparse_grad`, the weight's
+    gradient is row-sparse: it holds only the rows that were looked up.
     """
 
     def __init__(
@@ -94,12 +95,14 @@ class Embedding(HybridBlock):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if sparse_grad:
-            refuse(self, "sparse_grad", "False (there is no sparse storage)", sparse_grad)
         self._input_dim = integer(self, "input_dim", input_dim, low=1)
         self._output_dim = integer(self, "output_dim", output_dim, low=1)
         self.weight = self.params.get(
-            "weight", shape=(input_dim, output_dim), dtype=dtype, init=weight_initializer
+            "weight",
+            shape=(input_dim, output_dim),
+            dtype=dtype,
+            init=weight_initializer,
+            grad_stype="row_sparse" if sparse_grad else "default",
         )
 
     def __repr__(self) -> str:

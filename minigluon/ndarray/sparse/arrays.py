@@ -1,0 +1,324 @@
+"""The sparse arrays.
+
+Both kinds hold entries: ascending keys, each with a value. A row-sparse array's key is a row's
+number and its value is that row. A CSR array's key is an element's place in row-major order. So
+most code serves both. Entries lie on the host, whatever the context, and are replaced, never
+written into, so arrays and the tape may share them.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from minigluon import context, extras
+from minigluon.backend import storage
+from minigluon.base import MXNetError, MXNetIndexError, MXNetValueError, Shape, computing_dtype
+from minigluon.context import Context
+from minigluon.ir import Type
+from minigluon.ndarray import creation, recording
+from minigluon.ndarray.methods import Array, invoke
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.tape import source_of
+
+
+class Entries(NamedTuple):
+    keys: np.ndarray
+    values: np.ndarray
+
+
+def summed(keys: np.ndarray, values: np.ndarray) -> Entries:
+    """Return entries in the order of their keys, with the values of equal keys added up."""
+    if (keys[1:] > keys[:-1]).all():
+        return Entries(keys, values)
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    wide = values[order].astype(computing_dtype(values.dtype), copy=False)
+    return Entries(distinct, np.add.reduceat(wide, starts).astype(values.dtype, copy=False))
+
+
+def on_host(array: NDArray) -> np.ndarray:
+    """Return an array's elements for NumPy to read at once. It may be the array's own memory."""
+    return np.asarray(array._data)
+
+
+class BaseSparseNDArray(NDArray):
+    """What `CSRNDArray` and `RowSparseNDArray` share. Make one with the functions of `nd.sparse`.
+
+    An operator with no sparse form works on a dense copy. Indexing never gives a view.
+    """
+
+    _KEY_AXES: ClassVar[int]  # How many leading axes a key stands for.
+
+    def __init__(
+        self, shape: Shape, ctx: Context, contents: Entries | Sequence[np.ndarray]
+    ) -> None:
+        """`contents` is entries, or else a user's values and index arrays, unchecked."""
+        self._shape, self._ctx, self._source, self._contents = shape, ctx, None, contents
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def _type(self) -> Type:
+        stored = self._contents
+        return Type(
+            self._shape, (stored.values if isinstance(stored, Entries) else stored[0]).dtype
+        )
+
+    # The two forms of the contents
+
+    @property
+    def _entries(self) -> Entries:
+        if not isinstance(self._contents, Entries):
+            self._contents = summed(self._keys_of(*self._contents[1:]), self._contents[0])
+        return self._contents
+
+    @property
+    def _parts(self) -> Sequence[np.ndarray]:
+        """The values and the index arrays, in the order of MXNet's files."""
+        stored = self._contents
+        if isinstance(stored, Entries):
+            return stored.values, *self._indices_of(stored.keys)
+        return stored
+
+    def _keys_of(self, *indices: np.ndarray) -> np.ndarray:
+        """Return the key of each value, or raise if the index arrays point outside the array."""
+        raise NotImplementedError
+
+    def _indices_of(self, keys: np.ndarray) -> Sequence[np.ndarray]:
+        raise NotImplementedError
+
+    def _malformed(self, cause: str) -> MXNetError:
+        return MXNetError(f"this {self.stype} array, {self._type}, is malformed: {cause}")
+
+    def _check_range(self, indices: np.ndarray, limit: int) -> None:
+        if len(indices) != len(self._parts[0]):
+            raise self._malformed(f"it has {len(indices)} indices for {len(self._parts[0])} values")
+        if indices.size and not 0 <= indices.min() <= indices.max() < limit:
+            raise self._malformed(f"its indices must be from 0 to {limit - 1}")
+
+    def check_format(self, full_check: bool = True) -> None:
+        """Raise unless the sizes of the parts agree and, with `full_check`, the indices ascend."""
+        values, *indices = self._parts
+        if full_check and (np.diff(self._keys_of(*indices)) <= 0).any():
+            raise self._malformed("its indices must ascend, with none repeated")
+        sizes = [len(values)] if len(indices) == 1 else [self._shape[0] + 1, len(values)]
+        if list(map(len, indices)) != sizes:
+            raise self._malformed(f"its index arrays must have the lengths {sizes}")
+
+    def _part(self, position: int) -> NDArray:
+        return NDArray(storage.copy(self._parts[position], self._ctx), self._ctx)
+
+    @property
+    def data(self) -> NDArray:
+        """A copy of the stored values."""
+        return self._part(0)
+
+    @property
+    def indices(self) -> NDArray:
+        """A copy of the stored rows' numbers or, for a CSR array, of each value's column."""
+        return self._part(-1)
+
+    def _with(self, keys: np.ndarray, values: np.ndarray, shape: Shape | None = None) -> Any:
+        return type(self)(shape or self._shape, self._ctx, Entries(keys, values))
+
+    # To and from dense arrays
+
+    @classmethod
+    def _check_shape(cls, shape: Shape) -> Shape:
+        return shape
+
+    @classmethod
+    def _by_key(cls, dense: np.ndarray) -> np.ndarray:
+        """Return `dense` with one first axis along which keys count."""
+        return dense.reshape(-1) if cls._KEY_AXES == 2 else dense
+
+    @classmethod
+    def _from_dense(cls, dense: np.ndarray, ctx: Context) -> Any:
+        shape, items = cls._check_shape(dense.shape), cls._by_key(dense)
+        keys = np.flatnonzero((items != 0).any(axis=tuple(range(1, items.ndim))))
+        return cls(shape, ctx, Entries(keys, items[keys]))
+
+    def _host_copy(self) -> np.ndarray:
+        dense, (keys, values) = np.zeros(*self._type), self._entries
+        self._by_key(dense)[keys] = values
+        return dense
+
+    def _densified(self) -> NDArray:
+        """Return a dense copy that has this array's place on the tape."""
+        dense = self._host_copy()
+        data = storage.copy(dense, self._ctx) if self._ctx.device_type == "gpu" else dense
+        return NDArray(data, self._ctx, self._source)
+
+    @property
+    def _data(self) -> np.ndarray:  # type: ignore[override]
+        """A dense copy, for code that knows only dense arrays. A write to it would be lost."""
+        data = self._densified()._data
+        if isinstance(data, np.ndarray):
+            data.flags.writeable = False
+        return data
+
+    def asnumpy(self) -> np.ndarray:
+        """Return a dense copy as a NumPy array."""
+        if modes.trace is not None:
+            modes.trace.check_readable(self)
+        return self._host_copy()
+
+    def __repr__(self) -> str:
+        return f"\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self._ctx}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._shape, self._ctx, tuple(self._parts))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        raise MXNetError(f"a {self.stype} array has no dense memory. Use tostype('default').")
+
+    # Copies and writes
+
+    def detach(self) -> Any:
+        """Return the same values, cut off from the recorded graph."""
+        return self._with(*self._entries) if modes.trace is None else Array.detach(self)
+
+    def _reshape(self, options: dict[str, Any]) -> Any:
+        return Array._reshape(self, options)
+
+    def _copy_on(self, ctx: Context) -> Any:
+        if ctx is self._ctx or modes.trace is not None:
+            return Array._copy_on(self, ctx)
+        copy = type(self)(self._shape, context.resolve(ctx), self._contents)
+        if self._is_watched():
+            copy._source = recording.transfer(self, copy._ctx)._source
+        return copy
+
+    def __getitem__(self, key: Any) -> Any:
+        return self if _is_whole(key) else invoke("cast_storage", self, stype="default")[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Replace all contents: `key` must be `:`. The value may be sparse, dense or a number."""
+        if not _is_whole(key):
+            raise MXNetValueError(
+                f"assignment: a {self.stype} array can be written only as a whole (x[:] = ...), "
+                f"got the key {key!r:.80}"
+            )
+        shape, dtype = self._type
+        if np.isscalar(value) and value == 0:
+            empty = np.zeros((0, *shape[self._KEY_AXES :]), dtype)
+            value = self._with(np.zeros(0, np.int64), empty)
+        elif not isinstance(value, NDArray) or value.shape != shape:
+            value, given = creation.empty(shape, self._ctx, dtype), value
+            value[:] = given
+        self._assign(value.astype(dtype, copy=False), "assignment")
+
+    def _assign(self, result: NDArray, who: str) -> None:
+        source = source_of(self) if modes.recording else None
+        if modes.trace is not None:
+            raise MXNetError(f"{who}: a hybridized block cannot write into a {self.stype} array")
+        if source is not None and not source.written:
+            raise recording.write_refused(self, who)
+        same = (
+            result if type(result) is type(self) else self._from_dense(on_host(result), self._ctx)
+        )
+        self._contents = same._contents
+        self._adopt_source(result._source)
+
+
+def _is_whole(key: Any) -> bool:
+    return key is Ellipsis or (isinstance(key, slice) and key == slice(None))
+
+
+class RowSparseNDArray(BaseSparseNDArray):
+    """An array that stores only some of its rows: `data[i]` is row `indices[i]`."""
+
+    stype, _KEY_AXES = "row_sparse", 1
+
+    def _keys_of(self, *indices: np.ndarray) -> np.ndarray:
+        (rows,), values = indices, self._parts[0]
+        if values.shape[1:] != self._shape[1:]:
+            raise self._malformed(f"its rows have the shape {values.shape[1:]}")
+        self._check_range(rows, self._shape[0])
+        return rows
+
+    def _indices_of(self, keys: np.ndarray) -> Sequence[np.ndarray]:
+        return [keys]
+
+    def retain(self, *args: Any, **kwargs: Any) -> Any:
+        """Return an array with only the rows at `indices`."""
+        return invoke("sparse.retain", self, *args, **kwargs)
+
+
+class CSRNDArray(BaseSparseNDArray):
+    """A matrix that stores only some elements.
+
+    Row i has the values `data[indptr[i]:indptr[i + 1]]`, in the columns that `indices` gives.
+    """
+
+    stype, _KEY_AXES = "csr", 2
+
+    @classmethod
+    def _check_shape(cls, shape: Shape) -> Shape:
+        if len(shape) != 2 or shape[0] * shape[1] >= 2**63:
+            raise MXNetValueError(f"a csr array has two axes and under 2**63 elements, got {shape}")
+        return shape
+
+    def _keys_of(self, *indices: np.ndarray) -> np.ndarray:
+        (starts, columns), (height, width) = indices, self._shape
+        self._check_range(columns, width)
+        counts = np.diff(starts)
+        if (
+            len(starts) != height + 1
+            or starts[0]
+            or starts[-1] != len(columns)
+            or (counts < 0).any()
+        ):
+            raise self._malformed(
+                f"its indptr must rise from 0 to {len(columns)} in {height} steps"
+            )
+        return np.repeat(np.arange(height) * width, counts) + columns
+
+    def _indices_of(self, keys: np.ndarray) -> Sequence[np.ndarray]:
+        height, width = self._shape
+        return np.searchsorted(keys, np.arange(height + 1) * width), keys % max(width, 1)
+
+    @property
+    def indptr(self) -> NDArray:
+        """A copy of where each row starts in `data` and `indices`, and where the last one ends."""
+        return self._part(1)
+
+    def asscipy(self) -> Any:
+        """Return a copy as a `scipy.sparse.csr_matrix`."""
+        scipy = extras.require("scipy.sparse", "sparse", "asscipy")
+        keys, values = self._entries
+        starts, columns = self._indices_of(keys)
+        return scipy.csr_matrix((values.copy(), columns, starts), self._shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        """A row or a run of rows is a CSR matrix again. Any other key gives a dense array."""
+        if isinstance(key, (int, np.integer)):
+            if not -len(self) <= key < len(self):
+                raise MXNetIndexError(f"indexing: {self._type} has no row {key}")
+            row = operator.index(key) % len(self)
+            key = slice(row, row + 1)
+        if not isinstance(key, slice) or key.step is not None or _is_whole(key):
+            return super().__getitem__(key)
+        rows = range(len(self))[key]
+        return invoke("slice", self, begin=rows.start, end=rows.start + len(rows))
+
+
+CLASSES: dict[str, type[BaseSparseNDArray]] = {"row_sparse": RowSparseNDArray, "csr": CSRNDArray}
+
+
+def in_storage(array: NDArray, stype: str) -> Any:
+    """Return `array`, or a copy in the storage type `stype` with the same place on the tape."""
+    if array.stype == stype:
+        return array
+    if stype == "default":
+        return array._densified()
+    result = CLASSES[stype]._from_dense(on_host(array), array._ctx)
+    result._source = array._source
+    return result

@@ -1,0 +1,121 @@
+"""Products with a CSR matrix, on SciPy, and their gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigluon import extras
+from minigluon.base import FLOATS, computing_dtype
+from minigluon.ndarray import creation
+from minigluon.ndarray.methods import invoke
+from minigluon.ndarray.modes import modes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.sparse.arrays import (
+    CSRNDArray,
+    Entries,
+    RowSparseNDArray,
+    in_storage,
+    on_host,
+)
+from minigluon.ndarray.sparse.forms import found_in, integers
+from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, source_of
+
+
+def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) -> RowSparseNDArray:
+    """Multiply a CSR matrix by any other. Only rows in which it has a value are computed."""
+    scipy = extras.require("scipy.sparse", "sparse", "dot of a csr array")
+    (keys, values), dtype = matrix._entries, matrix._type.dtype
+    rows, columns = np.divmod(keys, max(matrix.shape[1], 1))[:: -1 if transposed else 1]
+    result_rows, rows = np.unique(rows, return_inverse=True)
+    wide = computing_dtype(dtype)
+    if isinstance(other, CSRNDArray):
+        right = other.astype(wide, copy=False).asscipy()
+    elif isinstance(other, RowSparseNDArray) and not other_transposed:
+        stored, right = other._entries
+        present, columns = found_in(stored, columns)
+        rows, values = rows[present], values[present]
+    else:
+        right = on_host(other)
+    right = (right.T if other_transposed else right).astype(wide, copy=False)
+    left = scipy.csr_matrix(
+        (values.astype(wide), (rows, columns)), (len(result_rows), right.shape[0])
+    )
+    product = left @ right
+    product = product.toarray() if isinstance(other, CSRNDArray) else product
+    shape = matrix.shape[transposed], right.shape[1]
+    return RowSparseNDArray(shape, matrix._ctx, Entries(result_rows, product.astype(dtype)))
+
+
+def dot(
+    lhs: Any,
+    rhs: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    forward_stype: str | None = None,
+) -> NDArray | None:
+    """Return the recorded product, or None unless it is of two matrices that fit, one a CSR."""
+    if isinstance(lhs, CSRNDArray) and rhs.ndim == 1 and not transpose_b:
+        column = dot(lhs, rhs.reshape(-1, 1), transpose_a, False, "default")
+        return (
+            None if column is None else in_storage(column.reshape(-1), forward_stype or "default")
+        )
+    if not (
+        CSRNDArray in (type(lhs), type(rhs))
+        and lhs.ndim == rhs.ndim == 2
+        and lhs.shape[not transpose_a] == rhs.shape[transpose_b]
+        and lhs.dtype == rhs.dtype
+        and lhs._type.dtype in FLOATS
+    ):
+        return None
+    if isinstance(lhs, CSRNDArray):
+        result: Any = _times(lhs, transpose_a, rhs, transpose_b)
+        usual = (
+            "row_sparse" if transpose_a and not transpose_b and rhs.stype != "csr" else "default"
+        )
+    else:
+        flipped = _times(rhs, not transpose_b, lhs, not transpose_a).asnumpy()
+        result = creation.array(flipped.T, lhs._ctx, lhs.dtype)
+        usual = "csr" if lhs.stype == "default" and not transpose_a else "default"
+    result = in_storage(result, forward_stype or usual)
+    parents = [source_of(x) if modes.recording else None for x in (lhs, rhs)]
+    if any(parents):
+        result._source = Source(_Product(parents, (lhs, rhs), transpose_a, transpose_b), 0, True)
+    return result
+
+
+class _Product(Entry):
+    """A dense operand is in `kept`, where a later write cannot reach it."""
+
+    __slots__ = ("sparse", "transposed")
+
+    def __init__(self, parents: Any, operands: tuple[Any, Any], *transposed: bool) -> None:
+        kept = [x._data for x in operands if x.stype == "default"]
+        super().__init__(parents, 1, kept, operands[0]._ctx)
+        self.sparse = [None if x.stype == "default" else x.detach() for x in operands]
+        self.transposed = transposed
+
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        if heads[0] is None:
+            return []
+        grad, (flip_a, flip_b) = in_storage(heads[0], "default"), self.transposed
+        a, b = (NDArray(self.kept[0], self.ctx) if x is None else x.detach() for x in self.sparse)
+        a._source, b._source = self.parents
+        calls = (
+            (b, grad, flip_b, True, "default")
+            if flip_a
+            else (grad, b, False, not flip_b, "default"),
+            (grad, a, True, flip_a, "default") if flip_b else (a, grad, not flip_a, False),
+        )
+        return [(p, invoke("dot", *call)) for p, call in zip(self.parents, calls) if p is not None]
+
+
+def embedding(data: NDArray, weight: Any, input_dim: int, output_dim: int, **_: Any) -> Any:
+    """Look rows up in a row-sparse table, as a product with a matrix of single ones."""
+    if not isinstance(weight, RowSparseNDArray) or weight.shape != (input_dim, output_dim):
+        return None
+    rows = integers(data).clip(0, input_dim - 1)
+    ones = Entries(np.arange(len(rows)) * input_dim + rows, np.ones(len(rows), weight.dtype))
+    found = dot(CSRNDArray((len(rows), input_dim), weight._ctx, ones), weight)
+    return None if found is None else found.reshape(*data.shape, output_dim)

@@ -1,0 +1,122 @@
+"""Gradients that hold only the rows that were looked up, and updates of only those rows."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon import ir
+from minigluon.base import int64
+from minigluon.ir import Value
+from minigluon.ndarray import creation
+from minigluon.ndarray.methods import invoke
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.sparse.arrays import Entries, RowSparseNDArray, in_storage, summed
+from minigluon.ndarray.sparse.forms import integers, padded_length
+from minigluon.runtime.program import Program
+
+# For each backward program and choice of sparse results: its variant, and each result's count of
+# (rows, values) pairs there. A count of 0 means that the result stays dense.
+_variants: weakref.WeakKeyDictionary[Program, dict[tuple[bool, ...], tuple[Program, list[int]]]]
+_variants = weakref.WeakKeyDictionary()
+
+
+def _scattered_rows(gradient: Value) -> list[Value]:
+    """Return rows, values, rows, values... if `gradient` is a sum of scatters of whole rows."""
+    (height, *row), pairs, pending = gradient.shape, [], [gradient]
+    while pending:
+        term = pending.pop()
+        if term.size != gradient.size or not term.size:
+            return []
+        if term.op in ("reshape", "add", "cast") and term.dtype.kind != "i":
+            pending += term.inputs
+            continue
+        if term.op != "scatter_add":
+            return []
+        (updates, index), (axis,) = term.inputs, term.attrs
+        index, count = index.inputs[0] if index.op == "broadcast" else index, updates.shape[axis]
+        along_rows = term.shape[axis] == height and set(term.shape[:axis]) <= {1}
+        if not along_rows or index.size != count or index.shape[axis - term.ndim :][:1] != (count,):
+            return []
+        pairs += (
+            ir.reshape(index, (count,)),
+            ir.cast(ir.reshape(updates, (count, *row)), gradient.dtype),
+        )
+    return pairs
+
+
+def _variant(program: Program, sparse: tuple[bool, ...]) -> tuple[Program, list[int]]:
+    known = _variants.setdefault(program, {})
+    if sparse not in known:
+        outputs, counts = [], []
+        for gradient, wanted in zip(program.graph.outputs, sparse, strict=True):
+            pairs = _scattered_rows(gradient) if wanted else []
+            outputs += pairs or [gradient]
+            counts.append(len(pairs) // 2)
+        graph = ir.Graph(program.graph.inputs, tuple(outputs))
+        known[sparse] = Program(graph, program.ctx, imperative=program.imperative), counts
+    return known[sparse]
+
+
+def gradients(
+    program: Program, operands: list[np.ndarray], targets: Sequence[NDArray | None]
+) -> list[NDArray]:
+    """Run a backward program. A dense target receives its result, and a sparse one is left alone.
+
+    The result for a row-sparse target skips the scatter that would spread it over a whole table.
+    """
+    sparse = tuple(isinstance(target, RowSparseNDArray) for target in targets)
+    variant, counts = _variant(program, sparse)
+    dense = [x if x is not None and x.stype == "default" else None for x in targets]
+    into: list[np.ndarray | None] = []
+    for target, count in zip(dense, counts):
+        into += [None] * 2 * count or [None if target is None else target._data]
+    results, found = iter(variant.run(operands, into)), []
+    for value, target, count in zip(program.graph.outputs, dense, counts):
+        if count:
+            parts = [np.asarray(next(results)) for _ in range(2 * count)]
+            rows = np.concatenate(parts[::2]).astype(int64).clip(0, value.shape[0] - 1)
+            entries = summed(rows, np.concatenate(parts[1::2]))
+            found.append(RowSparseNDArray(value.shape, program.ctx, entries))
+        else:
+            data = next(results)
+            found.append(NDArray(data, program.ctx) if target is None else target)
+    return found
+
+
+def update(step: Callable[..., Any], grad: Any, arrays: Sequence[NDArray], lazily: bool) -> None:
+    """Call `step(grad, *arrays)`, which writes into the arrays, on dense stand-ins for them all.
+
+    With `lazily`, the stand-ins hold only the rows that a row-sparse `grad` has.
+    """
+    dense = [in_storage(x, "default") for x in arrays]
+    if not (lazily and isinstance(grad, RowSparseNDArray)):
+        step(in_storage(grad, "default"), *dense)
+    elif count := len(grad._entries.keys):
+        rows, values = grad._entries
+        # The padding is rows of zeros, which add nothing to a norm and are thrown away.
+        padded = np.minimum(np.arange(padded_length(count)), count - 1)
+        chosen = creation.array(rows[padded], grad._ctx, int64)
+        parts = [creation.array(values[padded], grad._ctx, values.dtype)]
+        parts += [invoke("take", x, chosen) for x in dense]
+        for part in parts:
+            part[count:] = 0
+        step(*parts)
+        for whole, part in zip(dense, parts[1:]):
+            whole[rows] = part[:count]
+    for array, stand_in in zip(arrays, dense):
+        if stand_in is not array:
+            array[:] = stand_in
+
+
+def selected(array: NDArray, indices: NDArray) -> NDArray:
+    """Return the rows of `array` at `indices`, clipped into range, in its place on the tape."""
+    rows = np.unique(integers(indices).clip(0, len(array) - 1))
+    chosen = creation.array(np.resize(rows, padded_length(len(rows))), array._ctx, int64)
+    values = invoke("take", array.detach(), chosen).asnumpy()[: len(rows)]
+    result = RowSparseNDArray(array.shape, array._ctx, Entries(rows, values))
+    result._source = array._source
+    return result
