@@ -25,7 +25,7 @@ from minigluon.gluon.explaining import explain
 
 __version__ = base.VERSION
 
-init, nd, sym = initializer, ndarray, symbol
+init, nd, rnd, sym = initializer, ndarray, random, symbol
 
 __getattr__ = lazy.submodules(
     __name__,
@@ -40,6 +40,15 @@ __getattr__ = lazy.submodules(
     "numpy",
     "numpy_extension",
     "util",
+    img="image",
+    is_np_array="util:is_np_array",
+    is_np_shape="util:is_np_shape",
+    np_array="util:np_array",
+    np_shape="util:np_shape",
+    set_np_shape="util:set_np_shape",
+    use_np="util:use_np",
+    use_np_array="util:use_np_array",
+    use_np_shape="util:use_np_shape",
     np="numpy",
     npx="numpy_extension",
 )

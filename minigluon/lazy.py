@@ -7,18 +7,21 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from minigluon import left_out
+
 
 def submodules(package: str, *names: str, **aliases: str) -> Callable[[str], Any]:
     """Return the `__getattr__` of a package whose submodules `names` load on first use.
 
-    `aliases` gives second names for some of them.
+    `aliases` gives second names for some of them, or as "submodule:name" for their members.
     """
 
     def load(name: str) -> Any:
-        name = aliases.get(name, name)
+        name, _, member = aliases.get(name, name).partition(":")
         if name not in names:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return importlib.import_module(f"{package}.{name}")
+            raise absent(package, name)
+        module = importlib.import_module(f"{package}.{name}")
+        return getattr(module, member) if member else module
 
     return load
 
@@ -37,6 +40,12 @@ def borrowing(module: str, own: Sequence[str], places: Mapping[str, str]) -> Cal
             with contextlib.suppress(ImportError):
                 found = importlib.import_module(source)
                 return getattr(found, member) if member else found
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        raise absent(module, name)
 
     return find
+
+
+def absent(module: str, name: str) -> AttributeError:
+    """Return the error for a name that `module` lacks."""
+    note = left_out.note(f"{module}.{name}")
+    return AttributeError(f"module {module!r} has no attribute {name!r}{note}")

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from minigluon import left_out
 from minigluon.alias import environment, layout, private_names
 from minigluon.base import MXNetError
 
@@ -59,9 +60,11 @@ class _Finder:
             return spec
         if root != "mxnet":
             return None
-        ours = "minigluon" + name.removeprefix("mxnet")
+        ours = "minigluon" + (f".{layout.TWINS.get(rest, rest)}" if rest else "")
         if ours in sys.modules or importlib.util.find_spec(ours):
             return importlib.util.spec_from_loader(name, _SwappingLoader(ours))  # type: ignore[arg-type]
+        if note := left_out.note(name):
+            raise ModuleNotFoundError(f"No module named {name!r}{note}", name=name)
         return None
 
 

@@ -25,15 +25,21 @@ FILES = {
     "gluon.nn": "activations basic_layers conv_layers",
     "gluon.rnn": "rnn_cell rnn_layer",
     "image": "detection image",
-    "io": "io",
+    "io": "io utils",
     "kvstore": "base kvstore",
     "module": "base_module bucketing_module module python_module sequential_module",
     "ndarray": "ndarray op utils",
-    "numpy": "function_base multiarray stride_tricks utils",
+    "numpy": "arrayprint function_base io multiarray stride_tricks utils",
     "numpy_extension": "utils",
     "optimizer": "optimizer",
     "rnn": "io rnn rnn_cell",
     "symbol": "op symbol",
+}
+
+# Modules that MXNet has in a second place.
+TWINS = {
+    "contrib.ndarray": "ndarray.contrib",
+    "contrib.symbol": "symbol.contrib",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import gluon, ndarray, symbol
+from minigluon import base, gluon, lazy, ndarray, symbol
 from minigluon.alias import formats, internal
 from minigluon.base import DTYPES
 from minigluon.context import Context
@@ -21,11 +21,16 @@ def _indent(text: str, spaces: int) -> str:
     return text.replace("\n", "\n" + " " * spaces)
 
 
+def _refuse(module: str, name: str) -> None:
+    raise lazy.absent(module, name)
+
+
 def add() -> None:
     """Give minigluon's modules and classes the private names."""
     codes = {dtype.type: annotations.dtype_code(dtype) for dtype in DTYPES.values()}
     names: dict[Any, dict[str, Any]] = {
         gluon.block: {"_flatten": formats.flatten, "_regroup": formats.regroup, "_indent": _indent},
+        base: {"__getattr__": lambda name: _refuse(base.__name__, name)},
         Context: {"__module__": "mxnet.context"},  # GluonTS writes and reads only that name.
         gluon.utils: {
             "_get_repo_url": downloading.repository_url,

@@ -1,5 +1,12 @@
 """`mx.contrib`: the parts that MXNet keeps outside its main namespace."""
 
+from minigluon import lazy
 from minigluon.contrib import amp
+from minigluon.ndarray import contrib as ndarray
+from minigluon.symbol import contrib as symbol
 
-__all__ = ["amp"]
+nd, sym = ndarray, symbol
+
+__getattr__ = lazy.submodules(__name__, "autograd")
+
+__all__ = ["amp", "nd", "ndarray", "sym", "symbol"]

@@ -174,3 +174,20 @@ def test_features_bulk_sizes_and_loggers(tmp_path):
     logger.handlers.pop().close()
     assert (tmp_path / "log").read_text().count("] once") == 1
     assert pickle.loads(pickle.dumps(mx.cpu(2))) is mx.cpu(2)
+
+
+def test_the_first_autograd_interface():
+    old = mx.contrib.autograd
+    gradients, result = old.grad_and_loss(lambda x, y: x * y, 1)(nd.array([2]), nd.array([3]))
+    assert [x.asscalar() for x in (*gradients, result)] == [2, 6]
+    assert old.grad(nd.square)(nd.array([4]))[0].asscalar() == 8
+    with old.train_section():
+        assert old.set_is_training(False) and not autograd.is_recording()
+        old.set_is_training(True)
+
+
+def test_a_name_that_is_left_out_says_so():
+    assert mx.contrib.nd is nd.contrib and mx.img is mx.image and mx.use_np is mx.util.use_np
+    for module, name in ((mx, "library"), (mx.contrib, "quantization"), (mx.contrib, "onnx")):
+        with pytest.raises(AttributeError, match="left out of minigluon"):
+            getattr(module, name)
