@@ -196,7 +196,7 @@ def grad(
 def _like(x: NDArray, gradient: NDArray | None) -> NDArray:
     """Return a copy of `gradient`, or zeros, as an array of the kind of `x`."""
     if gradient is None:
-        return invoke("np.zeros_like", x).as_np_ndarray() if x._numpy else invoke("zeros_like", x)
+        return invoke("np.full_like", x, 0).as_np_ndarray() if x._numpy else invoke("zeros_like", x)
     return (gradient.as_np_ndarray() if x._numpy else gradient.as_nd_ndarray()).copy()
 
 

@@ -29,9 +29,9 @@ switches = Switches()
 
 
 @functools.cache
-def arrays_module() -> Any:
-    """Return the module with the classes of `mx.np`, which is loaded only by those who use it."""
-    return importlib.import_module("minigluon.numpy.arrays")
+def numpy_module(name: str) -> Any:
+    """Return a module of the package `mx.np`, which is loaded only by those who use it."""
+    return importlib.import_module(f"minigluon.numpy.{name}")
 
 
 def _converted(nest: Any, numpy: bool) -> Any:

@@ -177,11 +177,11 @@ class Array:
 
     def as_np_ndarray(self) -> Any:
         """Return this array as one of `mx.np`, with the same memory and place on the tape."""
-        return self if self._numpy else dialects.arrays_module().twin(self, True)
+        return self if self._numpy else dialects.numpy_module("arrays").twin(self, True)
 
     def as_nd_ndarray(self) -> Any:
         """Return this array as a classic one, with the same memory and place on the tape."""
-        return dialects.arrays_module().twin(self, False) if self._numpy else self
+        return dialects.numpy_module("arrays").twin(self, False) if self._numpy else self
 
     def __neg__(self) -> Any:
         return invoke("negative", self)

@@ -31,7 +31,7 @@ _names: dict[str, Any] = {
     **{name: getattr(_numpy, name) for name in (*_SHARED.split(), "dtype", "set_printoptions")},
     **{"bool": _numpy.bool_, "PZERO": 0.0, "NZERO": -0.0},
     **{"NAN": _numpy.nan, "NaN": _numpy.nan, "PINF": _numpy.inf, "NINF": -_numpy.inf},
-    **{name: _on_host.borrowed(getattr(_numpy, name)) for name in _on_host.BORROWED},
+    **{name: _on_host.borrowed(getattr(_numpy, name)) for name in _on_host.BORROWED.split()},
     **_ufuncs.FUNCTIONS,
     **{
         name: function

@@ -54,24 +54,25 @@ def zeros_like(
     a: Any, dtype: Any = None, order: str = "C", ctx: Place = None, out: Any = None
 ) -> Any:
     """Return zeros in the shape and, by default, the dtype and context of `a`."""
-    refuse_unless("zeros_like", "order", order, "C")
-    return into(out, asarray(call("np.zeros_like", asarray(a)), dtype, ctx))
+    return full_like(a, 0, dtype, order, ctx, out)
 
 
 def ones_like(
     a: Any, dtype: Any = None, order: str = "C", ctx: Place = None, out: Any = None
 ) -> Any:
     """Return ones in the shape and, by default, the dtype and context of `a`."""
-    refuse_unless("ones_like", "order", order, "C")
-    return into(out, asarray(call("np.ones_like", asarray(a)), dtype, ctx))
+    return full_like(a, 1, dtype, order, ctx, out)
 
 
 def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "C", ctx: Place = None, out: Any = None
 ) -> Any:
     """Return `fill_value` in the shape and, by default, the dtype and context of `a`."""
-    base = zeros_like(a, dtype, order, ctx)
-    return into(out, call("np.where", base, base, full((), fill_value, base.dtype, ctx=base._ctx)))
+    refuse_unless("full_like", "order", order, "C")
+    a = asarray(a)
+    if not np.isscalar(fill_value):
+        return full(a.shape, fill_value, dtype or a.dtype, order, ctx or a._ctx, out)
+    return into(out, asarray(call("np.full_like", a, fill_value + 0, dtype), ctx=ctx))
 
 
 def empty_like(

@@ -20,7 +20,7 @@ from minigluon.numpy.arrays import array, asarray, host, refuse_unless
 from minigluon.numpy.ufuncs import choose_by
 from minigluon.symbol.nesting import flatten
 
-_BORROWED = """
+BORROWED = """
 allclose apply_along_axis apply_over_axes argpartition argwhere array_equal array_equiv choose
 compress corrcoef correlate count_nonzero cov cross cumprod digitize divmod extract flatnonzero
 float_power fmax fmin fmod frexp heaviside histogram2d histogram_bin_edges histogramdd i0 interp
@@ -30,7 +30,6 @@ piecewise poly polyadd polydiv polyfit polyint polymul polysub positive promote_
 result_type rollaxis roots searchsorted select setdiff1d setxor1d signbit spacing tril_indices_from
 trim_zeros triu_indices_from union1d unpackbits unwrap vander
 """
-BORROWED = _BORROWED.split()
 
 
 def _back(result: Any, ctx: Context | None) -> Any:

@@ -34,12 +34,10 @@ Axes = tuple[int, ...] | None
 
 # These differ from their classic namesakes only in that a result may have no axes.
 _TWINS = """
-_subscript BlockGrad Cast SwapAxis erf erfinv gamma gammaln identity relu sigmoid smooth_l1 squeeze
-tile transpose pick gather_nd reshape_like zeros ones full zeros_like ones_like moveaxis repeat
-cumsum
+_subscript BlockGrad Cast SwapAxis cumsum erf erfinv full gamma gammaln gather_nd identity moveaxis
+ones pick relu repeat reshape_like sigmoid smooth_l1 squeeze tile transpose zeros
 """
-TWINS = _TWINS.split()
-for _name in TWINS:
+for _name in _TWINS.split():
     operator(f"np.{_name}")(OPERATORS[_name].function)
 
 
@@ -118,8 +116,9 @@ def flip(m: Value, axis: Axes = None) -> Value:
 
 
 @operator("np.concatenate")
-def concatenate(*data: Value, axis: int = 0, num_args: int | None = None) -> Value:
-    return OPERATORS["concat"].function(*promote(*data), dim=axis, num_args=num_args)
+def concatenate(*data: Value, axis: int | None = 0, num_args: int | None = None) -> Value:
+    parts = [ir.reshape(x, (x.size,)) if axis is None else x for x in promote(*data)]
+    return OPERATORS["concat"].function(*parts, dim=axis or 0, num_args=num_args)
 
 
 @operator("np.stack")
@@ -130,6 +129,19 @@ def stack(*data: Value, axis: int = 0, num_args: int | None = None) -> Value:
 @operator("np.where")
 def where(condition: Value, x: Value, y: Value) -> Value:
     return ir.where(condition, *promote(x, y))
+
+
+@operator("np.where_number")
+def where_number(condition: Value, other: Value, scalar: float, number_first: bool) -> Value:
+    whole = math.isfinite(scalar) and scalar == int(scalar)
+    other = other if whole else as_float(other)
+    other = other if scalar in (0, 1) else as_number(other)
+    return ir.where(condition, *((scalar, other) if number_first else (other, scalar)))
+
+
+@operator("np.full_like")
+def full_like(a: Value, fill_value: float, dtype: DType | None = None) -> Value:
+    return ir.constant(fill_value, a.dtype if dtype is None else dtype, a.shape)
 
 
 @operator("np.take")

@@ -12,7 +12,7 @@ from minigluon import ir
 from minigluon.base import MXNetValueError
 from minigluon.ir import Value
 from minigluon.numpy import operators
-from minigluon.numpy.arrays import asarray, call, into, together
+from minigluon.numpy.arrays import call, into, together
 from minigluon.numpy.shaping import ravel
 from minigluon.ops import reductions, shapes, slicing
 from minigluon.ops.registry import operator
@@ -57,7 +57,7 @@ def vdot(a: Any, b: Any) -> Any:
 def polyval(p: Any, x: Any) -> Any:
     """Evaluate at `x` the polynomial whose coefficients are `p`, from the highest power down."""
     p, x = together(p, x)
-    result = call("np.zeros_like", asarray(x))
+    result = call("np.full_like", x, 0)
     for coefficient in p:
         result = result * x + coefficient
     return result

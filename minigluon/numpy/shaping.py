@@ -136,9 +136,7 @@ def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False, copy: bool = 
 
 def concatenate(seq: Any, axis: int | None = 0, out: Any = None) -> Any:
     """Join arrays along `axis` or, if that is None, after flattening them."""
-    arrays = together(*seq)
-    arrays = arrays if axis is not None else list(map(ravel, arrays))
-    return into(out, call("np.concatenate", *arrays, axis=axis))
+    return into(out, call("np.concatenate", *together(*seq), axis=axis))
 
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
@@ -354,7 +352,7 @@ def tril(m: Any, k: int = 0) -> Any:
 def triu(m: Any, k: int = 0) -> Any:
     """Put zeros below diagonal `k` of the last two axes."""
     m = asarray(m)
-    return choose_by(tril(call("np.ones_like", m), k - 1), False, m)
+    return choose_by(tril(call("np.full_like", m, 1), k - 1), False, m)
 
 
 def diag(array: Any, k: int = 0) -> Any:

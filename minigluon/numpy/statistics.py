@@ -114,7 +114,7 @@ def average(
 
     `weights` has the shape of `a`, or lies along `axis`.
     """
-    a, weights = together(a, call("np.ones_like", asarray(a)) if weights is None else weights)
+    a, weights = together(a, call("np.full_like", asarray(a), 1) if weights is None else weights)
     if weights.shape != a.shape:
         if np.ndim(axis) or axis is None or weights.shape != (a.shape[axis],):
             raise MXNetTypeError(

@@ -190,7 +190,7 @@ def _check_options(name: str, options: dict[str, Any]) -> None:
 _CHOICES = ("no", "equiv", "safe", "same_kind", "unsafe", "C", "F", "A", "K")
 
 
-def dtype_beside(dtype: DType, number: Any) -> DType:
+def _dtype_beside(dtype: DType, number: Any) -> DType:
     """Return the dtype of a result of an array of `dtype` and a number."""
     if dtype in FLOATS or isinstance(number, bool | np.bool_):
         return dtype
@@ -209,7 +209,7 @@ def _ready_for(name: str, x: Any, number: Any) -> Any:
         dtype = np.dtype(x.dtype)
     if dtype in FLOATS:
         return x
-    needed = float32 if name in _REAL_PAIRS else dtype_beside(dtype, number)
+    needed = float32 if name in _REAL_PAIRS else _dtype_beside(dtype, number)
     if name in COMPARISONS:
         needed = float64 if needed in FLOATS else int64
     return x if needed == dtype else call("np.Cast", x, dtype=needed)
@@ -298,12 +298,11 @@ def clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
 def choose_by(condition: Any, x: Any, y: Any) -> Any:
     """Take `x` where `condition` is not zero, and `y` elsewhere. All three broadcast."""
     if isinstance(x, _NUMBERS) and isinstance(y, _NUMBERS):
-        x = call("np.full", (), x, ctx=asarray(condition)._ctx)
-    if isinstance(x, _NUMBERS) or isinstance(y, _NUMBERS):
-        number, other = (x, asarray(y)) if isinstance(x, _NUMBERS) else (y, asarray(x))
-        dtype = float32 if is_untyped(other) else dtype_beside(other.dtype, number)
-        filled = call("np.full", (), number + 0, dtype, ctx=other._ctx)
-        x, y = (filled, other) if number is x else (other, filled)
+        x = call("np.full_like", asarray(condition), x + 0, float32)
+    if isinstance(y, _NUMBERS):
+        return call("np.where_number", *together(condition, x), y + 0, False)
+    if isinstance(x, _NUMBERS):
+        return call("np.where_number", *together(condition, y), x + 0, True)
     return call("np.where", *together(condition, x, y))
 
 

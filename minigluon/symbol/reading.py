@@ -9,6 +9,7 @@ from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.ir import Origin
+from minigluon.ndarray import dialects
 from minigluon.ndarray.files import Path, opened
 from minigluon.ops.attributes import reader_for
 from minigluon.ops.registry import OPERATORS, Operator
@@ -47,16 +48,23 @@ class _Reader:
 
     def __init__(self) -> None:
         self._outputs = 0
+        self._numpy = False  # Whether the file was written under NumPy's rules for shapes.
 
     def graph(self, document: Any, source: str, depth: int = 0) -> Subgraph:
         nodes: list[Node] = []
         where = ""
         try:
-            for number, entry in enumerate(_field(document, "nodes", list)):
+            entries = _field(document, "nodes", list)
+            self._numpy |= "is_np_shape" in _field(document, "attrs", dict, {})
+            for number, entry in enumerate(entries):
                 where = f", node {number}"
                 where += f" ({_field(entry, 'name', str)!r:.100})"
                 nested = _field(entry, "op", str) in SUBGRAPHS
-                nodes.append(self._control(entry, nodes, depth) if nested else _node(entry, nodes))
+                nodes.append(
+                    self._control(entry, nodes, depth)
+                    if nested
+                    else _node(entry, nodes, self._numpy)
+                )
                 self._outputs += nodes[-1].count
                 if nodes[-1].count < 1 or self._outputs > MOST_OUTPUTS:
                     raise MXNetError(
@@ -105,7 +113,7 @@ def _texts(entry: Any, key: str) -> dict[str, str]:
     return texts
 
 
-def _node(entry: dict[str, Any], earlier: list[Node]) -> Node:
+def _node(entry: dict[str, Any], earlier: list[Node], numpy: bool) -> Node:
     spelling = _field(entry, "op", str)
     inputs = [_output(link, earlier) for link in _field(entry, "inputs", list)]
     # Version 0.8 has "param" for the operator and "attr" for notes. Later ones mix the two.
@@ -120,7 +128,7 @@ def _node(entry: dict[str, Any], earlier: list[Node]) -> Node:
         return node
 
     texts = _texts(entry, "param") | {key: mixed[key] for key in mixed if key not in noted}
-    op, given = _call(spellings.modern_name(spelling), texts)
+    op, given = _call(spellings.modern_name(spelling), texts, numpy)
     node.op, node.origin = op, Origin(op.name, node.name)
     if not op.variadic and len(op.parameters) == len(op.arrays):
         # MXNet lets an operator that has no attributes carry notes of any name.
@@ -129,13 +137,15 @@ def _node(entry: dict[str, Any], earlier: list[Node]) -> Node:
     return node
 
 
-def _call(spelling: str, texts: dict[str, str]) -> tuple[Operator, dict[str, Any]]:
+def _call(spelling: str, texts: dict[str, str], numpy: bool) -> tuple[Operator, dict[str, Any]]:
     """Return our operator for one of MXNet's, and its keyword arguments."""
-    if spelling in spellings.NUMBER_NODES:
+    numpy = numpy or spelling.startswith("_np")
+    found = dialects.numpy_module("files").read(spelling, texts) if numpy else None
+    if not found and spelling in spellings.NUMBER_NODES:
         name, side = spellings.NUMBER_NODES[spelling]
         return OPERATORS[name], {side: _number("scalar", texts.get("scalar", "1"))}
-    name = spellings.our_name(spelling)
-    if not spellings.is_in_files(name):
+    name, texts = found or (spellings.our_name(spelling), texts)
+    if not found and not spellings.is_in_files(name):
         raise MXNetError(f"minigluon has no operator {spelling!r:.100}")
     op = OPERATORS[name]
     ours = {new: old for (who, old), new in spellings.RENAMED_ATTRIBUTES.items() if who == name}

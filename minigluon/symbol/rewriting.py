@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from minigluon.base import MXNetError
 from minigluon.ir import Type
+from minigluon.ndarray import dialects
 from minigluon.ops.registry import Operator
 from minigluon.ops.subscript import ARRAY, Span
 from minigluon.symbol import signatures, spellings
@@ -54,7 +55,9 @@ def rewrite(call: Call) -> None:
         if name != "Dropout":
             raise MXNetError("a file cannot hold it in training mode while the rest predicts")
         call.attributes["mode"] = "always"
-    if name in spellings.BINARY:
+    if name.startswith("np."):
+        dialects.numpy_module("files").write(call)
+    elif name in spellings.BINARY:
         _binary(call)
     elif name in spellings.SAMPLERS:
         _sampler(call, name, {key: call.op.parameters[key].default for key in call.op.arrays})

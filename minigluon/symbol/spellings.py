@@ -88,6 +88,8 @@ READ_ONLY = {
 
 def is_in_files(name: str) -> bool:
     """Tell whether a file may hold the operator `name`. Most private ones hold Python objects."""
+    if name.startswith("np."):
+        return False  # See `numpy.files`.
     return name in OPERATORS and (not name.startswith("_") or name in RENAMED)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from minigluon.base import MXNetError
 from minigluon.ir import Value
+from minigluon.ndarray import dialects
 from minigluon.symbol.bodies import Body
 from minigluon.symbol.graph import Node, Output, is_open_filler, ordered
 from minigluon.symbol.rewriting import Call, Link, rewrite
@@ -29,10 +30,12 @@ def to_json(
     links: dict[Output, Link] = {}
     _add_all(ordered(heads), links, values or {}, entries, remove_amp_cast)
     nodes = ",\n".join(f"    {json.dumps(entry)}" for entry in entries)
+    numpy = dialects.switches.shape or any(entry["op"].startswith("_np") for entry in entries)
     rest = {
         "arg_nodes": [number for number, entry in enumerate(entries) if entry["op"] == "null"],
         "heads": [links[head] for head in heads],
-        "attrs": {"mxnet_version": ["int", _VERSION]},
+        "attrs": {"mxnet_version": ["int", _VERSION]}
+        | ({"is_np_shape": ["int", 1]} if numpy else {}),
     }
     lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in rest.items())
     return f'{{\n  "nodes": [\n{nodes}\n  ],\n{lines}\n}}\n'

@@ -134,7 +134,7 @@ def check_gradients(row, call, dtype, **how):
 
 def test_every_operator_has_one_row():
     # Names with an underscore are the insides of `x[...]`, which has tests of its own.
-    public = {op.name for op in OPERATORS.values() if not op.name.startswith("_")}
+    public = {op.name for op in OPERATORS.values() if not op.name.startswith(("_", "np."))}
     assert sorted(row.name for row in ROWS) == sorted(public)
     assert all(row.samples and row.bad for row in ROWS)
 

@@ -1,0 +1,125 @@
+"""How MXNet's symbol files spell the operators of `mx.np`. Reading and writing follow one table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.base import MAX_AXES, MXNetError
+from minigluon.numpy import ufuncs
+from minigluon.ops.registry import OPERATORS
+from minigluon.symbol.rewriting import Call, Link, rewrite
+
+
+def _prefixed(prefix: str, names: str) -> dict[str, str]:
+    return {name: prefix + name for name in names.split()}
+
+
+_MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
+_MIRRORED |= {right: left for left, right in _MIRRORED.items()}
+_ORDERED = ("subtract", "true_divide", "mod", "power", "arctan2", "ldexp", "copysign")
+_CLASSIC_PAIRS = {"maximum": "broadcast_maximum", "minimum": "broadcast_minimum"}
+_NOT_IN_MXNET = ("fabs", "floor_divide", "gcd", "logical_and", "logical_or", "logical_xor")
+
+# Each name on the left stands for the operator `np.<name>`.
+_NODES = {
+    **{n: f"_npi_{n}" for n in (*ufuncs.UNARY, *ufuncs.BINARY) if n not in _NOT_IN_MXNET},
+    **_prefixed("_npi_", "argmax argmin around broadcast_to concatenate einsum flip full_like"),
+    **_prefixed("_npi_", "matmul mean ones stack std tensordot tril var where zeros"),
+    **_prefixed("_np_", "all any cumsum dot max min moveaxis prod reshape squeeze sum transpose"),
+    **_prefixed("_npx_", "constraint_check relu sigmoid"),
+    **_prefixed("", "BlockGrad Cast SwapAxis erf erfinv gamma gammaln gather_nd pick repeat"),
+    **_prefixed("", "reshape_like smooth_l1 take tile"),
+    **_CLASSIC_PAIRS,
+    "coded_reshape": "_npx_reshape",
+    "full": "_full",
+    "identity": "_np_copy",
+    "random.normal": "_npi_normal",
+    "random.uniform": "_npi_uniform",
+}
+_ATTRIBUTES = {
+    "full": {"val": "value"},
+    "random.normal": {"first": "loc", "second": "scale"},
+    "random.uniform": {"first": "low", "second": "high"},
+}
+_CLASSIC = {"_npi_arange": "arange", "_npi_eye": "eye", "_np_diag": "diag", "_np_diagonal": "diag"}
+
+
+def _with_number(name: str, number_first: bool) -> str:
+    """Return the node of a binary operator that has one array, and the attribute `scalar`."""
+    if name in (*_CLASSIC_PAIRS, "hypot"):
+        return f"_{name}_scalar"
+    if number_first:
+        name = f"r{name}" if name in _ORDERED else _MIRRORED.get(name, name)
+    return f"_npi_{name}_scalar"
+
+
+_OURS = {node: name for name, node in _NODES.items()}
+_NUMBER_NODES = {
+    _with_number(name, side == "x1"): (name, side)
+    for side in ("x1", "x2")
+    for name in ufuncs.BINARY
+    if name in _NODES
+}
+
+
+def write(call: Call) -> None:
+    """Emit the nodes for a call of one of the operators `np.*`."""
+    name = call.op.name.removeprefix("np.").replace("fabs", "absolute")
+    links = [x for x in call.arguments.values() if isinstance(x, Link)]
+    attributes = {key: x for key, x in call.attributes.items() if x is not None}
+    if name == "_subscript":
+
+        def emit(op: str, /, *inputs: Link, **options: Any) -> Link:
+            return call.emit(_NODES["squeeze"] if op == "squeeze" else op, *inputs, **options)
+
+        rewrite(call._replace(op=OPERATORS[name], emit=emit))
+    elif name == "where_number":
+        side = "l" if attributes["number_first"] else "r"
+        call.emit(f"_npi_where_{side}scalar", *links, scalar=attributes["scalar"])
+    elif name not in _NODES or attributes.pop("batch", None):
+        raise MXNetError("MXNet has no such operator, or writes it in a way that we do not")
+    elif name in ufuncs.BINARY and len(links) == 1:
+        number_first = isinstance(call.arguments["x2"], Link)
+        number = call.arguments["x1" if number_first else "x2"] + 0
+        call.emit(_with_number(name, number_first), *links, scalar=number)
+    else:
+        attributes |= {
+            k: None if x in links else x
+            for k, x in call.arguments.items()
+            if k in _ATTRIBUTES.get(name, ())
+        }
+        if call.op.variadic:
+            attributes["num_args"] = len(links)
+        if name == "concatenate":
+            attributes["axis"] = call.settings["axis"]
+        if name == "take":
+            attributes["mode"] = call.settings["mode"].replace(
+                "raise", "wrap"
+            )  # For negative ones.
+        renamed = _ATTRIBUTES.get(name, {})
+        call.emit(_NODES[name], *links, **{renamed.get(k, k): x for k, x in attributes.items()})
+
+
+def read(node: str, texts: dict[str, str]) -> tuple[str, dict[str, str]] | None:
+    """Return our operator and attributes for a node, or None if it is as in a classic file."""
+    if node in _NUMBER_NODES:
+        name, side = _NUMBER_NODES[node]
+        return f"np.{name}", {side: texts.get("scalar", "1")}
+    if node in ("_npi_where_lscalar", "_npi_where_rscalar"):
+        return "np.where_number", {**texts, "number_first": str("_lscalar" in node)}
+    if node == "_npi_tensordot_int_axes":
+        counts = [str(count) for count in range(MAX_AXES)]
+        if texts.get("axes") not in counts:
+            raise MXNetError(f"{node}: axes must be a number of axes")
+        count = int(texts["axes"])
+        summed = {"a_axes_summed": range(-count, 0), "b_axes_summed": range(count)}
+        return "np.tensordot", {key: str(tuple(axes)) for key, axes in summed.items()}
+    if node in _CLASSIC:
+        return _CLASSIC[node], {"k" if key == "offset" else key: x for key, x in texts.items()}
+    if node not in _OURS:
+        return None
+    name = _OURS[node]
+    ours = {theirs: key for key, theirs in _ATTRIBUTES.get(name, {}).items()}
+    kept = {key: x for key, x in texts.items() if x != "None" or key == "axis"}
+    defaults = {"mode": "clip"} if name == "take" else {}
+    return f"np.{name}", defaults | {ours.get(k, k): x for k, x in kept.items()}
