@@ -16,16 +16,17 @@ def fault(path: Any, line: int, cause: str) -> MXNetError:
     return MXNetError(f"{os.fspath(path)}, line {line}: {cause:.400}")
 
 
-def lines(path: Any) -> Iterator[tuple[int, str]]:
+def lines(path: Any, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, with its number and without its ending.
 
-    The text is UTF-8, or UTF-16 behind a byte-order mark. Other bytes are kept as in file names.
+    By default the text is UTF-8, or UTF-16 behind a byte-order mark. Other bytes are kept as they
+    are in file names.
     """
     try:
         with open(path, "rb") as stream:
             is_wide = stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        encoding, errors = ("utf-16", "replace") if is_wide else ("utf-8-sig", "surrogateescape")
-        with open(path, encoding=encoding, errors=errors) as text:
+        usual, errors = ("utf-16", "replace") if is_wide else ("utf-8-sig", "surrogateescape")
+        with open(path, encoding=encoding or usual, errors=errors) as text:
             for number, line in enumerate(text, 1):
                 if "\0" in line:
                     raise fault(path, number, "this is not text. Save the file as UTF-8.")

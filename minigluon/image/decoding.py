@@ -12,6 +12,7 @@ from minigluon import ndarray as nd
 from minigluon.arguments import choice, integer, refuse
 from minigluon.base import MXNetError, MXNetValueError, uint8
 from minigluon.extras import require
+from minigluon.ndarray import dialects
 from minigluon.ndarray.files import Path
 
 # Pillow's names and the usual extensions. It knows more, but runs a program to read some of those.
@@ -60,7 +61,7 @@ def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, *, upright: bool = Tr
 def _decode(who: str, what: str, data: bytes, flag: int, to_rgb: bool, upright: bool) -> Any:
     in_color = integer(who, "flag (0 for grey, 1 for color)", flag, 0, 1)
     values = pixels_in(who, what, data, "RGB" if in_color else "L", upright)
-    return nd.array(values if to_rgb else values[..., ::-1], dtype=uint8)
+    return dialects.to_current(nd.array(values if to_rgb else values[..., ::-1], dtype=uint8))
 
 
 def pixels_in(who: str, what: str, data: bytes, mode: str | None, upright: bool) -> np.ndarray:

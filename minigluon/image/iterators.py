@@ -18,6 +18,7 @@ from minigluon.image.augmenters import CreateAugmenter
 from minigluon.io import formats
 from minigluon.io.arrays import LAST_BATCH_HANDLES
 from minigluon.io.io import DataBatch, DataIter
+from minigluon.ndarray import dialects
 
 Sample = tuple[np.ndarray, np.ndarray]
 
@@ -172,7 +173,8 @@ class ImageIter(DataIter):
                 samples += self._samples(self.batch_size - len(samples)) or samples[:1]
             self.cur = end
         images, labels = map(np.stack, zip(*samples))
-        return DataBatch([nd.array(images)], [nd.array(labels, dtype=self._dtype)], pad)
+        data, label = dialects.to_current([[nd.array(images)], [nd.array(labels, dtype=self._dtype)]])
+        return DataBatch(data, label, pad)
 
     def check_data_shape(self, data_shape: Sequence[int]) -> None:
         """Refuse a shape that is not (channel, height, width), with one or three channels."""

@@ -55,9 +55,11 @@ def read_size(who: object, size: Any) -> Size:
 def compute(formula: Callable[[Pixels], Pixels], image: Any) -> Any:
     """Return `formula(image)` in new memory, by way of NumPy unless the image is being watched."""
     if not isinstance(image, nd.NDArray) or image._is_watched():
-        return formula(image)
-    result = formula(image.asnumpy())
-    return nd.array(result, image.context, result.dtype)
+        result = formula(image.as_nd_ndarray())
+    else:
+        values = formula(image.asnumpy())
+        result = nd.array(values, image.context, values.dtype)
+    return result.as_np_ndarray() if image._numpy else result
 
 
 def draws(image: Pixels) -> Draw:

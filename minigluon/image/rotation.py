@@ -9,13 +9,9 @@ from typing import Any
 import numpy as np
 
 from minigluon.arguments import number, refuse
-from minigluon.base import MXNetError, MXNetValueError, int64
+from minigluon.base import MXNetTypeError, MXNetValueError, int64
 from minigluon.image import pixels
 from minigluon.ops.pictures.pixels import Pixels, constant, functions
-
-
-class _WrongKind(MXNetError, TypeError):
-    """MXNet's scripts expect a `TypeError`."""
 
 
 def imrotate(src: Any, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False) -> Any:
@@ -28,12 +24,12 @@ def imrotate(src: Any, rotation_degrees: Any, zoom_in: bool = False, zoom_out: b
     if zoom_in and zoom_out:
         raise MXNetValueError("imrotate: choose one of zoom_in and zoom_out")
     if src.dtype != np.float32:
-        raise _WrongKind(f"imrotate: needs float32, as ToTensor gives it, got {src._type}")
+        raise MXNetTypeError(f"imrotate: needs float32, as ToTensor gives it, got {src._type}")
     count = src.shape[0] if src.ndim == 4 else 1
     if isinstance(rotation_degrees, numbers.Real):
         rotation_degrees = [rotation_degrees] * count
     elif src.ndim == 3:
-        raise _WrongKind("imrotate: the angle of a single image must be a number")
+        raise MXNetTypeError("imrotate: the angle of a single image must be a number")
     angles = np.radians(np.asarray(rotation_degrees, float)).reshape(-1, 1, 1)
     if len(angles) != count or not np.isfinite(angles).all():
         raise MXNetValueError(

@@ -10,15 +10,11 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon.arguments import choice, integer
-from minigluon.base import MXNetError, MXNetValueError
+from minigluon.base import MXNetError, MXNetTypeError, MXNetValueError
 from minigluon.io.io import DataDesc, DataIter
 
 Named = list[tuple[str, Any]]
 LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")
-
-
-class _NotArrays(MXNetError, TypeError):
-    """MXNet's scripts expect a `TypeError`."""
 
 
 class _SparsePadding(MXNetError, NotImplementedError):
@@ -41,7 +37,7 @@ def _as_source(name: str, value: Any) -> Any:
     try:
         return nd.array(value)
     except MXNetError as error:
-        raise _NotArrays(f"NDArrayIter: cannot use {name!r}: {error}") from None
+        raise MXNetTypeError(f"NDArrayIter: cannot use {name!r}: {error}") from None
 
 
 def named_arrays(data: Any, allow_empty: bool, default_name: str) -> Named:
@@ -56,7 +52,7 @@ def named_arrays(data: Any, allow_empty: bool, default_name: str) -> Named:
     elif hasattr(data, "shape"):
         pairs = [(default_name, data)]
     else:
-        raise _NotArrays(
+        raise MXNetTypeError(
             f"NDArrayIter: {default_name} must be an array, or a list or a dict of arrays, got "
             f"{type(data).__name__}"
         )

@@ -23,7 +23,7 @@ def _label_shape(
     return {"label": data.shape[:-1] if preserve_shape else (rows,)}
 
 
-@operator("SoftmaxOutput", weights=_label_shape)
+@operator("SoftmaxOutput", "Softmax", weights=_label_shape)
 def softmax_output(
     data: Value,
     label: Value,

@@ -47,7 +47,7 @@ def _unit_exponential(scope: Scope, shape: Shape, dtype: DType) -> Value:
     return 0 - apply("log", 1 - unit_uniform(scope, shape, dtype))
 
 
-def _parameters(shape: Shape, dtype: DType, *given: Value | float) -> tuple[Shape, list[Value]]:
+def spread_parameters(shape: Shape, dtype: DType, *given: Value | float) -> tuple[Shape, list[Value]]:
     """Return the shape of all samples, and the parameters in the dtype to compute them in."""
     check_shape(shape)
     wide = computing_dtype(checks.floating_dtype(dtype))
@@ -70,7 +70,7 @@ def uniform(
     scope: Scope,
 ) -> Value:
     """Draw evenly from `low` until below `high`. No sample rounds up to `high`, in any dtype."""
-    shape, (start, end) = _parameters(shape, dtype, low, high)
+    shape, (start, end) = spread_parameters(shape, dtype, low, high)
     sample = ir.cast(start + (end - start) * unit_uniform(scope, shape, start.dtype), dtype)
     # Rounding takes half a step from the first value and gives it to `high`. Give it back.
     return ir.where((ir.widen(sample) >= end) & (start < end), ir.cast(start, dtype), sample)
@@ -86,7 +86,7 @@ def normal(
     scope: Scope,
 ) -> Value:
     """Draw from the normal distribution with mean `loc` and standard deviation `scale`."""
-    shape, (center, spread) = _parameters(shape, dtype, loc, scale)
+    shape, (center, spread) = spread_parameters(shape, dtype, loc, scale)
     radius = apply("sqrt", 2 * _unit_exponential(scope, shape, center.dtype))  # Box and Muller.
     unit = radius * apply("cos", unit_uniform(scope, shape, center.dtype) * math.tau)
     return ir.cast(center + _not_negative(spread, "scale") * unit, dtype)
@@ -97,7 +97,7 @@ def exponential(
     scale: Value | float = 1, shape: tuple[int, ...] = (), dtype: DType = float32, *, scope: Scope
 ) -> Value:
     """Draw from the exponential distribution with mean `scale`."""
-    shape, (mean,) = _parameters(shape, dtype, scale)
+    shape, (mean,) = spread_parameters(shape, dtype, scale)
     return ir.cast(
         _not_negative(mean, "scale") * _unit_exponential(scope, shape, mean.dtype), dtype
     )
@@ -108,7 +108,7 @@ def exponential_by_rate(
     lam: Value | float = 1, shape: tuple[int, ...] = (), dtype: DType = float32, *, scope: Scope
 ) -> Value:
     """Draw from the exponential distribution with rate `lam`, whose mean is `1 / lam`."""
-    shape, (rate,) = _parameters(shape, dtype, lam)
+    shape, (rate,) = spread_parameters(shape, dtype, lam)
     rate = ir.require(rate, rate > 0, "lam must be positive", MXNetError)
     return ir.cast(_unit_exponential(scope, shape, rate.dtype) / rate, dtype)
 

@@ -1,7 +1,7 @@
 """How MXNet's files spell our operators. Reading and writing both follow these tables.
 
 An operator that is in none of them has one name here and there, but that `contrib.x` is
-`_contrib_x`.
+`_contrib_x` and `image.x` is `_image_x`.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ def is_in_files(name: str) -> bool:
 
 def mxnet_name(name: str) -> str:
     """Return the node for an operator that is neither in `BINARY` nor in `SAMPLERS`."""
-    return RENAMED.get(name, name.replace("contrib.", "_contrib_"))
+    return RENAMED.get(name, name.replace("contrib.", "_contrib_").replace("image.", "_image_"))
 
 
 _OUR_NAMES = {
@@ -118,4 +118,4 @@ def modern_name(name: str) -> str:
 
 def our_name(name: str) -> str:
     """Return the operator for a node that is not in `NUMBER_NODES`."""
-    return _OUR_NAMES.get(name, name.replace("_contrib_", "contrib."))
+    return _OUR_NAMES.get(name, name.replace("_contrib_", "contrib.").replace("_image_", "image."))

@@ -28,7 +28,8 @@ _MOST_SAMPLES = 1 << 22  # For one region. Beyond, its numbers are surely wrong.
 
 def _checked(data: Value, rois: Value, fields: int = 5) -> tuple[Value, Value]:
     checks.shaped(checks.floating(rois, "rois"), (rois.shape[0], fields), "rois")
-    return ir.widen(feature_maps(checks.floating(data))), ir.stop_gradient(ir.widen(rois))
+    x = ir.widen(feature_maps(checks.floating(data)))
+    return x, ir.stop_gradient(ir.cast(rois, x.dtype))
 
 
 def _each(rois: np.ndarray, batch: int, name: str) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -316,7 +317,7 @@ def deformable_pooling(
 
     def places(i: int) -> Value:
         start, stop = (
-            (apply("floor", ir.cast(field(1 + i + 2 * far), x.dtype) + 0.5) + far) * spatial_scale
+            (apply("floor", field(1 + i + 2 * far) + 0.5) + far) * spatial_scale
             - 0.5
             for far in (0, 1)
         )

@@ -21,6 +21,7 @@ from minigluon.gluon.data.vision import formats
 from minigluon.gluon.downloading import Checksum, fetch
 from minigluon.image.decoding import FORMATS, imdecode, imread
 from minigluon.io.idx_format import damaged, read_idx
+from minigluon.ndarray import dialects
 from minigluon.ndarray.files import Path
 from minigluon.recordio import unpack
 
@@ -73,7 +74,7 @@ class _Published(_Images):
         return path
 
     def __getitem__(self, idx: Any) -> Any:
-        return self._sample(self._data[idx], self._label[idx])
+        return self._sample(dialects.to_current(self._data[idx]), self._label[idx])
 
     def __len__(self) -> int:
         return len(self._label)

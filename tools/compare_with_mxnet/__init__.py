@@ -1,0 +1,1 @@
+"""Running the same calls on minigluon and on real MXNet, and judging where they differ."""
