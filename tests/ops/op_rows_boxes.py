@@ -22,7 +22,9 @@ def iou(a, b):
 
 def box_iou(a, b, format="corner"):
     pairs = itertools.product(a.reshape(-1, 4), b.reshape(-1, 4))
-    return np.reshape([iou(corners(p, format), corners(q, format)) for p, q in pairs], a.shape[:-1] + b.shape[:-1])
+    return np.reshape(
+        [iou(corners(p, format), corners(q, format)) for p, q in pairs], a.shape[:-1] + b.shape[:-1]
+    )
 
 
 def code(anchor, goal):
@@ -33,7 +35,10 @@ def code(anchor, goal):
 def box_encode(samples, matches, anchors, refs, means, stds):
     codes, mask = np.zeros((2, *anchors.shape))
     for n, i in np.argwhere(samples > 0.5):
-        codes[n, i], mask[n, i] = (code(anchors[n, i], refs[n, int(matches[n, i])]) - means) / stds, 1
+        codes[n, i], mask[n, i] = (
+            (code(anchors[n, i], refs[n, int(matches[n, i])]) - means) / stds,
+            1,
+        )
     return codes, mask
 
 
@@ -46,7 +51,17 @@ def box_decode(codes, anchors, std0=1, std1=1, std2=1, std3=1, clip=math.inf, fo
     return boxes
 
 
-def box_nms(x, overlap_thresh=0.5, valid_thresh=0, topk=None, id_index=-1, background_id=-1, force_suppress=False, in_format="corner", out_format="corner"):
+def box_nms(
+    x,
+    overlap_thresh=0.5,
+    valid_thresh=0,
+    topk=None,
+    id_index=-1,
+    background_id=-1,
+    force_suppress=False,
+    in_format="corner",
+    out_format="corner",
+):
     result = np.full(x.shape, -1.0)
     for at in np.ndindex(x.shape[:-2]):
         rows = [r for r in x[at] if r[1] > valid_thresh and (id_index < 0 or r[0] != background_id)]
@@ -55,7 +70,10 @@ def box_nms(x, overlap_thresh=0.5, valid_thresh=0, topk=None, id_index=-1, backg
             box = corners(row[2:], in_format)
             rivals = [b for kind, b in kept if force_suppress or id_index < 0 or kind == row[0]]
             if all(iou(box, rival) <= overlap_thresh for rival in rivals):
-                result[at][len(kept)] = *row[:2], *(box if out_format == "corner" else centered(box))
+                result[at][len(kept)] = (
+                    *row[:2],
+                    *(box if out_format == "corner" else centered(box)),
+                )
                 kept.append((row[0], box))
     return result
 
@@ -72,7 +90,13 @@ def matching(x, threshold, is_ascend=False, topk=math.inf):
 def priors(x, sizes=(1,), ratios=(1,), clip=False, steps=None, offsets=(0.5, 0.5)):
     size = np.array(x.shape[2:])
     boxes = [
-        corners(np.r_[(np.add(at, offsets) * (steps or 1 / size))[::-1], s * r**0.5 * size[0] / size[1], s / r**0.5])
+        corners(
+            np.r_[
+                (np.add(at, offsets) * (steps or 1 / size))[::-1],
+                s * r**0.5 * size[0] / size[1],
+                s / r**0.5,
+            ]
+        )
         for at in np.ndindex(*size)
         for s, r in [*((s, ratios[0]) for s in sizes), *((sizes[0], r) for r in ratios[1:])]
     ]
@@ -91,52 +115,107 @@ def targets(anchors, labels, logits, negative_mining_ratio=-1, minimum_negative_
         codes[0, anchor] = code(anchors[0, anchor], labels[0, thing, 1:]) / (0.1, 0.1, 0.2, 0.2)
         mask[0, anchor] = 1
     easy_negative = -1 if negative_mining_ratio > 0 and minimum_negative_samples < 2 else 0
-    return codes.reshape(2, 20), mask.reshape(2, 20), np.array([[3, 3, 1, easy_negative, 0], [-1] * 5])
+    return (
+        codes.reshape(2, 20),
+        mask.reshape(2, 20),
+        np.array([[3, 3, 1, easy_negative, 0], [-1] * 5]),
+    )
 
 
 CHANCES = np.array([[[1, 1, 1, 15, 1], [8, 12, 1, 0, 2], [1, 1, 10, 0, 3]]]) / 16
 
 
 def detections(chances, codes, anchors, nms_topk=5, nms_threshold=0.5):
-    boxes = box_decode(codes.reshape(1, 5, 4), anchors, 0.1, 0.1, 0.2, 0.2, format="corner")[0].clip(0, 1)
+    boxes = box_decode(codes.reshape(1, 5, 4), anchors, 0.1, 0.1, 0.2, 0.2, format="corner")[
+        0
+    ].clip(0, 1)
     found = [(1, 0, 12), (2, 1, 10), (0, -1 if nms_threshold <= 0.75 else 0, 8), (4, 1, 3)]
-    rows = [(kind if i < nms_topk else -1, score / 16, *boxes[at]) for i, (at, kind, score) in enumerate(found)]
+    rows = [
+        (kind if i < nms_topk else -1, score / 16, *boxes[at])
+        for i, (at, kind, score) in enumerate(found)
+    ]
     return np.array([[*rows, [-1] * 6]])
 
 
-def proposals(chances, codes, sizes, output_score=False, **_):
-    """With the codes at 0, the boxes are the anchors. Two images hold 2 and 1 of the 2x2 pixels."""
-    rows = [[0, 0, 16, 15, 31], [0, 0, 0, 15, 15], [0, 8, 0, 23, 15], [1, 0, 0, 15, 15], [1, 0, 8, 15, 23], [1, 8, 0, 23, 15]]
-    scores = np.array([[0.75], [0.25], [-1], [0.25], [-1], [-1]])
-    return (np.array(rows), scores) if output_score else np.array(rows)
+def proposals(chances, codes, sizes, output_score=False, iou_loss=False, **_):
+    """These numbers come from MXNet 1.9.1."""
+    if iou_loss:
+        boxes = [
+            [2.375, 0, 12.75, 18.125],
+            [2.625, 13, 12.375, 31],
+            [12.375, 1.75, 19, 13.125],
+            [16.5, -2, 21, 20.25],
+        ]
+    else:
+        boxes = [
+            [0, 0, 12.68714, 13.964633],
+            [4.521267, 15.433191, 13.228733, 31],
+            [17, -2, 21, 20.374279],
+            [14.726286, 17.327194, 21, 29.672806],
+        ]
+    rows = np.c_[np.repeat([0, 1], 4), boxes * 2]
+    return (rows, np.c_[[0.75, 0.375, -1, -1] * 2]) if output_score else rows
 
 
-ROWS_OF_BOXES = np.array([[0, 3, 0, 0, 8, 8], [1, 7, 1, 0, 8, 8], [0, 5, 0, 1, 8, 8], [2, 1, 6, 6, 8, 8], [1, 0, 2, 2, 4, 4]]) / [1, 8, 8, 8, 8, 8]
+ROWS_OF_BOXES = np.array(
+    [
+        [0, 3, 0, 0, 8, 8],
+        [1, 7, 1, 0, 8, 8],
+        [0, 5, 0, 1, 8, 8],
+        [2, 1, 6, 6, 8, 8],
+        [1, 0, 2, 2, 4, 4],
+    ]
+) / [1, 8, 8, 8, 8, 8]
 SCORED = Given([ROWS_OF_BOXES, ROWS_OF_BOXES[::-1]])
 SOME, FLAT = Given(ANCHORS), Data(2, 3)
 TARGET = Given([ANCHORS]), Given(LABELS), Given(LOGITS)
 DETECT = Given(CHANCES), Given([[0] * 8 + [1, -1, 2, 0.5] * 3]), Given([ANCHORS])
-PROPOSE = Given(np.arange(8).reshape(1, 2, 2, 2).repeat(2, 0) / 4 - 0.75), Given(np.zeros((2, 4, 2, 2))), Given([[32, 24, 1], [24, 24, 1]])
-ONE_ANCHOR = {"scales": (1,), "ratios": (1,), "rpn_post_nms_top_n": 3}
+PROPOSE = (
+    Given([np.arange(16).reshape(4, 2, 2) * 5 % 16 / 16] * 2),
+    Given([np.arange(32).reshape(8, 2, 2) % 5 / 8 - 0.25] * 2),
+    Given([[32, 20, 1]] * 2),
+)
+FEW = {
+    "scales": (1,),
+    "ratios": (0.5, 2),
+    "rpn_post_nms_top_n": 4,
+    "rpn_min_size": 4,
+    "threshold": 0.3,
+}
 SIZED = Fixed(1, 2, 4, low=0.5, high=1)
 
 ROWS = [
     Row(
         "contrib.box_iou",
         box_iou,
-        [Call(SOME, Given([ANCHORS[:2]] * 3)), Call(Fixed(B, 4, low=0.5, high=1), SIZED, format="center")],
+        [
+            Call(SOME, Given([ANCHORS[:2]] * 3)),
+            Call(Fixed(B, 4, low=0.5, high=1), SIZED, format="center"),
+        ],
         {"rhs must have shape": Call(SOME, FLAT)},
     ),
     Row(
         "contrib.box_encode",
         box_encode,
-        [Call(Given([[1, 0, 1, -1, 1]]), Index(1, 5, high=2), Given([ANCHORS]), Given([ANCHORS[1:3]]), Given([0, 0.5, 0, 1]), Given([1, 2, 0.5, 1]))],
+        [
+            Call(
+                Given([[1, 0, 1, -1, 1]]),
+                Index(1, 5, high=2),
+                Given([ANCHORS]),
+                Given([ANCHORS[1:3]]),
+                Given([0, 0.5, 0, 1]),
+                Given([1, 2, 0.5, 1]),
+            )
+        ],
         {"anchors must have 3 axes": Call(FLAT, FLAT, SOME, SOME, Data(4), Data(4))},
     ),
     Row(
         "contrib.box_decode",
         box_decode,
-        [Call(Fixed(B, 2, 4), SIZED), Call(Fixed(B, 5, 4), Given([ANCHORS]), std0=0.5, std3=2, clip=0.5, format="corner")],
+        [
+            Call(Fixed(B, 2, 4), SIZED),
+            Call(Fixed(B, 5, 4), Given([ANCHORS]), std0=0.5, std3=2, clip=0.5, format="corner"),
+        ],
         {"anchors must have shape": Call(Data(1, 3, 4), SIZED)},
     ),
     Row(
@@ -154,31 +233,46 @@ ROWS = [
     Row(
         "contrib.bipartite_matching",
         matching,
-        [Call(Fixed(B, 3, 4), threshold=0.5), Call(Fixed(B, 4, 3), threshold=1, is_ascend=True, topk=2)],
+        [
+            Call(Fixed(B, 3, 4), threshold=0.5),
+            Call(Fixed(B, 4, 3), threshold=1, is_ascend=True, topk=2),
+        ],
         {"threshold is required": Call(FLAT)},
     ),
     Row(
         "contrib.MultiBoxPrior",
         priors,
-        [Call(Fixed(B, 1, 2, 3), sizes=(0.5, 0.25), ratios=(2, 1)), Call(Fixed(1, 1, 2, 2), clip=True, steps=(0.25, 0.5), offsets=(0, 1))],
+        [
+            Call(Fixed(B, 1, 2, 3), sizes=(0.5, 0.25), ratios=(2, 1)),
+            Call(Fixed(1, 1, 2, 2), clip=True, steps=(0.25, 0.5), offsets=(0, 1)),
+        ],
         {"steps must be 2 numbers": Call(Data(1, 1, 2, 2), steps=(1,))},
     ),
     Row(
         "contrib.MultiBoxTarget",
         targets,
-        [Call(*TARGET), Call(*TARGET, negative_mining_ratio=0.5), Call(*TARGET, negative_mining_ratio=0.5, minimum_negative_samples=2)],
+        [
+            Call(*TARGET),
+            Call(*TARGET, negative_mining_ratio=0.5),
+            Call(*TARGET, negative_mining_ratio=0.5, minimum_negative_samples=2),
+        ],
         {"cls_pred must have shape": Call(*TARGET[:2], Data(2, 2, 4))},
     ),
     Row(
         "contrib.MultiBoxDetection",
         detections,
-        [Call(*DETECT), Call(*DETECT, nms_threshold=0.75), Call(*DETECT, nms_threshold=0.8, nms_topk=3)],
+        [
+            Call(*DETECT),
+            Call(*DETECT, nms_threshold=0.75),
+            Call(*DETECT, nms_threshold=0.8, nms_topk=3),
+        ],
         {"background_id must be": Call(*DETECT, background_id=3)},
     ),
     Row(
         "contrib.MultiProposal",
         proposals,
-        [Call(*PROPOSE, **ONE_ANCHOR), Call(*PROPOSE, **ONE_ANCHOR, output_score=True)],
+        [Call(*PROPOSE, **FEW), Call(*PROPOSE, **FEW, output_score=True, iou_loss=True)],
         {"cls_prob must have shape": Call(*PROPOSE)},
+        dtypes=("float32",),
     ),
 ]

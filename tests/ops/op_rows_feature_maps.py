@@ -1,4 +1,4 @@
-"""Rows for the operators that resize, warp and pool feature maps. The references are plain loops."""
+"""Rows for the operators that resize, warp and pool feature maps. The references are loops."""
 
 import itertools
 import math
@@ -10,7 +10,9 @@ from scipy import ndimage
 
 def read(maps, y, x):
     """Interpolate (..., height, width) at one place, with zeros all around."""
-    rows, columns = (np.maximum(1 - abs(np.arange(n) - p), 0) for n, p in zip(maps.shape[-2:], (y, x)))
+    rows, columns = (
+        np.maximum(1 - abs(np.arange(n) - p), 0) for n, p in zip(maps.shape[-2:], (y, x))
+    )
     return maps @ columns @ rows
 
 
@@ -26,10 +28,21 @@ def filled(lead, size, function):
     return result
 
 
-def resize(x, like=None, height=1, width=1, scale_height=None, scale_width=None, mode="size", align_corners=True):
+def resize(
+    x,
+    like=None,
+    height=1,
+    width=1,
+    scale_height=None,
+    scale_width=None,
+    mode="size",
+    align_corners=True,
+):
     old = np.array(x.shape[2:])
     size = {
-        "size": (old * (scale_height, scale_width)).astype(int) if scale_height else (height, width),
+        "size": (old * (scale_height, scale_width)).astype(int)
+        if scale_height
+        else (height, width),
         "odd_scale": (old - old % 2) * (scale_height or 0) + old % 2,
         "like": np.shape(like)[2:],
         "to_even_up": old + old % 2,
@@ -37,8 +50,12 @@ def resize(x, like=None, height=1, width=1, scale_height=None, scale_width=None,
     }[mode]
     size = np.array(size)
     if align_corners:
-        return filled(x.shape[:2], size, lambda *at: read(x, *(at * (old - 1) / np.maximum(size - 1, 1))))
-    return filled(x.shape[:2], size, lambda *at: read_clamped(x, *((np.add(at, 0.5)) * old / size - 0.5)))
+        return filled(
+            x.shape[:2], size, lambda *at: read(x, *(at * (old - 1) / np.maximum(size - 1, 1)))
+        )
+    return filled(
+        x.shape[:2], size, lambda *at: read_clamped(x, *((np.add(at, 0.5)) * old / size - 0.5))
+    )
 
 
 def adaptive(x, output_size=1):
@@ -59,7 +76,9 @@ def upsampling(*arrays, scale, sample_type, multi_input_mode="concat", **_):
     k, cut = arrays[1].shape[-1], scale // 2
     spread = np.zeros((*x.shape[:2], height + k, width + k))
     for i, j in np.ndindex(x.shape[2:]):
-        spread[..., i * scale :, j * scale :][..., :k, :k] += x[..., i, j, None, None] * arrays[1][:, 0]
+        spread[..., i * scale :, j * scale :][..., :k, :k] += (
+            x[..., i, j, None, None] * arrays[1][:, 0]
+        )
     return spread[..., cut : cut + height, cut : cut + width]
 
 
@@ -75,9 +94,14 @@ def lrn(x, nsize, alpha=1e-4, beta=0.75, knorm=2):
 
 def taps_of(size, kernel, stride=(1, 1), dilate=(1, 1), pad=(0, 0), **_):
     """Return y and x of each tap at each position, as (2, taps, rows, columns)."""
-    counts = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, d, p in zip(size, kernel, stride, dilate, pad)]
+    counts = [
+        (n + 2 * p - d * (k - 1) - 1) // s + 1
+        for n, k, s, d, p in zip(size, kernel, stride, dilate, pad)
+    ]
     grid = np.indices((*kernel, *counts))
-    return np.reshape([grid[i] * dilate[i] + grid[i + 2] * stride[i] - pad[i] for i in (0, 1)], (2, -1, *counts))
+    return np.reshape(
+        [grid[i] * dilate[i] + grid[i + 2] * stride[i] - pad[i] for i in (0, 1)], (2, -1, *counts)
+    )
 
 
 def selection(size, **sliding):
@@ -93,10 +117,14 @@ def im2col(x, **sliding):
 
 def col2im(x, output_size, **sliding):
     picks = selection(output_size, **sliding)
-    return np.einsum("nctp,tpyx->ncyx", x.reshape(len(x), x.shape[1] // len(picks), *picks.shape[:2]), picks)
+    return np.einsum(
+        "nctp,tpyx->ncyx", x.reshape(len(x), x.shape[1] // len(picks), *picks.shape[:2]), picks
+    )
 
 
-def correlation(a, b, kernel_size=1, max_displacement=1, stride1=1, stride2=1, pad_size=0, is_multiply=True):
+def correlation(
+    a, b, kernel_size=1, max_displacement=1, stride1=1, stride2=1, pad_size=0, is_multiply=True
+):
     a, b = (np.pad(x, [(0, 0)] * 2 + [(pad_size,) * 2] * 2) for x in (a, b))
     reach = max_displacement // stride2
     moves = list(itertools.product(stride2 * np.arange(-reach, reach + 1), repeat=2))
@@ -116,7 +144,9 @@ def correlation(a, b, kernel_size=1, max_displacement=1, stride1=1, stride2=1, p
 def sampler(x, grid):
     result = np.zeros((*x.shape[:2], *grid.shape[2:]))
     for n, i, j in np.ndindex(len(x), *grid.shape[2:]):
-        result[n, :, i, j] = read(x[n], *((grid[n, ::-1, i, j] + 1) * (np.array(x.shape[2:]) - 1) / 2))
+        result[n, :, i, j] = read(
+            x[n], *((grid[n, ::-1, i, j] + 1) * (np.array(x.shape[2:]) - 1) / 2)
+        )
     return result
 
 
@@ -139,7 +169,9 @@ def deformable(x, offset, mask, weight, bias=None, num_group=1, num_deformable_g
         elif (place >= 0).all() and (place < x.shape[2:]).all():
             columns[n, c, tap, i, j] = read_clamped(x[n, c], *place)
     parts = zip(np.split(columns, num_group, 1), np.split(weight, num_group))
-    result = np.concatenate([np.einsum("nctyx,fct->nfyx", a, w.reshape(*w.shape[:2], -1)) for a, w in parts], 1)
+    result = np.concatenate(
+        [np.einsum("nctyx,fct->nfyx", a, w.reshape(*w.shape[:2], -1)) for a, w in parts], 1
+    )
     return result if bias is None else result + bias[:, None, None]
 
 
@@ -175,12 +207,16 @@ def over_regions(x, rois, channels, size, function):
 
 def covered(maps, start, extent, at, size):
     low, high = start + at * extent / size, start + np.add(at, 1) * extent / size
-    return maps[(..., *(slice(max(math.floor(a), 0), max(math.ceil(b), 0)) for a, b in zip(low, high)))]
+    return maps[
+        (..., *(slice(max(math.floor(a), 0), max(math.ceil(b), 0)) for a, b in zip(low, high)))
+    ]
 
 
 def roi_pooling(x, rois, pooled_size, spatial_scale):
     def largest(maps, box, *at):
-        start, stop = (np.sign(box) * np.floor(abs(box) * spatial_scale + 0.5)).reshape(2, 2)[:, ::-1]
+        start, stop = (np.sign(box) * np.floor(abs(box) * spatial_scale + 0.5)).reshape(2, 2)[
+            :, ::-1
+        ]
         part = covered(maps, start, np.maximum(stop - start + 1, 1), at, pooled_size)
         return part.max((1, 2)) if part.size else 0
 
@@ -197,7 +233,9 @@ def mean_of_samples(maps, extent, at, size, ratio, to_image):
     return total
 
 
-def roi_align(x, rois, pooled_size, spatial_scale, sample_ratio=-1, position_sensitive=False, aligned=False):
+def roi_align(
+    x, rois, pooled_size, spatial_scale, sample_ratio=-1, position_sensitive=False, aligned=False
+):
     members = math.prod(pooled_size) if position_sensitive else 1
 
     def mean(maps, box, i, j):
@@ -214,7 +252,14 @@ def rotated_align(x, rois, pooled_size, spatial_scale, sampling_ratio=-1):
         center, extent = box[:4].reshape(2, 2)[:, ::-1] * spatial_scale
         cos, sin = np.cos(np.radians(box[4])), np.sin(np.radians(box[4]))
         turn = np.array([[cos, -sin], [sin, cos]])
-        return mean_of_samples(maps, extent, at, pooled_size, sampling_ratio, lambda p: center + turn @ (p - extent / 2))
+        return mean_of_samples(
+            maps,
+            extent,
+            at,
+            pooled_size,
+            sampling_ratio,
+            lambda p: center + turn @ (p - extent / 2),
+        )
 
     return over_regions(x, rois, x.shape[1], pooled_size, mean)
 
@@ -222,15 +267,30 @@ def rotated_align(x, rois, pooled_size, spatial_scale, sampling_ratio=-1):
 def sensitive(x, rois, spatial_scale, output_dim, pooled_size):
     def mean(maps, box, i, j):
         start, stop = (box + np.array([0, 0, 1, 1])).reshape(2, 2)[:, ::-1] * spatial_scale
-        part = covered(maps[i * pooled_size + j :: pooled_size**2], start, stop - start, (i, j), pooled_size)
+        part = covered(
+            maps[i * pooled_size + j :: pooled_size**2], start, stop - start, (i, j), pooled_size
+        )
         return part.mean((1, 2)) if part.size else 0
 
     return over_regions(x, rois, output_dim, (pooled_size,) * 2, mean)
 
 
-def deformable_pooling(x, rois, trans=None, *, spatial_scale, output_dim, pooled_size, sample_per_part=1, trans_std=0, **_):
+def deformable_pooling(
+    x,
+    rois,
+    trans=None,
+    *,
+    spatial_scale,
+    output_dim,
+    pooled_size,
+    sample_per_part=1,
+    trans_std=0,
+    **_,
+):
     def mean(maps, box, i, j):
-        start, stop = (box[:4] + np.array([0, 0, 1, 1])).reshape(2, 2)[:, ::-1] * spatial_scale - 0.5
+        start, stop = (box[:4] + np.array([0, 0, 1, 1])).reshape(2, 2)[
+            :, ::-1
+        ] * spatial_scale - 0.5
         shift = 0 if trans is None else trans[int(box[4]), ::-1, i, j] * trans_std
         steps = np.array(list(np.ndindex(sample_per_part, sample_per_part))) / sample_per_part
         places = start + ((steps + np.array([i, j])) / pooled_size + shift) * (stop - start)
@@ -264,7 +324,12 @@ ROWS = [
             Call(MAPS, mode="to_even_up"),
             Call(MAPS, mode="to_odd_down"),
         ],
-        {NOT_MAPS: Call(FLAT), "like is required": Call(MAPS, mode="like"), "together": Call(MAPS, scale_height=2), "height must be": Call(MAPS, height=0)},
+        {
+            NOT_MAPS: Call(FLAT),
+            "like is required": Call(MAPS, mode="like"),
+            "together": Call(MAPS, scale_height=2),
+            "height must be": Call(MAPS, height=0),
+        },
     ),
     Row(
         "contrib.AdaptiveAvgPooling2D",
@@ -278,37 +343,90 @@ ROWS = [
         [
             Call(MAPS, scale=2, sample_type="nearest"),
             Call(Data(1, 2, 1, 2), Data(1, 1, 2, 4), scale=2, sample_type="nearest"),
-            Call(Data(1, 2, 1, 2), Data(1, 2, 2, 4), scale=2, sample_type="nearest", multi_input_mode="sum"),
+            Call(
+                Data(1, 2, 1, 2),
+                Data(1, 2, 2, 4),
+                scale=2,
+                sample_type="nearest",
+                multi_input_mode="sum",
+            ),
             Call(MAPS, Data(2, 1, 4, 4), scale=2, sample_type="bilinear", num_filter=2),
         ],
-        {"must divide": Call(MAPS, Data(3, 2, 4, 4), scale=2, sample_type="nearest"), "a weight": Call(MAPS, scale=2, sample_type="bilinear")},
+        {
+            "must divide": Call(MAPS, Data(3, 2, 4, 4), scale=2, sample_type="nearest"),
+            "a weight": Call(MAPS, scale=2, sample_type="bilinear"),
+        },
     ),
     Row(
         "Crop",
         crop,
-        [Call(MAPS, h_w=(2, 2), offset=(1, 1)), Call(MAPS, Index(1, 1, 1, 3, high=2), center_crop=True)],
+        [
+            Call(MAPS, h_w=(2, 2), offset=(1, 1)),
+            Call(MAPS, Index(1, 1, 1, 3, high=2), center_crop=True),
+        ],
         {"does not fit": Call(MAPS, h_w=(2, 2), offset=(2, 0)), "h_w must be": Call(MAPS)},
     ),
-    Row("LRN", lrn, [Call(Data(B, 4, 1, 2), nsize=3, alpha=0.5), Call(MAPS, nsize=2, alpha=1, knorm=1, beta=0.5)], {"nsize must be": Call(MAPS, nsize=0)}),
+    Row(
+        "LRN",
+        lrn,
+        [
+            Call(Data(B, 4, 1, 2), nsize=3, alpha=0.5),
+            Call(MAPS, nsize=2, alpha=1, knorm=1, beta=0.5),
+        ],
+        {"nsize must be": Call(MAPS, nsize=0)},
+    ),
     Row("im2col", im2col, [Call(MAPS, **SLIDING)], {"is larger than": Call(MAPS, kernel=(4, 4))}),
-    Row("col2im", col2im, [Call(Data(B, 8, 3), output_size=(3, 4), **SLIDING)], {"data must have shape": Call(Data(1, 8, 4), output_size=(3, 4), **SLIDING)}),
+    Row(
+        "col2im",
+        col2im,
+        [Call(Data(B, 8, 3), output_size=(3, 4), **SLIDING)],
+        {"data must have shape": Call(Data(1, 8, 4), output_size=(3, 4), **SLIDING)},
+    ),
     Row(
         "Correlation",
         correlation,
-        [Call(MAPS, MAPS, pad_size=1), Call(Data(1, 2, 4, 4), Data(1, 2, 4, 4), kernel_size=3, max_displacement=3, stride1=2, stride2=2, pad_size=4, is_multiply=False)],
+        [
+            Call(MAPS, MAPS, pad_size=1),
+            Call(
+                Data(1, 2, 4, 4),
+                Data(1, 2, 4, 4),
+                kernel_size=3,
+                max_displacement=3,
+                stride1=2,
+                stride2=2,
+                pad_size=4,
+                is_multiply=False,
+            ),
+        ],
         {"must be odd": Call(MAPS, MAPS, kernel_size=2), "data2 must have shape": Call(MAPS, FOUR)},
     ),
-    Row("BilinearSampler", sampler, [Call(MAPS, Data(B, 2, 2, 2, low=-1.3, high=1.3))], {"grid must have shape": Call(MAPS, Data(3, 3, 2, 2))}),
+    Row(
+        "BilinearSampler",
+        sampler,
+        [Call(MAPS, Data(B, 2, 2, 2, low=-1.3, high=1.3))],
+        {"grid must have shape": Call(MAPS, Data(3, 3, 2, 2))},
+    ),
     Row(
         "GridGenerator",
         grid,
-        [Call(Data(B, 6), transform_type="affine", target_shape=(2, 3)), Call(MAPS, transform_type="warp")],
+        [
+            Call(Data(B, 6), transform_type="affine", target_shape=(2, 3)),
+            Call(MAPS, transform_type="warp"),
+        ],
         {"target_shape must be": Call(Data(2, 6), transform_type="affine")},
     ),
     Row(
         "SpatialTransformer",
         lambda x, loc, target_shape, **_: sampler(x, grid(loc, "affine", target_shape)),
-        [Call(MAPS, Data(B, 6, low=-0.7, high=0.7), target_shape=(2, 2), transform_type="affine", sampler_type="bilinear")],
+        [
+            Call(
+                MAPS,
+                Data(B, 6, low=-0.7, high=0.7),
+                target_shape=(2, 2),
+                transform_type="affine",
+                sampler_type="bilinear",
+            )
+        ],
         {"loc must have shape": Call(MAPS, FLAT, target_shape=(2, 2))},
     ),
     Row(
@@ -320,16 +438,43 @@ ROWS = [
     Row(
         "contrib.ModulatedDeformableConvolution",
         deformable,
-        [Call(Data(1, 2, 3, 3), Offsets(1, 8, 1, 2), Data(1, 4, 1, 2), Data(3, 2, 2, 2), num_filter=3, no_bias=True, **SLIDING)],
-        {"mask must have shape": Call(MAPS, Data(3, 16, 1, 3), MAPS, Data(2, 1, 2, 2), Data(2), **GROUPED)},
+        [
+            Call(
+                Data(1, 2, 3, 3),
+                Offsets(1, 8, 1, 2),
+                Data(1, 4, 1, 2),
+                Data(3, 2, 2, 2),
+                num_filter=3,
+                no_bias=True,
+                **SLIDING,
+            )
+        ],
+        {
+            "mask must have shape": Call(
+                MAPS, Data(3, 16, 1, 3), MAPS, Data(2, 1, 2, 2), Data(2), **GROUPED
+            )
+        },
     ),
-    Row("contrib.SyncBatchNorm", batch_norm, NORMS, {"num_devices=1": Call(*NORM, ndev=2, training=True)}),
-    Row("contrib.BatchNormWithReLU", lambda *arrays, **settings: np.maximum(batch_norm(*arrays, **settings), 0), NORMS, {"axis must be": Call(*NORM, axis=2)}),
+    Row(
+        "contrib.SyncBatchNorm",
+        batch_norm,
+        NORMS,
+        {"num_devices=1": Call(*NORM, ndev=2, training=True)},
+    ),
+    Row(
+        "contrib.BatchNormWithReLU",
+        lambda *arrays, **settings: np.maximum(batch_norm(*arrays, **settings), 0),
+        NORMS,
+        {"axis must be": Call(*NORM, axis=2)},
+    ),
     Row(
         "ROIPooling",
         roi_pooling,
         [Call(Data(2, 2, 4, 4), ROIS, **HALVED)],
-        {"rois must have shape": Call(MAPS, FLAT, **HALVED), "names image 1": Call(Data(1, 1, 2, 2), ROIS, **HALVED)},
+        {
+            "rois must have shape": Call(MAPS, FLAT, **HALVED),
+            "names image 1": Call(Data(1, 1, 2, 2), ROIS, **HALVED),
+        },
     ),
     Row(
         "contrib.ROIAlign",
@@ -339,7 +484,10 @@ ROWS = [
             Call(Data(2, 1, 4, 4), ROIS, **HALVED, aligned=True),
             Call(Data(2, 4, 2, 3), ROIS, **HALVED, position_sensitive=True),
         ],
-        {"a multiple of 2 * 2 channels": Call(MAPS, ROIS, **HALVED, position_sensitive=True), "too many samples": Call(MAPS, Regions([0, 0, 0, 1e9, 1e9]), **HALVED)},
+        {
+            "a multiple of 2 * 2 channels": Call(MAPS, ROIS, **HALVED, position_sensitive=True),
+            "too many samples": Call(MAPS, Regions([0, 0, 0, 1e9, 1e9]), **HALVED),
+        },
     ),
     Row(
         "contrib.RROIAlign",
@@ -347,12 +495,25 @@ ROWS = [
         [Call(Data(2, 1, 4, 4), Regions([1, 3, 4, 6, 3, 30], [0, 1, 6, 4, 9, -100]), **HALVED)],
         {"rois must have shape": Call(MAPS, ROIS, **HALVED)},
     ),
-    Row("contrib.PSROIPooling", sensitive, [Call(Data(2, 4, 3, 3), ROIS, **SETS)], {"1 times 2 * 2 channels": Call(MAPS, ROIS, **SETS)}),
+    Row(
+        "contrib.PSROIPooling",
+        sensitive,
+        [Call(Data(2, 4, 3, 3), ROIS, **SETS)],
+        {"1 times 2 * 2 channels": Call(MAPS, ROIS, **SETS)},
+    ),
     Row(
         "contrib.DeformablePSROIPooling",
         deformable_pooling,
         [
-            Call(Data(2, 4, 3, 3), ROIS, Data(4, 2, 2, 2), **SETS, group_size=2, sample_per_part=2, trans_std=0.1),
+            Call(
+                Data(2, 4, 3, 3),
+                ROIS,
+                Data(4, 2, 2, 2),
+                **SETS,
+                group_size=2,
+                sample_per_part=2,
+                trans_std=0.1,
+            ),
             Call(Data(2, 4, 3, 3), ROIS, **SETS, group_size=2, no_trans=True),
         ],
         {"trans is required": Call(FOUR, ROIS, **SETS, group_size=2)},

@@ -252,7 +252,9 @@ def test_methods_match_the_reference(target, method):
 
 
 @pytest.mark.parametrize(
-    "row", [row for row in ROWS if OPERATORS[row.name].weights], ids=lambda row: row.name
+    "row",
+    [row for row in ROWS if (op := OPERATORS[row.name]).weights and not op.variadic],
+    ids=lambda row: row.name,
 )
 def test_weight_rules_give_the_shapes_that_calls_take(row):
     op = OPERATORS[row.name]

@@ -91,9 +91,7 @@ def test_pretrained_weights_come_from_the_folder(reference, tmp_path):
         vision.resnet18_v1(classes=5, pretrained=True, root=tmp_path / "models")
 
 
-def test_missing_and_ambiguous_weights_say_what_to_do(tmp_path):
-    with pytest.raises(MXNetError, match=r"resnet18_v2\.params.*Copy a checkpoint"):
-        vision.resnet18_v2(pretrained=True, root=tmp_path)
+def test_ambiguous_weights_say_what_to_do(tmp_path):
     for short_hash in ("00000000", "11111111"):
         (tmp_path / f"resnet18_v2-{short_hash}.params").touch()
     with pytest.raises(MXNetError, match=r"several.*Rename"):

@@ -147,11 +147,11 @@ class _Weighted(NamedTuple):
         return [table.reshape(shape).transpose(0, 3, 2, 1).reshape(self.maps)]
 
 
-def _sample_places(sizes: np.ndarray, bins: Shape, ratio: int) -> list[np.ndarray]:
+def _sample_places(name: str, sizes: np.ndarray, bins: Shape, ratio: int) -> list[np.ndarray]:
     """Return y and x of evenly spread samples in a region of `sizes`, each (bins, samples)."""
     counts = [ratio if ratio > 0 else max(math.ceil(s / n), 0) for s, n in zip(sizes, bins)]
     if math.prod(counts) * math.prod(bins) > _MOST_SAMPLES:
-        raise MXNetError(f"a region of {sizes[0]:g} by {sizes[1]:g} pixels needs too many samples")
+        raise MXNetError(f"{name}: a region of {sizes.tolist()} pixels needs too many samples")
     y, x = (
         (np.arange(n)[:, None] + (np.arange(count) + 0.5) / max(count, 1)) * (size / n)
         for size, n, count in zip(sizes, bins, counts)
@@ -204,7 +204,7 @@ def roi_align(
     def taps(box: np.ndarray) -> Taps:
         start, stop = (box * spatial_scale - 0.5 * aligned).reshape(2, 2)[:, ::-1]
         sizes = stop - start if aligned else np.maximum(stop - start, 1)
-        down, across = _sample_places(sizes, bins, sample_ratio)
+        down, across = _sample_places("ROIAlign", sizes, bins, sample_ratio)
         return _interpolating(start[0] + down, start[1] + across, *x.shape[2:])
 
     side = _sets(x, bins) if position_sensitive else (1, 1)
@@ -225,7 +225,8 @@ def rotated_roi_align(
     def taps(box: np.ndarray) -> Taps:
         center, sizes = box[1::-1] * spatial_scale, np.maximum(box[3:1:-1] * spatial_scale, 1)
         down, across = (
-            p - n / 2 for p, n in zip(_sample_places(sizes, bins, sampling_ratio), sizes)
+            p - n / 2
+            for p, n in zip(_sample_places("RROIAlign", sizes, bins, sampling_ratio), sizes)
         )
         cos, sin = math.cos(math.radians(box[4])), math.sin(math.radians(box[4]))
         places = center[0] + down * cos - across * sin, center[1] + across * cos + down * sin
@@ -317,8 +318,7 @@ def deformable_pooling(
 
     def places(i: int) -> Value:
         start, stop = (
-            (apply("floor", field(1 + i + 2 * far) + 0.5) + far) * spatial_scale
-            - 0.5
+            (apply("floor", field(1 + i + 2 * far) + 0.5) + far) * spatial_scale - 0.5
             for far in (0, 1)
         )
         steps = ir.cast(counting(bins, 3 - i) * samples + counting(samples, 5 - i), x.dtype)
