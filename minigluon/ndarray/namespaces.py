@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from minigluon import left_out
 from minigluon.ndarray.dispatch import function_for
 from minigluon.ndarray.methods import Array
 from minigluon.ops.registry import METHODS, OPERATORS, Operator
@@ -48,7 +49,8 @@ def offer(
 
 
 def missing(module: str, name: str) -> AttributeError:
-    return AttributeError(f"{module} has no operator or function {name!r}")
+    note = left_out.note(f"{module}.{name}")
+    return AttributeError(f"{module} has no operator or function {name!r}{note}")
 
 
 for _name, _op in METHODS.items():
