@@ -43,7 +43,9 @@ def module_checkpoint(
     mod: Any, prefix: Path, period: int = 1, save_optimizer_states: bool = False
 ) -> Callable[..., None]:
     """Return an `epoch_end_callback` that calls `mod.save_checkpoint`."""
-    return _every(period, lambda epoch, *_: mod.save_checkpoint(prefix, epoch, save_optimizer_states))
+    return _every(
+        period, lambda epoch, *_: mod.save_checkpoint(prefix, epoch, save_optimizer_states)
+    )
 
 
 def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEndParam], None]:
@@ -77,7 +79,9 @@ class Speedometer:
             seconds = time.time() - self.tic
             speed = self.frequent * self.batch_size / seconds if seconds else math.inf
             if metric is None:
-                logging.info("Iter[%d] Batch [%d]\tSpeed: %.2f samples/sec", param.epoch, count, speed)
+                logging.info(
+                    "Iter[%d] Batch [%d]\tSpeed: %.2f samples/sec", param.epoch, count, speed
+                )
             else:
                 values = "".join(f"\t{name}={value:f}" for name, value in metric.get_name_value())
                 first = count - self.frequent if self.auto_reset else 0

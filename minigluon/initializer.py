@@ -21,10 +21,12 @@ from minigluon.ndarray import files, random
 from minigluon.ndarray.creation import array
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.registry import Registry
+from minigluon.symbol.fused_weights import GATES, part_places
 
 __all__ = [
     "Bilinear",
     "Constant",
+    "FusedRNN",
     "InitDesc",
     "Initializer",
     "LSTMBias",
@@ -317,6 +319,43 @@ class LSTMBias(Initializer):
         hidden = arr.shape[0] // 4
         arr[...] = 0
         arr[hidden : 2 * hidden] = self.forget_bias
+
+
+@register
+class FusedRNN(Initializer):
+    """Fill the flat vector of an `RNN` operator gate by gate, with `init` or else the model's.
+
+    The biases of an LSTM's forget gates are `forget_bias`.
+    """
+
+    def __init__(
+        self,
+        init: Any,
+        num_hidden: int,
+        num_layers: int,
+        mode: str,
+        bidirectional: bool = False,
+        forget_bias: float = 1.0,
+    ) -> None:
+        self._init = None if init is None else create(init)
+        super().__init__(
+            init=self._init,
+            num_hidden=num_hidden,
+            num_layers=num_layers,
+            mode=choice(self, "mode", mode, GATES),
+            bidirectional=bidirectional,
+            forget_bias=forget_bias,
+        )
+        self._layout, self._forget_bias = (num_hidden, num_layers, mode, bidirectional), forget_bias
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        model = getattr(name, "global_init", None)
+        inner = self._init or (Uniform() if model is None or model is self else model)
+        for part, place, shape in part_places(arr.size, *self._layout):
+            values = array(np.full(shape, self._forget_bias), arr.context, arr.dtype)
+            if not part.endswith("_f_bias"):
+                inner(InitDesc(name.removesuffix("parameters") + part, global_init=model), values)
+            arr[place] = values.reshape(-1)
 
 
 @register

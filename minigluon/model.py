@@ -195,13 +195,17 @@ class FeedForward:
         number: Any = self.num_epoch if epoch is None else epoch
         if self.arg_params is None:
             raise NotReady("FeedForward.save: there are no parameters yet. Call fit() first.")
-        save_checkpoint(prefix, number, self.symbol, self.arg_params, self.aux_params, remove_amp_cast)
+        save_checkpoint(
+            prefix, number, self.symbol, self.arg_params, self.aux_params, remove_amp_cast
+        )
 
     @staticmethod
     def load(prefix: Path, epoch: int, ctx: Any = None, **kwargs: Any) -> FeedForward:
         """Return the model in a checkpoint. `fit` goes on from `epoch`."""
         symbol, args, states = load_checkpoint(prefix, epoch)
-        return FeedForward(symbol, ctx, arg_params=args, aux_params=states, begin_epoch=epoch, **kwargs)
+        return FeedForward(
+            symbol, ctx, arg_params=args, aux_params=states, begin_epoch=epoch, **kwargs
+        )
 
     @staticmethod
     def create(
@@ -227,7 +231,9 @@ class FeedForward:
         """Make a model, fit it, and return it."""
         model = FeedForward(symbol, ctx, num_epoch, epoch_size, optimizer, initializer, **kwargs)
         training = epoch_end_callback, batch_end_callback, kvstore, logger, work_load_list, None
-        model.fit(X, y, eval_data, eval_metric, *training, eval_end_callback, eval_batch_end_callback)
+        model.fit(
+            X, y, eval_data, eval_metric, *training, eval_end_callback, eval_batch_end_callback
+        )
         return model
 
 

@@ -150,7 +150,9 @@ class BaseModule:
     ) -> Iterator[tuple[list[NDArray], int, Any]]:
         """Yield each batch's outputs without its padding, its number, and the batch."""
         self._needs("predict", "params_initialized")
-        for number, batch in enumerate(self._run_over(eval_data, num_batch, reset, sparse_row_id_fn)):
+        for number, batch in enumerate(
+            self._run_over(eval_data, num_batch, reset, sparse_row_id_fn)
+        ):
             yield [x[: len(x) - (batch.pad or 0)].copy() for x in self.get_outputs()], number, batch
 
     def predict(
@@ -170,7 +172,9 @@ class BaseModule:
         if isinstance(eval_data, NDArray | np.ndarray):
             self.forward(DataBatch([nd.array(eval_data)]), is_train=False)
             return self.get_outputs()[0].copy()
-        rows = [row for row, _, _ in self.iter_predict(eval_data, num_batch, reset, sparse_row_id_fn)]
+        rows = [
+            row for row, _, _ in self.iter_predict(eval_data, num_batch, reset, sparse_row_id_fn)
+        ]
         if not merge_batches or not rows:
             return rows
         if len(set(map(len, rows))) > 1:
@@ -242,7 +246,9 @@ class BaseModule:
             notify(epoch_end_callback, epoch, self.symbol, *params)
             if eval_data is not None:
                 callbacks = eval_batch_end_callback, eval_end_callback
-                for name, value in self.score(eval_data, validation_metric, None, *callbacks, epoch=epoch):
+                for name, value in self.score(
+                    eval_data, validation_metric, None, *callbacks, epoch=epoch
+                ):
                     self.logger.info("Epoch[%d] Validation-%s=%f", epoch, name, value)
             train_data.reset()
 
@@ -381,7 +387,7 @@ class BaseModule:
         self._undefined("get_input_grads")
 
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
-        """Add the last outputs to a metric. With `pre_sliced`, there are labels for each context."""
+        """Add the last outputs to a metric. With `pre_sliced`, each context has its labels."""
         self._undefined("update_metric")
 
     def install_monitor(self, mon: Any) -> None:

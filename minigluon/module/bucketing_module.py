@@ -38,7 +38,7 @@ def _of_current(name: str) -> Any:
 
 
 class BucketingModule(BaseModule):
-    """Runs each batch on `sym_gen(batch.bucket_key)`, which gives (symbol, data_names, label_names).
+    """Runs each batch on `sym_gen(batch.bucket_key)`: (symbol, data_names, label_names).
 
     The graph of `default_bucket_key` must have all the parameters. Other options are `Module`'s.
     """

@@ -1,4 +1,4 @@
-"""Checkpoints: `<prefix>-symbol.json`, and `<prefix>-<epoch>.params` with "arg:" and "aux:" keys."""
+"""Checkpoints: `<prefix>-symbol.json`, and `<prefix>-<epoch>.params` keyed "arg:" or "aux:"."""
 
 from __future__ import annotations
 

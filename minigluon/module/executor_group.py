@@ -57,9 +57,11 @@ class ExecutorGroup:
         sizes = [x.shape[_batch_axis(x)] for x in inputs if _batch_axis(x) >= 0]
         self.batch_size = sizes[0] if sizes else 1
         if len(contexts) > 1 and len(set(sizes)) != 1:
-            raise MXNetError(f"bind: several contexts need inputs with one batch size, got {inputs}")
+            raise MXNetError(
+                f"bind: several contexts need inputs with one batch size, got {inputs}"
+            )
         self.slices = split_batch(self.batch_size, workload)
-        # A label that `label_names` leaves out counts as a parameter, but its shape follows the batch.
+        # A label that `label_names` leaves out is a parameter, but its shape follows the batch.
         lent = [name for name in param_names if not name.endswith("label")]
         self.execs: list[Executor] = [
             symbol.simple_bind(

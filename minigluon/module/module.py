@@ -17,7 +17,13 @@ from minigluon.context import Context, cpu
 from minigluon.initializer import InitDesc
 from minigluon.io import DataDesc
 from minigluon.module import checkpoints
-from minigluon.module.base_module import DEFAULT_INITIALIZER, DEFAULT_RATE, BaseModule, described, shaped_like
+from minigluon.module.base_module import (
+    DEFAULT_INITIALIZER,
+    DEFAULT_RATE,
+    BaseModule,
+    described,
+    shaped_like,
+)
 from minigluon.module.checkpoints import Given, Params
 from minigluon.module.executor_group import ExecutorGroup
 from minigluon.module.updating import Update
@@ -102,7 +108,9 @@ class Module(BaseModule):
     # Files
 
     @staticmethod
-    def load(prefix: Path, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Module:
+    def load(
+        prefix: Path, epoch: int, load_optimizer_states: bool = False, **kwargs: Any
+    ) -> Module:
         """Return the module in a checkpoint, yet to be bound. `kwargs` go to the constructor."""
         symbol, *params = checkpoints.load_checkpoint(prefix, epoch)
         module = Module(symbol, **kwargs)
@@ -126,7 +134,9 @@ class Module(BaseModule):
         """Write the graph, the parameters and, if asked, `<prefix>-<epoch>.states`."""
         if save_optimizer_states:
             self._needs("save_checkpoint", "optimizer_initialized")
-        checkpoints.save_checkpoint(prefix, epoch, self._symbol, *self.get_params(), remove_amp_cast)
+        checkpoints.save_checkpoint(
+            prefix, epoch, self._symbol, *self.get_params(), remove_amp_cast
+        )
         if save_optimizer_states:
             self.save_optimizer_states(checkpoints.epoch_file(prefix, epoch, "states"))
 
@@ -201,7 +211,9 @@ class Module(BaseModule):
             shared_module._needs("bind, as a shared_module", "params_initialized")
         if self.binded and self.params_initialized:
             self.get_params()
-        self._bind(data_shapes, label_shapes, for_training, inputs_need_grad, shared_module, grad_req)
+        self._bind(
+            data_shapes, label_shapes, for_training, inputs_need_grad, shared_module, grad_req
+        )
 
     def _bind(
         self,
@@ -228,7 +240,11 @@ class Module(BaseModule):
             if shared_module.optimizer_initialized:
                 self.borrow_optimizer(shared_module)
         elif self.params_initialized:
+            loaded = {*self._arg_params, *self._aux_params}
             self._copy_in("bind", self._arg_params, self._aux_params)
+            own = (*self._param_names, *self._aux_names)
+            if missing := [x for x in own if x not in loaded and not x.endswith("label")]:
+                warnings.warn(f"bind: nothing was loaded for {missing}, which are 0", stacklevel=3)
         self.binded = True
 
     def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
@@ -269,7 +285,7 @@ class Module(BaseModule):
     def get_params(self) -> tuple[Params, Params]:
         if not self.params_initialized:
             self._needs("get_params", "params_initialized")
-        if self.binded and self._changes_seen != self._changes[0]:
+        if self.binded and self._params_dirty:
             self._sync_params_from_devices()
         return self._arg_params, self._aux_params
 
@@ -280,6 +296,14 @@ class Module(BaseModule):
                 equal = len(copies) == 1 or (own is self._arg_params and self._keeps_equal())
                 own[name] = copies[0].copy() if equal else nd.add_n(*copies) / len(copies)
         self._changes_seen = self._changes[0]
+
+    @property
+    def _params_dirty(self) -> bool:
+        return self._changes_seen != self._changes[0]
+
+    @_params_dirty.setter
+    def _params_dirty(self, dirty: bool) -> None:
+        self._changes_seen = -1 if dirty else self._changes[0]
 
     def _keeps_equal(self) -> bool:
         return self._update is None or self._update.sums

@@ -15,7 +15,7 @@ from minigluon.module.checkpoints import Params
 class PythonModule(BaseModule):
     """The base of modules without parameters, so with nothing to initialize or update.
 
-    A subclass defines `_compute_output_shapes`, `forward`, `backward` and what returns their results.
+    A subclass defines `_compute_output_shapes`, `forward`, `backward` and their results' getters.
     """
 
     def __init__(

@@ -86,7 +86,9 @@ class SequentialModule(BaseModule):
                 data_shapes = [(name, x[1]) for name, x in zip(module.data_names, data_shapes)]
             labels = label_shapes if meta.get("take_labels") else None
             passes_back = bool(inputs_need_grad or (for_training and at))
-            module.bind(data_shapes, labels, for_training, passes_back, force_rebind, None, grad_req)
+            module.bind(
+                data_shapes, labels, for_training, passes_back, force_rebind, None, grad_req
+            )
             data_shapes = module.output_shapes
         self._label_shapes = label_shapes if self._labelled() else None
         self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad

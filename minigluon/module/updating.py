@@ -36,7 +36,9 @@ class Update:
         }
         if isinstance(optimizer, str):
             options = {"rescale_grad": 1 / group.batch_size, **dict(optimizer_params or {})}
-            optimizer = optimizers.create(optimizer, sym=group.symbol, param_idx2name=names, **options)
+            optimizer = optimizers.create(
+                optimizer, sym=group.symbol, param_idx2name=names, **options
+            )
         self.updater, self.optimizer = optimizers.get_updater(optimizer), optimizer
         if optimizer.rescale_grad == 1 != group.batch_size and optimizer.idx2name != names:
             warnings.warn(
@@ -49,14 +51,19 @@ class Update:
     def __call__(self, group: ExecutorGroup) -> None:
         due = [
             (self._numbers.setdefault(name, len(self._numbers)), name, weights, grads)
-            for name, weights, grads in zip(group.param_names, group.param_arrays, group.grad_arrays)
+            for name, weights, grads in zip(
+                group.param_names, group.param_arrays, group.grad_arrays
+            )
             if grads[0] is not None
         ]
         due.sort(key=lambda row: row[0])  # So that every bucket makes the same fused step.
         for copy in range(self._copies if due else 0):
             self.updater(
                 [number * self._copies + copy for number, _, _, _ in due],
-                [self._total(name, grads) if self.sums else grads[copy] for _, name, _, grads in due],
+                [
+                    self._total(name, grads) if self.sums else grads[copy]
+                    for _, name, _, grads in due
+                ],
                 [weights[copy] for _, _, weights, _ in due],
             )
         for _, _, weights, _ in due if self.sums else ():

@@ -11,6 +11,7 @@ from minigluon.base import HALVES, MXNetError, MXNetValueError, as_dtype
 from minigluon.lr_scheduler import Annealing
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.registry import Class, Registry
+from minigluon.symbol import Symbol
 
 Index = int | str  # What tells an optimizer's weights apart.
 Layout = dict[str, Any]  # What a state has to fit, besides its weight's shape.
@@ -31,7 +32,7 @@ class Optimizer:
     weight decay. `lr_scheduler` maps the count of updates, from `begin_num_update` + 1, to the
     rate; `learning_rate` replaces its `base_lr`. With `multi_precision`, a 16-bit weight is
     updated through a float32 copy. `param_idx2name` and `param_dict` give the name and the
-    `Parameter` of each index, and with them its multipliers.
+    `Parameter` of each index, and with them its multipliers. So do the variables of `sym`.
     """
 
     opt_registry: ClassVar[dict[str, type[Optimizer]]]
@@ -46,7 +47,7 @@ class Optimizer:
         clip_gradient: float | None = None,
         learning_rate: float | None = None,
         lr_scheduler: Any = None,
-        sym: None = None,
+        sym: Symbol | None = None,
         begin_num_update: int = 0,
         multi_precision: bool = False,
         param_dict: Mapping[Index, Any] | None = None,
@@ -55,8 +56,8 @@ class Optimizer:
         who = type(self).__name__
         if unknown:
             raise MXNetValueError(f"{who}: there is no argument {', '.join(map(repr, unknown))}")
-        if sym is not None:
-            raise MXNetValueError(f"{who}: sym is not supported. Use set_lr_mult and set_wd_mult.")
+        if sym is not None and not isinstance(sym, Symbol):
+            raise MXNetValueError(f"{who}: sym must be a Symbol, got {sym!r:.100}")
         if lr_scheduler is not None and not callable(lr_scheduler):
             raise MXNetValueError(f"{who}: lr_scheduler must be callable, got {lr_scheduler!r}")
         self.rescale_grad = number(self, "rescale_grad", rescale_grad)
@@ -75,6 +76,7 @@ class Optimizer:
         self.begin_num_update = self.num_update
         self._index_update_count: dict[Index, int] = {}
         self._all_index_update_counts = {0: self._index_update_count}
+        self._declared = {key: _multipliers(sym, key) for key in ("lr_mult", "wd_mult")}
         self.set_lr_mult({})
         self.set_wd_mult({})
 
@@ -140,7 +142,7 @@ class Optimizer:
 
     def set_lr_mult(self, args_lr_mult: Mapping[Index, float]) -> None:
         """Scale the rate of some weights, by index or by name, on top of their own `lr_mult`."""
-        self.lr_mult = dict(args_lr_mult)
+        self.lr_mult = {**self._declared["lr_mult"], **args_lr_mult}
 
     def set_wd_mult(self, args_wd_mult: Mapping[Index, float]) -> None:
         """Scale the decay of some weights, by index or by name, on top of their own `wd_mult`.
@@ -148,7 +150,8 @@ class Optimizer:
         Names in `param_idx2name` that end in neither "_weight" nor "_gamma" default to 0.
         """
         exempt = (n for n in self.idx2name.values() if not n.endswith(("_weight", "_gamma")))
-        self.wd_mult: dict[Index, float] = {**dict.fromkeys(exempt, 0.0), **args_wd_mult}
+        defaults = dict.fromkeys(exempt, 0.0) | self._declared["wd_mult"]
+        self.wd_mult: dict[Index, float] = {**defaults, **args_wd_mult}
 
     def _limit(self, name: str, value: float | None) -> float | None:
         return None if value is None else number(self, name, value)
@@ -198,6 +201,15 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "param_dict": {}}  # A copy of the optimizer is no copy of the model.
+
+
+def _multipliers(symbol: Symbol | None, key: str) -> dict[Any, float]:
+    """Return the "lr_mult" or "wd_mult" of each variable of `symbol` that declares one."""
+    notes = {} if symbol is None else symbol.attr_dict()
+    try:
+        return {name: float(texts[key]) for name, texts in notes.items() if key in texts}
+    except ValueError as error:
+        raise MXNetValueError(f"Optimizer: each {key} in sym must be a number: {error}") from None
 
 
 _registry = Registry(Optimizer, "optimizer")

@@ -19,6 +19,7 @@ from minigluon import autograd
 from minigluon.arguments import number, refuse
 from minigluon.base import MXNetError
 from minigluon.contrib.amp.conversion import convert_hybrid_block
+from minigluon.contrib.amp.graphs import convert_bucketing_module, convert_model, convert_symbol
 from minigluon.contrib.amp.lists import (
     Conditions,
     Names,
@@ -34,7 +35,10 @@ from minigluon.ops import precision
 
 __all__ = [
     "LossScaler",
+    "convert_bucketing_module",
     "convert_hybrid_block",
+    "convert_model",
+    "convert_symbol",
     "init",
     "init_trainer",
     "list_conditional_fp32_ops",
