@@ -447,7 +447,7 @@ class Parameter:
         if not self._data:
             self._finish_deferred_init()
         if not self._data:
-            raise MXNetError(
+            raise MXNetValueError(
                 f"{self._title} has not been initialized. Call initialize() or load_parameters() "
                 "on the outermost block. They reach only blocks that are attributes or registered "
                 "children, not those kept in a plain list or dict."

@@ -34,16 +34,22 @@ def full(shape: tuple[int, ...], val: float, dtype: DType = float32) -> Value:
     return ir.constant(val, dtype, shape)
 
 
+def _dtype_of(data: Value, stated: DType | None) -> DType:
+    if stated is not None and stated != data.dtype:
+        raise MXNetError(f"dtype can only repeat that of {data}. Use .astype('{stated.name}').")
+    return data.dtype
+
+
 @operator("zeros_like", method=True)
-def zeros_like(data: Value) -> Value:
+def zeros_like(data: Value, *, dtype: DType | None = None) -> Value:
     """Return zeros in the shape and dtype of `data`."""
-    return zeros(data.shape, data.dtype)
+    return zeros(data.shape, _dtype_of(data, dtype))
 
 
 @operator("ones_like", method=True)
-def ones_like(data: Value) -> Value:
+def ones_like(data: Value, *, dtype: DType | None = None) -> Value:
     """Return ones in the shape and dtype of `data`."""
-    return ones(data.shape, data.dtype)
+    return ones(data.shape, _dtype_of(data, dtype))
 
 
 def _progression(length: int, start: float, step: float, repeat: int, dtype: DType) -> Value:

@@ -23,6 +23,9 @@ def is_annotation(key: str) -> bool:
 def checked(who: str, given: Any) -> dict[str, str]:
     """Return a user's `attr`, with each key as files spell it."""
     given = {} if given is None else given
+    if isinstance(given, Mapping) and hasattr(given.get("__init__"), "dumps"):
+        # GluonCV passes an initializer itself. As in MXNet, that is a note which nothing reads.
+        given = {**given, "__init__": f"<{type(given['__init__']).__name__} object>"}
     if not isinstance(given, Mapping) or not all(
         isinstance(text, str) for pair in given.items() for text in pair
     ):

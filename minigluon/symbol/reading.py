@@ -130,7 +130,8 @@ def _node(entry: dict[str, Any], earlier: list[Node], numpy: bool) -> Node:
     texts = _texts(entry, "param") | {key: mixed[key] for key in mixed if key not in noted}
     op, given = _call(spellings.modern_name(spelling), texts, numpy)
     node.op, node.origin = op, Origin(op.name, node.name)
-    if not op.variadic and len(op.parameters) == len(op.arrays):
+    bare = len(op.parameters) == len(op.arrays) or op.name in ("ones_like", "zeros_like")
+    if bare and not op.variadic:
         # MXNet lets an operator that has no attributes carry notes of any name.
         node.annotations |= {key: given.pop(key) for key in list(given) if key not in op.arrays}
     _bind(node, op, inputs, given)
