@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from minigluon import left_out
-from minigluon.alias import environment, layout, private_names
+from minigluon.alias import environment, layout, private_names, stray_keywords
 from minigluon.base import MXNetError
 
 MXNET_VERSION = "1.9.1"
@@ -32,6 +32,7 @@ def install() -> None:
         sys.meta_path.insert(0, _Finder)
         vars(ours)["__version__"] = MXNET_VERSION
         private_names.add()
+        stray_keywords.tolerate()
         for name, module in list(sys.modules.items()):
             if name.partition(".")[0] == "minigluon":
                 layout.complete(module)

@@ -52,6 +52,7 @@ def test_mxnets_paths_give_our_modules_and_hold_mxnets_names(tmp_path):
         from mxnet.contrib.ndarray import foreach
         from mxnet.gluon.block import _flatten
         assert mx.nd._internal._mul_scalar(mx.nd.ones(1), 3).asscalar() == 3
+        assert mx.nd.broadcast_mul(mx.nd.ones(1), mx.nd.ones(1), axis=-1).asscalar() == 1
         assert mx.Context.__module__ == "mxnet.context" and b"mxnet" not in pickle.dumps(mx.cpu())
         try:
             import mxnet.contrib.onnx
