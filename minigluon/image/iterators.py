@@ -173,7 +173,9 @@ class ImageIter(DataIter):
                 samples += self._samples(self.batch_size - len(samples)) or samples[:1]
             self.cur = end
         images, labels = map(np.stack, zip(*samples))
-        data, label = dialects.to_current([[nd.array(images)], [nd.array(labels, dtype=self._dtype)]])
+        data, label = dialects.to_current(
+            [[nd.array(images)], [nd.array(labels, dtype=self._dtype)]]
+        )
         return DataBatch(data, label, pad)
 
     def check_data_shape(self, data_shape: Sequence[int]) -> None:
