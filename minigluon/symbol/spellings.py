@@ -82,6 +82,7 @@ READ_ONLY = {
     "BatchNorm_v1": "BatchNorm",
     "Convolution_v1": "Convolution",
     "CuDNNBatchNorm": "BatchNorm",
+    "Pooling_v1": "Pooling",
     "Softmax": "SoftmaxOutput",
 }
 
