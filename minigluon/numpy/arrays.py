@@ -54,6 +54,11 @@ class ndarray(NDArray):
         grad = super().grad
         return grad if grad is None else grad.as_np_ndarray()
 
+    def asscalar(self) -> Any:
+        if self._data.size != 1:
+            raise _NotOneNumber(f"only an array of one element is a number, got {self._type}")
+        return super().asscalar()
+
     def _mark(self, grad: NDArray | None, grad_req: str, who: str) -> None:
         super()._mark(grad if grad is None else grad.as_np_ndarray(), grad_req, who)
 
@@ -123,7 +128,7 @@ class ndarray(NDArray):
         return f"{np.array(self._data)!s} @{self._place()}".removesuffix(" @")
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec and not self.ndim else format(str(self), spec)
+        return format(self.asnumpy(), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return array, (self.asnumpy(), None, self._ctx)
@@ -158,6 +163,10 @@ class _Symbol(Symbol):
 
     def detach(self) -> Any:
         return call("np.BlockGrad", self)
+
+
+class _NotOneNumber(MXNetTypeError, ValueError):
+    """NumPy raises `TypeError` for `float(x)`, and MXNet `ValueError` for `asscalar`."""
 
 
 def _is_flag(key: Any) -> bool:

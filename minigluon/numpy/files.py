@@ -32,6 +32,8 @@ _NODES = {
     **_CLASSIC_PAIRS,
     "coded_reshape": "_npx_reshape",
     "full": "_full",
+    "linalg.det": "_linalg_det",
+    "linalg.solve": "_npi_solve",
     "identity": "_np_copy",
     "random.normal": "_npi_normal",
     "random.uniform": "_npi_uniform",
@@ -73,6 +75,8 @@ def write(call: Call) -> None:
             return call.emit(_NODES["squeeze"] if op == "squeeze" else op, *inputs, **options)
 
         rewrite(call._replace(op=OPERATORS[name], emit=emit))
+    elif name == "linalg.root":
+        call.emit("_npi_power_scalar", *links, scalar=1 / attributes["degree"])
     elif name == "where_number":
         side = "l" if attributes["number_first"] else "r"
         call.emit(f"_npi_where_{side}scalar", *links, scalar=attributes["scalar"])
@@ -90,7 +94,7 @@ def write(call: Call) -> None:
         }
         if call.op.variadic:
             attributes["num_args"] = len(links)
-        if name == "concatenate":
+        if name in ("concatenate", "flip"):
             attributes["axis"] = call.settings["axis"]
         if name == "take":
             attributes["mode"] = call.settings["mode"].replace(

@@ -1,1 +1,259 @@
-"""`mx.np.linalg`."""
+"""`mx.np.linalg`: functions of the matrices in the last two axes, over those of `nd.linalg`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon import ir
+from minigluon.base import FLOATS, MXNetError, MXNetValueError
+from minigluon.ir import Value, apply
+from minigluon.numpy import creation, on_host, shaping
+from minigluon.numpy.arrays import asarray, call, is_untyped, refuse_unless, sizes, together
+from minigluon.numpy.operators import matmul, promote
+from minigluon.numpy.ufuncs import choose_by
+from minigluon.ops import checks
+from minigluon.ops.extended import factorizations, triangles
+from minigluon.ops.extended.triangles import transposed
+from minigluon.ops.registry import operator
+
+_NAMES = """
+cholesky cond det eig eigh eigvals eigvalsh inv lstsq matrix_power matrix_rank multi_dot norm pinv
+qr slogdet solve svd tensorinv tensorsolve
+"""
+__all__ = _NAMES.split()
+
+operator("np.linalg.det")(factorizations.det)
+operator("np.linalg.slogdet")(factorizations.slogdet)
+
+
+@operator("np.linalg.solve")
+def _solve(a: Value, b: Value) -> Value:
+    def rule(grad: Value, x: Value, a: Value, b: Value) -> list[Value]:
+        of_b = _solve(transposed(a), grad)
+        return [-matmul(of_b, transposed(x)), of_b]
+
+    a, b = promote(triangles.square(a, "a"), b)
+    vectors = b.ndim == 1 or b.shape == a.shape[:-1]
+    rhs = ir.reshape(b, (*b.shape, 1)) if vectors else checks.with_axes(b, 2, "b", or_more=True)
+    if rhs.shape[-2] != a.shape[-1]:
+        raise MXNetValueError("b must have as many rows as a")
+    lead = ir.broadcast_shapes(a.shape[:-2], rhs.shape[:-2])
+    both = [ir.broadcast_to(ir.widen(x), (*lead, *x.shape[-2:])) for x in (a, rhs)]
+    (x,) = factorizations.lapack(
+        "solve", lambda *given: [np.linalg.solve(*given)], both, [both[1].shape], "a is singular"
+    )
+    x = ir.cast(ir.custom_gradient(x, both, rule), a.dtype)
+    return ir.reshape(x, x.shape[:-1]) if vectors else x
+
+
+def _signed_svd(a: np.ndarray) -> list[np.ndarray]:
+    u, values, v = np.linalg.svd(a, full_matrices=False)
+    signs = np.sign(np.take_along_axis(v, np.abs(v).argmax(-1)[..., None], -1))
+    return [u * signs.swapaxes(-1, -2), values, v * signs]
+
+
+def _svd_rule(grads: list[Value], results: list[Value], matrix: Value) -> list[Value]:
+    (of_u, of_values, of_v), (u, values, v) = grads, results
+    column = ir.reshape(values, (*values.shape, 1))
+    row = transposed(column)
+    inverse_gaps, inverse = (
+        ir.where(x, 1 / ir.where(x, x, 1), 0) for x in (row * row - column * column, column)
+    )
+    left, right = matmul(transposed(u), of_u), matmul(v, transposed(of_v))
+    turns = (left - transposed(left)) * row + column * (right - transposed(right))
+    middle = inverse_gaps * turns + triangles.makediag(of_values)
+    # What lies outside the spans of `u` and of `v`.
+    beside_u = (of_u - matmul(u, left)) * transposed(inverse)
+    beside_v = inverse * (of_v - matmul(transposed(right), v))
+    return [matmul(matmul(u, middle) + beside_u, v) + matmul(u, beside_v)]
+
+
+@operator("np.linalg.svd")
+def _svd(a: Value) -> list[Value]:
+    *lead, rows, columns = checks.with_axes(checks.floating(a, "a"), 2, "a", or_more=True).shape
+    rank, matrix = min(rows, columns), ir.widen(a)
+    shapes = [(*lead, rows, rank), (*lead, rank), (*lead, rank, columns)]
+    results = factorizations.lapack("svd", _signed_svd, [matrix], shapes)
+    return [ir.cast(x, a.dtype) for x in ir.joint_gradient(results, [matrix], _svd_rule)]
+
+
+def _real_eig(a: np.ndarray) -> Sequence[np.ndarray]:
+    values, vectors = np.linalg.eig(a)
+    if np.iscomplexobj(values) and values.imag.any():
+        raise MXNetError("eig: some eigenvalues are complex, and no array here can hold them")
+    return values.real, vectors.real
+
+
+@operator("np.linalg.eig")
+def _eig(a: Value) -> list[Value]:
+    def rule(*_: Any) -> list[Value]:
+        raise MXNetError("eig: has no gradient. Use eigh, or call it on a.detach().")
+
+    matrix = ir.widen(triangles.square(a, "a"))
+    results = factorizations.lapack("eig", _real_eig, [matrix], [a.shape[:-1], a.shape])
+    return [ir.cast(x, a.dtype) for x in ir.joint_gradient(results, [matrix], rule)]
+
+
+@operator("np.linalg.root")
+def _root(x: Value, degree: float) -> Value:
+    """Take a root whose gradient at 0 is 0, as that of a norm is."""
+    safe = ir.where(x, x, 1)
+    return ir.where(x, apply("sqrt", safe) if degree == 2 else apply("pow", safe, 1 / degree), 0)
+
+
+def _real(a: Any) -> Any:
+    a = asarray(a)
+    return a if is_untyped(a) or a.dtype in FLOATS else a.astype(np.float32)
+
+
+def _flipped(a: Any) -> Any:
+    return a.swapaxes(-1, -2)
+
+
+def cholesky(a: Any) -> Any:
+    """Return the lower triangular L for which `L @ L.T` is the positive definite `a`."""
+    return call("linalg_potrf", _real(a))
+
+
+def inv(a: Any) -> Any:
+    """Return the inverse. A singular matrix is an error."""
+    return call("linalg_inverse", _real(a))
+
+
+def det(a: Any) -> Any:
+    """Return the determinant."""
+    return call("np.linalg.det", _real(a))
+
+
+def slogdet(a: Any) -> Any:
+    """Return the sign of the determinant, and the logarithm of its size."""
+    return call("np.linalg.slogdet", _real(a))
+
+
+def solve(a: Any, b: Any) -> Any:
+    """Return the x for which `a @ x` is `b`, which holds vectors or matrices."""
+    return call("np.linalg.solve", *map(_real, together(a, b)))
+
+
+def svd(a: Any) -> tuple[Any, ...]:
+    """Return U, the falling singular values S, and V, where `a = U @ diag(S) @ V`.
+
+    Unlike NumPy's default, U and V have only as many columns and rows as there are values.
+    """
+    return tuple(call("np.linalg.svd", _real(a)))
+
+
+def qr(a: Any, mode: str = "reduced") -> tuple[Any, Any]:
+    """Return Q with orthonormal columns, and an upper triangular R, where `a = Q @ R`."""
+    refuse_unless("qr", "mode", mode, "reduced")
+    a = _real(a)
+    q = call("linalg_gelqf", _flipped(a[..., : a.shape[-2]]))[0]
+    return _flipped(q), shaping.triu(q @ a)
+
+
+def eigh(a: Any, UPLO: str = "L") -> tuple[Any, Any]:
+    """Return the rising eigenvalues of a symmetric matrix, and its eigenvectors as columns.
+
+    Only the lower ("L") or the upper ("U") triangle is read.
+    """
+    refuse_unless("eigh", "UPLO", UPLO, "L", "U")
+    vectors, values = call("linalg_syevd", _real(a) if UPLO == "L" else _flipped(_real(a)))
+    return values, _flipped(vectors)
+
+
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    """Return the eigenvalues that `eigh` gives."""
+    return eigh(a, UPLO)[0]
+
+
+def eig(a: Any) -> tuple[Any, ...]:
+    """Return the eigenvalues, which must be real, and the eigenvectors. It has no gradient."""
+    return tuple(call("np.linalg.eig", _real(a)))
+
+
+def eigvals(a: Any) -> Any:
+    """Return the eigenvalues that `eig` gives."""
+    return eig(a)[0]
+
+
+def pinv(a: Any, rcond: Any = 1e-15, hermitian: bool = False) -> Any:
+    """Return the pseudo-inverse. Singular values up to `rcond` times the largest count as 0."""
+    u, values, v = svd(a)
+    kept = values > asarray(rcond, ctx=values._ctx)[..., None] * values[..., :1]
+    inverse = choose_by(kept, 1 / choose_by(kept, values, 1), 0)
+    return (_flipped(v) * inverse[..., None, :]) @ _flipped(u)
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    """Return the norm of vectors along one axis, or of matrices along two, with NumPy's `ord`."""
+    x = _real(x)
+    ord = {"inf": math.inf, "-inf": -math.inf}.get(ord, ord)
+    if ord is not None and axis is None:
+        axis = tuple(range(x.ndim))
+    axes = None if axis is None else sizes(axis)
+    count = 2 if axes is None else len(axes)
+    if ord is None or (count, ord) in ((1, 2), (2, "fro"), (2, "f")):
+        wide = x if is_untyped(x) else x.astype(np.float64)  # Where no square overflows.
+        result = call("np.linalg.root", (wide * wide).sum(axes, keepdims=keepdims), 2)
+        return result if wide is x else result.astype(x.dtype)
+    assert axes is not None
+    how = "sum" if isinstance(ord, str) else "max" if ord > 0 else "min"
+    if count == 1 and not isinstance(ord, str):
+        if ord == 0:
+            return (x != 0).sum(axes, x.dtype, keepdims=keepdims)
+        if math.isinf(ord):
+            return getattr(abs(x), how)(axes, keepdims=keepdims)
+        return call("np.linalg.root", (abs(x) ** ord).sum(axes, keepdims=keepdims), ord)
+    if count == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = abs(x).sum(axes[math.isinf(ord)], keepdims=True)
+        return getattr(sums, how)(axes, keepdims=keepdims)
+    if count == 2 and ord in (2, -2, "nuc"):
+        values = svd(shaping.moveaxis(x, axes, (-2, -1)))[1][..., None]
+        return getattr(shaping.moveaxis(values, (-2, -1), axes), how)(axes, keepdims=keepdims)
+    raise MXNetValueError(f"norm: there is no norm of order {ord!r} over {count} axes")
+
+
+def cond(x: Any, p: Any = None) -> Any:
+    """Return the condition number in the norm `p`, by default the spectral one."""
+    if p in (None, 2, -2):
+        values = svd(x)[1]
+        return (values[..., 0] / values[..., -1]) ** (-1 if p == -2 else 1)
+    return norm(x, p, (-2, -1)) * norm(inv(x), p, (-2, -1))
+
+
+def matrix_power(a: Any, n: int) -> Any:
+    """Multiply a square matrix by itself, `n` times over. A negative `n` inverts it first."""
+    a = asarray(a) if n >= 0 else inv(a)
+    result = shaping.broadcast_to(creation.eye(a.shape[-2], dtype=a.dtype, ctx=a._ctx), a.shape)
+    for bit in f"{abs(n):b}":
+        result = result @ result @ a if bit == "1" else result @ result
+    return result
+
+
+def multi_dot(arrays: Sequence[Any]) -> Any:
+    """Multiply two or more matrices, from the left."""
+    return functools.reduce(lambda a, b: a.dot(b), together(*arrays))
+
+
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    """Invert `a` as the matrix whose rows are its first `ind` axes."""
+    a = asarray(a)
+    rows, columns = a.shape[:ind], a.shape[ind:]
+    return inv(a.reshape(math.prod(rows), math.prod(columns))).reshape(columns + rows)
+
+
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    """Return the x for which `tensordot(a, x, x.ndim)` is `b`, after `axes` of `a` go last."""
+    a, b = together(a, b)
+    for position, axis in enumerate(axes or ()):
+        a = shaping.moveaxis(a, axis - sum(other < axis for other in axes[:position]), -1)
+    unknown = a.shape[b.ndim :]
+    return solve(a.reshape(b.size, math.prod(unknown)), b.reshape(-1)).reshape(unknown)
+
+
+lstsq, matrix_rank = map(on_host.borrowed, (np.linalg.lstsq, np.linalg.matrix_rank))

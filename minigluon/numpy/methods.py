@@ -52,7 +52,7 @@ class _Methods:
 
     def transpose(self, *axes: Any) -> Any:
         """Return a copy with its axes in the order given, or reversed."""
-        return shaping.transpose(self, axes[0] if len(axes) == 1 else axes)
+        return shaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     T = property(transpose)
 

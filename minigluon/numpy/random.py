@@ -19,6 +19,7 @@ from minigluon.ir import Value, apply
 from minigluon.ndarray.methods import Array
 from minigluon.numpy import products, shaping
 from minigluon.numpy.arrays import array, asarray, call, into, is_untyped, refuse_unless, sizes
+from minigluon.numpy.linalg import cholesky
 from minigluon.ops import checks, sampling
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
@@ -241,8 +242,6 @@ def multivariate_normal(
     mean: Any, cov: Any, size: Any = None, check_valid: Any = None, tol: Any = None
 ) -> Any:
     """Draw `size` vectors for each `mean` and positive definite `cov`, which may be stacked."""
-    from minigluon.numpy.linalg import cholesky
-
     refuse_unless("multivariate_normal", "check_valid", check_valid, None)
     refuse_unless("multivariate_normal", "tol", tol, None)
     mean, root = asarray(mean), cholesky(cov)

@@ -90,8 +90,9 @@ class FusedOptimizer(Optimizer):
         return self.lazy_update
 
     def _zeros(self, weight: NDArray) -> NDArray:
-        return nd.zeros(
-            self._state_shape(weight), weight.context, computing_dtype(weight._type.dtype)
+        zeros = nd.zeros if weight.ndim else nd.np.zeros
+        return zeros(
+            self._state_shape(weight), ctx=weight.context, dtype=computing_dtype(weight._type.dtype)
         )
 
     def _state_shape(self, weight: NDArray) -> Shape:

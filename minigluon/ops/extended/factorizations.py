@@ -22,7 +22,7 @@ Array = np.ndarray
 _SINGULAR = "a matrix is singular"
 
 
-def _lapack(
+def lapack(
     name: str,
     function: Callable[..., Sequence[Any]],
     inputs: Sequence[Value],
@@ -67,7 +67,7 @@ def _solve(factor: Value, rhs: Value, lower: bool) -> Value:
         of_rhs = _solve(transposed(factor), grad, not lower)
         return [-triangle(batch_dot(of_rhs, x, transpose_b=True), lower), of_rhs]
 
-    (x,) = _lapack("linalg_trsm", solve, [factor, rhs], [rhs.shape])
+    (x,) = lapack("linalg_trsm", solve, [factor, rhs], [rhs.shape])
     return ir.custom_gradient(x, [factor, rhs], rule)
 
 
@@ -105,7 +105,7 @@ def potrf(A: Value, lower: bool = True) -> Value:
 
     matrix = ir.widen(square(A) if lower else transposed(square(A)))
     complaint = "a matrix is not positive definite. Add a small number to its diagonal."
-    (factor,) = _lapack(
+    (factor,) = lapack(
         "linalg_potrf", lambda a: [np.linalg.cholesky(a)], [matrix], [A.shape], complaint
     )
     factor = ir.cast(ir.custom_gradient(factor, [matrix], rule), A.dtype)
@@ -129,7 +129,7 @@ def inverse(A: Value) -> Value:
         return [-batch_dot(batch_dot(result, grad, transpose_a=True), result, transpose_b=True)]
 
     matrix = ir.widen(square(A))
-    (result,) = _lapack(
+    (result,) = lapack(
         "linalg_inverse", lambda a: [np.linalg.inv(a)], [matrix], [A.shape], _SINGULAR
     )
     return ir.cast(ir.custom_gradient(result, [matrix], rule), A.dtype)
@@ -154,7 +154,7 @@ def _cofactors(matrix: Value) -> Value:
         back = transposed(inverse(matrix))
         return [along * back - batch_dot(batch_dot(cofactors, grad, transpose_b=True), back)]
 
-    (result,) = _lapack("linalg_det", _cofactors_of, [matrix], [matrix.shape])
+    (result,) = lapack("linalg_det", _cofactors_of, [matrix], [matrix.shape])
     return ir.custom_gradient(result, [matrix], rule)
 
 
@@ -162,7 +162,7 @@ def _cofactors(matrix: Value) -> Value:
 def det(A: Value) -> Value:
     """Return the determinant of each matrix."""
     matrix = ir.widen(square(A))
-    (result,) = _lapack("linalg_det", lambda a: [np.linalg.det(a)], [matrix], [A.shape[:-2]])
+    (result,) = lapack("linalg_det", lambda a: [np.linalg.det(a)], [matrix], [A.shape[:-2]])
     result = ir.custom_gradient(result, [matrix], lambda g, y, a: [_per_matrix(g) * _cofactors(a)])
     return ir.cast(result, A.dtype)
 
@@ -171,7 +171,7 @@ def det(A: Value) -> Value:
 def slogdet(A: Value) -> list[Value]:
     """Return the sign of each determinant, and the logarithm of its size."""
     matrix = ir.widen(square(A))
-    sign, size = _lapack("linalg_slogdet", np.linalg.slogdet, [matrix], [A.shape[:-2]] * 2)
+    sign, size = lapack("linalg_slogdet", np.linalg.slogdet, [matrix], [A.shape[:-2]] * 2)
     size = ir.custom_gradient(
         size, [matrix], lambda g, y, a: [_per_matrix(g) * transposed(inverse(a))]
     )
@@ -194,7 +194,7 @@ def gelqf(A: Value) -> list[Value]:
         return [_solve(upper, of_q + batch_dot(_mirrored(middle), q), lower=False)]
 
     matrix = ir.widen(A)
-    results = _lapack("linalg_gelqf", factorize, [matrix], [A.shape, (*batch, rows, rows)])
+    results = lapack("linalg_gelqf", factorize, [matrix], [A.shape, (*batch, rows, rows)])
     return [ir.cast(x, A.dtype) for x in ir.joint_gradient(results, [matrix], rule)]
 
 
@@ -224,5 +224,5 @@ def syevd(A: Value) -> list[Value]:
 
     matrix = ir.widen(square(A))
     shapes, complaint = [A.shape, A.shape[:-1]], "the eigenvalues did not converge"
-    results = _lapack("linalg_syevd", _eigenvectors_in_rows, [matrix], shapes, complaint)
+    results = lapack("linalg_syevd", _eigenvectors_in_rows, [matrix], shapes, complaint)
     return [ir.cast(x, A.dtype) for x in ir.joint_gradient(results, [matrix], rule)]
