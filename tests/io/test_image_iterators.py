@@ -1,0 +1,158 @@
+import random
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from minigluon import MXNetError, nd
+from minigluon.image import ImageDetIter, ImageIter
+from minigluon.io import ImageDetRecordIter, ImageRecordInt8Iter, ImageRecordIter
+
+SHAPE = (3, 4, 6)
+WHOLE = [([0, 1, 2], 0), ([3, 4, 5], 0)]
+
+
+def boxes(i):
+    return [2, 5, *[i, 0.125, 0.25, 0.5, 0.75] * (1 + i % 3)]
+
+
+def first(kind, path, **options):
+    batch = kind(**{"path_imgrec": path, "data_shape": SHAPE, "batch_size": 7, **options}).next()
+    return batch.data[0].asnumpy(), batch.label[0].asnumpy()
+
+
+@pytest.mark.parametrize("kind", [ImageIter, ImageRecordIter])
+def test_records_give_their_middles_and_a_list_overrides_their_labels(album, kind):
+    path = album.records()
+    images, labels = first(kind, path)
+    np.testing.assert_array_equal(images, [album.middle(i) for i in range(7)])
+    assert labels.tolist() == list(range(7))
+    for index in (None, path.with_suffix(".idx")):
+        listing = album.listing(lambda i: [i, -i])
+        labels = first(kind, path, path_imgidx=index, path_imglist=listing, label_width=2)[1]
+        assert labels.tolist() == [[i, -i] for i in range(7)]
+
+
+@pytest.mark.parametrize(
+    ("handle", "due"),
+    [
+        ("pad", [[*WHOLE, ([6, 0, 1], 2)]] * 2),
+        ("discard", [WHOLE] * 2),
+        ("roll_over", [WHOLE, [([6, 0, 1], 2), ([2, 3, 4], 0)]]),
+    ],
+)
+def test_the_short_last_batch_of_images(album, passes, handle, due):
+    files = {"path_imglist": album.listing(), "path_root": album.folder}
+    assert passes(ImageIter(3, SHAPE, **files, last_batch_handle=handle), 2) == due
+
+
+def test_pythons_seed_gives_mxnets_shuffle(album, passes):
+    random.seed(1)
+    due = [([3, 6, 5], 0), ([2, 0, 4], 0), ([1, 3, 6], 2)]
+    assert passes(ImageIter(3, SHAPE, path_imgrec=album.records(), shuffle=True)) == [due]
+
+
+def test_images_of_every_kind_read_as_rgb(tmp_path):
+    grey = Image.fromarray(np.full((4, 6), 90, "uint8"))
+    kinds = {mode: grey.convert(mode) for mode in ("L", "LA", "P", "RGBA")}
+    kinds["deep"] = Image.fromarray(np.full((4, 6), 90 * 257, "uint16"))
+    for name, picture in kinds.items():
+        picture.save(tmp_path / f"{name}.PNG")
+    rows = [[0, f"{name}.PNG"] for name in kinds]
+    images = ImageIter(5, SHAPE, imglist=rows, path_root=tmp_path).next().data[0]
+    np.testing.assert_array_equal(images.asnumpy(), np.full((5, *SHAPE), 90))
+
+
+@pytest.mark.parametrize(("name", "cause"), [("gone.png", "cannot open"), ("album.lst", "image")])
+def test_a_bad_image_is_named(album, name, cause):
+    album.listing()
+    with pytest.raises(MXNetError, match=f"{name}.*{cause}"):
+        ImageIter(1, SHAPE, imglist=[[0, name]], path_root=album.folder).next()
+
+
+def test_options_mirror_and_normalize(album):
+    options = {"mirror": True, "mean_r": 10, "mean_b": 30, "std_g": 4, "scale": 0.5}
+    due = (album.middle(0)[..., ::-1] - np.c_[[10, 0, 30]][..., None]) / np.c_[[2, 8, 2]][..., None]
+    np.testing.assert_array_equal(first(ImageRecordIter, album.records(), **options)[0][0], due)
+    small = first(ImageRecordInt8Iter, album.records(), mean_r=100)[0]
+    np.testing.assert_array_equal(small[0, 0], (album.middle(0)[0].astype(int) - 100).clip(max=127))
+
+
+def test_padding_comes_before_the_crop(album):
+    options = {"pad": 1, "fill_value": 7, "data_shape": (3, 10, 14)}
+    due = np.pad(album.middle(0, 8, 12), [(0, 0), (1, 1), (1, 1)], constant_values=7)
+    np.testing.assert_array_equal(first(ImageRecordIter, album.records(), **options)[0][0], due)
+
+
+def test_the_mean_image_is_made_once(album):
+    path, mean = album.records(), album.folder / "mean.bin"
+    assert abs(first(ImageRecordIter, path, mean_img=mean)[0].mean(0)).max() < 1e-4
+    nd.save(mean, {"mean_img": nd.ones(SHAPE)})
+    np.testing.assert_array_equal(
+        first(ImageRecordIter, path, mean_img=mean)[0][0], album.middle(0) - 1.0
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rand_crop": True},
+        {"rand_mirror": True},
+        {"shuffle": True},
+        {"resize": 5, "inter_method": 10},
+        {"random_resized_crop": True, "min_random_area": 0.3, "max_aspect_ratio": 0.2},
+        {"min_random_scale": 0.5, "max_aspect_ratio": 0.2},
+        {"min_crop_size": 3, "max_crop_size": 9},
+        *({name: 0.4} for name in ("brightness", "contrast", "saturation", "pca_noise")),
+        *({name: 0.4} for name in ("max_random_contrast", "max_random_illumination")),
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_each_random_option_follows_the_seed_alone(album, options):
+    path = album.records()
+    one, same, other = (
+        first(ImageRecordIter, path, seed=seed, preprocess_threads=threads, **options)[0]
+        for seed, threads in ((1, 1), (1, 3), (2, 1))
+    )
+    assert (one == same).all() and (one != other).any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        (ImageRecordIter, {"max_rotate_angle": 10}, "max_rotate_angle=10 is not supported"),
+        (ImageRecordIter, {"label_width": 2}, "album.rec, record at byte 0: it has 1 labels"),
+        (ImageRecordIter, {"dtype": "uint8", "mean_r": 1}, "a float, to take a mean"),
+        (ImageRecordIter, {"rand_crop": "often"}, "rand_crop must be True or False"),
+        (ImageDetRecordIter, {"rand_crop_prob": 0.5}, "rand_crop_prob=0.5 is not supported"),
+        (ImageDetIter, {}, "byte 0 of .*album.rec.*a label for detection"),
+        (ImageIter, {"aug_list": []}, r"augmenters give \(3, 8, 12\)"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(album, kind, options, message):
+    with pytest.raises(MXNetError, match=message):
+        first(kind, album.records(), **options)
+
+
+def test_detection_records_have_a_header_and_move_their_boxes(album):
+    path = album.records(boxes)
+    labels = first(ImageDetRecordIter, path, rand_mirror_prob=1, min_crop_scales=(0.3,))[1]
+    assert labels[0].tolist() == [*SHAPE, 7, 2, 5, 0, 0.5, 0.25, 0.875, 0.75, *[-1] * 10]
+    images, labels = first(ImageDetRecordIter, path, resize_mode="fit")
+    assert labels[6, :3].tolist() == [3, 4, 3] and not images[6, :, :, 3:].any()
+
+
+def test_detection_labels_are_padded_to_the_most_objects(album):
+    batches = ImageDetIter(2, SHAPE, album.records(boxes))
+    assert batches.provide_label == [("label", (2, 3, 5))]
+    assert batches.next().label[0].asnumpy()[0].tolist() == [boxes(0)[2:], [-1] * 5, [-1] * 5]
+    fewer = ImageDetIter(1, SHAPE, imglist=[[boxes(0), "0.png"]], path_root=album.folder)
+    assert batches.sync_label_shape(fewer).next().label[0].shape == (1, 3, 5)
+    with pytest.raises(MXNetError, match=r"\(3 or more, 5\)"):
+        batches.reshape(label_shape=(2, 5))
+
+
+def test_boxes_are_drawn(album):
+    batches = ImageDetIter(2, (3, 16, 16), album.records(boxes))
+    pictures = list(batches.draw_next(color=(1, 2, 3), thickness=1))
+    assert len(pictures) == 7 and (pictures[0][4, 2:9] == (1, 2, 3)).all()
