@@ -10,6 +10,10 @@ from typing import Any, NoReturn
 from minigluon.base import MXNetValueError
 
 
+class SettingError(MXNetValueError, AssertionError):
+    """A wrong setting. MXNet checks some with `assert` and some with `ValueError`."""
+
+
 def number(
     owner: object, name: str, value: Any, low: float = -math.inf, high: float = math.inf
 ) -> float:
@@ -42,4 +46,4 @@ def _span(low: float, high: float) -> str:
 def refuse(owner: object, name: str, wanted: str, value: object) -> NoReturn:
     """Raise the error for a wrong argument of `owner`, which is an object or a name."""
     who = owner if isinstance(owner, str) else type(owner).__name__
-    raise MXNetValueError(f"{who}: {name} must be {wanted}, got {value!r:.200}")
+    raise SettingError(f"{who}: {name} must be {wanted}, got {value!r:.200}")

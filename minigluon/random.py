@@ -3,7 +3,7 @@
 import numbers
 from typing import Any
 
-from minigluon.base import MXNetError
+from minigluon.base import MXNetValueError
 from minigluon.context import Context
 from minigluon.ndarray import random as _samplers
 from minigluon.ndarray import streams
@@ -12,9 +12,9 @@ from minigluon.ndarray import streams
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
     """Fix the random numbers to come, on all contexts or on one. NumPy's own are apart."""
     if not isinstance(seed_state, numbers.Integral):
-        raise MXNetError(f"seed: seed_state must be an integer, got {seed_state!r}")
+        raise MXNetValueError(f"seed: seed_state must be an integer, got {seed_state!r}")
     if not isinstance(ctx, Context) and ctx != "all":
-        raise MXNetError(f"seed: ctx must be a Context or 'all', got {ctx!r}")
+        raise MXNetValueError(f"seed: ctx must be a Context or 'all', got {ctx!r}")
     streams.seed(int(seed_state), ctx if isinstance(ctx, Context) else None)
 
 

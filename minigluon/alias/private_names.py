@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import base, gluon, lazy, ndarray, symbol
-from minigluon.alias import formats, internal
+from minigluon.alias import cached_op, formats, internal
 from minigluon.base import DTYPES
 from minigluon.context import Context
 from minigluon.gluon import downloading
@@ -27,7 +27,7 @@ def _refuse(module: str, name: str) -> None:
 
 def add() -> None:
     """Give minigluon's modules and classes the private names."""
-    codes = {dtype.type: annotations.dtype_code(dtype) for dtype in DTYPES.values()}
+    codes = {dtype.type: int(annotations.dtype_code(dtype)) for dtype in DTYPES.values()}
     names: dict[Any, dict[str, Any]] = {
         gluon.block: {"_flatten": formats.flatten, "_regroup": formats.regroup, "_indent": _indent},
         base: {"__getattr__": lambda name: _refuse(base.__name__, name)},
@@ -49,6 +49,7 @@ def add() -> None:
         module = internal.module_for(package, make)
         sys.modules[module.__name__] = module
         names[package] = {"_internal": module}
+    names[ndarray]["CachedOp"] = cached_op.CachedOp
     for owner, members in names.items():
         for name, member in members.items():
             setattr(owner, name, member)

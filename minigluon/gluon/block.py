@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from minigluon import ndarray as nd
 from minigluon.arguments import refuse
-from minigluon.base import MXNetError, as_dtype
+from minigluon.base import MXNetError, MXNetTypeError, as_dtype
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.naming import NameScope, name_block
 from minigluon.gluon.parameter import Contexts, Parameter
@@ -25,6 +25,8 @@ from minigluon.symbol.trace import invalidate, watch
 __all__ = ["Block"]
 
 AnyBlock = TypeVar("AnyBlock", bound="Block")
+
+_PLAIN_DATA = (tuple, list, dict, str, int, float)
 
 
 class Block:
@@ -143,6 +145,11 @@ class Block:
                 f"{type(self).__name__}: call super().__init__() before assigning self.{name}"
             )
         old = attributes.get(name)
+        if isinstance(old, Block | Parameter) and isinstance(value, _PLAIN_DATA):
+            raise MXNetTypeError(
+                f"{type(self).__name__}: self.{name} holds a {type(old).__name__}, which a "
+                f"{type(value).__name__} cannot replace. To remove it, assign None."
+            )
         if isinstance(value, Block):
             self.register_child(value, name)
         elif isinstance(value, Parameter):

@@ -96,7 +96,7 @@ class Parameter:
         self.grad_req = grad_req
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self._dtype})"
+        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self._dtype.type})"
 
     @property
     def _title(self) -> str:

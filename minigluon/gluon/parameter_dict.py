@@ -29,7 +29,7 @@ class ParameterDict:
 
     >>> first = ParameterDict("layer_")
     >>> first.get("weight", shape=(2, 3))
-    Parameter layer_weight (shape=(2, 3), dtype=float32)
+    Parameter layer_weight (shape=(2, 3), dtype=<class 'numpy.float32'>)
     >>> ParameterDict("layer_", shared=first).get("weight") is first["layer_weight"]
     True
     """

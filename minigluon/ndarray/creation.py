@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.backend import storage
-from minigluon.base import DTYPES, DType, MXNetError, as_dtype, bfloat16
+from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError, as_dtype, bfloat16
 from minigluon.context import Context, cpu
 from minigluon.ndarray import dispatch, methods, ndarray
 from minigluon.ndarray.modes import modes
@@ -26,7 +26,7 @@ def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
     except (ValueError, TypeError, OverflowError) as error:
         raise MXNetError(f"{who} must be numbers in a regular shape: {error}") from None
     if data.dtype.kind not in "biuf" and data.dtype != bfloat16:
-        raise MXNetError(f"{who} must be real numbers, got {source!r:.100}")
+        raise MXNetTypeError(f"{who} must be real numbers, got {source!r:.100}")
     return storage.convert(data, dtype)
 
 

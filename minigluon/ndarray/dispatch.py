@@ -12,7 +12,7 @@ import numpy as np
 
 from minigluon import context, ir
 from minigluon.backend import storage
-from minigluon.base import DTYPES, DType, MXNetError, float32, float64
+from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError, float32, float64
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.context import Context
 from minigluon.ir import Graph, Origin, Value
@@ -204,7 +204,7 @@ def check_number(op: Operator, name: str, argument: Any) -> None:
     remedy = (
         " Convert it with nd.array()." if isinstance(argument, np.ndarray | list | tuple) else ""
     )
-    raise MXNetError(
+    raise MXNetTypeError(
         f"{op.name}: {name} must be an NDArray{' or a number' * takes_numbers}, "
         f"got {type(argument).__name__}.{remedy}"
     )

@@ -9,7 +9,15 @@ import numpy as np
 
 from minigluon import context
 from minigluon.backend import storage
-from minigluon.base import FLOATS, INTEGERS, MXNetError, MXNetIndexError, Shape, int64
+from minigluon.base import (
+    FLOATS,
+    INTEGERS,
+    MXNetError,
+    MXNetIndexError,
+    MXNetValueError,
+    Shape,
+    int64,
+)
 from minigluon.context import Context
 from minigluon.ir import Type
 from minigluon.ndarray import backward, creation, dispatch, keys, recording
@@ -48,6 +56,11 @@ class NDArray(Array):
     @property
     def shape(self) -> Shape:
         return self._data.shape
+
+    @property
+    def writable(self) -> bool:
+        """False if the array shares memory that is read-only."""
+        return bool(self._data.flags.writeable)
 
     # Reading values
 
@@ -203,7 +216,7 @@ class NDArray(Array):
             raise MXNetIndexError(f"assignment to {self._type}: {error}") from None
         except ValueError:
             part = np.broadcast_to(False, data.shape)[index]
-            raise MXNetError(
+            raise MXNetValueError(
                 f"assignment: a value of shape {contents.shape} does not broadcast to the chosen "
                 f"part of {self._type}, which has shape {part.shape}"
             ) from None

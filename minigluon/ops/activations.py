@@ -64,6 +64,7 @@ def leaky_relu(
 
     - "leaky": `slope * x`.
     - "prelu": `gamma * x`, with one `gamma` for each channel (axis 1) or one for all.
+      A `gamma` of several axes is broadcast to `x`.
     - "rrelu": `x` times a slope drawn between the bounds in training, and their mean otherwise.
     - "elu": `slope * (exp(x) - 1)`. "selu" is a scaled form of it, with fixed constants.
 
@@ -82,9 +83,12 @@ def leaky_relu(
         if gamma is not None:
             axis = _channel_axis(x.shape)
             ir.common_dtype(data, gamma)
-            if gamma.shape != (1,):
-                checks.shaped(gamma, (x.shape[axis],), "gamma")
-            leak = ir.along(ir.widen(gamma), axis, x.ndim)
+            if gamma.ndim > 1:
+                leak = ir.broadcast_to(ir.widen(gamma), x.shape)
+            else:
+                if gamma.shape != (1,):
+                    checks.shaped(gamma, (x.shape[axis],), "gamma")
+                leak = ir.along(ir.widen(gamma), axis, x.ndim)
         elif act_type == "rrelu":
             fraction = unit_uniform(scope, x.shape, x.dtype) if scope.training else 0.5
             leak = fraction * (upper_bound - lower_bound) + lower_bound

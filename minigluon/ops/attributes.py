@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from minigluon.base import DType, MXNetError, as_dtype
+from minigluon.base import DType, MXNetError, MXNetValueError, as_dtype
 from minigluon.ir import Type, Value
 
 
@@ -116,7 +116,7 @@ def axis_of(x: Value | Type, axis: int, name: str = "axis", extra: int = 0) -> i
     """Return `axis` of `x` counted from the front. `extra` allows for axes yet to be added."""
     ndim = len(x.shape) + extra
     if not -ndim <= axis < ndim:
-        raise MXNetError(f"{name} must be from {-ndim} to {ndim - 1} for {x}, got {axis}")
+        raise MXNetValueError(f"{name} must be from {-ndim} to {ndim - 1} for {x}, got {axis}")
     return axis % ndim
 
 
@@ -124,7 +124,7 @@ def axes_of(x: Value, axes: Sequence[int], name: str = "axis") -> tuple[int, ...
     """Return distinct `axes` of `x`, counted from the front."""
     found = tuple(axis_of(x, axis, name) for axis in axes)
     if len(set(found)) < len(found):
-        raise MXNetError(f"{name} must not name an axis twice, got {tuple(axes)}")
+        raise MXNetValueError(f"{name} must not name an axis twice, got {tuple(axes)}")
     return found
 
 

@@ -71,7 +71,7 @@ def arange(
 
     With one argument, count from 0 until before it.
     """
-    if infer_range:
+    if infer_range and stop is None:
         raise MXNetError("infer_range is not supported. Give stop, or use contrib.arange_like.")
     if stop is None:
         start, stop = 0, start

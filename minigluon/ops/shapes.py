@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from minigluon import ir
-from minigluon.base import MXNetError, Shape, int64
+from minigluon.base import MXNetError, MXNetValueError, Shape, int64
 from minigluon.ir import Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axes_of, axis_of
@@ -23,7 +23,7 @@ def resolve_shape(old_shape: Shape, codes: Sequence[int], reverse: bool = False)
     """
 
     def refusal(reason: str) -> MXNetError:
-        return MXNetError(f"cannot reshape {old_shape} to shape {tuple(codes)}: {reason}")
+        return MXNetValueError(f"cannot reshape {old_shape} to shape {tuple(codes)}: {reason}")
 
     def take(count: int) -> int:
         if len(sizes) < count:
@@ -140,7 +140,7 @@ def swapaxes(data: Value, dim1: int = 0, dim2: int = 0) -> Value:
 def moveaxis(tensor: Value, source: tuple[int, ...], destination: tuple[int, ...]) -> Value:
     """Move the axes `source` to the places `destination`. The others keep their order."""
     if len(source) != len(destination):
-        raise MXNetError("source and destination must name equally many axes")
+        raise MXNetValueError("source and destination must name equally many axes")
     sources = axes_of(tensor, source, "source")
     order = [axis for axis in range(tensor.ndim) if axis not in sources]
     for place, axis in sorted(zip(axes_of(tensor, destination, "destination"), sources)):
@@ -152,9 +152,12 @@ def moveaxis(tensor: Value, source: tuple[int, ...], destination: tuple[int, ...
 def broadcast_to(data: Value, shape: tuple[int, ...]) -> Value:
     """Repeat axes of size 1, and add leading axes, to reach `shape`. A 0 keeps an axis's size."""
     if len(shape) < data.ndim:
-        raise MXNetError(f"shape must have at least the axes of {data}, got {shape}")
+        raise MXNetValueError(f"shape must have at least the axes of {data}, got {shape}")
     old = (0,) * (len(shape) - data.ndim) + data.shape
-    return ir.broadcast_to(data, tuple(new or size for new, size in zip(shape, old)))
+    try:
+        return ir.broadcast_to(data, tuple(new or size for new, size in zip(shape, old)))
+    except MXNetError as error:
+        raise MXNetValueError(error) from None
 
 
 @operator("broadcast_axis", "broadcast_axes", method="broadcast_axes")

@@ -6,7 +6,7 @@ import itertools
 from typing import Annotated, Any
 
 from minigluon import ir
-from minigluon.base import MXNetError
+from minigluon.base import MXNetError, MXNetValueError
 from minigluon.ir import Value
 from minigluon.ops.attributes import Reader, at_least, axes_of, axis_of, reader_for
 from minigluon.ops.registry import operator
@@ -73,7 +73,9 @@ def _parts(data: Value, axis: int, bounds: list[int], squeeze_axis: bool) -> Val
 
 def _even_bounds(length: int, count: int, name: str) -> list[int]:
     if length % at_least(1, name, count) or count > _MOST_PARTS:
-        raise MXNetError(f"{name} must divide the size {length} and be at most 2**20, got {count}")
+        raise MXNetValueError(
+            f"{name} must divide the size {length} and be at most 2**20, got {count}"
+        )
     return [i * length // count for i in range(count + 1)]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from minigluon import ndarray as nd
 from minigluon.arguments import choice, integer, refuse
 from minigluon.base import MXNetError
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell
@@ -82,6 +83,10 @@ class WeightedCell(HybridRecurrentCell):
                     ) from error
             raise
 
+    def _named(self, F: Any, part: str) -> dict[str, str]:
+        """Return the option that gives a step's result MXNet's name for it in a graph."""
+        return {} if F is nd else {"name": f"t{self._counter}_{part}"}
+
     def _product(self, F: Any, x: Any, weight: Any, bias: Any) -> Any:
         return F.FullyConnected(x, weight, bias, num_hidden=self._gates * self._hidden_size)
 
@@ -121,7 +126,7 @@ class RNNCell(WeightedCell):
     ) -> Any:  # fmt: skip
         total = self._product(F, inputs, i2h_weight, i2h_bias)
         total = total + self._product(F, states[0], h2h_weight, h2h_bias)
-        hidden = self._get_activation(F, total, self._activation)
+        hidden = self._get_activation(F, total, self._activation, **self._named(F, "out"))
         return hidden, [hidden]
 
 
@@ -174,8 +179,10 @@ class LSTMCell(WeightedCell):
             self._get_activation(F, gate, self._recurrent_activation)
             for gate in (enter, forget, leave)
         )
-        cell = forget * states[1] + enter * self._get_activation(F, new, self._activation)
-        hidden = leave * self._get_activation(F, cell, self._activation)
+        new = enter * self._get_activation(F, new, self._activation)
+        cell = F.add(forget * states[1], new, **self._named(F, "state"))
+        shown = self._get_activation(F, cell, self._activation)
+        hidden = F.multiply(leave, shown, **self._named(F, "out"))
         return hidden, [hidden, cell]
 
 
@@ -197,5 +204,5 @@ class GRUCell(WeightedCell):
         reset_h, update_h, new_h = F.split(from_state, num_outputs=3)
         update = F.sigmoid(update_x + update_h)
         new = F.tanh(new_x + F.sigmoid(reset_x + reset_h) * new_h)
-        hidden = (1 - update) * new + update * states[0]
+        hidden = F.add((1 - update) * new, update * states[0], **self._named(F, "out"))
         return hidden, [hidden]

@@ -1,0 +1,69 @@
+"""What MXNet's programs expect of errors and names, as a comparison with MXNet showed."""
+
+import numpy as np
+import pytest
+
+import minigluon as mx
+from minigluon import gluon, nd, sym
+from minigluon.alias.cached_op import CachedOp
+from minigluon.gluon import nn, rnn
+
+
+@pytest.mark.parametrize(
+    "kind, call",
+    [
+        (ValueError, lambda x: x.reshape(2, 2)),
+        (ValueError, lambda x: x.broadcast_to((4, 3))),
+        (ValueError, lambda x: nd.moveaxis(x, 3, 0)),
+        (ValueError, lambda x: nd.moveaxis(x, (0, 0), (0, 1))),
+        (ValueError, lambda x: nd.moveaxis(x, 0, (0, 1))),
+        (ValueError, lambda x: nd.split_v2(x, 2, axis=1)),
+        (ValueError, lambda x: x.__setitem__(0, np.ones(2))),
+        (ValueError, lambda x: mx.random.seed(1.5)),
+        (TypeError, lambda x: x + np.ones(3)),
+        (TypeError, lambda x: nd.array("a")),
+        (AssertionError, lambda x: gluon.Parameter("w", stype="other")),
+        (AssertionError, lambda x: nn.Conv2D(2, 3, layout="NCW")),
+    ],
+)
+def test_errors_are_also_of_mxnets_kind(kind, call):
+    with pytest.raises(kind) as caught:
+        call(nd.ones((2, 3)))
+    assert isinstance(caught.value, mx.MXNetError)
+
+
+@pytest.mark.parametrize("member", [lambda: nn.Dense(1), lambda: gluon.Parameter("w")])
+def test_plain_data_cannot_replace_a_child_or_a_parameter(member):
+    block = gluon.Block()
+    block.part = kept = member()
+    with pytest.raises(TypeError, match="assign None"):
+        block.part = (2,)
+    assert block.part is kept
+
+
+@pytest.mark.parametrize("kind", [rnn.RNNCell, rnn.LSTMCell, rnn.GRUCell])
+def test_a_cells_outputs_are_named_by_step(kind):
+    outputs, _ = kind(4, prefix="r_").unroll(2, [sym.var("a"), sym.var("b")])
+    assert sym.Group(outputs).list_outputs() == ["r_t0_out_output", "r_t1_out_output"]
+
+
+def test_prelu_broadcasts_a_gamma_of_several_axes():
+    gamma = nd.array([[0.5], [0.25]])
+    gamma.attach_grad()
+    with mx.autograd.record():
+        y = nd.LeakyReLU(nd.array([[-2, 4], [-8, -4]]), gamma, act_type="prelu")
+    y.backward()
+    assert y.asnumpy().tolist() == [[-1, 4], [-2, -1]]
+    assert gamma.grad.asnumpy().tolist() == [[-2], [-12]]
+
+
+def test_a_cached_op_computes_records_and_writes_out():
+    op, x, y = CachedOp(sym.var("x") * sym.var("y") + 1), nd.array([1, 2]), nd.array([3, 4])
+    x.attach_grad()
+    with mx.autograd.record():
+        op(x, y).backward()
+    assert x.grad.asnumpy().tolist() == [3, 4]
+    assert op(x, y, out=y) is y
+    assert y.asnumpy().tolist() == [4, 9]
+    with pytest.raises(mx.MXNetError, match=r"each of \['x', 'y'\]"):
+        op(x)
