@@ -118,7 +118,7 @@ def _framed(record: bytes) -> bytes:
 def read_index(path: Any, key_type: Callable[[str], Any] = int) -> dict[Any, int]:
     """Return the position of each key of an `.idx` file, in the file's order."""
     index: dict[Any, int] = {}
-    for line, fields in tables.rows(path, "\t"):
+    for line, fields in tables.rows(path):
         try:
             key, position = fields
             key, start = key_type(key), int(position)

@@ -36,17 +36,17 @@ def lines(path: Any, encoding: str | None = None) -> Iterator[tuple[int, str]]:
         raise MXNetError(f"cannot open {os.fspath(path)!r}: {error.strerror}") from None
 
 
-def rows(path: Any, usual: str) -> Iterator[tuple[int, list[str]]]:
+def rows(path: Any) -> Iterator[tuple[int, list[str]]]:
     """Yield the number and the fields of each line that has any, without empty last ones.
 
     A line's separator is the first of tab, semicolon, bar and comma that occurs, or else a space.
-    Quotes are read as in CSV, unless tabs are both `usual` and found: file names may hold quotes.
+    Quotes are read as in CSV.
     """
     for number, line in lines(path):
         separator = next((mark for mark in "\t;|," if mark in line.strip()), None)
         if separator is None:
             fields = [field.strip('"') for field in line.split()]
-        elif '"' in line and (separator, usual) != ("\t", "\t"):
+        elif '"' in line:
             try:
                 fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             except csv.Error as error:

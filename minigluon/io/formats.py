@@ -12,7 +12,8 @@ import numpy as np
 from minigluon import tables
 from minigluon.base import DType, MXNetError
 
-_STARTS_AS_A_NUMBER = re.compile(r"[^\w#]*(\d|(nan|inf|infinity)$)", re.IGNORECASE)
+# What starts as a number, or is a spreadsheet's mark for a missing one, belongs to no header.
+_DATA = re.compile(r"[^\w#]*\d|\W*(nan|inf|infinity|n/?a|null)$|#\S+[!?]$", re.IGNORECASE)
 Rows = Iterator[tuple[int, list[str]]]
 
 
@@ -20,8 +21,8 @@ def _below_header(path: Any, rows: Rows) -> Rows:
     """Leave out comments, and the first rows if nothing in them is a number: titles and names."""
     started = False
     for line, fields in rows:
-        if not fields[0].startswith("#"):
-            started = started or any(map(_STARTS_AS_A_NUMBER.match, fields))
+        if fields[0].partition(" ")[0] != "#":
+            started = started or any(map(_DATA.match, fields))
             if started:
                 yield line, fields
     if not started:
@@ -34,10 +35,9 @@ def _numbers(path: Any, line: int, fields: Iterable[str], read: Callable[[str], 
         try:
             numbers.append(read(field))
         except (ValueError, OverflowError):
-            kind = "a number" if read is float else "a whole number"
             advice = " Write it with a decimal point, and no other mark." if "," in field else ""
             raise tables.fault(
-                path, line, f"field {column} is {field!r:.60}, which is not {kind}.{advice}"
+                path, line, f"field {column} is {field!r:.60}, which is not a number.{advice}"
             ) from None
     return numbers
 
@@ -53,7 +53,7 @@ def read_csv(path: Any, width: int, dtype: DType) -> np.ndarray:
     """Return the table of a CSV file whose rows have `width` numbers."""
     read = _truncated if dtype.kind == "i" else float
     values = array.array(dtype.char)
-    for line, fields in _below_header(path, tables.rows(path, ",")):
+    for line, fields in _below_header(path, tables.rows(path)):
         numbers = _numbers(path, line, fields, read)
         if len(numbers) != width:
             raise tables.fault(path, line, f"has {len(numbers)} numbers; the shape needs {width}")
@@ -111,10 +111,10 @@ def _features(path: Any, line: int, pairs: Iterable[str], width: int) -> dict[in
 def read_image_list(path: Any) -> dict[int, tuple[np.ndarray, str]]:
     """Return the labels and the file name for each key of a `.lst` file, in the file's order."""
     entries = {}
-    for line, fields in _below_header(path, tables.rows(path, "\t")):
+    for line, fields in _below_header(path, tables.rows(path)):
         if len(fields) < 3:
             raise tables.fault(path, line, f"expected a key, labels and a file name, got {fields}")
-        (key,) = _numbers(path, line, fields[:1], int)
+        (key,) = _numbers(path, line, fields[:1], _truncated)
         if key in entries:
             raise tables.fault(path, line, f"has the key {key}, as an earlier line does")
         with np.errstate(over="ignore"):

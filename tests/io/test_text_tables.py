@@ -60,6 +60,7 @@ def test_files_read_the_same_however_they_are_saved(saved, text, saving):
         (CSV, '"1","2.5",\n,,\n"-3","4e2",\n'),
         (SVM, "+1 qid:4 2:3\t0:.5 # out of order\n-1 1:2\n"),
         (LIST, LIST.replace("\t", ",")),
+        (LIST, '"7.0"\t"1"\t"2.5"\t"a b.png"\n3\t0\t1\tc.png'),
     ],
 )
 def test_other_separators_and_spellings(saved, clean, text):
@@ -73,6 +74,8 @@ def test_other_separators_and_spellings(saved, clean, text):
         (CSV, "1,2\n,4\n", "line 2: field 1 is ''"),
         (CSV, "1,5;2,5\n1;2\n", "line 1: field 1 is '1,5'.*decimal point"),
         (CSV, "1,2\nx,y\n", "line 2: field 1 is 'x'"),
+        (CSV, "1,2\n#DIV/0!,4\n", "line 2: field 1 is '#DIV/0!'"),
+        (CSV, "NA,#N/A\n1,2\n", "line 1: field 1 is 'NA'"),
         (CSV, "a,b\n", "holds no row of numbers"),
         (CSV, CSV.encode("utf-16-le"), "line 1: this is not text"),
         (SVM, "1 3:1\n", "line 1: has the index 3; .* from 0 to 2"),
