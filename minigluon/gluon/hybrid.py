@@ -36,7 +36,8 @@ class HybridBlock(Block):
 
     The Python code runs once for each kind of call: each nesting of the arguments, each value of
     those that are not arrays, each mode and, if it reads a shape or dtype, each set of those.
-    After changing an attribute that it reads, call `hybridize()` again.
+    After changing an attribute that it reads, call `hybridize()` again. A call whose first
+    argument is a CSR matrix is not compiled, so that the matrix stays sparse.
 
     Called on `sym.var("data")`, the block returns its graph, with variables for the parameters.
 
@@ -115,7 +116,7 @@ class HybridBlock(Block):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Run `hybrid_forward`, compiled if the block is hybridized."""
         if self._active and modes.trace is None:
-            if not settings.naive:
+            if not settings.naive and (not args or getattr(args[0], "stype", "") != "csr"):
                 return self._traces.run(self.name, self._traced, args, kwargs)
             self._traces.note(args, kwargs)
         own = {}
@@ -153,7 +154,7 @@ class HybridBlock(Block):
         # With both methods, `forward` is imperative code around a compiled `hybrid_forward`.
         if not self._has_hybrid_forward():
             if self._active:
-                if not settings.naive:
+                if not settings.naive and (not args or getattr(args[0], "stype", "") != "csr"):
                     return self._traces.run(self.name, self._traced, args, kwargs)
                 self._traces.note(args, kwargs)
             self._finish_own_parameters(args)

@@ -47,6 +47,8 @@ class Trainer:
     is None. Each context updates its own copy, which `update_on_kvstore` does not change.
     """
 
+    _by_name = False
+
     def __init__(
         self,
         params: ParameterDict | Mapping[str, Parameter] | Iterable[Parameter],
@@ -67,6 +69,7 @@ class Trainer:
                 f"Trainer: optimizer_params must be a dict, got {optimizer_params!r}"
             )
         self._params = _as_parameters(params)
+        self._by_name = isinstance(params, (Mapping, ParameterDict))
         self._optimizer = create(optimizer, **(optimizer_params or {}))
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = self._optimizer.rescale_grad
@@ -139,10 +142,13 @@ class Trainer:
 
         Loading runs no code, so this trainer must have been made like the one that saved: with
         the same parameters in the same order, and the same classes of optimizer and scheduler.
+        A file that MXNet saved loads too.
         """
         source = f"load_states: '{fname}'"
         with opened("load_states", fname) as stream:
             saved = Snapshot.read(stream, source)
+        if saved.from_mxnet and self._by_name:  # MXNet sorts parameters that come in a dict.
+            saved.renumber(sorted(range(len(self._params)), key=lambda i: self._params[i].name))
         parameters = self._optimizer.param_dict
         misfits = [
             f"{parameters[index].name} has the shape {parameters[index].shape}, its state {shape}"

@@ -59,7 +59,11 @@ def mp_adamw_update(
     where = weight.context, computing_dtype(weight._type.dtype)
     scale, rates = (creation.array(x, *where) for x in (rescale_grad, [lr, eta, wd]))
     arguments = weight, grad, mean, var, scale, rates, weight32, beta1, beta2, epsilon
-    return invoke("_adamw_step", *arguments, clip_gradient, out=out, name=name)
+    try:
+        return invoke("_adamw_step", *arguments, clip_gradient, out=out, name=name)
+    except MXNetError as error:
+        called = "contrib.adamw_update" if weight32 is None else "contrib.mp_adamw_update"
+        raise type(error)(str(error).replace("_adamw_step", called, 1)) from None
 
 
 def _groups(who: str, size: int, out: Any, *lists: Arrays) -> Iterator[tuple[Any, ...]]:

@@ -25,6 +25,7 @@ class Snapshot:
     scheduler: str = ""
     scheduler_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     loss_scaler: tuple[float, int, int, int] | None = None  # See `LossScaler._progress`.
+    from_mxnet: bool = False  # Then no layout is known, and perhaps no optimizer.
 
     @classmethod
     def of(
@@ -44,11 +45,17 @@ class Snapshot:
         return snapshot
 
     def write(self, stream: BinaryIO) -> None:
-        state_format.write(stream, vars(self))
+        state_format.write(stream, {n: x for n, x in vars(self).items() if n != "from_mxnet"})
 
     @classmethod
     def read(cls, stream: BinaryIO, source: str) -> Snapshot:
-        match content := state_format.read(stream, source):
+        if stream.read(1) == b"\x80":
+            from minigluon.optimizer import pickled_states
+
+            content = pickled_states.read(b"\x80" + stream.read(), source)
+        else:
+            content = state_format.read(stream, source)
+        match content:
             case {
                 "optimizer": str(),
                 "states": dict(),
@@ -59,7 +66,7 @@ class Snapshot:
                 "scheduler_settings": dict(scheduler_settings),
                 **others,
             } if (
-                others.keys() <= {"loss_scaler"}
+                others.keys() <= {"loss_scaler", "from_mxnet"}
                 and _is_loss_scaler(others.get("loss_scaler"))
                 and all(map(_is_shape_and_layout, made_for.values()))
                 and all(isinstance(table, dict) for table in counts.values())
@@ -69,9 +76,19 @@ class Snapshot:
                 return cls(**content)
         raise MXNetError(f"{source} is damaged: its contents are not those of an optimizer")
 
+    def renumber(self, order: list[int]) -> None:
+        """Give the weight that was saved as number i the number `order[i]`."""
+        new: dict[Index, Index] = dict(enumerate(order))
+
+        def moved(table: dict[Index, Any]) -> dict[Index, Any]:
+            return {new.get(index, index): entry for index, entry in table.items()}
+
+        self.states, self.made_for = moved(self.states), moved(self.made_for)
+        self.counts = {copy: moved(table) for copy, table in self.counts.items()}
+
     def apply_to(self, optimizer: Optimizer, source: str) -> None:
         """Give `optimizer` the saved counts and settings, if there are any."""
-        if self.optimizer != type(optimizer).__name__:
+        if self.optimizer not in (type(optimizer).__name__, ""):
             raise MXNetError(
                 f"{source} holds the states of {self.optimizer}, but the optimizer is "
                 f"{type(optimizer).__name__}. Train with the same one, or load no states."

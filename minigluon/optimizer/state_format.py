@@ -53,11 +53,6 @@ def write(stream: BinaryIO, content: Any) -> None:
 
 def read(stream: BinaryIO, source: str) -> Any:
     """Return the tree that `write` wrote. An error's message begins with `source`."""
-    if stream.read(1) == b"\x80":
-        raise MXNetError(
-            f"{source} is a pickle, as MXNet saves trainer states, and reading one can run code. "
-            "Load the parameters alone, and let the optimizer start afresh."
-        )
     stored, names = binary_format.read(stream, source)
     if names[:1] != [_HEADER]:
         raise MXNetError(f"{source} holds arrays, but no optimizer's states. Read it with nd.load.")

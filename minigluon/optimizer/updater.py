@@ -77,7 +77,8 @@ class Updater:
     def sync_state_context(self, state: Any, context: Context) -> Any:
         """Return `state` with its arrays on `context`."""
         if isinstance(state, NDArray):
-            return state.as_in_context(context)
+            keeps = state.stype == "default" or not isinstance(self.optimizer, FusedOptimizer)
+            return (state if keeps else state.tostype("default")).as_in_context(context)
         if type(state) in (list, tuple):
             return type(state)(self.sync_state_context(part, context) for part in state)
         if type(state) is dict:
@@ -94,7 +95,7 @@ class Updater:
         return stream.getvalue()
 
     def set_states(self, states: bytes) -> None:
-        """Take over what `get_states` returned for an optimizer of the same class."""
+        """Take over what `get_states` returned for such an optimizer, here or in MXNet."""
         if not isinstance(states, (bytes, bytearray, memoryview)):
             raise MXNetValueError(f"set_states: states must be bytes, got {type(states).__name__}")
         source = "set_states: the buffer"
@@ -108,7 +109,7 @@ class Updater:
                 f"{type(self.optimizer).__name__}: the state of weight {index!r} has the shape "
                 f"{made_for[0]}, but the weight has {weight.shape}. Is it another model's state?"
             )
-        if index in self.states and made_for == wanted:
+        if index in self.states and made_for[1] in (wanted[1], {}):  # MXNet saves no layout.
             self.states[index] = self.sync_state_context(self.states[index], weight.context)
         else:
             if self.states.get(index) is not None:

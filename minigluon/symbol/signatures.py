@@ -87,6 +87,8 @@ _OUTPUTS: dict[str, Callable[[Settings], int | list[str]]] = {
 
 
 def _outputs(op: Operator, attributes: Settings, inputs: int) -> int | list[str]:
+    if "num_weights" in op.parameters:
+        return _numbered(settings_of(op, attributes)["num_weights"])
     if op.name == "amp_multicast":
         return _numbered(inputs)
     return _OUTPUTS[op.name](settings_of(op, attributes)) if op.name in _OUTPUTS else ["output"]

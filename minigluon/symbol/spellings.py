@@ -55,6 +55,10 @@ SAMPLERS = {
 
 UNDERSCORED = ("zeros", "ones", "full", "arange", "linspace", "eye", "split_v2")
 RENAMED = {
+    "sparse.retain": "_sparse_retain",
+    "sparse.adagrad_update": "_sparse_adagrad_update",
+    "contrib.adamw_update": "_adamw_update",
+    "contrib.mp_adamw_update": "_mp_adamw_update",
     **{name: f"_{name}" for name in UNDERSCORED},
     "_rnn_param_concat": "_rnn_param_concat",
     "identity": "_copy",

@@ -108,7 +108,7 @@ def test_a_file_cut_anywhere_is_refused_by_name(tmp_path):
         (file_of(header_of(0), names=struct.pack("<Q", 2)), "2 names for 1"),
         (file_of(header_of(0), names=struct.pack("<2Q", 1, 1) + b"\xff"), "UTF-8"),
         (file_of(header_of(1, storage=1)), "is damaged"),
-        (file_of(header_of(1, storage=2)), "csr"),
+        (file_of(header_of(1, storage=2)), "cut short"),
         (FROM_MXNET + b"more", "4 bytes follow"),
         (pickle.dumps({"a": 1}), "pickle"),
         (b"version https://git-lfs", "Git LFS"),

@@ -1,7 +1,7 @@
 """Rows for the update operators. tests/training follows their states over several steps."""
 
 import numpy as np
-from op_records import Call, Data, Fixed, Row, State
+from op_records import Call, Fixed, Row, State
 
 W, S, ONE = Fixed(3, 2), State(3, 2, low=0.5), Fixed(1, low=0.5)
 LARGE = State(3, 2, low=9, high=10)
@@ -145,13 +145,6 @@ ROWS = [
         eps=0.1,
     ),
     *(multi_row(a, b, c) for a in BOTH for b in BOTH for c in BOTH),
-    Row(
-        "multi_sum_sq",
-        lambda *arrays, **_: np.array([(x * x).sum() for x in arrays]),
-        [Call(Fixed(2, 3), Fixed(4), num_arrays=2, gives="float32")],
-        {"num_arrays is 2": Call(Data(2), num_arrays=2)},
-        slopes=False,
-    ),
     Row(
         "reset_arrays",
         lambda *arrays, **_: [],

@@ -32,7 +32,7 @@ def over_samples(wanted):
         pytest.param(row, call, id=f"{row.name}-{i}")
         for row in ROWS
         for i, call in enumerate(row.samples)
-        if wanted(row, call)
+        if wanted(row, call) and row.name != "reset_arrays"  # It has no result to make a graph of.
     ]
     return pytest.mark.parametrize("row, call", cases)
 
@@ -43,7 +43,7 @@ def called(row, call):
     block = Traced(lambda F, *xs: function_named(row.name, F)(*xs, **call.attributes), arguments)
     inputs = [mx.nd.zeros(1), *(x for x in arguments if isinstance(x, mx.nd.NDArray))]
     mx.random.seed(3)
-    return block, inputs, listed(block(*inputs))
+    return block, inputs, listed(block(*(x.copy() for x in inputs)))  # A state is written to.
 
 
 def assert_same(results, expected):

@@ -219,7 +219,7 @@ def test_wrong_files_are_refused_and_change_nothing(tmp_path):
         trainer.step(1)
         trainer.save_states(tmp_path / name)
     (tmp_path / "cut").write_bytes((tmp_path / "sgd").read_bytes()[:-9])
-    (tmp_path / "pickled").write_bytes(pickle.dumps({}))
+    (tmp_path / "pickled").write_bytes(pickle.dumps(print))
     nd.save(tmp_path / "weights", {"w": nd.ones(1)})
     nd.save(tmp_path / "newer", header(json.dumps({"version": 2})))
     nd.save(tmp_path / "hollow", header(json.dumps({"version": 1, "content": []})))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minigluon import ir
-from minigluon.base import MXNetError, float32
+from minigluon.base import MXNetError
 from minigluon.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops import update_rules as rules
@@ -217,16 +217,6 @@ def preloaded_multi_mp_sgd_mom_update(
         rescale_grad=rescale_grad,
         clip_gradient=clip_gradient,
     )
-
-
-@operator("multi_sum_sq")
-def multi_sum_sq(*data: Value, num_arrays: int | None = None) -> Value:
-    """Return the float32 vector of each array's sum of squares."""
-    if num_arrays not in (None, len(data)):
-        raise MXNetError(f"num_arrays is {num_arrays}, but {len(data)} arrays were given")
-    wide = [ir.widen(checks.floating(x)) for x in data]
-    sums = [ir.reshape(ir.reduce("sum", x * x, range(x.ndim)), (1,)) for x in wide]
-    return ir.concatenate([ir.cast(total, float32) for total in sums], 0)
 
 
 @operator("multi_lars")

@@ -1,0 +1,205 @@
+"""The handlers that watch a metric: one stops the training, and one saves it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import tempfile
+import warnings
+from typing import Any
+
+import numpy as np
+
+from minigluon.arguments import choice, integer, number, refuse
+from minigluon.base import MXNetError, MXNetValueError
+from minigluon.gluon.contrib.estimator.events import BatchEnd, EpochEnd, TrainBegin, TrainEnd
+from minigluon.metric import EvalMetric
+
+
+class _Monitoring:
+    """Keeps the `best` value of `monitor`."""
+
+    def _watch(self, monitor: Any, mode: str) -> None:
+        if not isinstance(monitor, EvalMetric):
+            refuse(self, "monitor", "one of the estimator's train_metrics or val_metrics", monitor)
+        if choice(self, "mode", mode, ("auto", "min", "max")) == "auto":
+            mode = "max" if re.search("acc|f1", monitor.name.lower()) else "min"
+        self.monitor, self.monitor_op = monitor, np.greater if mode == "max" else np.less
+        self._sign = 1 if mode == "max" else -1
+        self.best = -self._sign * math.inf
+
+    def _improved(self, margin: float = 0) -> bool | None:
+        """Tell whether the metric beats its best by `margin`, or None if it has no value."""
+        name, value = self.monitor.get()
+        if math.isnan(value):
+            warnings.warn(
+                f"{type(self).__name__}: {name} has no value. Monitor one of the estimator's "
+                "train_metrics, or of its val_metrics if it has val_data.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            return None
+        if better := bool(self.monitor_op(value - self._sign * margin, self.best)):
+            self.best = value
+        return better
+
+
+class EarlyStoppingHandler(_Monitoring, TrainBegin, EpochEnd, TrainEnd):
+    """Ends the training after `patience` epochs in which `monitor` has not improved.
+
+    To improve, it must beat its best value, at first `baseline`, by `min_delta`. `mode` is "min",
+    "max" or "auto", which takes "max" for a name with "acc" or "f1" in it.
+    """
+
+    def __init__(
+        self,
+        monitor: EvalMetric,
+        min_delta: float = 0,
+        patience: int = 0,
+        mode: str = "auto",
+        baseline: float | None = None,
+    ) -> None:
+        self._watch(monitor, mode)
+        self.min_delta = number(self, "min_delta", min_delta)
+        self.patience = integer(self, "patience", patience)
+        self.baseline = None if baseline is None else number(self, "baseline", baseline)
+        self._restart()
+
+    def _restart(self) -> None:
+        self.wait = self.stopped_epoch = self.current_epoch = 0
+        self.stop_training = False
+        self.best = -self._sign * math.inf if self.baseline is None else self.baseline
+
+    def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        self._restart()
+
+    def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> bool:
+        if (improved := self._improved(self.min_delta)) is not None:
+            self.wait = 0 if improved else self.wait + 1
+            if not improved and self.wait >= self.patience:
+                self.stopped_epoch, self.stop_training = self.current_epoch, True
+        self.current_epoch += 1
+        return self.stop_training
+
+    def train_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        if self.stop_training:
+            estimator.logger.info(
+                f"[Epoch {self.stopped_epoch}] Stopped early: {self.monitor.name} did not improve"
+            )
+
+
+class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
+    """Saves the parameters and the trainer's states every `epoch_period` and `batch_period`.
+
+    The files in `model_dir` are `<model_prefix>-epoch<e>batch<b>.params` and `.states`, of which
+    the last `max_checkpoints` pairs stay, and `-symbol.json` for a hybridized network. `save_best`
+    keeps `-best` at the best value of `monitor`, with `mode` as in `EarlyStoppingHandler`.
+    `resume_from_checkpoint` loads the latest pair, and trains only for what is left.
+    """
+
+    def __init__(
+        self,
+        model_dir: str,
+        model_prefix: str = "model",
+        monitor: EvalMetric | None = None,
+        verbose: int = 0,
+        save_best: bool = False,
+        mode: str = "auto",
+        epoch_period: int | None = 1,
+        batch_period: int | None = None,
+        max_checkpoints: int = 5,
+        resume_from_checkpoint: bool = False,
+    ) -> None:
+        self.monitor = monitor  # type: ignore[assignment]
+        if save_best:
+            self._watch(monitor, mode)
+        self.model_dir, self.model_prefix = os.fspath(model_dir), model_prefix
+        self.verbose, self.save_best = verbose, save_best
+        self.epoch_period = integer(self, "epoch_period", epoch_period or 0)
+        self.batch_period = integer(self, "batch_period", batch_period or 0)
+        self.max_checkpoints = integer(self, "max_checkpoints", max_checkpoints, 1)
+        self.resume_from_checkpoint = resume_from_checkpoint
+        self.current_batch = self.current_epoch = self._past_batches = self._past_epochs = 0
+        self.saved_checkpoints: list[str] = []
+        os.makedirs(self.model_dir, exist_ok=True)
+
+    def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        self.current_batch = self.current_epoch = self._past_batches = self._past_epochs = 0
+        if self.save_best:
+            self.best = -self._sign * math.inf
+        if self.resume_from_checkpoint:
+            self._resume(estimator)
+
+    def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        if self.current_batch == 0:
+            self._save_graph(estimator)
+        if self.batch_period and (self.current_batch + 1) % self.batch_period == 0:
+            self._save_checkpoint(estimator)
+        self.current_batch += 1
+
+    def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        if self.epoch_period and (self.current_epoch + 1) % self.epoch_period == 0:
+            self._save_checkpoint(estimator)
+        self.current_epoch += 1
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.model_dir, name)
+
+    def _save_graph(self, estimator: Any) -> None:
+        if not getattr(estimator.net, "_active", False):
+            estimator.logger.info("The checkpoints have no graph: the network is not hybridized.")
+            return
+        with tempfile.TemporaryDirectory(dir=self.model_dir) as folder:
+            try:
+                estimator.net.export(os.path.join(folder, "net"))
+            except MXNetError as error:
+                estimator.logger.info(f"The checkpoints have no graph. {error}")
+            else:
+                target = self._path(f"{self.model_prefix}-symbol.json")
+                os.replace(os.path.join(folder, "net-symbol.json"), target)
+
+    def _save(self, estimator: Any, stem: str) -> None:
+        estimator.trainer.save_states(self._path(f"{stem}.states"))
+        estimator.net.save_parameters(self._path(f"{stem}.params"))  # Last: it marks a whole pair.
+        if self.verbose:
+            estimator.logger.info(f"[Epoch {self.current_epoch}] Saved {self._path(stem)}")
+
+    def _save_checkpoint(self, estimator: Any) -> None:
+        epoch, batch = (
+            self._past_epochs + self.current_epoch,
+            self._past_batches + self.current_batch,
+        )
+        stem = f"{self.model_prefix}-epoch{epoch}batch{batch}"
+        self._save(estimator, stem)
+        self.saved_checkpoints = [*(x for x in self.saved_checkpoints if x != stem), stem]
+        while len(self.saved_checkpoints) > self.max_checkpoints:
+            oldest = self.saved_checkpoints.pop(0)
+            for suffix in (".params", ".states"):
+                with contextlib.suppress(FileNotFoundError):
+                    os.remove(self._path(oldest + suffix))
+        if self.save_best and self._improved():
+            self._save(estimator, f"{self.model_prefix}-best")
+
+    def _resume(self, estimator: Any) -> None:
+        pattern = re.compile(rf"({re.escape(self.model_prefix)}-epoch(\d+)batch(\d+))\.params")
+        matches = filter(None, map(pattern.fullmatch, os.listdir(self.model_dir)))
+        found = sorted((int(match[2]), int(match[3]), match[1]) for match in matches)
+        self.saved_checkpoints = [stem for *_, stem in found]
+        if not found:
+            estimator.logger.info(f"{self.model_dir} has no checkpoint, so training starts afresh.")
+            return
+        epoch, batch, stem = found[-1]
+        by_epochs = estimator.max_epoch is not None
+        limit, done = ("max_epoch", epoch + 1) if by_epochs else ("max_batch", batch + 1)
+        if done >= getattr(estimator, limit):
+            raise MXNetValueError(
+                f"CheckpointHandler: {stem} has had all the training that was asked for. Ask for "
+                "more, or set resume_from_checkpoint=False."
+            )
+        estimator.net.load_parameters(self._path(f"{stem}.params"), ctx=estimator.context)
+        estimator.trainer.load_states(self._path(f"{stem}.states"))
+        setattr(estimator, limit, getattr(estimator, limit) - done)
+        self._past_epochs, self._past_batches = epoch + 1, batch + (not by_epochs)
+        estimator.logger.info(f"Resumed from {self._path(stem)}")

@@ -1,0 +1,129 @@
+"""The rarer optimizers and metrics, and MXNet's pickled states. The figures are MXNet 1.9.1's."""
+
+import json
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minigluon as mx
+from minigluon import MXNetError, gluon, nd
+
+HERE = Path(__file__).parent
+RUNS = json.loads((HERE / "mxnet_optimizer_runs.json").read_text())
+
+
+def steps(updater, weights, first, last):
+    for t in range(first, last):
+        grads = [nd.array(np.sin(np.arange(4).reshape(2, 2) + t + 9 * i)) for i in range(2)]
+        updater([0, 1], grads, weights)
+
+
+@pytest.mark.parametrize("name, options, due", RUNS, ids=[run[0] for run in RUNS])
+def test_steps_equal_mxnet_even_when_resumed(name, options, due):
+    options = {"learning_rate": 0.2, "rescale_grad": 0.7, "clip_gradient": 0.6, **options}
+    first, second = (mx.optimizer.Updater(mx.optimizer.create(name, **options)) for _ in range(2))
+    weights = [nd.array([[1, -2], [0.5, 3]]) * (i + 1) for i in range(2)]
+    steps(first, weights, 0, 3)
+    second.set_states(first.get_states(dump_optimizer=True))
+    steps(second, weights, 3, 6)
+    np.testing.assert_allclose(nd.stack(*weights).asnumpy().ravel(), due, 1e-4, 1e-5)
+
+
+def test_sgld_adds_noise_of_the_right_size():
+    mx.random.seed(0)
+    weight = nd.zeros(10_000)
+    mx.optimizer.SGLD(learning_rate=0.25).update(0, weight, nd.ones(10_000) * 8, None)
+    np.testing.assert_allclose([weight.asnumpy().mean(), weight.asnumpy().std()], [-1, 0.5], 0.03)
+
+
+def test_adamax_leaves_a_weight_whose_gradient_is_zero():
+    weight = nd.ones(2)
+    mx.optimizer.Updater(mx.optimizer.Adamax())(0, nd.zeros(2), weight)
+    assert weight.asnumpy().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "scale, moves", [(0.5, True), (0, False), (np.inf, False), (np.nan, False)]
+)
+def test_adamw_on_lists_skips_a_step_with_a_useless_scale(scale, moves):
+    weights, grads = [nd.ones(2, dtype="float16")], [nd.ones(2, dtype="float16")]
+    mean, var, master = [nd.zeros(2)], [nd.zeros(2)], [nd.ones(2)]
+    nd.contrib.multi_mp_adamw_update(
+        weights, grads, mean, var, master, scale, [1], [2], [1e-6], out=weights
+    )
+    np.testing.assert_allclose(mean[0].asnumpy(), 0.05 * moves, 1e-6)
+    np.testing.assert_allclose(master[0].asnumpy(), 1 - 1e-6 * (10**0.5 + 2) * moves, 1e-7)
+
+
+def test_lamb_on_lists_equals_the_optimizer():
+    ours, due, grad = nd.array([1, -2]), nd.array([1, -2]), nd.array([3, 1])
+    nd.contrib.multi_lamb_update(
+        [ours], [grad], [nd.zeros(2)], [nd.zeros(2)], [1], [0.1], [0.2], out=[ours]
+    )
+    mx.optimizer.Updater(mx.optimizer.LAMB(0.1, wd=0.2))(0, grad, due)
+    np.testing.assert_allclose(ours.asnumpy(), due.asnumpy(), 1e-5)
+
+
+def test_pcc_pools_batches_of_any_classes():
+    pcc = mx.metric.create("pcc")
+    pcc.update(nd.array([0, 1]), nd.array([[1, 0], [0, 1]]))
+    pcc.reset_local()
+    pcc.update(nd.array([2, 1]), nd.array([1, 1]))
+    assert np.isnan(pcc.get()[1])
+    assert pcc.get_global()[1] == pytest.approx(0.6454972)
+    with pytest.raises(ValueError, match="differ"):
+        mx.metric.check_label_shapes([1], [1, 2])
+
+
+def adam_trainer():
+    params = {n: gluon.Parameter(n, shape=s) for n, s in (("b_weight", (2, 3)), ("a_weight", (2,)))}
+    for parameter in params.values():
+        parameter.initialize(mx.init.Constant(0.75255436))
+    schedule = mx.lr_scheduler.FactorScheduler(2, 0.5)
+    return gluon.Trainer(params, "adam", {"learning_rate": 0.1, "lr_scheduler": schedule}), params
+
+
+def test_a_run_that_mxnet_saved_goes_on_as_it_would_have():
+    trainer, params = adam_trainer()
+    trainer.load_states(HERE / "mxnet_adam.states")
+    for _ in range(2):
+        with mx.autograd.record():
+            loss = sum((parameter.data() ** 3).sum() for parameter in params.values())
+        loss.backward()
+        trainer.step(1)
+    for parameter in params.values():
+        np.testing.assert_allclose(parameter.data().asnumpy(), 0.6815283, 1e-5)
+
+
+def test_a_pickle_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    with pytest.raises(MXNetError, match="mkdir"):
+        mx.optimizer.Updater(mx.optimizer.SGD()).set_states(pickle.dumps({0: Trap()}))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*was saved under")
+def test_damaged_pickles_are_refused():
+    whole, updater = (
+        (HERE / "mxnet_adam.states").read_bytes(),
+        mx.optimizer.Updater(mx.optimizer.Adam()),
+    )
+    nested = ()
+    for _ in range(60):
+        nested = nested, nested
+    for data in [pickle.dumps({0: nested}), *(whole[:cut] for cut in range(1, len(whole), 7))]:
+        with pytest.raises(MXNetError, match="damaged"):
+            updater.set_states(data)
+    rng, refused = np.random.default_rng(0), 0
+    for place in range(len(whole)):
+        try:
+            updater.set_states(whole[:place] + rng.bytes(1) + whole[place + 1 :])
+        except MXNetError:
+            refused += 1
+    assert refused > len(whole) / 3
