@@ -15,7 +15,6 @@ REASONS = {
     ),
     "contrib.tensorrt": "hybridize() is the only compiler",
     "*.contrib.dgl_* *.contrib.edge_id": "the graph samplers belong to DGL",
-    "contrib.text": "GluonNLP has vocabularies and embeddings, and runs here",
     "contrib.tensorboard notebook": "log from a callback of your own",
     "contrib.svrg_optimization executor_manager": "use gluon.Trainer or mod.Module",
     "kvstore.kvstore_server": "training runs on one machine",

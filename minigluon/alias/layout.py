@@ -57,7 +57,6 @@ def complete(module: ModuleType) -> None:
             file = importlib.import_module(path)
         else:
             file = sys.modules[path] = ModuleType(path)
-            vars(file)["__all__"] = getattr(module, "__all__", [])
         vars(module)[name] = file if member is None else member
         _fall_back(file, module)
 
@@ -67,7 +66,8 @@ def _fall_back(file: ModuleType, package: ModuleType) -> None:
     own = vars(file).get("__getattr__")
 
     def look_up(name: str) -> Any:
-        if not name.startswith("__") and hasattr(package, name):
+        shared = not name.startswith("__") or (name == "__all__" and file.__spec__ is None)
+        if shared and hasattr(package, name):
             return getattr(package, name)
         if own is not None:
             return own(name)

@@ -30,6 +30,8 @@ def test_mxnets_paths_give_our_modules_and_hold_mxnets_names(tmp_path):
     text = """
         import os, pickle, sys
         os.environ["OMP_NUM_THREADS"] = "3"
+        import mxnet
+        assert "minigluon.ops.extended" not in sys.modules
         import mxnet.gluon.nn.conv_layers, mxnet.image.image, mxnet.ndarray.op
         import mxnet as mx, minigluon
         from mxnet.gluon.nn.conv_layers import MaxPool2D
