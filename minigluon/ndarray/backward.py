@@ -67,7 +67,7 @@ def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:
 
 
 def _sum(a: NDArray, b: NDArray) -> NDArray:
-    return (a if a._data.ndim else a.as_np_ndarray()) + b  # A classic sum has at least one axis.
+    return (a if a.shape else a.as_np_ndarray()) + b  # A classic sum has at least one axis.
 
 
 def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:
