@@ -38,6 +38,11 @@ def add() -> None:
             "_indent": _indent,
         },
         gluon.HybridBlock: {"_in_format": formats.in_format, "_out_format": formats.out_format},
+        # GluonNLP's weight drop copies these to a subclass, which reads by `_check_and_get`.
+        gluon.Parameter: {
+            **dict.fromkeys(("_var", "_grad", "_ctx_list", "_ctx_map", "_trainer")),
+            "_check_and_get": lambda self, arrays, ctx: gluon.Parameter.data(self, ctx),
+        },
         ndarray.ndarray: {
             "_DTYPE_NP_TO_MX": {None: -1, **codes},
             "_DTYPE_MX_TO_NP": {-1: None, **{code: kind for kind, code in codes.items()}},

@@ -414,7 +414,7 @@ class Parameter:
 
     def grad(self, ctx: Context | None = None) -> NDArray:
         """Return the gradient that belongs to `data(ctx)`."""
-        return self._gradient_of(self.data(ctx))
+        return self._gradient_of(Parameter.data(self, ctx))  # A subclass may give a noisy copy.
 
     def list_grad(self) -> list[NDArray]:
         """Return the gradient on each context, in the order of `list_ctx`."""

@@ -191,3 +191,19 @@ def test_a_name_that_is_left_out_says_so():
     for module, name in ((mx, "library"), (mx.contrib, "quantization"), (mx.contrib, "onnx")):
         with pytest.raises(AttributeError, match="left out of minigluon"):
             getattr(module, name)
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_a_parameter_may_give_blocks_a_changed_copy(hybrid):
+    class Doubled(gluon.Parameter):
+        def data(self, ctx=None):
+            return super().data(ctx) * 2
+
+    net = nn.Dense(1, in_units=1, use_bias=False)
+    net.weight = Doubled("weight", shape=(1, 1), init="ones")
+    net.initialize()
+    net.hybridize(hybrid)
+    with autograd.record():
+        y = net(nd.array([[3]]))
+    y.backward()
+    assert y.asscalar() == net.weight.grad().asscalar() == 6
