@@ -78,7 +78,7 @@ class ImageDetIter(ImageIter):
         **kwargs: Any,
     ) -> None:
         files = path_imgrec, path_imglist, path_root, path_imgidx
-        order = shuffle, part_index, num_parts
+        order: tuple[Any, ...] = shuffle, part_index, num_parts
         rest = aug_list, imglist, data_name, label_name, "float32", last_batch_handle
         super().__init__(batch_size, data_shape, 1, *files, *order, *rest, **kwargs)
         self.label_shape: tuple[int, ...] = (0, 5)

@@ -61,6 +61,10 @@ def named_arrays(data: Any, allow_empty: bool, default_name: str) -> Named:
     return [(name, _as_source(name, value)) for name, value in pairs]
 
 
+def _dtype_of(source: Any) -> Any:
+    return source.dtype if isinstance(source, nd.NDArray) else np.float32
+
+
 def _rows_of(source: Any, rows: np.ndarray) -> Any:
     if _is_sparse(source):
         return nd.sparse.csr_matrix(source.asscipy()[rows], ctx=source.context, dtype=source.dtype)
@@ -113,7 +117,7 @@ class NDArrayIter(DataIter):
 
     def _described(self, arrays: Named) -> list[DataDesc]:
         return [
-            DataDesc(name, (self.batch_size, *array.shape[1:]), array.dtype, self.layout)
+            DataDesc(name, (self.batch_size, *array.shape[1:]), _dtype_of(array), self.layout)
             for name, array in arrays
         ]
 

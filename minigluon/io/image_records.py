@@ -71,10 +71,10 @@ class _RecordIter(MXDataIter):
         self._mean, self._std = self._options.statistics(self._shape[0])
         if mean_img:
             self._mean = self._mean_image(read_path(self, "mean_img", mean_img))
-        if self._dtype == uint8 and (self._mean.any() or self._changes_scale()):
-            refuse(self, "dtype", "a float, to take a mean, a std or a scale", "uint8")
-        if self._dtype == int8 and self._changes_scale():
-            refuse(self, "dtype", "a float, to take a std or a scale", "int8")
+        if self._dtype == uint8 and self._mean.any():
+            refuse(self, "dtype", "int8 or a float, to take a mean", "uint8")
+        if self._dtype not in FLOATS and self._changes_scale():
+            refuse(self, "dtype", "a float, to scale or relight the pixels", self._dtype.name)
         shuffles = read_option(self, "shuffle", shuffle, bool) or shuffle_chunk_size
         self._start(
             len(self._places), np.random.default_rng([seed, chunk_seed]) if shuffles else None
@@ -166,6 +166,10 @@ class ImageRecordIter(_RecordIter):
         self._label_width = integer(self, "label_width", label_width, 1)
         self._options = ClassifyingOptions.taken_from(self, options)
         super().__init__(**options)
+
+    def _changes_scale(self) -> bool:
+        relights = self._options.max_random_contrast or self._options.max_random_illumination
+        return bool(relights) or super()._changes_scale()
 
     def _sample(
         self, image: np.ndarray, label: np.ndarray, dice: random.Random
