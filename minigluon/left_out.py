@@ -18,6 +18,7 @@ REASONS = {
     "contrib.tensorboard notebook": "log from a callback of your own",
     "contrib.svrg_optimization executor_manager": "use gluon.Trainer or mod.Module",
     "kvstore.kvstore_server": "training runs on one machine",
+    "nd.imdecode ndarray.imdecode": "use image.imdecode",
     "th torch": "it bridged to Lua's Torch; share arrays with PyTorch through DLPack",
 }
 
