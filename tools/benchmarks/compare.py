@@ -2,6 +2,8 @@
 
 Each framework runs each workload in a process of its own, and they take turns. The first round
 starts with empty kernel caches, and later rounds find them warm. Use a quiet machine.
+
+`tools/benchmark planning` and `tools/benchmark gpu-counts` report on minigluon alone.
 """
 
 from __future__ import annotations
@@ -168,7 +170,3 @@ def main(arguments: list[str] | None = None) -> int:
     if options.chart:
         options.chart.write_text(report.chart(title, rows), "utf-8")
     return 1 if problems else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

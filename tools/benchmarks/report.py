@@ -30,11 +30,11 @@ def mean_lead(rows: list[Row]) -> float | None:
     return statistics.geometric_mean(leads) if leads else None
 
 
-def _number(x: float | None) -> str:
+def number(x: float | None) -> str:
     return "-" if x is None else f"{x:,.0f}" if x >= 100 else f"{x:#.3g}".rstrip(".")
 
 
-def _table(heading: str, columns: list[str], lines: list[list[str]]) -> str:
+def table(heading: str, columns: list[str], lines: list[list[str]]) -> str:
     lines = [["Workload", *columns], ["---", *["---:"] * len(columns)], *lines]
     return "\n".join([heading, "", *(f"| {' | '.join(line)} |" for line in lines)])
 
@@ -44,18 +44,18 @@ def markdown(title: str, rows: list[Row], frameworks: list[str]) -> str:
 
     def lines(*keys: str) -> list[list[str]]:
         def cell(figures: dict[str, Any] | None) -> str:
-            return " / ".join(_number(figures[key]) for key in keys) if figures else "-"
+            return " / ".join(number(figures[key]) for key in keys) if figures else "-"
 
         return [[row.title, *(cell(row.figures.get(x)) for x in frameworks)] for row in rows]
 
-    steps = [[*line, _number(row.lead)] for line, row in zip(lines("step_ms"), rows)]
-    steps.append(["Geometric mean", *[""] * len(frameworks), _number(mean_lead(rows))])
+    steps = [[*line, number(row.lead)] for line, row in zip(lines("step_ms"), rows)]
+    steps.append(["Geometric mean", *[""] * len(frameworks), number(mean_lead(rows))])
     lead = "The lead is the fastest peer's time over ours."
     versions = {name: x["rounds"][0]["version"] for row in rows for name, x in row.figures.items()}
     parts = [
-        _table(f"{title}: median, in ms. {lead}", [*frameworks, "Lead"], steps),
-        _table("First step, in s: empty / warm cache.", frameworks, lines("cold_s", "warm_s")),
-        _table("Peak memory of the whole process, in MiB.", frameworks, lines("peak_mib")),
+        table(f"{title}: median, in ms. {lead}", [*frameworks, "Lead"], steps),
+        table("First step, in s: empty / warm cache.", frameworks, lines("cold_s", "warm_s")),
+        table("Peak memory of the whole process, in MiB.", frameworks, lines("peak_mib")),
         f"Versions: {', '.join(f'{name} {version}' for name, version in versions.items())}.",
     ]
     return "\n\n".join(parts)
@@ -96,8 +96,8 @@ def chart(title: str, rows: list[Row]) -> str:
     for tick in range(low, high + 1):
         parts.append(box(place(tick) - 0.5, top, 1, bottom - top, "#ddd" if tick else "#222"))
         parts.append(text(place(tick), bottom + 18, f"{2**tick:.3g}", "middle"))
-    for number, ((name, lead), power) in enumerate(zip(leads, powers)):
-        y, (start, end) = top + pitch * number, sorted([place(0), place(power)])
+    for position, ((name, lead), power) in enumerate(zip(leads, powers)):
+        y, (start, end) = top + pitch * position, sorted([place(0), place(power)])
         parts.append(text(left - 50, y + 16, name, "end"))
         parts.append(box(start, y + 4, end - start, 16, "#2b6cb0" if lead >= 1 else "#c05621"))
         label = (end + 5, "start") if lead >= 1 else (start - 5, "end")

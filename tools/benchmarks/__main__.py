@@ -1,0 +1,13 @@
+"""`tools/benchmark`: the comparison with the peers, or one of the reports on minigluon alone."""
+
+import importlib
+import sys
+
+from benchmarks import compare
+
+_REPORTS = {"planning": "planning", "gpu-counts": "gpu_counts"}
+
+if sys.argv[1:] and sys.argv[1] in _REPORTS:
+    importlib.import_module(f"benchmarks.{_REPORTS[sys.argv[1]]}").main(sys.argv[2:])
+else:
+    sys.exit(compare.main())
