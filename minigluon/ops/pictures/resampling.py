@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -26,16 +26,20 @@ def with_short_side(size: Size, length: int) -> Size:
     return width * length // min(size), height * length // min(size)
 
 
+def settled(method: int, changes: Sequence[int]) -> int:
+    """Return one of the five interpolations, for sides that grow by `changes`."""
+    if method == BY_SIZE:
+        return CUBIC if min(changes) > 0 else AREA if max(changes) < 0 else LINEAR
+    return random.randint(NEAREST, LANCZOS) if method == AT_RANDOM else method
+
+
 def resized(image: Pixels, size: Size, method: int) -> Pixels:
     """The formula of `imresize`."""
     old_size = pixels.size_of(image)
     if old_size == size:
         return image.copy()
     changes = [new - old for old, new in zip(old_size, size)]
-    if method == AT_RANDOM:
-        method = random.randint(NEAREST, LANCZOS)
-    elif method == BY_SIZE:
-        method = CUBIC if min(changes) > 0 else AREA if max(changes) < 0 else LINEAR
+    method = settled(method, changes)
     taps_for = _area_growing if method == AREA and max(changes) > 0 else _TAPS[method]
 
     result, take = image, pixels.functions(image).take
