@@ -74,6 +74,8 @@ def segment(graph: Graph, across_operators: bool) -> list[Group]:
     nodes = [node for node in nodes if node.op not in ALIASES]
     components = _connected(nodes, edges, stages, repeated, across_operators)
     components.sort(key=lambda component: (stages[component[0]], component[0].op == "loop"))
+    if across_operators:
+        components = _with_copies_along(components, graph)
     return [
         _with_its_own(repeated, part, stages[component[0]])
         for component in components
@@ -185,6 +187,27 @@ def _connected(
     for node in nodes:
         components[find(node)].append(node)
     return list(components.values())
+
+
+def _with_copies_along(components: list[list[Value]], graph: Graph) -> list[list[Value]]:
+    """Let a result that only copies an input ride in the last kernel of its size.
+
+    A loop's body has one for each state that is saved, and would pay a step for it each time.
+    """
+
+    def only_copies(component: list[Value]) -> bool:
+        reads = (Edge.of(x.inputs[0]) for x in component if x.op == "copy" and not graph.users[x])
+        return sum(x.base.op == "input" and x.keeps_order() for x in reads) == len(component)
+
+    kernels = (x for x in components if x[0].op not in CALLS and not only_copies(x))
+    hosts = {x[0].size: x for x in kernels if all(node.size == x[0].size for node in x)}
+    rest = []
+    for component in components:
+        if only_copies(component) and component[0].size in hosts:
+            hosts[component[0].size].extend(component)
+        else:
+            rest.append(component)
+    return rest
 
 
 def _by_rows(

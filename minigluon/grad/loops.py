@@ -9,7 +9,7 @@ from minigluon.base import FLOATS, computing_dtype
 from minigluon.grad.products import product_in, summed_product
 from minigluon.grad.saving import to_save
 from minigluon.ir import Graph, Value
-from minigluon.ir.graph import ancestors, substitute
+from minigluon.ir.graph import ancestors, merge_equal, substitute
 from minigluon.ir.host import calls_in
 from minigluon.ir.loop import Loop, final, stacked
 
@@ -48,7 +48,7 @@ def loop_gradients(
     recomputed = loop.recomputed and not any(call.effect for call in calls_in(forward.nodes))
     saved = [] if recomputed else to_save(forward, list(step.values()), set())
     stand_ins = {value: ir.placeholder(*value.type) for value in saved}
-    step = dict(zip(step, substitute(list(step.values()), stand_ins)))
+    step = dict(zip(step, merge_equal(substitute(list(step.values()), stand_ins))))
     used = set(ancestors(step.values()))
     sequences |= {stand_in: stacked(node, value) for value, stand_in in stand_ins.items()}
     sequences |= {value: stacked(node, value) for value in loop.carries if value in used}

@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import functools
 import operator
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 
 from minigluon.ir.value import Value, number_of
 
@@ -28,6 +28,19 @@ def substitute(values: Sequence[Value], replacements: Mapping[Value, Value]) -> 
     new = dict(replacements)
     for value in ancestors(values, new):
         new[value] = value.on([new[x] for x in value.inputs]) if value.inputs else value
+    return [new[value] for value in values]
+
+
+def merge_equal(values: Sequence[Value]) -> list[Value]:
+    """Return `values` with equal nodes made one. Unlike simplifying, this keeps derivatives."""
+    new: dict[Value, Value] = {}
+    by_structure: dict[Hashable, Value] = {}
+    for value in ancestors(values):
+        inputs = tuple(new[x] for x in value.inputs)
+        structure = value if value.op == "input" else (value.op, inputs, value.attrs, value.type)
+        if structure not in by_structure:
+            by_structure[structure] = value if inputs == value.inputs else value.on(inputs)
+        new[value] = by_structure[structure]
     return [new[value] for value in values]
 
 

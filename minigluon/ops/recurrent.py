@@ -125,7 +125,8 @@ def _step(
         return [(1 - update) * new + update * states[0]]
     if mode != "lstm":
         return [apply(mode.removeprefix("rnn_"), inputs + recurrent)]
-    enter, forget, new, leave = _gates(inputs + recurrent, 4)
+    # Added gate by gate, what backward needs has the states' shape, and shares their kernel.
+    enter, forget, new, leave = (x + h for x, h in zip(_gates(inputs, 4), _gates(recurrent, 4)))
     cell = clip(apply("sigmoid", forget) * states[1] + apply("sigmoid", enter) * apply("tanh", new))
     return [apply("sigmoid", leave) * apply("tanh", cell), cell]
 
