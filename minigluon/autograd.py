@@ -28,6 +28,7 @@ from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, sou
 _OWN = [
     "Function",
     "backward",
+    "get_symbol",
     "grad",
     "is_recording",
     "is_training",
@@ -114,6 +115,16 @@ def train_mode() -> _Modes:
 def predict_mode() -> _Modes:
     """Return a `with` scope in prediction mode. Recording stays as it is."""
     return _Modes(None, False)
+
+
+def get_symbol(x: NDArray) -> Any:
+    """Return the `Symbol` of the calls that were recorded for `x`.
+
+    Its variables are "var0"... for arrays that have gradients, and "null1"... for the others.
+    """
+    from minigluon.symbol.from_tape import recorded_symbol
+
+    return recorded_symbol(x)
 
 
 def _listed(

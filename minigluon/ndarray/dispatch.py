@@ -270,7 +270,9 @@ def _build(
     result = op.expand(values, attributes, scope, Origin(op.name))
     inputs = [value for value in values.values() if value.op == "input"]
     outputs = [result] if isinstance(result, Value) else result
-    return _Built(program_of(inputs, outputs, scope, ctx, True), isinstance(result, Value))
+    program = program_of(inputs, outputs, scope, ctx, True)
+    program.made_from = op, kinds, attributes
+    return _Built(program, isinstance(result, Value))
 
 
 def program_of(

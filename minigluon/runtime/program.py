@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,8 @@ class Program:
     `updates`. If it makes random `draws`, its last input is their key. An `imperative` program is
     a single operator, which runs straight on NumPy when it is small.
     """
+
+    made_from: Any = None  # For the layer that built it: the call or the trace that it runs.
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class Derivative:
     """A forward program that also returns what to save, and backward programs to match."""
 
     def __init__(self, program: Program, wanted: tuple[bool, ...]) -> None:
-        graph = program.graph
+        graph, self.made_from = program.graph, program.made_from
         self._wanted = [position for position, wants in enumerate(wanted) if wants]
         self._split = Split(graph, [graph.inputs[i] for i in self._wanted], program.results)
         self._backward: dict[tuple[tuple[bool, ...], bool], tuple[Program, list[int]]] = {}

@@ -8,6 +8,7 @@ from typing import Any
 
 from minigluon.base import MAX_AXES, DType, MXNetError, Shape, as_dtype
 from minigluon.ndarray.binary_format import _CODES, _DTYPES
+from minigluon.ndarray.dialects import switches
 from minigluon.ops.attributes import reader_for
 from minigluon.symbol.graph import Node
 
@@ -52,6 +53,11 @@ def as_shape(who: str, shape: Any) -> Shape:
     except (ValueError, TypeError, SyntaxError, OverflowError, RecursionError, MemoryError):
         pass
     raise MXNetError(f"{who} must be a tuple of sizes, with 0 for unknown ones, got {shape!r:.100}")
+
+
+def is_exact(shape: Any) -> bool:
+    """Tell whether `shape` is known in full under NumPy's rules, where 0 and () mean themselves."""
+    return switches.shape and isinstance(shape, tuple | list) and -1 not in shape
 
 
 def dtype_code(dtype: Any) -> str:

@@ -6,8 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from minigluon.base import (
     DType,
     MXNetError,
@@ -18,13 +16,13 @@ from minigluon.base import (
     float32,
 )
 from minigluon.context import Context
-from minigluon.ndarray import creation
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.symbol import annotations as notes
 from minigluon.symbol.dtype_inference import infer_dtypes
-from minigluon.symbol.executor import Executor
+from minigluon.symbol.executor import Executor, zeros
 from minigluon.symbol.graph import Node, Output, ordered
 from minigluon.symbol.shape_inference import infer_shapes, settled
+from minigluon.symbol.sparse_executor import SparseExecutor
 from minigluon.symbol.symbol import Symbol
 
 Groups = Mapping[str, Context] | None
@@ -50,7 +48,7 @@ def bind(
             raise MXNetError(
                 f"bind: {variable.name} is {array._type}, but its gradient is {grad._type}"
             )
-    return Executor(symbol, ctx, args, grads, requests, states)
+    return _executor(symbol, ctx, args, grads, requests, states)
 
 
 def simple_bind(
@@ -73,11 +71,10 @@ def simple_bind(
     lent_grads = {n: x for n, x in shared.grad_dict.items() if n in lent} if shared else {}
     lent |= shared.aux_dict if shared else {}
 
-    def array_for(variable: Node, existing: dict[str, Any], key: str | None) -> NDArray:
+    def array_for(variable: Node, existing: dict[str, Any], key: str | None, stype: str) -> NDArray:
         name, (shape, dtype) = variable.name, types[variable.name]
         if existing.get(name) is None:
             place = (groups or {}).get(variable.annotations.get("__ctx_group__", ""), ctx)
-            stype = stypes.get(name) or notes.declared_stype(variable)
             pool = None if name in shared_names or key is None else buffer
             existing[name] = _allocated(shape, dtype, place, stype, pool, key or name)
         elif existing[name]._type != (shape, dtype):
@@ -87,13 +84,38 @@ def simple_bind(
             )
         return existing[name]
 
-    args = [array_for(variable, lent, variable.name) for variable in arguments]
+    kinds = {x.name: stypes.get(x.name) or notes.declared_stype(x) for x in arguments + auxiliary}
+    grad_kinds = _gradient_stypes(symbol, kinds)
+    args = [array_for(x, lent, x.name, kinds[x.name]) for x in arguments]
     grads = [
-        None if request == "null" else array_for(variable, lent_grads, f"grad of {variable.name}")
+        None
+        if request == "null"
+        else array_for(variable, lent_grads, f"grad of {variable.name}", grad_kinds[variable.name])
         for variable, request in zip(arguments, requests)
     ]
-    states = [array_for(variable, lent, None) for variable in auxiliary]
-    return Executor(symbol, ctx, args, grads, requests, states)
+    states = [array_for(variable, lent, None, kinds[variable.name]) for variable in auxiliary]
+    return _executor(symbol, ctx, args, grads, requests, states)
+
+
+def _executor(
+    symbol: Symbol, ctx: Context, args: list[NDArray], grads: Any, *rest: Any
+) -> Executor:
+    stypes = {array.stype for array in (*args, *grads) if array is not None}
+    stypes.update(node.attributes.get("stype") for node in ordered(symbol._heads))
+    kind = Executor if stypes <= {"default", None} else SparseExecutor
+    return kind(symbol, ctx, args, grads, *rest)
+
+
+def _gradient_stypes(symbol: Symbol, stypes: Mapping[str, str]) -> dict[str, str]:
+    """Return "row_sparse" for each variable of which the graph only ever reads some rows."""
+    by_rows: dict[str, bool] = {}
+    for node in ordered(symbol._heads):
+        for key, x in node.inputs.items():
+            lhs = node.inputs.get("lhs") if node.op and node.op.name == "dot" else None
+            rows = key == "weight" and node.attributes.get("sparse_grad", False)
+            rows |= key == "rhs" and lhs is not None and stypes.get(lhs.name) == "csr"
+            by_rows[x.name] = rows and by_rows.get(x.name, True)
+    return {name: "row_sparse" if by_rows.get(name) else "default" for name in stypes}
 
 
 def variable_types(
@@ -105,7 +127,9 @@ def variable_types(
     known = {name: as_dtype(dtype) for name, dtype in dtypes.items()}
     found, kinds = infer_shapes(nodes, given, known), infer_dtypes(nodes, known)
     variables = [Output(node, 0) for node in nodes if node.op is None]
-    if unknown := [x.name for x in variables if not settled(found.get(x))]:
+    exact = {x: tuple(shapes[x.name]) for x in variables if notes.is_exact(shapes.get(x.name))}
+    found |= exact
+    if unknown := [x.name for x in variables if not settled(found.get(x)) and x not in exact]:
         raise MXNetError(
             f"{who}: the shapes {given} do not settle that of {', '.join(unknown[:10])}. "
             "Give more of them."
@@ -135,8 +159,7 @@ def _allocated(
     alike = old is not None and (old.dtype, old.context, old.stype) == (dtype, ctx, stype)
     if old is not None and alike and stype == "default" and old.size >= size:
         return old.reshape(-1)[:size].reshape(shape)
-    array = creation.array(np.zeros(shape, dtype), ctx, dtype)
-    array = array if stype == "default" else array.tostype(stype)
+    array = zeros(shape, dtype, ctx, stype)
     if pool is not None:
         pool[key] = array
     return array

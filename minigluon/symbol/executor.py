@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.backend import storage
-from minigluon.base import FLOATS, MXNetError, MXNetTypeError, MXNetValueError, Shape
+from minigluon.base import FLOATS, DType, MXNetError, MXNetTypeError, MXNetValueError, Shape
 from minigluon.context import Context
-from minigluon.ndarray import creation, streams
+from minigluon.ndarray import streams
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import before_write
@@ -95,11 +95,11 @@ class Executor:
         self._inputs: list[np.ndarray] | None = None  # Of the last pass, with its random key.
         self._saved: list[np.ndarray] | None = None
         self._ones: dict[int, NDArray] = {}
+        self.outputs = self._first_outputs()
+
+    def _first_outputs(self) -> list[NDArray]:
         results = self._compiled(bool(self._targets)).program.graph.outputs
-        self.outputs = [
-            creation.array(np.zeros(*result.type), ctx, result.dtype)
-            for result in results[: len(symbol._heads)]
-        ]
+        return [zeros(*result.type, self._ctx) for result in results[: len(self._symbol._heads)]]
 
     # The arrays by name
 
@@ -153,6 +153,14 @@ class Executor:
         for source, target in [_checked_copy("forward", n, x, own[n]) for n, x in kwargs.items()]:
             write(target, source)
         self._training = bool(is_train)
+        watched = self._forward()
+        if self._monitor_callback is not None:
+            for (name, _), array in zip(self._watched, watched):
+                self._monitor_callback(name, array)
+        return self.outputs
+
+    def _forward(self) -> list[NDArray]:
+        """Fill `outputs`, and return the values that are watched."""
         program, positions, constants, wanted = self._compiled(self._training)
         arrays = [self._arrays[at] for at in positions] + constants
         inputs = [self._memory_of(array) for array in arrays]
@@ -161,7 +169,7 @@ class Executor:
         into = [output._data for output in self.outputs]
         before_write(*into, *(inputs[at] for at in program.updates))
         self._inputs, self._saved = inputs.copy(), None
-        if is_train and any(wanted):
+        if self._training and any(wanted):
             for at in program.updates:
                 self._inputs[at] = storage.copy(inputs[at], self._ctx)
             results = self._run_and_save(program.derivative(wanted), inputs, into)
@@ -170,10 +178,7 @@ class Executor:
         for at in program.updates:
             if inputs[at] is not arrays[at]._data:
                 write(arrays[at], NDArray(inputs[at], self._ctx))
-        if self._monitor_callback is not None:
-            for (name, _), result in zip(self._watched, results[len(into) :]):
-                self._monitor_callback(name, NDArray(result, self._ctx))
-        return self.outputs
+        return [NDArray(result, self._ctx) for result in results[len(into) :]]
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
         """Compute the gradients of the last forward pass, in that pass's mode.
@@ -182,10 +187,12 @@ class Executor:
         that are left out are ones, which is what a loss output such as `SoftmaxOutput` needs.
         """
         heads = self._heads(out_grads)
-        if not self._targets:
-            return
+        if self._targets:
+            self._backward(heads)
+
+    def _backward(self, heads: list[NDArray]) -> None:
         if self._inputs is None:
-            self.forward(is_train)
+            self._forward()
         assert self._inputs is not None
         program, positions, _, wanted = self._compiled(self._training)
         found: dict[int, np.ndarray] = {}
@@ -202,8 +209,8 @@ class Executor:
                     write(grad, 0)
             elif not (at in self._direct and found[at] is grad._data):
                 result = NDArray(found[at], self._ctx).as_in_context(grad.context)
-                with _unrecorded():
-                    write(grad, _dense(grad) + result if adds else result)
+                with in_modes():
+                    write(grad, grad + result if adds else result)
 
     def _run_and_save(
         self, derivative: Derivative, inputs: list[np.ndarray], into: list[np.ndarray]
@@ -244,8 +251,8 @@ class Executor:
             grad = out_grads[at] if at < len(out_grads) else None
             if grad is None:
                 if at not in self._ones:
-                    ones = np.ones(output.shape, output.dtype)
-                    self._ones[at] = creation.array(ones, self._ctx, output.dtype)
+                    self._ones[at] = zeros(*output._type, self._ctx)
+                    write(self._ones[at], 1)
                 grad = self._ones[at]
             elif not isinstance(grad, NDArray):
                 raise MXNetTypeError(
@@ -256,7 +263,7 @@ class Executor:
                     f"backward: out_grads[{at}] must have its output's shape, {output.shape}, "
                     f"got {grad.shape}"
                 )
-            heads.append(_dense(grad).as_in_context(self._ctx).astype(output.dtype, copy=False))
+            heads.append(grad.as_in_context(self._ctx).astype(output.dtype, copy=False))
         return heads
 
     def _is_plain(self, array: NDArray) -> bool:
@@ -265,8 +272,7 @@ class Executor:
         )
 
     def _memory_of(self, array: NDArray) -> np.ndarray:
-        data = _dense(array)._data
-        return data if array._ctx is self._ctx else storage.copy(data, self._ctx)
+        return array._data if array._ctx is self._ctx else storage.copy(array._data, self._ctx)
 
     # Compiling
 
@@ -294,7 +300,7 @@ class Executor:
             return [values[x] for x in (*self._symbol._heads, *(x for _, x in self._watched))]
 
         stand_ins = [NDArray(self._memory_of(array), self._ctx) for array in self._arrays]
-        with untraced(), _unrecorded(training), precision.following(self._policy), self._ctx:
+        with untraced(), in_modes(training), precision.following(self._policy), self._ctx:
             program, inputs, _ = TraceCache().prepare("bind", graph, stand_ins, {})
         places = {id(array): at for at, array in enumerate(stand_ins)}
         positions = [places[id(array)] for array in inputs if id(array) in places]
@@ -352,25 +358,26 @@ class Executor:
                     f"reshape: {name} would change from {array.shape} to {shape}. Name it too, "
                     "or pass partial_shaping=True."
                 )
-            if math.prod(shape) <= array.size:
+            if math.prod(shape) <= array.size and array.stype == "default":
                 return array.reshape(-1)[: math.prod(shape)].reshape(shape)
-            if not allow_up_sizing:
+            if math.prod(shape) > array.size and not allow_up_sizing:
                 raise MXNetError(
                     f"reshape: {name} would grow from {array.shape} to {shape}. Pass "
                     "allow_up_sizing=True to give it new memory."
                 )
-            return creation.array(np.zeros(shape, array.dtype), array.context, array.dtype)
+            return zeros(shape, array._type.dtype, array.context, array.stype)
 
         arrays = list(map(resized, self._variables, self._arrays))
         grads, count = list(map(resized, self._variables, self.grad_arrays)), len(self.arg_arrays)
-        return Executor(
+        return type(self)(
             self._symbol, self._ctx, arrays[:count], grads, self._requests, arrays[count:]
         )
 
 
 @contextlib.contextmanager
-def _unrecorded(training: bool = False) -> Iterator[None]:
-    before, modes.recording, modes.training = (modes.recording, modes.training), False, training
+def in_modes(training: bool = False, recording: bool = False) -> Iterator[None]:
+    before = modes.recording, modes.training
+    modes.recording, modes.training = recording, training
     try:
         yield
     finally:
@@ -379,17 +386,19 @@ def _unrecorded(training: bool = False) -> Iterator[None]:
 
 def write(target: NDArray, source: Any) -> None:
     """Give `target` the contents of `source`, whatever their storage, off the tape."""
-    with _unrecorded():
-        if target.stype == "default":
-            target[...] = _dense(source) if isinstance(source, NDArray) else source
-        else:
-            dense = creation.array(np.zeros(target.shape), target.context, target.dtype)
-            write(dense, source)
-            dense.tostype(target.stype).copyto(target)
+    with in_modes():
+        target[...] = source
 
 
-def _dense(array: NDArray) -> NDArray:
-    return array if array.stype == "default" else array.tostype("default")
+def zeros(shape: Shape, dtype: DType, ctx: Context, stype: str = "default") -> NDArray:
+    """Return zeros of exactly `shape`, which may have no axes."""
+    if stype != "default":
+        from minigluon.ndarray import sparse
+
+        return sparse.zeros(stype, shape, ctx, dtype)
+    data = storage.empty(shape, dtype, ctx)
+    data.fill(0)
+    return NDArray(data, ctx)
 
 
 def _owner(array: NDArray) -> int:

@@ -14,6 +14,13 @@ from minigluon.symbol import signatures
 if TYPE_CHECKING:
     from minigluon.symbol.bodies import Body
 
+_SAME_SHAPE = {
+    "add": "elemwise_add",
+    "subtract": "elemwise_sub",
+    "multiply": "elemwise_mul",
+    "divide": "elemwise_div",
+}
+
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Node:
@@ -120,6 +127,24 @@ def copied(nodes: Iterable[Node], replaced: Mapping[Output, Output]) -> dict[Out
             twin = dataclasses.replace(node, arguments=arguments, annotations={**node.annotations})
             new.update(zip(node.outputs, twin.outputs))
     return new
+
+
+def with_inferable_fillers(heads: Sequence[Output]) -> list[Output]:
+    """Return the graph with arithmetic that does not broadcast wherever an open size meets it.
+
+    MXNet learns a filler's size only through those operators.
+    """
+    nodes = ordered(heads)
+    if not any(map(is_open_filler, nodes)):
+        return list(heads)
+    new, unsettled = copied(nodes, {}), set()
+    for node in nodes:
+        is_open = [x.node in unsettled for x in node.inputs.values() if x.node.op is not None]
+        if is_open_filler(node) or (is_open and all(is_open)):
+            unsettled.add(node)
+        if node.op and node.op.name in _SAME_SHAPE and len(node.inputs) == 2 and any(is_open):
+            new[Output(node, 0)].node.op = OPERATORS[_SAME_SHAPE[node.op.name]]
+    return [new[head] for head in heads]
 
 
 def listed(heads: Sequence[Output]) -> tuple[list[Any], list[tuple[int, int]]]:

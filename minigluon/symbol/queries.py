@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon.base import MXNetError, as_dtype
+from minigluon.ndarray.dialects import switches
 from minigluon.ndarray.files import Path, opened
 from minigluon.symbol import annotations as notes
-from minigluon.symbol.graph import Node, Output, auxiliary_names, ordered
+from minigluon.symbol.graph import Node, Output, auxiliary_names, ordered, with_inferable_fillers
 
 Inferred = tuple[Any, Any, Any]  # Lists for the arguments, the outputs and the auxiliary states.
 
@@ -107,6 +108,14 @@ class GraphQueries:
         children = [child for node in nodes for child in node.inputs.values()]
         return self._with_heads(children) if children else None
 
+    def get_backend_symbol(self, backend: str) -> Any:
+        """Return the same graph. Choosing a library is a hint, and every graph is fused anyway."""
+        return self._with_heads(self._heads)
+
+    def optimize_for(self, backend: str, *args: Any, **kwargs: Any) -> Any:
+        """Do as `get_backend_symbol`."""
+        return self.get_backend_symbol(backend)
+
     # Types
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
@@ -116,14 +125,20 @@ class GraphQueries:
         all the others, this warns and returns three Nones.
         """
         shapes = self.infer_shape_partial(*args, **kwargs)
-        return self._complete("shape", shapes, lambda shape: shape and all(shape))
+        is_known = notes.is_exact if switches.shape else lambda shape: shape and all(shape)
+        return self._complete("shape", shapes, is_known)
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
-        """Like `infer_shape`, with 0 for an unknown size and () for an unknown shape."""
-        from minigluon.symbol.shape_inference import infer_shapes
+        """Like `infer_shape`, with 0 for an unknown size and () for an unknown shape.
+
+        Under `np_shape`, those are -1 and None.
+        """
+        from minigluon.symbol.shape_inference import infer_numpy_shapes, infer_shapes
 
         given = self._by_name("infer_shape", args, kwargs)
         shapes = {name: notes.as_shape(f"infer_shape: {name}", x) for name, x in given.items()}
+        if switches.shape:
+            return self._report(infer_numpy_shapes(ordered(self._heads), given, shapes), None)
         return self._report(infer_shapes(ordered(self._heads), shapes), ())
 
     def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
@@ -167,7 +182,7 @@ class GraphQueries:
         """Return the graph in MXNet's format, by default without its `amp_cast` nodes."""
         from minigluon.symbol.writing import to_json
 
-        return to_json(self._heads, remove_amp_cast=remove_amp_cast)
+        return to_json(with_inferable_fillers(self._heads), remove_amp_cast=remove_amp_cast)
 
     def save(self, fname: Path, remove_amp_cast: bool = True) -> None:
         """Write `tojson` to a file. If that fails, an earlier file of that name stays whole."""

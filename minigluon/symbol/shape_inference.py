@@ -13,13 +13,14 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from minigluon import ir
 from minigluon.base import DType, MXNetError, Shape, float32
 from minigluon.ir import Type, Value
 from minigluon.ndarray.dispatch import number_dtype
 from minigluon.ops.scope import Scope
-from minigluon.symbol.annotations import declared_shape
+from minigluon.symbol.annotations import declared_shape, is_exact
 from minigluon.symbol.dtype_inference import infer_dtypes
 from minigluon.symbol.graph import Node, Output, copied, is_open_filler, ordered
 from minigluon.symbol.signatures import settings_of
@@ -37,6 +38,26 @@ def infer_shapes(
         with contextlib.suppress(_Learned):
             solver.run()
             return {output: solver.shape_of(output) for output in solver.types}
+
+
+def infer_numpy_shapes(
+    nodes: Sequence[Node], given: Mapping[str, Any], classic: Mapping[str, Shape]
+) -> dict[Output, Shape]:
+    """Do as `infer_shapes` on `classic`, but with -1 for an unknown size, as `given` has."""
+    shapes = infer_shapes(nodes, classic)
+    found = {x: tuple(size or -1 for size in shape) for x, shape in shapes.items()}
+    dtypes = infer_dtypes(nodes, {})
+    for node in nodes:  # What follows from empty arrays, and from those without axes.
+        if node.op is None and is_exact(given.get(node.name)):
+            found[Output(node, 0)] = tuple(given[node.name])
+        elif node.op and not all(is_exact(found.get(x)) for x in node.outputs):
+            needed = [found.get(x) for x in node.inputs.values()] or [node.attributes.get("shape")]
+            if all(map(is_exact, needed)):
+                types = {
+                    key: Type(found[x], dtypes.get(x, float32)) for key, x in node.inputs.items()
+                }
+                found.update(zip(node.outputs, (x.shape for x in _result_types(node, types))))
+    return found
 
 
 def settled(shape: Shape | None) -> bool:
@@ -111,6 +132,9 @@ class _Solver:
         twins = {key: self.twins[output] for key, output in node.inputs.items()}
         if inputs != twins and _is_elementwise(node):
             self._align([kind.shape for kind in inputs.values()])
+        elif inputs != twins and node.op and node.op.name == "where":
+            ndim = len(inputs["x"].shape)  # A condition with one axis may choose rows.
+            self._align([kind.shape for kind in inputs.values() if len(kind.shape) == ndim])
         try:
             results = _result_types(node, inputs)
             twin_results = results if inputs == twins else _result_types(node, twins)
@@ -131,7 +155,15 @@ class _Solver:
         if _is_elementwise(node) and known:
             unknown = [key for key, x in node.inputs.items() if x not in self.types]
             return dict.fromkeys(unknown, self.shape_of(known[0]))
+        if node.op.name == "where" and (
+            like := [x for x in known if x != node.inputs["condition"]]
+        ):
+            unknown = [key for key, x in node.inputs.items() if x not in self.types]
+            return dict.fromkeys(unknown, self.shape_of(like[0]))
         data = next(iter(node.inputs.values()), None)
+        if node.op.name.startswith("Sequence") and data in known:
+            batch = 1 - settings_of(node.op, node.attributes)["axis"]
+            return {"sequence_length": self.shape_of(data)[batch : batch + 1]}
         if node.op.weights is None or data is None or data not in self.types:
             return {}
         settings = settings_of(node.op, node.attributes)
@@ -250,7 +282,11 @@ class _Solver:
             if size not in replaced and _accepts(node, trial):
                 # An operator that takes another size as well has only refused the prime itself.
                 if not _accepts(node, _doubled(trial, inputs, replaced)):
-                    self._learn(replaced[0], size)
+                    # Of several, some may only need to equal each other.
+                    needs = (
+                        n for n in replaced if _accepts(node, _only(n, size, inputs, replaced))
+                    )
+                    self._learn(next(needs, replaced[0]), size)
                 return
 
     def _learn(self, stand_in: int, size: int) -> None:
@@ -269,6 +305,12 @@ def _doubled(trial: dict[str, Type], inputs: dict[str, Type], sizes: list[int]) 
         key: Type(tuple(n * (1 + (m in sizes)) for n, m in zip(shape, inputs[key].shape)), dtype)
         for key, (shape, dtype) in trial.items()
     }
+
+
+def _only(chosen: int, size: int, inputs: dict[str, Type], sizes: list[int]) -> dict[str, Type]:
+    """Return `inputs` with `size` for `chosen`, and `chosen` for each other one of `sizes`."""
+    new = dict.fromkeys(sizes, chosen) | {chosen: size}
+    return {key: Type(tuple(new.get(n, n) for n in x.shape), x.dtype) for key, x in inputs.items()}
 
 
 def _agreed(shape: Shape, twin: Shape) -> Shape:

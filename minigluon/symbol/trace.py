@@ -236,7 +236,8 @@ class Trace:
         needed.update(expansion.values[Output(node, 0)] for node in reached)
         used = [i for i, value in enumerate(inputs) if value in needed]
         program = dispatch.program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
-        symbols = list(self._inputs.values())
+        symbols, nodes = list(self._inputs.values()), list(self._inputs)
+        program.made_from = [Output(nodes[i], 0) for i in used], self.outputs
         return Compiled(
             program,
             [i for i in used if i < len(types)],

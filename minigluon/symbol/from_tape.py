@@ -1,0 +1,58 @@
+"""The operator graph behind a recorded array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.base import MXNetError
+from minigluon.ir import Type
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.tape import Entry, Source, source_of
+from minigluon.ops.registry import Operator
+from minigluon.symbol.graph import Node, Output, copied, ordered
+from minigluon.symbol.symbol import Symbol
+
+
+def recorded_symbol(array: NDArray) -> Symbol:
+    head = source_of(array) if isinstance(array, NDArray) else None
+    if head is None:
+        raise MXNetError("get_symbol: x must be an NDArray that was recorded, before its backward")
+    pending, entries = [head], set()
+    while pending:
+        if (entry := pending.pop().entry) is not None and entry not in entries:
+            entries.add(entry)
+            pending += filter(None, entry.parents)
+    results: dict[Entry, list[Output]] = {}
+    variables: dict[int, Output] = {}
+
+    def output_for(source: Source | None, data: Any) -> Output:
+        if source is not None and source.entry is not None:
+            return results[source.entry][source.index]
+        name = f"{'null' if source is None else 'var'}{len(variables)}"
+        return variables.setdefault(id(source or data), Output(Node(name), 0))
+
+    for entry in sorted(entries, key=lambda entry: entry.serial):
+        made_from = getattr(getattr(entry, "derivative", None), "made_from", None)
+        if made_from is None or not entry.kept:
+            raise MXNetError(
+                "get_symbol: the recording holds a step that no graph can, such as an "
+                "autograd.Function, a move between contexts, or one without any gradient"
+            )
+        inputs = [
+            data.item() if source is None and not data.shape else output_for(source, data)
+            for source, data in zip(entry.parents, entry.kept)
+        ]
+        results[entry] = _repeated(made_from, inputs, f"node_{len(results)}")
+    return Symbol(output_for(head, None))
+
+
+def _repeated(made_from: tuple[Any, ...], inputs: list[Any], name: str) -> list[Output]:
+    """Return the outputs of an operator call, or of a copy of a block's trace, for `inputs`."""
+    if isinstance(made_from[0], Operator):
+        op, kinds, attributes = made_from
+        given = iter(inputs)
+        arguments = {key: next(given) if isinstance(x, Type) else x for key, x in kinds.items()}
+        return Node(name, op, arguments, attributes).outputs
+    starts, ends = made_from
+    copies = copied(ordered(ends), dict(zip(starts, inputs)))
+    return [copies[end] for end in ends]
