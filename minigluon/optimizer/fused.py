@@ -55,7 +55,17 @@ class FusedOptimizer(Optimizer):
     def create_state(self, index: Index, weight: NDArray) -> Any:
         return tuple(self._zeros(weight) for _ in range(self._state_count()))
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        given = index, weight, grad, state
+        for each in zip(*given, strict=True) if isinstance(index, (list, tuple)) else [given]:
+            super().update_multi_precision(*each)
+
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        """Update one weight or, given four lists, several."""
+        if isinstance(index, (list, tuple)):
+            for each in zip(index, weight, grad, state, strict=True):
+                self.update(*each)
+            return None
         check_pair(self, weight, grad)
         if not weight.stype == grad.stype == "default":
             return self._update_sparse(index, weight, grad, state, masters=False)

@@ -67,6 +67,15 @@ def test_lamb_on_lists_equals_the_optimizer():
     np.testing.assert_allclose(ours.asnumpy(), due.asnumpy(), 1e-5)
 
 
+@pytest.mark.parametrize("method", ["update", "update_multi_precision"])
+def test_an_optimizer_takes_lists(method):
+    weights = [nd.ones(1), nd.ones(1)]
+    getattr(mx.optimizer.SGD(learning_rate=1), method)(
+        [0, 1], weights, [nd.ones(1), -nd.ones(1)], [None, None]
+    )
+    assert [weight.asscalar() for weight in weights] == [0, 2]
+
+
 def test_pcc_pools_batches_of_any_classes():
     pcc = mx.metric.create("pcc")
     pcc.update(nd.array([0, 1]), nd.array([[1, 0], [0, 1]]))

@@ -11,14 +11,14 @@ from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.sparse import products, rows
 from minigluon.ndarray.sparse.arrays import BaseSparseNDArray, in_storage
 from minigluon.ndarray.sparse.building import zeros
-from minigluon.ndarray.sparse.forms import FORMS
+from minigluon.ndarray.sparse.forms import FORMS, Form
 from minigluon.ndarray.tape import source_of
 from minigluon.ops.registry import Operator
 
 Named = dict[str, Any]
 
 # These put themselves on the tape, so that their gradients are sparse too.
-_RECORDING = {
+_RECORDING: dict[str, Form] = {
     "dot": products.dot,
     "Embedding": products.embedding,
     "contrib.SparseEmbedding": products.embedding,

@@ -26,7 +26,8 @@ _variants = weakref.WeakKeyDictionary()
 
 def _scattered_rows(gradient: Value) -> list[Value]:
     """Return rows, values, rows, values... if `gradient` is a sum of scatters of whole rows."""
-    (height, *row), pairs, pending = gradient.shape, [], [gradient]
+    (height, *row), pending = gradient.shape, [gradient]
+    pairs: list[Value] = []
     while pending:
         term = pending.pop()
         if term.size != gradient.size or not term.size:
@@ -74,7 +75,8 @@ def gradients(
     into: list[np.ndarray | None] = []
     for target, count in zip(dense, counts):
         into += [None] * 2 * count or [None if target is None else target._data]
-    results, found = iter(variant.run(operands, into)), []
+    results = iter(variant.run(operands, into))
+    found: list[NDArray] = []
     for value, target, count in zip(program.graph.outputs, dense, counts):
         if count:
             parts = [np.asarray(next(results)) for _ in range(2 * count)]
