@@ -23,6 +23,9 @@ class LeastRecentlyUsed(Generic[T]):
             self._entries[key] = self._entries.pop(key, found)
         return found
 
+    def clear(self) -> None:
+        self._entries.clear()
+
     def put(self, key: Hashable, entry: T) -> T:
         self._entries[key] = entry
         self._crowded = 2 * len(self._entries) > self._limit

@@ -11,6 +11,7 @@ from minigluon.ndarray import methods as _methods  # noqa: F401
 # isort: split
 from minigluon.backend import storage as _storage
 from minigluon.ndarray import contrib, dialects, image, linalg, namespaces, random
+from minigluon.ndarray.composed import histogram, onehot_encode, reset_arrays
 from minigluon.ndarray.creation import array, concatenate, empty, from_dlpack, from_numpy
 from minigluon.ndarray.files import load, load_frombuffer, save
 from minigluon.ndarray.ndarray import NDArray
@@ -33,11 +34,14 @@ __all__ = [
     "empty",
     "from_dlpack",
     "from_numpy",
+    "histogram",
     "image",
     "linalg",
     "load",
     "load_frombuffer",
+    "onehot_encode",
     "random",
+    "reset_arrays",
     "save",
     "to_dlpack_for_read",
     "to_dlpack_for_write",

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from minigluon.ndarray import namespaces
+from minigluon.ndarray.composed import boolean_mask, rand_zipfian
 from minigluon.ndarray.updates import (
     adamw_update,
     mp_adamw_update,
@@ -14,11 +15,13 @@ from minigluon.ndarray.updates import (
 
 __all__ = [
     "adamw_update",
+    "boolean_mask",
     "mp_adamw_update",
     "multi_adamw_update",
     "multi_lamb_update",
     "multi_mp_adamw_update",
     "multi_mp_lamb_update",
+    "rand_zipfian",
 ]
 namespaces.offer(globals(), "nd.contrib", "contrib")
 

@@ -47,7 +47,9 @@ def _unit_exponential(scope: Scope, shape: Shape, dtype: DType) -> Value:
     return 0 - apply("log", 1 - unit_uniform(scope, shape, dtype))
 
 
-def spread_parameters(shape: Shape, dtype: DType, *given: Value | float) -> tuple[Shape, list[Value]]:
+def spread_parameters(
+    shape: Shape, dtype: DType, *given: Value | float
+) -> tuple[Shape, list[Value]]:
     """Return the shape of all samples, and the parameters in the dtype to compute them in."""
     check_shape(shape)
     wide = computing_dtype(checks.floating_dtype(dtype))

@@ -15,6 +15,7 @@ from minigluon.ir.access import Access
 from minigluon.ir.graph import ancestors, substitute
 from minigluon.ir.host import calls_in
 from minigluon.ir.primitives import GENERATORS, VIEWS
+from minigluon.runtime import effects
 
 Build = Callable[[Graph, Sequence[int], Sequence[Access]], Callable[..., list[np.ndarray]]]
 
@@ -121,12 +122,11 @@ class Executable:
 
 def _on_host(graph: Graph, ctx: Context) -> Callable[..., list[np.ndarray]]:
     run = reference.Executable(graph, ())
-    if ctx.device_type != "gpu":
-        return run
 
     def through_the_host(arrays: Sequence[np.ndarray], into: Any) -> list[np.ndarray]:
         storage.wait(ctx)
         results = run([storage.copy(array, cpu()) for array in arrays])
         return [storage.copy(result, ctx) for result in results]
 
-    return through_the_host
+    stage = through_the_host if ctx.device_type == "gpu" else run
+    return effects.allowing(stage, ctx) if any(x.effect for x in calls_in(graph.nodes)) else stage

@@ -11,6 +11,7 @@ from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.untyped import Group, var
 
 Variable = var
+histogram = untyped.composing(_on_arrays.histogram)
 np, npx = (dialects.Namespace(package, untyped.composing) for package in dialects.PACKAGES)
 
 
@@ -40,6 +41,7 @@ __all__ = [
     "Symbol",
     "Variable",
     "contrib",
+    "histogram",
     "image",
     "linalg",
     "load",

@@ -2,9 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from minigluon.ndarray import namespaces
+from minigluon.ndarray import composed, namespaces
 from minigluon.symbol import untyped
 
+rand_zipfian = untyped.composing(composed.rand_zipfian)
+
+__all__ = ["rand_zipfian"]
 namespaces.offer(globals(), "sym.contrib", "contrib", untyped.function_on_symbols)
 
 if TYPE_CHECKING:

@@ -149,6 +149,8 @@ def _call(spelling: str, texts: dict[str, str], numpy: bool) -> tuple[Operator, 
     if not found and not spellings.is_in_files(name):
         raise MXNetError(f"minigluon has no operator {spelling!r:.100}")
     op = OPERATORS[name]
+    if name == "Custom":
+        return op, dict(texts)
     ours = {new: old for (who, old), new in spellings.RENAMED_ATTRIBUTES.items() if who == name}
     given: dict[str, Any] = {ours.get(k, k): notes.without_longs(x) for k, x in texts.items()}
     given.pop("ctx", None)  # The inputs decide where a graph runs.

@@ -122,6 +122,11 @@ def _exponential(call: Call) -> None:
     _sampler(call._replace(arguments={"lam": rate}), "random_exponential", {})
 
 
+def _custom(call: Call) -> None:
+    options = dict(call.attributes["options"])
+    call.emit("Custom", *call.arguments.values(), op_type=call.attributes["op_type"], **options)
+
+
 def _magnitude_test(node: str) -> Callable[[Call], Any]:
     return lambda call: call.emit(node, call.emit("abs", *call.arguments.values()), scalar=math.inf)
 
@@ -248,6 +253,7 @@ _BEYOND_MXNET: dict[str, tuple[Callable[[dict[str, Any]], bool], str]] = {
 }
 _MODAL = (*signatures.BATCH_NORMS, "Dropout", "RNN")
 _RULES: dict[str, Callable[[Call], Any]] = {
+    "Custom": _custom,
     "SequenceReverse": _sequence_reverse,
     "_subscript": _subscript,
     "broadcast_like": _broadcast_like,

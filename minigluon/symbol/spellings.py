@@ -46,11 +46,13 @@ BINARY = {
     **{name: _commuting(name) for name in ("logical_and", "logical_or", "logical_xor")},
 }
 
+_FAMILIES = ("gamma", "poisson", "negative_binomial", "generalized_negative_binomial")
 # Samplers are one node for parameters that are numbers, and another for arrays.
 SAMPLERS = {
     "random.uniform": ("_random_uniform", "_sample_uniform"),
     "random.normal": ("_random_normal", "_sample_normal"),
     "random_exponential": ("_random_exponential", "_sample_exponential"),
+    **{f"random.{name}": (f"_random_{name}", f"_sample_{name}") for name in _FAMILIES},
 }
 
 UNDERSCORED = ("zeros", "ones", "full", "arange", "linspace", "eye", "split_v2")
@@ -62,7 +64,12 @@ RENAMED = {
     **{name: f"_{name}" for name in UNDERSCORED},
     "_rnn_param_concat": "_rnn_param_concat",
     "identity": "_copy",
-    "linalg_gemm2": "_linalg_gemm2",
+    "_histogram": "_histogram",
+    "_sample_unique_zipfian": "_sample_unique_zipfian",
+    "ravel_multi_index": "_ravel_multi_index",
+    "sample_normal": "_sample_normal",
+    "unravel_index": "_unravel_index",
+    **{f"random.{name}_like": f"_random_{name}_like" for name in _FAMILIES},
     "random.exponential_like": "_random_exponential_like",
     "random.multinomial": "_sample_multinomial",
     "random.normal_like": "_random_normal_like",
@@ -70,6 +77,7 @@ RENAMED = {
     "random.shuffle": "_shuffle",
     "random.uniform_like": "_random_uniform_like",
 }
+_PRIVATE_FAMILIES = ("linalg_", "random_pdf_")  # Their nodes start with an underscore.
 COUNTS = ("num_args", "num_arrays", "num_outputs")  # How a node says how many inputs it has.
 RENAMED_ATTRIBUTES = {("full", "val"): "value"}
 
@@ -100,6 +108,8 @@ def is_in_files(name: str) -> bool:
 
 def mxnet_name(name: str) -> str:
     """Return the node for an operator that is neither in `BINARY` nor in `SAMPLERS`."""
+    if name.startswith(_PRIVATE_FAMILIES):
+        return f"_{name}"
     return RENAMED.get(name, name.replace("contrib.", "_contrib_").replace("image.", "_image_"))
 
 
@@ -123,4 +133,6 @@ def modern_name(name: str) -> str:
 
 def our_name(name: str) -> str:
     """Return the operator for a node that is not in `NUMBER_NODES`."""
+    if name[1:].startswith(_PRIVATE_FAMILIES):
+        return name[1:]
     return _OUR_NAMES.get(name, name.replace("_contrib_", "contrib.").replace("_image_", "image."))

@@ -37,7 +37,17 @@ class DeviceArray:
     Nothing here waits for the device, except converting to NumPy.
     """
 
-    __slots__ = ("base", "device", "dtype", "flags", "memory", "shape", "size", "strides")
+    __slots__ = (
+        "__weakref__",
+        "base",
+        "device",
+        "dtype",
+        "flags",
+        "memory",
+        "shape",
+        "size",
+        "strides",
+    )
 
     def __init__(
         self,

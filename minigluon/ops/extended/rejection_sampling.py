@@ -49,7 +49,11 @@ def _drawn(
                 raise MXNetError(f"{name}: {key} must be positive")
             if (array < 0).any():
                 raise MXNetError(f"{name}: {key} must not be negative")
-        return [draw(_generator(bits), *(np.broadcast_to(np.abs(x, dtype=float), whole) for x in arrays))]
+        return [
+            draw(
+                _generator(bits), *(np.broadcast_to(np.abs(x, dtype=float), whole) for x in arrays)
+            )
+        ]
 
     return ir.host_call(call, [scope.random_bits((4,)), *values], [Type(whole, dtype)], name)[0]
 
