@@ -44,6 +44,12 @@ _calls: LeastRecentlyUsed[tuple[Program, bool, list[tuple[int, Any]]]] = LeastRe
 _PLAIN = {int, float, bool, str, type, type(None), Context, *map(type, DTYPES.values())}
 
 
+def forget_programs() -> None:
+    """Make every call build its program again, because an operator has a new meaning."""
+    _programs.clear()
+    _calls.clear()
+
+
 def _parameters(op: Operator) -> tuple[list[inspect.Parameter], int]:
     """Return the parameters that users see, and the place of `ctx` among them.
 
