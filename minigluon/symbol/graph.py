@@ -139,11 +139,13 @@ def with_inferable_fillers(heads: Sequence[Output]) -> list[Output]:
         return list(heads)
     new, unsettled = copied(nodes, {}), set()
     for node in nodes:
-        is_open = [x.node in unsettled for x in node.inputs.values() if x.node.op is not None]
-        if is_open_filler(node) or (is_open and all(is_open)):
+        name = node.op.name if node.op and len(node.inputs) == 2 else ""
+        # Elsewhere a variable is a weight, which does not settle a batch size.
+        inputs = [x.node for x in node.inputs.values() if x.node.op or name in _SAME_SHAPE]
+        if is_open_filler(node) or (inputs and unsettled.issuperset(inputs)):
             unsettled.add(node)
-        if node.op and node.op.name in _SAME_SHAPE and len(node.inputs) == 2 and any(is_open):
-            new[Output(node, 0)].node.op = OPERATORS[_SAME_SHAPE[node.op.name]]
+        if name in _SAME_SHAPE and unsettled.intersection(inputs):
+            new[Output(node, 0)].node.op = OPERATORS[_SAME_SHAPE[name]]
     return [new[head] for head in heads]
 
 
