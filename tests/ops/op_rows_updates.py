@@ -145,11 +145,4 @@ ROWS = [
         eps=0.1,
     ),
     *(multi_row(a, b, c) for a in BOTH for b in BOTH for c in BOTH),
-    Row(
-        "reset_arrays",
-        lambda *arrays, **_: [],
-        [Call(S, State(2), num_arrays=2)],
-        {"num_arrays is 2": Call(S, num_arrays=2)},
-        slopes=False,
-    ),
 ]

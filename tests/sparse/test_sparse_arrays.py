@@ -108,7 +108,7 @@ def test_writes_replace_the_contents_and_leave_copies_alone(stype):
     with pytest.raises(MXNetError, match="only as a whole"):
         x[0] = 1
     with pytest.raises(MXNetError, match="read-only"):
-        nd.reset_arrays(twin)
+        nd.multi_sgd_mom_update(due, due, twin, lrs=1, wds=0)
     check(twin, due, stype)
 
 

@@ -32,7 +32,7 @@ def over_samples(wanted):
         pytest.param(row, call, id=f"{row.name}-{i}")
         for row in ROWS
         for i, call in enumerate(row.samples)
-        if wanted(row, call) and row.name != "reset_arrays"  # It has no result to make a graph of.
+        if wanted(row, call)
     ]
     return pytest.mark.parametrize("row, call", cases)
 

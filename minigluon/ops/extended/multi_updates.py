@@ -235,13 +235,3 @@ def multi_lars(
     given = {**settings(lrs, eta=eta, eps=eps), "wd": wds}
     ratio = rules.lars_ratio(given, apply("sqrt", weights), apply("sqrt", grads) * rescale_grad)
     return ir.stop_gradient(ir.cast(ir.widen(lrs) * ratio, lrs.dtype))
-
-
-@operator("reset_arrays")
-def reset_arrays(*data: Value, num_arrays: int | None = None, scope: Scope) -> list[Value]:
-    """Fill the arrays with zeros, in place."""
-    if num_arrays not in (None, len(data)):
-        raise MXNetError(f"num_arrays is {num_arrays}, but {len(data)} arrays were given")
-    for x in data:
-        scope.update(x, ir.constant(0, x.dtype, x.shape))
-    return []
