@@ -45,7 +45,7 @@ def _rounded(x: np.ndarray) -> np.ndarray:
     return np.trunc(x + np.copysign(x.dtype.type(0.5), x))
 
 
-def _spans(start: float, size: float, bins: int, length: int) -> np.ndarray:
+def _spans(start: float, size: float | np.floating, bins: int, length: int) -> np.ndarray:
     """Return the first pixel of each bin and the one past its last, within the axis."""
     edges = start + np.arange(bins + 1, dtype=np.result_type(size)) * size
     return np.clip([np.floor(edges[:-1]), np.ceil(edges[1:])], 0, length).astype(int).T
