@@ -292,6 +292,8 @@ class Parameter:
         if ctx is None:
             ctx = self.list_ctx() if self._data or self._deferred_init else current_context()
         contexts = as_contexts(self._title, ctx)
+        if not data.ndim:
+            self._scalar, self._shape, data = True, (), data.as_np_ndarray()
         with _off_the_record():
             if dtype_source == "current":
                 data = data.astype(self._dtype, copy=False)
@@ -299,7 +301,7 @@ class Parameter:
 
     def _misfit(self, data: NDArray, cast_dtype: bool) -> str | None:
         """Say why saved `data` cannot be loaded, or return None if it can."""
-        if 0 in data.shape or not self._admits(data.shape):
+        if 0 in data.shape or not self._admits(data.shape) or (self._shape and not data.ndim):
             return f"saved with shape {data.shape}, but the parameter has {self._shape}"
         if data.dtype != self._dtype and not cast_dtype:
             return (

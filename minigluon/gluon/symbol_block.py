@@ -181,7 +181,7 @@ class SymbolBlock(HybridBlock):
         known: dict[str, Any] = {**self.params, **inputs}
         shapes = infer_shapes(
             nodes,
-            {name: x.shape or () for name, x in known.items()},
+            {name: tuple(max(n, 0) for n in x.shape or ()) for name, x in known.items()},
             {name: as_dtype(x.dtype) for name, x in known.items()},
         )
         for node in nodes:

@@ -70,7 +70,7 @@ def full_like(
     """Return `fill_value` in the shape and, by default, the dtype and context of `a`."""
     refuse_unless("full_like", "order", order, "C")
     a = asarray(a)
-    if not np.isscalar(fill_value):
+    if not isinstance(fill_value, int | float):
         return full(a.shape, fill_value, dtype or a.dtype, order, ctx or a._ctx, out)
     return into(out, asarray(call("np.full_like", a, fill_value + 0, dtype), ctx=ctx))
 

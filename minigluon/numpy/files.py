@@ -33,6 +33,8 @@ _NODES = {
     "coded_reshape": "_npx_reshape",
     "full": "_full",
     "linalg.det": "_linalg_det",
+    "linalg.slogdet": "_linalg_slogdet",
+    "linalg.svd": "_npi_svd",
     "linalg.solve": "_npi_solve",
     "identity": "_np_copy",
     "random.normal": "_npi_normal",

@@ -256,4 +256,4 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     return solve(a.reshape(b.size, math.prod(unknown)), b.reshape(-1)).reshape(unknown)
 
 
-lstsq, matrix_rank = map(on_host.borrowed, (np.linalg.lstsq, np.linalg.matrix_rank))
+lstsq, matrix_rank = on_host.borrowed(np.linalg.lstsq), on_host.borrowed(np.linalg.matrix_rank)

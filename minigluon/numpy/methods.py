@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import as_dtype
+from minigluon.base import FLOATS, as_dtype
 from minigluon.ndarray import dialects
 from minigluon.ndarray.methods import Array
 from minigluon.numpy import on_host, products, shaping, statistics
@@ -77,7 +77,7 @@ class _Methods:
         return call("np.identity", self)
 
     def _copy_on(self: Any, ctx: Any) -> Any:
-        return claimed(super(type(self), self)._copy_on(ctx))
+        return claimed(type(self).__base__._copy_on(self, ctx))
 
     def sum(
         self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
@@ -132,7 +132,11 @@ def _operator(function: Callable[..., Any], form: str = "") -> Callable[[Any, An
             return NotImplemented
         if not form:
             return function(self, other)
-        return function(other, self) if form == "r" else function(self, other, self)
+        if form == "r":
+            return function(other, self)
+        if isinstance(other, float) and not is_untyped(self) and self.dtype not in FLOATS:
+            return into(self, function(self, other).astype(self.dtype))  # MXNet allows `i += 1.0`.
+        return function(self, other, self)
 
     return method
 

@@ -181,6 +181,8 @@ def constraint_check(x: Value, msg: str = "Constraint violated.") -> Value:
 
 
 def _axes(a: Value, axis: Axes) -> Sequence[int]:
+    if not a.ndim and axis in ((0,), (-1,)):  # NumPy allows these.
+        return ()
     return range(a.ndim) if axis is None else axes_of(a, axis)
 
 

@@ -225,8 +225,8 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
     """Turn row-major numbers of elements into one index for each axis of `shape`."""
     refuse_unless("unravel_index", "order", order, "C")
-    if np.isscalar(indices):
-        return np.unravel_index(indices, shape)  # type: ignore[call-overload]
+    if isinstance(indices, int | np.integer):
+        return np.unravel_index(indices, shape)
     rest, found = asarray(indices), []
     for length in reversed(sizes(shape)):
         found.append(rest % length)

@@ -174,8 +174,9 @@ _ALIASES = {
     "divide": "true_divide",
     "remainder": "mod",
 }
+_IN_PLACE = ("add", "subtract", "multiply", "true_divide")
 _DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
-_NUMBERS = (int, float, np.generic)
+_NUMBERS: Any = (int, float, np.generic)
 
 
 def _check_options(name: str, options: dict[str, Any]) -> None:
@@ -236,8 +237,6 @@ def _unary(name: str, formula: Formula) -> Callable[..., Any]:
 def _binary(name: str, formula: Formula) -> Callable[..., Any]:
     def expand(x1: Value | float, x2: Value | float) -> Value:
         assert isinstance(x1, Value) and isinstance(x2, Value)  # Numbers arrive as values.
-        if name in ("maximum", "minimum") and x1.op == "constant":
-            x1, x2 = x2, x1  # A tie's gradient goes to the left, and a number has none.
         return formula(*operators.promote(x1, x2))
 
     def function(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -247,15 +246,27 @@ def _binary(name: str, formula: Formula) -> Callable[..., Any]:
             x1 = _ready_for(name, x1, x2)
         elif isinstance(x2, Array) and isinstance(x1, _NUMBERS):
             x2 = _ready_for(name, x2, x1)
+            if name in ("maximum", "minimum"):
+                x1, x2 = x2, x1  # A tie's gradient goes to the left, and a number has none.
         elif isinstance(x1, _NUMBERS) and isinstance(x2, _NUMBERS):
             return getattr(np, name)(x1, x2)
         elif not (isinstance(x1, Array) and isinstance(x2, Array)):
             x1, x2 = _operands(name, x1, x2)
+        if out is x1 and name in _IN_PLACE and _keeps_dtype(x1, x2):
+            return call(spelling, x1, x2, out=out)
         return into(out, call(spelling, x1, x2))
 
     spelling = f"np.{name}"
     operator(spelling)(expand)
     return function
+
+
+def _keeps_dtype(x1: Any, x2: Any) -> bool:
+    if not isinstance(x1, NDArray) or x1._data.dtype not in FLOATS:
+        return False
+    return isinstance(x2, _NUMBERS) or (
+        isinstance(x2, NDArray) and x2._data.dtype == x1._data.dtype
+    )
 
 
 def _operands(name: str, *given: Any) -> list[Any]:

@@ -9,9 +9,11 @@ from typing import Any
 from minigluon.ndarray.dispatch import function_for
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.namespaces import missing
-from minigluon.numpy.arrays import claimed, is_untyped
+from minigluon.numpy.arrays import call, claimed, is_untyped
 from minigluon.ops.registry import OPERATORS
 from minigluon.symbol.untyped import function_on_symbols
+
+_ELEMENTWISE = ("activation", "dropout", "leaky_relu")  # The classic ones give a scalar an axis.
 
 
 def _function(name: str, spelling: str) -> Callable[..., Any]:
@@ -20,9 +22,16 @@ def _function(name: str, spelling: str) -> Callable[..., Any]:
 
     @functools.wraps(on_arrays)
     def function(*args: Any, **kwargs: Any) -> Any:
-        out, first = kwargs.get("out"), args[0] if args else next(iter(kwargs.values()), None)
+        out, first = kwargs.get("out"), args[0] if args else kwargs.get(next(iter(op.arrays)))
         traced = modes.trace is not None or is_untyped(first)
         result = (on_symbols if traced else on_arrays)(*args, **kwargs)
+        if (
+            name in _ELEMENTWISE
+            and first is not None
+            and not is_untyped(first)
+            and first._peek().shape == ()
+        ):
+            return call("np.reshape", result, ())
         return result if result is out else claimed(result)
 
     return function

@@ -29,7 +29,7 @@ def numeric(x: Value, name: str = "data") -> Value:
 
 
 def shaped(x: Value, shape: Shape, name: str) -> Value:
-    if x.shape != (shape or (1,)):  # An array has at least one axis.
+    if x.shape not in (shape, shape or (1,)):  # A classic array has at least one axis.
         raise MXNetError(f"{name} must have shape {shape or (1,)}, got {x}")
     return x
 
