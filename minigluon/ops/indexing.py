@@ -64,7 +64,7 @@ def _embedding_weights(data: Type, input_dim: int, output_dim: int, **_: Any) ->
     return {"weight": (at_least(1, "input_dim", input_dim), at_least(1, "output_dim", output_dim))}
 
 
-@operator("Embedding", weights=_embedding_weights)
+@operator("Embedding", "contrib.SparseEmbedding", weights=_embedding_weights)
 def embedding(
     data: Value,
     weight: Value,

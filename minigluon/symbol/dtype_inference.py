@@ -77,9 +77,7 @@ def _stated_dtype(node: Node, position: int) -> DType | None:
     name, settings = node.op.name, settings_of(node.op, node.attributes)
     if name in ("shape_array", "size_array", "contrib.getnnz"):
         return int64
-    if name in ("Embedding", "contrib.SparseEmbedding") or (
-        name == "random.multinomial" and position == 1
-    ):
+    if name == "Embedding" or (name == "random.multinomial" and position == 1):
         return None
     if name == "topk" and settings["ret_typ"] != "indices" and position == 0:
         return None

@@ -27,10 +27,4 @@ ROWS = [
         {"axis must be": Call(HOLES, axis=2)},
         slopes=False,
     ),
-    Row(
-        "contrib.SparseEmbedding",
-        lambda rows, table, **_: table[rows.astype(int)],
-        [Call(ROWS_KEPT, TABLE, input_dim=4, output_dim=3)],
-        {"weight": Call(ROWS_KEPT, TABLE, input_dim=4, output_dim=2)},
-    ),
 ]

@@ -18,11 +18,7 @@ from minigluon.ops.registry import Operator
 Named = dict[str, Any]
 
 # These put themselves on the tape, so that their gradients are sparse too.
-_RECORDING: dict[str, Form] = {
-    "dot": products.dot,
-    "Embedding": products.embedding,
-    "contrib.SparseEmbedding": products.embedding,
-}
+_RECORDING: dict[str, Form] = {"dot": products.dot, "Embedding": products.embedding}
 _LAZY = {
     "sgd_update",
     "sgd_mom_update",

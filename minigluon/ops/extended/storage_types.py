@@ -8,12 +8,11 @@ from __future__ import annotations
 from typing import Literal
 
 from minigluon import ir
-from minigluon.base import DType, float32, int64
+from minigluon.base import float32, int64
 from minigluon.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
-from minigluon.ops.indexing import embedding
-from minigluon.ops.registry import OPERATORS, operator
+from minigluon.ops.registry import operator
 
 # The operators that `nd.sparse` and `sym.sparse` offer too.
 SPARSE_AWARE = """
@@ -51,16 +50,3 @@ def getnnz(data: Value, axis: int | None = None) -> Value:
     axes = [0, 1] if axis is None else [axis_of(data, axis)]
     counts = ir.reduce("sum", ir.cast(apply("ne", checks.with_axes(data, 2), 0), int64), axes)
     return ir.reshape(counts, (counts.size,))
-
-
-@operator("contrib.SparseEmbedding", weights=OPERATORS["Embedding"].weights)
-def sparse_embedding(
-    data: Value,
-    weight: Value,
-    input_dim: int,
-    output_dim: int,
-    dtype: DType = float32,
-    sparse_grad: bool = False,
-) -> Value:
-    """Do as `Embedding`, which takes a row-sparse weight too."""
-    return embedding(data, weight, input_dim, output_dim, dtype)
