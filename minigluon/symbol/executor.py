@@ -95,7 +95,8 @@ class Executor:
         self._inputs: list[np.ndarray] | None = None  # Of the last pass, with its random key.
         self._saved: list[np.ndarray] | None = None
         self._ones: dict[int, NDArray] = {}
-        self.outputs = self._first_outputs()
+        outputs = self._first_outputs()
+        self.outputs = [x.as_np_ndarray() for x in outputs] if symbol._numpy else outputs
 
     def _first_outputs(self) -> list[NDArray]:
         results = self._compiled(bool(self._targets)).program.graph.outputs
@@ -174,7 +175,7 @@ class Executor:
                 self._inputs[at] = storage.copy(inputs[at], self._ctx)
             results = self._run_and_save(program.derivative(wanted), inputs, into)
         else:
-            results = program.run(inputs, into)
+            results = _run(program, inputs, into)
         for at in program.updates:
             if inputs[at] is not arrays[at]._data:
                 write(arrays[at], NDArray(inputs[at], self._ctx))
@@ -215,7 +216,7 @@ class Executor:
     def _run_and_save(
         self, derivative: Derivative, inputs: list[np.ndarray], into: list[np.ndarray]
     ) -> list[np.ndarray]:
-        results = derivative.forward.run(inputs, into)
+        results = _run(derivative.forward, inputs, into)
         self._saved = [results[at] for at in derivative.saved]
         return results
 
@@ -372,6 +373,11 @@ class Executor:
         return type(self)(
             self._symbol, self._ctx, arrays[:count], grads, self._requests, arrays[count:]
         )
+
+
+def _run(program: Program, inputs: list[np.ndarray], into: list[np.ndarray]) -> list[np.ndarray]:
+    """Run `program`, with memory given for its first results."""
+    return program.run(inputs, [*into, *[None] * (program.results - len(into))])
 
 
 @contextlib.contextmanager
