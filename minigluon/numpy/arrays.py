@@ -100,6 +100,9 @@ class ndarray(NDArray):
         shape = self.reshape(*shape).shape
         return claimed(self._viewed(self._data.reshape(shape), "np.reshape", {"newshape": shape}))
 
+    def _copy_on(self, ctx: Context) -> Any:
+        return claimed(super()._copy_on(ctx))
+
     def detach(self) -> Any:
         """Return a view that is cut off from the recorded graph."""
         return ndarray(self._data, self._ctx) if modes.trace is None else call("np.BlockGrad", self)

@@ -16,7 +16,6 @@ from minigluon.numpy import on_host, products, shaping, statistics
 from minigluon.numpy.arrays import (
     _Symbol,
     call,
-    claimed,
     into,
     is_untyped,
     ndarray,
@@ -75,9 +74,6 @@ class _Methods:
         """Return a copy."""
         refuse_unless("copy", "order", order, "C")
         return call("np.identity", self)
-
-    def _copy_on(self: Any, ctx: Any) -> Any:
-        return claimed(type(self).__base__._copy_on(self, ctx))
 
     def sum(
         self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
