@@ -61,6 +61,11 @@ class Context:
     def device_typeid(self) -> int:
         return self.devstr2type[self.device_type]
 
+    @property
+    def _computing(self) -> Context:
+        """Where arrays of this context are computed on. Shared memory is ordinary memory here."""
+        return cpu(self.device_id) if self.device_type == "cpu_shared" else self
+
     def empty_cache(self) -> None:
         """Give back the memory that is being kept for future arrays."""
         if self.device_type == "gpu":

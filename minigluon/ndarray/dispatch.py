@@ -225,12 +225,12 @@ def common_context(who: str, contexts: dict[str, Context], ctx: Any = None) -> C
             raise MXNetError(f"{who}: {error}") from None
     (first_name, first), *others = contexts.items()
     for name, other in others:
-        if other is not first:
+        if other is not first and other._computing is not first._computing:
             raise MXNetError(
                 f"{who}: {first_name} is on {first} but {name} is on {other}. "
                 "Move one with .as_in_context()."
             )
-    return first
+    return contexts.get("ctx") or first._computing
 
 
 def _prepare(

@@ -30,3 +30,21 @@ def test_ones_like_takes_the_dtype_that_it_would_give():
     graph = json.loads(sym.ones_like(sym.var("x")).tojson())
     graph["nodes"][1]["attrs"] = {"dtype": "int64"}  # In a file it is only a note.
     assert sym.load_json(json.dumps(graph)).infer_type(x="float32")[1] == [np.float32]
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_batches_in_shared_memory_count_as_being_on_the_cpu(hybridized):
+    shared = mx.Context("cpu_shared", 0)
+    batch = nd.stack(nd.ones(3), nd.ones(3), out=nd.empty((2, 3), ctx=shared))
+    assert (batch.context, (batch + nd.ones(3)).context) == (shared, mx.cpu())
+    net = gluon.nn.Dense(1)
+    net.initialize(mx.init.One())
+    net.hybridize(hybridized)
+    assert (net(batch).context, net(batch).asnumpy().tolist()) == (mx.cpu(), [[3], [3]])
+
+
+def test_the_interpolation_is_chosen_by_size():
+    from minigluon.image.image import _get_interp_method
+
+    sizes = [(), (2, 2, 3, 3), (3, 3, 2, 2), (2, 3, 3, 2)]
+    assert [_get_interp_method(9, size) for size in sizes] == [2, 2, 3, 1]
