@@ -204,11 +204,13 @@ def roi_align(
     def taps(box: np.ndarray) -> Taps:
         start, stop = (box * spatial_scale - 0.5 * aligned).reshape(2, 2)[:, ::-1]
         sizes = stop - start if aligned else np.maximum(stop - start, 1)
-        down, across = _sample_places("ROIAlign", sizes, bins, sample_ratio)
+        down, across = _sample_places("contrib.ROIAlign", sizes, bins, sample_ratio)
         return _interpolating(start[0] + down, start[1] + across, *x.shape[2:])
 
     side = _sets(x, bins) if position_sensitive else (1, 1)
-    return ir.cast(_Weighted("ROIAlign", x.shape, bins, taps, side).pool(x, rois), data.dtype)
+    return ir.cast(
+        _Weighted("contrib.ROIAlign", x.shape, bins, taps, side).pool(x, rois), data.dtype
+    )
 
 
 @operator("contrib.RROIAlign")
@@ -226,13 +228,13 @@ def rotated_roi_align(
         center, sizes = box[1::-1] * spatial_scale, np.maximum(box[3:1:-1] * spatial_scale, 1)
         down, across = (
             p - n / 2
-            for p, n in zip(_sample_places("RROIAlign", sizes, bins, sampling_ratio), sizes)
+            for p, n in zip(_sample_places("contrib.RROIAlign", sizes, bins, sampling_ratio), sizes)
         )
         cos, sin = math.cos(math.radians(box[4])), math.sin(math.radians(box[4]))
         places = center[0] + down * cos - across * sin, center[1] + across * cos + down * sin
         return _interpolating(*places, *x.shape[2:])
 
-    return ir.cast(_Weighted("RROIAlign", x.shape, bins, taps).pool(x, rois), data.dtype)
+    return ir.cast(_Weighted("contrib.RROIAlign", x.shape, bins, taps).pool(x, rois), data.dtype)
 
 
 @operator("contrib.PSROIPooling")
@@ -268,7 +270,7 @@ def position_sensitive_pooling(
         )
 
     side = _sets(x, (at_least(0, "group_size", group_size) or count,) * 2, output_dim)
-    result = _Weighted("PSROIPooling", x.shape, (count, count), taps, side).pool(x, rois)
+    result = _Weighted("contrib.PSROIPooling", x.shape, (count, count), taps, side).pool(x, rois)
     return ir.cast(result, data.dtype)
 
 
