@@ -63,8 +63,8 @@ class Context:
 
     @property
     def _computing(self) -> Context:
-        """Where arrays of this context are computed on. Shared memory is ordinary memory here."""
-        return cpu(self.device_id) if self.device_type == "cpu_shared" else self
+        """Where arrays of this context are computed on. Shared and pinned memory is the CPU's."""
+        return self if self.device_type in ("cpu", "gpu") else cpu(self.device_id)
 
     def empty_cache(self) -> None:
         """Give back the memory that is being kept for future arrays."""

@@ -366,8 +366,9 @@ class Parameter:
         try:
             return arrays[ctx]
         except (KeyError, TypeError):
-            if isinstance(ctx, Context) and ctx._computing in arrays:
-                return arrays[ctx._computing]
+            for place, array in arrays.items():
+                if isinstance(ctx, Context) and place._computing is ctx._computing:
+                    return array
             raise MXNetError(
                 f"{self._title} is on {list(arrays)}, but was asked for on {ctx!r}. Move the "
                 "input with as_in_context, or the parameter with reset_ctx."

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from minigluon import MXNetError
+from minigluon import MXNetError, nd
 from minigluon.gluon.data import DataLoader, SimpleDataset, dataloader
 
 NUMBERS = SimpleDataset(range(8))
@@ -105,6 +105,9 @@ def test_a_librarys_pool_gives_its_batches_in_order_and_reports_a_death():
         options = {"worker_fn": pickled_batch, "pin_memory": True, "timeout": None}
         stack = dataloader.default_mp_batchify_fn
         batches = dataloader._MultiWorkerIter(pool, stack, [[1, 2], [3]], prefetch=2, **options)
-        assert [batch.asnumpy().tolist() for batch in batches] == [[1, 2], [3]]
+        assert [(nd.ones(1, dtype="int64") + x).asnumpy().tolist() for x in batches] == [
+            [2, 3],
+            [4],
+        ]
         with pytest.raises(MXNetError, match="exit code 6"):
             list(dataloader._MultiWorkerIter(pool, stack, [[6]], **options))

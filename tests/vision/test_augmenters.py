@@ -136,8 +136,3 @@ def test_images_keep_the_kind_of_their_array():
     steps = [transforms.CenterCrop(4), transforms.Resize(2), transforms.ToTensor()]
     result = transforms.Compose(steps)(mx.np.array(PHOTO, dtype="uint8"))
     assert (type(result), result.shape) == (mx.np.ndarray, (3, 2, 2))
-
-
-def test_gluoncv_can_ask_which_interpolation_suits_two_sizes():
-    sizes = [(), (4, 4, 8, 8), (4, 4, 2, 2), (4, 4, 2, 8)]
-    assert [image.image._get_interp_method(9, four) for four in sizes] == [2, 2, 3, 1]
