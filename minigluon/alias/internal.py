@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from minigluon import autograd
+from minigluon import ndarray as nd
 from minigluon.ndarray import namespaces
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.symbol import spellings
@@ -18,6 +20,8 @@ def module_for(package: ModuleType, make: Callable[[Operator, str], Any]) -> Mod
 
     @functools.cache
     def find(name: str) -> Any:
+        if package is nd and name in _ON_ARRAYS:
+            return _ON_ARRAYS[name]
         node = spellings.modern_name(name)
         if node in spellings.NUMBER_NODES:
             ours, side = spellings.NUMBER_NODES[node]
@@ -38,3 +42,26 @@ def _with_scalar(function: Callable[..., Any], side: str) -> Callable[..., Any]:
         return function(*((scalar, data) if side == "lhs" else (data, scalar)), **options)
 
     return on_scalar
+
+
+def _copyto(data: Any, out: Any = None) -> Any:
+    return data.copy() if out is None else data.copyto(out)
+
+
+def _scatter_set_nd(lhs: Any, rhs: Any, indices: Any, shape: Any = None, out: Any = None) -> Any:
+    """Return `lhs`, whose shape is `shape`, with `rhs` at the places that `gather_nd` reads."""
+    written = nd.scatter_nd(nd.ones_like(rhs), indices, shape=shape or lhs.shape)
+    return nd.where(written, nd.scatter_nd(rhs, indices, shape=lhs.shape), lhs, out=out)
+
+
+def _backward_gather_nd(data: Any, indices: Any, shape: Any, out: Any = None) -> Any:
+    """Like `scatter_nd`, but what lands on one place is added up."""
+    total = nd.zeros(shape, data.context, "float64")
+    total.attach_grad()
+    with autograd.record():
+        gathered = nd.gather_nd(total, indices)
+    gathered.backward(data.astype("float64"))
+    return nd.cast(total.grad, data.dtype, out=out)
+
+
+_ON_ARRAYS = {f.__name__: f for f in (_copyto, _scatter_set_nd, _backward_gather_nd)}

@@ -25,7 +25,14 @@ from minigluon.symbol.trace import invalidate, tracing, watch
 from minigluon.symbol.untyped import UntypedTrace, holds_untyped
 
 # MXNet's hints about memory and scheduling. Planning makes those choices by itself here.
-_HINTS = {"static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size"}
+_HINTS = {
+    "clear",
+    "static_alloc",
+    "static_shape",
+    "inline_limit",
+    "forward_bulk_size",
+    "backward_bulk_size",
+}
 
 
 class HybridBlock(Block):
@@ -62,7 +69,9 @@ class HybridBlock(Block):
 
         `static_alloc` and MXNet's other performance hints are accepted, and not needed.
         """
-        if unknown := sorted(kwargs.keys() - _HINTS):
+        if kwargs.get("backend") is not None:
+            refuse(self, "backend", "None, since there is one compiler", kwargs["backend"])
+        if unknown := sorted(kwargs.keys() - _HINTS - {"backend"}):
             raise MXNetError(
                 f"hybridize: has no option {unknown[0]!r}; it takes {', '.join(sorted(_HINTS))}"
             )

@@ -146,7 +146,7 @@ def _add(
 
 
 def _was_settled(filler: Node, values: Mapping[Output, Value]) -> bool:
-    """Tell whether the 0 in a filler's shape took another size, as it will for MXNet."""
+    """Tell whether the 0 in a filler's shape took another size, which a reader infers again."""
     return 0 in filler.attributes["shape"] and 0 not in values[Output(filler, 0)].shape
 
 

@@ -133,6 +133,7 @@ def test_internal_operators_have_the_names_of_the_files():
     assert module._plus(x, x).asnumpy().tolist() == [2, 8]
     assert module._rdiv_scalar(x, scalar=2).asnumpy().tolist() == [2, 0.5]
     assert module._MinusScalar(x, 1).asnumpy().tolist() == [0, 3]
+    assert module._square_sum(x, axis=0).asscalar() == module._full(1, value=17).asscalar()
     assert not hasattr(module, "_absent")
 
 
@@ -207,3 +208,11 @@ def test_a_parameter_may_give_blocks_a_changed_copy(hybrid):
         y = net(nd.array([[3]]))
     y.backward()
     assert y.asscalar() == net.weight.grad().asscalar() == 6
+
+
+def test_hybridize_takes_mxnets_defaults_and_refuses_a_backend():
+    net = small_net()
+    net.hybridize(backend=None, clear=True)
+    assert net[0]._active
+    with pytest.raises(MXNetError, match="backend must be None"):
+        net.hybridize(backend="MKLDNN")
