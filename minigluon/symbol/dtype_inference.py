@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, int64
+from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, int64, uint8
 from minigluon.symbol.annotations import declared_dtype
 from minigluon.symbol.graph import Node, Output, outer_inputs
-from minigluon.symbol.signatures import BATCH_NORMS, settings_of
+from minigluon.symbol.signatures import BATCH_NORMS, custom_definition, settings_of
 
 # Inputs that may differ from the data. One that nothing else settles takes the data's dtype.
 _FREE = ("indices", "index", "label", "condition", "shape_like", "length", "sequence_length")
@@ -21,8 +21,17 @@ _FREE_BY_OPERATOR = {
     "GroupNorm": "gamma",
     "InstanceNorm": "gamma",
     "LayerNorm": "gamma",
+    "_histogram": "bins",
     "broadcast_like": "rhs",
+    "contrib.hawkesll": "marks",
+    "contrib.index_copy": "index_vector",
     "reshape_like": "rhs",
+}
+_RESULT_DTYPES = {
+    **dict.fromkeys(("shape_array", "size_array", "contrib.getnnz", "contrib.index_array"), int64),
+    "_sample_unique_zipfian": int64,
+    "contrib.allclose": uint8,
+    "multi_sum_sq": float32,
 }
 
 
@@ -75,8 +84,8 @@ def _stated_dtype(node: Node, position: int) -> DType | None:
     """Return an output's dtype where the operator or an attribute decides it."""
     assert node.op is not None
     name, settings = node.op.name, settings_of(node.op, node.attributes)
-    if name in ("shape_array", "size_array", "contrib.getnnz"):
-        return int64
+    if name in _RESULT_DTYPES or (name, position) == ("_histogram", 0):
+        return _RESULT_DTYPES.get(name, int64)
     if name == "Embedding" or (name == "random.multinomial" and position == 1):
         return None
     if name == "topk" and settings["ret_typ"] != "indices" and position == 0:
@@ -85,9 +94,22 @@ def _stated_dtype(node: Node, position: int) -> DType | None:
     return float32 if stated is None and not node.inputs else stated
 
 
+def _follow_user(node: Node, groups: _Groups) -> None:
+    """Ask a `Custom` operator. An argument that nothing settles has the first known dtype."""
+    definition = custom_definition(node.attributes)
+    known = [groups.get(x) for x in list(node.inputs.values())[: len(definition.arguments)]]
+    first = next((dtype for dtype in known if dtype is not None), None)
+    if first is not None or not known:
+        inputs, outputs = definition.dtypes([first if x is None else x for x in known])  # type: ignore[misc]
+        for output, dtype in [*zip(node.inputs.values(), inputs), *zip(node.outputs, outputs)]:
+            groups.suggest(output, dtype)
+
+
 def _follow(node: Node, groups: _Groups) -> None:
     """Settle what depends on a node's dtypes without being equal to them."""
     assert node.op is not None
+    if node.op.name == "Custom":
+        return _follow_user(node, groups)
     inputs, tied = list(node.inputs.values()), _tied_inputs(node)
     settings = settings_of(node.op, node.attributes)
     if node.op.name == "Embedding":
@@ -132,6 +154,8 @@ def infer_dtypes(
             pairs = [pair for body in node.bodies for pair in outer_inputs(node, body).items()]
             for inner, outer in [*pairs, *zip(node.bodies[-1].outputs, node.outputs)]:
                 groups.join(outer, inner, node)
+            continue
+        if node.op.name == "Custom":
             continue
         tied = _tied_inputs(node)
         for output in [] if node.op.name.startswith("amp_") else node.outputs:

@@ -100,7 +100,8 @@ def auxiliary_names(nodes: Iterable[Node]) -> set[str]:
 
 def _states(nodes: Iterable[Node]) -> Iterator[Output]:
     for node in nodes:
-        yield from (x for key, x in node.inputs.items() if key in signatures.AUXILIARY)
+        keys = signatures.auxiliary_inputs(node.op, node.attributes)
+        yield from (x for key, x in node.inputs.items() if key in keys)
         for body in node.bodies:
             outer = outer_inputs(node, body)
             yield from (outer[state] for state in _states(body.nodes) if state in outer)

@@ -23,7 +23,7 @@ from minigluon.ops.scope import Scope
 from minigluon.symbol.annotations import declared_shape, is_exact
 from minigluon.symbol.dtype_inference import infer_dtypes
 from minigluon.symbol.graph import Node, Output, copied, is_open_filler, ordered
-from minigluon.symbol.signatures import settings_of
+from minigluon.symbol.signatures import custom_definition, settings_of
 
 Source = str | Node  # What has a shape of its own: a variable, by name, or a filler.
 Place = tuple[Source, int]  # One axis of a source.
@@ -151,6 +151,8 @@ class _Solver:
         assert node.op is not None
         if node.bodies:
             return self._expected_by_bodies(node)
+        if node.op.name == "Custom":
+            return self._expected_by_user(node)
         known = [x for x in node.inputs.values() if x in self.types]
         if _is_elementwise(node) and known:
             unknown = [key for key, x in node.inputs.items() if x not in self.types]
@@ -174,6 +176,19 @@ class _Solver:
                 return {}
             raise MXNetError(f"{node.op.name}: {error}\n  at the node {node.name!r}") from None
         return {key: _agreed(shapes[key], twins[key]) for key in shapes}
+
+    def _expected_by_user(self, node: Node) -> dict[str, Shape]:
+        """Return what a `Custom` operator's own rule makes of the shapes that are known."""
+        definition = custom_definition(node.attributes)
+        arguments = [node.inputs[key] for key in definition.arguments if key in node.inputs]
+        try:
+            shapes, twins = (
+                definition.shapes([known[x].shape if x in known else () for x in arguments])[0]
+                for known in (self.types, self.twins)
+            )
+        except MXNetError:  # It needs more shapes. With all of them, expanding it will complain.
+            return {}
+        return {key: _agreed(a, b) for key, a, b in zip(node.inputs, shapes, twins) if a}
 
     def _expected_by_bodies(self, node: Node) -> dict[str, Shape]:
         """Return what the bodies of a loop or a branch make of the shapes of its inputs."""

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from minigluon.ops.registry import Operator
 from minigluon.symbol.spellings import UNDERSCORED
 
+if TYPE_CHECKING:
+    from minigluon.ops.extended.custom import Definition
+
 Settings = Mapping[str, Any]
 
-AUXILIARY = ("moving_mean", "moving_var")  # Inputs that an operator updates, and nothing trains.
+# Inputs that an operator updates, and nothing trains.
+AUXILIARY = ("moving_mean", "moving_var", "moving_avg")
 BATCH_NORMS = ("BatchNorm", "contrib.BatchNormWithReLU", "contrib.SyncBatchNorm")
 BODIES = ("body", "cond", "func", "then_func", "else_func")  # Attributes that hold a graph.
 
@@ -20,9 +24,21 @@ def settings_of(op: Operator, attributes: Settings) -> dict[str, Any]:
     return {n: p.default for n, p in op.parameters.items() if n not in op.arrays} | dict(attributes)
 
 
+def custom_definition(attributes: Settings) -> Definition:
+    """Return the user's operator that a `Custom` node calls."""
+    from minigluon.ops.extended.custom import definition_of
+
+    return definition_of(attributes)
+
+
+def auxiliary_inputs(op: Operator | None, attributes: Settings) -> Sequence[str]:
+    return custom_definition(attributes).states if op and op.name == "Custom" else AUXILIARY
+
+
 # When each optional input is needed.
 _NEEDED: dict[str, Callable[[Settings], Any]] = {
     "bias": lambda s: not s.get("no_bias", True),
+    "bins": lambda s: s.get("bin_cnt", 0) is None,
     "gamma": lambda s: s.get("act_type") == "prelu",
     "length": lambda s: s.get("use_length"),
     "sequence_length": lambda s: s.get("use_sequence_length"),
@@ -42,6 +58,9 @@ def required_inputs(op: Operator) -> list[str]:
 
 def needed_inputs(op: Operator, attributes: Settings) -> list[str]:
     """Return the array arguments that a call with `attributes` takes, in the order of a file."""
+    if op.name == "Custom":
+        definition = custom_definition(attributes)
+        return definition.arguments + definition.states
     required, settings = required_inputs(op), settings_of(op, attributes)
     return [n for n in op.arrays if n in required or (n in _NEEDED and _NEEDED[n](settings))]
 
@@ -69,6 +88,7 @@ _OUTPUTS: dict[str, Callable[[Settings], int | list[str]]] = {
     **dict.fromkeys(BATCH_NORMS, _statistics("var")),
     "GroupNorm": _statistics("std"),
     "LayerNorm": _statistics("std"),
+    "Custom": lambda s: custom_definition(s).outputs,
     "RNN": _recurrent,
     "SliceChannel": lambda s: s["num_outputs"],
     "_cond": lambda s: _numbered(len(s["then_func"].outputs)),
@@ -79,6 +99,8 @@ _OUTPUTS: dict[str, Callable[[Settings], int | list[str]]] = {
     "contrib.bipartite_matching": lambda s: 2,
     "contrib.box_encode": lambda s: 2,
     "make_loss": lambda s: ["loss"],
+    **dict.fromkeys(("linalg_gelqf", "linalg_slogdet", "linalg_syevd"), lambda s: 2),
+    **dict.fromkeys(("_histogram", "_sample_unique_zipfian", "contrib.hawkesll"), lambda s: 2),
     "moments": lambda s: 2,
     "np.linalg.eig": lambda s: 2,
     "np.linalg.slogdet": lambda s: 2,

@@ -32,6 +32,7 @@ _LEFT_OUT = object()
 _INITIALIZERS = {
     **{(name, "moving_mean"): '["zero", {}]' for name in signatures.BATCH_NORMS},
     **{(name, "moving_var"): '["one", {}]' for name in signatures.BATCH_NORMS},
+    ("IdentityAttachKLSparseReg", "moving_avg"): '["zero", {}]',
     ("UpSampling", "weight"): '["bilinear", {}]',
     ("LeakyReLU", "gamma"): '["Constant", {"value": 0.25}]',
 }
@@ -82,7 +83,12 @@ class UntypedTrace(Trace):
         node.origin = Origin(op.name, self._path(), *user_line())
         node.annotations = _scope_notes() | (annotations or {})
         self._nodes.append(node)
-        if not op.variadic:
+        if op.name == "Custom":
+            keys = signatures.needed_inputs(op, attributes)
+            node.arguments = {
+                key: given.get(key, Output(variable_for(node, key), 0)) for key in keys
+            }
+        elif not op.variadic:
             for key in signatures.needed_inputs(op, attributes):
                 given.setdefault(key, Output(variable_for(node, key), 0))
             node.arguments = {key: given[key] for key in op.arrays if key in given}
@@ -199,7 +205,7 @@ def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
         annotations = notes.checked(op.name, kwargs.pop("attr", None))
         texts = {key: str(kwargs.pop(key)) for key in list(kwargs) if notes.is_annotation(key)}
         annotations |= notes.checked(op.name, texts)
-        if op.variadic:
+        if op.variadic and op.name != "Custom":
             args = (*args, *_by_keyword(op, len(args), kwargs))
         elif op.name in ON_NUMBERS and len(args) == 2 and all(map(dispatch._is_number, args)):
             return on_arrays(*args)

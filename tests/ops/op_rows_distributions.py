@@ -1,7 +1,7 @@
 """Rows for the samplers that run on the host, and for the densities."""
 
 import numpy as np
-from op_records import B, Call, Data, Drawn, Given, Row, positive
+from op_records import B, Call, Data, Drawn, Fixed, Given, Index, Row, positive
 from op_rows_random import HIGHS, LOWS, MANY, in_dtypes, like, normal, row
 from scipy import special, stats
 
@@ -32,10 +32,6 @@ def density(name, log_density, *parameters, sample=None):
     return Row(f"random_pdf_{name}", reference, samples, bad)
 
 
-def log_failures(x, k, p):  # SciPy's own is only for whole numbers, and so has no slope.
-    return k * np.log(p) + x * np.log1p(-p) - special.betaln(x + 1, k) - np.log(x + k)
-
-
 def dirichlet(x, alpha, is_log=False):
     alpha = alpha[:, None]
     log = ((alpha - 1) * np.log(x) - special.gammaln(alpha)).sum(-1)
@@ -44,6 +40,8 @@ def dirichlet(x, alpha, is_log=False):
 
 
 SMALL, SOME = Data(B, low=0.25, high=0.75), positive(B)
+COUNTS = Fixed(B, 2)
+COUNTS.draw = Index(high=5).draw
 ROWS = [
     row(
         "random.gamma",
@@ -83,13 +81,14 @@ ROWS = [
     density("normal", stats.norm.logpdf, Data(B), Data(B, low=1)),
     density("gamma", lambda x, a, rate: stats.gamma.logpdf(x, a, scale=1 / rate), SOME, SOME),
     density("exponential", lambda x, rate: stats.expon.logpdf(x, scale=1 / rate), SOME),
-    density("poisson", lambda x, lam: x * np.log(lam) - lam - special.gammaln(x + 1), SOME),
-    density("negative_binomial", log_failures, SOME, SMALL),
+    density("poisson", stats.poisson.logpmf, SOME, sample=COUNTS),
+    density("negative_binomial", stats.nbinom.logpmf, SOME, SMALL, sample=COUNTS),
     density(
         "generalized_negative_binomial",
-        lambda x, mu, alpha: log_failures(x, 1 / alpha, 1 / (1 + mu * alpha)),
+        lambda x, mu, alpha: stats.nbinom.logpmf(x, 1 / alpha, 1 / (1 + mu * alpha)),
         SOME,
         SMALL,
+        sample=COUNTS,
     ),
     Row(
         "random_pdf_dirichlet",

@@ -34,8 +34,8 @@ def triangular(a, b, transpose=False, rightside=False, lower=True, alpha=1, how=
 
 
 def places(size, offset, lower):
-    lower = offset < 0 or (lower and not offset)
-    return (..., *(np.tril_indices if lower else np.triu_indices)(size, offset))
+    rows, columns = np.tril_indices(size, -abs(offset))
+    return (..., rows, columns) if offset < 0 or (lower and not offset) else (..., columns, rows)
 
 
 def maketrian(x, offset=0, lower=True):

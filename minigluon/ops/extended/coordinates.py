@@ -103,7 +103,7 @@ def histogram(
 
     def call(values: np.ndarray, *given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         try:
-            return np.histogram(values, given[0] if given else count, range)  # type: ignore[arg-type]
+            return np.histogram(values, given[0] if given else count, range)
         except ValueError as error:
             raise MXNetError(f"histogram: {error}") from None
 

@@ -38,6 +38,10 @@ class Definition(Protocol):
         """Return the arguments' gradients, given theirs of the outputs, them, and `forward`'s."""
 
 
+class _Options(tuple[tuple[str, str], ...]):
+    """The user's keywords as strings. Their type tells them from a keyword named `options`."""
+
+
 DEFINERS: dict[str, Callable[[dict[str, str]], Definition]] = {}
 
 
@@ -96,7 +100,9 @@ class _Custom(Operator):
         given = dict(kwargs)
         op_type = given.pop("op_type", None)
         named = {key: given.pop(key) for key in kwargs if hasattr(type(kwargs[key]), "_peek")}
-        options = tuple(sorted((key, str(option)) for key, option in given.items()))
+        options = given.get("options")
+        if not isinstance(options, _Options):
+            options = _Options(sorted((key, str(option)) for key, option in given.items()))
         attributes = {"op_type": op_type, "options": options}
         definition = definition_of(attributes)
         names = definition.arguments + definition.states

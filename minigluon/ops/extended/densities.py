@@ -1,4 +1,4 @@
-"""Probability densities, with gradients for the samples and the parameters.
+"""Probability densities, with gradients for the parameters, and for samples that are not counts.
 
 The parameters have one shape, which leads that of `sample`. `is_log` gives the logarithm.
 """
@@ -77,11 +77,12 @@ def exponential(sample: Value, lam: Value, is_log: bool = False) -> Value:
 @operator("random_pdf_poisson")
 def poisson(sample: Value, lam: Value, is_log: bool = False) -> Value:
     """Return the chance of each count under the Poisson distribution with mean `lam`."""
-    x, lam = _aligned(sample, lam)
+    x, lam = _aligned(ir.stop_gradient(sample), lam)
     return _density(_times_log(x, lam) - lam - _lgamma(x + 1), is_log, sample.dtype)
 
 
 def _log_failures(x: Value, k: Value, p: Value) -> Value:
+    x = ir.stop_gradient(x)
     ways = _lgamma(x + k) - _lgamma(x + 1) - _lgamma(k)
     return ways + k * apply("log", p) + _times_log(x, 1 - p)
 

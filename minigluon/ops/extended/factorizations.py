@@ -169,12 +169,19 @@ def det(A: Value) -> Value:
 
 @operator("linalg_slogdet", "linalg.slogdet")
 def slogdet(A: Value) -> list[Value]:
-    """Return the sign of each determinant, and the logarithm of its size."""
+    """Return the sign of each determinant, and the logarithm of its size.
+
+    A singular matrix gives 0 and -inf, and gets a gradient of zero.
+    """
+
+    def rule(grad: Value, size: Value, matrix: Value) -> list[Value]:
+        singular = _per_matrix(apply("eq", size, -np.inf))
+        regular = ir.where(singular, ir.cast(~above_diagonal(matrix), matrix.dtype), matrix)
+        return [ir.where(singular, 0, _per_matrix(grad) * transposed(inverse(regular)))]
+
     matrix = ir.widen(square(A))
     sign, size = lapack("linalg_slogdet", np.linalg.slogdet, [matrix], [A.shape[:-2]] * 2)
-    size = ir.custom_gradient(
-        size, [matrix], lambda g, y, a: [_per_matrix(g) * transposed(inverse(a))]
-    )
+    size = ir.custom_gradient(size, [matrix], rule)
     return [ir.cast(sign, A.dtype), ir.cast(size, A.dtype)]
 
 

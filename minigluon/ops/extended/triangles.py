@@ -116,18 +116,15 @@ def sumlogdiag(A: Value) -> Value:
 
 def _packed_places(side: int, size: int, offset: int, lower: bool) -> Value:
     """Return where, in a matrix of `size`, the elements of a triangle of `side` rows lie."""
-    count = side * (side + 1) // 2
-    lower = offset < 0 or (offset == 0 and lower)
-    # Read backward, an upper triangle is a lower one that is turned half round.
-    number = ir.iota(count) if lower else count - 1 - ir.iota(count)
+    number = ir.iota(side * (side + 1) // 2)
     row = ir.cast((apply("sqrt", 8 * ir.cast(number, float64) + 1) - 1) / 2, int64)
-    place = (row + abs(offset)) * size + number - row * (row + 1) / 2
-    return place if lower else size * size - 1 - place
+    row, column = row + abs(offset), number - row * (row + 1) / 2
+    return row * size + column if offset < 0 or (offset == 0 and lower) else column * size + row
 
 
 @operator("linalg_extracttrian", "linalg.extracttrian")
 def extracttrian(A: Value, offset: int = 0, lower: bool = True) -> Value:
-    """Return a triangle's elements, row by row.
+    """Return a lower triangle's elements row by row, or an upper one's column by column.
 
     It starts `offset` above the diagonal, and lies on that side; `lower` decides at offset 0.
     """
