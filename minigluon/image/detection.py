@@ -78,9 +78,10 @@ class ImageDetIter(ImageIter):
         **kwargs: Any,
     ) -> None:
         files = path_imgrec, path_imglist, path_root, path_imgidx
-        order: tuple[Any, ...] = shuffle, part_index, num_parts
-        rest = aug_list, imglist, data_name, label_name, "float32", last_batch_handle
-        super().__init__(batch_size, data_shape, 1, *files, *order, *rest, **kwargs)
+        order = shuffle, part_index, num_parts
+        kwargs.update(aug_list=aug_list, imglist=imglist, last_batch_handle=last_batch_handle)
+        kwargs.update(data_name=data_name, label_name=label_name)
+        super().__init__(batch_size, data_shape, 1, *files, *order, **kwargs)
         self.label_shape: tuple[int, ...] = (0, 5)
         for number, key in enumerate(self._keys):  # Of every part, so that all agree.
             try:
