@@ -193,4 +193,6 @@ class GraphQueries:
 
 def _texts(node: Node) -> dict[str, str]:
     attributes = {key: str(value) for key, value in node.attributes.items()}
+    if node.op is not None and node.op.name == "Custom":
+        attributes = {"op_type": attributes["op_type"], **dict(node.attributes["options"])}
     return attributes | notes.with_bare_keys(node.annotations)

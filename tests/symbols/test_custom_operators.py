@@ -157,6 +157,7 @@ def test_a_graph_names_infers_saves_and_runs():
 
 def test_an_executor_keeps_its_instance_and_a_file_the_options():
     text = sym.Custom(sym.var("x"), op_type="square", scale=0.5).tojson()
+    assert sym.load_json(text).list_attr() == {"op_type": "square", "scale": "0.5"}
     executor, seen = sym.load_json(text).simple_bind(mx.cpu(), x=(2, 3)), set(instances)
     for _ in range(3):
         executor.forward(is_train=True, x=nd.array(X))

@@ -26,6 +26,9 @@ _WIDE = """
     sum mean prod nansum nanprod norm moments cumsum contrib.arange_like
     softmax softmin log_softmax SoftmaxActivation softmax_cross_entropy smooth_l1 make_loss
     CTCLoss SoftmaxOutput LayerNorm GroupNorm InstanceNorm L2Normalization CTCLoss
+    MakeLoss LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput SVMOutput
+    linalg_potrf linalg_potri linalg_trsm linalg_inverse linalg_det linalg_slogdet linalg_gelqf
+    linalg_syevd linalg_syrk linalg_sumlogdiag
 """
 
 
