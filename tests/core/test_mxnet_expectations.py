@@ -5,6 +5,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import gluon, nd, sym
+from minigluon.alias import internal
 from minigluon.alias.cached_op import CachedOp
 from minigluon.gluon import nn, rnn
 
@@ -67,3 +68,18 @@ def test_a_cached_op_computes_records_and_writes_out():
     assert y.asnumpy().tolist() == [4, 9]
     with pytest.raises(mx.MXNetError, match=r"each of \['x', 'y'\]"):
         op(x)
+
+
+def test_internal_scatters_set_and_add():
+    private = internal.module_for(nd, mx.ndarray.dispatch.function_for)
+    values, x = nd.array([2, 3], dtype="int32"), nd.ones(3, dtype="int32")
+    added = private._backward_gather_nd(values, nd.array([[1, 1]]), shape=(3,))
+    assert (added.dtype, added.asnumpy().tolist()) == (np.int32, [0, 5, 0])
+    private._scatter_set_nd(lhs=x, rhs=values, indices=nd.array([[2, 0]]), shape=(3,), out=x)
+    assert private._copyto(x).asnumpy().tolist() == [3, 1, 2]
+
+
+def test_an_optimizer_takes_lists_of_weights():
+    optimizer, weights = mx.optimizer.SGD(learning_rate=0.5), [nd.ones(1), nd.ones(2)]
+    optimizer.update([0, 1], weights, [nd.ones(1), nd.ones(2) * 4], [None, None])
+    assert [w.asnumpy().tolist() for w in weights] == [[0.5], [-1, -1]]
