@@ -52,7 +52,8 @@ class FeedForward:
     ) -> None:
         if not callable(symbol):
             refuse(self, "symbol", "a Symbol, or a function that makes one", symbol)
-        self.symbol, self.sym_gen = (symbol, None) if isinstance(symbol, Symbol) else (None, symbol)
+        self.symbol: Any = symbol if isinstance(symbol, Symbol) else None
+        self.sym_gen: Any = None if isinstance(symbol, Symbol) else symbol
         self.ctx = list(ctx) if isinstance(ctx, list | tuple) else [ctx or cpu()]
         self.num_epoch, self.epoch_size, self.begin_epoch = num_epoch, epoch_size, begin_epoch
         self.optimizer, self.initializer, self.kwargs = optimizer, initializer, kwargs

@@ -63,6 +63,9 @@ class ExecutorGroup:
         self.slices = split_batch(self.batch_size, workload)
         # A label that `label_names` leaves out is a parameter, but its shape follows the batch.
         lent = [name for name in param_names if not name.endswith("label")]
+        shapes: list[dict[str, Any]] = [
+            {x.name: self._part_shape(x, part) for x in inputs} for part in self.slices
+        ]
         self.execs: list[Executor] = [
             symbol.simple_bind(
                 ctx,
@@ -71,7 +74,7 @@ class ExecutorGroup:
                 group2ctx=group2ctxs[at],
                 shared_arg_names=lent,
                 shared_exec=shared.execs[at] if shared else None,
-                **{x.name: self._part_shape(x, self.slices[at]) for x in inputs},
+                **shapes[at],
             )
             for at, ctx in enumerate(contexts)
         ]

@@ -68,7 +68,7 @@ class Module(BaseModule):
         if not isinstance(symbol, Symbol):
             refuse(self, "symbol", "a Symbol", symbol)
         self._symbol = symbol
-        self._context = list(context) if isinstance(context, list | tuple) else [context]
+        self._context: list[Any] = list(context) if isinstance(context, list | tuple) else [context]
         if not self._context or not all(isinstance(ctx, Context) for ctx in self._context):
             refuse(self, "context", "a Context, or a list of them", context)
         self._work_load_list = list(work_load_list or [1] * len(self._context))
@@ -263,9 +263,11 @@ class Module(BaseModule):
         key = tuple((x.name, tuple(x.shape), x.dtype, x.layout) for x in (*data, *labels))
         group = self._groups.get(key)
         if group is None:
-            where = self._symbol, self._context, self._work_load_list
-            rest = self._param_names, self._grad_req, self._group2ctxs, shared
-            group = self._groups.put(key, ExecutorGroup(*where, data, labels, *rest))
+            group = ExecutorGroup(
+                self._symbol, self._context, self._work_load_list, data, labels,
+                self._param_names, self._grad_req, self._group2ctxs, shared,
+            )  # fmt: skip
+            self._groups.put(key, group)
         self._exec_group = group
         if self._monitor is not None:
             self.install_monitor(self._monitor)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from minigluon.base import MXNetError
 from minigluon.context import Context, current_context
 from minigluon.ndarray.ndarray import NDArray
 
@@ -55,9 +56,14 @@ class Binding:
         """
         from minigluon.symbol.binding import simple_bind
 
-        types = type_dict or {}, stype_dict or {}
-        sharing = shared_arg_names or (), shared_exec, shared_buffer
-        return simple_bind(self, ctx, kwargs, grad_req, *types, group2ctx, *sharing)
+        return simple_bind(
+            self, ctx, kwargs, grad_req, type_dict or {}, stype_dict or {}, group2ctx,
+            shared_arg_names or (), shared_exec, shared_buffer,
+        )  # fmt: skip
+
+    def gradient(self, wrt: Sequence[str]) -> NoReturn:
+        """Refuse, as MXNet does."""
+        raise MXNetError("gradient: gradients are not symbols. Bind the graph, and call backward.")
 
     def eval(self, ctx: Context | None = None, **kwargs: NDArray) -> list[NDArray]:
         """Return the outputs for the arrays `kwargs`, in prediction mode."""

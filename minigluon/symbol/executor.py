@@ -252,7 +252,7 @@ class Executor:
             grad = out_grads[at] if at < len(out_grads) else None
             if grad is None:
                 if at not in self._ones:
-                    self._ones[at] = zeros(*output._type, self._ctx)
+                    self._ones[at] = zeros(output.shape, output._type.dtype, self._ctx)
                     write(self._ones[at], 1)
                 grad = self._ones[at]
             elif not isinstance(grad, NDArray):
@@ -411,7 +411,7 @@ def _owner(array: NDArray) -> int:
     return storage.owner(array._data) if array.stype == "default" else id(array)
 
 
-def _named(owners: Sequence[Node] | Sequence[Output], arrays: Sequence[Any]) -> dict[str, Any]:
+def _named(owners: Sequence[Node | Output], arrays: Sequence[Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for owner, array in zip(owners, arrays):
         if named.setdefault(owner.name, array) is not array:

@@ -138,7 +138,7 @@ def with_inferable_fillers(heads: Sequence[Output]) -> list[Output]:
     nodes = ordered(heads)
     if not any(map(is_open_filler, nodes)):
         return list(heads)
-    new, unsettled = copied(nodes, {}), set()
+    new, unsettled = copied(nodes, {}), set[Node]()
     for node in nodes:
         name = node.op.name if node.op and len(node.inputs) == 2 else ""
         # Elsewhere a variable is a weight, which does not settle a batch size.

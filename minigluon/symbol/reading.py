@@ -135,6 +135,14 @@ def _node(entry: dict[str, Any], earlier: list[Node], numpy: bool) -> Node:
         # MXNet lets an operator that has no attributes carry notes of any name.
         node.annotations |= {key: given.pop(key) for key in list(given) if key not in op.arrays}
     _bind(node, op, inputs, given)
+    for (
+        key,
+        text,
+    ) in noted.items():  # In 0.8, "weight_lr_mult" is the lr_mult of the input "weight".
+        argument, _, note = key.partition("_")
+        target = node.inputs.get(argument)
+        if note in ("lr_mult", "wd_mult") and target and target.node.op is None:
+            target.node.annotations[f"__{note}__"] = text
     return node
 
 

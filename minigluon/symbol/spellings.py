@@ -94,6 +94,9 @@ READ_ONLY = {
     "BatchNorm_v1": "BatchNorm",
     "Convolution_v1": "Convolution",
     "CuDNNBatchNorm": "BatchNorm",
+    **{
+        name: f"contrib.{name}" for name in ("MultiBoxDetection", "MultiBoxPrior", "MultiBoxTarget")
+    },
     "Pooling_v1": "Pooling",
     "Softmax": "SoftmaxOutput",
 }

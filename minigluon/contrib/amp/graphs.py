@@ -126,7 +126,8 @@ def convert_bucketing_module(
 
     if not isinstance(bucketing_mod, BucketingModule):
         refuse("amp.convert_bucketing_module", "bucketing_mod", "a BucketingModule", bucketing_mod)
-    params, key = bucketing_mod.get_params(), bucketing_mod._default_bucket_key
+    params: tuple[Params, Params] = bucketing_mod.get_params()
+    key = bucketing_mod._default_bucket_key
     generate, lists = bucketing_mod._sym_gen, (target_dtype_ops, fp32_ops, conditional_fp32_ops)
 
     def converted(symbol: Symbol, excluded: Names | None) -> tuple[Symbol, Params, Params]:

@@ -1,0 +1,230 @@
+"""`Module` and its kin, against softmax regression in NumPy."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import minigluon as mx
+from minigluon import config, cpu, nd, sym
+from minigluon.base import MXNetError
+from minigluon.contrib import amp
+from minigluon.io import DataBatch, DataDesc, NDArrayIter
+
+X = np.random.RandomState(0).normal(size=(12, 3)).astype("float32")
+Y = (X[:, 0] > 0).astype("float32")
+RATES = {"learning_rate": 0.5, "wd": 0.1}
+
+
+def scores(data=None, **weight):
+    data = sym.var("data") if data is None else data
+    return sym.FullyConnected(data, sym.var("fc_weight", **weight), num_hidden=2, name="fc")
+
+
+def classifier(data=None, **weight):
+    return sym.SoftmaxOutput(scores(data, **weight), name="softmax")
+
+
+def start():
+    return {"fc_weight": nd.arange(6).reshape(2, 3) / 10, "fc_bias": nd.array([0.5, 0])}
+
+
+def probabilities(logits):
+    return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+
+
+def trained_by_hand(lr_mult=1):
+    weight, bias = (array.asnumpy() for array in start().values())
+    for rows in np.split(np.arange(12), 3):
+        error = (probabilities(X[rows] @ weight.T + bias) - np.eye(2)[Y[rows].astype(int)]) / 4
+        weight = weight - 0.5 * lr_mult * (error.T @ X[rows] + 0.1 * weight)
+        bias = bias - 0.5 * error.sum(axis=0)
+    return {"fc_weight": weight, "fc_bias": bias}
+
+
+def check_params(got, want):
+    assert got.keys() == want.keys()
+    for name, array in want.items():
+        np.testing.assert_allclose(got[name].asnumpy(), np.asarray(array), atol=1e-5)
+
+
+def fitted(module, **options):
+    options = {"num_epoch": 1, "optimizer_params": RATES, "arg_params": start(), **options}
+    module.fit(NDArrayIter(X, Y, 4), **options)
+    return module
+
+
+def test_compiled_kernels_train_alike():
+    with config.override(backend="native"):
+        module = fitted(mx.mod.Module(classifier()), monitor=mx.mon.Monitor(1))
+    check_params(module.get_params()[0], trained_by_hand())
+
+
+@pytest.mark.parametrize("loads", [[1], [1, 1], [1, 3]])
+def test_any_number_of_contexts_trains_alike(loads):
+    contexts = [cpu(i) for i in range(len(loads))]
+    module = fitted(mx.mod.Module(classifier(lr_mult=2), context=contexts, work_load_list=loads))
+    want = trained_by_hand(lr_mult=2)
+    check_params(module.get_params()[0], want)
+    predicted = module.predict(NDArrayIter(X, None, 5)).asnumpy()
+    assert np.allclose(
+        predicted, probabilities(X @ want["fc_weight"].T + want["fc_bias"]), atol=1e-5
+    )
+
+
+def test_fixed_parameters_stay_and_inputs_get_gradients():
+    module = mx.mod.Module(
+        scores(), label_names=None, fixed_param_names=["fc_weight"], context=[cpu(0), cpu(1)]
+    )
+    module.bind([("data", (4, 3))], inputs_need_grad=True)
+    module.set_params(start(), {})
+    module.init_optimizer(optimizer_params={"learning_rate": 1})
+    module.forward(DataBatch([nd.ones((4, 3))]))
+    module.backward(nd.ones((4, 2)))
+    module.update()
+    check_params(module.get_params()[0], start() | {"fc_bias": [-0.5, -1]})
+    assert np.allclose(module.get_input_grads()[0].asnumpy(), [[0.3, 0.5, 0.7]] * 4)
+
+
+def test_time_major_batches_are_cut_on_their_batch_axis_and_states_last():
+    total = sym.sum(sym.var("data"), axis=0) + sym.var("state")
+    module = mx.mod.Module(total, label_names=None, state_names=["state"], context=[cpu(0), cpu(1)])
+    module.bind([DataDesc("data", (3, 2), layout="TN")], for_training=False)
+    module.init_params()
+    module.set_states(value=1)
+    for _ in range(2):
+        module.forward(DataBatch([nd.array([[1, 2]] * 3)]))
+        module.set_states(module.get_outputs(merge_multi_context=False))
+    assert module.get_states()[0].asnumpy().tolist() == [7, 13]
+
+
+def test_training_goes_on_from_a_checkpoint(tmp_path):
+    options = {"optimizer_params": RATES | {"momentum": 0.9}}
+    whole, prefix = mx.mod.Module(classifier()), tmp_path / "net"
+    saving = mx.callback.module_checkpoint(whole, prefix, save_optimizer_states=True)
+    fitted(whole, num_epoch=2, epoch_end_callback=saving, **options)
+    resumed = mx.mod.Module.load(prefix, 1, load_optimizer_states=True)
+    with pytest.warns(UserWarning, match="force_init"):
+        fitted(resumed, begin_epoch=1, num_epoch=2, **options)
+    check_params(resumed.get_params()[0], whole.get_params()[0])
+    check_params(mx.model.load_checkpoint(prefix, 2)[1], whole.get_params()[0])
+
+
+def test_a_label_left_out_of_label_names_follows_the_batch():
+    module = mx.mod.Module(classifier(), label_names=None)
+    module.bind([("data", (1, 3))], for_training=False)
+    module.set_params(start(), {}, allow_missing=True)
+    assert module.predict(X).shape == (12, 2)
+
+
+def test_parameters_are_checked_before_any_is_set():
+    module = fitted(mx.mod.Module(classifier()))
+    with pytest.raises(MXNetError, match="no array for fc_bias"):
+        module.set_params({"fc_weight": nd.ones((2, 3))}, {})
+    with pytest.raises(MXNetError, match=r"fc_bias must be an array of shape \(2,\)"):
+        module.set_params(start() | {"fc_bias": nd.ones(3)}, {})
+    with pytest.raises(ValueError, match="allow_extra"):
+        module.set_params({"typo": nd.ones(1)}, {}, allow_missing=True)
+    module.bind([("data", (2, 3))], force_rebind=True)
+    module._params_dirty = True
+    check_params(module.get_params()[0], trained_by_hand())
+
+
+def test_calls_out_of_order_name_the_missing_one():
+    module = mx.mod.Module(classifier())
+    with pytest.raises(MXNetError, match=r"Call bind\(\)"):
+        module.init_params()
+    module.bind([("data", (2, 3))])
+    with pytest.raises(AssertionError, match=r"Call init_params\(\)"):
+        module.forward(DataBatch([nd.ones((2, 3))]))
+    with pytest.raises(ValueError, match="data_names has 'image'"):
+        mx.mod.Module(classifier(), ["image"])
+
+
+def test_fit_reports_to_its_callbacks(caplog):
+    callbacks = [
+        mx.callback.Speedometer(4, 2),
+        mx.callback.log_train_metric(2),
+        mx.callback.ProgressBar(4, 4),
+    ]
+    with caplog.at_level(logging.INFO):
+        module = fitted(
+            mx.mod.Module(classifier()),
+            eval_data=NDArrayIter(X, Y, 6),
+            batch_end_callback=callbacks,
+            monitor=mx.mon.Monitor(3, pattern="fc_output"),
+        )
+    accuracy = (module.predict(X).asnumpy().argmax(axis=1) == Y).mean()
+    for text in ("Batch [0-2]\tSpeed", "Batch[0] Train-accuracy", "[==--] 50%", "fc_output"):
+        assert text in caplog.text
+    assert f"Epoch[0] Validation-accuracy={accuracy:f}" in caplog.text
+
+
+def bucket(key):
+    return (
+        classifier(sym.var("data").reshape((0, key, 3)).mean(axis=1)),
+        ["data"],
+        ["softmax_label"],
+    )
+
+
+def test_buckets_share_parameters_and_survive_a_checkpoint(tmp_path):
+    module = mx.mod.BucketingModule(bucket, 3)
+    module.bind([("data", (4, 9))], [("softmax_label", (4,))])
+    module.set_params(start(), {})
+    module.init_optimizer(optimizer_params=RATES)
+    for key, rows in zip((2, 3, 1), np.split(np.arange(12), 3)):
+        batch = DataBatch([nd.array(np.tile(X[rows], key))], [nd.array(Y[rows])], bucket_key=key)
+        module.forward_backward(batch)
+        module.update()
+    check_params(module.get_params()[0], trained_by_hand())
+    module.save_checkpoint(tmp_path / "net", 0)
+    module.forward(batch, is_train=False)
+    loaded = mx.mod.BucketingModule.load(tmp_path / "net", 0, bucket, 3)
+    for other in (loaded, amp.convert_bucketing_module(module)):
+        other.bind([("data", (4, 9))], for_training=False)
+        other.forward(batch)
+        assert np.allclose(other.get_outputs()[0], module.get_outputs()[0], atol=2e-3)
+
+
+def test_a_bucket_may_not_have_parameters_of_its_own():
+    def generate(key):
+        return sym.FullyConnected(sym.var("data"), num_hidden=1, name=f"fc{key}"), ["data"], None
+
+    module = mx.mod.BucketingModule(generate, 1)
+    module.bind([("data", (1, 1))])
+    with pytest.raises(MXNetError, match="fc2_bias, which the default bucket lacks"):
+        module.switch_bucket(2, [("data", (1, 1))])
+
+
+def test_a_chain_with_a_loss_in_python_trains_alike():
+    def gradient(logits, labels):
+        return probabilities(logits.asnumpy()) - np.eye(2)[labels.asnumpy().astype(int)]
+
+    chain = mx.mod.SequentialModule().add(mx.mod.Module(scores(), label_names=None))
+    chain.add(mx.mod.Module(sym.identity(sym.var("x")), ["x"], None), auto_wiring=True)
+    chain.add(mx.mod.PythonLossModule(grad_func=gradient), take_labels=True, auto_wiring=True)
+    check_params(fitted(chain).get_params()[0], trained_by_hand())
+
+
+@pytest.mark.parametrize("epochs", [{"num_epoch": 1}, {"num_epoch": 3, "epoch_size": 1}])
+def test_feed_forward_trains_alike(epochs, tmp_path):
+    batches = NDArrayIter(X, Y, 4)
+    model = mx.model.FeedForward.create(
+        classifier(), batches, arg_params=start(), **epochs, **RATES
+    )
+    check_params(model.arg_params, trained_by_hand())
+    model.save(tmp_path / "net")
+    loaded = mx.model.FeedForward.load(tmp_path / "net", epochs["num_epoch"], numpy_batch_size=5)
+    assert loaded.score(batches) == (loaded.predict(X).argmax(axis=1) == Y).mean()
+
+
+def test_a_sparse_embedding_updates_only_the_rows_that_it_read():
+    table = sym.Embedding(sym.var("data"), input_dim=3, output_dim=1, sparse_grad=True, name="e")
+    module = mx.mod.Module(sym.MakeLoss(table), label_names=None)
+    module.bind([("data", (1,))])
+    module.init_params(mx.init.One())
+    module.init_optimizer(optimizer_params={"learning_rate": 0.5, "wd": 1})
+    module.forward_backward(DataBatch([nd.array([1])]))
+    module.update()
+    check_params(module.get_params()[0], {"e_weight": [[1], [0], [1]]})
