@@ -22,6 +22,8 @@ def module_for(package: ModuleType, make: Callable[[Operator, str], Any]) -> Mod
     def find(name: str) -> Any:
         if package is nd and name in _ON_ARRAYS:
             return _ON_ARRAYS[name]
+        if name in _ON_BOTH:
+            return functools.partial(_ON_BOTH[name], package)
         node = spellings.modern_name(name)
         if node in spellings.NUMBER_NODES:
             ours, side = spellings.NUMBER_NODES[node]
@@ -42,6 +44,14 @@ def _with_scalar(function: Callable[..., Any], side: str) -> Callable[..., Any]:
         return function(*((scalar, data) if side == "lhs" else (data, scalar)), **options)
 
     return on_scalar
+
+
+def _full(F: Any, shape: Any, value: float, **options: Any) -> Any:
+    return F.full(shape, value, **options)
+
+
+def _square_sum(F: Any, data: Any, *args: Any, **options: Any) -> Any:
+    return F.sum(F.square(data), *args, **options)
 
 
 def _copyto(data: Any, out: Any = None) -> Any:
@@ -65,3 +75,4 @@ def _backward_gather_nd(data: Any, indices: Any, shape: Any, out: Any = None) ->
 
 
 _ON_ARRAYS = {f.__name__: f for f in (_copyto, _scatter_set_nd, _backward_gather_nd)}
+_ON_BOTH: dict[str, Callable[..., Any]] = {"_full": _full, "_square_sum": _square_sum}

@@ -13,7 +13,8 @@ from minigluon.base import DTYPES
 from minigluon.context import Context
 from minigluon.gluon import downloading
 from minigluon.ndarray import dispatch
-from minigluon.symbol import annotations, untyped
+from minigluon.symbol import untyped
+from minigluon.symbol.annotations import dtype_code
 
 
 def _indent(text: str, spaces: int) -> str:
@@ -27,7 +28,7 @@ def _refuse(module: str, name: str) -> None:
 
 def add() -> None:
     """Give minigluon's modules and classes the private names."""
-    codes = {dtype.type: int(annotations.dtype_code(dtype)) for dtype in DTYPES.values()}
+    codes = {dtype.type: int(dtype_code(dtype)) for dtype in DTYPES.values()}
     names: dict[Any, dict[str, Any]] = {
         gluon.block: {"_flatten": formats.flatten, "_regroup": formats.regroup, "_indent": _indent},
         base: {"__getattr__": lambda name: _refuse(base.__name__, name)},
