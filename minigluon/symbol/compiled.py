@@ -32,6 +32,10 @@ class _Traced(NamedTuple):
     results: Structure
 
 
+def _is_group(result: Array) -> bool:
+    return len(getattr(result, "_heads", ())) > 1
+
+
 def _trace(function: Callable[..., Any], call: Any, types: list[Type], ctx: Context) -> _Traced:
     trace = Trace(types, ctx)
     symbols = iter(trace.arguments)
@@ -39,7 +43,11 @@ def _trace(function: Callable[..., Any], call: Any, types: list[Type], ctx: Cont
     kwargs = unflatten(call[1], symbols) if call[1] else {}
     results: list[Array] = []
     with tracing(trace), ctx:
-        traced = _Traced(trace, flatten(function(*args, **kwargs), results))
+        nesting = flatten(function(*args, **kwargs), results)
+        if any(map(_is_group, results)):  # A group of symbols comes out as a list of arrays.
+            opened = [list(x) if _is_group(x) else x for x in results]
+            nesting = flatten(unflatten(nesting, iter(opened)), results := [])
+        traced = _Traced(trace, nesting)
         trace.outputs = [trace.symbol_for(result)._output for result in results]
     return traced
 

@@ -56,7 +56,7 @@ def chi_square_check(
     """
     if len(buckets) != len(probs):
         refuse("chi_square_check", "probs", f"one chance for each of {len(buckets)} buckets", probs)
-    special = extras.require("scipy.special", "scipy", "chi_square_check")
+    special = extras.require("scipy.special", "sparse", "chi_square_check")
     samples = np.sort(_samples(generator, nsamples))
     bounds = np.array(buckets, float).reshape(len(buckets), -1)
     ends = np.searchsorted(samples, bounds[:, -1], "right" if bounds.shape[1] == 1 else "left")

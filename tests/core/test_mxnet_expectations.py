@@ -83,3 +83,10 @@ def test_an_optimizer_takes_lists_of_weights():
     optimizer, weights = mx.optimizer.SGD(learning_rate=0.5), [nd.ones(1), nd.ones(2)]
     optimizer.update([0, 1], weights, [nd.ones(1), nd.ones(2) * 4], [None, None])
     assert [w.asnumpy().tolist() for w in weights] == [[0.5], [-1, -1]]
+
+
+def test_a_hybridized_block_may_return_a_group():
+    block = nn.HybridLambda(lambda F, x: (x, F.Group([x + 1, x + 2])))
+    block.hybridize()
+    first, (second, third) = block(nd.zeros(1))
+    assert [x.asscalar() for x in (first, second, third)] == [0, 1, 2]

@@ -304,6 +304,7 @@ def deformable_pooling(
 MAPS, FLAT, FOUR = Data(B, 2, 3, 4), Data(3, 4), Data(2, 4, 4, 4)
 NOT_MAPS = "must have 4 axes"
 ROIS = Regions([1, 1, 0, 6, 5], [0, -3, 2, 12, 9], [-1, 0, 0, 4, 4], [0, 2, 2, 2, 2])
+WITH_IMAGES = Regions([1, 1, 0, 6, 5], [0, -3, 2, 12, 9], [1, 0, 0, 4, 4], [0, 2, 2, 2, 2])
 HALVED = {"pooled_size": (2, 2), "spatial_scale": 0.5}
 SETS = {"pooled_size": 2, "spatial_scale": 0.5, "output_dim": 1}
 SLIDING = {"kernel": (2, 2), "stride": (1, 2), "pad": (0, 1), "dilate": (2, 1)}
@@ -481,8 +482,8 @@ ROWS = [
         roi_align,
         [
             Call(Data(2, 2, 4, 4), ROIS, **HALVED, sample_ratio=2),
-            Call(Data(2, 1, 4, 4), ROIS, **HALVED, aligned=True),
-            Call(Data(2, 4, 2, 3), ROIS, **HALVED, position_sensitive=True),
+            Call(Data(2, 1, 4, 4), WITH_IMAGES, **HALVED, aligned=True),
+            Call(Data(2, 4, 2, 3), WITH_IMAGES, **HALVED, position_sensitive=True),
         ],
         {
             "a multiple of 2 * 2 channels": Call(MAPS, ROIS, **HALVED, position_sensitive=True),
@@ -498,7 +499,7 @@ ROWS = [
     Row(
         "contrib.PSROIPooling",
         sensitive,
-        [Call(Data(2, 4, 3, 3), ROIS, **SETS)],
+        [Call(Data(2, 4, 3, 3), regions, **SETS) for regions in (ROIS, WITH_IMAGES)],
         {"1 times 2 * 2 channels": Call(MAPS, ROIS, **SETS)},
     ),
     Row(
@@ -507,7 +508,7 @@ ROWS = [
         [
             Call(
                 Data(2, 4, 3, 3),
-                ROIS,
+                WITH_IMAGES,
                 Data(4, 2, 2, 2),
                 **SETS,
                 group_size=2,

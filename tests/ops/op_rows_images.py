@@ -80,7 +80,12 @@ ROWS = [
     Row(
         "image.normalize",
         normalize,
-        [Call(IMAGE, mean=(1, 2), std=(2, 4)), Call(BATCH, mean=1), Call(IMAGE)],
+        [
+            Call(IMAGE, mean=(1, 2), std=(2, 4)),
+            Call(BATCH, mean=1),
+            Call(IMAGE),
+            Call(Data(3, 2, 2), mean=(1, 2, 3), std=(2, 4, 1)),
+        ],
         {"3 means": Call(IMAGE, mean=(1, 2, 3))},
     ),
     Row(
@@ -96,7 +101,13 @@ ROWS = [
         [Call(IMAGE, size=(2, 3)), Call(BATCH, size=4, keep_ratio=True), Call(IMAGE, size=(17, 2))],
         {"interp from 0 to 4": Call(IMAGE, size=2, interp=9), "at least 1": Call(IMAGE, size=0)},
     ),
-    Row("image.flip_left_right", lambda x: np.flip(x, -2), [Call(IMAGE), Call(BATCH)], FLAT, BYTES),
+    Row(
+        "image.flip_left_right",
+        lambda x: np.flip(x, -2),
+        [Call(IMAGE), Call(BATCH), Call(Data(2, 4, 3, low=0))],
+        FLAT,
+        BYTES,
+    ),
     Row("image.flip_top_bottom", lambda x: np.flip(x, -3), [Call(IMAGE), Call(BATCH)], FLAT, BYTES),
     random_flip("random_flip_left_right", [[[1], [1]], [[2], [2]]]),
     random_flip("random_flip_top_bottom", [[[1], [2]], [[1], [2]]]),

@@ -146,7 +146,10 @@ ROWS = [
     Row(
         "unravel_index",
         lambda x, shape: np.array(np.unravel_index(x.astype(int), (9, *shape[1:]))),
-        [Call(Index(B, 2, high=36), shape=(n, 4, 3), gives="float32") for n in (3, -1)],
+        [
+            Call(Index(*sizes, high=36), shape=(n, 4, 3), gives="float32")
+            for n, sizes in ((3, [B]), (-1, [B, 2]))
+        ],
         {"positive sizes": Call(Data(2), shape=(2, 0))},
     ),
     Row(

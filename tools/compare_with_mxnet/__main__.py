@@ -32,6 +32,20 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
+def _runs(python: str, cases: list[Case]) -> list[tuple[Case, Outcome, Outcome]]:
+    """Return each case with both outcomes. Where MKL-DNN fails, MXNet's own kernels get a try."""
+    ours, theirs = worker.run_on([(sys.executable, "minigluon"), (python, "mxnet")], cases)
+    failed = [
+        i
+        for i, x in enumerate(theirs)
+        if isinstance(x, Failure) and re.search("MKLDNN|IsDefaultData", x.message)
+    ]
+    again = worker.run_on([(python, "mxnet")], [cases[i] for i in failed], MXNET_MKLDNN_ENABLED="0")
+    for i, outcome in zip(failed, *again):
+        theirs[i] = outcome
+    return list(zip(cases, ours, theirs))
+
+
 def _show_refusals(runs: list[tuple[Case, Outcome, Outcome]]) -> None:
     for case, ours, theirs in runs:
         for who, mine, other in (("minigluon", ours, theirs), ("MXNet", theirs, ours)):
@@ -75,10 +89,9 @@ def main(arguments: list[str] | None = None) -> int:
     if not cases:
         raise SystemExit(f"compare_mxnet: no name matches {options.only!r}")
     try:
-        outcomes = worker.run_on([(sys.executable, "minigluon"), (options.python, "mxnet")], cases)
+        runs = _runs(options.python, cases)
     except OSError as error:
         raise SystemExit(f"compare_mxnet: {error}") from None
-    runs = list(zip(cases, *outcomes))
     if options.refusals:
         _show_refusals(runs)
     return int(report(runs, options.all) > 0)

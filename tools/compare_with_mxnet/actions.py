@@ -6,7 +6,7 @@ import functools
 import importlib
 import inspect
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,11 +71,24 @@ def _gradients(mx: Any, call: Callable[[], Any], leaves: Aspects, training: bool
 
 
 def operator(
-    mx: Any, subject: str, inputs: list[Any], attributes: Aspects, training: bool, slopes: list[int]
+    mx: Any,
+    subject: str,
+    inputs: list[Any],
+    attributes: Aspects,
+    training: bool,
+    slopes: list[int],
+    out: Sequence[int] = (),
 ) -> Aspects:
-    """Call an operator, and differentiate it along the inputs at the places `slopes`."""
-    function, arrays = named(mx, subject), _arrays(mx, inputs)
-    found = _results(mx, lambda: function(*_arrays(mx, inputs), **attributes), training)
+    """Call an operator, and differentiate it along the inputs at the places `slopes`.
+
+    The inputs at the places `out` take its results.
+    """
+    operation, arrays = named(mx, subject), _arrays(mx, inputs)
+
+    def function(*given: Any) -> Any:
+        return operation(*given, **attributes, **({"out": [given[i] for i in out]} if out else {}))
+
+    found = _results(mx, lambda: function(*_arrays(mx, inputs)), training)
     if "samples 0" in found:
         return found
     if slopes:
@@ -83,9 +96,9 @@ def operator(
             arrays[place].attach_grad()
         leaves = {str(place): arrays[place] for place in slopes}
         training = training or "Pooling" in subject  # Only then does MXNet note the maxima.
-        found |= _gradients(mx, lambda: function(*arrays, **attributes), leaves, training)
+        found |= _gradients(mx, lambda: function(*arrays), leaves, training)
     else:
-        _numbered("result", function(*arrays, **attributes))
+        _numbered("result", function(*arrays))
     return found | _numbered("input afterwards", [x for x in arrays if hasattr(x, "asnumpy")])
 
 
@@ -130,7 +143,9 @@ def block(
         return found
     arrays[0].attach_grad()
     leaves = {name: p.data() for name, p in parameters.items() if p.grad_req != "null"}
-    return found | _gradients(mx, call, {"input": arrays[0], **leaves}, training or "Pool" in subject)
+    return found | _gradients(
+        mx, call, {"input": arrays[0], **leaves}, training or "Pool" in subject
+    )
 
 
 def metric(mx: Any, subject: str, options: Aspects, batches: list[Any]) -> Aspects:

@@ -87,7 +87,9 @@ def cases(seed: int, draws: int) -> Iterator[Case]:
 
 
 def _concrete(module: str, base: type) -> Iterator[tuple[str, type]]:
-    bases = "(Hybrid|Symbol)?Block|(Hybrid)?RecurrentCell|ModifierCell|Optimizer|(Eval|Custom)Metric"
+    bases = (
+        "(Hybrid|Symbol)?Block|(Hybrid)?RecurrentCell|ModifierCell|Optimizer|(Eval|Custom)Metric"
+    )
     for name, cls in inspect.getmembers(named(mx, module), inspect.isclass):
         abstract = re.fullmatch(f"_.*|{bases}", name) or (cls is base)
         if issubclass(cls, base) and not abstract:
@@ -142,7 +144,10 @@ def _loss(name: str, options: Options, rng: np.random.RandomState) -> Options:
         "Sigmoid": [chances if options.get("from_sigmoid") else scores, bits],
         "KLDiv": [scores, chances],
         "CTC": [_floats(rng, 4, 6, 5), _labels(rng, 4, 4, 2)],
-        "Hinge|Logistic": [scores, bits if options.get("label_format") == "binary" else 2 * bits - 1],
+        "Hinge|Logistic": [
+            scores,
+            bits if options.get("label_format") == "binary" else 2 * bits - 1,
+        ],
         "Triplet": [scores, other, chances],
         "Poisson": [chances, 1 + _labels(rng, 4, 4, 5)],
         "Cosine": [scores, other, 2 * bits[:, 0] - 1],

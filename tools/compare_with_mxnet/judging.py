@@ -10,7 +10,7 @@ from scipy import stats
 
 from compare_with_mxnet.cases import Case, Failure, Outcome
 
-_TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-6}
+_TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-5}  # MXNet's attributes are float32.
 
 
 class Difference(NamedTuple):
@@ -56,7 +56,10 @@ def _mismatch(aspect: str, ours: Any, theirs: Any, tolerance: float) -> str | No
         if getattr(ours, what) != getattr(theirs, what):
             return f"{what} {getattr(ours, what)} here, {getattr(theirs, what)} in MXNet"
     if aspect.startswith("samples"):
-        alike = ours.size < 100 or stats.ks_2samp(ours.ravel(), theirs.ravel()).pvalue > 1e-6
+        alike = (
+            ours.size < 100
+            or stats.ks_2samp(ours.ravel(), theirs.ravel(), method="asymp").pvalue > 1e-6
+        )
         return None if alike else f"distributed around {ours.mean()} here, {theirs.mean()} in MXNet"
     if ours.dtype.kind == "f":
         finite = np.abs(theirs[np.isfinite(theirs)])
@@ -66,7 +69,7 @@ def _mismatch(aspect: str, ours: Any, theirs: Any, tolerance: float) -> str | No
         wrong = ours != theirs
     if not wrong.any():
         return None
-    here, there = (np.array2string(x[wrong][:4], precision=7) for x in (ours, theirs))
+    here, there = (np.array2string(x[wrong][:4], 200, 7) for x in (ours, theirs))
     return f"{wrong.sum()} of {wrong.size} values, {here} here, {there} in MXNet"
 
 

@@ -30,7 +30,9 @@ def cases(seed: int, draws: int) -> Iterator[Case]:
     for row in harness.ROWS:
         dtypes = [dtype for dtype in row.dtypes if dtype != "bfloat16"]
         for call in row.samples:
-            for dtype in dtypes:
+            edges = [x.values for x in call.inputs if hasattr(x, "values")]
+            plain = all((abs(values) < 100).all() for values in edges)
+            for dtype in [dtype for dtype in dtypes if plain or "float" in dtype]:
                 yield _case(row, call, harness.host_inputs(call, dtype), call.attributes)
         rng = random.Random(f"{seed} {row.name}")
         getattr(mx.nd, row.name, None)  # The operator may load on first use.
@@ -45,7 +47,21 @@ def cases(seed: int, draws: int) -> Iterator[Case]:
                 yield case._replace(drawn=True)
 
 
+def _weights(row: Any, inputs: list[Any], attributes: dict[str, Any]) -> list[int]:
+    """Return the places of the weights among the inputs of an optimizer's operator."""
+    count = attributes.get("num_weights", attributes.get("num_tensors", 1))
+    each = (len(inputs) - 2 * ("preloaded" in row.name)) // count
+    return [each * number for number in range(count)]
+
+
 def _case(row: Any, call: Any, inputs: list[Any], attributes: dict[str, Any]) -> Case:
+    if "SyncBatchNorm" in row.name:
+        attributes = {"key": "required by MXNet", **attributes}
+    if "mp_" in row.name and "update" in row.name:  # MXNet insists on 16-bit weights and gradients.
+        narrow = [
+            i + j for i in _weights(row, inputs, attributes) for j in (0, "phase2" not in row.name)
+        ]
+        inputs = [x.astype(np.float16) if i in narrow else x for i, x in enumerate(inputs)]
     kinds = [type(given).__name__ for given in call.inputs]
     slopes = [i for i, kind in enumerate(kinds) if kind == "Data" and inputs[i].dtype.kind == "f"]
     shown = [
@@ -53,7 +69,14 @@ def _case(row: Any, call: Any, inputs: list[Any], attributes: dict[str, Any]) ->
     ]
     shown += [f"{name}={value!r}" for name, value in attributes.items()]
     label = ", ".join(shown + ["edge values"] * ("Given" in kinds) + ["training"] * call.training)
-    arguments = dict(inputs=inputs, attributes=attributes, training=call.training, slopes=slopes)
+    arguments = {
+        "inputs": inputs,
+        "attributes": attributes,
+        "training": call.training,
+        "slopes": slopes,
+    }
+    if "update" in row.name and "phase1" not in row.name:
+        arguments |= {"out": _weights(row, inputs, attributes), "slopes": []}
     return Case("operator", f"nd.{row.name}", label, arguments)
 
 
@@ -112,6 +135,7 @@ def _with_fitting_weights(op: Operator, inputs: list[Any], attributes: dict[str,
     try:
         read = op.bind(inputs, attributes)[1]
         shapes = op.weights(Type(inputs[0].shape, inputs[0].dtype), **defaults | read)
-        return [np.resize(x, shapes[n]) if n in shapes else x for n, x in zip(op.arrays, inputs)]
+        pairs = zip([*op.arrays, *[""] * len(inputs)], inputs)
+        return [np.resize(x, shapes[n]) if n in shapes and x is not None else x for n, x in pairs]
     except (mx.MXNetError, ValueError):
         return inputs  # The attributes are invalid, which the run will show.

@@ -26,14 +26,16 @@ from compare_with_mxnet.cases import Case, Failure, Outcome, packed
 _SECONDS_FOR_A_CASE = 60
 
 
-def run_on(frameworks: Sequence[tuple[str, str]], cases: list[Case]) -> list[list[Outcome]]:
+def run_on(
+    frameworks: Sequence[tuple[str, str]], cases: list[Case], **variables: str
+) -> list[list[Outcome]]:
     """Return the outcomes of `cases` for each pair of a Python and a module that it imports."""
     paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = {
         "PYTHONPATH": os.pathsep.join(paths),
-        "MXNET_ENGINE_TYPE": "NaiveEngine",  # It has no threads, which a fork would lose.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
+        **variables,
     }
     with tempfile.TemporaryDirectory() as folder:
         given = Path(folder, "cases")
@@ -85,6 +87,8 @@ def _until_death(mx: Any, cases: list[Case]) -> list[Outcome]:
 
 def main(module: str, given: str, target: str) -> None:
     warnings.simplefilter("ignore")
+    if module == "mxnet":  # This engine has no threads, which a fork would lose.
+        os.environ["MXNET_ENGINE_TYPE"] = "NaiveEngine"
     mx = importlib.import_module(module)
     with contextlib.suppress(AttributeError):
         dir(mx.nd.contrib)  # Load the operators once, and not in each child.
