@@ -79,3 +79,15 @@ def test_bilinear_upsampling_makes_its_own_weight():
     net = gluon.SymbolBlock(sym.load_json(graph.tojson()), sym.var("x"))
     net.initialize(mx.init.Zero())
     np.testing.assert_allclose(net(nd.ones((1, 2, 3, 3)))[:, :, 1:-1, 1:-1], np.ones((1, 2, 4, 4)))
+
+
+def test_a_sparse_embedding_updates_only_the_rows_in_use():
+    layer = extra.SparseEmbedding(5, 2)
+    layer.initialize(mx.init.One())
+    trainer = gluon.Trainer(layer.collect_params(), "sgd", {"learning_rate": 0.25})
+    with autograd.record():
+        y = layer(nd.array([3, 1, 3]))
+    y.backward()
+    assert layer.weight.grad().indices.asnumpy().tolist() == [1, 3]
+    trainer.step(1)
+    assert layer(nd.arange(5)).asnumpy()[:, 0].tolist() == [1, 0.75, 1, 0.5, 1]
