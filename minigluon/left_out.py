@@ -17,7 +17,6 @@ REASONS = {
     "*.contrib.dgl_* *.contrib.edge_id": "the graph samplers belong to DGL",
     "contrib.tensorboard notebook": "log from a callback of your own",
     "contrib.svrg_optimization executor_manager": "use gluon.Trainer or mod.Module",
-    "kvstore.kvstore_server": "training runs on one machine",
     "nd.imdecode ndarray.imdecode": "use image.imdecode",
     "th torch": "it bridged to Lua's Torch; share arrays with PyTorch through DLPack",
 }

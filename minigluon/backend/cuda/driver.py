@@ -335,3 +335,41 @@ def gemm(
         memory[2].ptr, kind, c.leading, c.batch_stride,
         batch, compute, _DEFAULT_ALGORITHM,
     )  # fmt: skip
+
+
+# Sums across processes
+
+
+def has_nccl() -> bool:
+    """Tell whether NCCL is installed beside CuPy."""
+    try:
+        return bool(_nccl().available)
+    except ImportError:
+        return False
+
+
+def _nccl() -> Any:
+    return importlib.import_module("cupy.cuda.nccl")
+
+
+def bus_id(index: int) -> str:
+    """Return what tells a GPU from the machine's others, whatever CUDA_VISIBLE_DEVICES says."""
+    with using(index) as device:
+        return str(device.pci_bus_id)
+
+
+def nccl_token() -> Any:
+    """Return a new token, which one process makes and all pass to `nccl_join`."""
+    return _nccl().get_unique_id()
+
+
+def nccl_join(size: int, token: Any, rank: int) -> Any:
+    """Return a communicator for the current device, once all `size` processes have called."""
+    return _nccl().NcclCommunicator(size, token, rank)
+
+
+def nccl_sum(peers: Any, memory: Memory, count: int, dtype: DType) -> None:
+    """Start to replace `count` elements with their sums over the communicator `peers`."""
+    kind = getattr(_nccl(), f"NCCL_{dtype.name.upper()}")
+    stream = _cupy().cuda.get_current_stream().ptr
+    peers.allReduce(memory.ptr, memory.ptr, count, kind, _nccl().NCCL_SUM, stream)

@@ -1,0 +1,169 @@
+"""The processes of one MPI job. This is the one module that imports mpi4py, on first use.
+
+Every exchange opens with `Job.agree`, and so does a process's exit. Ranks that have come to
+different places therefore get an error, where MPI alone would wait for ever or mix up buffers.
+"""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import itertools
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon import config, extras
+from minigluon.base import MXNetError
+
+_SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
+_EAGER_SECONDS = 0.05  # For this long a waiting rank polls. Then it sleeps between looks.
+_LARGEST_MESSAGE = 1 << 30  # Older MPIs count in 32 bits.
+_EXIT = "the end of the program"
+
+
+class Job:
+    """This process's place among the ranks, and the exchanges of NumPy arrays between them."""
+
+    def __init__(self) -> None:
+        try:
+            self._mpi = mpi = extras.require("mpi4py.MPI", "distributed", "training across ranks")
+        except MXNetError:
+            raise
+        except RuntimeError as error:  # mpi4py is there, but finds no MPI library.
+            command = extras.install_command("distributed")
+            raise MXNetError(f"MPI cannot be loaded ({error}). Install one:\n  {command}") from None
+        self._ranks = mpi.COMM_WORLD.Dup()  # Apart from the program's own messages.
+        self.rank: int = self._ranks.rank
+        self.size: int = self._ranks.size
+        if self.size == 1 < launched():
+            raise MXNetError(
+                f"mpiexec started {launched()} processes, but this one is alone in its job. Use "
+                "the mpiexec of the MPI that mpi4py loads: " + mpi.get_vendor()[0]
+            )
+        neighbours = self._ranks.Split_type(mpi.COMM_TYPE_SHARED, key=self.rank)
+        self.local_rank: int = neighbours.rank
+        self.local_size: int = neighbours.size
+        self.machine: int = neighbours.bcast(self.rank)  # The lowest rank on this machine.
+        _share_cores(neighbours)
+        self._process = os.getpid()
+        if self.size > 1:
+            self._report = sys.excepthook
+            sys.excepthook = self._fail
+            atexit.register(self._leave)
+
+    def agree(self, what: str, details: Sequence[Any] = (), names: Sequence[str] = ()) -> None:
+        """Raise on all ranks, unless all have come to `what` with `details` that print alike.
+
+        `names` say what each detail is about. They serve the message only, and may differ.
+        """
+        if os.getpid() != self._process:
+            raise MXNetError(f"{what}: a forked process, such as a loader's worker, is no rank")
+        digest = hashlib.blake2b(repr((what, details)).encode(), digest_size=7).digest()
+        bounds = np.array([1, -1], np.int64) * int.from_bytes(digest, "little")
+        self.wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, bounds, self._mpi.MAX))
+        if bounds[0] != -bounds[1]:
+            raise MXNetError(_difference(self.gather((what, list(map(str, details)), names))))
+
+    def wait(self, request: Any) -> None:
+        """Wait for a request, leaving the core to others if that takes long."""
+        patient = time.monotonic() + _EAGER_SECONDS
+        while not request.Test():
+            if time.monotonic() > patient:
+                time.sleep(0.001)
+
+    def sum(self, flat: np.ndarray) -> None:
+        """Replace a dense vector with its sum over the ranks."""
+        for piece in _pieces(flat):
+            self._ranks.Allreduce(self._mpi.IN_PLACE, piece)
+
+    def start_sum(self, flat: np.ndarray) -> list[Any]:
+        """Begin `sum`, and return the requests to `wait` for."""
+        return [self._ranks.Iallreduce(self._mpi.IN_PLACE, piece) for piece in _pieces(flat)]
+
+    def broadcast(self, dense: np.ndarray, root: int) -> None:
+        """Fill a dense array of any dtype with the contents that it has on `root`."""
+        for piece in _pieces(dense.reshape(-1).view(np.uint8)):
+            self._ranks.Bcast(piece, root)
+
+    def gather(self, item: Any) -> list[Any]:
+        """Return every rank's `item`, which may be anything that can be pickled."""
+        return self._ranks.allgather(item)
+
+    def _fail(self, *failure: Any) -> None:
+        self._report(*failure)
+        if os.getpid() == self._process:
+            self._abort(f"rank {self.rank} of {self.size} failed with the error above")
+
+    def _leave(self) -> None:
+        if os.getpid() == self._process and not self._mpi.Is_finalized():
+            try:
+                self.agree(_EXIT)
+            except MXNetError as error:
+                self._abort(str(error))
+
+    def _abort(self, reason: str) -> None:
+        try:
+            print(f"minigluon: ending the job: {reason}", file=sys.stderr, flush=True)
+            sys.stdout.flush()
+            time.sleep(0.2)  # A launcher drops the output that it has not read by the abort.
+        finally:
+            self._mpi.COMM_WORLD.Abort(1)
+
+
+_job: Job | None = None
+
+
+def join() -> Job:
+    """Return the job. The first call waits until every rank has made it."""
+    global _job
+    if _job is None:
+        _job = Job()
+    return _job
+
+
+def joined() -> Job | None:
+    """Return the job, if this process has joined it."""
+    return _job
+
+
+def launched() -> int:
+    """Return how many processes a known launcher says it has started, without starting MPI."""
+    counts = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    return max((int(count) for count in counts if count.isdecimal()), default=1)
+
+
+def _pieces(flat: np.ndarray) -> list[np.ndarray]:
+    return [flat[at : at + _LARGEST_MESSAGE] for at in range(0, len(flat), _LARGEST_MESSAGE)]
+
+
+def _share_cores(neighbours: Any) -> None:
+    """Divide the kernels' threads among the ranks that may run on the same cores."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    rivals = sum(not cores.isdisjoint(theirs) for theirs in neighbours.allgather(cores))
+    if not os.environ.get("OMP_NUM_THREADS"):
+        config.settings.threads = max(1, config.settings.threads // rivals)
+
+
+def _difference(places: list[tuple[str, list[str], Sequence[str]]]) -> str:
+    """Say how the first rank that differs from rank 0 does."""
+    what, details, names = places[0]
+    rank = next(rank for rank, place in enumerate(places) if place[:2] != (what, details))
+    other, theirs, their_names = places[rank]
+    if other != what:
+        return (
+            f"the ranks are out of step: rank 0 is at {what}, but rank {rank} is at {other}. All "
+            "must make the same calls in the same order, so give each as many batches "
+            "(distributed.ShardSampler does)."
+        )
+    pairs = enumerate(itertools.zip_longest(details, theirs, fillvalue="missing"))
+    at, (first, second) = next((at, pair) for at, pair in pairs if pair[0] != pair[1])
+    name = next((known[at] for known in (names, their_names) if at < len(known)), f"item {at}")
+    return (
+        f"{what}: the ranks differ. {name} is {first} on rank 0, but {second} on rank {rank}. "
+        "Every rank must build the same model, and pass arrays of the same shapes and dtypes."
+    )
