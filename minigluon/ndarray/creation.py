@@ -11,6 +11,7 @@ from minigluon.backend import storage
 from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError, as_dtype, bfloat16
 from minigluon.context import Context, cpu
 from minigluon.ndarray import dispatch, methods, ndarray
+from minigluon.ndarray.dialects import switches
 from minigluon.ndarray.modes import modes
 
 
@@ -63,7 +64,8 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
     if isinstance(source_array, ndarray.NDArray) and source_array._is_watched():
         return source_array.astype(_dtype_for("array", dtype)).as_in_context(ctx)
     data = host_array(source_array, _dtype_for("array", dtype), "array: source_array")
-    result = ndarray.NDArray(storage.copy(data if data.ndim else data.reshape(1), ctx), ctx)
+    data = data if data.ndim or switches.shape else data.reshape(1)
+    result = ndarray.NDArray(storage.copy(data, ctx), ctx)
     if modes.trace is not None:
         modes.trace.made_here(result)
     return result

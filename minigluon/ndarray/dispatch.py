@@ -18,6 +18,7 @@ from minigluon.context import Context
 from minigluon.ir import Graph, Origin, Value
 from minigluon.ir.numerics import convert
 from minigluon.ndarray import deferred, methods, ndarray, recording
+from minigluon.ndarray.dialects import switches
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import source_of
 from minigluon.ops import precision
@@ -68,6 +69,9 @@ def _parameters(op: Operator) -> tuple[list[inspect.Parameter], int]:
 def function_for(op: Operator, name: str) -> Callable[..., Any]:
     """Return `op` as users call it, with its signature and docstring."""
     parameters, ctx_at = _parameters(op)
+    # Under NumPy's shapes, a filler or a sampler that is given the shape () leaves out all axes.
+    sized = ctx_at != sys.maxsize and "shape" in op.parameters
+    shape_at = list(op.parameters).index("shape") if sized else None
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if ctx_at < len(args) < len(parameters):
@@ -76,7 +80,14 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
                     raise MXNetError(f"{op.name}: {parameter.name} was given twice")
                 kwargs[parameter.name] = argument
             args = args[:ctx_at]
-        return call(op, args, kwargs)
+        if shape_at is None or not switches.shape:
+            return call(op, args, kwargs)
+        shape = args[shape_at] if shape_at < len(args) else kwargs.get("shape")
+        no_axes = isinstance(shape, tuple) and not shape and kwargs.get("out") is None
+        result = call(op, args, kwargs)
+        if no_axes and modes.trace is None and result.shape == (1,):
+            return ndarray.NDArray(result._data.reshape(()), result._ctx)
+        return result
 
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     function.__name__ = function.__qualname__ = name

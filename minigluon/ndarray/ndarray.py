@@ -182,6 +182,8 @@ class NDArray(Array):
         if modes.trace is not None:
             modes.trace.assign(self, key, value)
             return
+        if not self._data.ndim and isinstance(key, slice) and key == slice(None):
+            key = ...
         items, indices = keys.parse(key, self)
         index = keys.for_numpy(items, indices, self)
         if isinstance(value, NDArray) and (value._is_watched() or self._is_watched()):

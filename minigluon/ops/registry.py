@@ -143,6 +143,12 @@ class Operator:
                 f"{self.name}: {name} must be {reader.expected}, got {shown}"
             ) from None
 
+    def _maps_a_scalar(self, inputs: Mapping[str, Value]) -> bool:
+        """Tell whether the one input has no axes, and is an array rather than a number."""
+        return len(inputs) == 1 and all(
+            not value.shape and self.arrays.get(name) == (Value,) for name, value in inputs.items()
+        )
+
     def expand(
         self,
         arrays: Mapping[str, Value],
@@ -161,7 +167,7 @@ class Operator:
                     result = self.function(*inputs.values(), **keywords)
                 else:
                     result = self.function(**inputs, **keywords)
-                if self.name.startswith("np."):
+                if self.name.startswith("np.") or self._maps_a_scalar(inputs):
                     return result if isinstance(result, Value) else list(result)
                 return (
                     _with_an_axis(result)

@@ -90,3 +90,27 @@ def test_a_hybridized_block_may_return_a_group():
     block.hybridize()
     first, (second, third) = block(nd.zeros(1))
     assert [x.asscalar() for x in (first, second, third)] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nd.array(1),
+        lambda: nd.ones(()),
+        lambda: nd.random.uniform(0, 1, ()).astype("float64"),
+        lambda: nd.random.normal(shape=()).copy(),
+        lambda: mx.test_utils.rand_ndarray(()),
+    ],
+)
+def test_new_arrays_may_lack_axes_under_numpy_shapes(make):
+    for active in (False, True, False):
+        with mx.util.np_shape(active):
+            assert make().shape == (() if active else (1,))
+
+
+def test_checks_take_symbols_without_axes():
+    with mx.util.np_shape():
+        x = sym.var("x").as_np_ndarray()
+        mx.test_utils.check_numeric_gradient((x * x).as_nd_ndarray(), [np.ones(())])
+        with pytest.raises(AssertionError, match="differ"):
+            mx.test_utils.check_symbolic_backward(x.sum().as_nd_ndarray(), [[1, 2]], [1], [[1, 2]])

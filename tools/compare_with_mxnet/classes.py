@@ -29,9 +29,9 @@ _CELLS = [_made(f"gluon.rnn.{kind}Cell", hidden_size=4) for kind in ("LSTM", "GR
 _DENSE = _made("gluon.nn.Dense", units=3)
 _SCHEDULE = _made("lr_scheduler.FactorScheduler", step=1, factor=0.5)
 
-# Flags need no entry. "Class.name" goes before "name".
-_CHOICES: dict[str, list[Any]] = {
-    names: choices
+# Flags need no entry.
+_CHOICES: dict[str, Any] = {
+    name: choices
     for spellings, choices in {
         "units channels hidden_size hidden_channels output_dim": [2, 4],
         "kernel_size pool_size i2h_kernel": [1, 2, 3],
@@ -58,7 +58,7 @@ _CHOICES: dict[str, list[Any]] = {
         "begin_num_update": [0, 5],
         "lr_scheduler": [_SCHEDULE],
     }.items()
-    for names in spellings.split()
+    for name in spellings.split()
 }
 
 

@@ -25,7 +25,7 @@ KNOWN = {
         r"nd.Softmax(Output)?\(.*(out_grad=True|multi_output=True.*smooth|smooth.*multi_output=True)"
         r".* gradient"
     ),
-    "`SequenceLast` at a length of 0": r"nd.SequenceLast\(\w+\[3, 4\], int32",
+    "`SequenceLast` at a length out of range": r"nd.SequenceLast\(\w+\[3, 4\], int32",
     "`CTCLoss` past a sequence's length": r"nd.CTCLoss.*use_data_lengths=True.* gradient",
     "`RNN` with `use_sequence_length`": r"nd.RNN.*use_sequence_length=True",
     "Dropout between recurrent layers": r"(nd.RNN.*\bp=|gluon.rnn.\w+\(.*dropout=)0\.\d.* parts",

@@ -66,8 +66,8 @@ def _until_death(mx: Any, cases: list[Case]) -> list[Outcome]:
     child = os.fork()
     if not child:
         try:
-            for stream in (1, 2):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            for descriptor in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
             with open(writing, "wb", buffering=0) as pipe:
                 for case in cases:
                     signal.alarm(_SECONDS_FOR_A_CASE)
