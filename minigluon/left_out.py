@@ -9,7 +9,7 @@ REASONS = {
     "api library libinfo tvmop *.register base._LIB base.c_* base.check_call": (
         "it serves MXNet's C library, and there is none here"
     ),
-    "onnx contrib.onnx": "export the model, and convert the files with MXNet",
+    "contrib.onnx.import_* contrib.onnx.onnx2mx": "ONNX files are only written",
     "contrib.quant* *.contrib.*quantize* *.contrib.calibrate_entropy": (
         "there are no 8-bit kernels; contrib.amp offers 16 bits"
     ),

@@ -11,6 +11,8 @@ from minigluon.base import VERSION, MXNetError
 
 COMMANDS = {
     "run": "run a Python program in which `import mxnet` gives minigluon",
+    "inspect": "show what a file of arrays or a graph holds",
+    "convert": "turn .params into .safetensors and back, or a symbol file into .onnx",
 }
 
 

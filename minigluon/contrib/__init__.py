@@ -7,6 +7,6 @@ from minigluon.symbol import contrib as symbol
 
 nd, sym = ndarray, symbol
 
-__getattr__ = lazy.submodules(__name__, "autograd", "io", "text")
+__getattr__ = lazy.submodules(__name__, "autograd", "io", "onnx", "text")
 
 __all__ = ["amp", "nd", "ndarray", "sym", "symbol"]

@@ -35,16 +35,17 @@ def export(block: HybridBlock, path: Path, epoch: int, remove_amp_cast: bool) ->
         arrays = {name: parameter._reduce() for name, parameter in block.params.items()}
     else:
         with precision.following(None if remove_amp_cast else precision.current.policy):
-            trace = _trace_of(block)
+            trace = trace_of(block)
         heads, values = trace.outputs, trace.expansion.values
-        arrays = _name_variables(block, trace)
+        arrays = name_variables(block, trace)
     text = to_json(heads, values, remove_amp_cast)
     nd.save(arrays_file, _with_roles(arrays, heads))
     with opened("export", f"{os.fspath(path)}-symbol.json", write=True) as stream:
         stream.write(text.encode())
 
 
-def _trace_of(block: HybridBlock) -> Trace:
+def trace_of(block: HybridBlock) -> Trace:
+    """Trace the block's last call again, in prediction mode."""
     with autograd.pause(train_mode=False):
         trace = block._traces.trace_latest(block._traced)
     if trace is None:
@@ -56,12 +57,12 @@ def _trace_of(block: HybridBlock) -> Trace:
         raise MXNetError(f"export: {block.name} returns no array")
     if written := trace.overwritten():
         raise MXNetError(
-            f"export: {block.name} assigns to {written[0].name}, which has no form in MXNet's files"
+            f"export: {block.name} assigns to {written[0].name}, which has no form in a file"
         )
     return trace
 
 
-def _name_variables(block: HybridBlock, trace: Trace) -> dict[str, NDArray]:
+def name_variables(block: HybridBlock, trace: Trace) -> dict[str, NDArray]:
     """Name and describe the trace's inputs. Return the arrays that it captured, by those names."""
     parameters = block.collect_params()
     taken = {*parameters, *_name_arguments(block, trace)}

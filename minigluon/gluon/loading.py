@@ -48,7 +48,7 @@ def load_arrays(
     choice(owner, "dtype_source", dtype_source, ("current", "saved"))
     if ctx is not None:
         ctx = as_contexts(owner, ctx)
-    arrays = _without_roles(owner, arrays)
+    arrays = without_roles(owner, arrays)
     parameters = max(namings, key=lambda naming: len(naming.keys() & arrays.keys()))
     found = {key: parameter for key, parameter in parameters.items() if key in arrays}
 
@@ -72,7 +72,7 @@ def load_arrays(
         parameter._load_init(arrays[key], ctx, cast_dtype, dtype_source)
 
 
-def _without_roles(owner: str, arrays: Mapping[str, NDArray]) -> dict[str, NDArray]:
+def without_roles(owner: str, arrays: Mapping[str, NDArray]) -> dict[str, NDArray]:
     """Drop the "arg:" and "aux:" that exported models put before their names."""
     if not isinstance(arrays, Mapping):
         refuse(owner, "param_dict", "a dict of names and NDArrays", type(arrays))

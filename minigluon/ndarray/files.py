@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from minigluon.atomic import replacing
 from minigluon.base import MXNetError
 from minigluon.context import resolve
-from minigluon.ndarray import binary_format, dialects
+from minigluon.ndarray import binary_format, dialects, safetensors_format
 from minigluon.ndarray.creation import array
 from minigluon.ndarray.ndarray import NDArray
 
@@ -24,6 +24,7 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
     """Write an array, a list of arrays or a dict of arrays by name to the file `fname`.
 
     Unlike MXNet's, the write is atomic: if it fails, an earlier file of that name stays whole.
+    A name that ends in `.safetensors` gets that format, which holds a dict of dense arrays.
     """
     names: list[str] = []
     if isinstance(data, NDArray):
@@ -45,18 +46,38 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
                 f"save: data[{key!r}] must be an NDArray, got {type(value).__name__}. "
                 "Convert it with nd.array."
             )
+    if safetensors_format.is_named_by(fname):
+        _save_safetensors(fname, names, arrays)
+        return
     with opened("save", fname, write=True) as stream:
         newer = dialects.switches.shape or dialects.holds_numpy(arrays)
         binary_format.write(stream, list(map(_stored, arrays)), names, newer)
+
+
+def _save_safetensors(fname: Path, names: list[str], arrays: list[NDArray]) -> None:
+    if len(names) < len(arrays):
+        raise MXNetError("save: the arrays of a safetensors file need names, as in a dict")
+    if sparse := [name for name, x in zip(names, arrays) if x.stype != "default"]:
+        raise MXNetError(
+            f"save: {sparse[0]!r} is sparse, which safetensors cannot hold. Use tostype('default')."
+        )
+    data = safetensors_format.encoded("save", {name: x.asnumpy() for name, x in zip(names, arrays)})
+    with opened("save", fname, write=True) as stream:
+        stream.write(data)
 
 
 def load(fname: Path) -> list[NDArray] | dict[str, NDArray]:
     """Return the arrays in a file from any version of MXNet: a dict if named, else a list.
 
     They arrive on the current context, wherever they were saved from. Loading runs no code.
+    A name that ends in `.safetensors` is read in that format.
     """
     with opened("load", fname) as stream:
-        return _read(stream, f"load: '{os.fsdecode(fname)}'")
+        source = f"load: '{os.fsdecode(fname)}'"
+        if not safetensors_format.is_named_by(fname) or not safetensors_format.is_in(stream):
+            return _read(stream, source)
+    named = safetensors_format.read("load", fname)
+    return dict(zip(named, _all_restored(list(named.values()), source)))
 
 
 def load_frombuffer(buf: bytes) -> list[NDArray] | dict[str, NDArray]:
@@ -100,10 +121,15 @@ def _restored(stored: Any, source: str) -> NDArray:
 
 def _read(stream: BinaryIO, source: str) -> list[NDArray] | dict[str, NDArray]:
     stored, names = binary_format.read(stream, source, sparse=True)
+    arrays = _all_restored(stored, source)
+    return dict(zip(names, arrays)) if names else arrays
+
+
+def _all_restored(stored: list[Any], source: str) -> list[NDArray]:
     arrays = [_restored(each, source) for each in stored]
     if dialects.switches.shape:  # A scalar keeps its shape.
         arrays = [
             x if kept.shape else NDArray(x._data.reshape(()), x._ctx)
             for x, kept in zip(arrays, stored)
         ]
-    return dict(zip(names, arrays)) if names else arrays
+    return arrays

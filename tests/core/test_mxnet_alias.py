@@ -57,7 +57,7 @@ def test_mxnets_paths_give_our_modules_and_hold_mxnets_names(tmp_path):
         assert mx.nd.broadcast_mul(mx.nd.ones(1), mx.nd.ones(1), axis=-1).asscalar() == 1
         assert mx.Context.__module__ == "mxnet.context" and b"mxnet" not in pickle.dumps(mx.cpu())
         try:
-            import mxnet.contrib.onnx
+            import mxnet.contrib.tensorrt
         except ModuleNotFoundError as error:
             assert "left out" in str(error)
         try:

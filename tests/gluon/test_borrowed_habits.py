@@ -189,7 +189,11 @@ def test_the_first_autograd_interface():
 
 def test_a_name_that_is_left_out_says_so():
     assert mx.contrib.nd is nd.contrib and mx.img is mx.image and mx.use_np is mx.util.use_np
-    for module, name in ((mx, "library"), (mx.contrib, "quantization"), (mx.contrib, "onnx")):
+    for module, name in (
+        (mx, "library"),
+        (mx.contrib, "quantization"),
+        (mx.contrib.onnx, "import_model"),
+    ):
         with pytest.raises(AttributeError, match="left out of minigluon"):
             getattr(module, name)
 

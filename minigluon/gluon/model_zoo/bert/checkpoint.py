@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 
-from minigluon import extras
 from minigluon import ndarray as nd
 from minigluon.context import cpu
 from minigluon.gluon.model_zoo.hub import ModelFiles
-from minigluon.ndarray import NDArray
+from minigluon.ndarray import NDArray, safetensors_format
 
 # Replacements in a saved name, in order.
 _RENAMINGS = [
@@ -45,12 +44,5 @@ def path_of(saved_name: str) -> str | None:
 
 def read_weights(files: ModelFiles) -> dict[str, NDArray]:
     """Return the encoder's weights in float32. A safetensors file holds no code."""
-    safetensors = extras.require("safetensors", "bert", files.who)
-    file = files.path("model.safetensors")
-    try:
-        with safetensors.safe_open(file, framework="np") as saved:
-            names = saved.keys()
-            paths = {name: path for name in names if (path := path_of(name))}
-            return {path: nd.array(saved.get_tensor(name), cpu()) for name, path in paths.items()}
-    except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
-        raise files.unreadable(file, error) from None
+    saved = safetensors_format.read(files.who, files.path("model.safetensors"), path_of, "bert")
+    return {path: nd.array(x, cpu()) for name, x in saved.items() if (path := path_of(name))}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from minigluon import extras
 from minigluon import ndarray as nd
 from minigluon.context import cpu
 from minigluon.gluon import nn
@@ -15,6 +14,7 @@ from minigluon.gluon.model_zoo.hub import ModelFiles, Source
 from minigluon.gluon.model_zoo.vision.parts import norm_relu, same_conv
 from minigluon.gluon.model_zoo.vision.resnet import BasicBlockV1, BottleneckV1, ResNetV1
 from minigluon.gluon.parameter import Contexts
+from minigluon.ndarray import safetensors_format
 
 __all__ = ["resnet18", "resnet50"]
 
@@ -50,18 +50,9 @@ def path_of(saved_name: str) -> str:
 
 def _load(net: HybridBlock, who: str, source: Source | None, ctx: Contexts | None) -> None:
     files = ModelFiles(who, "hub", source or f"timm/{who}.a1_in1k", None)
-    safetensors = extras.require("safetensors", "hub", who)
     file = files.path("model.safetensors")
-    try:
-        with safetensors.safe_open(file, framework="np") as saved:
-            names = saved.keys()
-            weights = {
-                path_of(name): nd.array(saved.get_tensor(name), cpu())
-                for name in names
-                if not name.endswith("num_batches_tracked")
-            }
-    except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
-        raise files.unreadable(file, error) from None
+    saved = safetensors_format.read(who, file, lambda name: "num_batches" not in name, "hub")
+    weights = {path_of(name): nd.array(x, cpu()) for name, x in saved.items()}
     load_arrays(
         weights,
         [net._collect_params_with_prefix()],
