@@ -62,6 +62,7 @@ class Parameter:
     _variable: Symbol | None = None
     _stype = _grad_stype = "default"
     _scalar = False  # Whether a shape of () is known. Under `np_shape` it is.
+    _on_fill: Any = None  # Called with an initializer's result. In a job it writes rank 0's there.
 
     def __init__(
         self,
@@ -223,6 +224,8 @@ class Parameter:
             array = zeros(self._shape, ctx=pending.contexts[0], dtype=self._dtype)
             description = initializer.InitDesc(self.name, {"__init__": pending.init})
             pending.default_init(description, array)
+            if self._on_fill:
+                self._on_fill(self, array)
         self._place(array, pending.contexts)
 
     def _place(self, value: NDArray, contexts: Sequence[Context]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from minigluon import autograd
-from minigluon.arguments import choice, number
+from minigluon.arguments import number
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
@@ -45,20 +45,24 @@ class Trainer:
 
     Where parameters have copies on several contexts, their gradients are summed, unless `kvstore`
     is None. Each context updates its own copy, which `update_on_kvstore` does not change.
+
+    With `kvstore="dist_sync"`, or such a `KVStore`, they are also summed over the ranks of an MPI
+    job, which all start from rank 0's values. `step` then takes the size of the whole batch.
     """
 
     _by_name = False
+    _replicas: Any = None  # What sums across ranks, if there are several.
 
     def __init__(
         self,
         params: ParameterDict | Mapping[str, Parameter] | Iterable[Parameter],
         optimizer: str | Optimizer,
         optimizer_params: Mapping[str, Any] | None = None,
-        kvstore: str | None = "device",
+        kvstore: Any = "device",
         compression_params: None = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
-        self._sums = choice(self, "kvstore", kvstore, ("device", "local", None)) is not None
+        self._sums = kvstore is not None
         if compression_params:
             raise MXNetValueError(
                 f"Trainer: gradients are never compressed, so compression_params must be None, "
@@ -78,6 +82,10 @@ class Trainer:
         self._last_due: list[_Copy] = []
         self._amp_loss_scaler: Any = None  # From `amp.init_trainer`. It may veto a step.
         self._loaded_loss_scaler: Any = None  # For an `init_trainer` after `load_states`.
+        if kvstore not in ("device", "local", None):
+            from minigluon.gluon import replicas
+
+            self._replicas = replicas.connect(kvstore, self._params)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -101,12 +109,14 @@ class Trainer:
         """
         self._rescale(batch_size)
         copies = self._due(ignore_stale_grad)
-        if len(copies) > 1:
+        if len(copies) > 1 or self._replicas:
             self.allreduce_grads()
+            if self._replicas:  # Another rank may have had a gradient that is stale here.
+                copies = self._due(ignore_stale_grad)
         self._apply(copies)
 
     def allreduce_grads(self) -> None:
-        """Give each context the sum of all contexts' gradients, leaving out stale ones.
+        """Give each context the sum of all contexts' and ranks' gradients, but for stale ones.
 
         This and then `update` make a `step`, with room between them to clip the gradients.
         """
@@ -120,6 +130,8 @@ class Trainer:
                     for grad in parameter.list_grad():
                         if grad is not total:
                             total.copyto(grad)
+        if self._replicas:
+            self._replicas.sum_gradients()
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Do as `step`, for gradients that `allreduce_grads` has summed already."""

@@ -26,6 +26,12 @@ class Update:
     ) -> None:
         self.kvstore = _store(kvstore, compression)
         self.sums = kvstore is not None
+        self._ranks = 1 if self.kvstore is None else self.kvstore.num_workers
+        if self._ranks > 1:
+            for name, arrays in zip(
+                [*group.param_names, *group.aux_names], [*group.param_arrays, *group.aux_arrays]
+            ):
+                self.kvstore.broadcast(f"first {name}", arrays[0], list(arrays))
         self._copies = 1 if self.sums else len(group.contexts)  # That the optimizer sees.
         self._numbers = {name: number for number, name in enumerate(group.param_names)}
         self._totals: dict[str, NDArray] = {}
@@ -35,7 +41,8 @@ class Update:
             for copy in range(self._copies)
         }
         if isinstance(optimizer, str):
-            options = {"rescale_grad": 1 / group.batch_size, **dict(optimizer_params or {})}
+            scale = 1 / (group.batch_size * self._ranks)
+            options = {"rescale_grad": scale, **dict(optimizer_params or {})}
             optimizer = optimizers.create(
                 optimizer, sym=group.symbol, param_idx2name=names, **options
             )
@@ -43,7 +50,7 @@ class Update:
         if optimizer.rescale_grad == 1 != group.batch_size and optimizer.idx2name != names:
             warnings.warn(
                 "init_optimizer: this optimizer sums gradients over the batch. For their mean, "
-                f"make it with rescale_grad=1/{group.batch_size}.",
+                f"make it with rescale_grad=1/{group.batch_size * self._ranks}.",
                 stacklevel=3,
             )
         optimizer.idx2name = optimizer.idx2name or names
@@ -72,7 +79,7 @@ class Update:
 
     def _total(self, name: str, grads: list[NDArray]) -> NDArray:
         first = grads[0]
-        if len(grads) == 1:
+        if len(grads) == 1 == self._ranks:
             return first
         if name not in self._totals:
             self._totals[name] = first.copy()
@@ -95,4 +102,4 @@ def _store(kvstore: Any, compression: Mapping[str, Any] | None) -> Any:
     store = stores.create(kvstore) if isinstance(kvstore, str) else kvstore
     if compression:
         store.set_gradient_compression(compression)
-    return store if compression else None
+    return store if compression or store.num_workers > 1 else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from minigluon import ir
@@ -155,11 +155,28 @@ def batch_norm(
     where MXNet's CPU waits for backward. Prediction and `use_global_stats` take the moving ones.
     `fix_gamma` takes `gamma` as 1. `output_mean_var` adds the mean and `1 / sqrt(variance + eps)`.
     """
+    arrays = data, gamma, beta, moving_mean, moving_var
+    switches = fix_gamma, use_global_stats, output_mean_var
+    return normalize_batch(_standardize, arrays, eps, momentum, switches, axis, scope)
+
+
+def normalize_batch(
+    standardize: Callable[[Value, Sequence[int], float], tuple[Value, Value, Value]],
+    arrays: Sequence[Value],
+    eps: float,
+    momentum: float,
+    switches: Sequence[bool],
+    axis: int,
+    scope: Scope,
+) -> Value | list[Value]:
+    """Do `BatchNorm`, with the batch's statistics from a function like `_standardize`."""
+    data, gamma, beta, moving_mean, moving_var = arrays
+    fix_gamma, use_global_stats, output_mean_var = switches
     axis, x = axis_of(data, axis), ir.widen(checks.floating(data))
     old_mean = ir.stop_gradient(_parameter(moving_mean, "moving_mean", data, axis))
     old_variance = ir.stop_gradient(_parameter(moving_var, "moving_var", data, axis))
     if scope.training and not use_global_stats and x.size:
-        unit, center, variance = _standardize(x, [i for i in range(x.ndim) if i != axis], eps)
+        unit, center, variance = standardize(x, [i for i in range(x.ndim) if i != axis], eps)
         for state, old, new in (
             (moving_mean, old_mean, center),
             (moving_var, old_variance, variance),

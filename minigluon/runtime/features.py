@@ -13,7 +13,7 @@ from minigluon.context import num_gpus
 _UNUSED = """
     CUDNN NCCL TENSORRT CPU_SSE CPU_SSE2 CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_SSE4A CPU_AVX CPU_AVX2
     OPENMP SSE F16C JEMALLOC BLAS_OPEN BLAS_ATLAS BLAS_MKL BLAS_APPLE MKLDNN CAFFE PROFILER
-    DIST_KVSTORE CXX14 SIGNAL_HANDLER DEBUG TVM_OP
+    CXX14 SIGNAL_HANDLER DEBUG TVM_OP
 """
 
 
@@ -31,6 +31,7 @@ def feature_list() -> list[Feature]:
     states = {
         "CUDA": gpu,
         "CUDA_RTC": gpu,
+        "DIST_KVSTORE": importlib.util.find_spec("mpi4py") is not None,
         "LAPACK": True,
         "OPENCV": importlib.util.find_spec("PIL") is not None,
         "INT64_TENSOR_SIZE": True,

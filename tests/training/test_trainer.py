@@ -248,7 +248,7 @@ def test_wrong_files_are_refused_and_change_nothing(tmp_path):
         (lambda: Trainer([nd.ones(1)], "sgd"), "Parameters"),
         (lambda: Trainer([], optimizer.SGD(), UNIT_RATE), "already a SGD"),
         (lambda: Trainer([], "sgd", 0.1), "optimizer_params"),
-        (lambda: Trainer([], "sgd", kvstore="dist_sync"), "kvstore"),
+        (lambda: Trainer([], "sgd", kvstore="dist_async"), "kvstore"),
         (lambda: Trainer([], "sgd", compression_params={"type": "2bit"}), "compression_params"),
         (lambda: Trainer([], "sgd").step(0), "batch_size"),
         (lambda: Trainer([], "sgd").step((8, 3)), "batch_size"),

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from minigluon import ir
+from minigluon.backend import mpi
 from minigluon.base import MXNetError, Shape
 from minigluon.ir import Type, Value, apply
-from minigluon.ops.normalization import batch_norm, batch_weights
+from minigluon.ops.normalization import batch_norm, batch_weights, normalize_batch
+from minigluon.ops.reductions import mean_and_variance
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 
@@ -32,15 +38,72 @@ def sync_batch_norm(
     *,
     scope: Scope,
 ) -> Value | list[Value]:
-    """Do `BatchNorm` on axis 1. To take statistics from the batch, `ndev` must be 1."""
-    if ndev != 1 and scope.training and not use_global_stats:
-        raise MXNetError(
-            f"ndev is {ndev}, but statistics are not shared between the devices of one process. "
-            "Train with num_devices=1."
-        )
+    """Do `BatchNorm` on axis 1, with the batch's statistics from all ranks of a joined job.
+
+    To train with them, `ndev` must be 1 or the number of ranks.
+    """
     arrays = data, gamma, beta, moving_mean, moving_var
     switches = fix_gamma, use_global_stats, output_mean_var
+    if scope.training and not use_global_stats:
+        job = mpi.join() if ndev > 1 and mpi.launched() > 1 else mpi.joined()
+        ranks = job.size if job else 1
+        if ndev not in (1, ranks):
+            raise MXNetError(
+                f"ndev is {ndev}, but statistics are not shared between the devices of one "
+                f"process, and the job has {ranks}. Train with num_devices=1, or with a process "
+                "for each device."
+            )
+        if ranks > 1:
+            return normalize_batch(_standardize_together, arrays, eps, momentum, switches, 1, scope)
     return batch_norm(*arrays, eps, momentum, *switches, scope=scope)
+
+
+def _standardize_together(x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
+    """Pool the ranks' means and variances, by their counts. Each direction has one exchange."""
+    center, variance = mean_and_variance(x, axes)
+    count = ir.constant(x.size // center.size, x.dtype, center.shape)
+    table = _gathered(ir.concatenate([count, center, variance], 0))
+
+    def column(at: int) -> Value:
+        part = ir.slice_along(table, 1, slice(at, at + 1))
+        return ir.reshape(part, (table.shape[0], *center.shape[1:]))
+
+    counts, centers, variances = ir.stop_gradient(column(0)), column(1), column(2)
+    shares = counts / ir.reduce("sum", counts, [0])
+    center = ir.reduce("sum", shares * centers, [0])
+    offsets = centers - center
+    variance = ir.reduce("sum", shares * (variances + offsets * offsets), [0])
+    return (x - center) * (1 / apply("sqrt", variance + eps)), center, variance
+
+
+def _summed(table: np.ndarray, what: str) -> np.ndarray:
+    mpi.join().agree(what, [f"{table.dtype}{list(table.shape)}"], ["The table of statistics"])
+    mpi.join().sum(table.reshape(-1))
+    return table
+
+
+def _gathered(x: Value) -> Value:
+    """Return every rank's `x`, stacked. This and `_own_total` are each other's gradient."""
+    job, kind = mpi.join(), Type((mpi.join().size, *x.shape), x.dtype)
+
+    def exchange(mine: np.ndarray) -> list[np.ndarray]:
+        table = np.zeros(*kind)
+        table[job.rank] = mine
+        return [_summed(table, "SyncBatchNorm")]
+
+    (result,) = ir.host_call(exchange, [x], [kind], "allgather", effect=True)
+    return ir.custom_gradient(result, [x], lambda grad, *_: [_own_total(grad)])
+
+
+def _own_total(table: Value) -> Value:
+    """Return this rank's row of the sum of all ranks' tables."""
+
+    def exchange(mine: np.ndarray) -> list[np.ndarray]:
+        return [_summed(mine.copy(), "SyncBatchNorm's gradient")[mpi.join().rank]]
+
+    kind = Type(table.shape[1:], table.dtype)
+    (result,) = ir.host_call(exchange, [table], [kind], "reduce_scatter", effect=True)
+    return ir.custom_gradient(result, [table], lambda grad, *_: [_gathered(grad)])
 
 
 @operator("contrib.BatchNormWithReLU", weights=batch_weights)

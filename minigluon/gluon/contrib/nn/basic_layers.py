@@ -95,10 +95,11 @@ class SparseEmbedding(Block):
 
 
 class SyncBatchNorm(nn.BatchNorm):
-    """`BatchNorm` on axis 1, under the name and arguments of MXNet's layer for several devices.
+    """`BatchNorm` on axis 1, with statistics from the batches of all ranks of a job.
 
-    It takes its statistics from the batch of one call, so `num_devices` must be 1 to train with
-    them. With more it can still predict, or train under `use_global_stats`.
+    Make the `Trainer`, which joins the job, before the first training pass. The devices of one
+    process share nothing, so to train with batch statistics `num_devices` must be None, 1 or the
+    number of ranks.
     """
 
     def __init__(

@@ -1,0 +1,145 @@
+"""A process's place in the job, and exchanges that all ranks make in the same order.
+
+A `name` appears in errors, and must be equal on all ranks. `priority` changes nothing. No gradient
+passes through an exchange.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon import autograd
+from minigluon.arguments import integer, refuse
+from minigluon.backend import mpi, storage
+from minigluon.kvstore import collectives
+from minigluon.ndarray import NDArray
+
+
+def init() -> None:
+    """Join the job, and wait for the other ranks. Any other call here does so if need be."""
+    mpi.join()
+
+
+def is_initialized() -> bool:
+    """Tell whether this process has joined the job."""
+    return mpi.joined() is not None
+
+
+def shutdown() -> None:
+    """Wait until all ranks are done. MPI itself ends with the process."""
+    if job := mpi.joined():
+        job.agree("shutdown")
+
+
+def rank() -> int:
+    """Return this process's number in the job, from 0."""
+    return mpi.join().rank
+
+
+def size() -> int:
+    """Return the number of ranks."""
+    return mpi.join().size
+
+
+def local_rank() -> int:
+    """Return this process's number on its machine, which suits `mx.gpu`."""
+    return mpi.join().local_rank
+
+
+def local_size() -> int:
+    """Return the number of ranks on this machine."""
+    return mpi.join().local_size
+
+
+def barrier() -> None:
+    """Wait until every rank has called this."""
+    mpi.join().agree("a barrier")
+
+
+def allreduce(
+    tensor: NDArray, average: bool = True, name: str | None = None, priority: int = 0
+) -> NDArray:
+    """Return the mean of `tensor` over the ranks, or without `average` the sum."""
+    return allreduce_(_copy("allreduce", tensor), average, name)
+
+
+def allreduce_(
+    tensor: NDArray, average: bool = True, name: str | None = None, priority: int = 0
+) -> NDArray:
+    """Do `allreduce` in place."""
+    return grouped_allreduce_([tensor], average, name)[0]
+
+
+def grouped_allreduce(
+    tensors: Sequence[NDArray], average: bool = True, name: str | None = None, priority: int = 0
+) -> list[NDArray]:
+    """Do `allreduce` for several arrays, which share messages."""
+    return grouped_allreduce_([_copy("allreduce", each) for each in tensors], average, name)
+
+
+def grouped_allreduce_(
+    tensors: Sequence[NDArray], average: bool = True, name: str | None = None, priority: int = 0
+) -> list[NDArray]:
+    """Do `grouped_allreduce` in place."""
+    job, arrays = mpi.join(), [_checked("allreduce", each) for each in tensors]
+    collectives.allreduce(job, _titled("allreduce", name), arrays, average=bool(average))
+    return arrays
+
+
+def broadcast(
+    tensor: NDArray, root_rank: int, name: str | None = None, priority: int = 0
+) -> NDArray:
+    """Return the values that `tensor` has on `root_rank`."""
+    return broadcast_(_copy("broadcast", tensor), root_rank, name)
+
+
+def broadcast_(
+    tensor: NDArray, root_rank: int, name: str | None = None, priority: int = 0
+) -> NDArray:
+    """Do `broadcast` in place."""
+    arrays, root = [_checked("broadcast", tensor)], checked_root("broadcast", root_rank)
+    collectives.broadcast(mpi.join(), _titled("broadcast", name), arrays, root)
+    return tensor
+
+
+def allgather(tensor: NDArray, name: str | None = None, priority: int = 0) -> NDArray:
+    """Return the ranks' arrays joined on axis 0, the only axis whose size may differ."""
+    job, mine = mpi.join(), np.atleast_1d(_checked("allgather", tensor).asnumpy())
+    job.agree(_titled("allgather", name), [f"{mine.dtype}{list(mine.shape[1:])}"], ["A row"])
+    whole = NDArray(storage.copy(np.concatenate(job.gather(mine)), tensor.context), tensor.context)
+    return whole.as_np_ndarray() if tensor._numpy else whole
+
+
+def allgather_object(obj: Any, name: str | None = None) -> list[Any]:
+    """Return every rank's `obj`, which travels as a pickle."""
+    mpi.join().agree(_titled("allgather_object", name))
+    return mpi.join().gather(obj)
+
+
+def broadcast_object(obj: Any, root_rank: int = 0, name: str | None = None) -> Any:
+    """Return the `obj` of `root_rank`, which travels as a pickle."""
+    job, root = mpi.join(), checked_root("broadcast_object", root_rank)
+    job.agree(f"{_titled('broadcast_object', name)} from rank {root}")
+    return job.gather(obj if job.rank == root else None)[root]
+
+
+def checked_root(who: str, root_rank: Any) -> int:
+    return integer(who, "root_rank", root_rank, 0, size() - 1)
+
+
+def _titled(who: str, name: str | None) -> str:
+    return who if name is None else f"{who} of {name!r}"
+
+
+def _checked(who: str, tensor: Any) -> NDArray:
+    if not isinstance(tensor, NDArray):
+        refuse(who, "tensor", "an NDArray", tensor)
+    return tensor
+
+
+def _copy(who: str, tensor: Any) -> NDArray:
+    with autograd.pause():
+        return _checked(who, tensor).copy()

@@ -1,0 +1,117 @@
+"""Keeping a trainer's parameters equal on all ranks. One process never imports this."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon import autograd, kvstore
+from minigluon.arguments import refuse
+from minigluon.backend import mpi
+from minigluon.base import MXNetValueError
+from minigluon.gluon.parameter import Parameter
+from minigluon.kvstore import collectives
+from minigluon.ndarray import NDArray
+
+
+def connect(store: Any, parameters: list[Parameter]) -> Replicas | None:
+    """Return what sums across ranks for a trainer's `kvstore`, or None in a store of one rank."""
+    store = kvstore.create(store) if isinstance(store, str) else store
+    if not isinstance(store, kvstore.KVStoreBase):
+        refuse("Trainer", "kvstore", "a name such as 'dist_sync', a KVStore or None", store)
+    if not isinstance(store, kvstore.KVStore):
+        return _ThroughStore(parameters, store)
+    if store._threshold is not None or store._updater is not None:
+        raise MXNetValueError(
+            "Trainer: a trainer updates with whole gradients, so its kvstore must have neither "
+            "compression nor an optimizer"
+        )
+    if store.num_workers == 1:
+        return None
+    share("Trainer", parameters, 0)
+    return Replicas(parameters)
+
+
+def share(what: str, parameters: Sequence[Parameter], root: int) -> None:
+    """Refuse models that differ, and spread `root`'s values: now, or when they are made."""
+    details = [
+        f"{each.dtype}{list(each._shape or ())} with grad_req {each.grad_req}"
+        + ("" if each._data else ", without values")
+        for each in parameters
+    ]
+    mpi.join().agree(what, details, [each.name for each in parameters])
+    _broadcast(what, [each for each in parameters if each._data], root)
+    for parameter in parameters:
+        parameter._on_fill = functools.partial(_first_values, root)
+
+
+def _first_values(root: int, parameter: Parameter, array: NDArray) -> None:
+    collectives.broadcast(mpi.join(), "a parameter's first values", [array], root, [parameter.name])
+
+
+def _broadcast(what: str, parameters: Sequence[Parameter], root: int) -> None:
+    copies = [each.list_data() for each in parameters]
+    firsts, names = [arrays[0] for arrays in copies], [each.name for each in parameters]
+    collectives.broadcast(mpi.join(), what, firsts, root, names)
+    _spread(copies)
+
+
+def _spread(copies: Sequence[list[NDArray]]) -> None:
+    with autograd.pause():
+        for first, *others in copies:
+            for other in others:
+                first.copyto(other)
+
+
+class Replicas:
+    """A trainer's parameters, of which every rank of the job has a copy."""
+
+    def __init__(self, parameters: list[Parameter]) -> None:
+        self._parameters, self._started = parameters, False
+
+    def sum_gradients(self) -> None:
+        """Sum over the ranks, once each has summed over its contexts.
+
+        A gradient that is fresh on any rank becomes fresh on all. Its stale copies count as zero.
+        All ranks then see the same numbers, so they also skip an overflowed step together.
+        """
+        job, what = mpi.join(), "Trainer.step"
+        trained = [each for each in self._parameters if each.grad_req != "null" and each._data]
+        if not self._started:  # Values may have been loaded or set since the trainer was made.
+            _broadcast("the first Trainer.step", trained, 0)
+            self._started = True
+        mine = [any(array._fresh_grad for array in each._data.values()) for each in trained]
+        job.agree(what, [len(trained)], ["The number of trained parameters"])
+        counts = np.array(mine, np.int32)
+        job.sum(counts)
+        for parameter, fresh, count in zip(trained, mine, counts):
+            if count and not fresh:
+                parameter.zero_grad()
+                parameter.list_data()[0]._fresh_grad = True
+        due = [each for each, count in zip(trained, counts) if count]
+        grads = [each.list_grad() for each in due]
+        collectives.allreduce(job, what, [each[0] for each in grads], [each.name for each in due])
+        _spread(grads)
+
+
+class _ThroughStore(Replicas):
+    """The same with a store of the user's own, whose keys are the parameters' positions."""
+
+    def __init__(self, parameters: list[Parameter], store: kvstore.KVStoreBase) -> None:
+        super().__init__(parameters)
+        self._store = store
+        self._known: set[int] = set()
+
+    def sum_gradients(self) -> None:
+        for key, parameter in enumerate(self._parameters):
+            with autograd.pause():
+                if parameter._data and key not in self._known:
+                    arrays = parameter.list_data()
+                    self._store.broadcast(key, arrays[0], arrays)
+                    self._known.add(key)
+                if parameter._data and parameter.grad_req != "null":
+                    grads = parameter.list_grad()
+                    self._store.pushpull(key, grads[0], grads, priority=-key)

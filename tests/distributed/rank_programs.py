@@ -1,0 +1,246 @@
+"""What the ranks of test_ranks.py run: `python rank_programs.py NAME [FOLDER]`."""
+
+import pickle
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+
+import minigluon as mx
+from minigluon import autograd, gluon, nd
+from minigluon.contrib import amp
+from minigluon.gluon import nn
+from minigluon.kvstore import collectives
+
+ROWS = 12
+RATE = {"learning_rate": 0.1, "momentum": 0.9}
+
+
+def draw(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype("float32")
+
+
+def values(net):
+    return [each.data().asnumpy() for each in net.collect_params().values()]
+
+
+# Each of these runs alone with the whole batch, or on a rank with its rows. Seeds differ by rank.
+
+
+def synced_net(rank, size, store, hybrid=True, ctx=None):
+    """Deferred shapes, shared statistics, and shards of unequal lengths."""
+    net = nn.HybridSequential()
+    net.add(nn.Conv1D(3, 2), gluon.contrib.nn.SyncBatchNorm(), nn.Activation("tanh"), nn.Dense(2))
+    net.initialize(mx.init.Xavier(), ctx)
+    net.hybridize(hybrid)
+    trainer = gluon.Trainer(net.collect_params(), "sgd", RATE, store)
+    for step in range(3):
+        x = nd.array(np.array_split(draw(11, 2, 4, seed=step) + 3, size)[rank], ctx)
+        with autograd.record():
+            loss = (net(x) - 1).square()
+        loss.backward()
+        trainer.step(11)
+    return values(net)
+
+
+def imperative_net(rank, size, store):
+    return synced_net(rank, size, mx.kv.create(store), hybrid=False)
+
+
+def small_buckets(rank, size, store):
+    before = collectives.BUCKET_BYTES, collectives.OVERLAP
+    collectives.BUCKET_BYTES, collectives.OVERLAP = 52, True
+    try:
+        return synced_net(rank, size, store)
+    finally:
+        collectives.BUCKET_BYTES, collectives.OVERLAP = before
+
+
+def averaging(rank, size, store):
+    """Horovod's calls, with two contexts in each process."""
+    net, contexts = nn.Dense(2, in_units=3), [mx.cpu(0), mx.cpu(1)]
+    net.initialize(ctx=contexts)
+    if size > 1:
+        mx.distributed.broadcast_parameters(net.collect_params())
+    kind = mx.distributed.DistributedTrainer if size > 1 else gluon.Trainer
+    trainer = kind(net.collect_params(), "sgd", RATE)
+    for step in range(2):
+        x = nd.array(draw(16, 3, seed=step)[rank::size])
+        with autograd.record():
+            losses = [net(part).exp() for part in gluon.utils.split_and_load(x, contexts)]
+        autograd.backward(losses)
+        trainer.step(len(x))
+    return [x.asnumpy() for each in net.collect_params().values() for x in each.list_data()]
+
+
+def sparse_and_stale(rank, size, store):
+    """Row-sparse gradients, a layer that only one rank uses, and one that none does."""
+    net = nn.Sequential()
+    net.add(nn.Embedding(20, 2, sparse_grad=True), nn.Dense(1, in_units=2), nn.Dense(1, in_units=2))
+    net.initialize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {**RATE, "wd": 0.1}, store)
+    for step in range(2):
+        tokens = (np.arange(ROWS) % 7 + step)[rank::size]
+        with autograd.record():
+            rows = net[0](nd.array(tokens))
+            loss = rows.exp().sum() + (net[1](rows[:1]).sum() if rank == 0 else 0)
+        loss.backward()
+        trainer.allreduce_grads()
+        trainer.update(ROWS, ignore_stale_grad=True)
+    return values(net)
+
+
+def overflow(rank, size, store):
+    """The second step overflows on the last rank alone."""
+    net = nn.Dense(2, in_units=3)
+    net.initialize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", RATE, store)
+    scaler = amp.init_trainer(trainer)
+    for step in range(3):
+        x = draw(ROWS, 3, seed=step)
+        x[-1] *= 1e36 if step == 1 else 1
+        with autograd.record(), amp.scale_loss(net(nd.array(x[rank::size])), trainer) as loss:
+            loss.backward()
+        trainer.step(ROWS)
+    assert (scaler.skipped_steps, scaler.loss_scale) == (1, 2**15)
+    return values(net)
+
+
+def module(rank, size, store):
+    out = mx.sym.LinearRegressionOutput(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1))
+    label = out.list_arguments()[-1]
+    x, y = draw(ROWS, 3)[rank::size], draw(ROWS, 1, seed=1)[rank::size]
+    model = mx.mod.Module(out, label_names=[label])
+    batches = mx.io.NDArrayIter(x, y, len(x), label_name=label)
+    model.fit(batches, eval_metric="mse", kvstore=store, optimizer_params=RATE, num_epoch=2)
+    return [x.asnumpy() for _, x in sorted(model.get_params()[0].items())]
+
+
+TRAININGS = synced_net, imperative_net, small_buckets, averaging, sparse_and_stale, overflow, module
+
+
+def run(training, rank=0, size=1, store="local"):
+    mx.random.seed(rank)
+    return training(rank, size, store)
+
+
+def exchanges(ctx=None):
+    hvd, same = mx.distributed, np.testing.assert_array_equal
+    rank, size = hvd.rank(), hvd.size()
+    total = size * (size + 1) // 2
+    assert (hvd.local_rank(), hvd.local_size()) == (rank, size)
+    dtypes = "float16", "bfloat16", "float32", "float64", "int8", "int64"
+    mine = [nd.full((2, 3), rank + 1, ctx, dtype) for dtype in dtypes]
+    for dtype, given, found in zip(dtypes, mine, hvd.grouped_allreduce(mine, average=False)):
+        assert found.dtype == given.dtype
+        same(found.astype("float32"), total, dtype)
+        same(hvd.broadcast(given, size - 1).astype("float32"), size, dtype)
+        same(given.astype("float32"), rank + 1, dtype)
+    same(hvd.allreduce(nd.full(2, 60000, ctx, "float16")), 60000)  # The sum would overflow.
+    same(hvd.allreduce(mine[2]), total / size)
+    same(hvd.allgather(nd.full((rank + 1,), rank, ctx)), np.repeat(range(size), range(1, size + 1)))
+    assert hvd.broadcast_object({"rank": rank}, 1) == {"rank": 1}
+    shards = hvd.allgather_object(list(hvd.ShardSampler(2 * size + 1)))
+    assert len(set(np.ravel(shards))) == 2 * size
+
+    store, out = mx.kv.create("dist_sync"), nd.zeros((2, 3), ctx)
+    assert (store.rank, store.num_workers) == (rank, size)
+    store.broadcast("w", mine[2], out)
+    same(out, 1)
+    store.pushpull("w", [mine[2], mine[2]], out)
+    same(out, 2 * total)
+    store.set_optimizer(mx.optimizer.SGD(learning_rate=1))
+    store.pushpull("w", mine[2], out)
+    same(out, total)
+
+
+def refusals():
+    rank = mx.distributed.rank()
+    for build, words in [
+        (lambda: nn.Dense(2 + rank, in_units=3), "float32[2, 3] with grad_req write on rank 0"),
+        (lambda: nn.Dense(2, in_units=3, use_bias=not rank), "missing on rank 1"),
+        (lambda: nn.Dense(2), "float32[2, 1] on rank 0, but float32[2, 2] on rank 1"),
+    ]:
+        net, message = build(), ""
+        net.initialize()
+        try:
+            gluon.Trainer(net.collect_params(), "sgd", kvstore="dist_sync")
+            net(nd.ones((1, 1 + rank)))
+        except mx.MXNetError as error:
+            message = str(error)
+        assert words in message, message
+
+
+def everything(folder):
+    rank, size = mx.distributed.rank(), mx.distributed.size()
+    exchanges()
+    refusals()
+    results = {each.__name__: run(each, rank, size, "dist_sync") for each in TRAININGS}
+    Path(folder, f"{rank}.pickle").write_bytes(pickle.dumps(results))
+
+
+def pretend_nccl(rank):
+    """Give the simulated CuPy an NCCL that sums with MPI. Return the list of its calls."""
+    import cupy
+    from mpi4py import MPI
+    from simulated_gpu import machine, memory
+
+    calls = []
+
+    class NcclCommunicator:
+        def __init__(self, ndev, commId, rank):
+            world = MPI.COMM_WORLD
+            assert (ndev, commId, rank, machine.current()) == (world.size, 0, world.rank, rank)
+
+        def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
+            assert (sendbuf, op, stream) == (recvbuf, "sum", 0)
+            span = memory.span(sendbuf, count * np.dtype(datatype).itemsize, rank, "a bucket")
+            MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, memory.data[span].view(datatype))
+            calls.append(count)
+
+    kinds = {f"NCCL_{name.upper()}": name for name in ("float32", "float64", "int64", "sum")}
+    sys.modules["cupy.cuda.nccl"] = types.SimpleNamespace(
+        available=True, get_unique_id=lambda: rank, NcclCommunicator=NcclCommunicator, **kinds
+    )
+    cupy.cuda.get_current_stream = lambda: types.SimpleNamespace(ptr=0)
+    cupy.cuda.Device.pci_bus_id = f"card {rank}"
+    return calls
+
+
+def on_gpus():
+    rank, size = mx.distributed.rank(), mx.distributed.size()
+    exchanges(mx.gpu(rank))  # With no NCCL, these pass through the host.
+    calls = pretend_nccl(rank)
+    collectives._nccl.cache_clear()
+    exchanges(mx.gpu(rank))
+    assert calls
+    mx.random.seed(rank)
+    together = synced_net(rank, size, "dist_sync", ctx=mx.gpu(rank))
+    mx.random.seed(rank)
+    for found, expected in zip(together, synced_net(rank, size, "dist_sync")):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def _one_rank_stops(stop):
+    net = nn.Dense(1, in_units=1)
+    net.initialize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", kvstore="dist_sync")
+    for step in range(3):
+        if step == mx.distributed.rank() == 1:
+            stop()
+        with autograd.record():
+            net(nd.ones((1, 1))).backward()
+        trainer.step(2)
+
+
+def raising():
+    _one_rank_stops(lambda: {}["a bad sample"])
+
+
+def leaving():
+    _one_rank_stops(sys.exit)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

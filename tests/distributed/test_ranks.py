@@ -1,0 +1,76 @@
+"""Real MPI jobs on this machine. A launch is slow, so each checks many things."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rank_programs
+
+pytest.importorskip("mpi4py")
+
+ROOT = Path(__file__).parents[2]
+
+
+def launch(size, *arguments, program=rank_programs.__file__, before=()):
+    places = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = [shutil.which("mpiexec", path=places), "-n", str(size), sys.executable, program]
+    settings = {
+        "MPIEXEC_TIMEOUT": "280",  # Then the launcher ends its ranks.
+        "MPIR_CVAR_CH4_NETMOD": "ofi",
+        "FI_PROVIDER": "tcp",
+        "FI_TCP_IFACE": "lo",
+        "HYDRA_IFACE": "lo",
+        "OMP_NUM_THREADS": "1",
+    }
+    return subprocess.run(
+        [*before, *command, *arguments],
+        env={**os.environ, **(settings if sys.platform == "linux" else {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_ranks_give_the_parameters_of_one_process(size, tmp_path):
+    expected = {each.__name__: rank_programs.run(each) for each in rank_programs.TRAININGS}
+    job = launch(size, "everything", tmp_path)
+    assert job.returncode == 0, job.stderr
+    ranks = [pickle.loads((tmp_path / f"{rank}.pickle").read_bytes()) for rank in range(size)]
+    for name, arrays in expected.items():
+        for alone, first, *others in zip(arrays, *(each[name] for each in ranks), strict=True):
+            np.testing.assert_allclose(first, alone, rtol=1e-4, atol=1e-5, err_msg=name)
+            for other in others:
+                np.testing.assert_array_equal(other, first, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [("raising", "KeyError: 'a bad sample'"), ("leaving", "rank 1 is at the end of the program")],
+)
+def test_a_rank_that_stops_ends_the_job(program, words):
+    job = launch(2, program)
+    assert job.returncode != 0
+    assert words in job.stderr
+    assert "timed out" not in job.stdout + job.stderr
+
+
+@pytest.mark.slow
+def test_sums_between_simulated_gpus():
+    job = launch(2, "on_gpus", before=[ROOT / "tools/simulate_gpu"])
+    assert job.returncode == 0, job.stderr
+
+
+def test_the_tutorial_learns_on_two_ranks():
+    pytest.importorskip("sklearn")
+    job = launch(2, "--epochs", "3", program=ROOT / "tutorials/several_processes.py")
+    assert job.returncode == 0, job.stderr
+    assert job.stdout.count("accuracy") == 1
+    assert float(job.stdout.split()[-1].rstrip("%")) > 85
