@@ -15,6 +15,8 @@ VERSION = "0.1.0"
 class MXNetError(RuntimeError):
     """A wrong shape, dtype, device, argument or file. The message names the cause."""
 
+    located = False  # Whether the message has been given the block's path and the user's line.
+
 
 class MXNetIndexError(MXNetError, IndexError):
     """An index out of range. Python's iteration and MXNet's scripts expect an `IndexError`."""

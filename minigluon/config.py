@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ _ENGINE_IS_NAIVE = {
     "ThreadedEngine": False,
     "ThreadedEnginePerDevice": False,
 }
+_FINITE = {"0": "", "1": "all", "false": "", "true": "all", "nan": "nan"}
 _BACKENDS = {name: name for name in ("auto", "native", "reference")}
 
 
@@ -33,6 +34,22 @@ class Settings:
     cache_dir: Path
     mxnet_home: Path  # Where datasets and pretrained models are kept.
     threads: int
+    check: bool  # Whether compiled results are compared with the reference's.
+    finite: str  # What stops a run: "all" that is not finite, only "nan", or nothing.
+    profile: bool = False
+
+    def __post_init__(self) -> None:
+        """Sum the switches up for the hot paths, which then read one attribute."""
+        watched = self.check or self.profile
+        self.variant = f"{self.backend} {self.fuses} {self.check} {self.profile}"
+        self.small_is_plain = self.backend != "native" and not watched
+        # Whether each imperative call site gets a program of its own, which knows that site.
+        self.locates = watched or self.naive or bool(self.finite)
+
+    @property
+    def fuses(self) -> bool:
+        """Whether a kernel may hold several operators."""
+        return self.fusion and not self.naive and not self.finite
 
 
 def read(environment: Mapping[str, str]) -> Settings:
@@ -57,6 +74,8 @@ def read(environment: Mapping[str, str]) -> Settings:
         cache_dir=Path(environment.get("MINIGLUON_CACHE_DIR") or Path(caches, "minigluon")),
         mxnet_home=Path(environment.get("MXNET_HOME") or os.path.expanduser("~/.mxnet")),
         threads=_thread_count(environment.get("OMP_NUM_THREADS", "")),
+        check=choice("MINIGLUON_CHECK", _SWITCH, False),
+        finite=choice("MINIGLUON_CHECK_FINITE", _FINITE, ""),
     )
 
 
@@ -70,14 +89,24 @@ def _thread_count(asked: str) -> int:
 
 
 settings = read(os.environ)
+on_locating: list[Callable[[], None]] = []  # Each is called when `settings.locates` turns on.
+
+
+def change(**changes: Any) -> None:
+    """Change settings, in every thread."""
+    located = settings.locates
+    vars(settings).update(changes)
+    settings.__post_init__()
+    for listener in on_locating if settings.locates and not located else ():
+        listener()
 
 
 @contextlib.contextmanager
 def override(**changes: Any) -> Iterator[None]:
     """Change settings for a while, in every thread. Meant for tests and tools."""
     before = {name: getattr(settings, name) for name in changes}
-    vars(settings).update(changes)
+    change(**changes)
     try:
         yield
     finally:
-        vars(settings).update(before)
+        change(**before)

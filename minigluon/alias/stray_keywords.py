@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon.ops.registry import Operator
-from minigluon.symbol.location import user_line
+from minigluon.runtime.location import user_line
 
 _strict_bind = Operator.bind
 _warned: dict[Any, Any] = {}

@@ -20,6 +20,7 @@ from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.summary import summarize
 from minigluon.gluon.utils import HookHandle, Hooks
 from minigluon.ndarray.files import Path
+from minigluon.runtime import location
 from minigluon.symbol.trace import invalidate, watch
 
 __all__ = ["Block"]
@@ -70,13 +71,18 @@ class Block:
 
     # Calling
 
+    @location.calls_a_block
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, with the hooks before and after it."""
         watch(self)
         if self._forward_pre_hooks:
             for hook in list(self._forward_pre_hooks.values()):  # A hook may detach itself.
                 hook(self, args)
-        output = self._run_forward(args, kwargs)
+        try:
+            output = self._run_forward(args, kwargs)
+        except MXNetError as error:
+            location.add_to(error)
+            raise
         if self._forward_hooks:
             for hook in list(self._forward_hooks.values()):
                 hook(self, args, output)

@@ -23,6 +23,9 @@ class Type(NamedTuple):
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
 
 
+IMPERATIVE = -1  # The `call` of an origin that has a place in the user's code, but none in a graph.
+
+
 class Origin(NamedTuple):
     """The operator call that a value belongs to. `call` tells equal calls on one line apart."""
 

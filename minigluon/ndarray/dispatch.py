@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon import context, ir
+from minigluon import config, context, ir
 from minigluon.backend import storage
 from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError, float32, float64
 from minigluon.cache import LeastRecentlyUsed
+from minigluon.config import settings
 from minigluon.context import Context
 from minigluon.ir import Graph, Origin, Value
 from minigluon.ir.numerics import convert
+from minigluon.ir.value import IMPERATIVE
 from minigluon.ndarray import deferred, methods, ndarray, recording
 from minigluon.ndarray.dialects import switches
 from minigluon.ndarray.modes import modes
@@ -25,6 +27,7 @@ from minigluon.ops import precision
 from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
+from minigluon.runtime import location
 from minigluon.runtime.program import Program
 
 Number = numbers.Real | np.generic
@@ -43,6 +46,7 @@ _programs: LeastRecentlyUsed[_Built] = LeastRecentlyUsed(4096)
 # arrays with no axes, each with its place among the inputs.
 _calls: LeastRecentlyUsed[tuple[Program, bool, list[tuple[int, Any]]]] = LeastRecentlyUsed(4096)
 _PLAIN = {int, float, bool, str, type, type(None), Context, *map(type, DTYPES.values())}
+config.on_locating.append(_calls.clear)  # A call that is found there is not told where it is.
 
 
 def forget_programs() -> None:
@@ -134,26 +138,30 @@ def _bind_and_call(
     op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any, key: Hashable
 ) -> Any:
     """Do as `call`, checking every argument, and remember the outcome under any `key`."""
-    ctx, out, name = kwargs.pop("ctx", None), kwargs.pop("out", None), kwargs.pop("name", None)
-    arrays, attributes = op.bind(args, kwargs)
-    if op.name in ON_NUMBERS and out is ctx is None and all(map(_is_number, arrays.values())):
-        return _on_numbers(op, arrays)
-    deferred.resolve(op, arrays, attributes)
-    if modes.trace is not None:
-        return modes.trace.apply(op, arrays, attributes, ctx, out, name)
-    if _involves_sparse(arrays, attributes, out):
-        from minigluon.ndarray.sparse import calling
+    try:
+        ctx, out, name = kwargs.pop("ctx", None), kwargs.pop("out", None), kwargs.pop("name", None)
+        arrays, attributes = op.bind(args, kwargs)
+        if op.name in ON_NUMBERS and out is ctx is None and all(map(_is_number, arrays.values())):
+            return _on_numbers(op, arrays)
+        deferred.resolve(op, arrays, attributes)
+        if modes.trace is not None:
+            return modes.trace.apply(op, arrays, attributes, ctx, out, name)
+        if _involves_sparse(arrays, attributes, out):
+            from minigluon.ndarray.sparse import calling
 
-        return calling.call(op, arrays, attributes, ctx, out)
-    (program, single), inputs = _prepare(op, arrays, attributes, ctx, out)
-    if key is not None:
-        given = set(map(id, args))
-        numbers = [(i, x) for i, x in enumerate(inputs) if id(x) not in given]
-        _calls.put(key, (program, single, numbers))
-    if out is not None:
-        return _run_into(op, program, inputs, out)
-    results = recording.run(program, inputs, (), view)
-    return results[0] if single else results
+            return calling.call(op, arrays, attributes, ctx, out)
+        (program, single), inputs = _prepare(op, arrays, attributes, ctx, out)
+        if key is not None and not settings.locates:
+            given = set(map(id, args))
+            numbers = [(i, x) for i, x in enumerate(inputs) if id(x) not in given]
+            _calls.put(key, (program, single, numbers))
+        if out is not None:
+            return _run_into(op, program, inputs, out)
+        results = recording.run(program, inputs, (), view)
+        return results[0] if single else results
+    except MXNetError as error:
+        location.add_to(error)
+        raise
 
 
 def _involves_sparse(arrays: dict[str, Any], attributes: dict[str, Any], out: Any) -> bool:
@@ -272,19 +280,29 @@ def _prepare(
     # As text, 0.0 and -0.0 differ, and NaN equals itself.
     exact = [(n, repr(a) if isinstance(a, float) else a) for n, a in attributes.items()]
     key = (op, ctx, modes.training, precision.current.policy, *kinds.items(), *exact)
-    built = _programs.get(key) or _programs.put(key, _build(op, kinds, dtype, attributes, ctx))
+    origin = None
+    if settings.locates:
+        origin = Origin(op.name, location.block_path(), *location.user_line(), IMPERATIVE)
+        key += origin, settings.finite
+    built = _programs.get(key)
+    built = built or _programs.put(key, _build(op, kinds, dtype, attributes, ctx, origin))
     return built, inputs
 
 
 def _build(
-    op: Operator, kinds: dict[str, Any], dtype: DType, attributes: dict[str, Any], ctx: Context
+    op: Operator,
+    kinds: dict[str, Any],
+    dtype: DType,
+    attributes: dict[str, Any],
+    ctx: Context,
+    origin: Origin | None = None,
 ) -> _Built:
     values = {
         name: ir.placeholder(*kind) if isinstance(kind, ir.Type) else ir.constant(kind, dtype)
         for name, kind in kinds.items()
     }
     scope = Scope(modes.training)
-    result = op.expand(values, attributes, scope, Origin(op.name))
+    result = op.expand(values, attributes, scope, origin or Origin(op.name))
     inputs = [value for value in values.values() if value.op == "input"]
     outputs = [result] if isinstance(result, Value) else result
     program = program_of(inputs, outputs, scope, ctx, True)

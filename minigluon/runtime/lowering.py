@@ -20,7 +20,8 @@ from minigluon.fuse.plan import Kernel, LibraryCall, Plan
 from minigluon.ir import Graph
 from minigluon.ir.access import Access
 from minigluon.ir.host import calls_in
-from minigluon.runtime import stages
+from minigluon.runtime import stages, timing
+from minigluon.runtime.timing import Role
 
 # An imperative operator on no more elements than this is done before a kernel would pay off.
 _SMALL = 1 << 14
@@ -40,19 +41,34 @@ class Executable(Protocol):
 
 
 def build(
-    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], imperative: bool, ctx: Context
+    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], role: Role, ctx: Context
 ) -> Executable:
     """Return what runs a simplified graph. The choice depends on its types, never on timing."""
     if calls_in(graph.nodes):
         return stages.Executable(
-            graph, updates, accesses, ctx, lambda g, u, a: build(g, u, a, imperative, ctx)
+            graph,
+            updates,
+            accesses,
+            ctx,
+            lambda g, u, a: build(g, u, a, role, ctx),
+            lambda g: _timed(stages.on_host(g, ctx), g, role, ctx),
         )
+    run: timing.Run | None = None
     if ctx.device_type == "gpu":
-        return compile_for_gpu(plan_for(graph, updates, accesses, ctx), ctx)
-    compiled = None
-    if settings.backend != "reference" and not is_small(graph, imperative, ctx):
-        compiled = compile_plan(plan_for(graph, updates, accesses, ctx))
-    return compiled or reference.Executable(graph, updates)
+        plan = plan_for(graph, updates, accesses, ctx)
+        run = _timed(compile_for_gpu(plan, ctx), graph, role, ctx)
+    elif settings.backend != "reference" and not is_small(graph, role.imperative, ctx):
+        plan = plan_for(graph, updates, accesses, ctx)
+        run = compile_plan(plan)
+        if run is not None and settings.profile:
+            run = timing.by_step(plan, role, ctx)
+    if run is None:
+        return _timed(reference.Executable(graph, updates), graph, role, ctx)
+    return run
+
+
+def _timed(run: timing.Run, graph: Graph, role: Role, ctx: Context) -> timing.Run:
+    return timing.as_one(run, graph, role, ctx) if settings.profile else run
 
 
 def is_small(graph: Graph, imperative: bool, ctx: Context) -> bool:
@@ -69,7 +85,7 @@ def plan_for(
     graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context = _CPU
 ) -> Plan:
     suits = products.suits if ctx.device_type == "gpu" else any_strides
-    return make_plan(graph, accesses, updates, settings.fusion and not settings.naive, suits)
+    return make_plan(graph, accesses, updates, settings.fuses, suits)
 
 
 def compile_for_gpu(plan: Plan, ctx: Context) -> cuda.Executable:

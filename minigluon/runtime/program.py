@@ -17,8 +17,9 @@ from minigluon.grad.split import Split
 from minigluon.ir import Graph
 from minigluon.ir.host import calls_in
 from minigluon.ir.simplify import simplify
-from minigluon.runtime import collector
+from minigluon.runtime import collector, location
 from minigluon.runtime.lowering import Executable, access_of, build, is_small
+from minigluon.runtime.timing import Role
 
 _strides = operator.attrgetter("strides")
 
@@ -32,6 +33,7 @@ class Program:
     """
 
     made_from: Any = None  # For the layer that built it: the call or the trace that it runs.
+    backward = False  # Whether it computes gradients.
 
     def __init__(
         self,
@@ -60,19 +62,25 @@ class Program:
         Results are dense and row-major. `into` may supply the memory for some of them, which must
         not overlap an input.
         """
-        if self._when_small and settings.backend != "native":
-            return self._when_small(arrays, into)
-        key = (settings.backend, settings.fusion, settings.naive, *map(_strides, arrays))
-        executable = self._executables.get(key)
-        if executable is None:
-            accesses = [access_of(array) for array in arrays]
-            with collector.paused():
-                graph = self.simplified
-                executable = build(graph, self.updates, accesses, self.imperative, self.ctx)
-            self._executables.put(key, executable)
-            if is_small(self.simplified, self.imperative, self.ctx):
-                self._when_small = executable.__call__
-        return executable(arrays, into)
+        try:
+            if self._when_small and settings.small_is_plain:
+                return self._when_small(arrays, into)
+            key = (settings.variant, *map(_strides, arrays))
+            executable = self._executables.get(key)
+            if executable is None:
+                executable = self._executables.put(key, self._build(arrays))
+            return executable(arrays, into)
+        except MXNetError as error:
+            location.add_to(error)
+            raise
+
+    def _build(self, arrays: Sequence[np.ndarray]) -> Executable:
+        accesses, role = [access_of(x) for x in arrays], Role(self.imperative, self.backward)
+        with collector.paused():
+            executable = build(self.simplified, self.updates, accesses, role, self.ctx)
+        if settings.small_is_plain and is_small(self.simplified, self.imperative, self.ctx):
+            self._when_small = executable.__call__
+        return executable
 
     def derivative(self, wanted: tuple[bool, ...]) -> Derivative:
         """Return the programs that give the gradients of the `wanted` inputs."""
@@ -95,6 +103,7 @@ class Derivative:
         self.forward = Program(
             self._split.forward, program.ctx, program.updates, program.draws, program.imperative
         )
+        self.forward.backward = program.backward
 
     def backward(self, given: tuple[bool, ...], create_graph: bool) -> tuple[Program, list[int]]:
         """Return the program for the `given` heads, and the input that each result belongs to.
@@ -108,6 +117,7 @@ class Derivative:
                 given
             )
             program = Program(graph, forward.ctx, imperative=forward.imperative)
+            program.backward = True
             if create_graph:
                 _refuse_repeated_effects(forward, program)
             found = self._backward[given, create_graph] = program, [self._wanted[i] for i in served]

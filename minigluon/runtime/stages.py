@@ -77,7 +77,7 @@ def _stage(outputs: list[Value], known: set[Value], first: Iterable[Value] = ())
 
 
 class Executable:
-    """Runs the stages in turn. `build` makes those that have no host call."""
+    """Runs the stages in turn. `build` makes those with no host call, `build_host` the rest."""
 
     def __init__(
         self,
@@ -86,6 +86,7 @@ class Executable:
         accesses: Sequence[Access],
         ctx: Context,
         build: Build,
+        build_host: Callable[[Graph], Callable[..., list[np.ndarray]]],
     ) -> None:
         self._inputs, self._ctx = graph.inputs, ctx
         self._results = graph.outputs[: len(graph.outputs) - len(updates)]
@@ -93,7 +94,7 @@ class Executable:
         last_use = {value: i for i, stage in enumerate(stages) for value in stage.reads}
         self._steps = [
             (
-                _on_host(stage.graph, ctx)
+                build_host(stage.graph)
                 if stage.host is not None
                 else build(stage.graph, stage.updates, stage.accesses(of_inputs)),
                 stage,
@@ -120,7 +121,7 @@ class Executable:
         return results
 
 
-def _on_host(graph: Graph, ctx: Context) -> Callable[..., list[np.ndarray]]:
+def on_host(graph: Graph, ctx: Context) -> Callable[..., list[np.ndarray]]:
     run = reference.Executable(graph, ())
 
     def through_the_host(arrays: Sequence[np.ndarray], into: Any) -> list[np.ndarray]:

@@ -18,9 +18,9 @@ from minigluon.context import Context, current_context
 from minigluon.ir import Type
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
+from minigluon.runtime.location import user_line
 from minigluon.symbol.bindable import Binding
 from minigluon.symbol.graph import Node, Output, copied, linked, listed, ordered
-from minigluon.symbol.location import user_line
 from minigluon.symbol.queries import GraphQueries
 
 if TYPE_CHECKING:

@@ -19,10 +19,10 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import precision
 from minigluon.ops.registry import Operator, operator
+from minigluon.runtime.location import user_line
 from minigluon.runtime.program import Program
 from minigluon.symbol.expansion import Expansion
 from minigluon.symbol.graph import copied, ordered
-from minigluon.symbol.location import user_line
 from minigluon.symbol.signatures import name_stem
 from minigluon.symbol.symbol import Node, Output, Symbol, values_unknown
 

@@ -19,10 +19,10 @@ from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import Operator
+from minigluon.runtime.location import user_line
 from minigluon.symbol import annotations as notes
 from minigluon.symbol import signatures
 from minigluon.symbol.graph import Node, Output
-from minigluon.symbol.location import user_line
 from minigluon.symbol.nesting import flatten
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import Trace, tracing

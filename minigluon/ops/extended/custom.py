@@ -10,6 +10,7 @@ import numpy as np
 from minigluon import ir
 from minigluon.base import DType, MXNetError, Shape, int64
 from minigluon.ir import Origin, Type, Value
+from minigluon.ir.value import IMPERATIVE
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.scope import Scope
 
@@ -125,7 +126,7 @@ class _Custom(Operator):
         for name in definition.arguments + definition.states:
             if name not in arrays:
                 raise MXNetError(f"Custom: {attributes['op_type']} needs the input {name}")
-        in_a_graph = origin != Origin(self.name)
+        in_a_graph = origin != Origin(self.name) and origin.call != IMPERATIVE
         return super().expand(arrays, {**attributes, "reuse": in_a_graph}, scope, origin)
 
 

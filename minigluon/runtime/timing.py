@@ -1,0 +1,71 @@
+"""Executables that tell the profiler what ran, and when. They exist only while it runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from time import perf_counter_ns
+from typing import Any, NamedTuple
+
+from minigluon.backend import storage
+from minigluon.backend.cpu import stepwise
+from minigluon.context import Context
+from minigluon.fuse.kernel import origins_of
+from minigluon.fuse.plan import Plan
+from minigluon.ir import Graph, Origin
+
+Run = Callable[..., list[Any]]
+
+
+class Role(NamedTuple):
+    """What kind of program a graph belongs to."""
+
+    imperative: bool = False
+    backward: bool = False
+
+
+class Work(NamedTuple):
+    """What is timed as one: a kernel, a library call, a loop, or a graph that is not compiled."""
+
+    origins: list[Origin]
+    role: Role
+    ctx: Context
+    in_use: int = 0  # The bytes of its graph's results and temporaries.
+
+
+# Each gets the work, and `perf_counter_ns()` before and after it.
+listeners: list[Callable[[Work, int, int], None]] = []
+
+
+def _tell(work: Work, start: int, end: int) -> None:
+    for listener in listeners:
+        listener(work, start, end)
+
+
+def _bytes(values: Iterable[Any]) -> int:
+    return sum(math.prod(value.shape) * value.dtype.itemsize for value in values)
+
+
+def by_step(plan: Plan, role: Role, ctx: Context) -> Run:
+    """Return what runs a plan on the CPU, whose kernels are known to compile."""
+    works, in_use = [], _bytes(plan.results) + plan.arena_bytes
+    for step in plan.steps:
+        leaves = Plan(0, [], [], 0, [step]).leaves
+        origins = dict.fromkeys(origin for leaf in leaves for origin in leaf.origins)
+        works.append(Work(list(origins), role, ctx, in_use))
+    return stepwise.Executable(plan, lambda i, start, end: _tell(works[i], start, end))
+
+
+def as_one(run: Run, graph: Graph, role: Role, ctx: Context) -> Run:
+    """Return `run`, timed as a whole, until its device is done."""
+    work = Work(origins_of(graph.nodes), role, ctx, _bytes(graph.outputs))
+
+    def timed(arrays: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
+        storage.wait(ctx)
+        start = perf_counter_ns()
+        results = run(arrays, into)
+        storage.wait(ctx)
+        _tell(work, start, perf_counter_ns())
+        return results
+
+    return timed
