@@ -19,11 +19,14 @@ from minigluon import (
     symbol,
 )
 from minigluon.attribute import AttrScope
+from minigluon.backend.mpi import watch_start as _watch_start
 from minigluon.base import MXNetError
 from minigluon.context import Context, cpu, cpu_pinned, current_context, gpu
 from minigluon.gluon.explaining import explain
 
 __version__ = base.VERSION
+
+_watch_start()
 
 init, nd, rnd, sym = initializer, ndarray, random, symbol
 
@@ -92,6 +95,7 @@ __all__ = [
     "cpu",
     "cpu_pinned",
     "current_context",
+    "distributed",
     "engine",
     "error",
     "executor",

@@ -7,9 +7,11 @@ different places therefore get an error, where MPI alone would wait for ever or 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import hashlib
 import itertools
 import os
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -108,9 +110,8 @@ class Job:
 
     def _abort(self, reason: str) -> None:
         try:
-            print(f"minigluon: ending the job: {reason}", file=sys.stderr, flush=True)
-            sys.stdout.flush()
-            time.sleep(0.2)  # A launcher drops the output that it has not read by the abort.
+            print(f"minigluon: ending the job: {reason}", file=sys.stderr)
+            _flush()
         finally:
             self._mpi.COMM_WORLD.Abort(1)
 
@@ -135,6 +136,32 @@ def launched() -> int:
     """Return how many processes a known launcher says it has started, without starting MPI."""
     counts = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
     return max((int(count) for count in counts if count.isdecimal()), default=1)
+
+
+def watch_start() -> None:
+    """Under a launcher, make an uncaught exception end the job even before `join`.
+
+    MPICH lets the others wait for a rank that exits before it starts MPI, unless a signal ends it.
+    """
+    if launched() == 1:
+        return
+    report, process = sys.excepthook, os.getpid()
+
+    def fail(*failure: Any) -> None:
+        report(*failure)
+        if _job is None and os.getpid() == process:
+            _flush()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+    sys.excepthook = fail
+
+
+def _flush() -> None:
+    for stream in (sys.stderr, sys.stdout):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    time.sleep(0.2)  # A launcher drops the output that it has not read when the job ends.
 
 
 def _pieces(flat: np.ndarray) -> list[np.ndarray]:

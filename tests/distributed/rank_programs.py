@@ -1,5 +1,6 @@
 """What the ranks of test_ranks.py run: `python rank_programs.py NAME [FOLDER]`."""
 
+import os
 import pickle
 import sys
 import types
@@ -236,6 +237,12 @@ def _one_rank_stops(stop):
 
 def raising():
     _one_rank_stops(lambda: {}["a bad sample"])
+
+
+def raising_before_joining():
+    if os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "1":
+        raise OSError("no data here")
+    mx.distributed.barrier()
 
 
 def leaving():

@@ -53,13 +53,17 @@ def test_ranks_give_the_parameters_of_one_process(size, tmp_path):
 
 @pytest.mark.parametrize(
     ("program", "words"),
-    [("raising", "KeyError: 'a bad sample'"), ("leaving", "rank 1 is at the end of the program")],
+    [
+        ("raising", "KeyError: 'a bad sample'"),
+        ("raising_before_joining", "OSError: no data here"),
+        ("leaving", "rank 1 is at the end of the program"),
+    ],
 )
 def test_a_rank_that_stops_ends_the_job(program, words):
     job = launch(2, program)
     assert job.returncode != 0
     assert words in job.stderr
-    assert "timed out" not in job.stdout + job.stderr
+    assert "TIMED OUT" not in job.stdout + job.stderr
 
 
 @pytest.mark.slow
