@@ -13,10 +13,12 @@ from collections.abc import Iterator, Sequence
 
 from minigluon import ir
 from minigluon.base import FLOATS
+from minigluon.config import settings
 from minigluon.grad.loops import loop_gradients
 from minigluon.grad.products import joined_products
 from minigluon.grad.rules import rule_for
 from minigluon.ir import Graph, Value
+from minigluon.ir.finite import checked_gradient
 from minigluon.ir.primitives import Region, result_of
 from minigluon.ir.value import number_of
 
@@ -63,7 +65,8 @@ def gradients(
                     else _pass_back(node, _total(parts.pop(node)), active)
                 ):
                     assert part.type == value.type, f"the gradient of {node.op} has another type"
-                    parts[value].append(part)
+                    leaves = settings.finite and value.origin != node.origin
+                    parts[value].append(checked_gradient(part) if leaves else part)
     return [_total(parts[value]) if value in parts else None for value in wanted]
 
 

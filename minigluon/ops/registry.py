@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 
 from minigluon import ir
 from minigluon.base import MXNetError, Shape
+from minigluon.config import settings
 from minigluon.ir import Origin, Value
+from minigluon.ir.finite import checked_result
 from minigluon.ops.attributes import Reader, reader_for
 from minigluon.ops.scope import Scope
 
@@ -167,6 +169,10 @@ class Operator:
                     result = self.function(*inputs.values(), **keywords)
                 else:
                     result = self.function(**inputs, **keywords)
+                if settings.finite and isinstance(result, Value):
+                    result = checked_result(result, inputs)
+                elif settings.finite:
+                    result = [checked_result(each, inputs) for each in result]
                 if self.name.startswith("np.") or self._maps_a_scalar(inputs):
                     return result if isinstance(result, Value) else list(result)
                 return (

@@ -13,7 +13,8 @@ from minigluon.base import MXNetError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# How the file names of our own code begin, that which the reference generates included.
+_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<minigluon ")
 _block_calls: set[CodeType] = set()
 
 
@@ -26,7 +27,7 @@ def calls_a_block(method: Method) -> Method:
 def user_line() -> tuple[str, int]:
     """Return the file and line of the innermost call from outside minigluon."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
     return ("", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
 
@@ -50,7 +51,7 @@ def add_to(error: MXNetError) -> None:
     inner = list(traceback.walk_tb(error.__traceback__))
     frames = [*reversed(inner[1:]), *traceback.walk_stack(inner[0][0])]
     files = ((frame.f_code.co_filename, line) for frame, line in frames)
-    line = next((f" at {file}:{n}" for file, n in files if not file.startswith(_PACKAGE)), "")
+    line = next((f" at {file}:{n}" for file, n in files if not file.startswith(_OURS)), "")
     path = f" in {path}" if (path := _path(frames)) else ""
     if missing := "".join(part for part in (path, line) if part not in message):
         error.args = (f"{message}\n {missing}",)

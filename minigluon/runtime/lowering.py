@@ -64,6 +64,10 @@ def build(
             run = timing.by_step(plan, role, ctx)
     if run is None:
         return _timed(reference.Executable(graph, updates), graph, role, ctx)
+    if settings.check:
+        from minigluon.runtime.checking import checked
+
+        return checked(run, graph, updates, ctx)
     return run
 
 

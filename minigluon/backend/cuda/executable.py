@@ -38,7 +38,7 @@ class Executable:
                 )
             ]
             self._steps.run([self._memory_of(array) for array in (*arrays, *results)])
-        if settings.naive:
+        if settings.locates:
             wait_for([device])
         return results
 

@@ -1,0 +1,100 @@
+"""Telling whether a graph's kernels agree with the reference, up to rounding.
+
+No fixed tolerance suits both a sum that cancels and a plain product. So where results differ by
+more than a few roundings, the reference runs again with random errors of that size in each inexact
+node. The kernels are at fault if they lie far outside what those errors bring about.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from minigluon import ir
+from minigluon.backend import reference
+from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float64
+from minigluon.ir import Graph, Value
+from minigluon.ir.pointwise import POINTWISE
+
+_SUMS = {"matmul", "scatter_add", "fold", "cumsum", "loop"}
+_EXACT = {"copy", "neg", "abs", "relu", "where", "maximum", "minimum"}
+_NOISE = 8  # In roundings.
+_MARGIN = 16
+_TRIALS = 4
+
+
+class Mismatch(NamedTuple):
+    output: int
+    description: str
+
+
+def mismatch(
+    graph: Graph, arrays: Sequence[np.ndarray], results: Sequence[np.ndarray]
+) -> Mismatch | None:
+    """Return the first of `results` that is not what `graph` gives for `arrays`, if any is."""
+    expected = reference.Executable(graph, ())(arrays)
+    shaken: list[list[np.ndarray]] | None = None
+    for i, (got, wanted) in enumerate(zip(results, expected, strict=True)):
+        errors = _distance(got, wanted)
+        allowed = np.zeros(())
+        if wanted.dtype in FLOATS:
+            sizes = np.nan_to_num(np.abs(wanted.astype(float64)), nan=0, posinf=0)
+            roundings = 2 * _epsilon(wanted.dtype) + _NOISE * _epsilon(computing_dtype(got.dtype))
+            allowed = roundings * sizes + float(ml_dtypes.finfo(wanted.dtype).tiny)
+        if (errors > allowed).any():
+            shaken = _shaken_results(graph, arrays) if shaken is None else shaken
+            spread = max((_distance(trial[i], wanted).max() for trial in shaken), default=0)
+            allowed = allowed + _MARGIN * spread
+        if (wrong := errors > allowed).any():
+            at = tuple(map(int, np.unravel_index(np.where(wrong, errors, 0).argmax(), got.shape)))
+            return Mismatch(
+                i,
+                f"{wrong.sum()} of {wrong.size} elements differ; at {list(at)} the kernels give "
+                f"{got[at]}, and the reference {wanted[at]}",
+            )
+    return None
+
+
+def _epsilon(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return how far apart the elements are. NaN equals NaN, and is far from all else."""
+    with np.errstate(all="ignore"):
+        gaps = np.abs(a.astype(float64) - b.astype(float64))
+        gaps = np.where(np.isnan(gaps), np.inf, gaps if a.dtype in FLOATS else np.maximum(gaps, 1))
+        return np.where((a == b) | ((a != a) & (b != b)), 0, gaps)
+
+
+def _shaken_results(graph: Graph, arrays: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+    noises: list[Value] = []
+
+    def shake(x: Value) -> Value:
+        if x.dtype not in FLOATS:
+            return x
+        wide = ir.widen(x)
+        noises.append(ir.placeholder(*wide.type))
+        error = _epsilon(x.dtype) / 2 + _NOISE * _epsilon(wide.dtype)
+        whole = ir.apply("eq", wide, ir.apply("floor", wide))  # It may be an index or a count.
+        exact = whole & (ir.apply("abs", wide) < 2**24)
+        return ir.cast(ir.where(exact, wide, wide * (1 + noises[-1] * error)), x.dtype)
+
+    new = {value: value for value in graph.inputs}
+    for node in graph.nodes:
+        adds = node.op in _SUMS or (node.op == "reduce" and node.attrs[0] in ("sum", "prod"))
+        inputs = [shake(new[x]) if adds else new[x] for x in node.inputs]
+        rounds = node.op == "item" or (node.op in POINTWISE and node.op not in _EXACT)
+        new[node] = shake(node.on(inputs)) if rounds else node.on(inputs)
+    outputs = tuple(new[output] for output in graph.outputs)
+    run = reference.Executable(Graph((*graph.inputs, *noises), outputs), ())
+    generator, trials = np.random.default_rng(0), []
+    for _ in range(_TRIALS):
+        drawn = [generator.uniform(-1, 1, x.shape).astype(x.dtype) for x in noises]
+        with contextlib.suppress(MXNetError):  # An error may push an index out of its range.
+            trials.append(run([*arrays, *drawn]))
+    return trials
