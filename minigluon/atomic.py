@@ -3,11 +3,53 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import errno
 import os
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
+
+# Inside `together`: the finished temporary files, each with its target.
+_waiting: contextvars.ContextVar[list[tuple[str, str]]] = contextvars.ContextVar("waiting")
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Hold back what `replacing` writes in the block, so that an error changes none of the files.
+
+    Then they are renamed, in order. No system renames several at once, so a kill in that instant
+    may leave some old and some new, each of them whole.
+    """
+    if _waiting.get(None) is not None:
+        yield
+        return
+    waiting: list[tuple[str, str]] = []
+    token = _waiting.set(waiting)
+    try:
+        yield
+        for temporary, target in waiting:
+            os.replace(temporary, target)
+    except BaseException:
+        for temporary, _ in waiting:
+            _discard(temporary)
+        raise
+    finally:
+        _waiting.reset(token)
+    for folder in {os.path.dirname(target) for _, target in waiting}:
+        _sync_folder(folder)
+
+
+def append(stream: BinaryIO, data: bytes) -> None:
+    """Add all of `data` to an unbuffered stream or, if that fails, none of it."""
+    left = memoryview(data)
+    try:
+        while left:
+            left = left[stream.write(left) :]
+    except BaseException:
+        with contextlib.suppress(OSError):  # A pipe takes nothing back.
+            stream.truncate(stream.seek(len(left) - len(data), os.SEEK_CUR))
+        raise
 
 
 @contextlib.contextmanager
@@ -26,9 +68,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
 
     target = os.path.realpath(path)
-    folder = os.path.dirname(target)
     # Beside the target, since a rename is atomic only within one file system.
-    temporary = os.path.join(folder, f".minigluon-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(os.path.dirname(target), f".minigluon-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb") as stream:
             if mode is not None:
@@ -36,12 +77,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        os.replace(temporary, target)
     except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
+        _discard(temporary)
         raise
-    _sync_folder(folder)
+    with together():
+        _waiting.get().append((temporary, target))
+
+
+def _discard(temporary: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(temporary)
 
 
 def _sync_folder(folder: str) -> None:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from minigluon import tables
+from minigluon import atomic, tables
 from minigluon.arguments import choice
 from minigluon.base import MXNetError, MXNetValueError
 
@@ -191,8 +191,8 @@ class MXRecordIO:
             raise MXNetValueError(f"write: a record must be bytes, got {type(buf).__name__}")
         if len(record := bytes(buf)) >> _LENGTH_BITS:
             raise MXNetValueError(f"write: a record must be under 512 MiB, got {len(record)} bytes")
-        self._position += self._file.write(_framed(record))
-        self._file.flush()
+        _append(self._file, framed := _framed(record))
+        self._position += len(framed)
 
     def read(self) -> bytes | None:
         """Return the next record, or None at the end."""
@@ -203,11 +203,18 @@ class MXRecordIO:
 
 def _create(owner: object, path: str) -> BinaryIO:
     try:
-        stream = open(path, "wb")  # noqa: SIM115
+        stream = open(path, "wb", buffering=0)  # noqa: SIM115
     except OSError as error:
         raise MXNetError(f"cannot write {path!r}: {error.strerror}") from None
     weakref.finalize(owner, stream.close)
     return stream
+
+
+def _append(stream: BinaryIO, data: bytes) -> None:
+    try:
+        atomic.append(stream, data)
+    except OSError as error:
+        raise MXNetError(f"cannot write {stream.name!r}: {error.strerror}") from None
 
 
 class _UnknownKey(MXNetError, KeyError):
@@ -262,8 +269,7 @@ class MXIndexedRecordIO(MXRecordIO):
         if key in self.idx or any(mark in str(key) for mark in "\t\r\n"):
             raise MXNetValueError(f"write_idx: the key {key!r} is taken, or breaks its line")
         self.write(buf)
-        self.fidx.write(f"{key}\t{position}\n".encode())
-        self.fidx.flush()
+        _append(self.fidx, f"{key}\t{position}\n".encode())
         self.idx[key] = position
         self.keys.append(key)
 

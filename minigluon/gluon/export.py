@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 
-from minigluon import autograd
+from minigluon import atomic, autograd
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.arguments import integer, refuse
@@ -39,9 +39,10 @@ def export(block: HybridBlock, path: Path, epoch: int, remove_amp_cast: bool) ->
         heads, values = trace.outputs, trace.expansion.values
         arrays = name_variables(block, trace)
     text = to_json(heads, values, remove_amp_cast)
-    nd.save(arrays_file, _with_roles(arrays, heads))
-    with opened("export", f"{os.fspath(path)}-symbol.json", write=True) as stream:
-        stream.write(text.encode())
+    with atomic.together():
+        nd.save(arrays_file, _with_roles(arrays, heads))
+        with opened("export", f"{os.fspath(path)}-symbol.json", write=True) as stream:
+            stream.write(text.encode())
 
 
 def trace_of(block: HybridBlock) -> Trace:

@@ -12,11 +12,14 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from minigluon import atomic
 from minigluon.base import MXNetError
 from minigluon.gluon.block import Block
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.parameter import Parameter
 from minigluon.ndarray.files import Path, opened
+
+MOST_BYTES = 16 * 2**20  # Of the tree's file: some 50,000 blocks.
 
 
 def _key(block: Block, numbers: Iterator[int]) -> str:
@@ -40,9 +43,10 @@ def save(block: Block, prefix: Path) -> None:
         return {key: entry}
 
     text = json.dumps(described(block))
-    block.save_parameters(f"{os.fspath(prefix)}-model.params")
-    with opened("save", f"{os.fspath(prefix)}-model.json", write=True) as stream:
-        stream.write(text.encode())
+    with atomic.together():
+        block.save_parameters(f"{os.fspath(prefix)}-model.params")
+        with opened("save", f"{os.fspath(prefix)}-model.json", write=True) as stream:
+            stream.write(text.encode())
 
 
 def load(block: Block, prefix: Path) -> None:
@@ -61,7 +65,9 @@ def load(block: Block, prefix: Path) -> None:
             match(child, entry, f"{path}{key}.")
 
     with opened("load", tree_file) as stream:
-        text = stream.read()
+        text = stream.read(MOST_BYTES + 1)
+    if len(text) > MOST_BYTES:
+        raise MXNetError(f"load: {tree_file!r} is larger than the limit of {MOST_BYTES >> 20} MiB")
     try:
         match(block, json.loads(text), "")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import math
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -13,10 +14,15 @@ import numpy as np
 from minigluon.base import MXNetError, uint8
 
 _CHUNK_BYTES = 1 << 20
+_TRUSTED_BYTES = 64 << 20  # A larger claim is measured first, at the cost of unpacking twice.
 
 
 def damaged(path: Path, cause: object) -> MXNetError:
     return MXNetError(f"cannot read {path}: {cause}. Delete the file to have it fetched again.")
+
+
+def _belied(path: Path, shape: tuple[int, ...], held: int | str) -> MXNetError:
+    return damaged(path, f"its header gives the shape {shape}, and it holds {held} bytes")
 
 
 def read_idx(path: Path, axes: int) -> np.ndarray:
@@ -31,6 +37,10 @@ def read_idx(path: Path, axes: int) -> np.ndarray:
             shape = struct.unpack(f">{axes}I", header[4:])
             # In chunks, so that neither a wrong header nor surplus data decides the memory taken.
             data, size = bytearray(), math.prod(shape)
+            if size > _TRUSTED_BYTES:
+                if (found := contents.seek(0, os.SEEK_END) - len(header)) != size:
+                    raise _belied(path, shape, found)
+                contents.seek(len(header))
             while len(data) <= size and (chunk := contents.read(_CHUNK_BYTES)):
                 data += chunk
     except FileNotFoundError as error:
@@ -38,6 +48,5 @@ def read_idx(path: Path, axes: int) -> np.ndarray:
     except (OSError, EOFError, zlib.error) as error:
         raise damaged(path, error) from None
     if len(data) != size or not size:
-        held = "more" if len(data) > size else len(data)
-        raise damaged(path, f"its header gives the shape {shape}, and it holds {held} bytes")
+        raise _belied(path, shape, "more" if len(data) > size else len(data))
     return np.frombuffer(data, uint8).reshape(shape)

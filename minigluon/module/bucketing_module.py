@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from minigluon import atomic
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.arguments import refuse
@@ -178,10 +179,11 @@ class BucketingModule(BaseModule):
         """Write the parameters, `<prefix>-<key>-symbol.json` for each bucket, and the keys."""
         if not all(isinstance(key, numbers.Integral) for key in self._buckets):
             refuse("save_checkpoint", "the buckets' keys", "integers", list(self._buckets))
-        self.save_params(checkpoints.epoch_file(prefix, epoch))
-        for key, module in self._buckets.items():
-            module.symbol.save(f"{os.fspath(prefix)}-{key}-symbol.json", remove_amp_cast)
-        nd.save(f"{os.fspath(prefix)}.buckets", nd.array(list(self._buckets), dtype="int32"))
+        with atomic.together():
+            self.save_params(checkpoints.epoch_file(prefix, epoch))
+            for key, module in self._buckets.items():
+                module.symbol.save(f"{os.fspath(prefix)}-{key}-symbol.json", remove_amp_cast)
+            nd.save(f"{os.fspath(prefix)}.buckets", nd.array(list(self._buckets), dtype="int32"))
 
     @staticmethod
     def load(

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Mapping
 
+from minigluon import atomic
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.arguments import integer
@@ -48,9 +49,10 @@ def save_checkpoint(
 ) -> None:
     """Write the graph, unless it is None, and the parameters of `epoch`. MXNet reads both."""
     fname = epoch_file(prefix, epoch)
-    if symbol is not None:
-        symbol.save(f"{os.fspath(prefix)}-symbol.json", remove_amp_cast)
-    write_params(fname, arg_params, aux_params)
+    with atomic.together():
+        if symbol is not None:
+            symbol.save(f"{os.fspath(prefix)}-symbol.json", remove_amp_cast)
+        write_params(fname, arg_params, aux_params)
     logging.info('Saved checkpoint to "%s"', fname)
 
 

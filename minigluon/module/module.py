@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from minigluon import atomic
 from minigluon import ndarray as nd
 from minigluon.arguments import refuse
 from minigluon.base import MXNetError, MXNetValueError
@@ -134,11 +135,12 @@ class Module(BaseModule):
         """Write the graph, the parameters and, if asked, `<prefix>-<epoch>.states`."""
         if save_optimizer_states:
             self._needs("save_checkpoint", "optimizer_initialized")
-        checkpoints.save_checkpoint(
-            prefix, epoch, self._symbol, *self.get_params(), remove_amp_cast
-        )
-        if save_optimizer_states:
-            self.save_optimizer_states(checkpoints.epoch_file(prefix, epoch, "states"))
+        with atomic.together():
+            if save_optimizer_states:
+                self.save_optimizer_states(checkpoints.epoch_file(prefix, epoch, "states"))
+            checkpoints.save_checkpoint(
+                prefix, epoch, self._symbol, *self.get_params(), remove_amp_cast
+            )
 
     def save_optimizer_states(self, fname: Path) -> None:
         """Write the optimizer's states, in minigluon's own format where MXNet's is a pickle."""
@@ -312,17 +314,19 @@ class Module(BaseModule):
 
     def _copy_in(self, who: str, arg_params: Given, aux_params: Given) -> None:
         """Write the given arrays that are ours to all contexts: all of them, or none."""
-        pairs = []
+        pairs, misfits = [], []
         for given, bound in zip((arg_params or {}, aux_params or {}), self._on_contexts()):
             for name in (name for name in given if name in bound):
                 shape = getattr(given[name], "shape", None)
                 if shape == bound[name][0].shape:
                     pairs += [(copy, given[name]) for copy in bound[name]]
                 elif not name.endswith("label"):
-                    raise MXNetError(
-                        f"{who}: {name} must be an array of shape {bound[name][0].shape}, "
+                    misfits.append(
+                        f"{name} must be an array of shape {bound[name][0].shape}, "
                         f"got {shape or type(given[name]).__name__}"
                     )
+        if misfits:
+            raise MXNetError(f"{who}: {'; '.join(misfits)}")
         for copy, array in pairs:
             write(copy, array)
         self._changes[0] += 1

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 from minigluon.atomic import replacing
+from minigluon.backend.cpu.memory import OutOfMemoryError
 from minigluon.base import MXNetError
 from minigluon.context import resolve
 from minigluon.ndarray import binary_format, dialects, safetensors_format
@@ -99,6 +100,8 @@ def opened(caller: str, fname: Path, write: bool = False) -> Iterator[BinaryIO]:
     except OSError as error:
         verb = "write" if write else "read"
         raise MXNetError(f"{caller}: cannot {verb} '{path}': {error.strerror or error}") from error
+    except MemoryError:
+        raise OutOfMemoryError(f"{caller}: out of memory for the contents of '{path}'") from None
 
 
 def _stored(x: NDArray) -> Any:

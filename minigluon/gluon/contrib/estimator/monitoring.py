@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from minigluon import atomic
 from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.gluon.contrib.estimator.events import BatchEnd, EpochEnd, TrainBegin, TrainEnd
@@ -161,8 +162,9 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
                 os.replace(os.path.join(folder, "net-symbol.json"), target)
 
     def _save(self, estimator: Any, stem: str) -> None:
-        estimator.trainer.save_states(self._path(f"{stem}.states"))
-        estimator.net.save_parameters(self._path(f"{stem}.params"))  # Last: it marks a whole pair.
+        with atomic.together():  # The parameters come last: they mark a whole pair.
+            estimator.trainer.save_states(self._path(f"{stem}.states"))
+            estimator.net.save_parameters(self._path(f"{stem}.params"))
         if self.verbose:
             estimator.logger.info(f"[Epoch {self.current_epoch}] Saved {self._path(stem)}")
 
