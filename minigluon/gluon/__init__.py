@@ -3,6 +3,7 @@
 from minigluon import lazy
 from minigluon.gluon import block, data, loss, model_zoo, nn, parameter, rnn, utils
 from minigluon.gluon.block import Block
+from minigluon.gluon.checkpoint import Checkpoint
 from minigluon.gluon.errors import DeferredInitializationError
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Constant, Parameter
@@ -23,6 +24,7 @@ __getattr__ = lazy.submodules(__name__, "contrib")
 
 __all__ = [
     "Block",
+    "Checkpoint",
     "Constant",
     "DeferredInitializationError",
     "HybridBlock",

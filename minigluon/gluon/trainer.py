@@ -143,11 +143,8 @@ class Trainer:
 
         The format is minigluon's own, where MXNet's is a pickle.
         """
-        snapshot = self._updaters[0]._snapshot(dump_optimizer=True)
-        if self._amp_loss_scaler:
-            snapshot.loss_scaler = self._amp_loss_scaler._progress()
         with opened("save_states", fname, write=True) as stream:
-            snapshot.write(stream)
+            self._snapshot().write(stream)
 
     def load_states(self, fname: Path) -> None:
         """Continue from `save_states`, with its settings, the learning rate among them.
@@ -161,6 +158,16 @@ class Trainer:
             saved = Snapshot.read(stream, source)
         if saved.from_mxnet and self._by_name:  # MXNet sorts parameters that come in a dict.
             saved.renumber(sorted(range(len(self._params)), key=lambda i: self._params[i].name))
+        self._check_fits(saved, source)
+        self._restore(saved, source)
+
+    def _snapshot(self) -> Snapshot:
+        snapshot = self._updaters[0]._snapshot(dump_optimizer=True)
+        scaler = self._amp_loss_scaler
+        snapshot.loss_scaler = scaler._progress() if scaler else self._loaded_loss_scaler
+        return snapshot
+
+    def _check_fits(self, saved: Snapshot, source: str) -> None:
         parameters = self._optimizer.param_dict
         misfits = [
             f"{parameters[index].name} has the shape {parameters[index].shape}, its state {shape}"
@@ -171,6 +178,9 @@ class Trainer:
         ]
         if misfits:
             raise MXNetError(f"{source} is for other parameters: {'; '.join(misfits)}")
+        saved.check_fits(self._optimizer, source)
+
+    def _restore(self, saved: Snapshot, source: str) -> None:
         self._updaters[0]._restore(saved, source)
         del self._updaters[1:]
         self._loaded_loss_scaler = saved.loss_scaler

@@ -20,6 +20,21 @@ def seed(number: int, ctx: Context | None = None) -> None:
     _streams[ctx] = (number % 2**64, itertools.count())
 
 
+def positions() -> dict[Context | None, tuple[int, int]]:
+    """Return each stream's seed and count of draws. Asking draws nothing."""
+    return {
+        ctx: (number, int(repr(counter).removeprefix("count(").removesuffix(")")))
+        for ctx, (number, counter) in list(_streams.items())
+    }
+
+
+def resume(saved: dict[Context | None, tuple[int, int]]) -> None:
+    """Put all streams back to what `positions` returned."""
+    _streams.update({ctx: (number, itertools.count(at)) for ctx, (number, at) in saved.items()})
+    for ctx in _streams.keys() - saved.keys():
+        del _streams[ctx]
+
+
 def reserve(draws: int, ctx: Context) -> np.ndarray:
     """Return the key, (seed, offset), of `draws` draws that nobody else gets."""
     number, counter = _streams.get(ctx) or _streams[None]

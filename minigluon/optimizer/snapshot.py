@@ -44,8 +44,11 @@ class Snapshot:
                 snapshot.scheduler_settings = _settings(optimizer.lr_scheduler)
         return snapshot
 
+    def as_tree(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "from_mxnet"}
+
     def write(self, stream: BinaryIO) -> None:
-        state_format.write(stream, {n: x for n, x in vars(self).items() if n != "from_mxnet"})
+        state_format.write(stream, self.as_tree())
 
     @classmethod
     def read(cls, stream: BinaryIO, source: str) -> Snapshot:
@@ -55,6 +58,10 @@ class Snapshot:
             content = pickled_states.read(b"\x80" + stream.read(), source)
         else:
             content = state_format.read(stream, source)
+        return cls.from_tree(content, source)
+
+    @classmethod
+    def from_tree(cls, content: Any, source: str) -> Snapshot:
         match content:
             case {
                 "optimizer": str(),
@@ -86,20 +93,23 @@ class Snapshot:
         self.states, self.made_for = moved(self.states), moved(self.made_for)
         self.counts = {copy: moved(table) for copy, table in self.counts.items()}
 
-    def apply_to(self, optimizer: Optimizer, source: str) -> None:
-        """Give `optimizer` the saved counts and settings, if there are any."""
+    def check_fits(self, optimizer: Optimizer, source: str) -> None:
         if self.optimizer not in (type(optimizer).__name__, ""):
             raise MXNetError(
                 f"{source} holds the states of {self.optimizer}, but the optimizer is "
                 f"{type(optimizer).__name__}. Train with the same one, or load no states."
             )
+
+    def apply_to(self, optimizer: Optimizer, source: str) -> None:
+        """Give `optimizer` the saved counts and settings, if there are any."""
+        self.check_fits(optimizer, source)
         if self.scheduler == type(optimizer.lr_scheduler).__name__:
             _adopt(optimizer.lr_scheduler, self.scheduler_settings)
         elif self.scheduler:
             warnings.warn(
                 f"{source} was saved under a {self.scheduler}, which loading does not bring "
                 "back. Give the optimizer that lr_scheduler to continue its schedule.",
-                stacklevel=4,
+                stacklevel=5,
             )
         _adopt(optimizer, self.settings)
         if self.counts:
@@ -108,7 +118,8 @@ class Snapshot:
 
 
 def _is_shape_and_layout(pair: Any) -> bool:
-    return isinstance(pair, tuple) and tuple(map(type, pair)) == (tuple, dict)
+    is_pair = isinstance(pair, tuple) and tuple(map(type, pair)) == (tuple, dict)
+    return is_pair and all(type(size) is int for size in pair[0])
 
 
 def _is_loss_scaler(saved: Any) -> bool:

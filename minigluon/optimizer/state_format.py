@@ -1,6 +1,6 @@
-"""The bytes of a saved optimizer. Unlike MXNet's pickle, reading them runs no code.
+"""The bytes of a saved optimizer or checkpoint. Unlike MXNet's pickle, reading them runs no code.
 
-They are an array file, as `nd.save` writes. Its first array, "minigluon.optimizer", holds JSON
+They are an array file, as `nd.save` writes. Its first array, "minigluon.<kind>", holds JSON
 text, `{"version": 1, "content": tree}`. In a tree, None, bools, numbers, strings and lists stand
 for themselves; the other forms are `{"tuple": [...]}`, `{"dict": [[key, value], ...]}`, and
 `{"array": n}` for the file's array number n.
@@ -20,14 +20,21 @@ from minigluon.ndarray.ndarray import NDArray
 
 VERSION = 1
 PLAIN = (type(None), bool, int, float, str)
-_HEADER = "minigluon.optimizer"
+MOST_BYTES = 16 * 2**20  # Of the JSON text: some 50,000 parameters.
+MOST_DEPTH = 32
+_KINDS = {
+    "optimizer": ("optimizer's states", "load_states"),
+    "checkpoint": ("checkpoint", "gluon.Checkpoint"),
+}
 
 
-def write(stream: BinaryIO, content: Any) -> None:
+def write(stream: BinaryIO, content: Any, kind: str = "optimizer") -> None:
     """Write a tree of plain values, lists, tuples, dicts and `NDArray`s."""
     arrays: list[np.ndarray] = []
 
-    def encode(node: Any) -> Any:
+    def encode(node: Any, depth: int) -> Any:
+        if depth > MOST_DEPTH:
+            raise MXNetError(f"the {kind}'s state nests deeper than the limit of {MOST_DEPTH}")
         if isinstance(node, PLAIN):
             return node
         if isinstance(node, np.generic):
@@ -36,37 +43,52 @@ def write(stream: BinaryIO, content: Any) -> None:
             arrays.append(node.asnumpy())
             return {"array": len(arrays)}
         if isinstance(node, list):
-            return [encode(item) for item in node]
+            return [encode(item, depth + 1) for item in node]
         if isinstance(node, tuple):
-            return {"tuple": encode(list(node))}
+            return {"tuple": encode(list(node), depth)}
         if isinstance(node, dict):
-            return {"dict": [encode(list(pair)) for pair in node.items()]}
+            return {"dict": encode([list(pair) for pair in node.items()], depth)}
         raise MXNetError(
-            f"an optimizer's state holds a {type(node).__name__}, which cannot be saved. Keep "
+            f"the {kind}'s state holds a {type(node).__name__}, which cannot be saved. Keep "
             "NDArrays, numbers and strings in it, in lists, tuples or dicts."
         )
 
-    text = json.dumps({"version": VERSION, "content": encode(content)})
-    names = [_HEADER, *(str(number) for number in range(1, len(arrays) + 1))]
+    text = json.dumps({"version": VERSION, "content": encode(content, 0)})
+    if len(text) > MOST_BYTES:
+        raise MXNetError(
+            f"the {kind}'s state has more than {MOST_BYTES >> 20} MiB of plain values. Keep long "
+            "lists of numbers in NDArrays."
+        )
+    names = [f"minigluon.{kind}", *(str(number) for number in range(1, len(arrays) + 1))]
     binary_format.write(stream, [np.frombuffer(text.encode(), np.uint8), *arrays], names)
 
 
-def read(stream: BinaryIO, source: str) -> Any:
+def read(stream: BinaryIO, source: str, kind: str = "optimizer") -> Any:
     """Return the tree that `write` wrote. An error's message begins with `source`."""
     stored, names = binary_format.read(stream, source)
-    if names[:1] != [_HEADER]:
-        raise MXNetError(f"{source} holds arrays, but no optimizer's states. Read it with nd.load.")
+    if names[:1] != [f"minigluon.{kind}"]:
+        readers = (way for other, (_, way) in _KINDS.items() if f"minigluon.{other}" in names[:1])
+        raise MXNetError(
+            f"{source} holds arrays, but no {_KINDS[kind][0]}. "
+            f"Read it with {next(readers, 'nd.load')}."
+        )
+    if stored[0].nbytes > MOST_BYTES:
+        raise MXNetError(f"{source} has a table of contents past the limit, {MOST_BYTES >> 20} MiB")
     unused = dict(enumerate(stored))
 
-    def decode(node: Any) -> Any:
+    def decode(node: Any, depth: int) -> Any:
+        if depth > MOST_DEPTH:
+            raise ValueError(f"it nests deeper than the limit of {MOST_DEPTH}")
         if isinstance(node, list):
-            return [decode(item) for item in node]
+            return [decode(item, depth + 1) for item in node]
         if not isinstance(node, dict):
             return node
         if "array" in node:
             values = unused.pop(node["array"])  # Once only, so that memory follows the file's size.
             return array(values, dtype=values.dtype)
-        return tuple(decode(node["tuple"])) if "tuple" in node else dict(decode(node["dict"]))
+        if "tuple" in node:
+            return tuple(decode(node["tuple"], depth))
+        return dict(decode(node["dict"], depth))
 
     try:
         header = json.loads(unused.pop(0).tobytes())
@@ -75,6 +97,6 @@ def read(stream: BinaryIO, source: str) -> Any:
                 f"{source} has version {header['version']!r} of the format, and this minigluon "
                 f"reads version {VERSION}. Upgrade minigluon."
             )
-        return decode(header["content"])
+        return decode(header["content"], 0)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise MXNetError(f"{source} is damaged: its table of contents fails: {error!r}") from None
