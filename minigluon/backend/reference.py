@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.backend import philox
+from minigluon.backend.cpu.memory import OutOfMemoryError
 from minigluon.base import FLOATS, HALVES, Shape, computing_dtype, float64, int64
 from minigluon.ir import Graph, Value
 from minigluon.ir.pointwise import POINTWISE, numpy_form
@@ -34,6 +35,13 @@ if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
     _quiet.run(np.seterr, all="ignore")
 
 
+def out_of_memory(error: MemoryError) -> OutOfMemoryError:
+    """Return our error for NumPy's."""
+    return OutOfMemoryError(
+        f"out of memory: {error}. Use smaller arrays, or drop those that are no longer needed."
+    )
+
+
 class Executable:
     """Runs `graph`. Its last outputs are written into the inputs that `updates` lists."""
 
@@ -42,7 +50,10 @@ class Executable:
 
     def __call__(self, arrays: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
         run = _silenced if _quiet is None else _quiet.copy().run
-        results = run(self._compute, arrays)
+        try:
+            results = run(self._compute, arrays)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         if into or self._updates:
             for position in self._updates[::-1]:
                 arrays[position][...] = results.pop()

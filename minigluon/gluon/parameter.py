@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,8 @@ _STYPES = ("default", "row_sparse", "csr")
 # Threads may give one network its first input together. One lock for all keeps parameters
 # picklable; it is re-entrant because an initializer may read another parameter.
 _FINISHING = threading.RLock()
+if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
+    os.register_at_fork(after_in_child=lambda: globals().update(_FINISHING=threading.RLock()))
 
 
 class _Pending(NamedTuple):

@@ -48,6 +48,9 @@ def modulo(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Raise to a power. For integers, a negative power rounds toward zero."""
     if a.dtype.kind == "f":
+        # NumPy may take a square root instead, which differs from C's pow at -inf and at -0.
+        if (b == 0.5) if b.size == 1 else (b == 0.5).any():
+            a = np.where((b == 0.5) & ((a == 0) | (a == -np.inf)), np.abs(a), a)
         return np.power(a, b)
     return np.power(a, np.where(b < 0, b & 1, b)) * ((b >= 0) | (np.abs(a) == 1))
 

@@ -124,7 +124,14 @@ class Array:
         return self._reshape({**options, "reverse": reverse})
 
     def _reshape(self, options: dict[str, Any]) -> Any:
-        return invoke("reshape", self, **options)
+        reshaped = invoke("reshape", self, **options)
+        return reshaped if "out" in options else self._as_view(reshaped)
+
+    def _as_view(self, result: Any) -> Any:
+        """Tell any trace that, imperatively, `result` would share this array's memory."""
+        if modes.trace is not None:
+            modes.trace.note_view(result, self)
+        return result
 
     def expand_dims(self, axis: Any = None, inplace: bool = False, **options: Any) -> Any:
         """Insert an axis of size 1. The result is a copy or, with `inplace`, a view."""
@@ -139,8 +146,9 @@ class Array:
         return self._copy_or_view(invoke("squeeze", self, axis, **options), inplace)
 
     def _copy_or_view(self, copy: Any, inplace: bool) -> Any:
-        shares = inplace and modes.trace is None and self.size  # Symbols have no memory.
-        return self.reshape(copy.shape) if shares else copy
+        if inplace and modes.trace is None and self.size:  # Symbols have no memory.
+            return self.reshape(copy.shape)
+        return self._as_view(copy) if inplace else copy
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         """Return a copy in `dtype`. With `copy=False`, the array itself if it has that dtype."""
@@ -173,7 +181,7 @@ class Array:
 
     def detach(self) -> Any:
         """Return the same data, cut off from the recorded graph."""
-        return invoke("stop_gradient", self)
+        return self._as_view(invoke("stop_gradient", self))
 
     def as_np_ndarray(self) -> Any:
         """Return this array as one of `mx.np`, with the same memory and place on the tape."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import context
-from minigluon.backend import storage
+from minigluon.backend import reference, storage
 from minigluon.base import (
     FLOATS,
     INTEGERS,
@@ -68,7 +68,10 @@ class NDArray(Array):
         """Return a copy as a NumPy array."""
         if modes.trace is not None:
             modes.trace.check_readable(self)
-        return np.array(self._data, order="C")
+        try:
+            return np.array(self._data, order="C")
+        except MemoryError as error:
+            raise reference.out_of_memory(error) from None
 
     def asscalar(self) -> Any:
         """Return the only element, as a NumPy scalar."""
@@ -134,6 +137,8 @@ class NDArray(Array):
         return modes.trace is not None or (modes.recording and source_of(self) is not None)
 
     def _viewed(self, view: np.ndarray, operator: str, options: dict[str, Any]) -> Any:
+        if modes.trace is not None:
+            return self._as_view(dispatch.call(OPERATORS[operator], (self,), options))
         if self._is_watched():
             return dispatch.call(OPERATORS[operator], (self,), options, view)
         return NDArray(view, self._ctx)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -83,6 +84,8 @@ _new: list[weakref.ref[Entry]] = []
 _seen_once: list[weakref.ref[Entry]] = []
 _readers: dict[int, list[weakref.ref[Entry]]] = {}
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
+    os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
 _kept, _base = operator.attrgetter("kept"), operator.attrgetter("base")
 
 

@@ -105,7 +105,9 @@ class ndarray(NDArray):
 
     def detach(self) -> Any:
         """Return a view that is cut off from the recorded graph."""
-        return ndarray(self._data, self._ctx) if modes.trace is None else call("np.BlockGrad", self)
+        if modes.trace is None:
+            return ndarray(self._data, self._ctx)
+        return self._as_view(call("np.BlockGrad", self))
 
     def item(self, *args: Any) -> Any:
         """Return the only element, or the one at an index, as a Python number."""
@@ -165,7 +167,7 @@ class _Symbol(Symbol):
         return iter([self]) if len(self._heads) == 1 and self._is_list() else super().__iter__()
 
     def detach(self) -> Any:
-        return call("np.BlockGrad", self)
+        return self._as_view(call("np.BlockGrad", self))
 
 
 class _NotOneNumber(MXNetTypeError, ValueError):

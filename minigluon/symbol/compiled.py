@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+from minigluon.backend import storage
 from minigluon.base import MXNetError
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.context import Context, current_context
@@ -22,6 +24,8 @@ from minigluon.symbol.trace import Compiled, Trace, tracing
 
 # One trace at a time: blocks set up their parameters while they are traced.
 _tracing = threading.RLock()
+if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
+    os.register_at_fork(after_in_child=lambda: globals().update(_tracing=threading.RLock()))
 
 
 Prepared = tuple[Program, list[NDArray], Structure]
@@ -50,6 +54,19 @@ def _trace(function: Callable[..., Any], call: Any, types: list[Type], ctx: Cont
         traced = _Traced(trace, nesting)
         trace.outputs = [trace.symbol_for(result)._output for result in results]
     return traced
+
+
+def _check_apart(who: str, inputs: list[NDArray], assigned: list[int]) -> None:
+    """Refuse a write that another input would see: a program reads all before it writes any."""
+    data = [array._data for array in inputs]
+    if len(set(map(storage.owner, data))) == len(data):
+        return
+    for at in assigned:
+        if any(storage.overlap(data[at], other) for other in data[:at] + data[at + 1 :]):
+            raise MXNetError(
+                f"{who}: writes to a {inputs[at]._type} that shares memory with another of its "
+                "arguments or parameters, which a hybridized block cannot follow. Pass a .copy()."
+            )
 
 
 class TraceCache:
@@ -87,11 +104,13 @@ class TraceCache:
             with _tracing:
                 found = self._programs.put(key, self._compile(who, function, call, arrays))
         self._latest = call, types
-        traced, (program, positions, captured, written) = found
+        traced, (program, positions, captured, written, assigned) = found
         inputs = [arrays[i] for i in positions] + captured
         for position in written:
             if source_of(inputs[position]) is not None:
                 raise recording.write_refused(inputs[position], who)
+        if assigned:
+            _check_apart(who, inputs, assigned)
         return program, inputs, traced.results
 
     def note(self, args: Any, kwargs: dict[str, Any]) -> None:

@@ -23,8 +23,11 @@ from minigluon.runtime.location import user_line
 from minigluon.runtime.program import Program
 from minigluon.symbol.expansion import Expansion
 from minigluon.symbol.graph import copied, ordered
+from minigluon.symbol.sharing import Sharing
 from minigluon.symbol.signatures import name_stem
 from minigluon.symbol.symbol import Node, Output, Symbol, values_unknown
+
+_SUBSCRIPTS = ("_subscript", "np._subscript")
 
 
 @operator("_overwritten")
@@ -36,13 +39,15 @@ def _overwritten(old: Value, new: Value) -> Value:
 class Compiled(NamedTuple):
     """A trace's program. It takes the arguments at `positions`, then the `captured` arrays.
 
-    It writes into its inputs at `written` while recording, so those must be off the tape.
+    It writes into its inputs at `written` while recording, so those must be off the tape. Those
+    at `assigned`, recording or not, must share their memory with no other input.
     """
 
     program: Program
     positions: list[int]
     captured: list[NDArray]
     written: list[int]
+    assigned: list[int]
 
 
 class Trace:
@@ -66,6 +71,7 @@ class Trace:
         self.captured_by_node: dict[Node, NDArray] = {}
         self._written: set[Symbol] = set()  # While recording.
         self._local: dict[int, NDArray] = {}
+        self._sharing = Sharing()
         self.arguments = [self._input(f"data{i}", kind) for i, kind in enumerate(types)]
 
     def _input(self, name: str, kind: Type) -> Symbol:
@@ -75,7 +81,17 @@ class Trace:
         return self._inputs[node]
 
     def symbol_for(self, array: Array, name: str | None = None) -> Symbol:
-        """Return the symbol that stands for `array` in this trace."""
+        """Return the symbol that stands for `array` in this trace, in order to read it."""
+        symbol = self._symbol_for(array, name)
+        self._sharing.check_current([symbol])
+        return symbol
+
+    def note_view(self, view: Symbol, base: Array) -> None:
+        """Note that, imperatively, `view` would have all the memory of `base`."""
+        if self.typed:
+            self._sharing.note_view(view, self._symbol_for(base))
+
+    def _symbol_for(self, array: Array, name: str | None = None) -> Symbol:
         if isinstance(array, NDArray):
             if id(array) not in self._captured:
                 name = name or f"array{len(self._captured)}"
@@ -179,6 +195,9 @@ class Trace:
         result = self.expansion.add(node)
         self._nodes.append(node)
         symbols = [Symbol(x, self) for x in ([result] if isinstance(result, Output) else result)]
+        if op.name in _SUBSCRIPTS and len(arguments) == 1:
+            (base,) = arguments.values()
+            self._sharing.note_view(symbols[0], self._symbol_for(base), attributes["key"])
         if out is None:
             return symbols[0] if isinstance(result, Output) else symbols
         targets = list(out) if isinstance(out, list | tuple) else [out]
@@ -186,10 +205,11 @@ class Trace:
         dispatch.check_out(op.name, targets, [symbol._type for symbol in symbols])
         self.reads_sizes = reads_sizes
         for target, symbol in zip(targets, symbols):
-            self._write(self.symbol_for(target), symbol.astype(target.dtype, copy=False))
+            self._write(self._symbol_for(target), symbol.astype(target.dtype, copy=False))
         return out
 
     def _write(self, target: Symbol, contents: Symbol) -> None:
+        self._sharing.note_write(target)
         if modes.recording:
             self._written.add(target)
         elif self._recording:
@@ -226,9 +246,13 @@ class Trace:
         scope = expansion.scope
         outputs = [scope.latest(expansion.values[output]) for output in self.outputs]
         captured = [array for array, _ in self._captured.values()]
+        assigned = set()
         for value, symbol, array in zip(inputs, self._inputs.values(), [*types, *captured]):
-            if symbol._output.node.op is not None and id(array) not in self._local:
-                scope.updates[value] = ir.stop_gradient(expansion.values[symbol._output])
+            if id(array) not in self._local:
+                self._sharing.check_current([symbol])  # The caller would see that write.
+                if symbol._output.node.op is not None:
+                    scope.updates[value] = ir.stop_gradient(expansion.values[symbol._output])
+                    assigned.add(value)
 
         # An input that nothing needs stays off the tape, as it would imperatively.
         needed = {*ancestors([*outputs, *scope.updates.values()]), *scope.updates}
@@ -243,6 +267,7 @@ class Trace:
             [i for i in used if i < len(types)],
             [captured[i - len(types)] for i in used if i >= len(types)],
             [at for at in program.updates if symbols[used[at]] in self._written],
+            [at for at in program.updates if inputs[used[at]] in assigned],
         )
 
     def _replay(self, types: Sequence[Type]) -> Expansion:
