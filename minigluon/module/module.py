@@ -395,6 +395,7 @@ class Module(BaseModule):
             return
         compression = self._compression_params
         self._update = Update(self._exec_group, kvstore, optimizer, optimizer_params, compression)
+        self._changes[0] += self._update.kvstore is not None  # It may have sent rank 0's weights.
         self.optimizer_initialized = True
         if self._preload_opt_states is not None:
             self.load_optimizer_states(self._preload_opt_states)

@@ -8,6 +8,7 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon import optimizer as optimizers
+from minigluon.arguments import refuse
 from minigluon.module.executor_group import ExecutorGroup
 from minigluon.ndarray import NDArray
 from minigluon.symbol.executor import write
@@ -78,18 +79,18 @@ class Update:
                 write(other, weights[0])
 
     def _total(self, name: str, grads: list[NDArray]) -> NDArray:
-        first = grads[0]
+        first, key = grads[0], f"gradient of {name}"  # Under the bare name, scripts expect weights.
         if len(grads) == 1 == self._ranks:
             return first
         if name not in self._totals:
             self._totals[name] = first.copy()
             if self.kvstore is not None:
-                self.kvstore.init(name, first)
+                self.kvstore.init(key, first)
         if self.kvstore is None:
             write(self._totals[name], nd.add_n(*(x.as_in_context(first.context) for x in grads)))
         else:
-            self.kvstore.push(name, grads)
-            self.kvstore.pull(name, self._totals[name], ignore_sparse=False)
+            self.kvstore.push(key, grads)
+            self.kvstore.pull(key, self._totals[name], ignore_sparse=False)
         return self._totals[name]
 
 
@@ -100,6 +101,8 @@ def _store(kvstore: Any, compression: Mapping[str, Any] | None) -> Any:
     from minigluon import kvstore as stores
 
     store = stores.create(kvstore) if isinstance(kvstore, str) else kvstore
+    if not hasattr(store, "pushpull") or getattr(store, "_updater", None):
+        refuse("init_optimizer", "kvstore", "None, a name, or a store with no optimizer", kvstore)
     if compression:
         store.set_gradient_compression(compression)
-    return store if compression or store.num_workers > 1 else None
+    return store if compression or store is kvstore or store.num_workers > 1 else None

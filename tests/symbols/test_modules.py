@@ -228,3 +228,24 @@ def test_a_sparse_embedding_updates_only_the_rows_that_it_read():
     module.forward_backward(DataBatch([nd.array([1])]))
     module.update()
     check_params(module.get_params()[0], {"e_weight": [[1], [0], [1]]})
+
+
+def test_gradients_can_be_compressed():
+    compression = {"type": "2bit", "threshold": 0.5}
+    loss = sym.MakeLoss(sym.broadcast_mul(sym.var("data"), sym.var("w_weight", shape=(1,))))
+    module = mx.mod.Module(
+        loss, label_names=None, context=[cpu(0), cpu(1)], compression_params=compression
+    )
+    module.bind([("data", (2,))])
+    module.init_params(mx.init.Zero())
+    module.init_optimizer("device", optimizer_params={"learning_rate": 2})
+    module.forward_backward(DataBatch([nd.array([3, 0.1])]))
+    module.update()
+    check_params(module.get_params()[0], {"w_weight": [-0.5]})
+
+
+def test_a_store_of_ones_own_sums_the_gradients():
+    module = mx.mod.Module(classifier(), context=[cpu(0), cpu(1)])
+    check_params(fitted(module, kvstore=mx.kv.create()).get_params()[0], trained_by_hand())
+    with pytest.raises(MXNetError, match="nowhere"):
+        module.init_optimizer("nowhere", force_init=True)

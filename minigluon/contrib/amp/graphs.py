@@ -128,10 +128,13 @@ def convert_bucketing_module(
         refuse("amp.convert_bucketing_module", "bucketing_mod", "a BucketingModule", bucketing_mod)
     params: tuple[Params, Params] = bucketing_mod.get_params()
     key = bucketing_mod._default_bucket_key
-    generate, lists = bucketing_mod._sym_gen, (target_dtype_ops, fp32_ops, conditional_fp32_ops)
+    generate = bucketing_mod._sym_gen
 
     def converted(symbol: Symbol, excluded: Names | None) -> tuple[Symbol, Params, Params]:
-        return convert_model(symbol, *params, target_dtype, *lists, excluded, cast_optional_params)
+        return convert_model(
+            symbol, params[0], params[1], target_dtype, target_dtype_ops, fp32_ops,
+            conditional_fp32_ops, excluded, cast_optional_params,
+        )  # fmt: skip
 
     def sym_gen(bucket_key: Any) -> tuple[Symbol, Any, Any]:
         symbol, data_names, label_names = generate(bucket_key)
