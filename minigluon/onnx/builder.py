@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon.base import DType, Shape, boolean, int64
+from minigluon.base import DType, Shape, boolean, computing_dtype, int64
 
 END = 2**63 - 1  # As a slice's bound, past the end of any axis.
 
@@ -50,6 +50,12 @@ class Step(NamedTuple):
     attributes: dict[str, Any]
 
 
+class Subgraph(NamedTuple):
+    steps: list[Step]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+
 class Builder:
     """An input may be a tensor, None, a list of sizes, or a number in the others' dtype."""
 
@@ -87,6 +93,10 @@ class Builder:
         array = np.asarray(numbers) if dtype is None else np.asarray(numbers).astype(dtype)
         return Tensor(self._name("Constant"), array.dtype, array.shape, array)
 
+    def parameter(self, dtype: DType, traced: Shape) -> Tensor:
+        """Return a new input for a subgraph."""
+        return Tensor(self._name("Parameter"), dtype, traced)
+
     def vector(self, items: Sequence[int | Tensor]) -> Tensor:
         """Join whole numbers and int64 vectors."""
         parts = [x if isinstance(x, Tensor) else self.constant([x], int64) for x in items]
@@ -117,7 +127,7 @@ class Builder:
         return self.Reshape(vector, [-1 if i == axis % ndim else 1 for i in range(ndim)])
 
     def filled(self, shape: Any, number: float, dtype: DType) -> Tensor:
-        return self.Expand(self.constant(number, dtype), shape)
+        return self.Expand(self.constant(number, computing_dtype(dtype)), shape)
 
     def cut(self, x: Tensor, axis: int, start: Any, stop: Any, step: int | None = None) -> Tensor:
         """Slice one axis as Python does. The bounds may be sizes."""

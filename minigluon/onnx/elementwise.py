@@ -131,6 +131,7 @@ def _clip(g: Builder, c: Call) -> Any:
 
 
 form("MakeLoss LinearRegressionOutput MAERegressionOutput SVMOutput")(lambda g, c: c.data)
+form("contrib.gradientmultiplier IdentityAttachKLSparseReg")(lambda g, c: c.data)
 FORMS |= {
     "LogisticRegressionOutput": lambda g, c: g.Sigmoid(c.data),
     "amp_multicast": lambda g, c: list(c.arrays.values()),

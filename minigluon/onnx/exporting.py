@@ -212,9 +212,9 @@ def _shapes(who: str, argument: str, given: Any, names: list[str]) -> list[Any]:
 
 
 def get_operator_support(opset_version: int | None = None) -> list[str]:
-    """Return the names of the operators that can be exported, some with limits on their options."""
+    """Return the classic operators that can be exported, some with limits on their options."""
     if opset_version not in (None, OPSET):
         refuse("onnx.get_operator_support", "opset_version", f"None or {OPSET}", opset_version)
     lacking = ("erfinv", "gamma", "gammaln")
     names = (name for name, op in OPERATORS.complete().items() if form_of(op))
-    return sorted(name for name in names if name not in lacking)
+    return sorted(name for name in names if name not in lacking and not name.startswith("np."))

@@ -16,8 +16,9 @@ from minigluon.onnx.builder import Builder
 class Call(SimpleNamespace):
     """An operator's arguments by name, defaults included.
 
-    It also has the operator `op`, its `arrays` as a dict, its `settings`, and `results`, the types
-    that it gave in the trace.
+    It also has the operator `op`, its `arrays` as a dict, those as `given` (not widened), its
+    `settings`, and `results`, the types that it gave in the trace. `inlined(body, tensors)` appends
+    the nodes of a loop's or a branch's body, and returns its results.
     """
 
 

@@ -83,7 +83,7 @@ def _moments(g: Builder, c: Call) -> Any:
 
 @form("argmax argmin")
 def _position(g: Builder, c: Call) -> Any:
-    find = g.ArgMax if c.op.name == "argmax" else g.ArgMin
+    find = g.ArgMax if c.op.name.endswith("max") else g.ArgMin
     if c.axis is None:
         return g.Reshape(find(g.Reshape(c.data, [-1])), [1] * len(c.results[0].shape))
     return find(c.data, axis=c.axis, keepdims=int(c.keepdims))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.base import MXNetError, float64
+from minigluon.base import float64
+from minigluon.ndarray import dispatch
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
 
@@ -130,7 +131,7 @@ def _pad(g: Builder, c: Call) -> Any:
 
 @form("zeros ones full")
 def _filler(g: Builder, c: Call) -> Any:
-    number = c.val if c.op.name == "full" else c.op.name == "ones"
+    number = c.settings.get("val", c.op.name.endswith("ones"))
     # A size of 0 that a later operator settled, such as a state's batch, broadcasts instead.
     shape = [n or min(settled, 1) for n, settled in zip(c.shape, c.results[0].shape)]
     return g.filled(shape or [1], number, c.dtype)
@@ -145,10 +146,6 @@ def _arange_like(g: Builder, c: Call) -> Any:
 
 @form("arange linspace eye")
 def _computed_now(g: Builder, c: Call) -> Any:
-    from minigluon.ndarray import dispatch
-
-    if c.arrays:
-        raise MXNetError("its arguments must be numbers")
     return g.constant(dispatch.call(c.op, (), dict(c.settings)).asnumpy())
 
 

@@ -1,0 +1,82 @@
+"""Forms for the operators beneath `mx.np` that are not elementwise."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.base import MXNetError, boolean, computing_dtype, int64
+from minigluon.onnx import lookups, shapes  # noqa: F401 (they fill the table)
+from minigluon.onnx.builder import Builder, Tensor
+from minigluon.onnx.forms import FORMS, Call, form
+
+_TWINS = "_subscript SwapAxis cumsum full gather_nd moveaxis ones pick repeat reshape_like squeeze"
+FORMS |= {f"np.{name}": FORMS[name] for name in f"{_TWINS} tile transpose zeros".split()}
+
+
+def _promoted(g: Builder, c: Call) -> list[Tensor]:
+    dtype = computing_dtype(c.results[0].dtype)
+    return [g.cast(x, dtype) for key, x in c.arrays.items() if key != "condition"]
+
+
+@form("np.coded_reshape")
+def _coded_reshape(g: Builder, c: Call) -> Any:
+    if {0, -3} & {*c.newshape}:
+        raise MXNetError("its shape holds 0 or -3")
+    classic = [{-2: 0, -4: -2, -5: -3, -6: -4}.get(code, code) for code in c.newshape]
+    return FORMS["Reshape"](g, Call(data=c.a, shape=classic, reverse=c.reverse, target_shape=()))
+
+
+@form("np.sum np.prod np.max np.min np.mean np.var np.std")
+def _reduction(g: Builder, c: Call) -> Any:
+    (x,), name, keep = _promoted(g, c), c.op.name.removeprefix("np."), int(c.keepdims)
+    axes = range(x.ndim) if c.axis is None or not x.ndim else c.axis
+    how = {"keepdims": keep, "noop_with_empty_axes": 1}
+    if name not in ("var", "std"):
+        return getattr(g, f"Reduce{name.title()}")(x, axes, **how)
+    centered = g.Sub(x, g.ReduceMean(x, axes, noop_with_empty_axes=1))
+    count = g.Squeeze(g.Max(g.Sub(g.product([g.size(x, axis) for axis in axes]), c.ddof), 0))
+    variance = g.Div(g.ReduceSum(g.Mul(centered, centered), axes, **how), g.cast(count, x.dtype))
+    return variance if name == "var" else g.Sqrt(variance)
+
+
+@form("np.argmax np.argmin")
+def _position(g: Builder, c: Call) -> Any:
+    return FORMS["argmax"](g, Call(**vars(c), data=c.a))
+
+
+@form("np.concatenate")
+def _concatenate(g: Builder, c: Call) -> Any:
+    parts = [g.Reshape(x, [-1]) if c.axis is None else x for x in _promoted(g, c)]
+    return g.Concat(*parts, axis=c.axis or 0)
+
+
+@form("np.where_number")
+def _where_number(g: Builder, c: Call) -> Any:
+    pair = [c.scalar, *_promoted(g, c)]
+    return g.Where(g.cast(c.condition, boolean), *(pair if c.number_first else pair[::-1]))
+
+
+@form("np.take")
+def _take(g: Builder, c: Call) -> Any:
+    if c.mode == "raise":
+        return g.Gather(c.a, g.cast(c.indices, int64), axis=c.axis)
+    return FORMS["take"](g, c)
+
+
+@form("np.dot")
+def _dot(g: Builder, c: Call) -> Any:
+    if c.b.ndim > 2:
+        raise MXNetError("its second operand has more than two axes; use matmul")
+    return (g.MatMul if c.a.ndim and c.b.ndim else g.Mul)(*_promoted(g, c))
+
+
+FORMS |= {
+    "np.reshape": lambda g, c: g.Reshape(c.a, c.newshape),
+    "np.broadcast_to": lambda g, c: g.Expand(c.array, [1 if n == -2 else n for n in c.shape]),
+    "np.stack": lambda g, c: g.Concat(
+        *(g.Unsqueeze(x, [c.axis]) for x in _promoted(g, c)), axis=c.axis
+    ),
+    "np.where": lambda g, c: g.Where(g.cast(c.condition, boolean), *_promoted(g, c)),
+    "np.full_like": lambda g, c: g.filled(g.Shape(c.a), c.fill_value, c.results[0].dtype),
+    "np.matmul": lambda g, c: g.MatMul(*_promoted(g, c)),
+}
