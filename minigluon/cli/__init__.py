@@ -11,6 +11,7 @@ from minigluon.base import VERSION, MXNetError
 
 COMMANDS = {
     "run": "run a Python program in which `import mxnet` gives minigluon",
+    "diagnose": "print what a bug report needs",
     "inspect": "show what a file of arrays or a graph holds",
     "convert": "turn .params into .safetensors and back, or a symbol file into .onnx",
 }

@@ -9,6 +9,7 @@ from minigluon.base import FLOATS, MXNetError
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.runtime.lowering import access_of
 from minigluon.runtime.report import Report, steps_of
+from minigluon.symbol import retraces
 
 
 def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
@@ -17,6 +18,9 @@ def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
     Nothing is run. The mode is the caller's: inside `autograd.record()`, the report shows a
     training step, whose forward pass also saves values. The backward pass is for the parameters
     and inputs that have a gradient attached or, if none has, for all floating inputs.
+
+    Each step says why it is apart from those before it, and `retraces` says why the block's calls
+    since `hybridize()` needed new programs. A notebook shows the report as a picture.
 
     >>> from minigluon import gluon, nd
     >>> block = gluon.nn.HybridLambda(lambda F, x: F.softmax(x * 2 + 1))
@@ -34,4 +38,5 @@ def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
     backward, _ = derivative.backward(derivative.differentiable, create_graph=False)
     forward = derivative.forward if autograd.is_recording() else program
     calls = {node.origin for node in program.graph.nodes} - {None}
-    return Report(block.name, len(calls), steps_of(forward, accesses), steps_of(backward, accesses))
+    passes = steps_of(forward, accesses), steps_of(backward, accesses)
+    return Report(block.name, len(calls), *passes, retraces.reasons(list(block._traces.misses)))

@@ -16,7 +16,7 @@ from minigluon.backend.cuda import products
 from minigluon.config import settings
 from minigluon.context import Context, cpu
 from minigluon.fuse.layout import any_strides, make_plan
-from minigluon.fuse.plan import Kernel, LibraryCall, Plan
+from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Suits
 from minigluon.ir import Graph
 from minigluon.ir.access import Access
 from minigluon.ir.host import calls_in
@@ -88,8 +88,11 @@ def access_of(data: np.ndarray) -> Access:
 def plan_for(
     graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context = _CPU
 ) -> Plan:
-    suits = products.suits if ctx.device_type == "gpu" else any_strides
-    return make_plan(graph, accesses, updates, settings.fuses, suits)
+    return make_plan(graph, accesses, updates, settings.fuses, suits_for(ctx))
+
+
+def suits_for(ctx: Context) -> Suits:
+    return products.suits if ctx.device_type == "gpu" else any_strides
 
 
 def compile_for_gpu(plan: Plan, ctx: Context) -> cuda.Executable:

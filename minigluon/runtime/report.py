@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from typing import Literal
 
+from minigluon import atomic
+from minigluon.arguments import refuse
 from minigluon.backend.cpu.executable import source_of
 from minigluon.config import settings
 from minigluon.context import Context
 from minigluon.fuse.plan import Kernel
-from minigluon.ir import Graph, Origin
+from minigluon.ir import Graph, Origin, Value
 from minigluon.ir.access import Access
 from minigluon.ir.host import calls_in
-from minigluon.runtime import stages
-from minigluon.runtime.lowering import compile_for_gpu, compile_plan, plan_for
+from minigluon.runtime import drawing, stages
+from minigluon.runtime.cuts import Cut, cuts_of
+from minigluon.runtime.lowering import compile_for_gpu, compile_plan, plan_for, suits_for
 from minigluon.runtime.program import Program
 
 
@@ -28,6 +32,7 @@ class Step:
     kind: Literal["fused", "library", "copy", "fallback", "host"]
     origins: list[Origin]  # For each operator call: its `operator`, `block`, `file` and `line`.
     source: str = dataclasses.field(repr=False)
+    cuts: list[Cut] = dataclasses.field(default_factory=list)  # Why it is apart from earlier steps.
 
     @property
     def operators(self) -> list[str]:
@@ -43,18 +48,28 @@ class Step:
         """The user's "file:line" that led to each operator."""
         return [f"{origin.file}:{origin.line}" for origin in self.origins]
 
+    @property
+    def reasons(self) -> list[str]:
+        """The cuts in words. Steps are numbered from 1, as in the printed report."""
+        numbers: dict[str, list[str]] = {}
+        for position, reason in self.cuts:
+            numbers.setdefault(reason, []).append(str(position + 1))
+        return [f"cut from {', '.join(steps)}: {reason}" for reason, steps in numbers.items()]
+
     def __str__(self) -> str:
-        return f"{self.kind:9}" + ("\n" + " " * 9).join(map(str, self.origins))
+        lines = [*map(str, self.origins), *(f"({reason})" for reason in self.reasons)]
+        return f"{self.kind:9}" + ("\n" + " " * 9).join(lines)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    """The steps of a block's forward and backward passes. Print it."""
+    """The steps of a block's forward and backward passes. Print it, or `save` its picture."""
 
     name: str
     operators: int  # How many operator calls the trace holds.
     forward: list[Step]
     backward: list[Step]
+    retraces: list[str] = dataclasses.field(default_factory=list)  # Each with its reason.
 
     def summary(self) -> str:
         """Say in one line how many operators became how many kernels."""
@@ -69,7 +84,18 @@ class Report:
             lines += [f"{title}:"] if steps else []
             for number, step in enumerate(steps, 1):
                 lines.append(f"{number:4} " + str(step).replace("\n", "\n     "))
-        return "\n".join(lines)
+        lines += ["retraces:"] if self.retraces else []
+        return "\n".join([*lines, *(f"     {retrace}" for retrace in self.retraces)])
+
+    def _repr_svg_(self) -> str:
+        return drawing.draw(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture that a notebook shows into an `.svg` file."""
+        if not os.fspath(path).lower().endswith(".svg"):
+            refuse("Report.save", "path", "the name of an .svg file", path)
+        with atomic.replacing(path) as stream:
+            stream.write(drawing.draw(self).encode())
 
 
 def _count(steps: list[Step]) -> str:
@@ -87,13 +113,22 @@ def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
     dense = [Access.dense(value.size) for value in graph.inputs[len(accesses) :]]
     if not calls_in(graph.nodes):
         return _planned(graph, program.updates, [*accesses, *dense], program.ctx)
-    steps, of_inputs = [], dict(zip(graph.inputs, accesses))
+    steps: list[Step] = []
+    of_inputs = dict(zip(graph.inputs, accesses))
+    written: dict[Value, int] = {}  # The last step of each value's stage.
     for stage in stages.cut(graph, program.updates):
         if stage.host is None:
-            steps += _planned(stage.graph, stage.updates, stage.accesses(of_inputs), program.ctx)
+            own = _planned(stage.graph, stage.updates, stage.accesses(of_inputs), program.ctx)
         else:
             names = ", ".join(call.name for call in calls_in([stage.host]))
-            steps.append(Step("host", [stage.host.origin or Origin(names)], f"// Python: {names}"))
+            own = [Step("host", [stage.host.origin or Origin(names)], f"// Python: {names}")]
+        for step in own:
+            step.cuts[:] = [Cut(len(steps) + position, why) for position, why in step.cuts]
+        if own:
+            sources = sorted({written[value] for value in stage.reads if value in written})
+            own[0].cuts.extend(Cut(i, "a host call runs in Python") for i in sources)
+            steps += own
+            written.update(dict.fromkeys(stage.writes, len(steps) - 1))
     return steps
 
 
@@ -106,6 +141,8 @@ def _planned(
     else:
         compiled = settings.backend != "reference" and compile_plan(plan) is not None
         sources = [(step, source_of(step)[0]) for step in plan.leaves]
+    cuts = cuts_of(graph, len(updates), plan, suits_for(ctx))
+    before = {id(step): own for step, own in zip(plan.leaves, cuts)}
     return [
         Step(
             "fallback" if not compiled
@@ -114,6 +151,7 @@ def _planned(
             else "fused",
             step.origins,
             source,
+            before[id(step)],
         )
         for step, source in sources
     ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -18,8 +19,10 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import source_of
 from minigluon.ops import precision
+from minigluon.runtime.location import user_line
 from minigluon.runtime.program import Program
 from minigluon.symbol.nesting import Structure, flatten, unflatten
+from minigluon.symbol.retraces import Miss
 from minigluon.symbol.trace import Compiled, Trace, tracing
 
 # One trace at a time: blocks set up their parameters while they are traced.
@@ -76,6 +79,7 @@ class TraceCache:
         self._traces: LeastRecentlyUsed[_Traced] = LeastRecentlyUsed(16)  # Each serves all types.
         self._programs: LeastRecentlyUsed[tuple[_Traced, Compiled]] = LeastRecentlyUsed(256)
         self._latest: tuple[Any, ...] | None = None  # The nesting and the types of the last call.
+        self.misses: collections.deque[Miss] = collections.deque(maxlen=32)  # For `explain`.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TraceCache, ()
@@ -134,9 +138,13 @@ class TraceCache:
         ctx = dispatch.common_context(who, {f"input {i}": x._ctx for i, x in enumerate(arrays)})
         types = [array._type for array in arrays]
         key: Hashable = (call, modes.training, modes.recording, precision.current.policy, ctx)
-        traced = self._traces.get(key)
+        traced = known = self._traces.get(key)
         if traced is None or traced.trace.stale:
             traced = _trace(function, call, types, ctx)
             if not traced.trace.reads_types:
                 self._traces.put(key, traced)
-        return traced, traced.trace.compile(types)
+        compiled = traced.trace.compile(types)
+        mode = modes.training, modes.recording, precision.current.policy
+        how = traced is not known, traced.trace.reads_types
+        self.misses.append(Miss(call, types, ctx, *mode, user_line(), *how))
+        return traced, compiled

@@ -1,0 +1,109 @@
+"""`minigluon diagnose`: what a bug report needs. A part that fails does not stop the rest."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+from minigluon import config, ir
+from minigluon.backend import cache
+from minigluon.backend.cpu import compiler
+from minigluon.backend.cuda import driver
+from minigluon.base import VERSION, float32
+from minigluon.config import settings
+from minigluon.context import Context, cpu, gpu
+from minigluon.runtime.checking import Case
+
+_PACKAGES = ("numpy", "ml_dtypes", "scipy", "pillow", "safetensors", "onnx", "mpi4py", "mxnet")
+# By name, since others that begin alike, such as a mirror's address, may hold a password.
+_VARIABLES = """
+    MXNET_ENGINE_TYPE MXNET_USE_FUSION MXNET_FUSION_VERBOSE MXNET_HOME MINIGLUON_BACKEND
+    MINIGLUON_CACHE_DIR MINIGLUON_CHECK MINIGLUON_CHECK_FINITE CC OMP_NUM_THREADS
+    CUDA_VISIBLE_DEVICES
+"""
+
+
+def main(arguments: list[str]) -> int:
+    summary = "Print versions, hardware and settings, and try a kernel on each device."
+    argparse.ArgumentParser(prog="minigluon diagnose", description=summary).parse_args(arguments)
+    parts: dict[str, Callable[[], str]] = {
+        "minigluon": lambda: f"{VERSION} in {Path(__file__).parent.parent}",
+        "Python": lambda: f"{platform.python_version()} at {sys.executable}",
+        "System": platform.platform,
+        "Processor": _processor,
+        "Packages": _packages,
+        "Variables": _variables,
+        "Compiler": _compiler,
+        "Kernel cache": _cache,
+        "CPU kernel": lambda: _trial(cpu()),
+        "GPU": _gpus,
+    }
+    for title, part in parts.items():
+        try:
+            text = part()
+        except Exception as error:
+            text = f"{type(error).__name__}: {error}"
+        print(f"{title:14}" + text.replace("\n", "\n" + " " * 14), flush=True)
+    return 0
+
+
+def _processor() -> str:
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().splitlines() if path.exists() else []
+    facts = {key.strip(): text.strip() for key, _, text in (x.partition(":") for x in lines)}
+    flags = facts.get("flags", facts.get("Features", "")).split()
+    vectors = [x for x in ("sse2", "avx2", "fma", "avx512f", "asimd", "sve") if x in flags]
+    name = facts.get("model name") or platform.processor() or platform.machine()
+    return ", ".join([name, *vectors, f"using {settings.threads} of {os.cpu_count()} threads"])
+
+
+def _packages() -> str:
+    found = {str(x.name).lower().replace("-", "_"): x.version for x in metadata.distributions()}
+    names = [x for x in sorted(found) if x in _PACKAGES or x.startswith("cupy")]
+    return ", ".join(f"{name} {found[name]}" for name in names)
+
+
+def _variables() -> str:
+    names = [name for name in _VARIABLES.split() if name in os.environ]
+    return "\n".join(f"{name}={os.environ[name]}" for name in names) or "none set"
+
+
+def _compiler() -> str:
+    words = compiler._command_words(settings.compiler)
+    if words is None or not compiler.available():
+        return "none works, so graphs run on NumPy. Install gcc or clang, or set CC."
+    done = subprocess.run([*words, "--version"], capture_output=True, text=True, timeout=30)
+    return f"{shlex.join(words)}: {''.join(done.stdout.splitlines()[:1])}"
+
+
+def _cache() -> str:
+    folder = cache.open_folder(settings.cache_dir)
+    sizes = [entry.stat().st_size for entry in folder.iterdir()]
+    return f"{folder}, {len(sizes)} files, {sum(sizes) / 1e6:.1f} MB"
+
+
+def _trial(ctx: Context) -> str:
+    x = ir.placeholder((3, 37), float32)
+    graph = ir.Graph((x,), (ir.reduce("sum", ir.apply("tanh", x), (1,)),))
+    data = np.linspace(-2, 3, x.size, dtype=float32).reshape(x.shape)
+    with config.override(backend="native"):
+        found = Case(graph, [data], (), ctx).mismatch()
+    return f"WRONG: {found.description}" if found else "agrees with the reference"
+
+
+def _gpus() -> str:
+    driver.check(0)  # Its error says what is missing.
+    return "\n".join(
+        f"gpu({i}): architecture {driver.architecture(i)}, "
+        f"{driver.memory_info(i)[1] / 2**30:.0f} GiB, its kernel {_trial(gpu(i))}"
+        for i in range(driver.count())
+    )
