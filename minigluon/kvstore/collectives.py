@@ -35,8 +35,8 @@ def broadcast(
     with autograd.pause():
         for array in arrays if job.size > 1 else ():
             if array.stype != "default":
-                entries = job.gather(array._entries if job.rank == root else None)[root]  # type: ignore[attr-defined]
-                array[...] = array._with(*entries)  # type: ignore[attr-defined]
+                entries = job.gather(array._entries if job.rank == root else None)[root]
+                array[...] = array._with(*entries)
                 continue
             host = np.array(array._data, order="C")
             job.broadcast(host, root)

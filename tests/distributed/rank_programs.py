@@ -49,6 +49,22 @@ def imperative_net(rank, size, store):
     return synced_net(rank, size, mx.kv.create(store), hybrid=False)
 
 
+def gradient_penalty(rank, size, store):
+    """A second derivative through shared statistics."""
+    net = nn.Sequential()
+    net.add(nn.Dense(3, in_units=2), gluon.contrib.nn.SyncBatchNorm(), nn.Activation("tanh"))
+    net.initialize(mx.init.Uniform(1))
+    trainer = gluon.Trainer(net.collect_params(), "sgd", RATE, store)
+    x = nd.array(draw(ROWS, 2)[rank::size])
+    x.attach_grad()
+    with autograd.record():
+        (slope,) = autograd.grad(net(x), [x], create_graph=True)
+        penalty = slope.square()
+    penalty.backward()
+    trainer.step(ROWS)
+    return values(net)
+
+
 def small_buckets(rank, size, store):
     before = collectives.BUCKET_BYTES, collectives.OVERLAP
     collectives.BUCKET_BYTES, collectives.OVERLAP = 52, True
@@ -118,7 +134,16 @@ def module(rank, size, store):
     return [x.asnumpy() for _, x in sorted(model.get_params()[0].items())]
 
 
-TRAININGS = synced_net, imperative_net, small_buckets, averaging, sparse_and_stale, overflow, module
+TRAININGS = (
+    synced_net,
+    imperative_net,
+    gradient_penalty,
+    small_buckets,
+    averaging,
+    sparse_and_stale,
+    overflow,
+    module,
+)
 
 
 def run(training, rank=0, size=1, store="local"):
@@ -205,7 +230,7 @@ def pretend_nccl(rank):
         available=True, get_unique_id=lambda: rank, NcclCommunicator=NcclCommunicator, **kinds
     )
     cupy.cuda.get_current_stream = lambda: types.SimpleNamespace(ptr=0)
-    cupy.cuda.Device.pci_bus_id = f"card {rank}"
+    cupy.cuda.runtime.deviceGetPCIBusId = lambda device: f"card {device}"
     return calls
 
 

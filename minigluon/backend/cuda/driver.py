@@ -354,8 +354,8 @@ def _nccl() -> Any:
 
 def bus_id(index: int) -> str:
     """Return what tells a GPU from the machine's others, whatever CUDA_VISIBLE_DEVICES says."""
-    with using(index) as device:
-        return str(device.pci_bus_id)
+    with using(index):
+        return str(_cupy().cuda.runtime.deviceGetPCIBusId(index))
 
 
 def nccl_token() -> Any:

@@ -91,7 +91,7 @@ def _gathered(x: Value) -> Value:
         table[job.rank] = mine
         return [_summed(table, "SyncBatchNorm")]
 
-    (result,) = ir.host_call(exchange, [x], [kind], "allgather", effect=True)
+    (result,) = ir.host_call(exchange, [x], [kind], "allgather")
     return ir.custom_gradient(result, [x], lambda grad, *_: [_own_total(grad)])
 
 
@@ -102,7 +102,7 @@ def _own_total(table: Value) -> Value:
         return [_summed(mine.copy(), "SyncBatchNorm's gradient")[mpi.join().rank]]
 
     kind = Type(table.shape[1:], table.dtype)
-    (result,) = ir.host_call(exchange, [table], [kind], "reduce_scatter", effect=True)
+    (result,) = ir.host_call(exchange, [table], [kind], "reduce_scatter")
     return ir.custom_gradient(result, [table], lambda grad, *_: [_gathered(grad)])
 
 
