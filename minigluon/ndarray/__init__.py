@@ -50,5 +50,6 @@ __all__ = [
 namespaces.offer(globals(), "nd")
 
 if TYPE_CHECKING:
+    from minigluon.ndarray.hints.operators import *  # noqa: F403
 
     def __getattr__(name: str) -> Any: ...

@@ -26,5 +26,6 @@ __all__ = [
 namespaces.offer(globals(), "nd.contrib", "contrib")
 
 if TYPE_CHECKING:
+    from minigluon.ndarray.hints.contrib import *  # noqa: F403
 
     def __getattr__(name: str) -> Any: ...

@@ -7,5 +7,6 @@ from minigluon.ndarray import namespaces
 namespaces.offer(globals(), "nd.image", "image")
 
 if TYPE_CHECKING:
+    from minigluon.ndarray.hints.image import *  # noqa: F403
 
     def __getattr__(name: str) -> Any: ...

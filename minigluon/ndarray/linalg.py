@@ -7,5 +7,6 @@ from minigluon.ndarray import namespaces
 namespaces.offer(globals(), "nd.linalg", "linalg")
 
 if TYPE_CHECKING:
+    from minigluon.ndarray.hints.linalg import *  # noqa: F403
 
     def __getattr__(name: str) -> Any: ...

@@ -83,6 +83,10 @@ class NDArray(Array):
         """Wait until the contents are computed. On the CPU they always are."""
         storage.wait(self._ctx)
 
+    def to_numpy(self) -> np.ndarray:
+        """Do as `asnumpy`, under the name that matplotlib looks for."""
+        return self.asnumpy()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("an NDArray converts by copy; np.from_dlpack(x) shares its memory")

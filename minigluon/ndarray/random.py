@@ -14,5 +14,6 @@ __all__ = ["randn"]
 namespaces.offer(globals(), "nd.random", "random")
 
 if TYPE_CHECKING:
+    from minigluon.ndarray.hints.random import *  # noqa: F403
 
     def __getattr__(name: str) -> Any: ...

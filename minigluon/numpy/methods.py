@@ -97,6 +97,8 @@ class _Methods:
         return into(out, on_host.compute(getattr(ufunc, method), *inputs, **options))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.broadcast_arrays and any(x is None for x in args):
+            return function(*on_host.host(args), **kwargs)  # matplotlib broadcasts its options.
         ours = _ours(function.__module__, function.__name__)
         if ours is not None:
             try:

@@ -85,7 +85,7 @@ class FusedRNNCell(BaseRNNCell):
             return sym.swapaxes(x, dim1=0, dim2=1) if layout == "NTC" else x
 
         self.reset()
-        output, *states = sym.RNN(
+        output, *states = sym.RNN(  # type: ignore[misc]  # There are at most two states.
             turned(as_sequence(length, inputs, layout, True)),
             self._parameter,
             *(self.begin_state() if begin_state is None else begin_state),

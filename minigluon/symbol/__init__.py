@@ -54,5 +54,6 @@ namespaces.offer(globals(), "sym", "", untyped.function_on_symbols)
 pow = globals()["power"]
 
 if TYPE_CHECKING:
+    from minigluon.ndarray.hints.operators import *  # noqa: F403
 
     def __getattr__(name: str) -> Any: ...

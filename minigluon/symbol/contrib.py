@@ -11,5 +11,6 @@ __all__ = ["rand_zipfian"]
 namespaces.offer(globals(), "sym.contrib", "contrib", untyped.function_on_symbols)
 
 if TYPE_CHECKING:
+    from minigluon.ndarray.hints.contrib import *  # noqa: F403
 
     def __getattr__(name: str) -> Any: ...

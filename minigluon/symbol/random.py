@@ -12,5 +12,6 @@ __all__ = ["randn"]
 namespaces.offer(globals(), "sym.random", "random", untyped.function_on_symbols)
 
 if TYPE_CHECKING:
+    from minigluon.ndarray.hints.random import *  # noqa: F403
 
     def __getattr__(name: str) -> Any: ...

@@ -1,0 +1,26 @@
+"""The stubs from which editors complete the operators."""
+
+import pytest
+import stubs
+
+
+def test_the_stubs_are_current():
+    stale = [x.name for x, text in stubs.texts().items() if x.read_text(encoding="utf-8") != text]
+    assert not stale, "run tools/write_stubs"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("owner", ["mx.nd", "nd", "sym", "F"])
+def test_an_editor_completes_operators_with_their_signatures(owner):
+    jedi = pytest.importorskip("jedi")
+    start = (
+        "import minigluon as mx\nfrom minigluon import nd, sym\n"
+        f"from minigluon.ndarray.hints import Operators\ndef f(F: Operators):\n    {owner}."
+    )
+
+    def script(rest):
+        return jedi.Script(start + rest, project=jedi.Project(stubs.FOLDER.parents[2]))
+
+    assert "Convolution" in [x.name for x in script("Conv").complete()]
+    for call, name in {"FullyConnected(": "num_hidden", "contrib.box_nms(": "topk"}.items():
+        assert name in [x.name for x in script(call).get_signatures()[0].params]
