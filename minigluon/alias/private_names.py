@@ -44,6 +44,8 @@ def add() -> None:
             **dict.fromkeys(("_var", "_grad", "_ctx_list", "_ctx_map", "_trainer")),
             "_check_and_get": lambda self, arrays, ctx: gluon.Parameter.data(self, ctx),
         },
+        # A trainer sums and updates by itself, as MXNet's does when it has no store.
+        gluon.Trainer: {"_kvstore": None, "_update_on_kvstore": False, "_kv_initialized": True},
         ndarray.ndarray: {
             "_DTYPE_NP_TO_MX": {None: -1, **codes},
             "_DTYPE_MX_TO_NP": {-1: None, **{code: kind for kind, code in codes.items()}},

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 from op_records import B, Call, Data, Index, Row, State
+from op_rows_networks import batch_norm
 from scipy import ndimage
 
 
@@ -175,12 +176,6 @@ def deformable(x, offset, mask, weight, bias=None, num_group=1, num_deformable_g
     return result if bias is None else result + bias[:, None, None]
 
 
-def batch_norm(x, gamma, beta, mean, variance, training=False, **_):
-    if training:
-        mean, variance = x.mean(0), x.var(0)
-    return (x - mean) / np.sqrt(variance + 1e-3) * gamma + beta
-
-
 class Regions(Index):
     def __init__(self, *rows):
         self.rows, self.shape, self.dtype = np.array(rows), np.shape(rows), "float32"
@@ -311,6 +306,7 @@ SLIDING = {"kernel": (2, 2), "stride": (1, 2), "pad": (0, 1), "dilate": (2, 1)}
 GROUPED = {**SLIDING, "num_filter": 2, "num_group": 2, "num_deformable_group": 2}
 NORM = Data(4, 2), Data(2), Data(2), State(2), State(2, low=0.5)
 NORMS = [Call(*NORM, fix_gamma=False), Call(*NORM, fix_gamma=False, training=True)]
+NORMS.append(Call(Data(2, 2, 3, 2), *NORM[1:], fix_gamma=False, training=True))
 
 ROWS = [
     Row(

@@ -20,7 +20,10 @@ KNOWN = {
     "`SDMLLoss(weight=...)`": r"gluon.loss.SDMLLoss.*weight=",
     "`mean` of 8-bit integers": r"nd.mean\(u?int8",
     "`SoftmaxActivation` on more than two axes": r"nd.SoftmaxActivation\(\w+\[\d, \d, .* gradient",
-    "`BatchNormReLU` in prediction mode": r"gluon.nn.BatchNormReLU.*training=False.* gradient",
+    "`BatchNormReLU` in prediction mode": (
+        r"(gluon.nn.BatchNormReLU.*training=False|nd.contrib.BatchNormWithReLU(?!.*training))"
+        r".* gradient"
+    ),
     "`SoftmaxOutput` with `out_grad`": (
         r"nd.Softmax(Output)?\(.*(out_grad=True|multi_output=True.*smooth|smooth.*multi_output=True)"
         r".* gradient"
@@ -52,6 +55,8 @@ KNOWN = {
     "`BilinearResize2D` to size 1": r"nd.contrib.BilinearResize2D(?=.*=1\b).*align_corners=False",
     "`bipartite_matching(topk=k)`": r"nd.contrib.bipartite_matching.*topk=[1-9]",
     "`minimum_negative_samples`": r"nd.contrib.MultiBoxTarget.*minimum_negative_samples=[1-9]",
+    "rows past `nms_topk`": r"nd.contrib.MultiBoxDetection.*nms_topk=[1-9].* result",
+    "`arange` in float16 or an integer dtype": r"nd.arange\(.*\d\.\d.*dtype='(float16|u?int)",
     "Grey comes from blue alone": r"nd.image.random_saturation.* result",
     "`Ftrl(learning_rate=...)` with a scheduler": (
         r"optimizer.Ftrl\((?=.*learning_rate).*lr_scheduler"
@@ -69,7 +74,10 @@ KNOWN = {
     "Comparing a `bool` array with a number gives `bool`": r"nd.\w+\(.*dtype bool here, int64 in",
     "`multinomial` normalises its rows": r"nd.random.multinomial\(float32\[2\]",
     "an overwritten duplicate in `scatter_nd`": r"nd.scatter_nd.* gradient",
-    "`output_mean_var` do": r"nd.\w+Norm\(.*output_mean_var=True.* gradient",
+    "`output_mean_var` do": r"nd.\S+Norm\w*\(.*output_mean_var=True.* gradient",
+    "The third output of `SyncBatchNorm`": (
+        r"nd.contrib.SyncBatchNorm.*mean_var=True.* (result 2: \d|parts)"
+    ),
     "`rrelu` has one output": r"nd.LeakyReLU.*'rrelu'.* parts",
     "`power` and `hypot` call their arguments": r"nd.power\(\) signature: takes no",
     "The DLPack functions and `broadcast_like` name their array otherwise": (
