@@ -153,13 +153,17 @@ class Trainer:
         the same parameters in the same order, and the same classes of optimizer and scheduler.
         A file that MXNet saved loads too.
         """
+        self._restore(*self._read_states(fname))
+
+    def _read_states(self, fname: Path) -> tuple[Snapshot, str]:
+        """Return states that are known to fit, and their name for messages."""
         source = f"load_states: '{fname}'"
         with opened("load_states", fname) as stream:
             saved = Snapshot.read(stream, source)
         if saved.from_mxnet and self._by_name:  # MXNet sorts parameters that come in a dict.
             saved.renumber(sorted(range(len(self._params)), key=lambda i: self._params[i].name))
         self._check_fits(saved, source)
-        self._restore(saved, source)
+        return saved, source
 
     def _snapshot(self) -> Snapshot:
         snapshot = self._updaters[0]._snapshot(dump_optimizer=True)

@@ -74,11 +74,13 @@ class Sharing:
 
 
 def _extents(family: list[_Member]) -> dict[int, tuple[int, int, int]]:
-    """Return the memory that each member would lie in, and its first and last place there."""
+    """Return the memory that each member would lie in, and where it starts and stops there."""
     extents: dict[int, tuple[int, int, int]] = {}
     for member in family:
         base, key = member.base, member.key
-        offset = 0 if base is None or key is None else _offset(base.symbol._type.shape, key)
+        offset: int | None = 0
+        if base is not None and key is not None:  # Other sizes trace again, but leave no mark.
+            offset = _offset(base.symbol._without_sizes().shape, key)
         memory, start = id(member), 0
         if base is not None and offset is not None:
             memory, start = extents[id(base)][0], extents[id(base)][1] + offset

@@ -112,3 +112,14 @@ def test_a_block_lists_every_misfit_and_keeps_its_parameters(tmp_path):
     with pytest.raises(MXNetError, match=r"(?s)0\.weight.*\(5, 2\).*3\.weight.*\(2, 5\)"):
         net.load(tmp_path / "m")
     assert bits(net) == before
+
+
+def test_an_estimator_whose_states_are_damaged_keeps_its_parameters(tmp_path):
+    estimator(tmp_path / "m", 3)
+    next(tmp_path.glob("*.states")).write_bytes(b"cut")
+    net, trainer = trained(3)
+    before = bits(net)
+    loop = SimpleNamespace(net=net, trainer=trainer, max_epoch=5, context=None)
+    with pytest.raises(MXNetError, match="damaged"):
+        CheckpointHandler(tmp_path, resume_from_checkpoint=True).train_begin(loop)
+    assert bits(net) == before

@@ -200,8 +200,9 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
                 f"CheckpointHandler: {stem} has had all the training that was asked for. Ask for "
                 "more, or set resume_from_checkpoint=False."
             )
+        states = estimator.trainer._read_states(self._path(f"{stem}.states"))
         estimator.net.load_parameters(self._path(f"{stem}.params"), ctx=estimator.context)
-        estimator.trainer.load_states(self._path(f"{stem}.states"))
+        estimator.trainer._restore(*states)
         setattr(estimator, limit, getattr(estimator, limit) - done)
         self._past_epochs, self._past_batches = epoch + 1, batch + (not by_epochs)
         estimator.logger.info(f"Resumed from {self._path(stem)}")
