@@ -30,6 +30,13 @@ class MXNetTypeError(MXNetError, TypeError):
     """An argument of the wrong kind, for which MXNet's scripts expect a `TypeError`."""
 
 
+class NeedsValues(MXNetError):
+    """No graph can hold this call, as a rule since its result's shape depends on values.
+
+    A hybridized block that meets one runs imperatively.
+    """
+
+
 class NotImplementedForSymbol(MXNetError):
     """A symbol was asked for what only an array has, such as its values."""
 

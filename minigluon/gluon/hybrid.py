@@ -10,7 +10,7 @@ from typing import Any
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.arguments import refuse
-from minigluon.base import MXNetError, Shape
+from minigluon.base import MXNetError, NeedsValues, Shape
 from minigluon.config import settings
 from minigluon.context import Context, current_context
 from minigluon.gluon.block import Block
@@ -44,7 +44,8 @@ class HybridBlock(Block):
     The Python code runs once for each kind of call: each nesting of the arguments, each value of
     those that are not arrays, each mode and, if it reads a shape or dtype, each set of those.
     After changing an attribute that it reads, call `hybridize()` again. A call whose first
-    argument is a CSR matrix is not compiled, so that the matrix stays sparse.
+    argument is a CSR matrix is not compiled, so that the matrix stays sparse. Nor is a block
+    that makes a shape from values, as a boolean mask does; it warns once.
 
     Called on `sym.var("data")`, the block returns its graph, with variables for the parameters.
 
@@ -126,7 +127,10 @@ class HybridBlock(Block):
         """Run `hybrid_forward`, compiled if the block is hybridized."""
         if self._active and modes.trace is None:
             if not settings.naive and (not args or getattr(args[0], "stype", "") != "csr"):
-                return self._traces.run(self.name, self._traced, args, kwargs)
+                try:
+                    return self._traces.run(self.name, self._traced, args, kwargs)
+                except NeedsValues as error:
+                    self._traces.give_up(self.name, error)
             self._traces.note(args, kwargs)
         own = {}
         if self._reg_params:
@@ -164,7 +168,10 @@ class HybridBlock(Block):
         if not self._has_hybrid_forward():
             if self._active:
                 if not settings.naive and (not args or getattr(args[0], "stype", "") != "csr"):
-                    return self._traces.run(self.name, self._traced, args, kwargs)
+                    try:
+                        return self._traces.run(self.name, self._traced, args, kwargs)
+                    except NeedsValues as error:
+                        self._traces.give_up(self.name, error)
                 self._traces.note(args, kwargs)
             self._finish_own_parameters(args)
         return self.forward(*args, **kwargs)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import MXNetError
+from minigluon.base import MXNetError, NeedsValues
 from minigluon.ndarray import creation
 from minigluon.ndarray.methods import Array, invoke
+from minigluon.ndarray.modes import modes
 
 
 def histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:
@@ -40,8 +41,10 @@ def reset_arrays(*data: Any, num_arrays: int | None = None) -> None:
 def boolean_mask(data: Any, index: Any, axis: int = 0) -> Any:
     """Return the slices along `axis` where the vector `index` is not zero.
 
-    The result's shape depends on values, so a hybridized block cannot call this.
+    The result's shape depends on values, so a hybridized block that calls this runs imperatively.
     """
+    if modes.trace is not None:
+        raise NeedsValues("boolean_mask: its shape depends on values, which a graph cannot hold")
     if not -data.ndim <= axis < data.ndim or index.shape != (data.shape[axis],):
         raise MXNetError(
             f"boolean_mask: index must have one element for each slice along axis {axis} of "

@@ -15,6 +15,7 @@ from minigluon.base import (
     MXNetError,
     MXNetIndexError,
     MXNetTypeError,
+    NeedsValues,
     as_dtype,
     boolean,
 )
@@ -284,6 +285,8 @@ def host(x: Any) -> Any:
     """Return nested lists and tuples with NumPy's arrays in the place of ours."""
     if type(x) in (list, tuple):
         return type(x)(map(host, x))
+    if isinstance(x, Symbol):
+        raise NeedsValues(f"the values of {x!r} decide a shape, and a graph does not have them")
     return x.asnumpy() if isinstance(x, Array) else x
 
 

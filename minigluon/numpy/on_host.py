@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.backend import storage
-from minigluon.base import DTYPES, FLOATS, MXNetError
+from minigluon.base import DTYPES, FLOATS, MXNetError, NeedsValues
 from minigluon.context import Context
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
@@ -48,10 +48,7 @@ def compute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     flatten((args, kwargs), arrays)
     name = getattr(function, "__name__", "the function")
     if not all(isinstance(x, NDArray) for x in arrays):
-        raise MXNetError(
-            f"{name}: needs the values of its arrays, which a hybridized block does not have. "
-            "Call it outside the block."
-        )
+        raise NeedsValues(f"{name}: needs the values of its arrays, which a graph does not have")
     if kwargs.get("out") is not None:
         raise MXNetError(f"{name}: takes no out, since NumPy computes it on copies")
     result = function(*host(args), **{key: host(given) for key, given in kwargs.items()})

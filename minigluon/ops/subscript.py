@@ -6,7 +6,7 @@ import math
 from typing import Annotated, Any, NamedTuple
 
 from minigluon import ir
-from minigluon.base import MAX_AXES, MXNetIndexError, Shape, boolean, int64
+from minigluon.base import MAX_AXES, MXNetIndexError, NeedsValues, Shape, boolean, int64
 from minigluon.ir import Value
 from minigluon.ops.attributes import Reader
 from minigluon.ops.registry import operator
@@ -72,11 +72,15 @@ def subscript(*arrays: Value, key: Annotated[Key, Reader(tuple, "a key")]) -> Va
     return ir.reshape(picked, (*before, *flat.shape, *after))
 
 
+class _MaskInGraph(NeedsValues, MXNetIndexError):
+    pass
+
+
 def _wrapped(index: Value, length: int) -> Value:
     if index.dtype == boolean:
-        raise MXNetIndexError(
-            "a boolean mask gives a shape that depends on values, which a hybridized block "
-            "cannot know. Use F.where, or index outside the block."
+        raise _MaskInGraph(
+            "a boolean mask gives a shape that depends on values, which a graph cannot hold. "
+            "Use F.where, or index outside the block."
         )
     index = ir.cast(index, int64)
     inside = (index >= -length) & (index < length)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import collections
 import os
 import threading
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from minigluon.backend import storage
-from minigluon.base import MXNetError
+from minigluon.base import MXNetError, NeedsValues
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.context import Context, current_context
 from minigluon.ir import Type
@@ -78,6 +79,7 @@ class TraceCache:
     def __init__(self) -> None:
         self._traces: LeastRecentlyUsed[_Traced] = LeastRecentlyUsed(16)  # Each serves all types.
         self._programs: LeastRecentlyUsed[tuple[_Traced, Compiled]] = LeastRecentlyUsed(256)
+        self._obstacle = ""  # Why the function cannot be traced, once that is known.
         self._latest: tuple[Any, ...] | None = None  # The nesting and the types of the last call.
         self.misses: collections.deque[Miss] = collections.deque(maxlen=32)  # For `explain`.
 
@@ -117,6 +119,15 @@ class TraceCache:
             _check_apart(who, inputs, assigned)
         return program, inputs, traced.results
 
+    def give_up(self, who: str, error: NeedsValues) -> None:
+        """Trace no more, and say so once. The caller runs the function imperatively."""
+        if not self._obstacle:
+            self._obstacle = str(error)
+            warnings.warn(
+                f"{who} runs imperatively, though its hybridized children stay compiled: {error}",
+                stacklevel=5,
+            )
+
     def note(self, args: Any, kwargs: dict[str, Any]) -> None:
         """Remember a call that runs without a trace, for `trace_latest`."""
         arrays: list[NDArray] = []
@@ -135,6 +146,8 @@ class TraceCache:
     def _compile(
         self, who: str, function: Callable[..., Any], call: Any, arrays: list[NDArray]
     ) -> tuple[_Traced, Compiled]:
+        if self._obstacle:
+            raise NeedsValues(self._obstacle)
         ctx = dispatch.common_context(who, {f"input {i}": x._ctx for i, x in enumerate(arrays)})
         types = [array._type for array in arrays]
         key: Hashable = (call, modes.training, modes.recording, precision.current.policy, ctx)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 from minigluon.ndarray import composed, namespaces
 from minigluon.symbol import untyped
 
+boolean_mask = untyped.composing(composed.boolean_mask)
 rand_zipfian = untyped.composing(composed.rand_zipfian)
 
-__all__ = ["rand_zipfian"]
+__all__ = ["boolean_mask", "rand_zipfian"]
 namespaces.offer(globals(), "sym.contrib", "contrib", untyped.function_on_symbols)
 
 if TYPE_CHECKING:

@@ -153,8 +153,35 @@ def test_shapes_that_depend_on_values_are_imperative_only(text):
         assert type(ours) is np.ndarray
         numpy.testing.assert_allclose(ours.asnumpy().ravel(), theirs.ravel())
     block.hybridize()
-    with pytest.raises(mx.MXNetError, match="hybridized block"):
-        block(*arrays)
+    with pytest.warns(UserWarning, match="runs imperatively"):
+        results = block(*arrays)
+    for ours, theirs in zip(results, evaluate(text, numpy, DATA), strict=True):
+        numpy.testing.assert_allclose(ours.asnumpy().ravel(), theirs.ravel())
+
+
+def test_a_block_with_a_mask_warns_once_and_keeps_its_children_compiled(recwarn):
+    modes = []
+
+    def double(F, x):
+        modes.append(F)
+        return x * 2
+
+    net = mx.gluon.nn.HybridSequential()
+    net.add(mx.gluon.nn.HybridLambda(double))
+    net.add(mx.gluon.nn.HybridLambda(lambda F, x: F.contrib.boolean_mask(x, x > 0)))
+    net.hybridize()
+    for data, kept in (([1, -1, 3], [2, 6]), ([-1, 4, -3], [8])):
+        x = mx.nd.array(data)
+        x.attach_grad()
+        with mx.autograd.record():
+            y = net(x)
+        y.backward()
+        assert y.asnumpy().tolist() == kept
+        assert x.grad.asnumpy().tolist() == [2 * (each > 0) for each in data]
+    assert modes == [mx.sym, mx.sym]  # Once in the parent's trace, and once in its own.
+    assert len(recwarn) == 2  # The container, and the layer with the mask.
+    with pytest.raises(mx.MXNetError, match="depends on values"):
+        mx.explain(net, x)
 
 
 NEW_ARRAYS = """
