@@ -12,6 +12,9 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from minigluon import lazy
+from minigluon.alias import late_names
+
 FILES = {
     "gluon": "block parameter trainer",
     "gluon.contrib.cnn": "conv_layers",
@@ -40,12 +43,13 @@ FILES = {
 TWINS = {
     "contrib.ndarray": "ndarray.contrib",
     "contrib.symbol": "symbol.contrib",
+    **{f"{F}.{name}": name for F in ("ndarray", "symbol") for name in ("numpy", "numpy_extension")},
 }
 
 
 def is_incomplete(path: str) -> bool:
     """Return whether `complete` has anything to add to the module `minigluon.<path>`."""
-    return path in FILES
+    return path in FILES or late_names.is_wanted(path)
 
 
 def complete(module: ModuleType) -> None:
@@ -59,6 +63,7 @@ def complete(module: ModuleType) -> None:
             file = sys.modules[path] = ModuleType(path)
         vars(module)[name] = file if member is None else member
         _fall_back(file, module)
+    late_names.add(module)
 
 
 def _fall_back(file: ModuleType, package: ModuleType) -> None:
@@ -71,6 +76,6 @@ def _fall_back(file: ModuleType, package: ModuleType) -> None:
             return getattr(package, name)
         if own is not None:
             return own(name)
-        raise AttributeError(f"module {file.__name__!r} has no attribute {name!r}")
+        raise lazy.absent(file.__name__, name)
 
     vars(file)["__getattr__"] = look_up

@@ -1,0 +1,90 @@
+"""What modules get under the alias as they load: more private names, and errors for the absent."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from minigluon import lazy, left_out
+
+_STYPES = {"undefined": -1, "default": 0, "row_sparse": 1, "csr": 2}
+
+
+class _Absent:
+    """A method that is left out, and says so when it is asked for."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        name = self.path.rpartition(".")[2]
+        raise AttributeError(f"{owner.__name__} has no {name!r}{left_out.note(self.path)}")
+
+
+def _arrays(module: Any) -> None:
+    module.ndarray._STORAGE_TYPE_STR_TO_ID = _STYPES
+    module.ndarray._STORAGE_TYPE_ID_TO_STR = {code: name for name, code in _STYPES.items()}
+    module.ndarray.py_slice = slice
+    module.NDArray._at = lambda self, idx: self[idx]
+    module.NDArray._slice = lambda self, start, stop: self[start:stop]
+    _graphs(module)
+
+
+def _graphs(module: Any) -> None:
+    module.numpy, module.numpy_extension = module.np, module.npx
+
+
+def _sparse_arrays(module: Any) -> None:
+    sparse = module.BaseSparseNDArray
+    sparse._aux_type = lambda self, i: self._parts[1 + i].dtype.type
+    sparse._aux_types = property(lambda self: [x.dtype.type for x in self._parts[1:]])
+    sparse._aux_data = lambda self, i: self._part(1 + i)
+    sparse._num_aux = property(lambda self: len(self._parts) - 1)
+
+
+def _modules(module: Any) -> None:
+    group = importlib.import_module("minigluon.alias.executor_group")
+    module.executor_group.DataParallelExecutorGroup = group.DataParallelExecutorGroup
+
+
+_ADDITIONS: dict[str, Callable[[Any], None]] = {
+    "module": _modules,
+    "ndarray": _arrays,
+    "ndarray.sparse": _sparse_arrays,
+    "symbol": _graphs,
+}
+
+
+def is_wanted(path: str) -> bool:
+    """Return whether `add` has anything for the module `minigluon.<path>`."""
+    return path in _ADDITIONS or path in left_out.METHODS or path in left_out.MODULES
+
+
+def add(module: ModuleType) -> None:
+    """Complete a module that has just been loaded."""
+    path = module.__name__.removeprefix("minigluon.")
+    if path in _ADDITIONS:
+        _ADDITIONS[path](module)
+    for method in left_out.METHODS.get(path, "").split():
+        owner, _, name = method.rpartition(".")
+        setattr(operator.attrgetter(owner)(module), name, _Absent(f"{path}.{method}"))
+    if path in left_out.MODULES:
+        _explain_absences(module)
+
+
+def _explain_absences(module: ModuleType) -> None:
+    own = vars(module).get("__getattr__")
+
+    def look_up(name: str) -> Any:
+        try:
+            if own is not None:
+                return own(name)
+        except AttributeError:
+            if not left_out.note(f"{module.__name__}.{name}"):
+                raise
+        raise lazy.absent(module.__name__, name)
+
+    vars(module)["__getattr__"] = look_up

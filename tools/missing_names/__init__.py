@@ -1,0 +1,1 @@
+"""Lists the public names of MXNet that minigluon lacks, for the migration page."""
