@@ -12,7 +12,7 @@ import numpy as np
 
 from minigluon.backend import philox
 from minigluon.backend.cpu.memory import OutOfMemoryError
-from minigluon.base import FLOATS, HALVES, Shape, computing_dtype, float64, int64
+from minigluon.base import FLOATS, HALVES, MXNetError, Shape, computing_dtype, float64, int64
 from minigluon.ir import Graph, Value
 from minigluon.ir.pointwise import POINTWISE, numpy_form
 from minigluon.ir.primitives import GENERATORS, VIEWS, Region, complaint_of
@@ -233,6 +233,15 @@ def _random(node: Value, key: Array) -> Array:
     return philox.random_bits(seed, offset + node.attrs[0], node.size).reshape(node.shape)
 
 
+def _host(node: Value, *arrays: Array) -> Any:
+    try:
+        return node.attrs[0](*arrays)
+    except MXNetError as error:  # The line that made the call may have left the stack.
+        if node.origin and node.origin.file:
+            error.args = (f"{error}\n  from {node.origin}",)
+        raise
+
+
 def _require(node: Value, x: Array, condition: Array) -> Array:
     if not np.all(condition):
         raise complaint_of(node)
@@ -242,7 +251,7 @@ def _require(node: Value, x: Array, condition: Array) -> Array:
 _PRIMITIVES: dict[str, Callable[..., Array]] = {
     "iota": lambda node: np.arange(node.size, dtype=node.dtype),
     "item": lambda node, contents: contents[node.attrs],
-    "host": lambda node, *arrays: node.attrs[0](*arrays),
+    "host": _host,
     "random": _random,
     "require": _require,
     "broadcast": lambda node, x: np.broadcast_to(x, node.shape),

@@ -18,6 +18,8 @@ from minigluon.ir import Graph, Value
 from minigluon.ir.primitives import LIBRARY
 from minigluon.ir.simplify import simplify
 
+# The planner adds copies and fills of its own, which must not be taken for a group that computes.
+_MOVES = {"position", "unravel", "scalar", "load", "store"}
 _CALLED = {
     "matmul": "a matrix product",
     "scatter_add": "a scatter",
@@ -39,7 +41,7 @@ def cuts_of(graph: Graph, updates: int, plan: Plan, suits: Suits) -> list[list[C
     waiting: dict[tuple[object, ...], list[int]] = collections.defaultdict(list)
     for position, step in enumerate(plan.leaves):
         size = step.node.size if isinstance(step, LibraryCall) else math.prod(step.sizes)
-        copies = isinstance(step, Kernel) and step.only_copies
+        copies = isinstance(step, Kernel) and all(x.op in _MOVES for x in step.instructions)
         waiting[(isinstance(step, LibraryCall), copies, size, *step.origins)].append(position)
     found: list[dict[Cut, None]] = [{} for _ in plan.leaves]
 
@@ -110,4 +112,4 @@ def _reason(node: Value, position: int, edge: Edge, earlier: Group, group: Group
         return "the two kernels reduce different rows"
     if earlier.stage == group.stage:
         return "one kernel would pass the limit on operands or on work"
-    return "this kernel also waits for a later step"
+    return "its reader has to wait for other steps too"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import traceback
@@ -13,8 +14,8 @@ from minigluon.base import MXNetError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-# How the file names of our own code begin, that which the reference generates included.
-_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<minigluon ")
+# How the file names of our own code begin, with what we generate and our `with` blocks' frames.
+_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<minigluon ", contextlib.__file__)
 _block_calls: set[CodeType] = set()
 
 

@@ -56,14 +56,14 @@ def build(
     run: timing.Run | None = None
     if ctx.device_type == "gpu":
         plan = plan_for(graph, updates, accesses, ctx)
-        run = _timed(compile_for_gpu(plan, ctx), graph, role, ctx)
+        run = compile_for_gpu(plan, ctx)
     elif settings.backend != "reference" and not is_small(graph, role.imperative, ctx):
         plan = plan_for(graph, updates, accesses, ctx)
         run = compile_plan(plan)
-        if run is not None and settings.profile:
-            run = timing.by_step(plan, role, ctx)
     if run is None:
         return _timed(reference.Executable(graph, updates), graph, role, ctx)
+    if settings.profile:
+        run = timing.by_step(plan, role, ctx)
     if settings.check:
         from minigluon.runtime.checking import checked
 

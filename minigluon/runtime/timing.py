@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from minigluon.backend import storage
 from minigluon.backend.cpu import stepwise
+from minigluon.backend.cuda import stepwise as cuda_stepwise
 from minigluon.context import Context
 from minigluon.fuse.kernel import origins_of
 from minigluon.fuse.plan import Plan
@@ -47,24 +47,27 @@ def _bytes(values: Iterable[Any]) -> int:
 
 
 def by_step(plan: Plan, role: Role, ctx: Context) -> Run:
-    """Return what runs a plan on the CPU, whose kernels are known to compile."""
+    """Return what runs a plan whose kernels are known to compile."""
     works, in_use = [], _bytes(plan.results) + plan.arena_bytes
-    for step in plan.steps:
-        leaves = Plan(0, [], [], 0, [step]).leaves
-        origins = dict.fromkeys(origin for leaf in leaves for origin in leaf.origins)
+    for alone in stepwise.one_step_plans(plan):
+        origins = dict.fromkeys(origin for leaf in alone.leaves for origin in leaf.origins)
         works.append(Work(list(origins), role, ctx, in_use))
-    return stepwise.Executable(plan, lambda i, start, end: _tell(works[i], start, end))
+
+    def ran(position: int, start: int, end: int) -> None:
+        _tell(works[position], start, end)
+
+    if ctx.device_type == "gpu":
+        return cuda_stepwise.Executable(plan, ctx.device_id, ran)
+    return stepwise.Executable(plan, ran)
 
 
 def as_one(run: Run, graph: Graph, role: Role, ctx: Context) -> Run:
-    """Return `run`, timed as a whole, until its device is done."""
+    """Return `run`, which works on the host, timed as a whole."""
     work = Work(origins_of(graph.nodes), role, ctx, _bytes(graph.outputs))
 
     def timed(arrays: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
-        storage.wait(ctx)
         start = perf_counter_ns()
         results = run(arrays, into)
-        storage.wait(ctx)
         _tell(work, start, perf_counter_ns())
         return results
 

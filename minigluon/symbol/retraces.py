@@ -65,6 +65,7 @@ class _Array:
 
 def _shown(miss: Miss) -> str:
     arrays = iter(_Array, None)
-    args, kwargs = (unflatten(part, arrays) if part else {} for part in miss.call)
+    args = unflatten(miss.call[0], arrays)
+    kwargs = unflatten(miss.call[1], arrays) if miss.call[1] else {}
     parts = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
     return f"({', '.join(parts):.200})"

@@ -187,3 +187,24 @@ def test_an_error_outside_any_block_names_the_line():
 def test_an_unknown_value_lists_the_choices(name, choices):
     with pytest.raises(mx.MXNetError, match=f"{name} must be one of .*{choices}"):
         config.read({name: "yes"})
+
+
+def test_an_error_in_backward_names_the_operator_the_block_and_the_line():
+    @mx.operator.register("fails_backward")
+    class Prop(mx.operator.CustomOpProp):
+        def create_operator(self, *unused):
+            return Op()
+
+    class Op(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.assign(out_data[0], req[0], in_data[0])
+
+        def backward(self, *unused, **named):
+            raise mx.MXNetError("no gradient")
+
+    def function(F, x):
+        return F.Custom(x, op_type="fails_backward")
+
+    with pytest.raises(mx.MXNetError, match="no gradient") as caught:
+        train(inside(function, True), nd.ones(2))
+    assert f"Custom {place(function)}" in str(caught.value)

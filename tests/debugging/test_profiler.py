@@ -128,3 +128,13 @@ def test_options_are_honoured(trace):
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(mx.MXNetError, match=message):
         call()
+
+
+@pytest.mark.skipif(not mx.context.num_gpus(), reason="needs a GPU")
+def test_kernels_on_a_gpu_are_timed_one_by_one():
+    net, x = network(True), nd.ones((3, 5), mx.gpu())
+    net.collect_params().reset_ctx(mx.gpu())
+    expected = net(x).asnumpy()
+    profiler.set_state("run")
+    np.testing.assert_array_equal(net(x).asnumpy(), expected)
+    assert sum(row["Count"] for row in totals().values()) == len(mx.explain(net, x).forward)

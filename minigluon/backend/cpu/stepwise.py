@@ -12,6 +12,12 @@ from minigluon.base import uint8
 from minigluon.fuse.plan import Plan
 
 
+def one_step_plans(plan: Plan) -> list[Plan]:
+    """Return a plan for each step, whose inputs are all the buffers of `plan`, in their order."""
+    buffers = plan.inputs + len(plan.results) + len(plan.temporaries)
+    return [Plan(buffers, [], [], 0, [step]) for step in plan.steps]
+
+
 class Executable:
     """Runs the same kernels on the same layout as `executable.Executable`.
 
@@ -21,9 +27,7 @@ class Executable:
     def __init__(self, plan: Plan, ran: Callable[[int, int, int], None]) -> None:
         self._plan, self._ran = plan, ran
         self._allocators = [memory.allocator(*kind) for kind in plan.results]
-        # To a step alone all buffers are inputs, under the numbers that they have in the plan.
-        buffers = plan.inputs + len(plan.results) + len(plan.temporaries)
-        self._steps = [executable.Executable(Plan(buffers, [], [], 0, [x])) for x in plan.steps]
+        self._steps = [executable.Executable(alone) for alone in one_step_plans(plan)]
 
     def __call__(
         self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
