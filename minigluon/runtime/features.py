@@ -12,7 +12,7 @@ from minigluon.context import num_gpus
 # Libraries and build flags of MXNet's that nothing here uses.
 _UNUSED = """
     CUDNN NCCL TENSORRT CPU_SSE CPU_SSE2 CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_SSE4A CPU_AVX CPU_AVX2
-    OPENMP SSE F16C JEMALLOC BLAS_OPEN BLAS_ATLAS BLAS_MKL BLAS_APPLE MKLDNN CAFFE PROFILER
+    OPENMP SSE F16C JEMALLOC BLAS_OPEN BLAS_ATLAS BLAS_MKL BLAS_APPLE MKLDNN CAFFE
     CXX14 SIGNAL_HANDLER DEBUG TVM_OP
 """
 
@@ -33,6 +33,7 @@ def feature_list() -> list[Feature]:
         "CUDA_RTC": gpu,
         "DIST_KVSTORE": importlib.util.find_spec("mpi4py") is not None,
         "LAPACK": True,
+        "PROFILER": True,
         "OPENCV": importlib.util.find_spec("PIL") is not None,
         "INT64_TENSOR_SIZE": True,
         **dict.fromkeys(_UNUSED.split(), False),

@@ -59,6 +59,7 @@ def _variant(program: Program, sparse: tuple[bool, ...]) -> tuple[Program, list[
             counts.append(len(pairs) // 2)
         graph = ir.Graph(program.graph.inputs, tuple(outputs))
         known[sparse] = Program(graph, program.ctx, imperative=program.imperative), counts
+        known[sparse][0].backward = True
     return known[sparse]
 
 
