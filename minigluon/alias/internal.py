@@ -51,7 +51,24 @@ def _full(F: Any, shape: Any, value: float, **options: Any) -> Any:
 
 
 def _square_sum(F: Any, data: Any, *args: Any, **options: Any) -> Any:
-    return F.sum(F.square(data), *args, **options)
+    total = F.sum(F.square(data), *args, **options)
+    keeps_rows = F is nd and data.stype == "row_sparse" and total.shape == (len(data), 1)
+    return total.tostype("row_sparse") if keeps_rows else total
+
+
+def _slice_assign(lhs: Any, rhs: Any, begin: Any, end: Any, step: Any = (), out: Any = None) -> Any:
+    return _copyto(lhs, out).slice_assign(rhs, begin, end, step)
+
+
+def _slice_assign_scalar(
+    data: Any, scalar: float, begin: Any, end: Any, step: Any = (), out: Any = None
+) -> Any:
+    return _copyto(data, out).slice_assign_scalar(scalar, begin, end, step)
+
+
+def _set_value(src: float, out: Any) -> Any:
+    out[:] = src
+    return out
 
 
 def _copyto(data: Any, out: Any = None) -> Any:
@@ -74,5 +91,15 @@ def _backward_gather_nd(data: Any, indices: Any, shape: Any, out: Any = None) ->
     return nd.cast(total.grad, data.dtype, out=out)
 
 
-_ON_ARRAYS = {f.__name__: f for f in (_copyto, _scatter_set_nd, _backward_gather_nd)}
+_ON_ARRAYS: dict[str, Callable[..., Any]] = {
+    f.__name__: f
+    for f in (
+        _backward_gather_nd,
+        _copyto,
+        _scatter_set_nd,
+        _set_value,
+        _slice_assign,
+        _slice_assign_scalar,
+    )
+}
 _ON_BOTH: dict[str, Callable[..., Any]] = {"_full": _full, "_square_sum": _square_sum}

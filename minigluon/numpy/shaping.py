@@ -238,7 +238,7 @@ def resize(a: Any, new_shape: Any) -> Any:
     """Fill `new_shape` with the elements, over and over."""
     a = asarray(a)
     if not a.size:
-        return call("np.zeros", sizes(new_shape), dtype=a.dtype, ctx=a._ctx)
+        return broadcast_to(a.sum(dtype=a.dtype), new_shape)
     return rearranged(a, lambda at: np.resize(at, new_shape))
 
 
@@ -260,6 +260,8 @@ def fliplr(m: Any) -> Any:
 def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     """Turn by `k` quarters, from the first of two axes toward the second."""
     first, second = axes
+    if first == second:
+        raise MXNetValueError(f"rot90: needs two different axes, got {axes}")
     if k % 2:
         return swapaxes(flip(m, second if k % 4 == 1 else first), first, second)
     return flip(m, (first, second) if k % 4 else ())

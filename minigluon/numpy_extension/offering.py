@@ -7,13 +7,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from minigluon.ndarray.dispatch import function_for
+from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.namespaces import missing
 from minigluon.numpy.arrays import call, claimed, is_untyped
 from minigluon.ops.registry import OPERATORS
 from minigluon.symbol.untyped import function_on_symbols
 
-_ELEMENTWISE = ("activation", "dropout", "leaky_relu")  # The classic ones give a scalar an axis.
+# The classic ones refuse a scalar, or give it an axis.
+_SAME_SHAPE = ("activation", "dropout", "leaky_relu", "log_softmax", "softmax")
 
 
 def _function(name: str, spelling: str) -> Callable[..., Any]:
@@ -24,14 +26,11 @@ def _function(name: str, spelling: str) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         out, first = kwargs.get("out"), args[0] if args else kwargs.get(next(iter(op.arrays)))
         traced = modes.trace is not None or is_untyped(first)
+        scalar = name in _SAME_SHAPE and isinstance(first, Array) and not is_untyped(first)
+        if scalar and out is None and first._peek().shape == ():
+            kwargs.pop(next(iter(op.arrays)), None)
+            return call("np.reshape", function(first.reshape(1), *args[1:], **kwargs), ())
         result = (on_symbols if traced else on_arrays)(*args, **kwargs)
-        if (
-            name in _ELEMENTWISE
-            and first is not None
-            and not is_untyped(first)
-            and first._peek().shape == ()
-        ):
-            return call("np.reshape", result, ())
         return result if result is out else claimed(result)
 
     return function

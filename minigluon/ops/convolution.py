@@ -178,7 +178,7 @@ def deconvolution(
     batch, channels, *positions = x.shape
     if not all(positions):
         raise MXNetError(f"the spatial axes must not be empty, got {data}")
-    if any(extra >= step for extra, step in zip(adj, stride)):
+    if not any(target_shape) and any(extra >= step for extra, step in zip(adj, stride)):
         raise MXNetError(f"adj must be smaller than stride {stride}, got {adj}")
     spans = tuple(
         (n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(positions, stride, kernel, dilate)

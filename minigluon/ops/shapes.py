@@ -208,7 +208,8 @@ def space_to_depth(data: Value, block_size: int) -> Value:
 @operator("shape_array", method=True)
 def shape_array(data: Value) -> Value:
     """Return the shape of `data`, as int64."""
-    return ir.concatenate([ir.constant(n, int64, (1,)) for n in data.shape], 0)
+    sizes = [ir.constant(n, int64, (1,)) for n in data.shape]
+    return ir.concatenate(sizes, 0) if sizes else ir.constant(0, int64, (0,))
 
 
 @operator("size_array", method=True)

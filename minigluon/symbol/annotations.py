@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from minigluon.base import MAX_AXES, DType, MXNetError, Shape, as_dtype
+from minigluon.base import MAX_AXES, DType, MXNetError, MXNetValueError, Shape, as_dtype
 from minigluon.ndarray.binary_format import _CODES, _DTYPES
 from minigluon.ndarray.dialects import switches
 from minigluon.ops.attributes import reader_for
@@ -30,7 +30,7 @@ def checked(who: str, given: Any) -> dict[str, str]:
     if not isinstance(given, Mapping) or not all(
         isinstance(text, str) for pair in given.items() for text in pair
     ):
-        raise MXNetError(f"{who}: attr must be a dict of strings, got {given!r:.200}")
+        raise MXNetValueError(f"{who}: attr must be a dict of strings, got {given!r:.200}")
     return {f"__{key}__" if key in _BARE else key: text for key, text in given.items()}
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from minigluon.backend import storage
-from minigluon.base import MXNetError, NeedsValues
+from minigluon.base import MXNetError, MXNetValueError, NeedsValues
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.context import Context, current_context
 from minigluon.ir import Type
@@ -102,7 +102,7 @@ class TraceCache:
             found = self._programs.get(key)
         except (TypeError, AttributeError):
             got = ", ".join(type(x).__name__ for x in (*args, *kwargs.values()))
-            raise MXNetError(
+            raise MXNetValueError(
                 f"{who}: a hybridized block takes NDArrays, hashable constants, and lists, tuples "
                 f"and dicts of those, got ({got}). Convert NumPy data with nd.array()."
             ) from None

@@ -59,6 +59,13 @@ def test_private_names_and_the_executor_group():
         assert csr._num_aux == 2 and csr._aux_type(0) is numpy.int64
         assert csr._aux_data(0).asnumpy().tolist() == [0, 1, 2]
 
+        internal, x = mx.nd._internal, mx.nd.zeros(2)
+        assert internal._slice_assign_scalar(x, 2, (1,), (2,)).asnumpy().tolist() == [0, 2]
+        assert internal._slice_assign(x, x[:1] + 3, (0,), (1,)).asnumpy().tolist() == [3, 0]
+        assert internal._set_value(5, out=x).asnumpy().tolist() == [5, 5]
+        rows = mx.nd.eye(2).tostype("row_sparse")
+        assert internal._square_sum(rows, axis=1, keepdims=True).stype == "row_sparse"
+
         net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, no_bias=True, name="f")
         group = DataParallelExecutorGroup(
             net, [mx.cpu(0), mx.cpu(1)], [1, 1], [("data", (2, 1))], None, ["f_weight"], True, True

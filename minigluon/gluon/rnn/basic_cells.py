@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon import ndarray as nd
 from minigluon.arguments import choice, integer, refuse
 from minigluon.base import MXNetError
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell
@@ -82,10 +81,6 @@ class WeightedCell(HybridRecurrentCell):
                         "their dtypes must match. Use .astype() on one of them."
                     ) from error
             raise
-
-    def _named(self, F: Any, part: str) -> dict[str, str]:
-        """Return the option that gives a step's result MXNet's name for it in a graph."""
-        return {} if F is nd else {"name": f"t{self._counter}_{part}"}
 
     def _product(self, F: Any, x: Any, weight: Any, bias: Any) -> Any:
         return F.FullyConnected(x, weight, bias, num_hidden=self._gates * self._hidden_size)

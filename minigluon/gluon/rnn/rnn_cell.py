@@ -38,6 +38,10 @@ class RecurrentCell(Block):
             return dialects.to_classic(super().__call__(*dialects.to_numpy(args), **kwargs))
         return super().__call__(*args, **kwargs)
 
+    def _named(self, F: Any, part: str) -> dict[str, str]:
+        """Return the option that gives a step's result MXNet's name for it in a graph."""
+        return {} if F is nd else {"name": f"t{self._counter}_{part}"}
+
     def reset(self) -> None:
         """Forget the steps so far, before a new sequence. `unroll` does so by itself."""
         self._counter = -1

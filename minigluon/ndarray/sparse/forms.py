@@ -113,7 +113,7 @@ def _on_union(op: Operator, first: Any, *others: Any, **attributes: Any) -> NDAr
     return _combined(op, keys, first, (first, *others), **attributes)
 
 
-@form_of("multiply elemwise_mul")
+@form_of("multiply elemwise_mul broadcast_mul")
 def _on_intersection(op: Operator, lhs: Any, rhs: Any) -> NDArray | None:
     like, other = (lhs, rhs) if isinstance(lhs, BaseSparseNDArray) else (rhs, lhs)
     if type(other) is type(like) and other.shape == like.shape:
@@ -125,7 +125,7 @@ def _on_intersection(op: Operator, lhs: Any, rhs: Any) -> NDArray | None:
     return _combined(op, keys, like, (lhs, rhs))
 
 
-@form_of("divide")
+@form_of("divide broadcast_div")
 def _divided(op: Operator, lhs: Any, rhs: Any) -> NDArray | None:
     if isinstance(lhs, BaseSparseNDArray) and _stretches(op, rhs, lhs) and rhs.shape != lhs.shape:
         return _combined(op, lhs._entries.keys, lhs, (lhs, rhs))

@@ -101,6 +101,8 @@ class _ConvCell(HybridRecurrentCell):
         from_inputs = F.Convolution(inputs, i2h_weight, i2h_bias, **self._i2h, **options)
         from_state = F.Convolution(states[0], h2h_weight, h2h_bias, **self._h2h, **options)
         states = self._advance(F, from_inputs, from_state, states)
+        if named := self._named(F, "out"):
+            states[0] = F.identity(states[0], **named)
         return states[0], states
 
     def _advance(self, F: Any, from_inputs: Any, from_state: Any, states: list[Any]) -> list[Any]:

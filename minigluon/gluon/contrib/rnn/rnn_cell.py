@@ -81,7 +81,11 @@ class LSTMPCell(HybridRecurrentCell):
         cell = F.sigmoid(forget) * states[1] + F.sigmoid(enter) * F.tanh(new)
         hidden = F.sigmoid(leave) * F.tanh(cell)
         output = F.FullyConnected(
-            hidden, h2r_weight, num_hidden=self._projection_size, no_bias=True
+            hidden,
+            h2r_weight,
+            num_hidden=self._projection_size,
+            no_bias=True,
+            **self._named(F, "out"),
         )
         return output, [output, cell]
 
