@@ -1,6 +1,7 @@
 """The backward-graph builder.
 
-Only floating values that depend on a requested input get a gradient. No node is made for others.
+Only values that depend on a requested input get a gradient. No node is made for others. An integer
+gets one only if it comes from a requested integer, as those of `mx.np` can be.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from minigluon import ir
-from minigluon.base import FLOATS
+from minigluon.base import FLOATS, INTEGERS
 from minigluon.config import settings
 from minigluon.grad.loops import loop_gradients
 from minigluon.grad.products import joined_products
@@ -25,9 +26,9 @@ from minigluon.ir.value import number_of
 
 def active_values(graph: Graph, wanted: Sequence[Value]) -> set[Value]:
     """Return the values through which a gradient can flow to one of `wanted`."""
-    active = {value for value in wanted if value.dtype in FLOATS}
+    active = {value for value in wanted if value.dtype in FLOATS or value.dtype in INTEGERS}
     for node in graph.nodes:
-        if node.dtype in FLOATS and any(
+        if any(
             value in active and _passes_gradient(node, i) for i, value in enumerate(node.inputs)
         ):
             active.add(node)
@@ -35,6 +36,8 @@ def active_values(graph: Graph, wanted: Sequence[Value]) -> set[Value]:
 
 
 def _passes_gradient(node: Value, position: int) -> bool:
+    if node.dtype not in FLOATS and not {node.dtype, node.inputs[position].dtype} <= INTEGERS:
+        return False
     if node.op == "custom_gradient":
         return position > 0
     if node.op == "joint_gradient":

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from minigluon import ir
+from minigluon.base import FLOATS
 from minigluon.ir import Value
 from minigluon.ir.pointwise import POINTWISE, Rule
 
 
 def rule_for(node: Value, position: int) -> Rule | None:
     """Return `rule(grad, result, *inputs)` for one input of `node`, or None if none flows to it."""
+    if node.op in ("pow", "mod") and position and node.dtype not in FLOATS:
+        return None  # The formulas need fractions.
     if node.op in POINTWISE:
         rules = POINTWISE[node.op].grads
     elif node.op == "place" and position > 0:

@@ -11,6 +11,7 @@ import numpy as np
 from minigluon.backend import storage
 from minigluon.base import (
     DTYPES,
+    INTEGERS,
     DType,
     MXNetError,
     MXNetIndexError,
@@ -62,6 +63,8 @@ class ndarray(NDArray):
 
     def _mark(self, grad: NDArray | None, grad_req: str, who: str) -> None:
         super()._mark(grad if grad is None else grad.as_np_ndarray(), grad_req, who)
+        if self._source is not None and self._data.dtype in INTEGERS:
+            self._source.differentiable = True
 
     def __len__(self) -> int:
         if not self._data.ndim:
