@@ -83,16 +83,17 @@ def test_a_child_may_trace_though_it_was_forked_during_another_threads_trace():
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("hybrid", [True, False])
-def test_memory_is_flat_over_ten_thousand_steps_of_changing_shapes(hybrid):
-    net = gluon.nn.Dense(2, "tanh", flatten=False)
+@pytest.mark.parametrize("hybrid, least", [(True, 2), (False, 2), (False, 129)])
+def test_memory_is_flat_over_ten_thousand_steps_of_changing_shapes(hybrid, least):
+    """A run stays on NumPy or on kernels throughout, since a kernel's entry is the larger."""
+    net = gluon.nn.Dense(1, "tanh", flatten=False)
     net.initialize()
     net.hybridize(hybrid)
     trainer, rows = gluon.Trainer(net.collect_params(), "adam"), itertools.count(2)
 
     def after(steps):
         for count in itertools.islice(rows, steps):  # No shape comes twice.
-            step(net, trainer, nd.ones((count % 100 + 2, count // 100 + 2, 2)))
+            step(net, trainer, nd.ones((count % 100 + least, count // 100 + least, 1)))
         gc.collect()
         with open("/proc/self/statm") as figures:
             return len(gc.get_objects()), int(figures.read().split()[1]) * 4096

@@ -68,6 +68,8 @@ def test_a_resumed_run_has_the_bits_of_the_unbroken_one(kind, tmp_path):
 
 
 def test_saving_draws_no_random_number(tmp_path):
+    mx.random.seed(0)
+    np.random.seed(0)
     expected = nd.random.uniform().asscalar(), np.random.rand()
     mx.random.seed(0)
     np.random.seed(0)
