@@ -28,6 +28,7 @@ REASONS = {
     "numpy.fallback numpy.fallback_linalg numpy_op_fallback numpy_dispatch_protocol": (
         "mx.np has the functions themselves, and NumPy's own hand its arrays over to them"
     ),
+    "numpy.mirr numpy.npv numpy.pmt numpy.ppmt numpy.pv numpy.rate": "use numpy-financial",
     "rnn*.rnn_unroll": "use the cell's unroll",
     "*.dataloader.DataLoaderV1 *.dataloader.*_v1 *.dataloader.*Queue *.dataloader.re*_ndarray "
     "*.dataloader.ConnectionWrapper": "use DataLoader, whose workers run otherwise",

@@ -123,6 +123,11 @@ def histogram(
     return list(compute(np.histogram, _constant(a), bins, range, density=density, weights=weights))
 
 
+def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) -> Any:
+    """Do as `isin`, on the flattened `ar1`."""
+    return compute(np.isin, asarray(ar1).reshape(-1), ar2, assume_unique, invert)
+
+
 def shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
     """Tell whether writing to one array can change the other. `max_work` is only a hint."""
     return may_share_memory(a, b) and (

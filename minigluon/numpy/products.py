@@ -58,8 +58,8 @@ def polyval(p: Any, x: Any) -> Any:
     """Evaluate at `x` the polynomial whose coefficients are `p`, from the highest power down."""
     p, x = together(p, x)
     result = call("np.full_like", x, 0)
-    for coefficient in p:
-        result = result * x + coefficient
+    for position in range(p.shape[0]):
+        result = result * x + p[position]
     return result
 
 

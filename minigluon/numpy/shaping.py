@@ -18,6 +18,7 @@ from minigluon.numpy.arrays import (
     call,
     host,
     into,
+    is_untyped,
     rearranged,
     refuse_unless,
     sizes,
@@ -198,7 +199,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 
 
 def _with_axes(who: str, a: Any, least: int) -> Any:
-    if ndim(a) < least:
+    if not is_untyped(a) and ndim(a) < least:
         raise MXNetValueError(f"{who}: needs at least {least} axes, got shape {shape(a)}")
     return asarray(a)
 
@@ -359,7 +360,7 @@ def triu(m: Any, k: int = 0) -> Any:
 
 def diag(array: Any, k: int = 0) -> Any:
     """Lay a vector on diagonal `k` of a square of zeros, or take that diagonal from a matrix."""
-    if ndim(array) not in (1, 2):
+    if not is_untyped(array) and ndim(array) not in (1, 2):
         raise MXNetValueError(f"diag: needs a vector or a matrix, got shape {shape(array)}")
     return call("diag", asarray(array), k)
 

@@ -139,6 +139,11 @@ def sort(a: Any, axis: int | None = -1, kind: Any = None, order: Any = None) -> 
     return call("sort", asarray(a), axis)
 
 
+def msort(a: Any) -> Any:
+    """Return a copy that is sorted along axis 0."""
+    return sort(a, 0)
+
+
 def quantile(
     a: Any,
     q: Any,
@@ -213,6 +218,16 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     for _ in range(n):
         x = x[..., 1:] - x[..., :-1]
     return shaping.swapaxes(x, axis, -1)
+
+
+def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
+    """Integrate along `axis` by trapezoids, between the points `x` or at steps of `dx`."""
+    y = shaping.swapaxes(y, axis, -1)
+    if x is not None:
+        x = asarray(x, ctx=y._ctx)
+        dx = diff(x if x.ndim == 1 else x.swapaxes(axis, -1))
+    areas = (y[..., 1:] + y[..., :-1]) * dx / 2
+    return sum(shaping.swapaxes(areas, axis, -1), axis)
 
 
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:

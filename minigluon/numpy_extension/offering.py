@@ -24,7 +24,8 @@ def _function(name: str, spelling: str) -> Callable[..., Any]:
 
     @functools.wraps(on_arrays)
     def function(*args: Any, **kwargs: Any) -> Any:
-        out, first = kwargs.get("out"), args[0] if args else kwargs.get(next(iter(op.arrays)))
+        out = kwargs.get("out")
+        first: Any = args[0] if args else kwargs.get(next(iter(op.arrays)))
         traced = modes.trace is not None or is_untyped(first)
         scalar = name in _SAME_SHAPE and isinstance(first, Array) and not is_untyped(first)
         if scalar and out is None and first._peek().shape == ():

@@ -48,3 +48,18 @@ def test_wrong_arguments_are_value_errors():
     for call in (lambda: sym.var("a", attr={"x": 1}), lambda: block(nd.ones(1).asnumpy())):
         with pytest.raises(ValueError):
             call()
+
+
+def test_functions_that_numpy_has_dropped():
+    x = np.array([[4, 1], [2, 3], [0, 7]])
+    assert np.msort(x).tolist() == [[0, 1], [2, 3], [4, 7]]
+    assert np.in1d(x[:2], [1, 2]).tolist() == [False, True, True, False]
+    assert np.trapz(x, dx=2).tolist() == [5, 5, 7]
+    assert np.trapz(x, [0, 1, 3], axis=0).tolist() == [5, 12]
+
+
+def test_np_functions_on_variables_are_right_or_refused():
+    a = sym.var("a").as_np_ndarray()
+    assert sym.np.trace(a).eval(a=nd.eye(3))[0].asscalar() == 3
+    with pytest.raises(AttributeError, match="no shape"):
+        sym.np.polyval(a, a)

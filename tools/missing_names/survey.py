@@ -12,6 +12,7 @@ _HOOKS = ("hybrid_forward",)  # What a subclass defines, and no program calls.
 
 def public_names(module: ModuleType) -> Iterator[str]:
     """Yield the path of each thing that `module` or its submodules define, owners first."""
+    own = (f"{module.__name__}.", *["numpy."] * (module.__name__ == "mxnet.numpy"))
     for name, member in sorted(vars(module).items()):
         path = f"{module.__name__}.{name}"
         home = getattr(member, "__module__", None)
@@ -21,7 +22,7 @@ def public_names(module: ModuleType) -> Iterator[str]:
             if member.__name__ == path:
                 yield path
                 yield from public_names(member)
-        elif callable(member) and f"{home}.".startswith(f"{module.__name__}."):
+        elif callable(member) and f"{home}.".startswith(own):
             yield path
             if inspect.isclass(member) and home == module.__name__:
                 for key, method in sorted(vars(member).items()):
