@@ -32,6 +32,7 @@ def walk(
     before = modes.recording, modes.training
     modes.recording, modes.training = create_graph, train_mode
     try:
+        head_grads = list(map(_shaped_like, heads, head_grads))
         sources = [_source_of_head(head, grad) for head, grad in zip(heads, head_grads)]
         entries, uses = _reach(sources)
         if variables is not None:
@@ -68,6 +69,14 @@ def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:
 
 def _sum(a: NDArray, b: NDArray) -> NDArray:
     return (a if a.shape else a.as_np_ndarray()) + b  # A classic sum has at least one axis.
+
+
+def _shaped_like(head: NDArray, grad: NDArray | None) -> NDArray | None:
+    """Let a gradient differ from its output in axes of size 1."""
+    if grad is None or grad.shape == head.shape:
+        return grad
+    same = [n for n in grad.shape if n != 1] == [n for n in head.shape if n != 1]
+    return grad.as_np_ndarray().reshape(head.shape).as_nd_ndarray() if same else grad
 
 
 def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:

@@ -94,7 +94,8 @@ def reshape_like(
 ) -> Value:
     """Give the axes `lhs_begin:lhs_end` of `lhs` the sizes of `rhs_begin:rhs_end` of `rhs`."""
     for x, name, bounds in (lhs, "lhs", (lhs_begin, lhs_end)), (rhs, "rhs", (rhs_begin, rhs_end)):
-        if any(abs(bound or 0) > x.ndim for bound in bounds) or not x.shape[slice(*bounds)]:
+        empty = x.ndim and not x.shape[slice(*bounds)]
+        if empty or any(abs(bound or 0) > x.ndim for bound in bounds):
             raise MXNetError(f"{name}_begin and {name}_end must span axes of {x}, got {bounds}")
     shape = list(lhs.shape)
     shape[lhs_begin:lhs_end] = rhs.shape[rhs_begin:rhs_end]

@@ -63,3 +63,19 @@ def test_np_functions_on_variables_are_right_or_refused():
     assert sym.np.trace(a).eval(a=nd.eye(3))[0].asscalar() == 3
     with pytest.raises(AttributeError, match="no shape"):
         sym.np.polyval(a, a)
+
+
+def test_an_out_grad_may_differ_in_axes_of_size_one():
+    x = nd.ones((2, 3))
+    x.attach_grad()
+    with autograd.record():
+        y = x.sum(1)
+    with pytest.raises(RuntimeError, match="out_grad must be like"):
+        y.backward(nd.ones((3, 1)))
+    y.backward(nd.array([[2], [3]]))
+    assert x.grad.asnumpy().tolist() == [[2] * 3, [3] * 3]
+
+
+def test_reshape_like_takes_scalars():
+    assert npx.reshape_like(np.ones(1), np.ones(())).shape == ()
+    assert npx.reshape_like(np.ones(()), np.ones((1, 1))).shape == (1, 1)
