@@ -170,7 +170,7 @@ class _Planner:
         finals: list[tuple[Value, Location]] = []
         for node in nodes:
             repeat = self._prepare_loop(node, finals)
-            alike[repeat.count * repeat.body.work].append(repeat)
+            alike[repeat.times * repeat.body.work].append(repeat)
         self.steps += map(Repeats, alike.values())
         for item, location in finals:
             stand_in = ir.placeholder(*item.type)

@@ -105,13 +105,13 @@ class Binding(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """Runs `body` `count` times, unless there is a `guard` and the bool there is false.
+    """Runs `body` so many `times`, unless there is a `guard` and the bool there is false.
 
     The bindings are for the body's inputs, its results, and last its arena.
     """
 
     body: Plan
-    count: int
+    times: int
     bindings: list[Binding]
     guard: Pointer | None
 
@@ -162,7 +162,7 @@ class Plan:
 
 def _work_of(step: Step) -> int:
     if isinstance(step, Repeats):
-        return sum(loop.count * loop.body.work for loop in step.loops)
+        return sum(loop.times * loop.body.work for loop in step.loops)
     if isinstance(step, Kernel):
         return math.prod(step.sizes) * len(step.instructions)
     return step.node.size * (step.node.inputs[0].shape[2] if step.node.op == "matmul" else 8)

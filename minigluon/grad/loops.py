@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from minigluon import ir
-from minigluon.base import FLOATS, computing_dtype
+from minigluon.base import FLOATS, computing_dtype, float32
 from minigluon.grad.products import product_in, summed_product
 from minigluon.grad.saving import to_save
 from minigluon.ir import Graph, Value
 from minigluon.ir.graph import ancestors, merge_equal, substitute
 from minigluon.ir.host import calls_in
 from minigluon.ir.loop import Loop, final, stacked
+
+_VANISHED = 2.0**-100  # Its products with weights and slopes are still normal numbers.
 
 Differentiate = Callable[[Graph, Sequence[Value | None], Sequence[Value]], list[Value | None]]
 
@@ -41,7 +43,8 @@ def loop_gradients(
             heads.append(ir.placeholder(*value.type))
             sequences[heads[-1]] = grad
     wanted = [*carries, *slices, *constants]
-    found = dict(zip(wanted, differentiate(Graph(loop.inputs, tuple(outputs)), heads, wanted)))
+    given = [*map(_flushed, heads[: len(carries)]), *heads[len(carries) :]]
+    found = dict(zip(wanted, differentiate(Graph(loop.inputs, tuple(outputs)), given, wanted)))
     step = {value: grad for value, grad in found.items() if grad is not None}
 
     forward = Graph(loop.inputs, (*loop.nexts, *loop.outputs))
@@ -80,6 +83,17 @@ def loop_gradients(
         c: summed_product([grad], lambda x: _all_steps(back, x)) for c, grad in products.items()
     }
     return [(outer[value], grad) for value, grad in results.items() if outer[value] in active]
+
+
+def _flushed(grad: Value) -> Value:
+    """Return zero for a gradient that has all but vanished on its way back through the steps.
+
+    Left alone it would turn denormal, which some processors take a hundred times as long over.
+    """
+    if grad.dtype != float32:
+        return grad
+    flushed = ir.where(ir.apply("abs", grad) < _VANISHED, 0, grad)
+    return ir.custom_gradient(flushed, [grad], lambda head, result, grad: [head])
 
 
 def _all_steps(back: Value, operands: list[Value]) -> Value:

@@ -163,7 +163,7 @@ def test_explain_lists_operators_blocks_lines_and_source():
     product, rest = report.forward
     assert (product.kind, rest.kind) == ("library", "fused")
     assert rest.operators == ["FullyConnected", "Activation"] and rest.blocks[0] == "net/net_dense0"
-    assert "test_tracing.py" in rest.lines[0] and "omp simd" in rest.source
+    assert "test_tracing.py" in rest.lines[0] and "MG_EACH" in rest.source
     assert "2 operators became 2 kernels" in str(report) and "backward:" in str(report)
 
 

@@ -195,3 +195,16 @@ def test_the_backward_loop_carries_the_states_gradients_alone(mode, size, count)
     grads = gradients(ir.Graph(inputs, (y,)), [ir.placeholder(*y.type)], inputs)
     _, backward = (node.attrs[0] for node in ir.graph.ancestors(grads) if node.op == "loop")
     assert backward.reverse and [carry.shape for carry in backward.carries] == [(2, 3)] * count
+
+
+def test_a_vanishing_gradient_ends_in_zeros_and_not_in_slow_denormals():
+    layer = rnn.LSTM(8, input_size=4)
+    layer.initialize(mx.init.Xavier())
+    x = nd.random.normal(shape=(400, 2, 4))
+    x.attach_grad()
+    with autograd.record():
+        last = layer(x)[-1]
+    last.backward()
+    sizes = np.abs(x.grad.asnumpy())
+    assert sizes[-1].all() and not sizes[0].any()
+    assert np.finfo("float32").tiny < sizes[sizes > 0].min() < 1e-28

@@ -33,7 +33,7 @@ def launches_in(plan: Plan) -> int:
     total = 0
     for step in plan.steps:
         if isinstance(step, Repeats):
-            total += sum(loop.count * launches_in(loop.body) for loop in step.loops)
+            total += sum(loop.times * launches_in(loop.body) for loop in step.loops)
         else:
             work = work_of(step)
             total += 1 if isinstance(work, Product) else len(work.launches)

@@ -36,7 +36,7 @@ class _Compiled:
                 self._complaints[index] = [complaint_of(node) for node in step.checks]
             steps.append(native.Step(function, operands, args))
         external = plan.inputs + len(plan.results)
-        self.table = native.Table(steps, external, plan.temporaries, plan.arena_bytes)
+        self.table: native.Table = native.Table(steps, external, plan.temporaries, plan.arena_bytes)
 
     def complaint(self, step: int, code: int) -> MXNetError:
         if step in self._bodies:

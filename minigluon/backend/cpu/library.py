@@ -105,7 +105,7 @@ def _packs_a(a: _Matrix, n: int) -> bool:
 def _pitch_in_place(b: _Matrix, m: int) -> int:
     """Return the stride of `b` along k if so few rows read it that it need not be packed, or 0."""
     plain = len(b.rows) == 1 and _run(b.columns) == _size(b.columns)
-    return b.rows[0][1] if plain and m <= 16 and abs(b.rows[0][1]) <= 1024 else 0
+    return b.rows[0][1] if plain and m <= 64 and abs(b.rows[0][1]) <= 1024 else 0
 
 
 def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix) -> float:
@@ -133,7 +133,7 @@ def _matmul(call: LibraryCall) -> Routine:
     batch, m, n, k = _size(a.batch), _size(a.rows), _size(b.columns), _size(a.columns)
     most_parts = min(k // 1024, 16 // (batch * -(-m * n // 65536)))
     parts = 1 << max(most_parts.bit_length() - 1, 0)
-    pitch = _pitch_in_place(b, m) if call.result.dtype.itemsize >= 4 else 0
+    pitch = _pitch_in_place(b, m) if call.result.dtype.itemsize >= 4 and parts == 1 else 0
     settings = [batch, m, n, k, int(swapped), int(_packs_a(a, n)), pitch, parts]
     return _source("matmul.c", call.result.dtype), settings + _words(*a, *b, *c)
 

@@ -16,7 +16,9 @@ enum { ROWS = 6 }; /* or 16. */
 #endif
 enum { FEW_ROWS = 4, STRIP_ROWS = 48, BLOCK_ROWS = 1056, SLICE = 320 };
 enum { STRIP_WIDTH = LANES > 8 ? LANES : 8 }; /* Of a panel of a, where a is packed. */
-enum { BLOCK_COLUMNS = 1024 / sizeof(number), PADDING = LANES > 4 ? LANES : 4 };
+/* Processors with the widest vectors have a second cache of a megabyte or more. */
+enum { BLOCK_COLUMNS = (VECTOR_BYTES == 64 ? 2048 : 1024) / sizeof(number) };
+enum { PADDING = LANES > 4 ? LANES : 4 };
 
 typedef struct {
     int64_t batch, m, n, k;
@@ -46,14 +48,13 @@ typedef struct {
     number *sums[ROWS], *result[ROWS];
     const place *steps;
     int64_t depth, adds;
-    const number *b; /* Its first `unpacked` columns are read in place, `pitch` apart along k. */
-    int64_t unpacked, pitch;
+    int64_t pitch, panel_pitch; /* How far b moves with a step along k, and with a column. */
 } tile_rows;
 
 /* out[row][at + column] = a[row] panel[column], plus sums[row][first + column] if it `adds`. */
 MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number *panel,
                         int64_t first, number *const *out, int64_t at) {
-    const int64_t pitch = first < t->unpacked ? t->pitch : COLUMNS;
+    const int64_t pitch = t->pitch;
     vector tile[ROWS][2];
     UNROLL for (int row = 0; row < rows; row++) __builtin_prefetch(out[row] + at + COLUMNS - 1, 1);
     UNROLL for (int row = 0; row < rows; row++) tile[row][0] = tile[row][1] = (vector){0};
@@ -87,6 +88,8 @@ MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number 
         multiply(rows, vectors, t, panel, first, out, at);                         \
     }
 TILE(full_tile, ROWS, 2)
+TILE(six_rows, 6, 2) /* Unused, and so not compiled, where that is the full height. */
+TILE(five_rows, 5, 2)
 TILE(short_tile, FEW_ROWS, 2)
 TILE(narrow_tile, ROWS, 1)
 
@@ -109,18 +112,32 @@ OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t 
 }
 
 /* Multiply `rows` rows by every panel. With `columns`, the sums are final, and go there in c. */
-static void multiply_rows(const tile_rows *t, int64_t rows, const number *panels, int64_t count,
+OUT_OF_LINE void multiply_rows(const tile_rows *t, int64_t rows, const number *panels, int64_t count,
                           const place *columns) {
+    __auto_type wide_tile = rows <= FEW_ROWS        ? short_tile
+                            : rows == 5             ? five_rows
+                            : rows == 6 && ROWS > 6 ? six_rows
+                                                    : full_tile;
     for (int64_t j = 0; j < count; j += COLUMNS) {
         int64_t width = count - j > LANES ? COLUMNS : LANES;
         int direct = !CONVERTS && columns && columns[j].run >= width;
-        (width == LANES ? narrow_tile : rows > FEW_ROWS ? full_tile : short_tile)(
-            t, j < t->unpacked ? t->b + j : panels + j * t->depth, j,
-            direct ? t->result : t->sums, direct ? columns[j].offset : j);
+        (width == LANES ? narrow_tile : wide_tile)(
+            t, panels + j * t->panel_pitch, j, direct ? t->result : t->sums,
+            direct ? columns[j].offset : j);
         if (!CONVERTS && columns && !direct)
             store_rows(t->result, t->sums, rows, columns, j, least(j + width, count));
     }
     if (CONVERTS && columns) store_rows(t->result, t->sums, rows, columns, 0, count);
+}
+
+/* The same on a b that lies in place. Its last vector moves back to end with the last column. */
+static void multiply_rows_in_place(tile_rows *t, int64_t rows, const number *b, int64_t count,
+                                   const place *columns) {
+    int64_t whole = count / LANES * LANES, last = count - LANES;
+    multiply_rows(t, rows, b, whole, columns);
+    if (whole == count) return;
+    for (int64_t row = 0; row < ROWS; row++) t->sums[row] += whole;
+    multiply_rows(t, rows, b + last, LANES, columns ? columns + last : NULL);
 }
 
 static void multiply_block(const void *context, int64_t task) {
@@ -145,13 +162,13 @@ static void multiply_block(const void *context, int64_t task) {
     place b_columns[BLOCK_COLUMNS], c_columns[BLOCK_COLUMNS];
     place a_rows[STRIP_ROWS], c_rows[STRIP_ROWS];
     place a_steps[SLICE], b_steps[SLICE], strip_steps[SLICE];
-    list_places(b_columns, p->b.columns, j0, columns, round_up(columns, PADDING));
+    int in_place = is->b_pitch && columns >= LANES;
+    if (!in_place) list_places(b_columns, p->b.columns, j0, columns, round_up(columns, PADDING));
     list_places(c_columns, p->c.columns, j0, columns, 0);
     for (int64_t k = 0; packs_a && k < p->depth; k++) strip_steps[k].offset = STRIP_WIDTH * k;
     tile_rows t;
     t.steps = packs_a ? strip_steps : a_steps;
-    t.pitch = is->b_pitch;
-    t.unpacked = t.pitch ? columns / COLUMNS * COLUMNS : 0;
+    t.pitch = in_place ? is->b_pitch : COLUMNS;
 
     for (int64_t item = item0; item < least(is->batch, item0 + p->items); item++) {
         const stored *a = p->a.data + offset_of(p->a.batch, item);
@@ -162,12 +179,11 @@ static void multiply_block(const void *context, int64_t task) {
             t.depth = least(p->depth, k1 - k), t.adds = k > k0;
             if (item == item0 || !one_slice) {
                 list_places(a_steps, p->a.columns, k, t.depth, 0);
-                list_places(b_steps, p->b.rows, k, t.depth, 0);
+                if (!in_place) list_places(b_steps, p->b.rows, k, t.depth, 0);
             }
-            t.b = (const number *)b + b_steps[0].offset + b_columns[0].offset;
-            if (t.unpacked < columns)
-                pack(panels + t.unpacked * t.depth, COLUMNS, b, b_columns + t.unpacked,
-                     round_up(columns - t.unpacked, PADDING), b_steps, t.depth);
+            t.panel_pitch = in_place ? 1 : t.depth;
+            if (!in_place)
+                pack(panels, COLUMNS, b, b_columns, round_up(columns, PADDING), b_steps, t.depth);
             const place *final = !p->partial && k + t.depth == k1 ? c_columns : NULL;
             for (int64_t i = 0; i < rows; i += STRIP_ROWS) {
                 int64_t height = least(STRIP_ROWS, rows - i);
@@ -188,7 +204,11 @@ static void multiply_block(const void *context, int64_t task) {
                         t.sums[r] = sums + (one_slice && !p->partial ? row - top : i + row) * pitch;
                         t.result[r] = (number *)(c + c_rows[row].offset);
                     }
-                    multiply_rows(&t, count, panels, columns, final);
+                    if (in_place)
+                        multiply_rows_in_place(&t, count, (const number *)b + k * t.pitch + j0,
+                                               columns, final);
+                    else
+                        multiply_rows(&t, count, panels, columns, final);
                 }
             }
         }

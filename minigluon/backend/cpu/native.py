@@ -137,7 +137,7 @@ def loops(repeats: Sequence[Repeat], bodies: Sequence[Table]) -> tuple[int, list
     """Return the function and the args of the step that runs `repeats`, as loops.h reads them."""
     args = [len(repeats), repeats[0].body.work < _LIGHT_WORK]
     for repeat, body in zip(repeats, bodies):
-        args += body._address, repeat.count, repeat.guard is not None, len(repeat.bindings)
+        args += body._address, repeat.times, repeat.guard is not None, len(repeat.bindings)
         for pointer, stride, alternates in repeat.bindings:
             args += stride * pointer.dtype.itemsize, 1 if alternates else -1
     return ctypes.c_void_p.from_buffer(_runtime().library.mg_run_loops).value or 0, args

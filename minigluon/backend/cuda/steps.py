@@ -85,7 +85,7 @@ class _Sequence:
 
 class _Loop:
     def __init__(self, loop: Repeat, ready: _Ready) -> None:
-        self._body, self._count, self._guarded = _Sequence(loop.body, ready), loop.count, loop.guard
+        self._body, self._count, self._guarded = _Sequence(loop.body, ready), loop.times, loop.guard
         self._moves = [(x.stride * x.pointer.dtype.itemsize, x.alternates) for x in loop.bindings]
 
     def run(self, memory: list[driver.Memory]) -> None:
