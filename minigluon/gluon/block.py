@@ -27,8 +27,6 @@ __all__ = ["Block"]
 
 AnyBlock = TypeVar("AnyBlock", bound="Block")
 
-_PLAIN_DATA = (tuple, list, dict, str, int, float)
-
 
 class Block:
     """The base of all layers and models. Subclasses define `forward`.
@@ -49,6 +47,8 @@ class Block:
     >>> list(Residual(prefix="model_").collect_params())
     ['model_dense0_weight', 'model_dense0_bias']
     """
+
+    _refused_replacements: tuple[type, ...] = ()  # For a child or a parameter. The alias has some.
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         if prefix is not None and not isinstance(prefix, str):
@@ -151,7 +151,7 @@ class Block:
                 f"{type(self).__name__}: call super().__init__() before assigning self.{name}"
             )
         old = attributes.get(name)
-        if isinstance(old, Block | Parameter) and isinstance(value, _PLAIN_DATA):
+        if isinstance(old, Block | Parameter) and isinstance(value, self._refused_replacements):
             raise MXNetTypeError(
                 f"{type(self).__name__}: self.{name} holds a {type(old).__name__}, which a "
                 f"{type(value).__name__} cannot replace. To remove it, assign None."

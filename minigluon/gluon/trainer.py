@@ -15,7 +15,7 @@ from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.ndarray.files import Path, opened
 from minigluon.ndarray.ndarray import NDArray
-from minigluon.ndarray.tape import Source
+from minigluon.ndarray.tape import Leaf, Source
 from minigluon.optimizer import Optimizer, Updater, create
 from minigluon.optimizer.optimizer import UsageError
 from minigluon.optimizer.snapshot import Snapshot
@@ -31,7 +31,7 @@ class _Copy(NamedTuple):
     indices: list[int]
     weights: list[NDArray]
     grads: list[NDArray]
-    leaves: list[Source]
+    leaves: list[Leaf]
 
     def add(self, index: int, weight: NDArray) -> None:
         for column, entry in zip(self, (index, weight, weight.grad, weight._source)):

@@ -28,7 +28,7 @@ class Simplifier:
     def __call__(self, values: Sequence[Value]) -> list[Value]:
         done = self._done
         for node in ancestors(values, done):
-            inputs = tuple(done[value] for value in node.inputs)
+            inputs = tuple(map(done.__getitem__, node.inputs))
             with originating(node.origin):
                 simpler = _simpler(node, inputs)
             if simpler is None:
@@ -42,10 +42,11 @@ class Simplifier:
             return value
         inputs = tuple(map(self._unique, value.inputs))
         structure = (value.op, inputs, value.attrs, value.shape, value.dtype)
-        if structure not in self._by_structure:
-            value = value if inputs == value.inputs else value.on(inputs)
-            self._by_structure[structure] = self._done[value] = value
-        return self._by_structure[structure]
+        found = self._by_structure.get(structure)
+        if found is None:
+            found = value if inputs == value.inputs else value.on(inputs)
+            self._by_structure[structure] = self._done[found] = found
+        return found
 
 
 def uniform_number(value: Value) -> np.ndarray | None:
@@ -73,6 +74,8 @@ def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:
 
 
 def _simpler_view(view: Value, x: Value) -> Value | None:
+    if view.op == "broadcast" and x.op == "constant" and view.shape:
+        return None
     if (number := uniform_number(x)) is not None:
         return constant(number, view.dtype, view.shape)
     if view.op == "slice" and x.op == "place":
@@ -102,13 +105,15 @@ def _simpler_place(node: Value, fill: Value, pieces: Sequence[Value]) -> Value |
 
 
 def _simpler_pointwise(node: Value, inputs: Sequence[Value]) -> Value | None:
-    numbers = [uniform_number(value) for value in inputs]
-    if all(number is not None for number in numbers):
+    numbers = list(map(uniform_number, inputs))
+    if numbers[0] is not None and all(number is not None for number in numbers):
         with np.errstate(all="ignore"):
             return constant(numpy_form(node)(*numbers), node.dtype, node.shape)
     x, first, last = inputs[0], numbers[0], numbers[-1]
     if node.op == "where" and first is not None:
         return inputs[1 if first else 2]
+    if first is None and last is None:
+        return None
     if node.op == "mul" and first == 1:
         return inputs[1]
     if node.op in ("mul", "div", "pow") and last == 1:

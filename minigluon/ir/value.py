@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,14 +55,19 @@ _SHAPED_FREELY = (
 _serials = itertools.count()
 
 
-@contextlib.contextmanager
-def originating(origin: Origin | None) -> Iterator[None]:
-    """Attribute the values that are made inside to `origin`."""
-    before, _current.origin = _current.origin, origin
-    try:
-        yield
-    finally:
-        _current.origin = before
+class originating:  # A class, since passes enter one for each node, and a generator is slow.
+    """Attributes the values that are made inside the `with` to `origin`."""
+
+    __slots__ = ("_before", "_origin")
+
+    def __init__(self, origin: Origin | None) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        self._before, _current.origin = _current.origin, self._origin
+
+    def __exit__(self, *error: object) -> None:
+        _current.origin = self._before
 
 
 class Value:
@@ -90,7 +94,8 @@ class Value:
         self.dtype, self.size = dtype, math.prod(shape)
         self.origin = origin or _current.origin
         self.serial = next(_serials)  # A value is younger than its inputs, so this sorts a graph.
-        if not 0 < self.size <= MAX_ELEMENTS or len(self.shape) > MAX_AXES or op in _SHAPED_FREELY:
+        plain = 0 < self.size <= MAX_ELEMENTS and len(shape) <= MAX_AXES
+        if not plain or (op in _SHAPED_FREELY and shape and min(shape) < 0):
             check_shape(self.shape)
 
     @property

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from minigluon import ir
 from minigluon.backend import storage
-from minigluon.base import MXNetError
+from minigluon.base import DType, MXNetError, Shape
+from minigluon.context import Context
 from minigluon.ndarray import ndarray
 from minigluon.ndarray.modes import modes
-from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, before_write
+from minigluon.ndarray.tape import Entry, Gradients, Heads, Leaf, Source, Targets, before_write_to
+from minigluon.runtime.program import Program
 
 if TYPE_CHECKING:
     from minigluon.ndarray.ndarray import NDArray
 
 _Entries = dict[Entry, Heads]  # Each with the gradients of its results, so far.
-_Totals = dict[Source, "NDArray | None"]  # Those of the leaves.
-_serial = operator.attrgetter("serial")
+_Totals = dict[Any, "NDArray | None"]  # Those of the leaves.
+_serial, _owner = operator.attrgetter("serial"), operator.attrgetter("owner")
 
 
 def walk(
@@ -68,6 +72,9 @@ def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:
 
 
 def _sum(a: NDArray, b: NDArray) -> NDArray:
+    if not modes.recording and type(a) is type(b) is ndarray.NDArray:
+        program = _adder(a._data.shape, a._data.dtype, a._ctx)  # It skips the operator's checks.
+        return ndarray.NDArray(program.run((a._data, b._data))[0], a._ctx)
     return (a if a.shape else a.as_np_ndarray()) + b  # A classic sum has at least one axis.
 
 
@@ -77,6 +84,15 @@ def _shaped_like(head: NDArray, grad: NDArray | None) -> NDArray | None:
         return grad
     same = [n for n in grad.shape if n != 1] == [n for n in head.shape if n != 1]
     return grad.as_np_ndarray().reshape(head.shape).as_nd_ndarray() if same else grad
+
+
+@functools.lru_cache(maxsize=1024)
+def _adder(shape: Shape, dtype: DType, ctx: Context) -> Program:
+    a, b = ir.placeholder(shape, dtype), ir.placeholder(shape, dtype)
+    with ir.originating(ir.Origin("add")):
+        program = Program(ir.Graph((a, b), (a + b,)), ctx, imperative=True)
+    program.backward = True
+    return program
 
 
 def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:
@@ -99,10 +115,10 @@ def _ones_like(head: NDArray) -> NDArray:
     return ndarray.NDArray(data, head._ctx)
 
 
-def _reach(sources: list[Source]) -> tuple[_Entries, dict[Source, int]]:
+def _reach(sources: list[Source]) -> tuple[_Entries, dict[Leaf, int]]:
     """Return the entries behind `sources`, and how often each leaf is used."""
     entries: _Entries = {}
-    uses: dict[Source, int] = {}
+    uses: dict[Any, int] = {}
     pending: list[Source | None] = list(sources)
     for source in pending:  # It grows as it is read.
         if source is None:
@@ -121,37 +137,34 @@ def _reach(sources: list[Source]) -> tuple[_Entries, dict[Source, int]]:
     return entries, uses
 
 
-def _check_reached(variables: Sequence[Source], entries: _Entries, uses: dict[Source, int]) -> None:
+def _check_reached(variables: Sequence[Source], entries: _Entries, uses: dict[Leaf, int]) -> None:
     for position, source in enumerate(variables):
         if source not in uses and source.entry not in entries:
             raise MXNetError(f"grad: the heads were not computed from variables[{position}]")
 
 
-def _written_directly(uses: dict[Source, int], head_grads: Sequence[NDArray | None]) -> Targets:
+def _written_directly(uses: dict[Leaf, int], head_grads: Sequence[NDArray | None]) -> Targets:
     """Return the leaves whose one gradient can be computed straight into `.grad`.
 
     Those with a sparse `.grad` are among them too, which only asks for gradients of that kind.
     """
-    sparse: dict[Source | None, NDArray] = {x: x.grad for x in uses if x.grad.stype != "default"}
-    if sparse:
-        dense = {leaf: count for leaf, count in uses.items() if leaf not in sparse}
-        return {**_written_directly(dense, head_grads), **sparse}
-    before_write(*[leaf.grad._data for leaf in uses])
-    busy = {storage.owner(grad._data) for grad in head_grads if grad is not None}
-    return {
+    before_write_to(set(map(_owner, uses)))
+    direct: dict[Source | None, NDArray] = {
         leaf: leaf.grad
         for leaf, count in uses.items()
-        if count == 1
-        and not leaf.accumulates
-        and leaf.grad._data.flags.c_contiguous
-        and not (busy and storage.owner(leaf.grad._data) in busy)
+        if (count == 1 and leaf.takes_results) or leaf.is_sparse
     }
+    for grad in head_grads:
+        if grad is not None:  # A program must not write where it reads.
+            busy = storage.owner(grad._data)
+            direct = {leaf: direct[leaf] for leaf in uses if leaf in direct and leaf.owner != busy}
+    return direct
 
 
 def _deliver(totals: _Totals) -> None:
     for leaf, total in totals.items():
-        if leaf.accumulates and total is not None:
-            leaf.grad += total
-        elif not leaf.accumulates and total is not leaf.grad:
+        if total is not leaf.grad and not leaf.accumulates:
             leaf.grad[...] = 0 if total is None else total
+        elif leaf.accumulates and total is not None:
+            leaf.grad += total
         leaf.fresh = True

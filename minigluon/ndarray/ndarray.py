@@ -23,7 +23,7 @@ from minigluon.ir import Type
 from minigluon.ndarray import backward, creation, dispatch, keys, recording
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
-from minigluon.ndarray.tape import Source, source_of
+from minigluon.ndarray.tape import Leaf, Source, source_of
 from minigluon.ops.registry import OPERATORS
 from minigluon.ops.shapes import resolve_shape
 
@@ -275,23 +275,23 @@ class NDArray(Array):
             raise MXNetError(f"{who}: grad_req must be 'write', 'add' or 'null', got {grad_req!r}")
         self._source = None
         if grad is not None and grad_req != "null":
-            self._source = Source.leaf(grad, grad_req == "add", self._data.dtype in FLOATS)
+            self._source = Leaf(grad, grad_req == "add", self._data.dtype in FLOATS)
 
     @property
     def grad(self) -> Any:
         """The gradient, after `attach_grad`; otherwise None."""
         source = self._source
-        return source.grad if source is not None and source.entry is None else None
+        return source.grad if isinstance(source, Leaf) else None
 
     @property
     def _fresh_grad(self) -> bool:
         """Whether `backward` has reached this array since a trainer last cleared the flag."""
         source = self._source
-        return source is not None and source.entry is None and source.fresh
+        return isinstance(source, Leaf) and source.fresh
 
     @_fresh_grad.setter
     def _fresh_grad(self, fresh: bool) -> None:
-        if self._source is not None:
+        if isinstance(self._source, Leaf):
             self._source.fresh = fresh
 
     def backward(

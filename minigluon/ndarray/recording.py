@@ -15,6 +15,8 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, before_write, source_of
 from minigluon.runtime.program import Derivative, Program
 
+_ONE_HEAD: tuple[bool, ...] = (True,)
+
 
 def run(
     program: Program,
@@ -104,39 +106,39 @@ class _Call(Entry):
     derivative: Derivative
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
-        operands, given = self.kept.copy(), []
-        for head in heads:
-            given.append(head is not None)
-            if head is not None:
-                operands.append(head._data)
-        if True not in given:
-            return []
-        program, positions = self.derivative.backward(tuple(given), create_graph)
+        if len(heads) == 1 and heads[0] is not None:
+            operands, given = [*self.kept, heads[0]._data], _ONE_HEAD
+        else:
+            operands = self.kept + [head._data for head in heads if head is not None]
+            given = tuple([head is not None for head in heads])
+            if True not in given:
+                return []
+        program, positions = self.derivative.backward(given, create_graph)
         if create_graph:
             return self._recorded_backward(program, positions, heads)
-        make, parents, found = ndarray.NDArray, self.parents, []
+        parents = self.parents
         if into and not into.keys().isdisjoint(parents):
             return self._backward_into(program, positions, operands, into)
-        results = program.run(operands)
+        results, found = program.run(operands), []
         for place, position in enumerate(positions):
-            found.append((parents[position], make(results[place], self.ctx)))
+            found.append((parents[position], ndarray.NDArray(results[place], self.ctx)))
         return found
 
     def _backward_into(
         self, program: Program, positions: list[int], operands: list[np.ndarray], into: Targets
     ) -> Gradients:
         parents = list(map(self.parents.__getitem__, positions))
-        targets = list(map(into.get, parents))
+        targets, memory = list(map(into.get, parents)), []
         for target in targets:
             if target is not None and target.stype != "default":
                 from minigluon.ndarray.sparse import rows
 
                 return list(zip(parents, rows.gradients(program, operands, targets)))
-        results = program.run(operands, [x if x is None else x._data for x in targets])
-        return [
-            (parent, ndarray.NDArray(data, self.ctx) if target is None else target)
-            for parent, target, data in zip(parents, targets, results)
-        ]
+            memory.append(target if target is None else target._data)
+        for place, data in enumerate(program.run(operands, memory)):
+            if targets[place] is None:
+                targets[place] = ndarray.NDArray(data, self.ctx)
+        return list(zip(parents, targets))  # type: ignore[arg-type]
 
     def _recorded_backward(self, program: Program, positions: list[int], heads: Heads) -> Gradients:
         kept = self.kept[: len(self.kept) - len(self.derivative.saved)]

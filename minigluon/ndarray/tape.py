@@ -7,7 +7,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,27 +20,31 @@ if TYPE_CHECKING:
 
 
 class Source:
-    """Where an array's gradient goes: to result `index` of `entry`, or with none, to `grad`.
+    """Where an array's gradient goes: to result `index` of `entry`, or with none, to a `Leaf`.
 
     A source that is not `differentiable` carries no gradient. It only leads the backward walk to
     the arrays behind it, so that their gradients are set to zero.
     """
 
-    __slots__ = ("accumulates", "differentiable", "entry", "fresh", "grad", "index", "written")
-
-    grad: NDArray
-    accumulates: bool
-    fresh: bool
+    __slots__ = ("differentiable", "entry", "index", "written")
 
     def __init__(self, entry: Entry | None, index: int, differentiable: bool) -> None:
         self.entry, self.index, self.differentiable = entry, index, differentiable
         self.written = False  # Whether the array got its contents from a recorded write.
 
-    @staticmethod
-    def leaf(grad: NDArray, accumulates: bool, differentiable: bool) -> Source:
-        source = Source(None, 0, differentiable)
-        source.grad, source.accumulates, source.fresh = grad, accumulates, False
-        return source
+
+class Leaf(Source):
+    """The source of an array that has a `grad`."""
+
+    __slots__ = ("accumulates", "fresh", "grad", "is_sparse", "owner", "takes_results")
+
+    def __init__(self, grad: NDArray, accumulates: bool, differentiable: bool) -> None:
+        super().__init__(None, 0, differentiable)
+        self.grad, self.accumulates, self.fresh = grad, accumulates, False
+        self.is_sparse = grad.stype != "default"
+        self.owner = 0 if self.is_sparse else storage.owner(grad._data)
+        # Whether a program can write its result straight into `grad`.
+        self.takes_results = not (self.is_sparse or accumulates) and grad._data.flags.c_contiguous
 
 
 Heads = list["NDArray | None"]  # The gradient of each result, if it has one.
@@ -91,21 +95,23 @@ _kept, _base = operator.attrgetter("kept"), operator.attrgetter("base")
 
 def before_write(*arrays: np.ndarray) -> None:
     """Give every live entry its own copy of what it keeps in the memory of `arrays`."""
+    before_write_to(set(map(storage.owner, arrays)))
+
+
+def before_write_to(owners: set[int]) -> None:
+    """Do as `before_write`, given the `storage.owner` of each array."""
     with _lock:
-        for entry in _living(_seen_once):
-            reference = weakref.ref(entry)
-            for kept in entry.kept:
+        for reference in _seen_once:
+            for kept in entry.kept if (entry := reference()) else ():
                 _readers.setdefault(storage.owner(kept), []).append(reference)
         _seen_once[:] = _new
         del _new[: len(_seen_once)]  # Other threads may append meanwhile.
-        entries = _living(_seen_once)
-        held = list(itertools.chain.from_iterable(map(_kept, entries)))
-        if not (held or _readers):
-            return
-        owners = set(map(storage.owner, arrays))
-        if owners.isdisjoint(map(id, held)) and owners.isdisjoint(map(id, map(_base, held))):
-            entries = []
-        for owner in owners & _readers.keys():
+        entries: list[Entry] = []
+        if _seen_once:
+            held = list(itertools.chain.from_iterable(map(_kept, _living(_seen_once))))
+            if not owners.isdisjoint(map(id, itertools.chain(held, map(_base, held)))):
+                entries += _living(_seen_once)
+        for owner in owners & _readers.keys() if _readers else ():
             entries += _living(_readers.pop(owner))
         for entry in entries:
             for position, kept in enumerate(entry.kept):
@@ -113,8 +119,8 @@ def before_write(*arrays: np.ndarray) -> None:
                     entry.kept[position] = storage.copy(kept, entry.ctx)
 
 
-def _living(references: list[weakref.ref[Entry]]) -> list[Entry]:
-    return list(filter(None, map(weakref.ref.__call__, references)))
+def _living(references: list[weakref.ref[Entry]]) -> Iterator[Entry]:
+    return filter(None, map(weakref.ref.__call__, references))
 
 
 def _forget_the_dead() -> None:

@@ -14,15 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon import ir
+from minigluon import config, ir
 from minigluon import ndarray as nd
+from minigluon.backend import storage
 from minigluon.base import FLOATS, MXNetError, Shape, computing_dtype, float32, float64
 from minigluon.context import Context
 from minigluon.ir import Type, Value
 from minigluon.ndarray.ndarray import NDArray
-from minigluon.ndarray.tape import before_write
+from minigluon.ndarray.tape import before_write_to
 from minigluon.ops.update_rules import Rule
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
+from minigluon.runtime import collector
 from minigluon.runtime.program import Program
 
 # What a step on all weights at once goes around.
@@ -164,9 +166,9 @@ class FusedStep:
             slots.append(_Slot(weight._type, tuple(part._type for part in parts), has_master))
             written += [weight, *parts]
         self.slots = tuple(slots)
-        self.written = [array._data for array in written]
-        self.arrays = [*self.written, *(grad._data for grad in grads)]
-        self.names: tuple[str, ...] = ()
+        self.owners = {storage.owner(array._data) for array in written}
+        self.arrays = [array._data for array in (*written, *grads)]
+        self.made_for: tuple[str, ...] = ()  # The variant of the engine, and the settings' names.
 
     def _parts(self, weight: NDArray, state: Any, has_master: bool) -> list[NDArray]:
         optimizer, parts = self.optimizer, []
@@ -227,17 +229,20 @@ class FusedStep:
         settings["rescale_grad"] = optimizer.rescale_grad
         if optimizer.clip_gradient is not None and optimizer.clip_gradient > 0:
             settings["clip_gradient"] = optimizer.clip_gradient
-        if (names := tuple(settings)) != self.names:
-            who = type(optimizer).__name__
-            self.program = _program(who, optimizer._rule, tuple(own), names, self.slots, self.ctx)
-            numbers = self.program.graph.inputs[-1]
-            self.names, self.numbers = names, np.empty(numbers.shape, numbers.dtype)
+        if (config.settings.variant, *settings) != self.made_for:
+            who, names = type(optimizer).__name__, tuple(settings)
+            program = _program(who, optimizer._rule, tuple(own), names, self.slots, self.ctx)
+            self.numbers = np.empty(*program.graph.inputs[-1].type)
+            self.inputs = [*self.arrays, self.numbers]
+            self.executable = program.executable_for(self.inputs)
+            self.made_for = (config.settings.variant, *names)
         self.numbers[:] = [*itertools.chain(*own.values()), *settings.values()]
-        before_write(*self.written)
-        self.program.run([*self.arrays, self.numbers])
+        before_write_to(self.owners)
+        self.executable(self.inputs, ())
 
 
 @functools.lru_cache(maxsize=1024)
+@collector.paused()
 def _program(
     who: str,
     rule: Rule,

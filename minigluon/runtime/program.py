@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class Program:
         self.draws, self.imperative = draws, imperative
         self.results = len(graph.outputs) - len(updates)
         self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
+        self._latest: tuple[Hashable, Any] = None, None
         self._when_small: Executable | None = None  # NumPy takes any strides.
         self._derivatives: dict[tuple[bool, ...], Derivative] = {}
 
@@ -65,14 +66,20 @@ class Program:
         try:
             if self._when_small and settings.small_is_plain:
                 return self._when_small(arrays, into)
-            key = (settings.variant, *map(_strides, arrays))
-            executable = self._executables.get(key)
-            if executable is None:
-                executable = self._executables.put(key, self._build(arrays))
+            # Comparing with the last call's key is quicker than hashing this one.
+            key, (latest, executable) = (settings.variant, *map(_strides, arrays)), self._latest
+            if key != latest:
+                executable = self.executable_for(arrays)
+                self._latest = key, executable
             return executable(arrays, into)
         except MXNetError as error:
             location.add_to(error)
             raise
+
+    def executable_for(self, arrays: Sequence[np.ndarray]) -> Executable:
+        """Return what `run` calls for arrays with these strides, while `settings.variant` holds."""
+        key = (settings.variant, *map(_strides, arrays))
+        return self._executables.get(key) or self._executables.put(key, self._build(arrays))
 
     def _build(self, arrays: Sequence[np.ndarray]) -> Executable:
         accesses, role = [access_of(x) for x in arrays], Role(self.imperative, self.backward)
@@ -104,6 +111,7 @@ class Derivative:
             self._split.forward, program.ctx, program.updates, program.draws, program.imperative
         )
         self.forward.backward = program.backward
+        self.forward.simplified = self._split.forward
 
     def backward(self, given: tuple[bool, ...], create_graph: bool) -> tuple[Program, list[int]]:
         """Return the program for the `given` heads, and the input that each result belongs to.
@@ -113,9 +121,9 @@ class Derivative:
         found = self._backward.get((given, create_graph))
         if found is None:
             split, forward = self._split, self.forward
-            graph, served = (split.differentiable_backward if create_graph else split.backward)(
-                given
-            )
+            differentiate = split.differentiable_backward if create_graph else split.backward
+            with collector.paused():
+                graph, served = differentiate(given)
             program = Program(graph, forward.ctx, imperative=forward.imperative)
             program.backward = True
             if create_graph:

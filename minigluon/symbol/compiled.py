@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 import os
 import threading
 import warnings
@@ -20,6 +21,7 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import source_of
 from minigluon.ops import precision
+from minigluon.runtime import collector
 from minigluon.runtime.location import user_line
 from minigluon.runtime.program import Program
 from minigluon.symbol.nesting import Structure, flatten, unflatten
@@ -31,6 +33,8 @@ _tracing = threading.RLock()
 if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
     os.register_at_fork(after_in_child=lambda: globals().update(_tracing=threading.RLock()))
 
+
+_kind = operator.attrgetter("_data.shape", "_data.dtype", "_ctx")
 
 Prepared = tuple[Program, list[NDArray], Structure]
 
@@ -88,7 +92,8 @@ class TraceCache:
 
     def run(self, who: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         program, inputs, results = self.prepare(who, function, args, kwargs)
-        return unflatten(results, iter(recording.run(program, inputs)))
+        arrays = recording.run(program, inputs)
+        return arrays[0] if results is None else unflatten(results, iter(arrays))
 
     def prepare(
         self, who: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
@@ -97,7 +102,7 @@ class TraceCache:
         arrays: list[NDArray] = []
         call = (flatten(args, arrays), flatten(kwargs, arrays) if kwargs else None)
         try:
-            types = [(x._data.shape, x._data.dtype, x._ctx) for x in arrays]
+            types = list(map(_kind, arrays))
             key = (call, modes.training, modes.recording, precision.current.policy, *types)
             found = self._programs.get(key)
         except (TypeError, AttributeError):
@@ -111,7 +116,7 @@ class TraceCache:
                 found = self._programs.put(key, self._compile(who, function, call, arrays))
         self._latest = call, types
         traced, (program, positions, captured, written, assigned) = found
-        inputs = [arrays[i] for i in positions] + captured
+        inputs = [*map(arrays.__getitem__, positions), *captured]
         for position in written:
             if source_of(inputs[position]) is not None:
                 raise recording.write_refused(inputs[position], who)
@@ -156,7 +161,8 @@ class TraceCache:
             traced = _trace(function, call, types, ctx)
             if not traced.trace.reads_types:
                 self._traces.put(key, traced)
-        compiled = traced.trace.compile(types)
+        with collector.paused():
+            compiled = traced.trace.compile(types)
         mode = modes.training, modes.recording, precision.current.policy
         how = traced is not known, traced.trace.reads_types
         self.misses.append(Miss(call, types, ctx, *mode, user_line(), *how))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +19,7 @@ def flatten(nest: Any, arrays: list[Any]) -> Structure:
         arrays.append(nest)
         return _NUMPY if nest._numpy else None
     if isinstance(nest, (list, tuple)):
-        return type(nest), tuple([flatten(item, arrays) for item in nest])
+        return type(nest), tuple(map(flatten, nest, itertools.repeat(arrays)))
     if isinstance(nest, dict):
         items = tuple([flatten(item, arrays) for item in nest.values()])
         factory = (nest.default_factory,) if isinstance(nest, defaultdict) else ()

@@ -125,3 +125,16 @@ def test_run_says_what_it_needs(capsys):
     assert "usage: minigluon run SCRIPT" in capsys.readouterr().err
     assert cli.main(["run", "-I", "script.py"]) == 1
     assert "PYTHONPATH" in capsys.readouterr().err
+
+
+def test_plain_data_cannot_replace_a_child(tmp_path):
+    text = """
+        from mxnet import gluon
+        block = gluon.Block()
+        block.part = gluon.nn.Dense(1)
+        try:
+            block.part = (2,)
+        except TypeError as error:
+            print(error)
+    """
+    assert "assign None" in run_script(tmp_path, text)

@@ -58,15 +58,20 @@ def test_a_step_divides_then_clips_and_honours_multipliers():
 
 def test_a_step_is_one_run_of_one_program(monkeypatch):
     parameters = [ones(f"w{i}", shape=(i + 1, 2)) for i in range(4)]
-    trainer, programs, run = Trainer(parameters, "adam"), [], Program.run
+    trainer, programs, find = Trainer(parameters, "adam"), [], Program.executable_for
+
+    def counted(program, arrays):
+        return lambda *rest: (programs.append(program), find(program, arrays)(*rest))[1]
+
     for step in range(3):
         backward(*(parameter.data() for parameter in parameters))
         trainer.set_learning_rate(0.1**step)
         with monkeypatch.context() as patch:
-            if step:
-                patch.setattr(Program, "run", lambda p, *rest: (programs.append(p), run(p, *rest)))
+            patch.setattr(Program, "executable_for", counted)
             trainer.step(step + 1)
-    assert len(programs) == 2 and programs[0] is programs[1]
+        if not step:
+            programs.clear()  # The first step also makes the states.
+    assert len(programs) == 2 and programs[0] is programs[1] and programs[0].updates
 
 
 def test_a_stale_gradient_stops_the_whole_step_unless_ignored():

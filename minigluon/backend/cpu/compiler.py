@@ -195,8 +195,8 @@ def available() -> bool:
 
 
 def _build_all(toolchain: _Toolchain, sources: list[str]) -> dict[str, ctypes.CDLL | CompileError]:
-    """Build side by side, the longest first."""
-    waiting = sorted(sources, key=len)
+    """Build side by side, the slowest first: routines of ours, and then the longest."""
+    waiting = sorted(sources, key=lambda source: (source.endswith('.c"\n'), len(source)))
     outcomes = {}
 
     def work() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -70,10 +71,9 @@ class Executable:
     def __call__(
         self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
     ) -> list[np.ndarray]:
-        if into:
-            results = [new() if x is None else x for new, x in zip(self._allocators, into)]
-        else:
-            results = [new() for new in self._allocators]
+        results: list[Any] = []
+        for place, new in enumerate(self._allocators):
+            results.append(new() if not into or into[place] is None else into[place])
         if fault := self._run((*arrays, *results)):
             raise self._compiled.complaint(*fault)
         return results

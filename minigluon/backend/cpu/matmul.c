@@ -9,12 +9,8 @@
 #include "contract.h"
 #include "pack.h"
 
-#if defined(__AVX512F__) || defined(__aarch64__)
-enum { ROWS = 8 }; /* The height of a tile: there are 32 vector registers, */
-#else
-enum { ROWS = 6 }; /* or 16. */
-#endif
-enum { FEW_ROWS = 4, STRIP_ROWS = 48, BLOCK_ROWS = 1056, SLICE = 320 };
+enum { ROWS = 6, FEW_ROWS = 4 }; /* The heights of tiles. */
+enum { STRIP_ROWS = 48, BLOCK_ROWS = 1056, SLICE = 320 };
 enum { STRIP_WIDTH = LANES > 8 ? LANES : 8 }; /* Of a panel of a, where a is packed. */
 /* Processors with the widest vectors have a second cache of a megabyte or more. */
 enum { BLOCK_COLUMNS = (VECTOR_BYTES == 64 ? 2048 : 1024) / sizeof(number) };
@@ -51,34 +47,28 @@ typedef struct {
     int64_t pitch, panel_pitch; /* How far b moves with a step along k, and with a column. */
 } tile_rows;
 
+#define EACH_IN_TILE \
+    UNROLL for (int row = 0; row < rows; row++) UNROLL for (int v = 0; v < vectors; v++)
+
 /* out[row][at + column] = a[row] panel[column], plus sums[row][first + column] if it `adds`. */
 MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number *panel,
                         int64_t first, number *const *out, int64_t at) {
     const int64_t pitch = t->pitch;
-    vector tile[ROWS][2];
-    UNROLL for (int row = 0; row < rows; row++) __builtin_prefetch(out[row] + at + COLUMNS - 1, 1);
-    UNROLL for (int row = 0; row < rows; row++) tile[row][0] = tile[row][1] = (vector){0};
+    vector tile[ROWS][VECTORS];
+    EACH_IN_TILE {
+        if (v > 0) __builtin_prefetch(out[row] + at + (v + 1) * LANES - 1, 1);
+        tile[row][v] = (vector){0};
+    }
     const place *step = t->steps, *end = step + t->depth;
 #pragma GCC unroll 2
     do {
-        UNROLL for (int row = 0; row < rows; row++) {
-            number a = t->a[row][step->offset];
-            tile[row][0] += a * ((const vector *)panel)[0];
-            if (vectors > 1) tile[row][1] += a * ((const vector *)panel)[1];
-        }
+        EACH_IN_TILE tile[row][v] += t->a[row][step->offset] * ((const vector *)panel)[v];
         panel += pitch;
     } while (++step < end);
-    if (t->adds) {
-        UNROLL for (int row = 0; row < rows; row++) {
-            const vector *earlier = (const vector *)(t->sums[row] + first);
-            tile[row][0] += earlier[0];
-            if (vectors > 1) tile[row][1] += earlier[1];
-        }
-    }
+    if (t->adds) EACH_IN_TILE tile[row][v] += ((const vector *)(t->sums[row] + first))[v];
     UNROLL for (int row = 0; row < rows; row++) {
         vector *to = (vector *)(out[row] + at);
-        to[0] = tile[row][0];
-        if (vectors > 1) to[1] = tile[row][1];
+        UNROLL for (int v = 0; v < vectors; v++) to[v] = tile[row][v];
     }
 }
 
@@ -87,10 +77,10 @@ MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number 
                           number *const *out, int64_t at) {                        \
         multiply(rows, vectors, t, panel, first, out, at);                         \
     }
-TILE(full_tile, ROWS, 2)
-TILE(six_rows, 6, 2) /* Unused, and so not compiled, where that is the full height. */
-TILE(five_rows, 5, 2)
-TILE(short_tile, FEW_ROWS, 2)
+TILE(full_tile, ROWS, VECTORS)
+TILE(lower_tile, ROWS - 1, VECTORS)
+TILE(short_tile, FEW_ROWS, VECTORS)
+TILE(half_tile, ROWS, 2) /* Unused, and so not compiled, where that is the full width. */
 TILE(narrow_tile, ROWS, 1)
 
 /* Store columns `j` to `end` of some rows. The rows go innermost, since where the columns are not
@@ -114,16 +104,13 @@ OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t 
 /* Multiply `rows` rows by every panel. With `columns`, the sums are final, and go there in c. */
 OUT_OF_LINE void multiply_rows(const tile_rows *t, int64_t rows, const number *panels, int64_t count,
                           const place *columns) {
-    __auto_type wide_tile = rows <= FEW_ROWS        ? short_tile
-                            : rows == 5             ? five_rows
-                            : rows == 6 && ROWS > 6 ? six_rows
-                                                    : full_tile;
-    for (int64_t j = 0; j < count; j += COLUMNS) {
-        int64_t width = count - j > LANES ? COLUMNS : LANES;
+    __auto_type wide_tile = rows == ROWS ? full_tile : rows > FEW_ROWS ? lower_tile : short_tile;
+    for (int64_t j = 0, width; j < count; j += width) {
+        width = count - j > COLUMNS - LANES ? COLUMNS : count - j > LANES ? 2 * LANES : LANES;
         int direct = !CONVERTS && columns && columns[j].run >= width;
-        (width == LANES ? narrow_tile : wide_tile)(
-            t, panels + j * t->panel_pitch, j, direct ? t->result : t->sums,
-            direct ? columns[j].offset : j);
+        (width == LANES ? narrow_tile : VECTORS > 2 && width < COLUMNS ? half_tile : wide_tile)(
+            t, panels + (j - j % COLUMNS) * t->panel_pitch + j % COLUMNS, j,
+            direct ? t->result : t->sums, direct ? columns[j].offset : j);
         if (!CONVERTS && columns && !direct)
             store_rows(t->result, t->sums, rows, columns, j, least(j + width, count));
     }
@@ -243,7 +230,7 @@ static int64_t choose_blocks(product *p) {
     const settings *is = &p->is;
     int64_t threads = p->call->runtime->threads;
     double sums = (double)is->batch * is->m * round_up(is->n, LANES);
-    int64_t wanted = tasks_for(p->call, sums * (is->k + 8) / COLUMNS);
+    int64_t wanted = tasks_for(p->call, sums * (is->k + 8) / (2 * LANES));
     int64_t across = divide_up(is->n, BLOCK_COLUMNS), down = divide_up(is->m, BLOCK_ROWS), blocks;
     for (;;) {
         p->columns = round_up(divide_up(is->n, across), COLUMNS);

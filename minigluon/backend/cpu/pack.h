@@ -8,7 +8,12 @@ typedef BITS choice VECTOR_OF(4);
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (choice){__VA_ARGS__})
 #endif
 
-enum { COLUMNS = 2 * LANES }; /* The width of a full panel. */
+#if defined(__AVX512F__) || defined(__aarch64__)
+enum { VECTORS = 4 }; /* Across a full panel: there are 32 vector registers, */
+#else
+enum { VECTORS = 2 }; /* or 16. */
+#endif
+enum { COLUMNS = VECTORS * LANES };
 
 /* Pack steps `k` to `end` of lines that are neighbours. */
 MG_INLINE void copy_vectors(int vectors, number *to, int64_t width, const stored *from,
@@ -62,8 +67,8 @@ OUT_OF_LINE void pack(number *panels, int64_t width, const stored *x, const plac
             for (int64_t i = 0; i < width && line + i < count;) {
                 const stored *from = x + lines[line + i].offset;
                 int64_t run = least(lines[line + i].run, width - i);
-                if (run >= COLUMNS) {
-                    copy_vectors(2, panel + i, width, from, steps, first, end), i += COLUMNS;
+                if (run >= 2 * LANES) {
+                    copy_vectors(2, panel + i, width, from, steps, first, end), i += 2 * LANES;
                 } else if (LANES > 4 && run >= LANES) {
                     copy_vectors(1, panel + i, width, from, steps, first, end), i += LANES;
                 } else {
