@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from minigluon.atomic import replacing, together
 from minigluon.base import VERSION
 from minigluon.config import settings
 from minigluon.context import Context
@@ -83,8 +84,11 @@ def write(graph: Graph, arrays: Sequence[np.ndarray], updates: Sequence[int], ct
         number=ctx.device_id,
     )
     folder = Path(tempfile.mkdtemp(prefix="minigluon-fault-"))
-    np.savez(folder / "inputs.npz", *(np.frombuffer(x.tobytes(), np.uint8) for x in arrays))
-    (folder / "show_fault.py").write_text(text, encoding="utf-8")
+    with together():
+        with replacing(folder / "inputs.npz") as stream:
+            np.savez(stream, *(np.frombuffer(x.tobytes(), np.uint8) for x in arrays))
+        with replacing(folder / "show_fault.py") as stream:
+            stream.write(text.encode())
     return str(folder / "show_fault.py")
 
 
