@@ -22,7 +22,7 @@ from minigluon.ndarray.modes import modes
 from minigluon.symbol.compiled import Prepared, TraceCache
 from minigluon.symbol.nesting import flatten
 from minigluon.symbol.trace import invalidate, tracing, watch
-from minigluon.symbol.untyped import UntypedTrace, holds_untyped
+from minigluon.symbol.untyped import UntypedTrace, holds_untyped, in_untyped_trace
 
 # MXNet's hints about memory and scheduling. Planning makes those choices by itself here.
 _HINTS = {
@@ -33,6 +33,7 @@ _HINTS = {
     "forward_bulk_size",
     "backward_bulk_size",
 }
+_NOT_COMPILED = object()  # A block may return anything, None included.
 
 
 class HybridBlock(Block):
@@ -126,12 +127,9 @@ class HybridBlock(Block):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Run `hybrid_forward`, compiled if the block is hybridized."""
         if self._active and modes.trace is None:
-            if not settings.naive and (not args or getattr(args[0], "stype", "") != "csr"):
-                try:
-                    return self._traces.run(self.name, self._traced, args, kwargs)
-                except NeedsValues as error:
-                    self._traces.give_up(self.name, error)
-            self._traces.note(args, kwargs)
+            result = self._run_compiled(args, kwargs)
+            if result is not _NOT_COMPILED:
+                return result
         own = {}
         if self._reg_params:
             ctx = modes.trace.ctx if modes.trace is not None else _context_of(args, kwargs)
@@ -165,24 +163,26 @@ class HybridBlock(Block):
             with tracing(UntypedTrace()):
                 return self._run_forward(args, kwargs)
         # With both methods, `forward` is imperative code around a compiled `hybrid_forward`.
-        if not self._has_hybrid_forward():
-            if self._active:
-                if not settings.naive and (not args or getattr(args[0], "stype", "") != "csr"):
-                    try:
-                        return self._traces.run(self.name, self._traced, args, kwargs)
-                    except NeedsValues as error:
-                        self._traces.give_up(self.name, error)
-                self._traces.note(args, kwargs)
+        if type(self).hybrid_forward is HybridBlock.hybrid_forward:
+            if self._active and (result := self._run_compiled(args, kwargs)) is not _NOT_COMPILED:
+                return result
             self._finish_own_parameters(args)
         return self.forward(*args, **kwargs)
 
-    def _has_hybrid_forward(self) -> bool:
-        return type(self).hybrid_forward is not HybridBlock.hybrid_forward
+    def _run_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Return the results of a call, or `_NOT_COMPILED` if it has to run imperatively."""
+        if not settings.naive and (not args or getattr(args[0], "stype", "") != "csr"):
+            try:
+                return self._traces.run(self.name, self._traced, args, kwargs)
+            except NeedsValues as error:
+                self._traces.give_up(self.name, error)
+        self._traces.note(args, kwargs)
+        return _NOT_COMPILED
 
     def _traced(self, *args: Any, **kwargs: Any) -> Any:
         """The function that is traced when this block is the outermost."""
         watch(self)
-        if not self._has_hybrid_forward():
+        if type(self).hybrid_forward is HybridBlock.hybrid_forward:
             return self._run_forward(args, kwargs)
         modes.trace.blocks.append((self.name, self.prefix))
         return HybridBlock.forward(self, *args, **kwargs)
@@ -193,16 +193,12 @@ class HybridBlock(Block):
 
     def _finish_own_parameters(self, args: tuple[Any, ...]) -> None:
         """Let the user's `infer_shape`, if there is one, settle the deferred parameters."""
-        if type(self).infer_shape is HybridBlock.infer_shape or _is_untyped():
+        if type(self).infer_shape is HybridBlock.infer_shape or in_untyped_trace():
             return
         if waiting := [p for p in self._reg_params.values() if p._deferred_init]:
             self.infer_shape(*args)
             for parameter in waiting:
                 parameter._finish_deferred_init()
-
-
-def _is_untyped() -> bool:
-    return modes.trace is not None and not modes.trace.typed
 
 
 def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
@@ -215,7 +211,7 @@ def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
 
 def _argument(parameter: Parameter, ctx: Context) -> Any:
     """Return what `hybrid_forward` gets for one of the block's parameters."""
-    if parameter._deferred_init and not _is_untyped():
+    if parameter._deferred_init and not in_untyped_trace():
         if not parameter._is_shaped():
             create = functools.partial(_with_shape, parameter, ctx)
             return Deferred(parameter.name, parameter._shape, create)

@@ -130,7 +130,7 @@ class TraceCache:
             self._obstacle = str(error)
             warnings.warn(
                 f"{who} runs imperatively, though its hybridized children stay compiled: {error}",
-                stacklevel=5,
+                stacklevel=6,
             )
 
     def note(self, args: Any, kwargs: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from minigluon.symbol.bodies import trace_bodies, untyped_bodies
 from minigluon.symbol.nesting import Structure, flatten, unflatten
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import Trace, tracing
-from minigluon.symbol.untyped import UntypedTrace, holds_untyped
+from minigluon.symbol.untyped import UntypedTrace, holds_untyped, in_untyped_trace
 
 __all__ = ["cond", "foreach", "while_loop"]
 
@@ -39,10 +39,6 @@ def _flat(who: str, what: str, nest: Any) -> tuple[list[Any], Structure]:
     return arrays, structure
 
 
-def _is_untyped() -> bool:
-    return modes.trace is not None and not modes.trace.typed
-
-
 def _also_on_variables(function: Callable[P, Any]) -> Callable[P, Any]:
     """Make `function` open a trace when it is given symbols from `sym.var`."""
 
@@ -59,7 +55,7 @@ def _bodies(
     rows: list[Any], states: list[Any], *functions: Callable[[list[Any]], Sequence[Any]]
 ) -> tuple[list[Any], list[Symbol]]:
     """Trace functions that take one row of each of `rows`, and then `states`."""
-    if _is_untyped():
+    if in_untyped_trace():
         return untyped_bodies(modes.trace, len(rows) + len(states), *functions)
     types = [Type(x._peek().shape[1:] or (1,), x._peek().dtype) for x in rows]
     return trace_bodies(modes.trace, types + [x._peek() for x in states], *functions)
@@ -96,7 +92,7 @@ class _Step:
             self._who, "the body's outputs", [] if result[0] is None else result[0]
         )
         states, _ = _flat(self._who, "the body's states", result[1])
-        if _is_untyped():
+        if in_untyped_trace():
             if len(states) != self._count:
                 raise MXNetError(
                     f"{self._who}: the body must return {self._count} states, got {len(states)}"
@@ -144,7 +140,7 @@ def foreach(
     _check_functions("foreach", body=body)
     sequences, data_nest = _flat("foreach", "data", data)
     states, state_nest = _flat("foreach", "init_states", init_states)
-    lengths = {None if _is_untyped() else x._peek().shape[0] for x in sequences}
+    lengths = {None if in_untyped_trace() else x._peek().shape[0] for x in sequences}
     if len(lengths) != 1 or 0 in lengths:
         got = ", ".join(str(x._peek()) for x in sequences) or "none"
         raise MXNetError(f"foreach: data must be arrays with one length, 1 or more, got {got}")
@@ -251,7 +247,7 @@ def cond(
         return traced
 
     bodies, outer = _bodies([], [], branch(then_func), branch(else_func))
-    if _is_untyped() and len(bodies[0].outputs) != len(bodies[1].outputs):
+    if in_untyped_trace() and len(bodies[0].outputs) != len(bodies[1].outputs):
         raise MXNetError("cond: the branches must return as many symbols as each other")
     results = _results("_cond", pred, *outer, then_func=bodies[0], else_func=bodies[1], name=name)
     return unflatten(nests[0], iter(results))

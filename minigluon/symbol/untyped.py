@@ -185,6 +185,11 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
     return Symbol([head for member in members for head in member._heads], members[0]._trace)
 
 
+def in_untyped_trace() -> bool:
+    """Tell whether this thread is building a graph from `sym.var`."""
+    return modes.trace is not None and not modes.trace.typed
+
+
 def holds_untyped(nest: Any) -> bool:
     """Tell whether there is a symbol without a shape in nested lists, tuples and dicts."""
     arrays: list[Array] = []
