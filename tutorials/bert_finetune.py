@@ -14,6 +14,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import curves
 import numpy as np
 from tqdm import tqdm
 
@@ -47,7 +48,9 @@ def fine_tune(
     tokenizer: bert.BERTTokenizer,
     examples: Examples,
     options: argparse.Namespace,
-) -> None:
+) -> list[float]:
+    """Train `net`, and return the loss of each step."""
+
     def batchify(samples: Examples) -> tuple[tuple[nd.NDArray, ...], nd.NDArray]:
         texts, labels = zip(*samples)
         return tokenizer(texts), nd.array(labels, dtype="int32")
@@ -64,6 +67,7 @@ def fine_tune(
     gradients = [parameter.grad() for parameter in parameters.values()]
     criterion = gluon.loss.SoftmaxCrossEntropyLoss()
 
+    history = []
     with tqdm(total=steps, desc="fine-tuning", unit="step") as progress:
         for _ in range(options.epochs):
             mean_loss = mx.metric.Loss()
@@ -77,9 +81,11 @@ def fine_tune(
                 gluon.utils.clip_global_norm(gradients, 1.0, check_isfinite=False)
                 trainer.step(1)  # This changes nothing if a gradient overflowed.
                 mean_loss.update(None, [loss])
+                history.append(loss.asscalar())
                 progress.set_postfix(loss=mean_loss.get()[1], refresh=False)
                 progress.update()
     print(f"loss scale: {scaler.loss_scale:g}, after {scaler.skipped_steps} skipped steps")
+    return history
 
 
 def accuracy(net: bert.BERTClassifier, tokenizer: bert.BERTTokenizer, examples: Examples) -> float:
@@ -103,6 +109,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--data", type=Path, default=Path.home() / ".mxnet/datasets/reviews")
     parser.add_argument("--save", metavar="FILE", help="write the trained parameters there")
+    curves.add_option(parser)
     options = parser.parse_args()
     if min(options.train, options.held_out, options.epochs) < 1:
         parser.error("--train, --held-out and --epochs must be at least 1")
@@ -125,7 +132,7 @@ def main() -> None:
     net.classifier.initialize(mx.init.Normal(0.02))
     net.hybridize()
 
-    fine_tune(net, tokenizer, train, options)
+    history = fine_tune(net, tokenizer, train, options)
     score = accuracy(net, tokenizer, held_out)
     majority = round(float(np.mean([label for _, label in train])))
     baseline = np.mean([label == majority for _, label in held_out])
@@ -133,6 +140,8 @@ def main() -> None:
     print(f"always answering with the majority class: {baseline:.1%}")
     if options.save:
         net.save_parameters(options.save)
+    if options.curves:
+        curves.draw(options.curves, history, "Fine-tuning BERT")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 
+import curves
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -34,6 +35,7 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="train on the first GPU")
     parser.add_argument("--explain", action="store_true", help="list each kernel's operators")
     parser.add_argument("--save", metavar="FILE", help="write the trained parameters there")
+    curves.add_option(parser)
     options = parser.parse_args()
     ctx = mx.gpu(0) if options.gpu else mx.cpu()
     mx.random.seed(options.seed)
@@ -55,7 +57,7 @@ def main() -> None:
     settings = {"learning_rate": 0.005, "lr_scheduler": schedule}
     trainer = gluon.Trainer(net.collect_params(), "adam", settings)
 
-    progress = trange(options.epochs, desc="training", unit="epoch")
+    progress, history = trange(options.epochs, desc="training", unit="epoch"), []
     for _ in progress:
         mean_loss = mx.metric.Loss()
         for x, y in batches:
@@ -65,7 +67,8 @@ def main() -> None:
             losses.backward()
             trainer.step(len(x))
             mean_loss.update(None, [losses])
-        progress.set_postfix(loss=f"{mean_loss.get()[1]:.4f}")
+        history.append(mean_loss.get()[1])
+        progress.set_postfix(loss=f"{history[-1]:.4f}")
 
     with autograd.record():
         report = mx.explain(net, nd.array(train_images[:32], ctx))
@@ -74,6 +77,8 @@ def main() -> None:
     print(f"accuracy on {len(test_labels)} held-out images: {score:.1%}")
     if options.save:
         net.save_parameters(options.save)
+    if options.curves:
+        curves.draw(options.curves, history, "Digits", "epoch")
 
 
 if __name__ == "__main__":

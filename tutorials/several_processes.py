@@ -5,6 +5,7 @@ Every process, or rank, runs this whole file on its own part of each batch.
 
 import argparse
 
+import curves
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from tqdm import trange
@@ -20,6 +21,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=64, help="over all ranks")
     parser.add_argument("--gpu", action="store_true", help="give each rank a GPU of its own")
     parser.add_argument("--save", metavar="FILE", help="write the trained parameters there")
+    curves.add_option(parser)
     options = parser.parse_args()
     rank, ranks = distributed.rank(), distributed.size()
     ctx = mx.gpu(distributed.local_rank()) if options.gpu else mx.cpu()
@@ -45,6 +47,7 @@ def main() -> None:
     net.hybridize()
     trainer = gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.01}, "dist_sync")
 
+    history = []
     progress = trange(options.epochs, desc=f"{ranks} ranks", unit="epoch", disable=rank > 0)
     for _ in progress:
         total = nd.zeros(1, ctx)
@@ -55,13 +58,16 @@ def main() -> None:
             trainer.step(len(x) * ranks)  # Gradients are summed over the ranks.
             total += losses.mean()
         # Every rank takes part in an exchange, even if only one shows its result.
-        progress.set_postfix(loss=f"{distributed.allreduce(total).asscalar() / len(batches):.4f}")
+        history.append(distributed.allreduce(total).asscalar() / len(batches))
+        progress.set_postfix(loss=f"{history[-1]:.4f}")
 
     if rank == 0:  # Predicting needs no other rank.
         guesses = net(nd.array(test_x, ctx)).argmax(axis=1).asnumpy()
         print(f"accuracy on {len(test_y)} held-out images: {(guesses == test_y).mean():.1%}")
         if options.save:
             net.save_parameters(options.save)
+        if options.curves:
+            curves.draw(options.curves, history, f"Digits on {ranks} ranks", "epoch")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ The CRF's loss and its decoding are imperative, and work on integer tags.
 import argparse
 from importlib import metadata
 
+import curves
 import numpy as np
 from tqdm import tqdm
 
@@ -123,6 +124,7 @@ def main() -> None:
     parser.add_argument("--held-out", type=int, default=5000, help="test on this many words")
     parser.add_argument("--hidden", type=int, default=96, help="the size of each LSTM")
     parser.add_argument("--seed", type=int, default=0)
+    curves.add_option(parser)
     options = parser.parse_args()
     mx.random.seed(options.seed)
     np.random.seed(options.seed)
@@ -143,6 +145,7 @@ def main() -> None:
     settings = {"learning_rate": 0.01, "lr_scheduler": schedule}
     trainer = gluon.Trainer(model.collect_params(), "adam", settings)
 
+    history = []
     for epoch in range(1, options.epochs + 1):
         progress, mean_loss = tqdm(loader, f"epoch {epoch}", unit="batch"), mx.metric.Loss()
         for x, y, n in progress:
@@ -151,6 +154,7 @@ def main() -> None:
             losses.backward()
             trainer.step(len(n))
             mean_loss.update(None, [losses])
+            history.append(losses.mean().asscalar())
             progress.set_postfix(loss=f"{mean_loss.get()[1]:.3f}", refresh=False)
 
     # The baseline gives each phoneme the tag that it has most often in training.
@@ -163,6 +167,8 @@ def main() -> None:
     print(f"accuracy on {len(held_out)} held-out words, after training on {len(training)}")
     report("commonest tag", lambda x, n: commonest.take(x), loader)
     report("BiLSTM-CRF", lambda x, n: crf.decode(scorer(x, n), n), loader)
+    if options.curves:
+        curves.draw(options.curves, history, "BiLSTM-CRF")
 
 
 if __name__ == "__main__":

@@ -15,13 +15,14 @@ from minigluon import config, nd
 SCRIPT = str(Path(__file__).parents[2] / "tutorials" / "tagger.py")
 
 
-def test_the_tagger_beats_the_commonest_tag_by_a_wide_margin(monkeypatch, capsys):
+def test_the_tagger_beats_the_commonest_tag_by_a_wide_margin(monkeypatch, capsys, tmp_path):
     size = ["--epochs", "1", "--words", "12800", "--held-out", "1000", "--hidden", "32"]
-    monkeypatch.setattr(sys, "argv", [SCRIPT, *size])
+    monkeypatch.setattr(sys, "argv", [SCRIPT, *size, "--curves", str(tmp_path / "loss.svg")])
     runpy.run_path(SCRIPT, run_name="__main__")
     figures = map(float, re.findall(r"([\d.]+)% of", capsys.readouterr().out))
     baseline_vowels, baseline_words, vowels, words = figures
     assert vowels > baseline_vowels + 10 and words > baseline_words + 20
+    assert "mean of the last 10" in (tmp_path / "loss.svg").read_text()
 
 
 def test_the_crf_agrees_with_listing_every_tagging():

@@ -1,0 +1,1 @@
+"""The hooks by which MkDocs makes the manual. Run `tools/docs`."""
