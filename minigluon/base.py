@@ -62,6 +62,9 @@ DTYPES = {
     for dtype in (float16, bfloat16, float32, float64, int8, uint8, int32, int64, boolean)
 }
 
+STYPES = ("default", "row_sparse", "csr")  # A storage type's position is its code in MXNet's files.
+GRAD_REQS = ("write", "add", "null")
+
 MAX_AXES = 32  # NumPy 1.x holds no more.
 MAX_ELEMENTS = 2**48
 

@@ -10,8 +10,6 @@ from typing import Any
 
 from minigluon import lazy, left_out
 
-_STYPES = {"undefined": -1, "default": 0, "row_sparse": 1, "csr": 2}
-
 
 class _Absent:
     """A method that is left out, and says so when it is asked for."""
@@ -25,9 +23,8 @@ class _Absent:
 
 
 def _arrays(module: Any) -> None:
-    module.ndarray._STORAGE_TYPE_STR_TO_ID = _STYPES
-    module.ndarray._STORAGE_TYPE_ID_TO_STR = {code: name for name, code in _STYPES.items()}
-    module.ndarray.py_slice = slice
+    codes = module.ndarray._STORAGE_TYPE_STR_TO_ID
+    module.ndarray._STORAGE_TYPE_ID_TO_STR = {code: name for name, code in codes.items()}
     module.NDArray._at = lambda self, idx: self[idx]
     module.NDArray._slice = lambda self, start, stop: self[start:stop]
     _graphs(module)

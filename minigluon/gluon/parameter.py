@@ -15,7 +15,7 @@ import numpy as np
 from minigluon import autograd, initializer
 from minigluon import ndarray as nd
 from minigluon.arguments import choice, refuse
-from minigluon.base import DType, MXNetError, MXNetValueError, Shape, as_dtype
+from minigluon.base import GRAD_REQS, STYPES, DType, MXNetError, MXNetValueError, Shape, as_dtype
 from minigluon.context import Context, cpu, current_context, resolve
 from minigluon.gluon.errors import DeferredInitializationError, MismatchError
 from minigluon.ndarray import NDArray, dialects
@@ -26,7 +26,6 @@ from minigluon.symbol.trace import invalidate, untraced, watch
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
 
 Contexts = Context | Sequence[Context]
-_STYPES = ("default", "row_sparse", "csr")
 
 # Threads may give one network its first input together. One lock for all keeps parameters
 # picklable; it is re-entrant because an initializer may read another parameter.
@@ -84,8 +83,8 @@ class Parameter:
         if not isinstance(name, str):
             refuse(self, "name", "a string", name)
         self.name = name
-        self._stype = choice(self._title, "stype", stype, _STYPES)
-        self._grad_stype = choice(self._title, "grad_stype", grad_stype, _STYPES)
+        self._stype = choice(self._title, "stype", stype, STYPES)
+        self._grad_stype = choice(self._title, "grad_stype", grad_stype, STYPES)
         self.lr_mult = lr_mult
         self.wd_mult = wd_mult
         self.init = init
@@ -164,7 +163,7 @@ class Parameter:
 
     @grad_req.setter
     def grad_req(self, request: str) -> None:
-        choice(self._title, "grad_req", request, ("write", "add", "null"))
+        choice(self._title, "grad_req", request, GRAD_REQS)
         if self._differentiable and request != self._grad_req:
             with _off_the_record():
                 for array in self._data.values():

@@ -28,12 +28,12 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from minigluon import base
-from minigluon.base import MXNetError
+from minigluon.base import STYPES, MXNetError
 
 _FILE_MAGIC = 0x112
 _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _CPU = 0, 1
-_SPARSE = {1: "row_sparse", 2: "csr"}  # The code is also the count of index arrays.
+_SPARSE = dict(enumerate(STYPES[1:], 1))  # The code is also the count of index arrays.
 _DTYPES = {
     0: base.float32,
     1: base.float64,

@@ -11,7 +11,9 @@ from minigluon import context
 from minigluon.backend import reference, storage
 from minigluon.base import (
     FLOATS,
+    GRAD_REQS,
     INTEGERS,
+    STYPES,
     MXNetError,
     MXNetIndexError,
     MXNetValueError,
@@ -29,7 +31,7 @@ from minigluon.ops.shapes import resolve_shape
 
 # Programs import these from MXNet's module of this name.
 py_slice = slice
-_STORAGE_TYPE_STR_TO_ID = {"undefined": -1, "default": 0, "row_sparse": 1, "csr": 2}
+_STORAGE_TYPE_STR_TO_ID = {name: code for code, name in enumerate(("undefined", *STYPES), -1)}
 
 
 class NDArray(Array):
@@ -271,7 +273,7 @@ class NDArray(Array):
         self._mark(grad, grad_req, "attach_grad")
 
     def _mark(self, grad: NDArray | None, grad_req: str, who: str) -> None:
-        if grad_req not in ("write", "add", "null"):
+        if grad_req not in GRAD_REQS:
             raise MXNetError(f"{who}: grad_req must be 'write', 'add' or 'null', got {grad_req!r}")
         self._source = None
         if grad is not None and grad_req != "null":

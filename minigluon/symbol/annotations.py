@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from minigluon.base import MAX_AXES, DType, MXNetError, MXNetValueError, Shape, as_dtype
+from minigluon.base import MAX_AXES, STYPES, DType, MXNetError, MXNetValueError, Shape, as_dtype
 from minigluon.ndarray.binary_format import _CODES, _DTYPES
 from minigluon.ndarray.dialects import switches
 from minigluon.ops.attributes import reader_for
@@ -14,7 +14,7 @@ from minigluon.symbol.graph import Node
 
 # Older versions of MXNet wrote these without the underscores, and all versions take both.
 _BARE = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
-STYPE_CODES = {"default": "0", "row_sparse": "1", "csr": "2"}
+STYPE_CODES = {stype: str(code) for code, stype in enumerate(STYPES)}
 
 
 def is_annotation(key: str) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon.base import (
+    GRAD_REQS,
     DType,
     MXNetError,
     MXNetTypeError,
@@ -143,7 +144,7 @@ def grad_requests(grad_req: Any, names: Sequence[str]) -> list[str]:
         requests = [grad_req.get(name, "null") for name in names]
     else:
         requests = list(grad_req) if isinstance(grad_req, list | tuple) else [grad_req] * len(names)
-    if len(requests) != len(names) or any(x not in ("write", "add", "null") for x in requests):
+    if len(requests) != len(names) or any(x not in GRAD_REQS for x in requests):
         raise MXNetValueError(
             f"grad_req must be 'write', 'add' or 'null', or a list or dict of those for the "
             f"{len(names)} arguments, got {grad_req!r:.200}"
