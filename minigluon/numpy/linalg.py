@@ -76,10 +76,9 @@ def _svd_rule(grads: list[Value], results: list[Value], matrix: Value) -> list[V
 @operator("np.linalg.svd")
 def _svd(a: Value) -> list[Value]:
     *lead, rows, columns = checks.with_axes(checks.floating(a, "a"), 2, "a", or_more=True).shape
-    rank, matrix = min(rows, columns), ir.widen(a)
+    rank = min(rows, columns)
     shapes = [(*lead, rows, rank), (*lead, rank), (*lead, rank, columns)]
-    results = factorizations.lapack("svd", _signed_svd, [matrix], shapes)
-    return [ir.cast(x, a.dtype) for x in ir.joint_gradient(results, [matrix], _svd_rule)]
+    return factorizations.factors("svd", _signed_svd, a, shapes, _svd_rule)
 
 
 def _real_eig(a: np.ndarray) -> Sequence[np.ndarray]:
@@ -94,9 +93,8 @@ def _eig(a: Value) -> list[Value]:
     def rule(*_: Any) -> list[Value]:
         raise MXNetError("eig: has no gradient. Use eigh, or call it on a.detach().")
 
-    matrix = ir.widen(triangles.square(a, "a"))
-    results = factorizations.lapack("eig", _real_eig, [matrix], [a.shape[:-1], a.shape])
-    return [ir.cast(x, a.dtype) for x in ir.joint_gradient(results, [matrix], rule)]
+    shapes = [a.shape[:-1], a.shape]
+    return factorizations.factors("eig", _real_eig, triangles.square(a, "a"), shapes, rule)
 
 
 @operator("np.linalg.root")

@@ -34,6 +34,7 @@ from minigluon.numpy.arrays import (
     together,
 )
 from minigluon.numpy.operators import as_float, as_number
+from minigluon.ops.binary import logic
 from minigluon.ops.registry import OPERATORS, operator
 
 Formula = Callable[..., Value]
@@ -61,10 +62,6 @@ def _arithmetic(name: str) -> Formula:
 
 def _test(formula: Formula) -> Formula:
     return lambda *values: formula(*(ir.widen(as_number(x)) for x in values))
-
-
-def _logic(primitive: str) -> Formula:
-    return lambda a, b: apply(primitive, ir.cast(a, boolean), ir.cast(b, boolean))
 
 
 def _whole(x: Value) -> Value:
@@ -146,7 +143,7 @@ COMPARISONS: dict[str, Formula] = {
     "greater_equal": _test(Value.__ge__),
     "less": _test(Value.__lt__),
     "less_equal": _test(Value.__le__),
-    **{f"logical_{name}": _logic(name) for name in ("and", "or", "xor")},
+    **{f"logical_{name}": logic(name) for name in ("and", "or", "xor")},
 }
 _REAL_PAIRS: dict[str, Formula] = {
     "true_divide": _real(Value.__truediv__),

@@ -33,7 +33,7 @@ def _arithmetic(primitive: str) -> Formula:
     return lambda a, b: apply(primitive, checks.numeric(a, "lhs"), b)
 
 
-def _logic(primitive: str) -> Formula:
+def logic(primitive: str) -> Formula:
     return lambda a, b: apply(primitive, ir.cast(a, boolean), ir.cast(b, boolean))
 
 
@@ -67,9 +67,9 @@ _TABLE = [
     _test("greater_equal", lambda a, b: a >= b, "`lhs >= rhs`"),
     _test("lesser", lambda a, b: a < b, "`lhs < rhs`"),
     _test("lesser_equal", lambda a, b: a <= b, "`lhs <= rhs`"),
-    _test("logical_and", _logic("and"), "neither `lhs` nor `rhs` is zero"),
-    _test("logical_or", _logic("or"), "`lhs` or `rhs` is not zero"),
-    _test("logical_xor", _logic("xor"), "just one of `lhs` and `rhs` is zero"),
+    _test("logical_and", logic("and"), "neither `lhs` nor `rhs` is zero"),
+    _test("logical_or", logic("or"), "`lhs` or `rhs` is not zero"),
+    _test("logical_xor", logic("xor"), "just one of `lhs` and `rhs` is zero"),
 ]
 
 # What the operators give for two Python numbers: a number, as in MXNet.

@@ -19,6 +19,7 @@ from minigluon.ops.products import batch_dot
 from minigluon.ops.registry import operator
 
 Array = np.ndarray
+_FAILED = "LAPACK failed"
 _SINGULAR = "a matrix is singular"
 
 
@@ -27,7 +28,7 @@ def lapack(
     function: Callable[..., Sequence[Any]],
     inputs: Sequence[Value],
     shapes: Sequence[Shape],
-    complaint: str = "LAPACK failed",
+    complaint: str = _FAILED,
 ) -> list[Value]:
     def call(*arrays: Array) -> Sequence[Any]:
         try:
@@ -36,6 +37,20 @@ def lapack(
             raise MXNetError(f"{name}: {complaint}") from None
 
     return ir.host_call(call, inputs, [Type(shape, inputs[0].dtype) for shape in shapes], name)
+
+
+def factors(
+    name: str,
+    function: Callable[[Array], Sequence[Any]],
+    a: Value,
+    shapes: Sequence[Shape],
+    rule: Callable[..., list[Value]],
+    complaint: str = _FAILED,
+) -> list[Value]:
+    """Return what `function` makes of the matrices `a`, in their dtype. `rule` is the gradient."""
+    matrix = ir.widen(a)
+    results = lapack(name, function, [matrix], shapes, complaint)
+    return [ir.cast(x, a.dtype) for x in ir.joint_gradient(results, [matrix], rule)]
 
 
 def _mirrored(x: Value) -> Value:
@@ -200,9 +215,7 @@ def gelqf(A: Value) -> list[Value]:
         middle = batch_dot(upper, of_factor) - batch_dot(of_q, q, transpose_b=True)
         return [_solve(upper, of_q + batch_dot(_mirrored(middle), q), lower=False)]
 
-    matrix = ir.widen(A)
-    results = lapack("linalg_gelqf", factorize, [matrix], [A.shape, (*batch, rows, rows)])
-    return [ir.cast(x, A.dtype) for x in ir.joint_gradient(results, [matrix], rule)]
+    return factors("linalg_gelqf", factorize, A, [A.shape, (*batch, rows, rows)], rule)
 
 
 def _eigenvectors_in_rows(a: Array) -> list[Array]:
@@ -229,7 +242,5 @@ def syevd(A: Value) -> list[Value]:
         middle = middle + makediag(of_values)
         return [batch_dot(batch_dot(vectors, middle, transpose_a=True), vectors)]
 
-    matrix = ir.widen(square(A))
     shapes, complaint = [A.shape, A.shape[:-1]], "the eigenvalues did not converge"
-    results = lapack("linalg_syevd", _eigenvectors_in_rows, [matrix], shapes, complaint)
-    return [ir.cast(x, A.dtype) for x in ir.joint_gradient(results, [matrix], rule)]
+    return factors("linalg_syevd", _eigenvectors_in_rows, square(A), shapes, rule, complaint)
