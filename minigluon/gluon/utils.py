@@ -95,7 +95,7 @@ def clip_global_norm(
     dtype = float64 if any(array.dtype == float64 for array in arrays) else float32
     with autograd.pause():
         norms = [
-            _widened(array).norm().astype(dtype, copy=False).as_in_context(arrays[0].context)
+            widened(array).norm().astype(dtype, copy=False).as_in_context(arrays[0].context)
             for array in arrays
         ]
         norm = nd.concat(*norms, dim=0).norm()
@@ -107,14 +107,15 @@ def clip_global_norm(
         elif not check_isfinite or result > max_norm:
             scale = nd.minimum(max_norm / (norm + 1e-8), 1.0)
             for array in arrays:
-                wide = _widened(array)
+                wide = widened(array)
                 wide *= scale.astype(wide.dtype, copy=False).as_in_context(array.context)
                 if wide is not array:
                     wide.astype(array.dtype).copyto(array)
     return result
 
 
-def _widened(array: NDArray) -> NDArray:
+def widened(array: NDArray) -> NDArray:
+    """Return `array` in a dtype that can hold a norm or a loss scale, which float16 cannot."""
     dtype = computing_dtype(as_dtype(array.dtype))
     return array if array.dtype == dtype else array.astype(dtype)
 

@@ -18,7 +18,7 @@ from minigluon import io
 from minigluon.atomic import replacing
 from minigluon.gluon import downloading
 from minigluon.gluon.data.vision.datasets import MNIST
-from minigluon.gluon.data.vision.formats import damaged
+from minigluon.io.idx_format import damaged
 
 __all__ = [
     "download",

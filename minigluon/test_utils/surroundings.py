@@ -14,6 +14,7 @@ from minigluon import context
 from minigluon.arguments import integer, refuse
 from minigluon.context import Context
 from minigluon.io import DataIter
+from minigluon.util import setenv
 
 __all__ = [
     "DummyIter",
@@ -67,10 +68,7 @@ def is_op_runnable() -> bool:
 
 def _set_variables(values: Mapping[str, str | None]) -> None:
     for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+        setenv(name, value)
 
 
 @contextlib.contextmanager

@@ -28,8 +28,9 @@ from minigluon.contrib.amp.lists import (
     list_lp16_ops,
     policy_from,
 )
-from minigluon.contrib.amp.loss_scaler import LossScaler, widened
+from minigluon.contrib.amp.loss_scaler import LossScaler
 from minigluon.gluon.trainer import Trainer
+from minigluon.gluon.utils import widened
 from minigluon.ndarray import NDArray
 from minigluon.ops import precision
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from minigluon import autograd
 from minigluon import ndarray as nd
-from minigluon.base import HALVES, as_dtype
 from minigluon.context import Context
+from minigluon.gluon.utils import widened
 from minigluon.ndarray import NDArray
 from minigluon.optimizer import Optimizer
 from minigluon.symbol.compiled import TraceCache
@@ -73,11 +73,6 @@ class LossScaler:
             self.loss_scale = max(self.loss_scale / 2, _SMALLEST)
         elif self._good_steps >= self.growth_interval:
             self.loss_scale, self._good_steps = min(self.loss_scale * 2, _LARGEST), 0
-
-
-def widened(array: NDArray) -> NDArray:
-    """Return `array` in a dtype that can hold any scale, which float16 cannot."""
-    return array.astype("float32") if as_dtype(array.dtype) in HALVES else array
 
 
 def _multiply(arrays: list[NDArray], factor: NDArray) -> None:

@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from minigluon.atomic import replacing
-from minigluon.base import MXNetError
 from minigluon.gluon.downloading import Checksum, fetch, repository_file_url
+from minigluon.io.idx_format import damaged
 
 
 def published(path: Path, namespace: str, archive_name: str, sha1: str) -> Path:
@@ -25,7 +25,5 @@ def published(path: Path, namespace: str, archive_name: str, sha1: str) -> Path:
             with members.open(names.get(path.name, path.name)) as source, replacing(path) as target:
                 shutil.copyfileobj(source, target)
     except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NotImplementedError) as error:
-        raise MXNetError(
-            f"cannot read {archive}: {error}. Delete the file to have it fetched again."
-        ) from None
+        raise damaged(archive, error) from None
     return path

@@ -47,9 +47,13 @@ class BatchEnd(EventHandler):
         return False
 
 
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, (list, tuple)) else [] if given is None else [given]
+
+
 def as_handlers(owner: object, given: Any) -> list[EventHandler]:
     """Return None, a handler or a list of handlers as a new list."""
-    handlers = list(given) if isinstance(given, (list, tuple)) else [] if given is None else [given]
+    handlers = _listed(given)
     if not all(isinstance(handler, EventHandler) for handler in handlers):
         refuse(owner, "event_handlers", "an EventHandler or a list of them", given)
     return handlers
@@ -58,7 +62,7 @@ def as_handlers(owner: object, given: Any) -> list[EventHandler]:
 def as_metrics(owner: object, name: str, given: Any) -> list[EvalMetric]:
     """Return None, a metric or a list of metrics as a new list, with composites taken apart."""
     metrics = []
-    for each in given if isinstance(given, (list, tuple)) else [] if given is None else [given]:
+    for each in _listed(given):
         if not isinstance(each, EvalMetric):
             refuse(owner, name, "an EvalMetric or a list of them", given)
         composite = isinstance(each, CompositeEvalMetric)
