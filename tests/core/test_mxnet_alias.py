@@ -26,6 +26,14 @@ def run_script(folder, text):
     return done.stdout
 
 
+def test_importing_minigluon_loads_none_of_the_outer_layer():
+    done = python("-c", "import sys, minigluon; print(*sys.modules)")
+    loaded = set(done.stdout.split())
+    assert "minigluon.gluon" in loaded, done.stderr
+    outer = "alias image io model module numpy onnx ops.extended rnn test_utils"
+    assert not loaded & {"scipy", *(f"minigluon.{name}" for name in outer.split())}
+
+
 def test_mxnets_paths_give_our_modules_and_hold_mxnets_names(tmp_path):
     text = """
         import os, pickle, sys
