@@ -225,7 +225,7 @@ def torch_exchange() -> None:
 
 
 def collectives() -> None:
-    raise Skip("minigluon makes no MPI or NCCL calls")
+    raise Skip("this tool starts no job of several ranks, so NCCL is not checked")
 
 
 def cuda_graphs() -> None:
