@@ -12,7 +12,8 @@ from minigluon.context import Context
 from minigluon.io import DataDesc
 from minigluon.ndarray import NDArray
 from minigluon.symbol import Symbol
-from minigluon.symbol.executor import Executor, write
+from minigluon.symbol.bound_arrays import write
+from minigluon.symbol.executor import Executor
 
 
 def split_batch(batch_size: int, work_load_list: Sequence[float]) -> list[slice]:

@@ -33,7 +33,7 @@ from minigluon.ndarray.files import Path, opened
 from minigluon.optimizer.snapshot import Snapshot
 from minigluon.symbol import Symbol
 from minigluon.symbol.binding import grad_requests
-from minigluon.symbol.executor import write
+from minigluon.symbol.bound_arrays import write
 
 Names = Sequence[str] | None
 

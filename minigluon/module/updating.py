@@ -11,7 +11,7 @@ from minigluon import optimizer as optimizers
 from minigluon.arguments import refuse
 from minigluon.module.executor_group import ExecutorGroup
 from minigluon.ndarray import NDArray
-from minigluon.symbol.executor import write
+from minigluon.symbol.bound_arrays import write
 
 
 class Update:

@@ -19,8 +19,9 @@ from minigluon.base import (
 from minigluon.context import Context
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.symbol import annotations as notes
+from minigluon.symbol.bound_arrays import zeros
 from minigluon.symbol.dtype_inference import infer_dtypes
-from minigluon.symbol.executor import Executor, zeros
+from minigluon.symbol.executor import Executor
 from minigluon.symbol.graph import Node, Output, ordered
 from minigluon.symbol.shape_inference import infer_shapes, settled
 from minigluon.symbol.sparse_executor import SparseExecutor

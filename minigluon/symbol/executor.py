@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigluon.backend import storage
-from minigluon.base import FLOATS, DType, MXNetError, MXNetTypeError, MXNetValueError, Shape
+from minigluon.base import FLOATS, MXNetError, MXNetTypeError, MXNetValueError, Shape
 from minigluon.context import Context
 from minigluon.ndarray import streams
-from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import before_write
 from minigluon.ops import precision
 from minigluon.runtime.program import Derivative, Program
+from minigluon.symbol.bound_arrays import in_modes, write, zeros
 from minigluon.symbol.compiled import TraceCache
 from minigluon.symbol.graph import Node, Output, is_open_filler, ordered
 from minigluon.symbol.replay import replay
@@ -378,33 +377,6 @@ class Executor:
 def _run(program: Program, inputs: list[np.ndarray], into: list[np.ndarray]) -> list[np.ndarray]:
     """Run `program`, with memory given for its first results."""
     return program.run(inputs, [*into, *[None] * (program.results - len(into))])
-
-
-@contextlib.contextmanager
-def in_modes(training: bool = False, recording: bool = False) -> Iterator[None]:
-    before = modes.recording, modes.training
-    modes.recording, modes.training = recording, training
-    try:
-        yield
-    finally:
-        modes.recording, modes.training = before
-
-
-def write(target: NDArray, source: Any) -> None:
-    """Give `target` the contents of `source`, whatever their storage, off the tape."""
-    with in_modes():
-        target[...] = source
-
-
-def zeros(shape: Shape, dtype: DType, ctx: Context, stype: str = "default") -> NDArray:
-    """Return zeros of exactly `shape`, which may have no axes."""
-    if stype != "default":
-        from minigluon.ndarray import sparse
-
-        return sparse.zeros(stype, shape, ctx, dtype)
-    data = storage.empty(shape, dtype, ctx)
-    data.fill(0)
-    return NDArray(data, ctx)
 
 
 def _owner(array: NDArray) -> int:

@@ -7,7 +7,8 @@ from typing import Any
 from minigluon.ndarray.backward import walk
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import precision
-from minigluon.symbol.executor import Executor, in_modes, write
+from minigluon.symbol.bound_arrays import in_modes, write
+from minigluon.symbol.executor import Executor
 from minigluon.symbol.graph import Output
 from minigluon.symbol.replay import replay
 from minigluon.symbol.trace import untraced
