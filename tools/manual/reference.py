@@ -109,6 +109,7 @@ def _signature(function: Any) -> str:
         if each.name != "self"
     ]
     text = str(inspect.Signature(parameters))
+    text = re.sub(r"<[\w.]*?(\w+) object at \w+>", r"\1(...)", text)
     return re.sub(r"<(?:class '|function )([\w.]+)[^>]*>", r"\1", text)
 
 
