@@ -101,6 +101,13 @@ def test_older_processors_get_the_reference_values(processor, vector_bytes, samp
     assert output_of(python(script, CC=f"gcc -march={processor}")) == vector_bytes
 
 
+@pytest.mark.skipif(not shutil.which("clang"), reason="needs Clang")
+@pytest.mark.parametrize("samples", ["GENERATED", pytest.param("ROUTINES", marks=pytest.mark.slow)])
+def test_clang_gets_the_reference_values(samples):
+    script = f"import {__name__} as tests; tests.compare_with_the_reference(tests.{samples})"
+    assert output_of(python(script, CC="clang")).isdecimal()
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which(CROSS_COMPILER), reason=f"needs {CROSS_COMPILER}")
 def test_everything_cross_compiles_for_arm64(tmp_path):

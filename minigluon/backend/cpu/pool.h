@@ -141,8 +141,8 @@ static int start_members(int wanted) {
 /* A forked child has none of the workers, and starts its own when it needs them. */
 static void forget_members(void) {
     for (int index = 0; index < MOST_THREADS; index++)
-        pool.members[index].range = pool.members[index].asleep = 0;
-    pool.started = pool.dealt = pool.busy = 0;
+        pool.members[index].range = 0, pool.members[index].asleep = 0;
+    pool.started = 0, pool.dealt = 0, pool.busy = 0; /* Clang refuses a chain of atomics. */
 }
 
 static void parallel(int64_t count, mg_task *task, const void *context) {
