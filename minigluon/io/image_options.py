@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import random
+import re
 import typing
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from minigluon.arguments import integer, number
+from minigluon.arguments import integer, number, refuse
 from minigluon.base import MXNetValueError
 from minigluon.image import box_augmenters, cropping, resizing
+from minigluon.io import image_warps
 from minigluon.io.files import read_option
 from minigluon.ops.pictures import color, layout, resampling
 from minigluon.ops.pictures.pixels import Size, size_of
@@ -65,10 +68,12 @@ class Options:
         std = [x or 1 for x in (self.std_r, self.std_g, self.std_b, self.std_a)]
         return np.reshape(mean[:channels], (-1, 1, 1)), np.reshape(std[:channels], (-1, 1, 1))
 
-    def resized(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
+    def _method(self, dice: random.Random) -> int:
         at_random = self.inter_method == resampling.AT_RANDOM
-        method = dice.randint(0, resampling.LANCZOS) if at_random else self.inter_method
-        return resampling.resized(image, (max(size[0], 1), max(size[1], 1)), method)
+        return dice.randint(0, resampling.LANCZOS) if at_random else self.inter_method
+
+    def resized(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
+        return resampling.resized(image, (max(size[0], 1), max(size[1], 1)), self._method(dice))
 
     def with_short_side(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
         if self.resize <= 0:
@@ -78,15 +83,16 @@ class Options:
 
 @dataclasses.dataclass
 class ClassifyingOptions(Options):
-    """The steps are: resize, stretch, pad, crop, change colors, mirror."""
+    """The steps are: resize, warp, pad, crop, change colors, mirror."""
 
-    LACKING: typing.ClassVar[dict[str, Any]] = {
-        **dict.fromkeys(("max_rotate_angle", "max_shear_ratio"), 0),
-        **dict.fromkeys(("random_h", "random_s", "random_l"), 0),
-        **{"rotate": -1, "rotate_list": "", "aug_seq": "aug_default"},
-        **{"min_img_size": 0, "max_img_size": 1e10},
-    }
+    LACKING: typing.ClassVar[dict[str, Any]] = {"aug_seq": "aug_default"}
 
+    max_rotate_angle: int = 0
+    rotate: int = -1
+    rotate_list: str = ""
+    max_shear_ratio: float = 0
+    min_img_size: float = 0
+    max_img_size: float = 1e10
     min_random_scale: float = 1
     max_random_scale: float = 1
     min_aspect_ratio: float | None = None
@@ -103,6 +109,9 @@ class ClassifyingOptions(Options):
     contrast: float = 0
     saturation: float = 0
     pca_noise: float = 0
+    random_h: int = 0
+    random_s: int = 0
+    random_l: int = 0
     mirror: bool = False
     rand_mirror: bool = False
     max_random_contrast: float = 0
@@ -121,8 +130,12 @@ class ClassifyingOptions(Options):
             ends = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
             if ends != (-1, -1) or name != "crop_size":
                 cropping.read_range(who, f"(min_{name}, max_{name})", ends)
-        for name in ("pad", "brightness", "contrast", "saturation", "pca_noise"):
+        amounts = "pad brightness contrast saturation pca_noise random_h random_s random_l"
+        for name in f"{amounts} max_rotate_angle max_shear_ratio min_img_size".split():
             number(who, name, getattr(self, name), 0)
+        number(who, "max_img_size", self.max_img_size, max(self.min_img_size, 1))
+        if self.rotate_list and not re.fullmatch(r" *-?\d+ *(, *-?\d+ *)*", self.rotate_list):
+            refuse(who, "rotate_list", 'whole degrees, as in "90,180"', self.rotate_list)
         integer(who, "fill_value", self.fill_value, 0, 255)
         others = self.min_random_scale, self.max_random_scale, self.max_crop_size, self.rand_crop
         if self.random_resized_crop and others != (1, 1, -1, False):
@@ -132,7 +145,7 @@ class ClassifyingOptions(Options):
             )
 
     def prepared(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
-        image = self._stretched(self.with_short_side(image, dice), dice)
+        image = self._warped(self.with_short_side(image, dice), dice)
         if self.pad:
             image = np.pad(image, [(self.pad,) * 2] * 2 + [(0, 0)], constant_values=self.fill_value)
         image = self._recolored(self._cropped(image, size, dice), dice)
@@ -140,13 +153,31 @@ class ClassifyingOptions(Options):
             return layout.flipped(image, layout.LEFT_RIGHT)
         return image
 
-    def _stretched(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
-        scales = self.min_random_scale, self.max_random_scale
-        if self.random_resized_crop or scales == self._ratios == (1, 1):
+    def _angle(self, dice: random.Random) -> int:
+        if self.rotate_list:
+            return int(dice.choice(self.rotate_list.split(",")))
+        most = self.max_rotate_angle
+        return self.rotate if self.rotate > 0 else most and dice.randint(-most, most)
+
+    def _warped(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
+        """Turn, stretch and shear the image, on a canvas that only the scale changes."""
+        scales, angle = (self.min_random_scale, self.max_random_scale), self._angle(dice)
+        ratios = (1, 1) if self.random_resized_crop else self._ratios
+        limits = self.min_img_size, self.max_img_size
+        if (
+            scales == ratios == (1, 1)
+            and limits == (0, 1e10)
+            and not (angle or self.max_shear_ratio)
+        ):
             return image
-        ratio, (width, height) = dice.uniform(*self._ratios), size_of(image)
-        down = 2 * dice.uniform(*scales) / (1 + ratio)
-        return self.resized(image, (int(width * down * ratio), int(height * down)), dice)
+        scale, ratio = dice.uniform(*scales), dice.uniform(*ratios)
+        cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+        shear = dice.uniform(-1, 1) * self.max_shear_ratio
+        stretch = np.array([(1, shear * ratio), (0, ratio)]) * (2 * scale / (1 + ratio))
+        width, height = (max(int(np.clip(n * scale, *limits)), 1) for n in size_of(image))
+        method = resampling.settled(self._method(dice), [1 if scale > 1 else -1])
+        matrix = stretch @ [(cos, sin), (-sin, cos)]
+        return image_warps.warped(image, matrix, (width, height), method, self.fill_value)
 
     def _cropped(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
         box, areas = None, (self.min_random_area, self.max_random_area)
@@ -172,11 +203,15 @@ class ClassifyingOptions(Options):
 
     def _recolored(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
         changes = color.jitter(self.brightness, self.contrast, self.saturation, 0)
-        if (changes or self.pca_noise) and image.shape[-1] == 4:
+        spans = self.random_h, self.random_s, self.random_l
+        if (changes or self.pca_noise or any(spans)) and image.shape[-1] == 4:
             return np.dstack([self._recolored(image[..., :3], dice), image[..., 3]])
         if changes:
             dice.shuffle(changes)
             image = color.changed_at_random(image, changes, lambda _, *ends: dice.uniform(*ends))
+        if any(spans):  # As in MXNet, the ends of each span are rarer than its middle.
+            shifts = (n * (dice.uniform(-1, 1) + dice.uniform(-4, 4)) / 5 for n in spans)
+            image = image_warps.shifted(image, *shifts)
         if self.pca_noise:
             tint = [dice.gauss(0, self.pca_noise) for _ in range(3)]
             image = color.tinted(image.repeat(3 // image.shape[-1], -1), tint)[

@@ -1,3 +1,4 @@
+import colorsys
 import random
 
 import numpy as np
@@ -6,7 +7,7 @@ from PIL import Image
 
 from minigluon import MXNetError, nd
 from minigluon.image import ImageDetIter, ImageIter
-from minigluon.io import ImageDetRecordIter, ImageRecordInt8Iter, ImageRecordIter
+from minigluon.io import ImageDetRecordIter, ImageRecordInt8Iter, ImageRecordIter, image_warps
 
 SHAPE = (3, 4, 6)
 WHOLE = [([0, 1, 2], 0), ([3, 4, 5], 0)]
@@ -84,6 +85,29 @@ def test_padding_comes_before_the_crop(album):
     np.testing.assert_array_equal(first(ImageRecordIter, album.records(), **options)[0][0], due)
 
 
+def test_warps_and_shifts_at_their_defaults_change_nothing(album):
+    idle = dict.fromkeys(["max_rotate_angle", "max_shear_ratio", "max_aspect_ratio"], 0)
+    idle |= {"random_h": 0, "random_s": 0, "random_l": 0, "rotate": -1, "rotate_list": ""}
+    images = first(ImageRecordIter, album.records(), **idle)[0]
+    np.testing.assert_array_equal(images[0], album.middle(0))
+
+
+def test_rotation_is_counterclockwise_about_mxnets_middle(album):
+    images = first(ImageRecordIter, album.records(), rotate=90, data_shape=(3, 8, 12))[0]
+    due = np.full((3, 8, 12), 255)
+    due[..., 2:10] = np.rot90(album.middle(0, 8, 12), axes=(1, 2))[:, 1:9]
+    np.testing.assert_allclose(images[0], due, atol=1)
+
+
+def test_hsl_shifts_agree_with_colorsys():
+    pixels = np.random.RandomState(0).randint(0, 256, (1, 50, 3)).astype("uint8")
+    pixels[0, :3] = [[0], [90], [255]]
+    for old, new in zip(pixels[0], image_warps.shifted(pixels, 20, -30, 25)[0]):
+        hue, *others = np.add(colorsys.rgb_to_hls(*old / 255), (20 / 180, 25 / 255, -30 / 255))
+        due = colorsys.hls_to_rgb(hue % 1, *np.clip(others, 0, 1))
+        np.testing.assert_allclose(new, np.multiply(due, 255), atol=0.6)
+
+
 def test_the_mean_image_is_made_once(album):
     path, mean = album.records(), album.folder / "mean.bin"
     assert abs(first(ImageRecordIter, path, mean_img=mean)[0].mean(0)).max() < 1e-4
@@ -102,6 +126,9 @@ def test_the_mean_image_is_made_once(album):
         {"resize": 5, "inter_method": 10},
         {"random_resized_crop": True, "min_random_area": 0.3, "max_aspect_ratio": 0.2},
         {"min_random_scale": 0.5, "max_aspect_ratio": 0.2},
+        {"rotate_list": "90, 180,-45"},
+        {"max_shear_ratio": 0.3},
+        *({name: 30} for name in ("max_rotate_angle", "random_h", "random_s", "random_l")),
         {"min_crop_size": 3, "max_crop_size": 9},
         *({name: 0.4} for name in ("brightness", "contrast", "saturation", "pca_noise")),
         *({name: 0.4} for name in ("max_random_contrast", "max_random_illumination")),
@@ -120,7 +147,8 @@ def test_each_random_option_follows_the_seed_alone(album, options):
 @pytest.mark.parametrize(
     ("kind", "options", "message"),
     [
-        (ImageRecordIter, {"max_rotate_angle": 10}, "max_rotate_angle=10 is not supported"),
+        (ImageRecordIter, {"max_rotate_angle": -1}, "max_rotate_angle must be"),
+        (ImageRecordIter, {"rotate_list": "left"}, "rotate_list must be whole degrees"),
         (ImageRecordIter, {"label_width": 2}, "album.rec, record at byte 0: it has 1 labels"),
         (ImageRecordIter, {"dtype": "uint8", "mean_r": 1}, "a float, to take a mean"),
         (ImageRecordIter, {"rand_crop": "often"}, "rand_crop must be True or False"),
