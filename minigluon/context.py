@@ -29,7 +29,18 @@ def connect(driver: _Driver, empty_host_cache: Callable[[], None]) -> None:
     _driver, _empty_host_cache = driver, empty_host_cache
 
 
-class Context:
+class _WithDefault(type):
+    @property
+    def default_ctx(cls) -> Context:
+        """The older spelling of `current_context()`, which can also be assigned to."""
+        return current_context()
+
+    @default_ctx.setter
+    def default_ctx(cls, ctx: Context) -> None:
+        _defaults.stack[-1] = resolve(ctx)
+
+
+class Context(metaclass=_WithDefault):
     """A device. Inside `with ctx:`, new arrays go to it.
 
     There is one object for each device, so contexts compare by identity.
@@ -40,6 +51,8 @@ class Context:
 
     devstr2type: ClassVar[dict[str, int]] = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
     devtype2str: ClassVar[dict[int, str]] = {code: name for name, code in devstr2type.items()}
+    # Results stay in these kinds of host memory. Under the alias, as in MXNet, there are none.
+    _holding_results: ClassVar[tuple[str, ...]] = ("cpu_pinned",)
     _known: ClassVar[dict[tuple[str, int], Context]] = {}
 
     device_type: str = "cpu"

@@ -33,6 +33,7 @@ def install() -> None:
         vars(ours)["__version__"] = MXNET_VERSION
         private_names.add()
         stray_keywords.tolerate()
+        ours.Context._holding_results = ()
         ours.gluon.Block._refused_replacements = (tuple, list, dict, str, int, float)
         for name, module in list(sys.modules.items()):
             if name.partition(".")[0] == "minigluon":

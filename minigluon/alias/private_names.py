@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import base, gluon, lazy, ndarray, symbol
-from minigluon.alias import cached_op, formats, internal
+from minigluon.alias import block_insides, cached_op, formats, internal
 from minigluon.base import DTYPES
 from minigluon.context import Context
 from minigluon.gluon import downloading
@@ -30,7 +30,12 @@ def add() -> None:
     """Give minigluon's modules and classes the private names."""
     codes = {dtype.type: int(dtype_code(dtype)) for dtype in DTYPES.values()}
     names: dict[Any, dict[str, Any]] = {
-        gluon.block: {"_flatten": formats.flatten, "_regroup": formats.regroup, "_indent": _indent},
+        gluon.block: {
+            "_flatten": formats.flatten,
+            "_regroup": formats.regroup,
+            "_indent": _indent,
+            "_BlockScope": block_insides.BlockScope,
+        },
         base: {"__getattr__": lambda name: _refuse(base.__name__, name)},
         Context: {"__module__": "mxnet.context"},  # GluonTS writes and reads only that name.
         gluon.utils: {
@@ -38,14 +43,27 @@ def add() -> None:
             "_get_repo_file_url": downloading.repository_file_url,
             "_indent": _indent,
         },
-        gluon.HybridBlock: {"_in_format": formats.in_format, "_out_format": formats.out_format},
+        gluon.HybridBlock: {
+            "_in_format": formats.in_format,
+            "_out_format": formats.out_format,
+            "_cached_graph": block_insides.cached_graph,
+            "_cached_op": block_insides.cached_op,
+        },
+        gluon.rnn.rnn_layer.RecurrentLayer: {"_unfuse": block_insides.unfuse},
         # GluonNLP's weight drop copies these to a subclass, which reads by `_check_and_get`.
         gluon.Parameter: {
             **dict.fromkeys(("_var", "_grad", "_ctx_list", "_ctx_map", "_trainer")),
             "_check_and_get": lambda self, arrays, ctx: gluon.Parameter.data(self, ctx),
         },
-        # A trainer sums and updates by itself, as MXNet's does when it has no store.
-        gluon.Trainer: {"_kvstore": None, "_update_on_kvstore": False, "_kv_initialized": True},
+        # A trainer sums and updates by itself, as MXNet's does when it has no store. It is
+        # ready from the start, which leaves nothing for the two methods to do.
+        gluon.Trainer: {
+            "_kvstore": None,
+            "_update_on_kvstore": False,
+            "_kv_initialized": True,
+            "_init_kvstore": lambda self: None,
+            "_init_params": lambda self: None,
+        },
         ndarray.ndarray: {
             "_DTYPE_NP_TO_MX": {None: -1, **codes},
             "_DTYPE_MX_TO_NP": {-1: None, **{code: kind for kind, code in codes.items()}},

@@ -249,7 +249,8 @@ def common_context(who: str, contexts: dict[str, Context], ctx: Any = None) -> C
                 f"{who}: {first_name} is on {first} but {name} is on {other}. "
                 "Move one with .as_in_context()."
             )
-    return contexts.get("ctx") or first._computing
+    stays = first.device_type in Context._holding_results and len({*contexts.values()}) == 1
+    return contexts.get("ctx") or (first if stays else first._computing)
 
 
 def _prepare(
@@ -270,10 +271,13 @@ def _prepare(
     for name, argument in arguments.items():
         if name not in arrays:
             check_number(op, name, argument)
-            if argument in _LITERALS:
+            if not arrays and op.is_binary:  # Only an array can pass on having no axes.
+                argument = ndarray.NDArray(convert(argument, dtype).reshape(1), ctx)
+            elif argument in _LITERALS:
                 kinds[name] = argument
                 continue
-            argument = ndarray.NDArray(convert(argument, dtype), ctx)
+            else:
+                argument = ndarray.NDArray(convert(argument, dtype), ctx)
         inputs.append(argument)
         kinds[name] = ir.Type(argument._data.shape, argument._data.dtype)
 

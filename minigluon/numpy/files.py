@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.base import MAX_AXES, MXNetError
-from minigluon.numpy import ufuncs
+from minigluon.numpy import compounds, ufuncs  # noqa: F401 (`compounds` fills the table)
 from minigluon.ops.registry import OPERATORS
 from minigluon.symbol.rewriting import Call, Link, rewrite
 
@@ -26,6 +26,8 @@ _NODES = {
     **_prefixed("_npi_", "argmax argmin around broadcast_to concatenate einsum flip full_like"),
     **_prefixed("_npi_", "matmul mean ones stack std tensordot tril var where zeros"),
     **_prefixed("_np_", "all any cumsum dot max min moveaxis prod reshape squeeze sum transpose"),
+    **_prefixed("_npi_", "column_stack diff dstack hstack pad rot90 vstack"),
+    **_prefixed("_np_", "diagflat roll trace"),
     **_prefixed("_npx_", "constraint_check relu sigmoid"),
     **_prefixed("", "BlockGrad Cast SwapAxis erf erfinv gamma gammaln gather_nd pick repeat"),
     **_prefixed("", "reshape_like smooth_l1 take tile"),
@@ -98,6 +100,8 @@ def write(call: Call) -> None:
             attributes["num_args"] = len(links)
         if name in ("concatenate", "flip"):
             attributes["axis"] = call.settings["axis"]
+        if name == "pad":
+            attributes["pad_width"] = str(attributes["pad_width"])
         if name == "take":
             attributes["mode"] = call.settings["mode"].replace(
                 "raise", "wrap"

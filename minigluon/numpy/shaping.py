@@ -12,6 +12,7 @@ from minigluon import ir
 from minigluon.base import MXNetValueError
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.ndarray import NDArray
+from minigluon.numpy import compounds  # noqa: F401 (it fills the table)
 from minigluon.numpy.arrays import (
     array,
     asarray,
@@ -150,8 +151,14 @@ def stack(arrays: Any, axis: int = 0, out: Any = None) -> Any:
     return into(out, call("np.stack", *together(*arrays), axis=axis))
 
 
+def _lack_shapes(arrays: Any) -> bool:
+    return isinstance(arrays, Sequence) and any(map(is_untyped, arrays))
+
+
 def vstack(arrays: Any, out: Any = None) -> Any:
     """Join arrays along axis 0, with vectors as rows."""
+    if _lack_shapes(arrays):
+        return into(out, call("np.vstack", *arrays))
     return concatenate(_at_least(2, arrays), 0, out)
 
 
@@ -160,17 +167,23 @@ row_stack = vstack
 
 def hstack(arrays: Any) -> Any:
     """Join vectors end to end, and other arrays along axis 1."""
+    if _lack_shapes(arrays):
+        return call("np.hstack", *arrays)
     arrays = _at_least(1, arrays)
     return concatenate(arrays, int(bool(arrays) and arrays[0].ndim > 1))
 
 
 def dstack(arrays: Any) -> Any:
     """Join arrays along axis 2, after `atleast_3d`."""
+    if _lack_shapes(arrays):
+        return call("np.dstack", *arrays)
     return concatenate(_at_least(3, arrays), 2)
 
 
 def column_stack(tup: Any) -> Any:
     """Join arrays along axis 1, with vectors as columns."""
+    if _lack_shapes(tup):
+        return call("np.column_stack", *tup)
     return concatenate([x if x.ndim > 1 else reshape(x, (-1, 1)) for x in together(*tup)], 1)
 
 
@@ -271,6 +284,8 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     """Shift the elements around, along the axes `axis` or through the flattened array."""
     a = asarray(a)
+    if is_untyped(a):
+        return call("np.roll", a, shift, axis)
     if axis is None:
         return rearranged(a, lambda at: np.roll(at, shift))
     for steps, each in np.broadcast(shift, axis):
@@ -312,6 +327,10 @@ def pad(x: Any, pad_width: Any = None, mode: str = "constant", **kwargs: Any) ->
     widths = np.asarray(pad_width)
     if kwargs or widths.dtype.kind not in "iu" or (widths < 0).any():
         raise MXNetValueError(f"pad: cannot pad by {pad_width} with the options {kwargs}")
+    if is_untyped(x):
+        rows = np.atleast_2d(widths)
+        value = {"constant_value": fills} if mode == "constant" else {}
+        return call("np.pad", x, np.broadcast_to(rows, (len(rows), 2)).tolist(), mode, **value)
     pairs = (np.broadcast_to(each, (x.ndim, 2)).tolist() for each in (widths, fills))
     for axis, (width, fill) in enumerate(zip(*pairs)):
         if mode != "constant" and mode not in statistics:

@@ -10,7 +10,7 @@ import numpy as np
 from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError
 from minigluon.ndarray.methods import Array
 from minigluon.numpy import shaping
-from minigluon.numpy.arrays import asarray, call, into, refuse_unless, sizes, together
+from minigluon.numpy.arrays import asarray, call, into, is_untyped, refuse_unless, sizes, together
 from minigluon.numpy.ufuncs import choose_by
 
 
@@ -206,6 +206,8 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     """Subtract each element from the next along `axis`, `n` times over."""
     if n < 0:
         raise MXNetValueError(f"diff: n must not be negative, got {n}")
+    if is_untyped(a) and prepend is None and append is None:
+        return call("np.diff", a, n, axis)
     x = shaping.swapaxes(a, axis, -1)
     if prepend is not None or append is not None:
         parts = [

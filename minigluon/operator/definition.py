@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -121,6 +122,13 @@ class _Definition:
                 in_grad=list(grads),
                 aux=states,
             )
+        for name, state, before in zip(self.states, states, arrays[-1 - len(states) :]):
+            if state.asnumpy().tobytes() != before.tobytes():
+                warnings.warn(
+                    f"Custom({self._name}): what backward writes into the state {name} is not "
+                    "kept. Write it in forward, or keep it on the operator.",
+                    stacklevel=1,
+                )
         return [grad.asnumpy() for grad in grads]
 
 

@@ -61,7 +61,7 @@ class Operator:
     any number. `Value | float` also takes a Python number, which arrives as a value with no axes,
     in the dtype of the first array. Any other parameter is an attribute (see `attributes`).
     The function returns a value or a list of values. One with no axes reaches the user as (1,),
-    unless the operator's name starts with "np.".
+    unless the operator's name starts with "np.", or its arrays had no axes either.
     """
 
     def __init__(self, name: str, function: Callable[..., Any], weights: WeightRule | None) -> None:
@@ -69,6 +69,7 @@ class Operator:
         self.signature = inspect.signature(function)
         self.takes_scope = "scope" in self.signature.parameters
         self.parameters = {n: p for n, p in self.signature.parameters.items() if n != "scope"}
+        self.is_binary = list(self.parameters) == ["lhs", "rhs"]
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -146,7 +147,10 @@ class Operator:
             ) from None
 
     def _maps_a_scalar(self, inputs: Mapping[str, Value]) -> bool:
-        """Tell whether the one input has no axes, and is an array rather than a number."""
+        """Tell whether the inputs are arrays with no axes, which the result then lacks too."""
+        if self.is_binary or self.name in ("add_n", "where"):
+            only_numbers = all(value.op == "constant" for value in inputs.values())
+            return not only_numbers and not any(value.shape for value in inputs.values())
         return len(inputs) == 1 and all(
             not value.shape and self.arrays.get(name) == (Value,) for name, value in inputs.items()
         )

@@ -52,6 +52,7 @@ __all__ = [
 ]
 namespaces.offer(globals(), "sym", "", untyped.function_on_symbols)
 pow = globals()["power"]
+globals()["arange"] = untyped.inferring_range(globals()["arange"])
 
 if TYPE_CHECKING:
     from minigluon.ndarray.hints.operators import *  # noqa: F403

@@ -81,3 +81,8 @@ def declared_dtype(variable: Node) -> DType | None:
     if code != "-1" and code not in dtypes:
         raise MXNetError(f"__dtype__ must be one of {', '.join(dtypes)}, got {code!r:.100}")
     return dtypes.get(code)
+
+
+def is_declared_scalar(variable: Node) -> bool:
+    """Tell whether a variable was given the shape (), and NumPy's rules hold."""
+    return switches.shape and variable.annotations.get("__shape__") in ("()", "[]")

@@ -130,6 +130,8 @@ def variable_types(
     found, kinds = infer_shapes(nodes, given, known), infer_dtypes(nodes, known)
     variables = [Output(node, 0) for node in nodes if node.op is None]
     exact = {x: tuple(shapes[x.name]) for x in variables if notes.is_exact(shapes.get(x.name))}
+    scalars = [x for x in variables if notes.is_declared_scalar(x.node) and x.name not in given]
+    exact |= dict.fromkeys(scalars, ())
     found |= exact
     if unknown := [x.name for x in variables if not settled(found.get(x)) and x not in exact]:
         raise MXNetError(

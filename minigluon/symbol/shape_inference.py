@@ -20,7 +20,7 @@ from minigluon.base import DType, MXNetError, Shape, float32
 from minigluon.ir import Type, Value
 from minigluon.ndarray.dispatch import number_dtype
 from minigluon.ops.scope import Scope
-from minigluon.symbol.annotations import declared_shape, is_exact
+from minigluon.symbol.annotations import declared_shape, is_declared_scalar, is_exact
 from minigluon.symbol.dtype_inference import infer_dtypes
 from minigluon.symbol.graph import Node, Output, copied, is_open_filler, ordered
 from minigluon.symbol.signatures import custom_definition, settings_of
@@ -50,6 +50,8 @@ def infer_numpy_shapes(
     for node in nodes:  # What follows from empty arrays, and from those without axes.
         if node.op is None and is_exact(given.get(node.name)):
             found[Output(node, 0)] = tuple(given[node.name])
+        elif node.op is None and node.name not in given and is_declared_scalar(node):
+            found[Output(node, 0)] = ()
         elif node.op and not all(is_exact(found.get(x)) for x in node.outputs):
             needed = [found.get(x) for x in node.inputs.values()] or [node.attributes.get("shape")]
             if all(map(is_exact, needed)):
@@ -338,7 +340,7 @@ def _source(node: Node) -> Source:
 
 def _is_elementwise(node: Node) -> bool:
     assert node.op is not None
-    return list(node.op.parameters) == ["lhs", "rhs"] or node.op.name == "add_n"
+    return node.op.is_binary or node.op.name == "add_n"
 
 
 def _primes(least: int) -> Iterator[int]:

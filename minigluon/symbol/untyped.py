@@ -18,7 +18,7 @@ from minigluon.ndarray.dispatch import function_for
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 from minigluon.ops.binary import ON_NUMBERS
-from minigluon.ops.registry import Operator
+from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.runtime.location import user_line
 from minigluon.symbol import annotations as notes
 from minigluon.symbol import signatures
@@ -222,6 +222,24 @@ def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
     return function
 
 
+def inferring_range(arange: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `sym.arange`, which with `infer_range` counts as far as its consumer needs."""
+    signature = inspect.signature(arange)
+
+    @functools.wraps(arange)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(signature.parameters, args)) | kwargs
+        if not given.pop("infer_range", False) or given.pop("stop", None) is not None:
+            return arange(*args, **kwargs)
+        zeros, like = (
+            function_on_symbols(OPERATORS[name], name.rpartition(".")[2])
+            for name in ("zeros", "contrib.arange_like")
+        )
+        return like(zeros((0,), dtype=given.pop("dtype", None)), **given)
+
+    return function
+
+
 def _by_keyword(op: Operator, given: int, kwargs: dict[str, Any]) -> list[Any]:
     """Take out of `kwargs` what follows `given` of any number of inputs: `data`, or `arg0`..."""
     found = [kwargs.pop(key) for key in op.arrays if key in kwargs and not given]
@@ -243,7 +261,20 @@ def composing(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def _with_notes(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a method take `attr`, as the functions of `sym` do."""
+
+    @functools.wraps(method)
+    def wrapper(self: Symbol, *args: Any, **kwargs: Any) -> Any:
+        if "attr" not in kwargs or self._trace is not None:
+            return method(self, *args, **kwargs)
+        with AttrScope(**notes.checked(method.__name__, kwargs.pop("attr"))):
+            return method(self, *args, **kwargs)
+
+    return wrapper
+
+
 # Wrapping the methods here keeps any test for symbols out of the arrays' own call path.
 for _name, _method in vars(Array).items():
     if inspect.isfunction(_method) and _name != "_peek":
-        setattr(Symbol, _name, composing(getattr(Symbol, _name)))
+        setattr(Symbol, _name, composing(_with_notes(getattr(Symbol, _name))))
