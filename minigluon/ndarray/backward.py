@@ -43,8 +43,8 @@ def walk(
             _check_reached(variables, entries, uses)
         totals: _Totals = dict.fromkeys(uses)
         first = [_ones_like(x) if grad is None else grad for x, grad in zip(heads, head_grads)]
+        direct = _prepare_writes(uses, first) if variables is None else {}
         _add(list(zip(sources, first)), entries, totals)
-        direct = _written_directly(uses, head_grads) if variables is None else {}
         asked = {source.entry: entries[source.entry] for source in variables or () if source.entry}
         for entry in sorted(entries, key=_serial, reverse=True):
             _add(entry.backward(entries.pop(entry), direct, create_graph), entries, totals)
@@ -143,22 +143,22 @@ def _check_reached(variables: Sequence[Source], entries: _Entries, uses: dict[Le
             raise MXNetError(f"grad: the heads were not computed from variables[{position}]")
 
 
-def _written_directly(uses: dict[Leaf, int], head_grads: Sequence[NDArray | None]) -> Targets:
-    """Return the leaves whose one gradient can be computed straight into `.grad`.
+def _prepare_writes(uses: dict[Leaf, int], head_grads: list[NDArray]) -> Targets:
+    """Copy what lies in a leaf's `.grad`, on the tape or among `head_grads`, before that changes.
 
-    Those with a sparse `.grad` are among them too, which only asks for gradients of that kind.
+    Return the leaves whose one gradient can be computed straight into `.grad`. Those with a sparse
+    `.grad` are among them too, which only asks for gradients of that kind.
     """
-    before_write_to(set(map(_owner, uses)))
-    direct: dict[Source | None, NDArray] = {
+    owners = set(map(_owner, uses))
+    before_write_to(owners)
+    for position, grad in enumerate(head_grads):
+        if storage.owner(grad._data) in owners:
+            head_grads[position] = grad.copy()
+    return {
         leaf: leaf.grad
         for leaf, count in uses.items()
         if (count == 1 and leaf.takes_results) or leaf.is_sparse
     }
-    for grad in head_grads:
-        if grad is not None:  # A program must not write where it reads.
-            busy = storage.owner(grad._data)
-            direct = {leaf: direct[leaf] for leaf in uses if leaf in direct and leaf.owner != busy}
-    return direct
 
 
 def _deliver(totals: _Totals) -> None:
