@@ -6,6 +6,16 @@
 #include <sys/mman.h>
 #include <time.h>
 
+/* Tell the address sanitizer where a block ends, since it does not follow mmap. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define USABLE(held, count)                                \
+    (ASAN_POISON_MEMORY_REGION(held->memory, held->bytes), \
+     ASAN_UNPOISON_MEMORY_REGION(held->memory, count))
+#else
+#define USABLE(held, count) (void)0
+#endif
+
 enum { ARENA_SLOT = 2, SLOTS };
 enum { LARGE_BYTES = 16 << 20, NEVER_KEPT_BYTES = 1 << 30 };
 static const int64_t LARGE_KEPT_NANOSECONDS = 2000000000;
@@ -25,7 +35,7 @@ static int64_t nanoseconds(void) {
 }
 
 static void release(block *held) {
-    if (held->memory) munmap(held->memory, held->bytes);
+    if (held->memory) USABLE(held, held->bytes), munmap(held->memory, held->bytes);
     *held = (block){0};
 }
 
@@ -54,6 +64,7 @@ static void *reserve(int slot, size_t bytes) {
         *held = (block){memory, roomy, 0};
     }
     if (held->bytes >= LARGE_BYTES && bytes >= held->bytes / 4) held->needed_at = nanoseconds();
+    USABLE(held, bytes);
     return held->memory;
 }
 
