@@ -54,10 +54,19 @@ def make_plan(
     The last outputs are written to the inputs `updates`. Without `across_operators`, no kernel
     holds more than one operator call. An operand that a library call does not `suit` is copied.
     """
-    graph = sink_views(graph, across_operators)
-    graph, claims = give_outputs_nodes(graph, len(graph.outputs) - len(updates), suits)
-    planner = _Planner(graph, accesses, updates, claims, across_operators, suits)
-    return planner.plan(segment(graph, across_operators))
+    graph, claims, groups = grouped(
+        graph, len(graph.outputs) - len(updates), across_operators, suits
+    )
+    return _Planner(graph, accesses, updates, claims, across_operators, suits).plan(groups)
+
+
+def grouped(
+    graph: Graph, results: int, across_operators: bool, suits: Suits
+) -> tuple[Graph, dict[Value, Location], list[Group]]:
+    """Run the passes that come before layout. Return the graph, where its first `results` outputs
+    are written, and the nodes of each step."""
+    graph, claims = give_outputs_nodes(sink_views(graph, across_operators), results, suits)
+    return graph, claims, segment(graph, across_operators)
 
 
 def _stage_of_loops(numbered: tuple[int, Group]) -> int | None:

@@ -10,10 +10,9 @@ from typing import NamedTuple
 from minigluon.config import settings
 from minigluon.fuse.edges import ALIASES, Edge, is_row_reduction, reads_memory
 from minigluon.fuse.kernel import origins_of
-from minigluon.fuse.outputs import give_outputs_nodes
+from minigluon.fuse.layout import grouped
 from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Suits
-from minigluon.fuse.segment import Group, segment
-from minigluon.fuse.sink import sink_views
+from minigluon.fuse.segment import Group
 from minigluon.ir import Graph, Value
 from minigluon.ir.primitives import LIBRARY
 from minigluon.ir.simplify import simplify
@@ -47,10 +46,10 @@ def cuts_of(graph: Graph, updates: int, plan: Plan, suits: Suits) -> list[list[C
 
     def visit(graph: Graph, results: int) -> list[int]:
         """Segment as the planner did, and return the positions of the groups' steps."""
-        graph, _ = give_outputs_nodes(sink_views(graph, settings.fuses), results, suits)
+        graph, _, groups = grouped(graph, results, settings.fuses, suits)
         home: dict[Value, tuple[Group, int]] = {}
         positions: list[int] = []
-        for group in segment(graph, settings.fuses):
+        for group in groups:
             first = group.nodes[0]
             if first.op == "loop":
                 body = simplify(first.attrs[0].body_for(graph.users[first])[0])
