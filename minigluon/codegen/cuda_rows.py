@@ -56,8 +56,8 @@ class RowWriter:
             rest = self.body.needed(last)
             text += self._declare_row([i for i in rest if self.lines[i].op == "reduce"])
             loaded = {line.detail[0] for line in self.lines if line.op == "load"}
-            if self.plan.team > 1 and loaded & {self.lines[index].detail[0] for index in last}:
-                text.append("__syncthreads();  // The whole team has read what is now replaced.")
+            if loaded & {self.lines[index].detail[0] for index in last}:
+                text.append("__syncthreads();  // Spare threads too have read what is replaced.")
             stores = self.body.statements([i for i in rest if i not in self.known], {})
             text += block("if (live && member == 0)", stores)
         shared = [f"__shared__ {kind} shared_{kind}[{THREADS}];" for kind in sorted(self.shared)]

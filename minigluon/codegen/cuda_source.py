@@ -83,7 +83,8 @@ class Unit:
         fields = [f"int64_t {name};" for name in self.arguments.names]
         text = [PRELUDE, "", *block("struct arguments", fields)[:-1], "};"]
         for name, _, body in self._entries:
-            opening = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}('
+            # Without a least number of blocks, ptxas would rather spill than use more registers.
+            opening = f'extern "C" __global__ void __launch_bounds__({THREADS}, 2) {name}('
             text += ["", opening, *parameters, "    const arguments a", *block(")", body)]
         source, numbers = "\n".join(text) + "\n", [n for _, n in self._parameters.values()]
         return [
