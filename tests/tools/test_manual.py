@@ -61,7 +61,7 @@ def test_the_lesson_on_arrays_finds_slopes_and_weights(capsys):
 
 
 def test_the_lesson_on_kernels_traces_once_and_shows_one_fused_kernel(capsys):
-    said = lesson("kernels.py", capsys)
+    said = lesson("hybridize.py", capsys)
     assert "three calls:\n  forward runs on a Symbol\nexplained" in said
     assert "2 kernels (1 fused, 1 library) forward" in said and "mg_sigmoid" in said
 
