@@ -13,6 +13,23 @@ from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 
 
+def _lamb_direction(
+    scope: Scope,
+    weight: Value,
+    grad: Value,
+    mean: Value,
+    var: Value,
+    t: int,
+    bias_correction: bool,
+    weight32: Value | None = None,
+    **given: float,
+) -> Value:
+    given |= corrections(given["beta1"], given["beta2"], t, bias_correction)
+    rule, like = rules.decoupled_direction, weight if weight32 is None else weight32
+    direction = advance(rule, scope, weight, grad, [mean, var], weight32, **given)
+    return ir.stop_gradient(ir.cast(direction, like.dtype))
+
+
 @operator("lamb_update_phase1")
 def lamb_update_phase1(
     weight: Value,
@@ -31,22 +48,7 @@ def lamb_update_phase1(
     scope: Scope,
 ) -> Value:
     """Update the means of `optimizer.LAMB` at step `t`, from 1, and return its direction."""
-    direction = advance(
-        rules.decoupled_direction,
-        scope,
-        weight,
-        grad,
-        [mean, var],
-        None,
-        beta1=beta1,
-        beta2=beta2,
-        epsilon=epsilon,
-        wd=wd,
-        rescale_grad=rescale_grad,
-        clip_gradient=clip_gradient,
-        **corrections(beta1, beta2, t, bias_correction),
-    )
-    return ir.stop_gradient(ir.cast(direction, weight.dtype))
+    return _lamb_direction(**locals())
 
 
 @operator("mp_lamb_update_phase1")
@@ -68,22 +70,7 @@ def mp_lamb_update_phase1(
     scope: Scope,
 ) -> Value:
     """Do as `lamb_update_phase1`, from a float32 copy. The direction is float32."""
-    direction = advance(
-        rules.decoupled_direction,
-        scope,
-        weight,
-        grad,
-        [mean, var],
-        weight32,
-        beta1=beta1,
-        beta2=beta2,
-        epsilon=epsilon,
-        wd=wd,
-        rescale_grad=rescale_grad,
-        clip_gradient=clip_gradient,
-        **corrections(beta1, beta2, t, bias_correction),
-    )
-    return ir.stop_gradient(ir.cast(direction, weight32.dtype))
+    return _lamb_direction(**locals())
 
 
 @operator("lamb_update_phase2")
