@@ -21,6 +21,8 @@ from minigluon.ir.primitives import ELEMENTWISE, GENERATORS, VIEWS, beneath_view
 # Larger kernels compile slowly, and run out of registers and of streams to prefetch.
 MOST_COST = 256
 MOST_OPERANDS = 32
+# The additions that each kernel may spend on a value that only broadcasts inputs. That spares
+# it a large read, so more is allowed than `sink` allows for any value.
 _MOST_REPEATED = 16
 
 

@@ -16,7 +16,7 @@ from minigluon.ir.simplify import simplify
 # The views through which a value is wanted, innermost first, each as (op, attrs, shape).
 Chain = tuple[tuple[str, tuple[Any, ...], Shape], ...]
 
-_CHEAP = 8  # Work that may be repeated for each use, in additions.
+_CHEAP = 8  # The additions that may be repeated for each element of each view of a value.
 _MOST_CHAINS = 8  # With these two, the graph grows by a bounded factor.
 _LONGEST_CHAIN = 8
 

@@ -31,16 +31,29 @@ def substitute(values: Sequence[Value], replacements: Mapping[Value, Value]) -> 
     return [new[value] for value in values]
 
 
+class Merger:
+    """Hands out one value for each way of building a node."""
+
+    def __init__(self) -> None:
+        self._by_structure: dict[Hashable, Value] = {}
+
+    def on(self, node: Value, inputs: tuple[Value, ...]) -> Value:
+        """Like `node.on(inputs)`, but with the same value for equal requests."""
+        structure = (node.op, inputs, node.attrs, node.shape, node.dtype)
+        found = self._by_structure.get(structure)
+        if found is None:
+            found = node if inputs == node.inputs else node.on(inputs)
+            self._by_structure[structure] = found
+        return found
+
+
 def merge_equal(values: Sequence[Value]) -> list[Value]:
     """Return `values` with equal nodes made one. Unlike simplifying, this keeps derivatives."""
     new: dict[Value, Value] = {}
-    by_structure: dict[Hashable, Value] = {}
+    merger = Merger()
     for value in ancestors(values):
         inputs = tuple(new[x] for x in value.inputs)
-        structure = value if value.op == "input" else (value.op, inputs, value.attrs, value.type)
-        if structure not in by_structure:
-            by_structure[structure] = value if inputs == value.inputs else value.on(inputs)
-        new[value] = by_structure[structure]
+        new[value] = value if value.op == "input" else merger.on(value, inputs)
     return [new[value] for value in values]
 
 

@@ -1,13 +1,16 @@
-"""Folding constants, merging equal nodes and shortening view chains. No result changes."""
+"""Folding constants, merging equal nodes and shortening view chains.
+
+No result changes, but for the rounding of small powers, which become products.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from minigluon.base import FLOATS
-from minigluon.ir.graph import Graph, ancestors
+from minigluon.ir.graph import Graph, Merger, ancestors
 from minigluon.ir.pointwise import POINTWISE, numpy_form
 from minigluon.ir.primitives import LIBRARY, MARKERS, VIEWS, place, reshape, transpose
 from minigluon.ir.value import Value, broadcast_to, constant, number_of, originating
@@ -23,7 +26,7 @@ class Simplifier:
 
     def __init__(self, inputs: Sequence[Value]) -> None:
         self._done = {value: value for value in inputs}
-        self._by_structure: dict[Hashable, Value] = {}
+        self._merger = Merger()
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:
         done = self._done
@@ -40,12 +43,8 @@ class Simplifier:
         """Return the one value that is built like this one. A rule nests only a few new nodes."""
         if value.op == "input" or self._done.get(value) is value:
             return value
-        inputs = tuple(map(self._unique, value.inputs))
-        structure = (value.op, inputs, value.attrs, value.shape, value.dtype)
-        found = self._by_structure.get(structure)
-        if found is None:
-            found = value if inputs == value.inputs else value.on(inputs)
-            self._by_structure[structure] = self._done[found] = found
+        found = self._merger.on(value, tuple(map(self._unique, value.inputs)))
+        self._done[found] = found
         return found
 
 

@@ -44,14 +44,8 @@ class _Current(threading.local):
 
 
 _current = _Current()
-_SHAPED_FREELY = (
-    "input",
-    "reshape",
-    "broadcast",
-    "random",
-    "place",
-    "fold",
-)  # (-2, -3) has a size.
+# Callers choose the shapes of these, and one such as (-2, -3) would pass for its size.
+_SHAPED_FREELY = ("input", "reshape", "broadcast", "random", "place", "fold")
 _serials = itertools.count()
 
 

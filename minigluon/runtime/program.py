@@ -47,8 +47,10 @@ class Program:
         self.draws, self.imperative = draws, imperative
         self.results = len(graph.outputs) - len(updates)
         self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
+        # Two shortcuts past that cache: the latest call's entry, which spares hashing a key, and
+        # for a small operator its NumPy form, which takes any strides and so needs no key at all.
         self._latest: tuple[Hashable, Any] = None, None
-        self._when_small: Executable | None = None  # NumPy takes any strides.
+        self._when_small: Executable | None = None
         self._derivatives: dict[tuple[bool, ...], Derivative] = {}
 
     @functools.cached_property
@@ -66,7 +68,6 @@ class Program:
         try:
             if self._when_small and settings.small_is_plain:
                 return self._when_small(arrays, into)
-            # Comparing with the last call's key is quicker than hashing this one.
             key, (latest, executable) = (settings.variant, *map(_strides, arrays)), self._latest
             if key != latest:
                 executable = self.executable_for(arrays)
