@@ -88,7 +88,7 @@ class _Planner:
         self.graph, self.results = graph, len(graph.outputs) - len(updates)
         self.locations = {x: Location(i, accesses[i]) for i, x in enumerate(graph.inputs)} | claims
         self.updates = {x: graph.inputs[i] for x, i in zip(graph.outputs[self.results :], updates)}
-        self.temporaries: list[int] = []
+        self.temporaries: list[tuple[Value, Access]] = []
         self.steps: list[Step] = []
         self.pieces = {
             piece: (node, region)
@@ -117,14 +117,16 @@ class _Planner:
             if value.size and self.locations[value] != self.locations[state]:
                 self._add_copy(value, self.locations[state])
         inputs = len(self.graph.inputs)
-        offsets, total = arena.pack(self.steps, inputs + self.results, self.temporaries)
+        sizes = [value.size * value.dtype.itemsize for value, _ in self.temporaries]
+        offsets, total = arena.pack(self.steps, inputs + self.results, sizes)
         results = [output.type for output in self.graph.outputs[: self.results]]
-        return Plan(inputs, results, offsets, total, self.steps)
+        return Plan(inputs, results, offsets, total, self.steps, self.temporaries)
 
     def _temporary(self, value: Value, access: Access | None = None) -> Location:
-        self.temporaries.append(value.size * value.dtype.itemsize)
-        buffer = len(self.graph.inputs) + self.results + len(self.temporaries) - 1
-        return Location(buffer, access or Access.dense(value.size))
+        buffer = len(self.graph.inputs) + self.results + len(self.temporaries)
+        access = access or Access.dense(value.size)
+        self.temporaries.append((value, access))
+        return Location(buffer, access)
 
     def _location(self, value: Value) -> Location:
         """Return where a value is to be written, which by default is a dense temporary."""
@@ -209,7 +211,8 @@ class _Planner:
         for value in loop.constants:
             location = self._in_memory(outer[value], lambda access: access.through is None)
             if value in layouts and layouts[value] != location.access._replace(offset=0):
-                self._add_copy(outer[value], location := self._temporary(value, layouts[value]))
+                location = self._temporary(outer[value], layouts[value])
+                self._add_copy(outer[value], location)
             reads.append(fixed(value, location))
 
         body = make_plan(graph, [x.access for x in reads], (), self.across_operators, self.suits)

@@ -142,6 +142,8 @@ class Plan:
     temporaries: list[int]  # Where each starts in the arena, in bytes.
     arena_bytes: int
     steps: list[Step]
+    # What each temporary holds, and how. A loop's own buffers have placeholders of their size.
+    contents: list[tuple[Value, Access]] = dataclasses.field(default_factory=list)
 
     @property
     def leaves(self) -> list[Kernel | LibraryCall]:

@@ -13,11 +13,14 @@ from minigluon.backend import reference, storage
 from minigluon.base import MXNetError
 from minigluon.context import Context, cpu
 from minigluon.fuse.kernel import origins_of
+from minigluon.fuse.plan import Plan
 from minigluon.ir import Graph, Value
 from minigluon.ir.graph import ancestors, substitute
 from minigluon.ir.primitives import GENERATORS, VIEWS
 from minigluon.runtime import comparing, fault_script
+from minigluon.runtime.lowering import access_of, plan_for
 from minigluon.runtime.program import Program
+from minigluon.runtime.temporaries import Temporaries
 
 _MOST_TRIES = 48  # Each may compile.
 
@@ -40,9 +43,20 @@ class Case(NamedTuple):
         """Compile and run the graph, and compare."""
         on_gpu = self.ctx.device_type == "gpu"
         arrays = [storage.copy(x, self.ctx) if on_gpu else _snapshot(x) for x in self.arrays]
+        program = Program(self.graph, self.ctx, self.updates)
+        plan = plan_for(program.simplified, self.updates, [access_of(x) for x in arrays], self.ctx)
+        found = self.compare_temporaries(Temporaries(plan, self.graph.inputs, self.ctx), arrays)
         with config.override(check=False, profile=False):
-            results = Program(self.graph, self.ctx, self.updates).run(arrays)
-        return self.compare(results, arrays)
+            return found or self.compare(program.run(arrays), arrays)
+
+    def compare_temporaries(
+        self, temporaries: Temporaries, arrays: Sequence[Any]
+    ) -> comparing.Mismatch | None:
+        """Run on `arrays`, which equal this case's, and undo the updates."""
+        written = temporaries(arrays)
+        for position in self.updates:
+            arrays[position][...] = self.arrays[position]
+        return comparing.mismatch(temporaries.graph, self.arrays, written)
 
     def compare(self, results: Sequence[Any], after: Sequence[Any]) -> comparing.Mismatch | None:
         outputs = [storage.copy(x, cpu()) for x in (*results, *(after[i] for i in self.updates))]
@@ -50,12 +64,18 @@ class Case(NamedTuple):
 
 
 def checked(
-    run: Callable[..., list[Any]], graph: Graph, updates: Sequence[int], ctx: Context
+    run: Callable[..., list[Any]], plan: Plan, graph: Graph, updates: Sequence[int], ctx: Context
 ) -> Callable[..., list[Any]]:
-    """Return `run`, made to raise `KernelFault` when a result or an update is wrong."""
+    """Return `run`, made to raise `KernelFault` when a step of its `plan` writes a wrong value.
+
+    The steps run twice: once to show their temporaries, and once as they do unchecked.
+    """
+    temporaries = Temporaries(plan, graph.inputs, ctx)
 
     def compared(arrays: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
         case = Case(graph, [_snapshot(x) for x in arrays], updates, ctx)
+        if (found := case.compare_temporaries(temporaries, arrays)) is not None:
+            raise _fault(*_shrink(case, found))
         results = run(arrays, into)
         if (found := case.compare(results, arrays)) is not None:
             raise _fault(*_shrink(case, found))
@@ -97,7 +117,7 @@ def _shrink(case: Case, found: comparing.Mismatch) -> tuple[Case, comparing.Mism
         return still is not None
 
     # First the earliest value that is wrong, and then as little as possible of what leads to it.
-    whole, output = case, case.graph.outputs[found.output]
+    whole, output = case, found.value
     if not accept([output]):
         return case, found
     nodes = [x for x in ancestors([output]) if _is_computed(x)]

@@ -28,7 +28,7 @@ _TRIALS = 4
 
 
 class Mismatch(NamedTuple):
-    output: int
+    value: Value
     description: str
 
 
@@ -52,7 +52,7 @@ def mismatch(
         if (wrong := errors > allowed).any():
             at = tuple(map(int, np.unravel_index(np.where(wrong, errors, 0).argmax(), got.shape)))
             return Mismatch(
-                i,
+                graph.outputs[i],
                 f"{wrong.sum()} of {wrong.size} elements differ; at {list(at)} the kernels give "
                 f"{got[at]}, and the reference {wanted[at]}",
             )

@@ -68,6 +68,8 @@ def write(graph: Graph, arrays: Sequence[np.ndarray], updates: Sequence[int], ct
             return f"({', '.join(map(spell, thing))}{',' * (len(thing) == 1)})"
         if isinstance(thing, type):  # What a `require` raises.
             return "MXNetError"
+        if callable(thing):  # A gradient's rule, in a loop's body. Nothing will differentiate it.
+            return "None"
         return repr(thing.item() if isinstance(thing, np.generic) else thing)
 
     inputs = spell(graph.inputs)

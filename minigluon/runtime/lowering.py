@@ -67,7 +67,7 @@ def build(
     if settings.check:
         from minigluon.runtime.checking import checked
 
-        return checked(run, graph, updates, ctx)
+        return checked(run, plan, graph, updates, ctx)
     return run
 
 

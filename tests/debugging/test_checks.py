@@ -2,13 +2,15 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pytest
 
 import minigluon as mx
-from minigluon import autograd, config, nd
+from minigluon import autograd, config, ir, nd
 from minigluon.gluon import nn
+from minigluon.runtime import fault_script
 
 both_ways = pytest.mark.parametrize("hybridize", [False, True])
 
@@ -135,6 +137,35 @@ def test_a_planted_fault_is_found_shrunk_and_written_as_a_script(tmp_path):
     printed, script = planted(f"gluon.nn.HybridLambda({function}, prefix={name!r})", tmp_path)
     assert printed.startswith(f"tanh in {name[:-1]} at <string>:8: a kernel is wrong")
     assert script.count("= Value(") == 2  # An input, and tanh.
+
+
+def test_a_wrong_temporary_is_found_though_the_result_hides_it(tmp_path):
+    function = "lambda F, x: F.relu(F.cumsum(F.tanh(x), 0) - 100)"
+    printed, script = planted(f"gluon.nn.HybridLambda({function}, prefix='net_')", tmp_path)
+    assert printed.startswith("tanh in net at <string>:8: a kernel is wrong")
+    assert script.count("= Value(") == 2
+
+
+def test_a_script_can_hold_a_loop_with_a_gradient_rule(tmp_path, monkeypatch):
+    def step(carries, slices):
+        total = carries[0] + slices[0]
+        return [ir.custom_gradient(total, [total], lambda grad, *unused: [grad])], []
+
+    x = ir.placeholder((3,), np.dtype("float32"))
+    graph = ir.Graph((x,), tuple(ir.scan(step, [ir.constant(0, x.dtype)], [x])[0]))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    script = fault_script.write(graph, [np.ones(3, x.dtype)], (), mx.cpu())
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(script)
+
+
+def test_a_checked_run_updates_its_state_once(checking):
+    net = nn.BatchNorm(momentum=0.5)
+    net.initialize()
+    net.hybridize()
+    with autograd.record():
+        net(nd.array([[2, 4], [6, 12]]))
+    assert net.running_mean.data().asnumpy().tolist() == [2, 4]
 
 
 @pytest.mark.slow

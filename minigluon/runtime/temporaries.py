@@ -1,0 +1,53 @@
+"""Seeing what a plan's kernels write on the way to its results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon.backend import storage
+from minigluon.base import uint8
+from minigluon.context import Context, cpu
+from minigluon.fuse.plan import Plan
+from minigluon.ir import Graph, Type, Value
+from minigluon.ir.access import Access
+from minigluon.runtime.lowering import compile_for_gpu, compile_plan
+
+
+class Temporaries:
+    """Runs the steps of `plan`, with each temporary in memory of its own, and reads them back.
+
+    `graph` computes the same values from the plan's `inputs`, in the order in which they are
+    written. What a loop keeps between its own steps is not among them.
+    """
+
+    def __init__(self, plan: Plan, inputs: Sequence[Value], ctx: Context) -> None:
+        self._seen = {
+            len(plan.results) + number: (value, access)
+            for number, (value, access) in enumerate(plan.contents)
+            if value.size and (value.op != "input" or value in inputs)
+        }
+        # Temporaries are numbered straight after the results, so no step has to change.
+        sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in plan.contents]
+        results = [*plan.results, *(Type((size,), uint8) for size in sizes)]
+        exposed = Plan(plan.inputs, results, [], 0, plan.steps)
+        on_gpu = ctx.device_type == "gpu"
+        self._run = compile_for_gpu(exposed, ctx) if on_gpu else compile_plan(exposed)
+        values = [value for value, _ in self._seen.values()] if self._run else []
+        self.graph = Graph(tuple(inputs), tuple(values))
+
+    def __call__(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """Return the outputs of `graph`, on the host. The plan's updates are written as usual."""
+        if self._run is None or not self._seen:
+            return []
+        buffers = self._run(arrays)
+        return [_read(buffers[i], value, access) for i, (value, access) in self._seen.items()]
+
+
+def _read(buffer: Any, value: Value, access: Access) -> np.ndarray:
+    sizes = [size for size, _ in access.factors]
+    strides = [stride * value.dtype.itemsize for _, stride in access.factors]
+    memory = storage.copy(buffer, cpu())
+    return np.ndarray(sizes, value.dtype, memory.data, 0, strides).reshape(value.shape)
