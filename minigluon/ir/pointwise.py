@@ -36,7 +36,7 @@ def _function(name: str, numpy: Callable[..., np.ndarray], *grads: Rule) -> Poin
 
 def _rounding(name: str, numpy: Callable[..., np.ndarray]) -> Pointwise:
     return Pointwise(
-        lambda x: numpy(x) if x.dtype.kind == "f" else x, f"mg_{name}({{0}})", (), "{0}"
+        lambda x: numpy(x) if x.dtype.kind == "f" else np.copy(x), f"mg_{name}({{0}})", (), "{0}"
     )
 
 

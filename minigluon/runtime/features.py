@@ -7,11 +7,12 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from minigluon.arguments import choice
+from minigluon.backend.cuda import driver
 from minigluon.context import num_gpus
 
 # Libraries and build flags of MXNet's that nothing here uses.
 _UNUSED = """
-    CUDNN NCCL TENSORRT CPU_SSE CPU_SSE2 CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_SSE4A CPU_AVX CPU_AVX2
+    CUDNN TENSORRT CPU_SSE CPU_SSE2 CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_SSE4A CPU_AVX CPU_AVX2
     OPENMP SSE F16C JEMALLOC BLAS_OPEN BLAS_ATLAS BLAS_MKL BLAS_APPLE MKLDNN CAFFE
     CXX14 SIGNAL_HANDLER DEBUG TVM_OP
 """
@@ -31,6 +32,7 @@ def feature_list() -> list[Feature]:
     states = {
         "CUDA": gpu,
         "CUDA_RTC": gpu,
+        "NCCL": gpu and driver.has_nccl(),
         "DIST_KVSTORE": importlib.util.find_spec("mpi4py") is not None,
         "LAPACK": True,
         "PROFILER": True,
