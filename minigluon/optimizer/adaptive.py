@@ -14,7 +14,7 @@ from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.fused import FusedOptimizer
 from minigluon.optimizer.optimizer import DefaultRate, Index, register
-from minigluon.optimizer.rules import _DEFAULT_RATE, _Moments
+from minigluon.optimizer.rules import ADAM_RATE, TwoMeansOptimizer
 
 _ADAMAX_RATE, _FTRL_RATE = DefaultRate(0.002), DefaultRate(0.1)
 
@@ -65,7 +65,7 @@ class AdaDelta(FusedOptimizer):
 
 
 @register
-class Adamax(_Moments):
+class Adamax(TwoMeansOptimizer):
     """Adamax: `w -= lr / (1 - beta1**t) * m / u` at step t, with `u = max(beta2 * u, |d|)`.
 
     m is the running mean of `d = clip(g + wd * w)`, with decay `beta1`.
@@ -88,7 +88,7 @@ class Adamax(_Moments):
 
 
 @register
-class Nadam(_Moments):
+class Nadam(TwoMeansOptimizer):
     """Adam with Nesterov's momentum, which is `beta1 * (1 - 0.96**(t * schedule_decay) / 2)`.
 
     As in MXNet, all weights share `m_schedule`, the product of the momenta so far.
@@ -98,7 +98,7 @@ class Nadam(_Moments):
 
     def __init__(
         self,
-        learning_rate: float = _DEFAULT_RATE,
+        learning_rate: float = ADAM_RATE,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -127,7 +127,7 @@ class Nadam(_Moments):
 
 
 @register
-class FTML(_Moments):
+class FTML(TwoMeansOptimizer):
     """Follow the moving leader: `w = -z / d`, with `d = (1 - beta1**t) / lr * (sqrt(v) + epsilon)`.
 
     v is Adam's corrected mean of squares. z is the running mean of `clip(g + wd * w)`, less

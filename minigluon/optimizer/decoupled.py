@@ -12,7 +12,7 @@ from typing import Any
 from minigluon.arguments import number
 from minigluon.ops import update_rules
 from minigluon.optimizer.optimizer import Index, register
-from minigluon.optimizer.rules import _DEFAULT_RATE, Adam
+from minigluon.optimizer.rules import ADAM_RATE, Adam
 
 
 class _Decoupled(Adam):
@@ -42,7 +42,7 @@ class AdamW(_Decoupled):
 
     def __init__(
         self,
-        learning_rate: float = _DEFAULT_RATE,
+        learning_rate: float = ADAM_RATE,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -68,7 +68,7 @@ class LAMB(_Decoupled):
 
     def __init__(
         self,
-        learning_rate: float = _DEFAULT_RATE,
+        learning_rate: float = ADAM_RATE,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-6,

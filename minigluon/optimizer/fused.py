@@ -86,12 +86,8 @@ class FusedOptimizer(Optimizer):
         given = [master, *(state if isinstance(state, (list, tuple)) else [state])]
 
         def step(grad: NDArray, weight: NDArray, *parts: NDArray) -> None:
-            pair = (
-                (parts[0], parts[1:])[:: 1 if self._master_comes_first else -1]
-                if has_master
-                else parts
-            )
-            fused = FusedStep(self, [weight], [grad], [pair], has_master)
+            whole = self._with_master(parts[0], parts[1:]) if has_master else parts
+            fused = FusedStep(self, [weight], [grad], [whole], has_master)
             fused.apply([index], [self._get_lr(index)], [self._get_wd(index)])
 
         self._update_count(index)

@@ -38,6 +38,7 @@ class Optimizer:
     opt_registry: ClassVar[dict[str, type[Optimizer]]]
     aggregate_num = 0  # MXNet's hint of how many weights to update at once.
     _master_comes_first = True  # In the pair of a float32 copy and its state.
+    _decayed_endings: tuple[str, ...] = ("_weight", "_gamma")  # Of names in `param_idx2name`.
 
     def __init__(
         self,
@@ -106,8 +107,7 @@ class Optimizer:
         if not self._needs_master(weight):
             return self.create_state(index, weight)
         master = weight.astype("float32")
-        state = self.create_state(index, master)
-        return (master, state) if self._master_comes_first else (state, master)
+        return self._with_master(master, self.create_state(index, master))
 
     def update_multi_precision(
         self, index: Index, weight: NDArray, grad: NDArray, state: Any
@@ -149,7 +149,7 @@ class Optimizer:
 
         Names in `param_idx2name` that end in neither "_weight" nor "_gamma" default to 0.
         """
-        exempt = (n for n in self.idx2name.values() if not n.endswith(("_weight", "_gamma")))
+        exempt = (n for n in self.idx2name.values() if not n.endswith(self._decayed_endings))
         defaults = dict.fromkeys(exempt, 0.0) | self._declared["wd_mult"]
         self.wd_mult: dict[Index, float] = {**defaults, **args_wd_mult}
 
@@ -158,6 +158,9 @@ class Optimizer:
 
     def _needs_master(self, weight: NDArray) -> bool:
         return self.multi_precision and as_dtype(weight.dtype) in HALVES
+
+    def _with_master(self, master: NDArray, state: Any) -> tuple[Any, Any]:
+        return (master, state) if self._master_comes_first else (state, master)
 
     def _split_master(self, state: Any) -> tuple[NDArray, Any]:
         return state if self._master_comes_first else state[::-1]

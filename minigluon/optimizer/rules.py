@@ -15,10 +15,10 @@ from minigluon.ops import update_rules
 from minigluon.optimizer.fused import FusedOptimizer
 from minigluon.optimizer.optimizer import DefaultRate, Index, register
 
-_DEFAULT_RATE = DefaultRate(0.001)
+ADAM_RATE = DefaultRate(0.001)  # Also that of its relatives, and of RMSProp.
 
 
-class _MomentumOptimizer(FusedOptimizer):
+class MomentumOptimizer(FusedOptimizer):
     """Its state is the momentum, or None; with a float32 copy, MXNet puts that second."""
 
     _master_comes_first = False
@@ -38,7 +38,7 @@ class _MomentumOptimizer(FusedOptimizer):
 
 
 @register
-class SGD(_MomentumOptimizer):
+class SGD(MomentumOptimizer):
     """Gradient descent: `m = momentum * m - lr * (clip(g) + wd * w)`, `w += m`.
 
     With `lazy_update`, a row-sparse gradient changes only its own rows. Other arguments are those
@@ -53,7 +53,7 @@ class SGD(_MomentumOptimizer):
 
 
 @register
-class NAG(_MomentumOptimizer):
+class NAG(MomentumOptimizer):
     """Nesterov's momentum: `w += momentum * (momentum * m - d(w)) - d(w)`.
 
     Here `d(w) = lr * (clip(g) + wd * w)`. Then `m = momentum * m - d(w)`, at the new w as in
@@ -63,7 +63,7 @@ class NAG(_MomentumOptimizer):
     _rule = staticmethod(update_rules.nag)
 
 
-class _Moments(FusedOptimizer):
+class TwoMeansOptimizer(FusedOptimizer):
     """Its state is two running means, with the decays `beta1` and `beta2`."""
 
     def __init__(self, beta1: float, beta2: float, epsilon: float, **kwargs: Any) -> None:
@@ -85,7 +85,7 @@ class _Moments(FusedOptimizer):
 
 
 @register
-class Adam(_Moments):
+class Adam(TwoMeansOptimizer):
     """Adam: `w -= lr * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + epsilon)` at step t.
 
     m and v are running means, with decays `beta1` and `beta2`, of `clip(g + wd * w)` and of its
@@ -97,7 +97,7 @@ class Adam(_Moments):
 
     def __init__(
         self,
-        learning_rate: float = _DEFAULT_RATE,
+        learning_rate: float = ADAM_RATE,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -129,7 +129,7 @@ class RMSProp(FusedOptimizer):
 
     def __init__(
         self,
-        learning_rate: float = _DEFAULT_RATE,
+        learning_rate: float = ADAM_RATE,
         gamma1: float = 0.9,
         gamma2: float = 0.9,
         epsilon: float = 1e-8,

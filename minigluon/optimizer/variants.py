@@ -7,7 +7,7 @@ arguments are those of `Optimizer`.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from minigluon import ndarray as nd
@@ -15,7 +15,7 @@ from minigluon.arguments import choice, integer, number
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.optimizer import DefaultRate, Index, Optimizer, register
-from minigluon.optimizer.rules import SGD, _MomentumOptimizer
+from minigluon.optimizer.rules import SGD, MomentumOptimizer
 
 _SIGNUM_RATE = DefaultRate(0.01)
 _WARM_UP_POWERS = {"linear": 1, "power2": 2, "sqrt": 0.5}
@@ -27,7 +27,7 @@ class ccSGD(SGD):
 
 
 @register
-class Signum(_MomentumOptimizer):
+class Signum(MomentumOptimizer):
     """Steps of one size: `w -= lr * (sign(m) + wd_lh * w)`.
 
     m is the running mean of `clip(g) + wd * w`, with decay `momentum`. Without momentum, m is g
@@ -52,7 +52,7 @@ class Signum(_MomentumOptimizer):
 
 
 @register
-class SGLD(_MomentumOptimizer):
+class SGLD(MomentumOptimizer):
     """Langevin dynamics: `w -= lr / 2 * (clip(g) + wd * w)`, plus normal noise of variance lr."""
 
     _rule = staticmethod(update_rules.sgd)
@@ -71,7 +71,7 @@ class SGLD(_MomentumOptimizer):
 
 
 @register
-class DCASGD(_MomentumOptimizer):
+class DCASGD(MomentumOptimizer):
     """SGD for a delayed gradient `d = clip(g)`, which becomes `d + lamda * d² * (w - last_w)`."""
 
     _rule = staticmethod(update_rules.dcasgd)
@@ -94,15 +94,17 @@ class DCASGD(_MomentumOptimizer):
 
 
 @register
-class LARS(_MomentumOptimizer):
+class LARS(MomentumOptimizer):
     """SGD with each weight's rate times `eta * |w| / (|g| + wd * |w| + eps)`, unless a norm is 0.
 
-    Names in `param_idx2name` that end in "gamma", "beta" or "bias" keep the plain rate.
-    `momentum_correction` scales the momentum by each change of the rate. With `lazy_update`, a
-    row-sparse gradient changes only its own rows, and they alone give the norms.
+    Names in `param_idx2name` that end in "gamma", "beta" or "bias" keep the plain rate, and only
+    those that end in "_weight" decay by default. `momentum_correction` scales the momentum by each
+    change of the rate. With `lazy_update`, a row-sparse gradient changes only its own rows, and
+    they alone give the norms.
     """
 
     _rule = staticmethod(update_rules.lars)
+    _decayed_endings = ("_weight",)
 
     def __init__(
         self,
@@ -118,11 +120,6 @@ class LARS(_MomentumOptimizer):
         self.lazy_update, self.momentum_correction = lazy_update, momentum_correction
         self.last_lr = self.cur_lr = 0.0
         self._rated_at = -1  # The update to which `cur_lr` belongs.
-
-    def set_wd_mult(self, args_wd_mult: Mapping[Index, float]) -> None:
-        """Do as `Optimizer.set_wd_mult`, but only names that end in "_weight" default to 1."""
-        exempt = (name for name in self.idx2name.values() if not name.endswith("_weight"))
-        self.wd_mult = {**dict.fromkeys(exempt, 0.0), **args_wd_mult}
 
     def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
         if self._rated_at != self.num_update:
@@ -141,7 +138,7 @@ class LARS(_MomentumOptimizer):
 
 
 @register
-class LBSGD(_MomentumOptimizer):
+class LBSGD(MomentumOptimizer):
     """SGD that steps once in `batch_scale` updates, along their mean gradient.
 
     The rate's factor grows from 1 to `batch_scale` over `warmup_epochs` of `updates_per_epoch`

@@ -136,3 +136,9 @@ def test_damaged_pickles_are_refused():
         except MXNetError:
             refused += 1
     assert refused > len(whole) / 3
+
+
+def test_lars_decays_only_weights_unless_a_symbol_says_otherwise():
+    names = {0: "a_weight", 1: "b_gamma"}
+    lars = mx.optimizer.LARS(wd=1, sym=mx.sym.var("a_weight", wd_mult=0.5), param_idx2name=names)
+    assert lars._get_wds([0, 1]) == [0.5, 0]
