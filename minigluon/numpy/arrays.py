@@ -293,6 +293,12 @@ def host(x: Any) -> Any:
     return x.asnumpy() if isinstance(x, Array) else x
 
 
+def length_of(a: Any, axis: int) -> int:
+    if not -a.ndim <= axis < a.ndim:
+        raise MXNetIndexError(f"axis {axis} is out of range for shape {a.shape}")
+    return a.shape[axis]
+
+
 def rearranged(a: Any, function: Callable[[Any], Any], axis: int | None = None) -> Any:
     """Move the elements of `a` as NumPy's `function` moves their numbers, so that gradients flow.
 
@@ -300,10 +306,8 @@ def rearranged(a: Any, function: Callable[[Any], Any], axis: int | None = None) 
     """
     if axis is None:
         numbers, a, axis = np.arange(math.prod(a.shape)).reshape(a.shape), a.reshape(-1), 0
-    elif -a.ndim <= axis < a.ndim:
-        numbers = np.arange(a.shape[axis])
     else:
-        raise MXNetIndexError(f"axis {axis} is out of range for shape {a.shape}")
+        numbers = np.arange(length_of(a, axis))
     return call("np.take", a, array(function(numbers), np.int64, a._ctx), axis, "clip")
 
 

@@ -1,6 +1,6 @@
 """Functions of `mx.np` as single operators, for MXNet's files and for symbols with no shape.
 
-Elsewhere they are written over smaller operators, which needs their input's shape.
+Where the shape is known, most are written over smaller operators instead, which ONNX has too.
 """
 
 from __future__ import annotations
@@ -27,13 +27,33 @@ def _define_stack(name: str, axis: int, grown: Callable[[Shape], Shape]) -> None
     operator(f"np.{name}")(function)
 
 
+def _define_at_least(name: str, grown: Callable[[Shape], Shape]) -> None:
+    def function(*data: Value, num_args: int | None = None) -> Value:
+        if len(data) != 1:
+            raise MXNetValueError(f"takes one array at a time, got {len(data)}")
+        return ir.reshape(data[0], grown(data[0].shape))
+
+    operator(f"np.{name}")(function)
+
+
+def _vector(shape: Shape) -> Shape:
+    return shape or (1,)
+
+
 def _matrix(shape: Shape) -> Shape:
     return (1,) * (2 - len(shape)) + shape
 
 
+def _volume(shape: Shape) -> Shape:
+    return shape if len(shape) > 2 else (*_matrix(shape), 1)
+
+
+_define_at_least("atleast_1d", _vector)
+_define_at_least("atleast_2d", _matrix)
+_define_at_least("atleast_3d", _volume)
 _define_stack("vstack", 0, _matrix)
-_define_stack("hstack", 1, lambda shape: shape or (1,))
-_define_stack("dstack", 2, lambda shape: shape if len(shape) > 2 else (*_matrix(shape), 1))
+_define_stack("hstack", 1, _vector)
+_define_stack("dstack", 2, _volume)
 _define_stack("column_stack", 1, lambda shape: shape + (1,) * (2 - len(shape)))
 
 

@@ -182,7 +182,8 @@ def eigvals(a: Any) -> Any:
 def pinv(a: Any, rcond: Any = 1e-15, hermitian: bool = False) -> Any:
     """Return the pseudo-inverse. Singular values up to `rcond` times the largest count as 0."""
     u, values, v = svd(a)
-    kept = values > asarray(rcond, ctx=values._ctx)[..., None] * values[..., :1]
+    share = rcond if np.isscalar(rcond) else asarray(rcond, ctx=values._ctx)[..., None]
+    kept = values > share * values[..., :1]
     inverse = choose_by(kept, 1 / choose_by(kept, values, 1), 0)
     return (_flipped(v) * inverse[..., None, :]) @ _flipped(u)
 
@@ -191,7 +192,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     """Return the norm of vectors along one axis, or of matrices along two, with NumPy's `ord`."""
     x = _real(x)
     ord = {"inf": math.inf, "-inf": -math.inf}.get(ord, ord)
-    if ord is not None and axis is None:
+    if ord is not None and axis is None and not (is_untyped(x) and ord in ("fro", "f")):
         axis = tuple(range(x.ndim))
     axes = None if axis is None else sizes(axis)
     count = 2 if axes is None else len(axes)
@@ -227,6 +228,8 @@ def cond(x: Any, p: Any = None) -> Any:
 def matrix_power(a: Any, n: int) -> Any:
     """Multiply a square matrix by itself, `n` times over. A negative `n` inverts it first."""
     a = asarray(a) if n >= 0 else inv(a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise MXNetValueError(f"matrix_power: needs square matrices, got shape {a.shape}")
     result = shaping.broadcast_to(creation.eye(a.shape[-2], dtype=a.dtype, ctx=a._ctx), a.shape)
     for bit in f"{abs(n):b}":
         result = result @ result @ a if bit == "1" else result @ result
@@ -248,8 +251,8 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     """Return the x for which `tensordot(a, x, x.ndim)` is `b`, after `axes` of `a` go last."""
     a, b = together(a, b)
-    for position, axis in enumerate(axes or ()):
-        a = shaping.moveaxis(a, axis - sum(other < axis for other in axes[:position]), -1)
+    if axes:
+        a = shaping.moveaxis(a, axes, tuple(range(-len(axes), 0)))
     unknown = a.shape[b.ndim :]
     return solve(a.reshape(b.size, math.prod(unknown)), b.reshape(-1)).reshape(unknown)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import FLOATS, as_dtype
+from minigluon.base import FLOATS, MXNetError, as_dtype
 from minigluon.ndarray import dialects
 from minigluon.ndarray.methods import Array
 from minigluon.numpy import on_host, products, shaping, statistics
@@ -89,7 +89,9 @@ class _Methods:
         return FUNCTIONS["around"](self, decimals or 0)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        (out,) = options.pop("out", (None,))
+        out, *more = options.pop("out", (None,))
+        if more:
+            raise MXNetError(f"{ufunc.__name__}: takes no out, since NumPy computes it on copies")
         if isinstance(out, np.ndarray):  # As in `numpy_array += x`.
             return getattr(ufunc, method)(*on_host.host(inputs), out=out, **options)
         if method == "__call__" and (ours := _ours("numpy", ufunc.__name__)):
@@ -100,6 +102,7 @@ class _Methods:
         if function is np.broadcast_arrays and any(x is None for x in args):
             return function(*on_host.host(args), **kwargs)  # matplotlib broadcasts its options.
         ours = _ours(function.__module__, function.__name__)
+        args, kwargs = _named_from_out(function, args, kwargs)
         if ours is not None:
             try:
                 inspect.signature(ours).bind(*args, **kwargs)
@@ -112,6 +115,19 @@ def _ours(module: str, name: str) -> Any:
     if module not in ("numpy", "numpy.linalg"):
         return None
     return getattr(importlib.import_module(f"minigluon.{module}"), name, None)
+
+
+def _named_from_out(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Turn NumPy's `out` and all that follows it into keywords: we order those as MXNet does."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Older versions of NumPy do not describe their compiled functions.
+        return args, kwargs
+    names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL][: len(args)]
+    if "out" not in names or len(names) < len(args):
+        return args, kwargs
+    first = names.index("out")
+    return args[:first], dict(zip(names[first:], args[first:])) | kwargs
 
 
 def _out_before_keepdims(function: Callable[..., Any]) -> Callable[..., Any]:

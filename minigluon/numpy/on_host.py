@@ -32,6 +32,10 @@ trim_zeros triu_indices_from union1d unpackbits unwrap vander
 """
 
 
+# These write to their first argument. "at" is the method of ufuncs.
+_IN_PLACE = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
+
+
 def _back(result: Any, ctx: Context | None) -> Any:
     if isinstance(result, list | tuple):
         items = [_back(item, ctx) for item in result]
@@ -51,11 +55,15 @@ def compute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise NeedsValues(f"{name}: needs the values of its arrays, which a graph does not have")
     if kwargs.get("out") is not None:
         raise MXNetError(f"{name}: takes no out, since NumPy computes it on copies")
-    result = function(*host(args), **{key: host(given) for key, given in kwargs.items()})
-    results = result if isinstance(result, list | tuple) else [result]
+    copies = host(args)
+    result = function(*copies, **{key: host(given) for key, given in kwargs.items()})
+    writes = name in _IN_PLACE and bool(args) and isinstance(args[0], NDArray)
+    results = copies[:1] if writes else result if isinstance(result, list | tuple) else [result]
     real = any(getattr(x, "dtype", None) in FLOATS for x in results)
     if real and modes.recording and any(x._is_watched() for x in arrays):
         raise MXNetError(f"{name}: has no gradient. Call it on x.detach(), or outside record().")
+    if writes:
+        args[0][...] = array(copies[0], ctx=args[0]._ctx)
     return _back(result, arrays[0]._ctx if arrays else None)
 
 
@@ -104,10 +112,16 @@ def unique(
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
-    """Count each integer from 0 on, or add up its `weights`."""
+    """Count each integer from 0 on, or add up its `weights`.
+
+    The result has the dtype of `weights`, or else of `x`, widened if that has under 32 bits.
+    """
     x = asarray(x)
     counts = compute(np.bincount, x.astype(np.int64), weights, minlength)
-    return counts.astype(x.dtype if weights is None else asarray(weights).dtype)
+    dtype = x.dtype if weights is None else asarray(weights).dtype
+    if dtype.itemsize < 4:
+        dtype = np.float32 if dtype in FLOATS else np.int64
+    return counts.astype(dtype)
 
 
 def histogram(

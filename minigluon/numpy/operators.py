@@ -23,6 +23,7 @@ from minigluon.base import (
     Shape,
     boolean,
     float32,
+    float64,
     int64,
 )
 from minigluon.ir import Value, apply
@@ -216,7 +217,8 @@ def _define_reduction(name: str, formula: Callable[..., Value], prepare: Any = N
         axes = _axes(a, axis)
         x = ir.cast(a, dtype) if dtype is not None else prepare(a) if prepare else a
         if name in ("var", "std"):
-            return _finished(ir.cast(formula(a, axes, ddof), x.dtype), axes, keepdims)
+            measured = x if x.dtype == float64 else a  # A narrower dtype rounds only the result.
+            return _finished(ir.cast(formula(measured, axes, ddof), x.dtype), axes, keepdims)
         return _finished(formula(x, axes), axes, keepdims)
 
     operator(f"np.{name}")(function)
@@ -305,7 +307,7 @@ def matmul(a: Value, b: Value) -> Value:
 def around(x: Value, decimals: int = 0) -> Value:
     if x.dtype not in FLOATS and decimals >= 0:
         return x
-    wide, scale = ir.cast(x, np.dtype(np.float64)), 10.0 ** min(abs(decimals), 308)
+    wide, scale = ir.cast(x, float64), 10.0 ** min(abs(decimals), 308)
     whole = halves_to_even(wide * scale if decimals > 0 else wide / scale)
     return ir.cast(whole / scale if decimals > 0 else whole * scale, x.dtype)
 

@@ -12,7 +12,7 @@ from minigluon import ir
 from minigluon.base import MXNetValueError
 from minigluon.ir import Value
 from minigluon.numpy import operators
-from minigluon.numpy.arrays import call, into, together
+from minigluon.numpy.arrays import call, into, is_untyped, together
 from minigluon.numpy.shaping import ravel
 from minigluon.ops import reductions, shapes, slicing
 from minigluon.ops.registry import operator
@@ -38,9 +38,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 def inner(a: Any, b: Any) -> Any:
-    """Sum products over the last axis of each."""
+    """Sum products over the last axis of each. A `sym.var` must have one."""
     a, b = together(a, b)
-    return tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0)
+    return tensordot(a, b, (-1, -1) if is_untyped(a) or (a.ndim and b.ndim) else 0)
 
 
 def outer(a: Any, b: Any) -> Any:

@@ -20,6 +20,7 @@ from minigluon.ndarray.methods import Array
 from minigluon.numpy import products, shaping
 from minigluon.numpy.arrays import array, asarray, call, into, is_untyped, refuse_unless, sizes
 from minigluon.numpy.linalg import cholesky
+from minigluon.numpy.ufuncs import choose_by
 from minigluon.ops import checks, sampling
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
@@ -230,7 +231,11 @@ def beta(a: Any, b: Any, size: Any = None, dtype: Any = None, ctx: Place = None)
     """Draw from the beta distribution, whose mean is `a / (a + b)`."""
     size = ir.broadcast_shapes(shaping.shape(a), shaping.shape(b)) if size is None else size
     x, y = (gamma(each, 1, size, np.float64, ctx) for each in (a, b))
-    return (x / (x + y)).astype(dtype)
+    total = x + y
+    # For tiny parameters both may round to 0. The share is then 1, with the chance of its mean.
+    a, b = (asarray(each, np.float64, total._ctx) for each in (a, b))
+    extreme = uniform(size=size, ctx=total._ctx) * (a + b) < a
+    return choose_by(total, x / choose_by(total, total, 1), extreme).astype(dtype)
 
 
 def chisquare(df: Any, size: Any = None, dtype: Any = None, ctx: Place = None) -> Any:
@@ -298,7 +303,10 @@ def choice(
     elif replace:
         drawn = call("random.multinomial", asarray(p, np.float64, ctx), (count,), dtype=np.int64)
     else:  # Exponential clocks at the rates `p` ring in the order of such draws.
-        drawn = (exponential(size=length, ctx=ctx) / asarray(p, ctx=ctx)).argsort()[:count]
+        p = asarray(p, ctx=ctx)
+        enough = (p >= 0).all() & ((p > 0).sum() >= count)
+        valid = call("np.constraint_check", enough, f"p needs {count} above 0, and none below")
+        drawn = (exponential(size=length, ctx=ctx) / (p * valid)).argsort()[:count]
     drawn = drawn.reshape(size)
     return into(out, drawn if pool is None else shaping.take(pool, drawn, 0))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import ir
-from minigluon.base import MXNetValueError
+from minigluon.base import FLOATS, MXNetValueError
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.numpy import compounds  # noqa: F401 (it fills the table)
@@ -20,6 +20,7 @@ from minigluon.numpy.arrays import (
     host,
     into,
     is_untyped,
+    length_of,
     rearranged,
     refuse_unless,
     sizes,
@@ -95,8 +96,11 @@ def broadcast_arrays(*args: Any) -> list[Any]:
 def _at_least(count: int, arrays: Sequence[Any]) -> list[Any]:
     results = []
     for x in together(*arrays):
-        while x.ndim < count:
-            x = expand_dims(x, 2 if x.ndim == 2 else 0)
+        if is_untyped(x):
+            x = call(f"np.atleast_{count}d", x)
+        else:
+            while x.ndim < count:
+                x = expand_dims(x, 2 if x.ndim == 2 else 0)
         results.append(x)
     return results
 
@@ -192,7 +196,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     cuts = host(indices_or_sections)
     if np.ndim(cuts):
         return array_split(ary, cuts, axis)
-    if isinstance(ary, NDArray) and cuts > 0 and ary.shape[axis] % cuts:
+    if isinstance(ary, NDArray) and cuts > 0 and length_of(ary, axis) % cuts:
         raise MXNetValueError(f"split: axis {axis} of {ary.shape} has no {cuts} equal parts")
     parts = call("split_v2", asarray(ary), int(cuts), axis)
     return [parts] if cuts == 1 else list(parts)
@@ -204,7 +208,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     if not np.ndim(cuts):
         if cuts < 1:
             raise MXNetValueError(f"array_split: needs at least one part, got {cuts}")
-        length, longer = divmod(ary.shape[axis], int(cuts))
+        length, longer = divmod(length_of(ary, axis), int(cuts))
         cuts = [part * length + min(part, longer) for part in range(1, int(cuts))]
     whole = (slice(None),) * (axis if axis >= 0 else -1 - axis)
     parts = (slice(*ends) for ends in itertools.pairwise([0, *map(int, cuts), None]))
@@ -218,8 +222,9 @@ def _with_axes(who: str, a: Any, least: int) -> Any:
 
 
 def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
-    """Split along axis 1, or a vector along its only one."""
-    return split(ary, indices_or_sections, int(_with_axes("hsplit", ary, 1).ndim > 1))
+    """Split along axis 1, or a vector along its only one. A `sym.var` must not be a vector."""
+    ary = _with_axes("hsplit", ary, 1)
+    return split(ary, indices_or_sections, int(is_untyped(ary) or ary.ndim > 1))
 
 
 def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
@@ -273,12 +278,7 @@ def fliplr(m: Any) -> Any:
 
 def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     """Turn by `k` quarters, from the first of two axes toward the second."""
-    first, second = axes
-    if first == second:
-        raise MXNetValueError(f"rot90: needs two different axes, got {axes}")
-    if k % 2:
-        return swapaxes(flip(m, second if k % 4 == 1 else first), first, second)
-    return flip(m, (first, second) if k % 4 else ())
+    return call("np.rot90", asarray(m), k, axes)
 
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
@@ -337,7 +337,8 @@ def pad(x: Any, pad_width: Any = None, mode: str = "constant", **kwargs: Any) ->
             x = rearranged(x, lambda at, width=width: np.pad(at, width, mode), axis)  # type: ignore[misc,call-overload]
         elif any(width):
             if mode in statistics:
-                fill = [getattr(x, statistics[mode])(axis, keepdims=True)] * 2
+                summary = getattr(x, statistics[mode])(axis, keepdims=True)
+                fill = [summary if x.dtype in FLOATS else round(summary)] * 2
             before, after = (
                 broadcast_to(
                     array(each, x.dtype, x._ctx), (*x.shape[:axis], n, *x.shape[axis + 1 :])

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError
+from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError, computing_dtype
 from minigluon.ndarray.methods import Array
+from minigluon.ndarray.ndarray import NDArray
 from minigluon.numpy import shaping
 from minigluon.numpy.arrays import asarray, call, into, is_untyped, refuse_unless, sizes, together
+from minigluon.numpy.operators import promoted
 from minigluon.numpy.ufuncs import choose_by
 
 
@@ -114,6 +116,8 @@ def average(
 
     `weights` has the shape of `a`, or lies along `axis`.
     """
+    if weights is None and not returned:
+        return mean(a, axis, out=out)
     a, weights = together(a, call("np.full_like", asarray(a), 1) if weights is None else weights)
     if weights.shape != a.shape:
         if np.ndim(axis) or axis is None or weights.shape != (a.shape[axis],):
@@ -122,9 +126,11 @@ def average(
             )
         weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
     weights = shaping.broadcast_to(weights, a.shape) * 1.0
-    total = sum(weights, axis)
-    result = into(out, sum(a * weights, axis) / total)
-    return [result, total] if returned else result
+    dtype = promoted([a.dtype, weights.dtype])
+    wide = weights.astype(computing_dtype(dtype), copy=False)  # Sums outgrow 16 bits.
+    total = sum(wide, axis)
+    result = into(out, (sum(a * wide, axis) / total).astype(dtype, copy=False))
+    return [result, total.astype(weights.dtype, copy=False)] if returned else result
 
 
 def argsort(a: Any, axis: int | None = -1, kind: Any = None, order: Any = None) -> Any:
@@ -171,7 +177,8 @@ def quantile(
     else:
         low, high = (shaping.take(ordered, index, 0, "clip") for index in (below, above))
         share = (place - below).astype(a.dtype).reshape(q.shape + (1,) * len(rest))
-        result = low + (high - low) * (share if interpolation == "linear" else 0.5)
+        between = low + (high - low) * (share if interpolation == "linear" else 0.5)
+        result = choose_by(call("np.isinf", low), low + high, between)  # There, `between` is NaN.
     result = choose_by(call("np.isnan", ordered[-1]), math.nan, result)
     if keepdims:
         reduced = [each % a.ndim for each in axes]
@@ -202,17 +209,24 @@ def median(
     return quantile(a, 0.5, axis, out, keepdims=keepdims)
 
 
+def _beside(x: Any, part: Any) -> Any:
+    """Return `part` on the context of `x`, and in its dtype unless that would cut off fractions."""
+    own = np.dtype(part.dtype) if isinstance(part, Array) else np.asarray(part).dtype
+    has_fractions = own in FLOATS and x.dtype not in FLOATS
+    return asarray(part, None if has_fractions else x.dtype, x._ctx)
+
+
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     """Subtract each element from the next along `axis`, `n` times over."""
     if n < 0:
         raise MXNetValueError(f"diff: n must not be negative, got {n}")
+    if n == 0:
+        prepend = append = None  # As in NumPy.
     if is_untyped(a) and prepend is None and append is None:
         return call("np.diff", a, n, axis)
     x = shaping.swapaxes(a, axis, -1)
     if prepend is not None or append is not None:
-        parts = [
-            asarray(part, x.dtype, x._ctx) for part in (prepend, a, append) if part is not None
-        ]
+        parts = [_beside(x, part) for part in (prepend, a, append) if part is not None]
         edge = (*x.shape[:-1], 1)
         x = shaping.concatenate(
             [p.swapaxes(axis, -1) if p.ndim else shaping.broadcast_to(p, edge) for p in parts], -1
@@ -224,7 +238,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
     """Integrate along `axis` by trapezoids, between the points `x` or at steps of `dx`."""
-    y = shaping.swapaxes(y, axis, -1)
+    y = shaping.swapaxes(y, axis, -1) * 1.0  # Sums of small integers would wrap.
     if x is not None:
         x = asarray(x, ctx=y._ctx)
         dx = diff(x if x.ndim == 1 else x.swapaxes(axis, -1))
@@ -235,6 +249,8 @@ def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     """Return the `diff` of the flattened array, between `to_begin` and `to_end`."""
     steps = diff(shaping.ravel(ary))
+    if to_begin is None and to_end is None:
+        return steps
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
     return shaping.concatenate([asarray(part, steps.dtype, steps._ctx) for part in parts], None)
 
@@ -248,4 +264,6 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
     for length in reversed(sizes(shape)):
         found.append(rest % length)
         rest = rest // length
+    if isinstance(rest, NDArray) and rest.any():  # A graph has no values, and wraps them around.
+        raise MXNetValueError(f"unravel_index: an index is out of range for shape {shape}")
     return tuple(found[::-1])

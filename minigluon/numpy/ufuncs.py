@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from minigluon import ir
 from minigluon.base import (
     FLOATS,
+    INTEGERS,
     DType,
     MXNetError,
     MXNetTypeError,
@@ -172,7 +174,11 @@ _ALIASES = {
     "remainder": "mod",
 }
 _IN_PLACE = ("add", "subtract", "multiply", "true_divide")
+# For these, wrapping a number into the array's dtype is the same as wrapping the result.
+_WRAPPING = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
+_RANGES = {dtype: range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) for dtype in INTEGERS}
 _DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
+_CHOICES = ("no", "equiv", "safe", "same_kind", "unsafe", "C", "F", "A", "K")
 _NUMBERS: Any = (int, float, np.generic)
 
 
@@ -183,9 +189,6 @@ def _check_options(name: str, options: dict[str, Any]) -> None:
         if key in ("casting", "order") and given not in _CHOICES:
             raise MXNetTypeError(f"{name}: {key} cannot be {given!r}")
         refuse_unless(name, key, given, _DEFAULTS[key])
-
-
-_CHOICES = ("no", "equiv", "safe", "same_kind", "unsafe", "C", "F", "A", "K")
 
 
 def _dtype_beside(dtype: DType, number: Any) -> DType:
@@ -210,6 +213,8 @@ def _ready_for(name: str, x: Any, number: Any) -> Any:
     needed = float32 if name in _REAL_PAIRS else _dtype_beside(dtype, number)
     if name in COMPARISONS:
         needed = float64 if needed in FLOATS else int64
+    elif needed in _RANGES and name not in _WRAPPING and int(number) not in _RANGES[needed]:
+        needed = int64
     return x if needed == dtype else call("np.Cast", x, dtype=needed)
 
 
@@ -314,19 +319,31 @@ def choose_by(condition: Any, x: Any, y: Any) -> Any:
     return call("np.where", *together(condition, x, y))
 
 
+@operator("np.nan_to_num")
+def _nan_to_num(
+    x: Value,
+    copy: bool = True,  # MXNet's files have it.
+    nan: float = 0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Value:
+    if x.dtype not in FLOATS:
+        return x
+    result, most = x, float(ml_dtypes.finfo(x.dtype).max)
+    fills = {"isnan": nan, "isposinf": posinf, "isneginf": neginf}
+    for (test, fill), default in zip(fills.items(), (0, most, -most)):
+        result = ir.where(UNARY[test](x), default if fill is None else fill, result)
+    return result
+
+
 def nan_to_num(
     x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     """Replace NaN and the infinities, by default with 0 and the largest finite numbers."""
     if isinstance(x, _NUMBERS):
         return np.nan_to_num(x, True, nan, posinf, neginf)
-    result = x = asarray(x)
-    if x.dtype in FLOATS:
-        most = float(np.finfo(x.dtype if x.dtype.kind == "f" else float32).max)
-        fills = {"isnan": nan, "isposinf": posinf, "isneginf": neginf}
-        for (test, fill), default in zip(fills.items(), (0, most, -most)):
-            result = choose_by(FUNCTIONS[test](x), default if fill is None else fill, result)
-    return result.copy() if copy else into(x, result)
+    x = asarray(x)
+    return into(None if copy else x, call("np.nan_to_num", x, True, nan, posinf, neginf))
 
 
 FUNCTIONS |= {"around": around, "round": around, "round_": around}

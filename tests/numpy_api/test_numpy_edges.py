@@ -1,0 +1,116 @@
+"""`mx.np` at the limits of dtypes, under NumPy's own calls, and on symbols without shapes."""
+
+import math
+
+import numpy
+import pytest
+
+import minigluon as mx
+from minigluon import autograd, np, sym
+
+pytestmark = pytest.mark.usefixtures("on_reference")
+
+NAMES = {"np": np, "numpy": numpy, "A": np.array, "inf": math.inf}
+
+
+@pytest.mark.parametrize(
+    ("text", "due"),
+    [
+        ("np.maximum(A([1, 200], 'uint8'), -1)", [1, 200]),
+        ("np.minimum(300, A([1, 200], 'uint8'))", [1, 200]),
+        ("A([1, 200], 'uint8') % 256", [1, 200]),
+        ("A([1, 200], 'uint8') // 300", [0, 0]),
+        ("A([1, 200], 'uint8') + 257", [2, 201]),
+        ("np.bincount(np.zeros(300, 'uint8'))", [300]),
+        ("np.median(A([1, inf, inf]))", math.inf),
+        ("np.quantile(A([-inf, 1, 2]), [0, 0.25, 0.75])", [-math.inf, -math.inf, 1.5]),
+        ("np.average(np.ones(70000, 'float16'))", 1),
+        ("np.average(np.full(2, 300, 'float16'), weights=np.full(2, 300, 'float16'))", 300),
+        ("np.var(A([2**24 + 1, 2**24 + 3], 'int64'), dtype='float64')", 1),
+        ("np.trapz(A([200, 200], 'uint8'))", 200),
+        ("np.diff(A([1, 2], 'int32'), prepend=0.5)", [0.5, 1]),
+        ("np.diff(A([1, 2]), 0, prepend=5)", [1, 2]),
+        ("np.pad(A([1, 2], 'int32'), 1, 'mean')", [2, 1, 2, 2]),
+        ("np.isfinite(np.nan_to_num(A([inf, -inf], 'bfloat16')))", [True, True]),
+        ("numpy.sum(np.ones((2, 1)), 0, None, None, True)", [[2]]),
+        ("numpy.max(np.ones((2, 1)), 0, None, True)", [[1]]),
+        ("numpy.take(np.arange(3), [4], 0, None, 'wrap')", [1]),
+        ("numpy.einsum('i,i', np.ones(2), np.ones(2))", 2),
+    ],
+)
+def test_values(text, due):
+    assert eval(text, dict(NAMES)).tolist() == due
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("np.rot90(np.ones((2, 3)), 1, (0, -2))", "two different axes"),
+        ("np.unravel_index(A([16], 'int64'), (4, 4))", "out of range"),
+        ("np.unravel_index(A([-1], 'int64'), (4, 4))", "out of range"),
+        ("np.split(np.ones(4), 2, 3)", "axis 3"),
+        ("np.linalg.matrix_power(np.ones(3), 2)", "square"),
+        ("np.random.choice(3, 3, False, [0.5, 0.5, 0])", "3 above 0"),
+        ("np.random.choice(3, 2, False, [0.5, 0.7, -0.2])", "none below"),
+        ("numpy.cumprod(np.ones(2), 0, None, np.ones(2))", "takes no out"),
+        ("numpy.modf(np.ones(2), out=(np.ones(2), np.ones(2)))", "takes no out"),
+    ],
+)
+def test_refusals(text, message):
+    with pytest.raises(mx.MXNetError, match=message):
+        eval(text, dict(NAMES))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "numpy.add.at(x, ([0, 0], [1, 1]), 1)",
+        "numpy.copyto(x, 2)",
+        "numpy.fill_diagonal(x, 2)",
+        "numpy.put(x, [3], 2)",
+        "numpy.putmask(x, x > 0, 2)",
+    ],
+)
+def test_numpys_functions_in_place_reach_the_array(text):
+    ours, theirs = np.eye(2), numpy.eye(2)
+    for x in (ours, theirs):
+        eval(text, {**NAMES, "x": x})
+    assert ours.tolist() == theirs.tolist() != numpy.eye(2).tolist()
+    ours.attach_grad()
+    with autograd.record(), pytest.raises(mx.MXNetError, match="no gradient"):
+        eval(text, {**NAMES, "x": ours * 1})
+
+
+def test_beta_with_tiny_parameters_keeps_its_mean():
+    mx.random.seed(0)
+    assert float(np.random.beta(1e-4, 3e-4, 4000).mean()) == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.atleast_1d(x.sum())",
+        "np.atleast_2d(x[0])",
+        "np.atleast_3d(x)",
+        "np.average(x, 0)",
+        "np.ediff1d(x)",
+        "np.hsplit(x, 3)[1]",
+        "np.inner(x, x)",
+        "np.linalg.norm(x, 'fro')",
+        "np.nan_to_num(np.log(x - 1), nan=7, neginf=-9)",
+        "np.rot90(x, 3)",
+    ],
+)
+def test_graphs_from_variables_agree_with_numpy_after_a_reload(text):
+    data = numpy.arange(6, dtype="float32").reshape(2, 3)
+    graph = eval(text, {"np": sym.np, "x": sym.var("x").as_np_ndarray()})
+    (got,) = sym.load_json(graph.tojson()).eval(x=mx.nd.array(data))
+    with numpy.errstate(all="ignore"):
+        due = eval(text, {"np": numpy, "x": data})
+    assert got.shape == due.shape
+    numpy.testing.assert_allclose(got.asnumpy(), due, 1e-4, 1e-6)
+
+
+def test_a_pseudo_inverse_builds_from_a_variable():
+    graph = sym.np.linalg.pinv(sym.var("x").as_np_ndarray())
+    assert graph.eval(x=mx.nd.array([[2, 0], [0, 0]]))[0].asnumpy().tolist() == [[0.5, 0], [0, 0]]
