@@ -7,10 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import MXNetError, NeedsValues
+from minigluon.base import MXNetError, MXNetTypeError, NeedsValues
 from minigluon.ndarray import creation
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
+
+
+def _check_arrays(who: str, named: dict[str, Any]) -> None:
+    for name, given in named.items():
+        if not isinstance(given, Array):
+            raise MXNetTypeError(f"{who}: {name} must be an NDArray, got {type(given).__name__}")
 
 
 def histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:
@@ -25,12 +31,14 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:
 
 def onehot_encode(indices: Any, out: Any) -> Any:
     """Write `one_hot(indices)` into the matrix `out`, and return it."""
+    _check_arrays("onehot_encode", {"out": out})
     return invoke("one_hot", indices, out.shape[-1], dtype=out.dtype, out=out)
 
 
 def reset_arrays(*data: Any, num_arrays: int | None = None) -> None:
     """Fill each array with zeros."""
-    if num_arrays not in (None, len(data)) or not all(isinstance(x, Array) for x in data):
+    _check_arrays("reset_arrays", {f"data[{i}]": x for i, x in enumerate(data)})
+    if num_arrays not in (None, len(data)):
         raise MXNetError(
             f"reset_arrays: needs num_arrays={num_arrays} arrays, got {len(data)} arguments"
         )
@@ -45,6 +53,7 @@ def boolean_mask(data: Any, index: Any, axis: int = 0) -> Any:
     """
     if modes.trace is not None:
         raise NeedsValues("boolean_mask: its shape depends on values, which a graph cannot hold")
+    _check_arrays("boolean_mask", {"data": data, "index": index})
     if not -data.ndim <= axis < data.ndim or index.shape != (data.shape[axis],):
         raise MXNetError(
             f"boolean_mask: index must have one element for each slice along axis {axis} of "
@@ -59,6 +68,7 @@ def rand_zipfian(true_classes: Any, num_sampled: int, range_max: int, ctx: Any =
 
     Return them, and how often each of `true_classes` and each of them is expected to be drawn.
     """
+    _check_arrays("rand_zipfian", {"true_classes": true_classes})
     if not range_max >= 1:
         raise MXNetError(f"rand_zipfian: range_max must be at least 1, got {range_max}")
     span = math.log(range_max + 1)

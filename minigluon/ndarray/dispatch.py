@@ -201,9 +201,14 @@ def _on_numbers(op: Operator, operands: dict[str, Any]) -> Any:
         raise MXNetError(f"{op.name}: {error}, with {operands}") from None
 
 
-def number_dtype(dtypes: Sequence[DType], attributes: dict[str, Any]) -> DType:
-    """Return the dtype that a Python number takes beside arrays of `dtypes`."""
-    return dtypes[0] if dtypes else float64 if attributes.get("dtype") is float64 else float32
+def number_dtype(op: Operator, dtypes: Sequence[DType], attributes: dict[str, Any]) -> DType:
+    """Return the dtype that a Python number takes beside arrays of `dtypes`.
+
+    A sampler has a `dtype` of its own, which its numbers follow: 0.5 stays 0.5 beside integers.
+    """
+    if dtypes and "dtype" not in op.parameters:
+        return dtypes[0]
+    return float64 if attributes.get("dtype") is float64 else float32
 
 
 def _is_number(argument: Any) -> bool:
@@ -253,6 +258,13 @@ def common_context(who: str, contexts: dict[str, Context], ctx: Any = None) -> C
     return contexts.get("ctx") or (first if stays else first._computing)
 
 
+def completed_from(
+    out: ndarray.NDArray, op: Operator, attributes: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the attributes of a sampler or a filler, with what it was not told from `out`."""
+    return {n: a for n, a in out._type._asdict().items() if n in op.parameters} | attributes
+
+
 def _prepare(
     op: Operator, arguments: dict[str, Any], attributes: dict[str, Any], ctx: Any, out: Any = None
 ) -> tuple[_Built, list[ndarray.NDArray]]:
@@ -261,11 +273,10 @@ def _prepare(
     contexts = {name: array._ctx for name, array in arrays.items()}
     if isinstance(out, ndarray.NDArray):
         contexts["out"] = out._ctx
-        if not arrays:  # A sampler or a filler takes what it was not told from `out`.
-            like_out = {"shape": out._data.shape, "dtype": out._data.dtype}
-            attributes = {n: a for n, a in like_out.items() if n in op.parameters} | attributes
+        if not arrays:
+            attributes = completed_from(out, op, attributes)
     ctx = common_context(op.name, contexts, ctx)
-    dtype = number_dtype([array._data.dtype for array in arrays.values()], attributes)
+    dtype = number_dtype(op, [array._data.dtype for array in arrays.values()], attributes)
 
     inputs, kinds = [], {}
     for name, argument in arguments.items():

@@ -112,7 +112,7 @@ class _Translator:
         g.stem, settings = node.name, settings_of(op, node.attributes)
         if node.training and _depends_on_mode(op.name, settings):
             raise MXNetError("it runs in training mode")
-        dtype = number_dtype([tensors[x].dtype for x in node.inputs.values()], node.attributes)
+        dtype = number_dtype(op, [tensors[x].dtype for x in node.inputs.values()], node.attributes)
         given = [
             tensors[x] if isinstance(x, Output) else g.constant(convert(x, dtype))
             for x in node.arguments.values()

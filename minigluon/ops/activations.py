@@ -41,12 +41,12 @@ def activation(
     return ir.cast(composite(x) if composite else apply(act_type, x), data.dtype)
 
 
-def _channel_axis(shape: Shape) -> int:
-    return min(len(shape) - 1, 1)
+def _channel_axis(data: Type) -> int:
+    return min(len(checks.with_an_axis(data).shape) - 1, 1)
 
 
 def _prelu_weights(data: Type, act_type: str, **_: Any) -> dict[str, Shape]:
-    return {"gamma": (data.shape[_channel_axis(data.shape)],)} if act_type == "prelu" else {}
+    return {"gamma": (data.shape[_channel_axis(data)],)} if act_type == "prelu" else {}
 
 
 @operator("LeakyReLU", weights=_prelu_weights)
@@ -81,7 +81,7 @@ def leaky_relu(
     else:
         leak: Value | float = slope
         if gamma is not None:
-            axis = _channel_axis(x.shape)
+            axis = _channel_axis(data.type)
             ir.common_dtype(data, gamma)
             if gamma.ndim > 1:
                 leak = ir.broadcast_to(ir.widen(gamma), x.shape)

@@ -40,6 +40,11 @@ def with_axes(x: Typed, count: int, name: str = "data", or_more: bool = False) -
     return x
 
 
+def with_an_axis(x: Typed, name: str = "data") -> Typed:
+    """Refuse an array with no axes, which only `np_shape` and `mx.np` make."""
+    return with_axes(x, 1, name, or_more=True)
+
+
 def switched(x: Value | None, name: str, wanted: bool, switch: str) -> Value | None:
     """Check an optional array against the attribute `switch`, which says if it is `wanted`."""
     if wanted and x is None:

@@ -120,7 +120,7 @@ def one_hot(
 
 def _flat_index(indices: Value, shape: Shape) -> tuple[Value, Shape]:
     """Merge a row of `indices` for each leading axis of `shape`. Return the other axes too."""
-    count = indices.shape[0]
+    count = checks.with_an_axis(indices, "indices").shape[0]
     if not 1 <= count <= len(shape):
         raise MXNetError(f"indices must have from 1 to {len(shape)} rows, got {indices}")
     flat = ir.constant(0, int64)

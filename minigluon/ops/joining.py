@@ -64,7 +64,7 @@ def pad(
     `pad_width` lists the widths before and after each axis in turn. The mirror stands on the edge,
     which is not repeated. Any axis of any array can be padded, which MXNet does not allow.
     """
-    if len(pad_width) != 2 * data.ndim or min(pad_width) < 0:
+    if len(pad_width) != 2 * data.ndim or min(pad_width, default=0) < 0:
         raise MXNetError(f"pad_width must be {2 * data.ndim} sizes for {data}, got {pad_width}")
     widths = list(zip(pad_width[::2], pad_width[1::2]))
     if mode == "constant":

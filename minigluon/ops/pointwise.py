@@ -165,7 +165,7 @@ def clip(data: Value, a_min: float, a_max: float) -> Value:
 @operator("contrib.div_sqrt_dim")
 def div_sqrt_dim(data: Value) -> Value:
     """Divide by the square root of the last axis's size, as attention does."""
-    scale = 1 / math.sqrt(max(data.shape[-1], 1))
+    scale = 1 / math.sqrt(max(checks.with_an_axis(data).shape[-1], 1))
     return ir.cast(ir.widen(checks.floating(data)) * scale, data.dtype)
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Arguments that are never cast: numbers that count, arrays that lend only their shape, and state.
 _KEPT_ARGUMENTS = frozenset(
-    {"index", "indices", "label", "condition", "mask", "shape_like", "moving_mean", "moving_var"}
+    {"index", "indices", "label", "condition", "shape_like", "moving_mean", "moving_var"}
     | {"length", "sequence_length", "data_lengths", "label_lengths", "moving_avg", "index_vector"}
 )
 _KEPT_BY_OPERATOR = {"Embedding": "data", "reshape_like": "rhs", "broadcast_like": "rhs"}

@@ -43,6 +43,7 @@ def dot(
 
     `transpose_a` sums over the first axis of `lhs` instead, `transpose_b` over the last of `rhs`.
     """
+    lhs, rhs = checks.with_an_axis(lhs, "lhs"), checks.with_an_axis(rhs, "rhs")
     a = moveaxis(lhs, (0,), (-1,)) if transpose_a else lhs
     return _contract(a, moveaxis(rhs, (-1,), (0,)) if transpose_b else rhs)
 
@@ -95,7 +96,8 @@ def _dense_weights(
     data: Type, num_hidden: int | None, no_bias: bool, flatten: bool, **_: Any
 ) -> dict[str, Shape]:
     units = at_least(1, "num_hidden", num_hidden)
-    weight = (units, math.prod(data.shape[1:]) if flatten else data.shape[-1])
+    shape = checks.with_an_axis(data).shape
+    weight = (units, math.prod(shape[1:]) if flatten else shape[-1])
     return {"weight": weight} if no_bias else {"weight": weight, "bias": (units,)}
 
 

@@ -59,7 +59,8 @@ class Operator:
 
     A parameter annotated `Value` takes an array, `Value | None` an optional one, and `*data: Value`
     any number. `Value | float` also takes a Python number, which arrives as a value with no axes,
-    in the dtype of the first array. Any other parameter is an attribute (see `attributes`).
+    in the dtype of the first array, or as a float if the operator has a `dtype` of its own.
+    Any other parameter is an attribute (see `attributes`).
     The function returns a value or a list of values. One with no axes reaches the user as (1,),
     unless the operator's name starts with "np.", or its arrays had no axes either.
     """

@@ -163,7 +163,7 @@ def multinomial(
     logarithm of each drawn index's probability, which has a gradient.
     """
     check_shape(shape)
-    *lead, classes = checks.floating(data).shape
+    *lead, classes = checks.with_an_axis(checks.floating(data)).shape
     if classes == 0 or not holds_indices(dtype, classes):
         raise MXNetError(f"needs at least one class, and no more than {dtype.name} can count")
     rows, count = math.prod(lead), math.prod(shape)
@@ -185,4 +185,5 @@ def multinomial(
 @operator("random.shuffle", "shuffle")
 def shuffle(data: Value, *, scope: Scope) -> Value:
     """Return the rows of `data` in a random order."""
-    return look_up(data, ir.argsort(_long_bits(scope, data.shape[:1]), 0), 0)
+    keys = _long_bits(scope, checks.with_an_axis(data).shape[:1])
+    return look_up(data, ir.argsort(keys, 0), 0)

@@ -105,7 +105,8 @@ def reshape_like(
 @operator("Flatten", "flatten", method="flatten")
 def flatten(data: Value) -> Value:
     """Merge all axes after the first into one."""
-    return ir.reshape(data, (data.shape[0], math.prod(data.shape[1:])))
+    rows, *rest = checks.with_an_axis(data).shape
+    return ir.reshape(data, (rows, math.prod(rest)))
 
 
 @operator("expand_dims", method=True)

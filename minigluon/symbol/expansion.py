@@ -42,7 +42,7 @@ class Expansion:
     def _expand(self, node: Node, attributes: dict[str, Any]) -> Output | list[Output]:
         assert node.op is not None
         given = {n: self.values[x] for n, x in node.arguments.items() if isinstance(x, Output)}
-        dtype = number_dtype([value.dtype for value in given.values()], attributes)
+        dtype = number_dtype(node.op, [value.dtype for value in given.values()], attributes)
         arguments = {
             name: given[name] if name in given else ir.constant(argument, dtype)
             for name, argument in node.arguments.items()

@@ -349,7 +349,7 @@ def _primes(least: int) -> Iterator[int]:
 
 def _result_types(node: Node, inputs: Mapping[str, Type]) -> list[Type]:
     assert node.op is not None
-    dtype = number_dtype([kind.dtype for kind in inputs.values()], node.attributes)
+    dtype = number_dtype(node.op, [kind.dtype for kind in inputs.values()], node.attributes)
     values = {
         key: ir.placeholder(*inputs[key]) if isinstance(x, Output) else ir.constant(x, dtype)
         for key, x in node.arguments.items()

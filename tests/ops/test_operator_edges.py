@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from op_harness import TARGETS
+from op_harness import TARGETS, Traced
 
 import minigluon as mx
 from minigluon import autograd, nd
@@ -170,3 +170,41 @@ def test_shuffle_moves_whole_rows_and_repeats_under_a_seed():
     mx.random.seed(1)
     assert sorted(first.tolist()) == rows.tolist() != first.tolist() != second.tolist()
     np.testing.assert_array_equal(nd.shuffle(nd.array(rows)).asnumpy(), first)
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+@pytest.mark.parametrize("dtype, scale", [("int32", 0.5), ("float16", 1e5)])
+def test_a_sampler_keeps_a_number_that_its_array_could_not_hold(dtype, scale, hybridized):
+    def draw(F, loc):
+        return F.random.normal(loc, scale, shape=4)
+
+    mx.random.seed(1)
+    due = draw(nd, nd.array([1, 2])).asnumpy()
+    mx.random.seed(1)
+    loc = nd.array([1, 2], dtype=dtype)
+    drawn = Traced(draw, [loc])(loc, loc) if hybridized else draw(nd, loc)
+    np.testing.assert_allclose(drawn.asnumpy(), due, rtol=1e-5)
+
+
+@pytest.mark.parametrize("small, large", [(1e-30, 1e-30), (1e-40, 1)])
+def test_det_has_a_gradient_where_it_underflows_itself(small, large):
+    _, gradient = value_and_gradient(nd.linalg.det, np.diag([small, large]))
+    np.testing.assert_allclose(gradient, np.diag([large, small]), rtol=1e-4)
+
+
+def test_deformable_pooling_refuses_a_region_in_an_image_past_the_batch():
+    sizes = dict.fromkeys(["spatial_scale", "output_dim", "group_size", "pooled_size"], 1)
+    maps, regions = nd.ones((1, 1, 4, 4)), nd.array([[1, 0, 0, 2, 2]])
+    with pytest.raises(mx.MXNetError, match="past the batch of 1"):
+        nd.contrib.DeformablePSROIPooling(maps, regions, no_trans=True, **sizes).asnumpy()
+
+
+def test_composed_functions_name_an_argument_that_is_no_array():
+    for name, call in {
+        "index": lambda: nd.contrib.boolean_mask(nd.ones(2), [1, 0]),
+        "out": lambda: nd.onehot_encode(nd.ones(2), None),
+        "true_classes": lambda: nd.contrib.rand_zipfian([1], 2, 3),
+        r"data\[0\]": lambda: nd.reset_arrays(3),
+    }.items():
+        with pytest.raises(mx.MXNetError, match=f"{name} must be an NDArray"):
+            call()

@@ -45,6 +45,25 @@ def test_odd_arguments_raise_nothing_but_mxnet_error(row):
         assert all(grad is None or grad.type == x.type for grad, x in zip(grads, graph.inputs))
 
 
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_arrays_without_axes_raise_nothing_but_mxnet_error(row):
+    op = OPERATORS[row.name]
+    for call in row.samples[:4]:
+        arrays, attributes = op.bind(host_inputs(call, row.dtypes[0]), call.attributes)
+        for bare in [*([name] for name in arrays), arrays]:
+            values = {
+                name: ir.placeholder(
+                    () if name in bare else getattr(x, "shape", ()),
+                    getattr(x, "dtype", DTYPES[row.dtypes[0]]),
+                )
+                for name, x in arrays.items()
+            }
+            try:
+                op.expand(values, attributes, Scope(call.training), ir.Origin(op.name))
+            except MXNetError as error:
+                assert row.name in str(error)
+
+
 def odd_value(rng, given, dtype):
     if not hasattr(given, "shape"):
         return ir.placeholder((), dtype)

@@ -325,3 +325,13 @@ def test_a_converted_block_is_exported_with_its_casts(shrunk, tmp_path):
     np.testing.assert_array_equal(
         gluon.SymbolBlock.imports(*files)(x).asnumpy(), expected, strict=True
     )
+
+
+@in_both_modes
+def test_a_modulated_convolution_takes_the_mask_that_its_own_convolution_made(hybridized):
+    layer = gluon.contrib.cnn.ModulatedDeformableConvolution(2, kernel_size=1)
+    layer.initialize()
+    plain = layer(ones(1, 1, 2, 2)).asnumpy()
+    amp.init()
+    layer.hybridize(hybridized)
+    np.testing.assert_allclose(layer(ones(1, 1, 2, 2)).asnumpy(), plain, rtol=1e-2)

@@ -25,7 +25,7 @@ def _strides(shape: tuple[int, ...]) -> list[int]:
 def ravel_multi_index(data: Value, shape: tuple[int, ...]) -> Value:
     """Return the flat index, in an array of `shape`, of each column of `data`."""
     strides, index = _strides(shape), ir.cast(checks.numeric(data), int64)
-    if data.shape[0] != len(shape):
+    if data.shape[:1] != (len(shape),):
         raise MXNetError(f"data must have one row for each axis of {shape}, got {data}")
     parts = [ir.slices(index, [slice(axis, axis + 1)]) * by for axis, by in enumerate(strides)]
     return ir.cast(ir.reshape(sum(parts[1:], parts[0]), data.shape[1:]), data.dtype)
@@ -78,7 +78,7 @@ def count_sketch(
 ) -> Value:
     """Add `s[i] * data[..., i]` into place `h[i]` of a last axis of `out_dim` zeros."""
     last, width = checks.floating(data).ndim - 1, at_least(1, "out_dim", out_dim)
-    if not h.size == s.size == data.shape[-1]:
+    if not h.size == s.size == checks.with_an_axis(data).shape[-1]:
         raise MXNetError(f"h and s must have {data.shape[-1]} elements each, got {h} and {s}")
     places = ir.along(as_integers(h, width), last, data.ndim)
     places = ir.require(places, (places >= 0) & (places < width), "h must be from 0 to out_dim - 1")

@@ -155,6 +155,7 @@ def _per_matrix(x: Value) -> Value:
 
 
 def _cofactors_of(a: Array) -> list[Array]:
+    a = a.astype(np.float64)  # The determinant may leave float32's range where no cofactor does.
     try:
         return [np.linalg.det(a)[..., None, None] * np.linalg.inv(a).swapaxes(-1, -2)]
     except np.linalg.LinAlgError:  # A singular matrix has cofactors too.

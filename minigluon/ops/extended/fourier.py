@@ -14,7 +14,8 @@ from minigluon.ops.registry import operator
 @operator("contrib.fft")
 def fft(data: Value, compute_size: int = 128) -> Value:
     """Return the spectrum of real `data`: (..., n) becomes (..., 2 * n)."""
-    kind = Type((*data.shape[:-1], 2 * data.shape[-1]), checks.floating(data).dtype)
+    *batch, length = checks.with_an_axis(checks.floating(data)).shape
+    kind = Type((*batch, 2 * length), data.dtype)
 
     def transform(x: np.ndarray) -> list[np.ndarray]:
         return [np.ascontiguousarray(np.fft.fft(x.astype(float))).view(float)]
@@ -26,7 +27,7 @@ def fft(data: Value, compute_size: int = 128) -> Value:
 @operator("contrib.ifft")
 def ifft(data: Value, compute_size: int = 128) -> Value:
     """Return the real part of the inverse transform, unscaled: `ifft(fft(x))` is `n * x`."""
-    if checks.floating(data).shape[-1] % 2:
+    if checks.with_an_axis(checks.floating(data)).shape[-1] % 2:
         raise MXNetError(f"the last axis must hold pairs, got {data}")
     kind = Type((*data.shape[:-1], data.shape[-1] // 2), data.dtype)
 

@@ -113,9 +113,8 @@ def multibox_target(
     count, (batch, _, fields) = _anchor_count(anchor), checks.with_axes(label, 3, "label").shape
     if fields < 5:
         raise MXNetError(f"label must hold a class and a box for each object, got {label}")
-    checks.shaped(
-        cls_pred, (batch, checks.with_axes(cls_pred, 3, "cls_pred").shape[1], count), "cls_pred"
-    )
+    scores = max(checks.with_axes(cls_pred, 3, "cls_pred").shape[1], 1)
+    checks.shaped(cls_pred, (batch, scores, count), "cls_pred")
     _numbers("variances", variances, 4)
 
     def targets(anchors: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> list[np.ndarray]:

@@ -27,7 +27,8 @@ _MOST_SAMPLES = 1 << 22  # For one region. Beyond, its numbers are surely wrong.
 
 
 def _checked(data: Value, rois: Value, fields: int = 5) -> tuple[Value, Value]:
-    checks.shaped(checks.floating(rois, "rois"), (rois.shape[0], fields), "rois")
+    count = checks.with_an_axis(rois, "rois").shape[0]
+    checks.shaped(checks.floating(rois, "rois"), (count, fields), "rois")
     x = ir.widen(feature_maps(checks.floating(data)))
     return x, ir.stop_gradient(ir.cast(rois, x.dtype))
 
@@ -296,8 +297,9 @@ def deformable_pooling(
     """
     (x, rois), bins = _checked(data, rois), at_least(1, "pooled_size", pooled_size)
     _sets(x, (at_least(1, "group_size", group_size),) * 2, output_dim)
-    (_, channels, height, width), count = x.shape, rois.shape[0]
-    samples, parts = at_least(1, "sample_per_part", sample_per_part), part_size or bins
+    (batch, channels, height, width), count = x.shape, rois.shape[0]
+    samples = at_least(1, "sample_per_part", sample_per_part)
+    parts = at_least(0, "part_size", part_size) or bins
 
     def counting(length: int, axis: int) -> Value:
         """The axes are: region, channel, the bin's row and column, the sample's row and column."""
@@ -331,7 +333,9 @@ def deformable_pooling(
     inside &= field(0) > -1
     row, column = (counting(bins, axis) * group_size / bins for axis in (2, 3))
     plane = (counting(output_dim, 1) * group_size + row) * group_size + column
-    first = (ir.cast(field(0), int64) * channels + plane) * (height * width)
+    complaint = f"a region names an image past the batch of {batch}"
+    image = ir.require(field(0), ~(field(0) >= batch), complaint, MXNetError)
+    first = (ir.cast(image, int64) * channels + plane) * (height * width)
     shape = (count, output_dim, bins, bins, samples, samples)
     flat = (
         ir.reshape(ir.broadcast_to(v, shape), (math.prod(shape),))

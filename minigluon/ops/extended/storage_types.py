@@ -36,7 +36,7 @@ def cast_storage(data: Value, stype: Literal["default", "row_sparse", "csr"]) ->
 @operator("sparse.retain")
 def retain(data: Value, indices: Value) -> Value:
     """Keep the rows of `data` at `indices`, and make the others zero."""
-    height = checks.with_axes(data, 1, or_more=True).shape[0]
+    height = checks.with_an_axis(data).shape[0]
     if not height:
         return data
     rows = ir.reshape(ir.cast(indices, int64), (indices.size,))

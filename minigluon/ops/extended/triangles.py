@@ -101,7 +101,7 @@ def extractdiag(A: Value, offset: int = 0) -> Value:
 @operator("linalg_makediag", "linalg.makediag")
 def makediag(A: Value, offset: int = 0) -> Value:
     """Return square matrices of zeros, with `A` on the diagonal `offset` above the main one."""
-    batch, size = checks.with_axes(A, 1, "A", True).shape[:-1], A.shape[-1] + abs(offset)
+    batch, size = checks.with_an_axis(A, "A").shape[:-1], A.shape[-1] + abs(offset)
     region = (*((0, 1) for _ in batch), _flat_diagonal(size, offset))
     flat = ir.place([checks.floating(A, "A")], [region], (*batch, size * size))
     return ir.reshape(flat, (*batch, size, size))
@@ -137,7 +137,7 @@ def extracttrian(A: Value, offset: int = 0, lower: bool = True) -> Value:
 @operator("linalg_maketrian", "linalg.maketrian")
 def maketrian(A: Value, offset: int = 0, lower: bool = True) -> Value:
     """Undo `extracttrian`, with zeros outside the triangle."""
-    *batch, count = checks.with_axes(checks.floating(A, "A"), 1, "A", True).shape
+    *batch, count = checks.with_an_axis(checks.floating(A, "A"), "A").shape
     side = math.isqrt(2 * count)
     if side * (side + 1) != 2 * count:
         raise MXNetError(f"the last axis must have n * (n + 1) / 2 elements, got {A}")

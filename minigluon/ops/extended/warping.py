@@ -93,7 +93,8 @@ def grid_generator(
             for i, n in enumerate((width, height))
         ]
         return ir.cast(ir.concatenate(parts, 1), data.dtype)
-    matrices = ir.reshape(checks.shaped(x, (x.shape[0], 6), "data"), (x.shape[0], 2, 1, 3))
+    batch = checks.with_an_axis(x).shape[0]
+    matrices = ir.reshape(checks.shaped(x, (batch, 6), "data"), (batch, 2, 1, 3))
     of_x, of_y, shift = (ir.slice_along(matrices, 3, slice(i, i + 1)) for i in range(3))
     rows, columns = (
         _counting(n, axis, x.dtype) * (2 / max(n - 1, 1)) - 1
@@ -112,7 +113,7 @@ def spatial_transformer(
     cudnn_off: bool | None = None,
 ) -> Value:
     """Sample `data` on the affine grid that `GridGenerator` makes from `loc`, of (batch, 6)."""
-    ir.common_dtype(data, checks.shaped(loc, (data.shape[0], 6), "loc"))
+    ir.common_dtype(data, checks.shaped(loc, (feature_maps(data).shape[0], 6), "loc"))
     grid = grid_generator(ir.widen(loc), "affine", target_shape)
     return ir.cast(bilinear_sampler(ir.widen(data), grid), data.dtype)
 
