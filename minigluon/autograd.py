@@ -157,6 +157,11 @@ def mark_variables(
         raise MXNetError(f"mark_variables: grad_reqs must be {len(arrays)} names, got {requests}")
     for array, gradient, request in zip(arrays, grads, requests):
         _check_gradient("mark_variables", gradient, array._type, array._ctx)
+        if _is_dense(gradient) and request != "null" and not gradient.writable:
+            raise MXNetError(
+                f"mark_variables: the gradient {gradient._type} shares memory that is read-only. "
+                "Copy it."
+            )
         array._mark(gradient, request, "mark_variables")
 
 
@@ -214,8 +219,8 @@ def _like(x: NDArray, gradient: NDArray | None) -> NDArray:
 class Function:
     """A function with a hand-written gradient. Subclass it, and use each instance for one call.
 
-    `forward` takes and returns arrays. `backward` takes one gradient for each output, and returns
-    one (or None) for each input.
+    `forward` takes and returns arrays. `backward` takes one dense gradient for each output, and
+    returns one (or None) for each input.
     """
 
     saved_tensors: tuple[Any, ...] = ()
@@ -249,10 +254,23 @@ class Function:
             return result
         entry = _FunctionCall(self, inputs, parents, outputs)
         recorded = [
-            type(output)(output._data, output._ctx, Source(entry, i, output._data.dtype in FLOATS))
+            _twin(output, Source(entry, i, output._type.dtype in FLOATS))
             for i, output in enumerate(outputs)
         ]
-        return recorded[0] if isinstance(result, NDArray) else type(result)(recorded)
+        if isinstance(result, NDArray):
+            return recorded[0]
+        return type(result)(*recorded) if hasattr(result, "_fields") else type(result)(recorded)
+
+
+def _is_dense(x: Any) -> bool:
+    return isinstance(x, NDArray) and x.stype == "default"
+
+
+def _twin(x: NDArray, source: Source | None = None) -> NDArray:
+    """Return an array of the kind of `x`, on its contents, with another place on the tape."""
+    twin = type(x)(x._data, x._ctx) if _is_dense(x) else x.detach()
+    twin._source = source
+    return twin
 
 
 class _FunctionCall(Entry):
@@ -263,7 +281,9 @@ class _FunctionCall(Entry):
         parents: list[Source | None],
         outputs: list[NDArray],
     ) -> None:
-        kept = [x._data for x in function.saved_tensors if isinstance(x, NDArray)]
+        # The tape guards dense memory. A sparse array's entries are never written, only replaced.
+        self.saved = [_twin(x) if isinstance(x, NDArray) else x for x in function.saved_tensors]
+        kept = [x._data for x in self.saved if _is_dense(x)]
         super().__init__(parents, len(outputs), kept, outputs[0]._ctx)
         self.function: Function | None = function
         self.inputs = [(x._type, x._ctx) if isinstance(x, NDArray) else None for x in inputs]
@@ -272,7 +292,7 @@ class _FunctionCall(Entry):
 
     def release(self) -> None:
         super().release()
-        self.function = None
+        self.function, self.saved = None, []
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         if all(head is None for head in heads):
@@ -281,12 +301,13 @@ class _FunctionCall(Entry):
         assert function is not None
         name = f"{type(function).__name__}.backward"
         function.saved_tensors = tuple(
-            type(x)(next(kept), x._ctx) if isinstance(x, NDArray) else x
-            for x in function.saved_tensors
+            type(x)(next(kept), x._ctx) if _is_dense(x) else x for x in self.saved
         )
         with pause(modes.training):
-            given = [  # Copies, since `backward` may write into them.
-                invoke("zeros", shape, dtype=dtype, ctx=ctx) if head is None else head.copy()
+            given = [  # Dense copies, since `backward` may write into them.
+                invoke("zeros", shape, dtype=dtype, ctx=ctx)
+                if head is None
+                else NDArray(head._data, ctx).copy()
                 for head, ((shape, dtype), ctx) in zip(heads, self.outputs)
             ]
             if self.numpy:

@@ -81,7 +81,10 @@ def _before_updates(
 def prepare_write(array: ndarray.NDArray, what: str, even_recorded: bool = False) -> None:
     """Check that `array` may be written now, and keep the tape from seeing the change."""
     if not array._data.flags.writeable:
-        raise MXNetError(f"{what}: this {array._type} shares memory that is read-only. Copy it.")
+        raise MXNetError(
+            f"{what}: this {array._type} is sparse, or shares memory that is read-only. "
+            "Use a dense copy."
+        )
     source = source_of(array) if modes.recording and not even_recorded else None
     if source is not None and not source.written:
         raise write_refused(array, what)

@@ -158,10 +158,12 @@ class BaseSparseNDArray(NDArray):
 
     @property
     def _data(self) -> np.ndarray:  # type: ignore[override]
-        """A dense copy, for code that knows only dense arrays. A write to it would be lost."""
-        data = self._densified()._data
+        """A dense copy, for code that knows only dense arrays. It refuses to be written."""
+        data: Any = self._densified()._data
         if isinstance(data, np.ndarray):
             data.flags.writeable = False
+        else:
+            data.flags = data.flags._replace(writeable=False)
         return data
 
     def asnumpy(self) -> np.ndarray:
@@ -213,7 +215,8 @@ class BaseSparseNDArray(NDArray):
         elif not isinstance(value, NDArray) or value.shape != shape:
             value, given = creation.empty(shape, self._ctx, dtype), value
             value[:] = given
-        self._assign(value.astype(dtype, copy=False), "assignment")
+        # A recorded value keeps its place on the tape to itself, and this array gets a copy's.
+        self._assign(value.astype(dtype, copy=value._is_watched()), "assignment")
 
     def _assign(self, result: NDArray, who: str) -> None:
         source = source_of(self) if modes.recording else None

@@ -38,6 +38,8 @@ def call(op: Operator, arrays: Named, attributes: Named, ctx: Any, out: Any) -> 
     for name, argument in arrays.items():
         if not isinstance(argument, NDArray):
             dispatch.check_number(op, name, argument)
+    if targets and isinstance(targets[0], NDArray) and not contexts.keys() & arrays.keys():
+        attributes = dispatch.completed_from(targets[0], op, attributes)
     if op.name == "zeros":
         result = zeros(
             attributes.get("stype", "default"), attributes["shape"], ctx, attributes.get("dtype")
@@ -45,10 +47,6 @@ def call(op: Operator, arrays: Named, attributes: Named, ctx: Any, out: Any) -> 
     elif op.name.endswith("_update") and "grad" in arrays:
         result = _updated(op, arrays, attributes, out)
     else:
-        if targets and not any(isinstance(x, NDArray) for x in arrays.values()):
-            # A sampler or a filler takes what it was not told from `out`.
-            like_out = {"shape": targets[0].shape, "dtype": targets[0].dtype}
-            attributes = {n: a for n, a in like_out.items() if n in op.parameters} | attributes
         result = _result(op, arrays, attributes, ctx)
     if out is None or result is out:
         return result

@@ -141,7 +141,9 @@ def _stretches(op: Operator, dense: Any, like: NDArray) -> bool:
 
 
 @form_of("zeros_like")
-def _zeros_like(op: Operator, data: NDArray) -> NDArray:
+def _zeros_like(op: Operator, data: NDArray, dtype: Any = None) -> NDArray | None:
+    if dtype is not None and dtype != data.dtype:
+        return None
     return zeros(data.stype, data.shape, data._ctx, data.dtype)
 
 
@@ -235,7 +237,8 @@ def _taken(
 @form_of("concat")
 def _stacked(op: Operator, *data: Any, dim: int = 1, num_args: Any = None) -> NDArray | None:
     kinds = {(type(x), x.shape[1:], x.dtype) for x in data}
-    if dim not in (0, -2) or len(kinds) > 1 or not isinstance(data[0], CSRNDArray):
+    plain = dim in (0, -2) and num_args in (None, len(data))
+    if not plain or len(kinds) > 1 or not isinstance(data[0], CSRNDArray):
         return None
     starts = np.cumsum([0, *(x.size for x in data)])
     keys = np.concatenate([x._entries.keys + start for x, start in zip(data, starts)])

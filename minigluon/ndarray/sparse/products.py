@@ -113,7 +113,8 @@ class _Product(Entry):
 
 def embedding(data: NDArray, weight: Any, input_dim: int, output_dim: int, **_: Any) -> Any:
     """Look rows up in a row-sparse table, as a product with a matrix of single ones."""
-    if not isinstance(weight, RowSparseNDArray) or weight.shape != (input_dim, output_dim):
+    fits = isinstance(weight, RowSparseNDArray) and weight.shape == (input_dim, output_dim)
+    if not fits or not data.size:
         return None
     rows = integers(data).clip(0, input_dim - 1)
     ones = Entries(np.arange(len(rows)) * input_dim + rows, np.ones(len(rows), weight.dtype))
