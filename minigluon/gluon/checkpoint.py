@@ -85,7 +85,7 @@ class Checkpoint:
 
         parameters = self._parameters()
         firsts = {key: values[0] for key, (values, _) in entries.items()}
-        load_arrays(firsts, [parameters], f"'{fname}'", None, False, False, False, "current")
+        load_arrays(firsts, [parameters], f"'{fname}'")
         for key, parameter in parameters.items():
             _restore_copies(parameter, *entries[key])
         for trainer, snapshot in zip(self._trainers, snapshots):

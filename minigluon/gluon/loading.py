@@ -33,11 +33,11 @@ def load_arrays(
     arrays: Mapping[str, NDArray],
     namings: Sequence[Mapping[str, Parameter]],
     source: str,
-    ctx: Contexts | None,
-    allow_missing: bool,
-    ignore_extra: bool,
-    cast_dtype: bool,
-    dtype_source: str,
+    ctx: Contexts | None = None,
+    allow_missing: bool = False,
+    ignore_extra: bool = False,
+    cast_dtype: bool = False,
+    dtype_source: str = "current",
 ) -> None:
     """Load `arrays`, which came from `source`, into the parameters of one of `namings`.
 

@@ -10,13 +10,13 @@ import itertools
 import json
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 from minigluon import atomic
 from minigluon.base import MXNetError
 from minigluon.gluon.block import Block
 from minigluon.gluon.loading import load_arrays, read_named_arrays
-from minigluon.gluon.parameter import Parameter
 from minigluon.ndarray.files import Path, opened
 
 MOST_BYTES = 16 * 2**20  # Of the tree's file: some 50,000 blocks.
@@ -52,30 +52,33 @@ def save(block: Block, prefix: Path) -> None:
 def load(block: Block, prefix: Path) -> None:
     tree_file, arrays_file = (f"{os.fspath(prefix)}-model.{end}" for end in ("json", "params"))
     numbers = itertools.count()
-    paths: dict[str, Parameter] = {}
     active: list[Block] = []
 
-    def match(block: Block, entries: dict[str, Any], path: str) -> None:
+    def match(block: Block, entries: dict[str, Any], undo: ExitStack) -> None:
+        """Give the children their saved keys for a while, so that paths come out as they did."""
         entry = entries[_key(block, numbers)]
         if entry["hybridized"] or entry.get("active"):
             active.append(block)
-        paths.update({path + name: parameter for name, parameter in block._reg_params.items()})
         keys = entry.get("keys") or entry["children"].values()
-        for key, child in zip(keys, block._children.values(), strict=True):
-            match(child, entry, f"{path}{key}.")
+        undo.callback(setattr, block, "_children", block._children)
+        block._children = dict(zip(dict.fromkeys(keys), block._children.values(), strict=True))
+        for child in block._children.values():
+            match(child, entry, undo)
 
     with opened("load", tree_file) as stream:
         text = stream.read(MOST_BYTES + 1)
     if len(text) > MOST_BYTES:
         raise MXNetError(f"load: {tree_file!r} is larger than the limit of {MOST_BYTES >> 20} MiB")
     try:
-        match(block, json.loads(text), "")
+        with ExitStack() as undo:
+            match(block, json.loads(text), undo)
+            paths = block._collect_params_with_prefix()
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise MXNetError(
             f"load: {tree_file!r} does not describe a tree like this {type(block).__name__}. "
             "Build the block as it was built for saving."
         ) from None
     what = f"{arrays_file!r} into {type(block).__name__}"
-    load_arrays(read_named_arrays(arrays_file), [paths], what, None, False, False, False, "current")
+    load_arrays(read_named_arrays(arrays_file), [paths], what)
     for part in active:
         part.hybridize()

@@ -220,3 +220,19 @@ def test_hybridize_takes_mxnets_defaults_and_refuses_a_backend():
     assert net[0]._active
     with pytest.raises(MXNetError, match="backend must be None"):
         net.hybridize(backend="MKLDNN")
+
+
+def test_save_and_load_serve_blocks_that_choose_their_own_keys(tmp_path):
+    def build():
+        net = nn.Sequential()
+        for layer in (gluon.rnn.LSTM(2, bidirectional=True), nn.Recompute(nn.Dense(2))):
+            net.register_child(layer, layer.name)
+        return net
+
+    saved, loaded, x = build(), build(), nd.ones((2, 3, 4))
+    saved.initialize()
+    expected, keys = saved(x), list(loaded._children)
+    saved.save(tmp_path / "net")
+    loaded.load(tmp_path / "net")
+    assert_array_equal(loaded(x).asnumpy(), expected.asnumpy())
+    assert list(loaded._children) == keys

@@ -156,10 +156,6 @@ class BERTModel(HybridBlock):
             [model._collect_params_with_prefix()],
             f"{files.name!r} into BERTModel",
             ctx,
-            allow_missing=False,
-            ignore_extra=False,
-            cast_dtype=False,
-            dtype_source="current",
         )
         return model
 

@@ -53,16 +53,7 @@ def _load(net: HybridBlock, who: str, source: Source | None, ctx: Contexts | Non
     file = files.path("model.safetensors")
     saved = safetensors_format.read(who, file, lambda name: "num_batches" not in name, "hub")
     weights = {path_of(name): nd.array(x, cpu()) for name, x in saved.items()}
-    load_arrays(
-        weights,
-        [net._collect_params_with_prefix()],
-        f"{files.name!r} into {who}",
-        ctx,
-        allow_missing=False,
-        ignore_extra=False,
-        cast_dtype=False,
-        dtype_source="current",
-    )
+    load_arrays(weights, [net._collect_params_with_prefix()], f"{files.name!r} into {who}", ctx)
 
 
 def resnet18(
