@@ -22,7 +22,8 @@ def summarize(network: Block, inputs: Sequence[Any]) -> str:
     rows = [_row("Input", _shapes(inputs), 0)]
     used: list[Parameter] = []
     for number, (block, shapes) in enumerate(_observe(network, inputs), start=1):
-        own = list(dict.fromkeys([*block.params.values(), *block._reg_params.values()]))
+        # Not `params`, under which a modifier cell shows those of its child.
+        own = list(dict.fromkeys([*block._params.values(), *block._reg_params.values()]))
         rows.append(_row(f"{type(block).__name__}-{number}", shapes, _count(own)))
         used += own
     total, unique = _count(used), _count(set(used))
@@ -76,7 +77,7 @@ def _shape(value: Any) -> str:
 
 
 def _count(parameters: Iterable[Parameter]) -> int:
-    return sum(math.prod(parameter.shape or (0,)) for parameter in parameters)
+    return sum(math.prod(each.shape or ()) for each in parameters if each._is_shaped())
 
 
 def _row(layer: str, shapes: str, count: int | str) -> str:

@@ -305,3 +305,13 @@ def test_summary_lists_calls_and_counts_shared_parameters_once(hybridize, capsys
     assert not dense._forward_hooks
     net(nd.ones((2, 3)))
     assert modes[-1] is (mx.sym if hybridize else nd)
+
+
+def test_summary_counts_a_scalar_and_a_wrapped_cell_once(capsys):
+    cell = gluon.rnn.ResidualCell(gluon.rnn.RNNCell(2))
+    with mx.np_shape():
+        cell.gain = gluon.Parameter("gain", shape=())
+    cell.hybrid_forward = lambda F, x, states, gain: cell.base_cell(x, states)
+    cell.initialize()
+    cell.summary(nd.ones((1, 2)), cell.begin_state(1))
+    assert "Total params: 13\n" in capsys.readouterr().out
