@@ -121,6 +121,10 @@ class Initializer:
         >>> Normal(0.5).dumps()
         '["normal", {"sigma": 0.5}]'
         """
+        if not hasattr(self, "_kwargs"):
+            raise MXNetValueError(
+                f"dumps: {type(self).__name__} must pass its arguments to super().__init__"
+            )
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=_as_json)
 
     def __eq__(self, other: object) -> bool:
@@ -166,6 +170,13 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, (NDArray, np.ndarray, np.generic)):
         return (value.asnumpy() if isinstance(value, NDArray) else value).tolist()
     raise MXNetValueError(f"dumps: an argument of type {type(value).__name__} has no JSON form")
+
+
+def _draw(arr: NDArray, sampler: Callable[..., Any], *settings: float) -> None:
+    if arr.ndim:
+        sampler(*settings, out=arr)
+    else:  # The samplers of `nd` give at least one axis.
+        arr[...] = sampler(*settings, ctx=arr.context, dtype=arr.dtype).asscalar()
 
 
 def _assign(arr: NDArray, values: Any) -> None:
@@ -219,7 +230,7 @@ class Uniform(Initializer):
         self.scale = number(self, "scale", scale, 0)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        random.uniform(-self.scale, self.scale, out=arr)
+        _draw(arr, random.uniform, -self.scale, self.scale)
 
 
 @register
@@ -231,7 +242,7 @@ class Normal(Initializer):
         self.sigma = number(self, "sigma", sigma, 0)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        random.normal(0, self.sigma, out=arr)
+        _draw(arr, random.normal, 0, self.sigma)
 
 
 @register

@@ -127,3 +127,22 @@ def test_a_verbose_initializer_logs(caplog):
 def test_mistakes_are_named(call, message):
     with pytest.raises(MXNetError, match=message):
         call()
+
+
+@pytest.mark.parametrize("initializer", [init.Uniform(), init.Normal()])
+def test_an_array_without_axes_gets_a_random_value(initializer):
+    scalar = mx.np.zeros(())
+    mx.random.seed(0)
+    initializer("weight", scalar)
+    mx.random.seed(0)
+    assert scalar.shape == () and scalar.asnumpy() == fill(initializer)[0] != 0
+
+
+def test_an_initializer_that_skips_the_base_constructor_does_not_stop_a_graph():
+    class Threes(init.Initializer):
+        def __init__(self):
+            self.value = 3
+
+    assert "__init__" not in mx.gluon.Parameter("weight", init=Threes()).var().list_attr()
+    with pytest.raises(MXNetError, match="Threes must pass its arguments"):
+        Threes().dumps()
