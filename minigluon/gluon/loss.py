@@ -3,7 +3,7 @@
 Unless its docstring says otherwise, a loss gives one value per sample: the mean over every axis
 but `batch_axis`. Labels may have any shape with as many elements as the predictions. `weight`
 is a number that scales the loss. `sample_weight` is an array that multiplies the elements
-before the mean; it broadcasts, so the shape (batch, 1) weights whole samples.
+before the mean. It broadcasts, so (batch, 1) weights the whole samples of a (batch, size).
 """
 
 from __future__ import annotations
@@ -44,13 +44,22 @@ def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any =
     if sample_weight is not None:
         if not hasattr(sample_weight, "reshape_like"):
             refuse("Loss", "sample_weight", "an NDArray", type(sample_weight))
-        # Weights (n,) on losses (n, 1) mean one each. Broadcasting would pair all with all.
         # Sizes are read only where ranks differ, since that fixes them in an export.
-        ranks = {getattr(x, "ndim", None) for x in (sample_weight, loss)}
-        if len(ranks) > 1 and _long_axes(sample_weight) == _long_axes(loss):
-            sample_weight = _reshape_like(F, sample_weight, loss)
+        if len({getattr(x, "ndim", None) for x in (sample_weight, loss)}) > 1:
+            sample_weight = _aligned(F, sample_weight, loss)
         loss = F.broadcast_mul(loss, sample_weight)
     return loss if weight is None or weight == 1 else loss * weight
+
+
+def _aligned(F: Any, sample_weight: Any, loss: Any) -> Any:
+    """Keep broadcasting from pairing all weights (n,) with all losses (n, 1), or (n, t, 1)."""
+    if _long_axes(sample_weight) == _long_axes(loss):
+        return _reshape_like(F, sample_weight, loss)
+    pairs = zip(reversed(sample_weight.shape), reversed(loss.shape))
+    if sample_weight.ndim < loss.ndim and any(weights > losses == 1 for weights, losses in pairs):
+        wanted = f"reshaped to as many axes as the losses, {loss.shape}"
+        refuse("Loss", "sample_weight", wanted, sample_weight.shape)
+    return sample_weight
 
 
 def _long_axes(x: Any) -> list[int]:

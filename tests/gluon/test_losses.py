@@ -184,6 +184,10 @@ def test_class_numbers_may_have_any_dtype(dtype):
         (lambda: loss.SDMLLoss()(nd.ones((1, 4)), nd.ones((1, 4))), "batch of 2"),
         (lambda: loss.L2Loss()(nd.ones((3, 4)), nd.ones((3, 1))), r"3, 1"),
         (lambda: loss.L2Loss()(nd.ones(3), nd.ones(3), 2.0), "sample_weight"),
+        (
+            lambda: loss.SoftmaxCELoss()(nd.ones((2, 3, 4)), nd.ones((2, 3)), nd.ones(2)),
+            r"as many axes as the losses, \(2, 3, 1\), got \(2,\)",
+        ),
     ],
 )
 def test_wrong_arguments_are_named(call, message):
