@@ -85,10 +85,25 @@ def test_variational_state_dropout_masks_the_first_state():
     assert_allclose(got.asnumpy(), plain(x, [cell.drop_states_mask, c])[0].asnumpy())
 
 
-def test_dynamic_unroll_is_unroll():
-    cell, x, lengths = plain_cell("LSTM"), nd.random.normal(shape=(2, 3, 2)), nd.array([1, 3])
-    options = {"layout": "NTC", "valid_length": lengths}
-    outputs, states = more.rnn_cell.dynamic_unroll(cell, x, cell.begin_state(2), **options)
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_dynamic_unroll_is_unroll(dtype):
+    cell, x = plain_cell("LSTM"), nd.random.normal(shape=(2, 3, 2))
+    x[0, 1:] = np.nan
+    options = {"layout": "NTC", "valid_length": nd.array([1.5, 3]).astype(dtype)}
+    with autograd.record():
+        outputs, states = more.rnn_cell.dynamic_unroll(cell, x, cell.begin_state(2), **options)
+    outputs.backward()
+    assert np.isfinite(cell.i2h_weight.grad().asnumpy()).all()
     due_outputs, due_states = cell.unroll(3, x, **options)
     for got, due in zip([outputs, *states], [due_outputs, *due_states], strict=True):
         assert_allclose(got.asnumpy(), due.asnumpy(), atol=1e-6)
+
+
+def test_dynamic_unroll_draws_new_masks_for_each_sequence():
+    cell, masks = more.VariationalDropoutCell(plain_cell("GRU"), drop_inputs=0.5), []
+    mx.random.seed(0)
+    for _ in range(2):
+        with autograd.train_mode():
+            more.rnn_cell.dynamic_unroll(cell, nd.ones((2, 16, 2)), cell.begin_state(16))
+        masks.append(cell.drop_inputs_mask.asnumpy().tolist())
+    assert masks[0] != masks[1]

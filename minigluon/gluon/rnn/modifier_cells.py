@@ -11,7 +11,7 @@ from minigluon.base import MXNetError
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn.container_cells import BidirectionalCell, as_cell
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
-from minigluon.gluon.rnn.states import StateInfo
+from minigluon.gluon.rnn.states import StateInfo, run_of, traced_loop
 from minigluon.gluon.rnn.steps import Steps
 from minigluon.ndarray import dialects
 from minigluon.ndarray.methods import Array
@@ -123,7 +123,7 @@ class ZoneoutCell(ModifierCell):
 
     def reset(self) -> None:
         super().reset()
-        self._prev_output, self._reset_in = None, _traced_loop()
+        self._prev_output, self._reset_in = None, traced_loop()
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         def mixed(new: Any, old: Any, rate: float) -> Any:
@@ -132,25 +132,16 @@ class ZoneoutCell(ModifierCell):
         states = self._checked(states, inputs)
         output, following = self.base_cell(inputs, states)
         if self.zoneout_outputs:
-            if modes.training and _traced_loop() not in (None, self._reset_in):
+            if modes.training and traced_loop() not in (None, self._reset_in):
                 raise MXNetError(
                     f"{self.name}: zoneout_outputs needs the last step's output, which a "
                     "hybridized foreach or while_loop does not carry. Use unroll."
                 )
             before = self._prev_output
-            if _run_of(before) != _run_of(output):
+            if run_of(before) != run_of(output):
                 before = F.zeros_like(output)
             output = self._prev_output = mixed(output, before, self.zoneout_outputs)
         return output, [mixed(new, old, self.zoneout_states) for new, old in zip(following, states)]
-
-
-def _traced_loop() -> object:
-    return modes.trace and modes.trace.loop
-
-
-def _run_of(array: Any) -> tuple[type, Any]:
-    """Tell imperative runs and traces apart: an output of one cannot enter another."""
-    return type(array), getattr(array, "_trace", None)
 
 
 class ResidualCell(ModifierCell):

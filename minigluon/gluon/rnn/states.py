@@ -1,4 +1,4 @@
-"""The initial states of recurrent layers and cells."""
+"""The initial states of recurrent layers and cells, and how long what a cell remembers holds."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from minigluon.base import FLOATS, Shape
 from minigluon.ir import Type
 from minigluon.ndarray import dialects
 from minigluon.ndarray.methods import Array
+from minigluon.ndarray.modes import modes
 from minigluon.symbol import Symbol
 
 StateInfo = list[dict[str, Any]]
@@ -73,3 +74,13 @@ def _with_batch_size(state: Array, data: Any, batch_axis: int) -> Any:
     if node and node.op and node.op.name == "zeros" and 0 in node.attributes["shape"]:
         return zeros_for(data, batch_axis, node.attributes["shape"], node.attributes.get("dtype"))
     return state
+
+
+def traced_loop() -> object:
+    """Return what marks the loop that is being traced, or None outside one."""
+    return modes.trace and modes.trace.loop
+
+
+def run_of(array: Any) -> tuple[type, Any]:
+    """Tell imperative runs and traces apart: an output of one cannot enter another."""
+    return type(array), getattr(array, "_trace", None)

@@ -10,8 +10,7 @@ from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError
 from minigluon.gluon.rnn import BidirectionalCell, HybridRecurrentCell, ModifierCell, RecurrentCell
 from minigluon.gluon.rnn.container_cells import as_cell
-from minigluon.gluon.rnn.modifier_cells import _run_of, _traced_loop
-from minigluon.gluon.rnn.states import StateInfo, known_type
+from minigluon.gluon.rnn.states import StateInfo, known_type, run_of, traced_loop
 from minigluon.gluon.rnn.steps import Steps
 from minigluon.ndarray import dialects
 from minigluon.ndarray.modes import modes
@@ -127,7 +126,7 @@ class VariationalDropoutCell(ModifierCell):
 
     def _forget_masks(self) -> None:
         self.drop_inputs_mask = self.drop_states_mask = self.drop_outputs_mask = None
-        self._reset_in = _traced_loop()
+        self._reset_in = traced_loop()
 
     def reset(self) -> None:
         super().reset()
@@ -138,12 +137,12 @@ class VariationalDropoutCell(ModifierCell):
         # A graph that is built from `sym.var` learns its mode only when it runs.
         if not rate or not (modes.training or known_type(x) is None):
             return x
-        if _traced_loop() not in (None, self._reset_in):
+        if traced_loop() not in (None, self._reset_in):
             raise MXNetError(
                 f"{self.name}: the masks must last from step to step, and a hybridized foreach or "
                 "while_loop does not carry them. Use unroll."
             )
-        if _run_of(mask) != _run_of(x):
+        if run_of(mask) != run_of(x):
             mask = F.Dropout(F.ones_like(x.detach()), p=rate)
             setattr(self, f"drop_{what}_mask", mask)
         return F.elemwise_mul(x, mask)
@@ -181,6 +180,7 @@ class VariationalDropoutCell(ModifierCell):
         return steps.result(outputs, merge_outputs is None or merge_outputs), states
 
 
+@dialects.for_either_kind
 def dynamic_unroll(
     cell: RecurrentCell,
     inputs: Any,
@@ -196,10 +196,15 @@ def dynamic_unroll(
     """
     F: Any = nd if isinstance(inputs, nd.NDArray) else sym
     axis = choice("dynamic_unroll", "layout", layout, ("TNC", "NTC")).index("T")
+    as_cell("dynamic_unroll", "cell", cell).reset()
+    if not isinstance(begin_state, list | tuple):
+        refuse("dynamic_unroll", "begin_state", "a list, as begin_state returns", type(begin_state))
     steps = F.Dropout(F.swapaxes(inputs, 0, axis), p=drop_inputs, axes=(0,))
     if valid_length is None:
         outputs, states = F.contrib.foreach(cell, steps, list(begin_state))
     else:
+        valid_length = valid_length.astype("int32")  # It is counted down, past 0.
+        steps = F.SequenceMask(steps, valid_length, use_sequence_length=True)
 
         def step(x: Any, carried: list[Any]) -> tuple[Any, list[Any]]:
             left, *before = carried
