@@ -91,3 +91,15 @@ def test_a_sparse_embedding_updates_only_the_rows_in_use():
     assert layer.weight.grad().indices.asnumpy().tolist() == [1, 3]
     trainer.step(1)
     assert layer(nd.arange(5)).asnumpy()[:, 0].tolist() == [1, 0.75, 1, 0.5, 1]
+
+
+def test_concurrent_keeps_the_arrays_of_mx_np():
+    net = extra.Concurrent()
+    net.add(extra.Identity(), extra.Identity())
+    joined = net(mx.np.array([[1, 2]]))
+    assert type(joined) is mx.np.ndarray and joined.tolist() == [[1, 2, 1, 2]]
+
+
+def test_deformable_groups_must_divide_the_channels():
+    with pytest.raises(MXNetError, match="in_channels must be a multiple of groups=2"):
+        cnn.DeformableConvolution(4, groups=2, in_channels=1)

@@ -11,10 +11,10 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any
 
-from minigluon.arguments import choice, integer, refuse
+from minigluon.arguments import choice, integer
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
-from minigluon.gluon.nn.windows import LAYOUTS, Sizes, sizes
+from minigluon.gluon.nn.windows import LAYOUTS, Sizes, check_groups, sizes
 from minigluon.gluon.parameter import Parameter
 
 __all__ = [
@@ -62,9 +62,7 @@ class _Conv(HybridBlock):
             "no_bias": not use_bias,
             "layout": choice(self, "layout", layout, LAYOUTS[axes]),
         }
-        for argument, count in (("channels", channels), ("in_channels", in_channels)):
-            if count % groups:
-                refuse(self, argument, f"a multiple of groups={groups}", count)
+        check_groups(self, groups, channels, in_channels)
         if output_padding is None:
             self._op_name = "Convolution"
             first, per_group = channels, in_channels // groups

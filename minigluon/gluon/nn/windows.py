@@ -20,3 +20,10 @@ def sizes(layer: object, argument: str, value: Any, count: int, low: int) -> tup
     if not hasattr(items, "__len__") or len(items) != count:
         refuse(layer, argument, f"an integer or a tuple of {count} integers", value)
     return tuple(integer(layer, argument, item, low) for item in items)
+
+
+def check_groups(layer: object, groups: int, channels: int, in_channels: int) -> None:
+    """Refuse channels that do not fall into `groups` equal parts."""
+    for argument, count in (("channels", channels), ("in_channels", in_channels)):
+        if count % groups:
+            refuse(layer, argument, f"a multiple of groups={groups}", count)

@@ -8,7 +8,7 @@ from typing import Any
 from minigluon.arguments import choice, integer, refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
-from minigluon.gluon.nn.windows import Sizes, sizes
+from minigluon.gluon.nn.windows import Sizes, check_groups, sizes
 from minigluon.gluon.parameter import Parameter
 
 __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]
@@ -64,6 +64,7 @@ class DeformableConvolution(HybridBlock):
             "num_group": integer(self, "groups", groups, low=1),
             "layout": choice(self, "layout", layout, ("NCHW",)),
         }
+        check_groups(self, groups, channels, in_channels)
 
         def weight(name: str, filters: int, init: Any) -> Parameter:
             shape = (filters, in_channels // groups, *kernel)

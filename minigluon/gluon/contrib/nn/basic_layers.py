@@ -11,6 +11,7 @@ from minigluon.gluon import nn
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.windows import Sizes, sizes
+from minigluon.ndarray import dialects
 
 __all__ = [
     "Concurrent",
@@ -32,7 +33,7 @@ class Concurrent(nn.Sequential):
         self.axis = integer(self, "axis", axis, low=-MAX_AXES)
 
     def forward(self, x: Any) -> Any:
-        return nd.concat(*[block(x) for block in self], dim=self.axis)
+        return dialects.for_either_kind(nd.concat)(*[block(x) for block in self], dim=self.axis)
 
 
 class HybridConcurrent(nn.HybridSequential):
