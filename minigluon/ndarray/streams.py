@@ -11,6 +11,8 @@ from minigluon.context import Context
 
 # A context without a stream of its own uses the one under None.
 _streams: dict[Context | None, tuple[int, itertools.count[int]]] = {}
+# The key of a stream that only counts. As one of the streams, it is restarted and saved with them.
+_BRANCHES = Context("cpu_shared", 2**31 - 1)
 
 
 def seed(number: int, ctx: Context | None = None) -> None:
@@ -40,6 +42,11 @@ def reserve(draws: int, ctx: Context) -> np.ndarray:
     number, counter = _streams.get(ctx) or _streams[None]
     offsets = list(itertools.islice(counter, draws))  # One step, so that threads cannot interleave.
     return np.array([number, offsets[0]], np.uint64).view(np.int64)
+
+
+def next_branch() -> int:
+    """Return 1, 2, 3 and so on since the last `seed`, to tell sets of forked workers apart."""
+    return next(_streams.setdefault(_BRANCHES, (0, itertools.count(1)))[1])
 
 
 seed(int.from_bytes(os.urandom(8), "little"))

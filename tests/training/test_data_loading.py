@@ -123,6 +123,18 @@ def test_workers_draw_different_numbers_that_the_seeds_fix():
     assert len(np.unique(drawn)) == 24 and run() == drawn
 
 
+def test_a_new_loader_draws_anew_and_a_checkpoint_resumes_the_draws(tmp_path):
+    def one_pass():
+        drawn = NUMBERS.take(1).transform(lambda _: [random.random(), np.random.rand()])
+        return lists(DataLoader(drawn, 1, num_workers=1))
+
+    first = one_pass()
+    mx.gluon.Checkpoint().save(tmp_path / "run")
+    second = one_pass()
+    mx.gluon.Checkpoint().load(tmp_path / "run")
+    assert len(np.unique([first, second])) == 4 and one_pass() == second
+
+
 @pytest.mark.parametrize("mode", MODES[1:])
 def test_an_endless_sampler_is_read_only_as_far_as_prefetch(mode):
     asked = []

@@ -132,7 +132,6 @@ class DataLoader:
         )
         self._thread_pool, self._pin_memory = thread_pool, pin_memory
         self._timeout = None if timeout is None else number(self, "timeout", timeout, 0)
-        self._passes = 0
 
     def __len__(self) -> int:
         return len(self._batch_sampler)
@@ -142,8 +141,7 @@ class DataLoader:
             return (self._load(indices) for indices in self._batch_sampler)
         from minigluon.gluon.data import workers  # Importing `multiprocessing` is slow.
 
-        self._passes += 1
-        team = workers.Team(self._load, self._num_workers, self._thread_pool, self._passes)
+        team = workers.Team(self._load, self._num_workers, self._thread_pool)
         return workers.in_order(team, self._batch_sampler, self._prefetch, self._timeout)
 
     def refresh(self) -> None:

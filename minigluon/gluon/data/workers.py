@@ -80,10 +80,10 @@ def _wait_for(future: Future[Any], timeout: float | None) -> Any:
 
 
 class Team:
-    """The workers of pass number `epoch`. They take tasks in turn, so that a run repeats."""
+    """The workers of one pass. They take tasks in turn, so that a run repeats."""
 
-    def __init__(self, load: Load, size: int, threads_only: bool, epoch: int) -> None:
-        self.load, self.threads_only, self.epoch = load, threads_only, epoch
+    def __init__(self, load: Load, size: int, threads_only: bool) -> None:
+        self.load, self.threads_only = load, threads_only
         self.queues: list[queue.SimpleQueue[Task | None]] = [
             queue.SimpleQueue() for _ in range(size)
         ]
@@ -94,8 +94,9 @@ class Team:
     def start(self) -> None:
         # All forks come before any thread, which might hold a lock that a child would inherit.
         if not self.threads_only:
+            number = streams.next_branch()  # The generators may stand where they stood last time.
             for worker in range(len(self.queues)):
-                self.processes.append(_Process(self.load, (self.epoch, worker)))
+                self.processes.append(_Process(self.load, (number, worker)))
         for worker, tasks in enumerate(self.queues):
             load = self.load if self.threads_only else self.processes[worker].load
             thread = threading.Thread(target=_serve_queue, args=(tasks, load), daemon=True)
