@@ -26,16 +26,16 @@ def _cached_graph(block: gluon.HybridBlock) -> tuple[Any, ...]:
 
     if isinstance(block, gluon.SymbolBlock):
         return list(map(symbol.var, block._input_names)), block._graph
-    if block._traces._latest is None:
+    if block._traces.latest is None:
         return ()
     trace = export.trace_of(block)
     export.name_variables(block, trace)
-    inputs = [symbol.var(node.name) for node in list(trace._inputs)[: len(trace.arguments)]]
+    inputs = [symbol.var(node.name) for node in trace.argument_nodes]
     return inputs, symbol.load_json(to_json(trace.outputs, trace.expansion.values, False))
 
 
 def _cached_op(block: gluon.HybridBlock) -> CachedOp | None:
-    return None if block._traces._latest is None else CachedOp(_cached_graph(block)[1])
+    return None if block._traces.latest is None else CachedOp(_cached_graph(block)[1])
 
 
 def _forget(block: gluon.HybridBlock, nothing: Any) -> None:

@@ -40,8 +40,9 @@ def regroup(args: Any, fmt: Any) -> Any:
 
 
 def _format(structure: nesting.Structure) -> Any:
-    if structure is None:
+    if nesting.is_array(structure):
         return 0
+    assert structure is not None
     return -1 if structure[0] is None else [_format(item) for item in structure[1]]
 
 
@@ -54,8 +55,8 @@ def _structure(fmt: Any) -> nesting.Structure:
 def _in_format(block: HybridBlock) -> Any:
     if "_in_format" in vars(block):
         return vars(block)["_in_format"]
-    if block._traces._latest is not None:
-        return _format(block._traces._latest[0][0])
+    if block._traces.latest is not None:
+        return _format(block._traces.latest[0][0])
     return [0] * len(block._input_names) if isinstance(block, SymbolBlock) else None
 
 

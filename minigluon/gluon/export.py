@@ -87,7 +87,7 @@ def name_variables(block: HybridBlock, trace: Trace) -> dict[str, NDArray]:
 
 
 def _name_arguments(block: HybridBlock, trace: Trace) -> list[str]:
-    nodes = list(trace._inputs)[: len(trace.arguments)]
+    nodes = trace.argument_nodes
     for number, node in enumerate(nodes):
         shape, dtype = trace.expansion.values[Output(node, 0)].type
         variable = sym.var(

@@ -6,12 +6,11 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigluon.base import MXNetError
 from minigluon.ir import Type, Value
 from minigluon.ops.scope import Scope
 from minigluon.symbol.expansion import Expansion
-from minigluon.symbol.graph import copied, is_open_filler, linked, listed, ordered
-from minigluon.symbol.symbol import Node, Output, Symbol
+from minigluon.symbol.graph import Node, Output, copied, is_open_filler, linked, listed, ordered
+from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import Trace
 
 
@@ -55,10 +54,10 @@ def untyped_bodies(
     parameters = [Output(Node(f"parameter{i}"), 0) for i in range(count)]
     traced = []
     for function in functions:
-        first = len(trace._nodes)
-        results = function([Symbol(parameter) for parameter in parameters])
-        outputs = [head for result in results for head in trace.symbol_for(result)._heads]
-        made, trace._nodes[first:] = set(trace._nodes[first:]), []
+        with trace.apart() as calls:
+            results = function([Symbol(parameter) for parameter in parameters])
+            outputs = [head for result in results for head in trace.symbol_for(result)._heads]
+        made = set(calls)
         # What a filler's size is can be inferred only outside.
         nodes = [x for x in ordered(outputs) if x in made and not is_open_filler(x)]
         traced.append((nodes, outputs))
@@ -82,25 +81,18 @@ def trace_bodies(
 
     Each body takes the parameters and then all of those symbols.
     """
-    expansion, outer_scope = trace.expansion, trace.expansion.scope
+    expansion = trace.expansion
     parameters = [Output(Node(f"parameter{i}"), 0) for i in range(len(types))]
     for parameter, kind in zip(parameters, types):
         expansion.add_input(parameter.node, kind)
-    traced, outer_loop = [], trace.loop
+    traced = []
     inside = {parameter.node for parameter in parameters}
     for function in functions:
-        first, expansion.scope = len(trace._nodes), Scope(outer_scope.training)
-        trace.loop = object() if parameters else outer_loop
-        try:
+        with trace.apart(repeats=bool(parameters)) as nodes:
             results = function([Symbol(parameter, trace) for parameter in parameters])
             outputs = [trace.symbol_for(result)._output for result in results]
-        finally:
-            nodes, trace._nodes[first:] = trace._nodes[first:], []
-            expansion.scope, trace.loop = outer_scope, outer_loop
         traced.append((nodes, outputs))
         inside.update(nodes)
-    if any(symbol._output.node in inside for symbol in trace._inputs.values()):
-        raise MXNetError("a control-flow body may not write into outer arrays; return new states")
 
     used = [x for nodes, _ in traced for node in nodes for x in node.arguments.values()]
     used += [output for _, outputs in traced for output in outputs]

@@ -84,7 +84,7 @@ class TraceCache:
         self._traces: LeastRecentlyUsed[_Traced] = LeastRecentlyUsed(16)  # Each serves all types.
         self._programs: LeastRecentlyUsed[tuple[_Traced, Compiled]] = LeastRecentlyUsed(256)
         self._obstacle = ""  # Why the function cannot be traced, once that is known.
-        self._latest: tuple[Any, ...] | None = None  # The nesting and the types of the last call.
+        self.latest: tuple[Any, ...] | None = None  # The nesting and the types of the last call.
         self.misses: collections.deque[Miss] = collections.deque(maxlen=32)  # For `explain`.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -114,7 +114,7 @@ class TraceCache:
         if found is None or found[0].trace.stale:
             with _tracing:
                 found = self._programs.put(key, self._compile(who, function, call, arrays))
-        self._latest = call, types
+        self.latest = call, types
         traced, (program, positions, captured, written, assigned) = found
         inputs = [*map(arrays.__getitem__, positions), *captured]
         for position in written:
@@ -137,13 +137,13 @@ class TraceCache:
         """Remember a call that runs without a trace, for `trace_latest`."""
         arrays: list[NDArray] = []
         call = (flatten(args, arrays), flatten(kwargs, arrays))
-        self._latest = call, [(*x._type, x._ctx) for x in arrays]
+        self.latest = call, [(*x._type, x._ctx) for x in arrays]
 
     def trace_latest(self, function: Callable[..., Any]) -> Trace | None:
         """Return a new trace of the last call in the current modes, or None before any call."""
-        if self._latest is None:
+        if self.latest is None:
             return None
-        call, types = self._latest
+        call, types = self.latest
         ctx = types[0][2] if types else current_context()
         with _tracing:
             return _trace(function, call, [Type(*kind[:2]) for kind in types], ctx).trace

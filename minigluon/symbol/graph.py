@@ -14,6 +14,8 @@ from minigluon.symbol import signatures
 if TYPE_CHECKING:
     from minigluon.symbol.bodies import Body
 
+MOST_OUTPUTS = 2**20  # Of one node, and of all the nodes in a file.
+
 _SAME_SHAPE = {
     "add": "elemwise_add",
     "subtract": "elemwise_sub",

@@ -7,10 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from minigluon.base import MXNetError
 from minigluon.ndarray.methods import Array
 
 Structure = tuple[Any, ...] | None  # None marks a classic array.
 _NUMPY = ("mx.np", None)
+
+
+def is_array(structure: Structure) -> bool:
+    return structure is None or structure == _NUMPY
 
 
 def flatten(nest: Any, arrays: list[Any]) -> Structure:
@@ -41,3 +46,26 @@ def unflatten(structure: Structure, arrays: Iterator[Any]) -> Any:
     if keys:
         return kind(*keys[1:], zip(keys[0], items))
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def in_order_of(structure: Structure, nest: Any, what: str) -> Any:
+    """Return the contents of `nest` so that each array flattens to its place in `structure`.
+
+    Dicts are matched by key. Lists may nest otherwise: `[x]` serves for `x`.
+    """
+    if structure is None or is_array(structure):
+        if nest is None:
+            raise MXNetError(f"{what}, got None in place of an array")
+        return nest
+    kind, contents, *keys = structure
+    if kind is None:
+        if isinstance(nest, Array):
+            raise MXNetError(f"{what}, got an array in place of None")
+        return nest
+    if keys and isinstance(nest, dict):
+        if nest.keys() != set(keys[0]):
+            raise MXNetError(f"{what}, got the keys {list(nest)} in place of {list(keys[0])}")
+        nest = [nest[key] for key in keys[0]]
+    if isinstance(nest, list | tuple) and len(nest) == len(contents):
+        return [in_order_of(part, item, what) for part, item in zip(contents, nest)]
+    return nest

@@ -15,13 +15,12 @@ from minigluon.ops.attributes import reader_for
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.symbol import annotations as notes
 from minigluon.symbol import signatures, spellings
-from minigluon.symbol.graph import Node, Output
+from minigluon.symbol.graph import MOST_OUTPUTS, Node, Output
 from minigluon.symbol.subgraphs import SUBGRAPHS, Subgraph, read_call
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.untyped import variable_for
 
 MOST_BYTES = 64 * 2**20
-MOST_OUTPUTS = 2**20  # Of all nodes together.
 MOST_DEPTH = 8  # Of loops and branches inside each other.
 
 _REQUIRED = object()
@@ -135,10 +134,8 @@ def _node(entry: dict[str, Any], earlier: list[Node], numpy: bool) -> Node:
         # MXNet lets an operator that has no attributes carry notes of any name.
         node.annotations |= {key: given.pop(key) for key in list(given) if key not in op.arrays}
     _bind(node, op, inputs, given)
-    for (
-        key,
-        text,
-    ) in noted.items():  # In 0.8, "weight_lr_mult" is the lr_mult of the input "weight".
+    # In 0.8, "weight_lr_mult" is the lr_mult of the input "weight".
+    for key, text in noted.items():
         argument, _, note = key.partition("_")
         target = node.inputs.get(argument)
         if note in ("lr_mult", "wd_mult") and target and target.node.op is None:

@@ -19,13 +19,14 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import precision
 from minigluon.ops.registry import Operator, operator
+from minigluon.ops.scope import Scope
 from minigluon.runtime.location import user_line
 from minigluon.runtime.program import Program
 from minigluon.symbol.expansion import Expansion
-from minigluon.symbol.graph import copied, ordered
+from minigluon.symbol.graph import Node, Output, copied, ordered
 from minigluon.symbol.sharing import Sharing
 from minigluon.symbol.signatures import name_stem
-from minigluon.symbol.symbol import Node, Output, Symbol, values_unknown
+from minigluon.symbol.symbol import Symbol, values_unknown
 
 _SUBSCRIPTS = ("_subscript", "np._subscript")
 
@@ -63,8 +64,8 @@ class Trace:
         self.blocks: list[tuple[str, str]] = []  # The name and prefix of each open block.
         self.loop: object = None  # Stands for the loop whose body is being traced, if any.
         self.outputs: list[Output] = []
+        self.nodes: list[Node] = []  # The calls so far, but for those in finished bodies.
         self._recording = modes.recording
-        self._nodes: list[Node] = []
         self._names: Counter[str] = Counter()
         self._inputs: dict[Node, Symbol] = {}
         self._captured: dict[int, tuple[NDArray, Symbol]] = {}
@@ -127,7 +128,7 @@ class Trace:
             twin = twins[Output(node, 0)].node
             twin.training, twin.policy = modes.training, precision.current.policy
             self.expansion.add(twin)
-            self._nodes.append(twin)
+            self.nodes.append(twin)
         return Symbol(twins[symbol._output], self)
 
     def made_here(self, array: NDArray) -> None:
@@ -143,6 +144,31 @@ class Trace:
     def note_sizes_read(self, output: Output) -> None:
         """Note that the code saw the sizes of `output`. Only a captured array's never vary."""
         self.reads_sizes |= output.node not in self.captured_by_node
+
+    @property
+    def argument_nodes(self) -> list[Node]:
+        """The inputs that stand for the call's own arrays, whatever was written into those."""
+        return list(self._inputs)[: len(self.arguments)]
+
+    @contextlib.contextmanager
+    def apart(self, repeats: bool = False) -> Iterator[list[Node]]:
+        """Trace the body of a loop, which `repeats`, or of a branch.
+
+        The calls in the `with` block go into the list that this yields, and not into `nodes`.
+        """
+        first, scope, loop = len(self.nodes), self.expansion.scope, self.loop
+        self.expansion.scope, self.loop = Scope(scope.training), object() if repeats else loop
+        calls: list[Node] = []
+        try:
+            yield calls
+        finally:
+            calls += self.nodes[first:]
+            del self.nodes[first:]
+            self.expansion.scope, self.loop = scope, loop
+        if not {symbol._output.node for symbol in self._inputs.values()}.isdisjoint(calls):
+            raise MXNetError(
+                "a control-flow body may not write into outer arrays; return new states"
+            )
 
     def _name_for(
         self, op: Operator, operands: dict[str, Any], name: Any, spelling: str | None = None
@@ -182,7 +208,7 @@ class Trace:
             operands[key] = (
                 self.symbol_for(argument)._output if isinstance(argument, Array) else argument
             )
-        count = len(self._nodes)
+        count = len(self.nodes)
         node = Node(
             self._name_for(op, operands, name),
             op,
@@ -193,7 +219,7 @@ class Trace:
             paused=self._recording and not modes.recording and op.function is not _overwritten,
         )
         result = self.expansion.add(node)
-        self._nodes.append(node)
+        self.nodes.append(node)
         symbols = [Symbol(x, self) for x in ([result] if isinstance(result, Output) else result)]
         if op.name in _SUBSCRIPTS and len(arguments) == 1:
             (base,) = arguments.values()
@@ -274,7 +300,7 @@ class Trace:
         expansion = Expansion()
         for node, kind in zip(self._inputs, types):
             expansion.add_input(node, kind)
-        for node in self._nodes:
+        for node in self.nodes:
             try:
                 expansion.add(node)
             except MXNetError as error:  # The user's line is not on the stack this time.

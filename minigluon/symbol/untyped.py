@@ -22,12 +22,11 @@ from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.runtime.location import user_line
 from minigluon.symbol import annotations as notes
 from minigluon.symbol import signatures
-from minigluon.symbol.graph import Node, Output
+from minigluon.symbol.graph import MOST_OUTPUTS, Node, Output
 from minigluon.symbol.nesting import flatten
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import Trace, tracing
 
-_MOST_OUTPUTS = 2**20
 _LEFT_OUT = object()
 _INITIALIZERS = {
     **{(name, "moving_mean"): '["zero", {}]' for name in signatures.BATCH_NORMS},
@@ -76,13 +75,13 @@ class UntypedTrace(Trace):
         if ctx is not None:
             dispatch.common_context(op.name, {}, ctx)  # The device is chosen when the graph runs.
         count = signatures.output_count(op, attributes, len(arguments))
-        if not 1 <= count <= _MOST_OUTPUTS:
+        if not 1 <= count <= MOST_OUTPUTS:
             raise MXNetError(f"{op.name}: must have from 1 to 2**20 outputs, got {count}")
         given = {k: self._operand(op, k, x) for k, x in arguments.items() if x is not _LEFT_OUT}
         node = Node(self._name_for(op, given, name, spelling), op, given, attributes)
         node.origin = Origin(op.name, self._path(), *user_line())
         node.annotations = _scope_notes() | (annotations or {})
-        self._nodes.append(node)
+        self.nodes.append(node)
         if op.name == "Custom":
             keys = signatures.needed_inputs(op, attributes)
             node.arguments = {

@@ -59,7 +59,7 @@ class _Converted(HybridBlock):
             return self._traces.run(self.name, self._traced, args, kwargs)
         with precision.following(self._policy):
             outputs = self.block(*args, **kwargs)
-        names = {node.name for node in modes.trace._nodes} if self._policy.excluded else set()
+        names = {node.name for node in modes.trace.nodes} if self._policy.excluded else set()
         if unknown := sorted(self._policy.excluded - names):
             layers = sorted(name for name in names if name.endswith("_fwd"))
             raise MXNetError(
