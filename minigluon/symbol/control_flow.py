@@ -14,7 +14,7 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import precision
 from minigluon.symbol.bodies import trace_bodies, untyped_bodies
-from minigluon.symbol.nesting import Structure, flatten, unflatten
+from minigluon.symbol.nesting import Structure, flatten, in_order_of, unflatten
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import Trace, tracing
 from minigluon.symbol.untyped import UntypedTrace, holds_untyped, in_untyped_trace
@@ -91,19 +91,19 @@ class _Step:
         outputs, self.outputs = _flat(
             self._who, "the body's outputs", [] if result[0] is None else result[0]
         )
-        states, _ = _flat(self._who, "the body's states", result[1])
+        rule = f"{self._who}: the body must return states like those that it takes"
+        states, _ = _flat(self._who, "the body's states", in_order_of(self.states, result[1], rule))
         if in_untyped_trace():
             if len(states) != self._count:
                 raise MXNetError(
                     f"{self._who}: the body must return {self._count} states, got {len(states)}"
                 )
             return [*outputs, *states]
-        for i, (old, new) in enumerate(zip(inputs[len(inputs) - self._count :], states)):
+        given = inputs[len(inputs) - self._count :]
+        for i, (old, new) in enumerate(zip(given, states)):
             if new._peek() != old._peek() and precision.fits(new._peek(), old._peek()):
                 states[i] = new.astype(old.dtype)  # The policy changed it, not the user.
-        before, after = (
-            [x._peek() for x in xs] for xs in (inputs[len(inputs) - self._count :], states)
-        )
+        before, after = [x._peek() for x in given], [x._peek() for x in states]
         if before != after:
             raise MXNetError(
                 f"{self._who}: the body must keep its states' types, "
@@ -231,16 +231,20 @@ def cond(
 ) -> Any:
     """Return `then_func()` if the one element of `pred` is not zero, or else `else_func()`.
 
-    Only that branch runs. In a hybridized block, both must return the same shapes and dtypes.
+    Only that branch runs. In a hybridized block, both must return the same nesting, shapes and
+    dtypes.
     """
     _check_functions("cond", then_func=then_func, else_func=else_func)
     if modes.trace is None or not isinstance(pred, Array):
         return then_func() if _holds(pred, "cond: pred") else else_func()
-    nests = []
+    nests: list[Structure] = []
 
     def branch(function: Callable[[], Any]) -> Callable[[Any], list[Any]]:
         def traced(parameters: Any) -> list[Any]:
-            arrays, nest = _flat("cond", "the results of a branch", function())
+            results = function()
+            if nests:
+                results = in_order_of(nests[0], results, "cond: the branches must return alike")
+            arrays, nest = _flat("cond", "the results of a branch", results)
             nests.append(nest)
             return arrays
 

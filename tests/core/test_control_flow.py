@@ -200,3 +200,34 @@ def test_zoneout_of_outputs_is_refused_where_a_traced_loop_would_forget_them():
     with pytest.raises(MXNetError, match="zoneout_outputs needs the last step's output"):
         run(cell)
     assert run(lambda x, s: cell.unroll(2, [x, x], s, merge_outputs=True)).shape == (3, 1, 2, 2)
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_dicts_of_states_and_of_results_are_matched_by_key(hybridized):
+    def function(F, x):
+        first = {"a": x[0], "b": x[1]}
+        _, last = F.contrib.foreach(
+            lambda row, s: (row, {"b": s["b"] + row, "a": s["a"]}), x, first
+        )
+        chosen = F.contrib.cond(x[0] > 5, lambda: first, lambda: {"b": last["b"], "a": last["a"]})
+        return chosen["a"], chosen["b"]
+
+    block = nn.HybridLambda(function)
+    block.hybridize(hybridized)
+    with config.override(backend="reference"):
+        assert [x.asscalar() for x in block(nd.array([1, 10, 100]))] == [1, 121]
+
+
+@pytest.mark.parametrize(
+    ("then", "otherwise", "message"),
+    [
+        (lambda x: {"a": x}, lambda x: {"b": x}, r"keys \['b'\] in place of \['a'\]"),
+        (lambda x: (x, None), lambda x: (None, x), "None in place of an array"),
+        (lambda x: (None, x), lambda x: (x, None), "an array in place of None"),
+    ],
+)
+def test_traced_branches_must_nest_alike(then, otherwise, message):
+    block = nn.HybridLambda(lambda F, x: F.contrib.cond(x, lambda: then(x), lambda: otherwise(x)))
+    block.hybridize()
+    with pytest.raises(MXNetError, match=message):
+        block(nd.zeros(1))
