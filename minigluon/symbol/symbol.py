@@ -47,7 +47,7 @@ class Symbol(Binding, GraphQueries, Array):
         return Symbol(heads, self._trace)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_lists, listed(self._heads)
+        return _from_lists, (*listed(self._heads), self._numpy)
 
     def __repr__(self) -> str:
         if self._trace is not None and len(self._heads) == 1:
@@ -76,7 +76,7 @@ class Symbol(Binding, GraphQueries, Array):
         nodes = ordered(self._heads)
         new = {Output(x, 0): kwargs[x.name]._output for x in nodes if not x.op and x.name in kwargs}
         copies = copied(nodes, new)
-        result = Symbol([copies[head] for head in self._heads])
+        result = self._with_heads([copies[head] for head in self._heads])
         if name and (node := result._only_node()) and not new.keys() & self._heads:
             node.name = name
         return result
@@ -197,8 +197,9 @@ class _NoType(MXNetError, AttributeError):
     """MXNet's symbols have no `shape`, and scripts ask `hasattr`."""
 
 
-def _from_lists(*lists: Any) -> Symbol:
-    return Symbol(linked(*lists))
+def _from_lists(rows: list[Any], heads: list[tuple[int, int]], numpy: bool = False) -> Symbol:
+    symbol = Symbol(linked(rows, heads))
+    return symbol.as_np_ndarray() if numpy else symbol
 
 
 def values_unknown(what: str) -> MXNetError:

@@ -1,5 +1,6 @@
 """Scopes, composition, loops and inference on symbols from `sym.var`."""
 
+import copy
 import json
 import pickle
 import threading
@@ -9,6 +10,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, cpu, gluon, nd, sym
+from minigluon.alias import formats
 from minigluon.base import MXNetError
 from minigluon.contrib import amp
 
@@ -152,3 +154,16 @@ def test_an_old_operator_hands_a_multiplier_to_its_weight():
     layer |= {"param": {"num_hidden": "1", "no_bias": "True"}, "attr": {"weight_lr_mult": "3"}}
     net = sym.load_json(json.dumps({"nodes": [*nodes, layer], "heads": [[2, 0]]}))
     assert mx.optimizer.SGD(sym=net).lr_mult == {"w": 3}
+
+
+def test_copies_of_a_numpy_symbol_stay_numpy_symbols():
+    graph = sym.var("x").as_np_ndarray() + 1
+    for twin in (pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph), graph(x=sym.var("y"))):
+        assert type(twin) is type(graph) is not sym.Symbol
+
+
+def test_numpy_arrays_have_the_format_of_arrays():
+    block = gluon.nn.HybridLambda(lambda F, x: [x, x])
+    block.hybridize()
+    block(nd.ones(1).as_np_ndarray())
+    assert (formats.in_format.fget(block), formats.out_format.fget(block)) == ([0], [0, 0])
