@@ -19,7 +19,7 @@ from minigluon.base import (
 from minigluon.context import Context
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.symbol import annotations as notes
-from minigluon.symbol.bound_arrays import zeros
+from minigluon.symbol.bound_arrays import start_of, zeros
 from minigluon.symbol.dtype_inference import infer_dtypes
 from minigluon.symbol.executor import Executor
 from minigluon.symbol.graph import Node, Output, ordered
@@ -159,10 +159,10 @@ def _allocated(
     shape: Shape, dtype: DType, ctx: Context, stype: str, pool: dict[str, NDArray] | None, key: str
 ) -> NDArray:
     """Return zeros, or else the start of `pool[key]` if that is large enough."""
-    old, size = (pool or {}).get(key), math.prod(shape)
+    old = (pool or {}).get(key)
     alike = old is not None and (old.dtype, old.context, old.stype) == (dtype, ctx, stype)
-    if old is not None and alike and stype == "default" and old.size >= size:
-        return old.reshape(-1)[:size].reshape(shape)
+    if old is not None and alike and stype == "default" and old.size >= math.prod(shape):
+        return start_of(old, shape)
     array = zeros(shape, dtype, ctx, stype)
     if pool is not None:
         pool[key] = array

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,11 @@ def write(target: NDArray, source: Any) -> None:
     """Give `target` the contents of `source`, whatever their storage, off the tape."""
     with in_modes():
         target[...] = source
+
+
+def start_of(array: NDArray, shape: Shape) -> NDArray:
+    """Return a view, in `shape`, of the first elements of a dense array."""
+    return array.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
 def zeros(shape: Shape, dtype: DType, ctx: Context, stype: str = "default") -> NDArray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
@@ -11,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.backend import storage
-from minigluon.base import FLOATS, MXNetError, MXNetTypeError, MXNetValueError, Shape
+from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError, Shape
 from minigluon.context import Context
+from minigluon.ir.host import calls_in
 from minigluon.ndarray import streams
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import before_write
@@ -22,7 +22,8 @@ from minigluon.symbol.bound_arrays import in_modes, write, zeros
 from minigluon.symbol.compiled import TraceCache
 from minigluon.symbol.graph import Node, Output, is_open_filler, ordered
 from minigluon.symbol.replay import replay
-from minigluon.symbol.shape_inference import infer_shapes, settled
+from minigluon.symbol.resizing import new_shapes, resized
+from minigluon.symbol.shape_inference import infer_shapes
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import untraced
 
@@ -34,6 +35,7 @@ class _Compiled(NamedTuple):
     positions: list[int]  # Of its inputs among the arguments and states, then the constants.
     constants: list[NDArray]
     wanted: tuple[bool, ...]
+    saves: bool  # Whether a forward pass keeps what `backward` needs, rather than being repeated.
 
 
 class Executor:
@@ -161,7 +163,7 @@ class Executor:
 
     def _forward(self) -> list[NDArray]:
         """Fill `outputs`, and return the values that are watched."""
-        program, positions, constants, wanted = self._compiled(self._training)
+        program, positions, constants, wanted, saves = self._compiled(self._training)
         arrays = [self._arrays[at] for at in positions] + constants
         inputs = [self._memory_of(array) for array in arrays]
         if program.draws:
@@ -169,7 +171,7 @@ class Executor:
         into = [output._data for output in self.outputs]
         before_write(*into, *(inputs[at] for at in program.updates))
         self._inputs, self._saved = inputs.copy(), None
-        if self._training and any(wanted):
+        if saves:
             for at in program.updates:
                 self._inputs[at] = storage.copy(inputs[at], self._ctx)
             results = self._run_and_save(program.derivative(wanted), inputs, into)
@@ -194,12 +196,12 @@ class Executor:
         if self._inputs is None:
             self._forward()
         assert self._inputs is not None
-        program, positions, _, wanted = self._compiled(self._training)
+        program, positions, _, wanted, _ = self._compiled(self._training)
         found: dict[int, np.ndarray] = {}
         before_write(*(grad._data for at, grad in self._targets.items() if at in self._direct))
         if any(wanted):
             derivative = program.derivative(wanted)
-            if self._saved is None:  # A pass that predicts saves nothing.
+            if self._saved is None:
                 self._run_and_save(derivative, self._inputs, [])
             found = self._run_backward(derivative, positions, heads)
         for at, grad in self._targets.items():
@@ -306,7 +308,10 @@ class Executor:
         positions = [places[id(array)] for array in inputs if id(array) in places]
         wanted = [at in self._targets and stand_ins[at]._data.dtype in FLOATS for at in positions]
         constants = inputs[len(positions) :]
-        return _Compiled(program, positions, constants, (*wanted, *[False] * len(constants)))
+        wanted += [False] * len(constants)
+        runs_once = any(call.effect for call in calls_in(program.graph.nodes))  # As `Custom` does.
+        saves = any(wanted) and (training or runs_once)
+        return _Compiled(program, positions, constants, tuple(wanted), saves)
 
     # Looking inside
 
@@ -343,35 +348,14 @@ class Executor:
         Other arrays may change shape only with `partial_shaping`. Any may grow, and so get new
         memory, only with `allow_up_sizing`.
         """
-        found = infer_shapes(self._nodes, kwargs)
-        old = {node.name: array.shape for node, array in zip(self._variables, self._arrays)}
-        unsettled = [x.name for x in self._variables if not settled(found.get(Output(x, 0)))]
-        if unsettled:
-            found = infer_shapes(self._nodes, {name: old[name] for name in unsettled} | kwargs)
-
-        def resized(variable: Node, array: Any) -> Any:
-            name, shape = variable.name, found[Output(variable, 0)]
-            if array is None or shape == array.shape:
-                return array
-            if name not in kwargs and not partial_shaping:
-                raise MXNetError(
-                    f"reshape: {name} would change from {array.shape} to {shape}. Name it too, "
-                    "or pass partial_shaping=True."
-                )
-            if math.prod(shape) <= array.size and array.stype == "default":
-                return array.reshape(-1)[: math.prod(shape)].reshape(shape)
-            if math.prod(shape) > array.size and not allow_up_sizing:
-                raise MXNetError(
-                    f"reshape: {name} would grow from {array.shape} to {shape}. Pass "
-                    "allow_up_sizing=True to give it new memory."
-                )
-            return zeros(shape, array._type.dtype, array.context, array.stype)
-
-        arrays = list(map(resized, self._variables, self._arrays))
-        grads, count = list(map(resized, self._variables, self.grad_arrays)), len(self.arg_arrays)
-        return type(self)(
-            self._symbol, self._ctx, arrays[:count], grads, self._requests, arrays[count:]
-        )
+        names, count = [node.name for node in self._variables], len(self.arg_arrays)
+        shapes = new_shapes(self._nodes, dict(zip(names, self._arrays)), kwargs, partial_shaping)
+        arrays = resized(names, self._arrays, shapes, allow_up_sizing)
+        grads = resized(names, self.grad_arrays, shapes, allow_up_sizing)
+        with precision.following(self._policy):
+            return type(self)(
+                self._symbol, self._ctx, arrays[:count], grads, self._requests, arrays[count:]
+            )
 
 
 def _run(program: Program, inputs: list[np.ndarray], into: list[np.ndarray]) -> list[np.ndarray]:

@@ -244,3 +244,16 @@ def test_built_in_operators_describe_themselves():
     count, arguments, types = mx.operator.get_operator_arguments("Activation")
     assert (count, arguments, types[0]) == (2, ["data", "act_type"], "NDArray-or-Symbol")
     assert {"NDArray", "symbol", "register", "ctypes"} <= set(mx.operator.__all__)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_an_executor_runs_forward_once_and_follows_each_grad_req(training):
+    total = sym.Custom(sym.var("x"), op_type="square") + sym.Custom(sym.var("y"), op_type="square")
+    executor = total.simple_bind(mx.cpu(), {"x": "add", "y": "null"}, x=X.shape, y=X.shape)
+    calls.clear()
+    for _ in range(2):
+        executor.forward(training, x=X, y=X)
+        executor.backward()
+    assert calls == [(training, mx.cpu())] * 4
+    np.testing.assert_allclose(executor.grad_dict["x"].asnumpy(), 4 * X)
+    assert executor.grad_dict["y"] is None

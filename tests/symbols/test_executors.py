@@ -84,7 +84,7 @@ def test_reshaping_shares_memory_and_asks_before_it_changes_more():
     with pytest.raises(MXNetError, match="partial_shaping"):
         executor.reshape(data=(2, 3))
     with pytest.raises(MXNetError, match="allow_up_sizing"):
-        executor.reshape(data=(5, 3))
+        executor.reshape(data=(5, 3), softmax_label=(5,))
     assert executor.reshape(True, True, data=(5, 3)).forward()[0].shape == (5, 2)
 
 
@@ -162,3 +162,25 @@ def test_sparse_arrays_stay_sparse():
 def test_bad_arguments_are_named(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+def test_reshape_keeps_variables_of_one_name_one_input():
+    executor = (sym.var("x") * sym.var("x")).simple_bind(cpu(), x=(3,)).reshape(x=(2,))
+    executor.forward(True, x=nd.array([3, 4]))
+    executor.backward()
+    assert values(executor.grad_dict["x"]) == [6, 8]
+
+
+def test_reshape_leaves_an_array_without_axes_as_it_is():
+    with mx.np_shape():
+        executor = sym.broadcast_mul(a, b).simple_bind(cpu(), a=(3,), b=()).reshape(a=(2,))
+    assert [x.shape for x in executor.arg_arrays] == [(2,), ()]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [({"c": (2,)}, "no input 'c'"), ({"a": (0, 1)}, "unknown sizes"), ({"a": "x"}, "of sizes")],
+)
+def test_reshape_refuses_what_it_cannot_follow(shapes, message):
+    with pytest.raises(MXNetError, match=message):
+        sym.relu(a).simple_bind(cpu(), a=(3, 2)).reshape(**shapes)
