@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ from minigluon.io import NDArrayIter
 from minigluon.module import BucketingModule, Module
 from minigluon.module.base_module import DEFAULT_INITIALIZER, BatchEndParam, NotReady, notify
 from minigluon.module.checkpoints import Given, load_checkpoint, load_params, save_checkpoint
+from minigluon.module.executor_group import is_label
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
 from minigluon.symbol import Symbol
@@ -71,7 +73,7 @@ class FeedForward:
             return X
         if y is None and training:
             raise MXNetValueError("FeedForward: y is required when X is an array")
-        y = np.zeros(len(X)) if y is None else y
+        y = np.zeros(len(X)) if y is None else np.array(y) if isinstance(y, list) else y
         if len(y) != len(X):
             raise MXNetValueError(f"FeedForward: X has {len(X)} samples, but y has {len(y)}")
         y = y.reshape(-1) if y.shape[1:] == (1,) else y
@@ -85,7 +87,7 @@ class FeedForward:
         def graph(key: Any) -> tuple[Symbol, list[str], list[str]]:
             symbol = self.sym_gen(key) if self.sym_gen else self.symbol
             given = [x[0] for x in data.provide_label or ()]
-            labels = [x for x in symbol.list_arguments() if x in given or x.endswith("label")]
+            labels = [x for x in symbol.list_arguments() if x in given or is_label(x)]
             return symbol, names, labels
 
         module: Any
@@ -102,15 +104,17 @@ class FeedForward:
     def _predicting(self, data: Any) -> Any:
         if self.arg_params is None:
             raise NotReady("FeedForward: there are no parameters yet. Call fit() or load() first.")
-        known = self.symbol.list_inputs()
-        extra = [x for x in (*self.arg_params, *(self.aux_params or ())) if x not in known]
-        if extra and not self.allow_extra_params:
+        key = id(self.sym_gen or self.symbol), repr(data.provide_data), repr(data.provide_label)
+        if self._predictor is None or self._predictor[0] != key:
+            self._predictor = key, self._module(data, self.ctx[:1], training=False)
+        known, given = self.symbol.list_inputs(), [*self.arg_params, *(self.aux_params or ())]
+        if not self.allow_extra_params and (extra := [x for x in given if x not in known]):
             raise MXNetValueError(
                 f"FeedForward: the graph has no {extra[0]!r}. Pass allow_extra_params=True."
             )
-        key = id(self.symbol), repr(data.provide_data), repr(data.provide_label)
-        if self._predictor is None or self._predictor[0] != key:
-            self._predictor = key, self._module(data, self.ctx[:1], training=False)
+        given += [x[0] for x in (*data.provide_data, *(data.provide_label or ()))]
+        if missing := [x for x in known if x not in given and not is_label(x)]:
+            warnings.warn(f"FeedForward: there is no array for {missing!s:.300}", stacklevel=3)
         self._predictor[1].set_params(self.arg_params, self.aux_params, True, allow_extra=True)
         return self._predictor[1]
 

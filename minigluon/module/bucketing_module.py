@@ -73,6 +73,7 @@ class BucketingModule(BaseModule):
         }
         self._monitor: Any = None
         self._buckets: dict[Any, Module] = {}
+        self._bound: set[Any] = set()
         self._curr_bucket_key = default_bucket_key
         self._default = self._curr_module = self._module_for(default_bucket_key)
 
@@ -114,7 +115,8 @@ class BucketingModule(BaseModule):
         self._needs("switch_bucket")
         module, default = self._module_for(bucket_key), self._default
         if bucket_key not in self._bound:
-            if own := sorted(set(module._param_names) - set(default._param_names)):
+            known = {*default._param_names, *default._aux_names}
+            if own := sorted({*module._param_names, *module._aux_names} - known):
                 raise MXNetError(
                     f"bucket {bucket_key!r} has the parameter {own[0]}, which the default bucket "
                     "lacks. Give the layers the same names in every bucket."

@@ -12,7 +12,7 @@ from minigluon.context import Context
 from minigluon.io import DataDesc
 from minigluon.ndarray import NDArray
 from minigluon.symbol import Symbol
-from minigluon.symbol.bound_arrays import write
+from minigluon.symbol.bound_arrays import in_modes, write
 from minigluon.symbol.executor import Executor
 
 
@@ -27,6 +27,11 @@ def split_batch(batch_size: int, work_load_list: Sequence[float]) -> list[slice]
     return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
+def is_label(name: str) -> bool:
+    """Tell a label that `label_names` leaves out: a parameter whose shape follows the batch."""
+    return name.endswith("label")
+
+
 def _batch_axis(description: DataDesc) -> int:
     return DataDesc.get_batch_axis(description.layout)
 
@@ -35,6 +40,7 @@ class ExecutorGroup:
     """Lists such as `param_arrays` have, for each name, one array for each context.
 
     The parameters, their gradients and the auxiliary states are those of `shared`, if given.
+    The inputs `state_names` may differ from its own in shape, so they are copied when they are due.
     """
 
     def __init__(
@@ -48,6 +54,7 @@ class ExecutorGroup:
         grad_req: Mapping[str, str],
         group2ctxs: Sequence[Any],
         shared: ExecutorGroup | None,
+        state_names: Sequence[str] = (),
     ) -> None:
         self.symbol, self.contexts, self.param_names = symbol, contexts, param_names
         self.data_shapes, self.label_shapes = data_shapes, label_shapes
@@ -62,8 +69,7 @@ class ExecutorGroup:
                 f"bind: several contexts need inputs with one batch size, got {inputs}"
             )
         self.slices = split_batch(self.batch_size, workload)
-        # A label that `label_names` leaves out is a parameter, but its shape follows the batch.
-        lent = [name for name in param_names if not name.endswith("label")]
+        lent = [name for name in param_names if not is_label(name)]
         shapes: list[dict[str, Any]] = [
             {x.name: self._part_shape(x, part) for x in inputs} for part in self.slices
         ]
@@ -86,6 +92,9 @@ class ExecutorGroup:
         self.param_arrays = [self._args[name] for name in param_names]
         self.grad_arrays = [self._grads[name] for name in param_names]
         self.aux_arrays = [states[name] for name in self.aux_names]
+        self.state_names = state_names
+        # Of all the groups that share parameters, the arrays in which each state was used last.
+        self._newest_states: dict[str, list[NDArray]] = shared._newest_states if shared else {}
 
     def _part_shape(self, description: DataDesc, part: slice) -> tuple[int, ...]:
         shape, axis = list(description.shape), _batch_axis(description)
@@ -111,8 +120,22 @@ class ExecutorGroup:
             for each, axis in zip(parts, axes)
         ]
 
-    def load(self, name: str, source: Any, axis: int = 0) -> None:
-        for target, part in zip(self._args[name], self._parts(source, axis), strict=True):
+    def _take_over_states(self) -> None:
+        for name in self.state_names:
+            own = self._args[name]
+            for target, source in zip(own, self._newest_states.get(name, ())):
+                if target is not source:
+                    _copy_overlap(target, source)
+            self._newest_states[name] = own
+
+    def _load(self, name: str, source: Any, axis: int) -> None:
+        parts = self._parts(source, axis)
+        if len(parts) != len(self.contexts):
+            raise MXNetValueError(
+                f"{name} needs a part for each of the {len(self.contexts)} contexts, "
+                f"got {len(parts)}"
+            )
+        for target, part in zip(self._args[name], parts):
             if getattr(part, "shape", target.shape) != target.shape:
                 raise MXNetValueError(
                     f"{name} is bound with the shape {target.shape}, got {part.shape}"
@@ -122,7 +145,8 @@ class ExecutorGroup:
     def forward(self, data: Sequence[Any], labels: Sequence[Any], is_train: bool) -> None:
         for description, array in (*zip(self.data_shapes, data), *zip(self.label_shapes, labels)):
             if description.name in self._args:
-                self.load(description.name, array, _batch_axis(description))
+                self._load(description.name, array, _batch_axis(description))
+        self._take_over_states()
         for executor in self.execs:
             executor.forward(is_train)
 
@@ -142,9 +166,22 @@ class ExecutorGroup:
         parts = [self._grads[x.name] for x in self.data_shapes]
         return self._joined(parts, list(map(_batch_axis, self.data_shapes)), merge_multi_context)
 
-    def get_arguments(self, names: Sequence[str], merge_multi_context: bool) -> list[Any]:
-        parts = [self._args[name] for name in names]
-        return self._joined(parts, [0] * len(names), merge_multi_context)
+    def get_states(self, merge_multi_context: bool = True) -> list[Any]:
+        self._take_over_states()
+        parts = [self._args[name] for name in self.state_names]
+        return self._joined(parts, [0] * len(parts), merge_multi_context)
+
+    def set_states(self, states: Any = None, value: Any = None) -> None:
+        if (states is None) == (value is None):
+            raise MXNetValueError("set_states: takes either states or value")
+        if states is not None and len(states) < len(self.state_names):
+            raise MXNetValueError(f"set_states: got {len(states)} states for {self.state_names}")
+        self._take_over_states()
+        for at, name in enumerate(self.state_names):
+            if states is None:
+                self._load(name, value, axis=-1)
+            else:
+                self._load(name, states[at], axis=0)
 
     def get_output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         shapes = []
@@ -163,6 +200,16 @@ class ExecutorGroup:
         for at, executor in enumerate(self.execs):
             outputs = dict(zip(self.output_names, executor.outputs))
             eval_metric.update_dict({name: each[at] for name, each in parts.items()}, outputs)
+
+
+def _copy_overlap(target: NDArray, source: NDArray) -> None:
+    """Copy the elements whose indices both arrays have."""
+    if target.shape == source.shape:
+        write(target, source)
+    elif target.ndim == source.ndim:
+        both = tuple(slice(min(sizes)) for sizes in zip(target.shape, source.shape))
+        with in_modes():
+            target[both] = source[both]
 
 
 def _by_name(dicts: list[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import os
 import warnings
@@ -10,14 +9,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon import atomic
-from minigluon import ndarray as nd
 from minigluon.arguments import refuse
-from minigluon.base import MXNetError, MXNetValueError
+from minigluon.base import MXNetValueError
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.context import Context, cpu
-from minigluon.initializer import InitDesc
 from minigluon.io import DataDesc
-from minigluon.module import checkpoints
+from minigluon.module import checkpoints, parameters
 from minigluon.module.base_module import (
     DEFAULT_INITIALIZER,
     DEFAULT_RATE,
@@ -28,12 +25,10 @@ from minigluon.module.base_module import (
 from minigluon.module.checkpoints import Given, Params
 from minigluon.module.executor_group import ExecutorGroup
 from minigluon.module.updating import Update
-from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path, opened
 from minigluon.optimizer.snapshot import Snapshot
 from minigluon.symbol import Symbol
 from minigluon.symbol.binding import grad_requests
-from minigluon.symbol.bound_arrays import write
 
 Names = Sequence[str] | None
 
@@ -242,10 +237,9 @@ class Module(BaseModule):
             if shared_module.optimizer_initialized:
                 self.borrow_optimizer(shared_module)
         elif self.params_initialized:
-            loaded = {*self._arg_params, *self._aux_params}
-            self._copy_in("bind", self._arg_params, self._aux_params)
-            own = (*self._param_names, *self._aux_names)
-            if missing := [x for x in own if x not in loaded and not x.endswith("label")]:
+            loaded = self._arg_params, self._aux_params
+            self._copy_in("bind", *loaded)
+            if missing := parameters.left_at_zero(self._exec_group, *loaded):
                 warnings.warn(f"bind: nothing was loaded for {missing}, which are 0", stacklevel=3)
         self.binded = True
 
@@ -267,7 +261,7 @@ class Module(BaseModule):
         if group is None:
             group = ExecutorGroup(
                 self._symbol, self._context, self._work_load_list, data, labels,
-                self._param_names, self._grad_req, self._group2ctxs, shared,
+                self._param_names, self._grad_req, self._group2ctxs, shared, self._state_names,
             )  # fmt: skip
             self._groups.put(key, group)
         self._exec_group = group
@@ -281,11 +275,6 @@ class Module(BaseModule):
 
     # Parameters
 
-    def _on_contexts(self) -> tuple[dict[str, list[NDArray]], ...]:
-        group = self._exec_group
-        args = dict(zip(group.param_names, group.param_arrays))
-        return args, dict(zip(group.aux_names, group.aux_arrays))
-
     def get_params(self) -> tuple[Params, Params]:
         if not self.params_initialized:
             self._needs("get_params", "params_initialized")
@@ -294,11 +283,10 @@ class Module(BaseModule):
         return self._arg_params, self._aux_params
 
     def _sync_params_from_devices(self) -> None:
-        for own, bound in zip((self._arg_params, self._aux_params), self._on_contexts()):
-            for name, copies in bound.items():
-                copies = [x.as_in_context(cpu()) for x in copies]
-                equal = len(copies) == 1 or (own is self._arg_params and self._keeps_equal())
-                own[name] = copies[0].copy() if equal else nd.add_n(*copies) / len(copies)
+        equal = self._update is None or self._update.sums
+        args, states = parameters.copied_out(self._exec_group, equal)
+        self._arg_params.update(args)
+        self._aux_params.update(states)
         self._changes_seen = self._changes[0]
 
     @property
@@ -309,32 +297,9 @@ class Module(BaseModule):
     def _params_dirty(self, dirty: bool) -> None:
         self._changes_seen = -1 if dirty else self._changes[0]
 
-    def _keeps_equal(self) -> bool:
-        return self._update is None or self._update.sums
-
     def _copy_in(self, who: str, arg_params: Given, aux_params: Given) -> None:
-        """Write the given arrays that are ours to all contexts: all of them, or none."""
-        pairs, misfits = [], []
-        for given, bound in zip((arg_params or {}, aux_params or {}), self._on_contexts()):
-            for name in (name for name in given if name in bound):
-                shape = getattr(given[name], "shape", None)
-                if shape == bound[name][0].shape:
-                    pairs += [(copy, given[name]) for copy in bound[name]]
-                elif not name.endswith("label"):
-                    misfits.append(
-                        f"{name} must be an array of shape {bound[name][0].shape}, "
-                        f"got {shape or type(given[name]).__name__}"
-                    )
-        if misfits:
-            raise MXNetError(f"{who}: {'; '.join(misfits)}")
-        for copy, array in pairs:
-            write(copy, array)
+        parameters.copy_in(who, self._exec_group, arg_params, aux_params)
         self._changes[0] += 1
-
-    def _initialized_already(self, force_init: bool) -> bool:
-        if self.params_initialized and not force_init:
-            warnings.warn("The module has parameters, which only force_init replaces", stacklevel=3)
-        return self.params_initialized and not force_init
 
     def init_params(
         self,
@@ -345,22 +310,13 @@ class Module(BaseModule):
         force_init: bool = False,
         allow_extra: bool = False,
     ) -> None:
-        if self._initialized_already(force_init):
+        if self.params_initialized and not force_init:
+            warnings.warn("The module has parameters, which only force_init replaces", stacklevel=2)
             return
         self._needs("init_params")
-        attributes, complete = self._symbol.attr_dict(), []
-        for given, bound in zip((arg_params, aux_params), self._on_contexts()):
-            missing = sorted(bound.keys() - (given or {}).keys())
-            if missing and not allow_missing and (given is not None or initializer is None):
-                raise MXNetError(
-                    f"init_params: there is no array for {', '.join(missing[:10])}. Pass "
-                    "allow_missing=True or, for a label, put it in label_names."
-                )
-            made = {}
-            for name in missing if initializer is not None else ():
-                made[name] = nd.zeros(bound[name][0].shape, cpu(), bound[name][0].dtype)
-                initializer(InitDesc(name, attributes.get(name)), made[name])
-            complete.append({**(given or {}), **made})
+        complete = parameters.completed(
+            self._exec_group, initializer, arg_params, aux_params, allow_missing
+        )
         self._copy_in("init_params", *complete)
         self.params_initialized = True
         self._sync_params_from_devices()
@@ -458,14 +414,11 @@ class Module(BaseModule):
 
     def get_states(self, merge_multi_context: bool = True) -> list[Any]:
         self._needs("get_states", "params_initialized")
-        return self._exec_group.get_arguments(self._state_names, merge_multi_context)
+        return self._exec_group.get_states(merge_multi_context)
 
     def set_states(self, states: Any = None, value: Any = None) -> None:
         self._needs("set_states", "params_initialized")
-        if (states is None) == (value is None):
-            raise MXNetValueError("set_states: takes either states or value")
-        for name, state in zip(self._state_names, states or itertools.repeat(value)):
-            self._exec_group.load(name, state, -1 if states is None else 0)
+        self._exec_group.set_states(states, value)
 
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
         self._needs("update_metric")

@@ -9,6 +9,7 @@ from typing import Any
 from minigluon import ndarray as nd
 from minigluon import optimizer as optimizers
 from minigluon.arguments import refuse
+from minigluon.module.base_module import DEFAULT_RATE
 from minigluon.module.executor_group import ExecutorGroup
 from minigluon.ndarray import NDArray
 from minigluon.symbol.bound_arrays import write
@@ -46,6 +47,12 @@ class Update:
             options = {"rescale_grad": scale, **dict(optimizer_params or {})}
             optimizer = optimizers.create(
                 optimizer, sym=group.symbol, param_idx2name=names, **options
+            )
+        elif optimizer_params and optimizer_params is not DEFAULT_RATE:
+            warnings.warn(
+                f"init_optimizer: the optimizer is made already, so {list(dict(optimizer_params))} "
+                "in optimizer_params are ignored. Give them to its constructor.",
+                stacklevel=3,
             )
         self.updater, self.optimizer = optimizers.get_updater(optimizer), optimizer
         if optimizer.rescale_grad == 1 != group.batch_size and optimizer.idx2name != names:

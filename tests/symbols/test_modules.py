@@ -249,3 +249,55 @@ def test_a_store_of_ones_own_sums_the_gradients():
     check_params(fitted(module, kvstore=mx.kv.create()).get_params()[0], trained_by_hand())
     with pytest.raises(MXNetError, match="nowhere"):
         module.init_optimizer("nowhere", force_init=True)
+
+
+def with_state(length):
+    return sym.sum(sym.var("data"), axis=1) + sym.var("state"), ["data"], None
+
+
+@pytest.mark.parametrize("bucketing", [False, True])
+def test_states_carry_over_to_other_shapes_and_buckets(bucketing):
+    if bucketing:
+        module = mx.mod.BucketingModule(with_state, 3, state_names=["state"])
+    else:
+        module = mx.mod.Module(*with_state(3), state_names=["state"])
+    module.bind([("data", (2, 3))])
+    module.init_params()
+    module.set_states([nd.array([10, 20])])
+    for rows, length, want in [(2, 2, [12, 22]), (2, 3, [15, 25]), (1, 2, [17]), (2, 3, [20, 28])]:
+        module.forward(DataBatch([nd.ones((rows, length))], bucket_key=length))
+        assert module.get_outputs()[0].asnumpy().tolist() == want
+        module.set_states(module.get_outputs())
+    with pytest.raises(MXNetError, match=r"got 0 states for \['state'\]"):
+        module.set_states([])
+    with pytest.raises(MXNetError, match="state needs a part for each of the 1 contexts, got 2"):
+        module.set_states([[nd.ones(2), nd.ones(2)]])
+
+
+def test_a_bucket_may_not_have_statistics_that_would_never_be_saved():
+    def graph(key):
+        mean = sym.var(f"bn{key}_moving_mean")
+        return sym.BatchNorm(sym.var("data"), moving_mean=mean, name="bn"), ["data"], None
+
+    module = mx.mod.BucketingModule(graph, 3)
+    module.bind([("data", (2, 3))])
+    with pytest.raises(MXNetError, match="bucket 2 has the parameter bn2_moving_mean"):
+        module.switch_bucket(2, [("data", (2, 3))])
+
+
+def test_options_for_a_finished_optimizer_warn():
+    made = mx.optimizer.SGD(rescale_grad=0.25)
+    with pytest.warns(UserWarning, match=r"\['learning_rate', 'wd'\] in optimizer_params"):
+        mx.mod.Module(classifier()).fit(
+            NDArrayIter(X, Y, 4), optimizer=made, optimizer_params=RATES, num_epoch=1
+        )
+
+
+def test_feed_forward_predicts_from_given_parameters_and_names_missing_ones():
+    batches = NDArrayIter(X, Y, 4)
+    batches.default_bucket_key = 3
+    weight, bias = (array.asnumpy() for array in start().values())
+    got = mx.model.FeedForward(lambda key: classifier(), arg_params=start()).predict(batches)
+    np.testing.assert_allclose(got, probabilities(X @ weight.T + bias), atol=1e-6)
+    with pytest.warns(UserWarning, match=r"no array for \['fc_weight'\]"):
+        mx.model.FeedForward(classifier(), arg_params={"fc_bias": nd.ones(2)}).predict(X)
