@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 
-def _every(period: int, save: Callable[..., None]) -> Callable[..., None]:
+def every(period: int, save: Callable[..., None]) -> Callable[..., None]:
     """Return an epoch's callback that calls `save` with the count of epochs, every `period`."""
     period = max(1, int(period))
 
@@ -36,14 +36,14 @@ def _every(period: int, save: Callable[..., None]) -> Callable[..., None]:
 
 def do_checkpoint(prefix: Path, period: int = 1) -> Callable[..., None]:
     """Return an `epoch_end_callback` that saves the graph and its parameters."""
-    return _every(period, lambda *checkpoint: save_checkpoint(prefix, *checkpoint))
+    return every(period, lambda *checkpoint: save_checkpoint(prefix, *checkpoint))
 
 
 def module_checkpoint(
     mod: Any, prefix: Path, period: int = 1, save_optimizer_states: bool = False
 ) -> Callable[..., None]:
     """Return an `epoch_end_callback` that calls `mod.save_checkpoint`."""
-    return _every(
+    return every(
         period, lambda epoch, *_: mod.save_checkpoint(prefix, epoch, save_optimizer_states)
     )
 

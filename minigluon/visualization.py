@@ -79,12 +79,11 @@ def print_summary(
         uncounted -= own.keys()
         count = sum(map(math.prod, own.values()))
         total += count
-        before = [x.node.name for x in node.inputs.values() if x.node.op or x.node in inputs] or [
-            ""
-        ]
+        before = [x.node.name for x in node.inputs.values() if x.node.op or x.node in inputs]
+        first, *others = before or [""]
         title = f"{node.name}({node.op.name if node.op else 'null'})"
-        lines = [row(title, _per_sample(shapes.get(Output(node, 0), ())), count, before[0])]
-        rows.append("\n".join(lines + [row("", "", "", name) for name in before[1:]]))
+        lines = [row(title, _per_sample(shapes.get(Output(node, 0), ())), count, first)]
+        rows.append("\n".join(lines + [row("", "", "", name) for name in others]))
     thin, thick = "_" * line_length, "=" * line_length
     header = row("Layer (type)", "Output Shape", "Param #", "Previous Layer")
     print(thin, header, thick, f"\n{thin}\n".join(rows), thick, sep="\n")

@@ -64,7 +64,7 @@ class BaseRNNCell:
 
     def __init__(self, prefix: str = "", params: RNNParams | None = None) -> None:
         self._prefix, self._params = prefix, RNNParams(prefix) if params is None else params
-        self._own_params, self._modified = params is None, False
+        self._modified = False
         self.reset()
 
     def reset(self) -> None:
@@ -79,7 +79,6 @@ class BaseRNNCell:
 
     @property
     def params(self) -> RNNParams:
-        self._own_params = False
         return self._params
 
     @property

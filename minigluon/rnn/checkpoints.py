@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from minigluon.callback import _every
+from minigluon.callback import every
 from minigluon.module.checkpoints import load_checkpoint, save_checkpoint
 from minigluon.ndarray.files import Path
 from minigluon.rnn.base_cell import BaseRNNCell, Weights
@@ -35,4 +35,4 @@ def load_rnn_checkpoint(cells: Any, prefix: Path, epoch: int) -> tuple[Any, Weig
 
 def do_rnn_checkpoint(cells: Any, prefix: Path, period: int = 1) -> Callable[..., None]:
     """Return an `epoch_end_callback` that calls `save_rnn_checkpoint`."""
-    return _every(period, lambda *checkpoint: save_rnn_checkpoint(cells, prefix, *checkpoint))
+    return every(period, lambda *checkpoint: save_rnn_checkpoint(cells, prefix, *checkpoint))
