@@ -82,9 +82,36 @@ def test_a_resumed_run_equals_the_unbroken_one(data, tmp_path):
         for stem in ("best", "epoch2batch9", "epoch3batch12")
         for kind in ("params", "states")
     ]
-    assert sorted(os.listdir(tmp_path)) == [*pairs, "m-symbol.json"]
+    assert sorted(os.listdir(tmp_path)) == [*pairs, "m-progress.json", "m-symbol.json"]
     with pytest.raises(ValueError, match="all the training"):
         second.fit(data, epochs=4, event_handlers=saver)
+
+
+@pytest.mark.parametrize("periods", [{}, {"epoch_period": None, "batch_period": 2}])
+def test_a_run_resumed_by_batches_makes_them_all(data, tmp_path, periods):
+    for batches in (2, 4, 7):
+        estimator = made()
+        saver = loop.CheckpointHandler(tmp_path, resume_from_checkpoint=True, **periods)
+        estimator.fit(data, batches=batches, event_handlers=saver)
+        assert estimator.trainer.optimizer.num_update == batches
+
+
+def test_a_resumed_run_keeps_a_better_best(data, tmp_path):
+    def fit(epochs):
+        estimator = made()
+        loss = estimator.train_metrics[1]  # It falls, so the first epoch has its maximum.
+        saver = loop.CheckpointHandler(
+            tmp_path, "m", loss, save_best=True, mode="max", resume_from_checkpoint=True
+        )
+        estimator.fit(data, epochs=epochs, event_handlers=saver)
+        return (tmp_path / "m-best.params").read_bytes()
+
+    assert fit(1) == fit(2)
+    (tmp_path / "m-progress.json").write_text("[")
+    with pytest.raises(mx.MXNetError, match=r"m-progress\.json.*Delete it"):
+        fit(3)
+    (tmp_path / "m-progress.json").unlink()
+    assert fit(3) == (tmp_path / "m-epoch2batch9.params").read_bytes()
 
 
 @pytest.mark.parametrize(

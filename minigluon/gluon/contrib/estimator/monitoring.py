@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 import os
 import re
@@ -17,6 +18,16 @@ from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.gluon.contrib.estimator.events import BatchEnd, EpochEnd, TrainBegin, TrainEnd
 from minigluon.metric import EvalMetric
+
+_DAMAGE = (
+    AttributeError,
+    LookupError,
+    OSError,
+    OverflowError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 class _Monitoring:
@@ -97,7 +108,8 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
     The files in `model_dir` are `<model_prefix>-epoch<e>batch<b>.params` and `.states`, of which
     the last `max_checkpoints` pairs stay, and `-symbol.json` for a hybridized network. `save_best`
     keeps `-best` at the best value of `monitor`, with `mode` as in `EarlyStoppingHandler`.
-    `resume_from_checkpoint` loads the latest pair, and trains only for what is left.
+    `resume_from_checkpoint` loads the latest pair, and trains only for what is left; the epoch
+    of that pair counts as done. `-progress.json` gives it the count of batches and the best value.
     """
 
     def __init__(
@@ -137,12 +149,12 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
         if self.current_batch == 0:
             self._save_graph(estimator)
         if self.batch_period and (self.current_batch + 1) % self.batch_period == 0:
-            self._save_checkpoint(estimator)
+            self._save_checkpoint(estimator, self.current_batch + 1)
         self.current_batch += 1
 
     def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         if self.epoch_period and (self.current_epoch + 1) % self.epoch_period == 0:
-            self._save_checkpoint(estimator)
+            self._save_checkpoint(estimator, self.current_batch)
         self.current_epoch += 1
 
     def _path(self, name: str) -> str:
@@ -168,7 +180,7 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
         if self.verbose:
             estimator.logger.info(f"[Epoch {self.current_epoch}] Saved {self._path(stem)}")
 
-    def _save_checkpoint(self, estimator: Any) -> None:
+    def _save_checkpoint(self, estimator: Any, batches_done: int) -> None:
         epoch, batch = (
             self._past_epochs + self.current_epoch,
             self._past_batches + self.current_batch,
@@ -181,8 +193,33 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
             for suffix in (".params", ".states"):
                 with contextlib.suppress(FileNotFoundError):
                     os.remove(self._path(oldest + suffix))
-        if self.save_best and self._improved():
-            self._save(estimator, f"{self.model_prefix}-best")
+        with atomic.together():
+            if self.save_best and self._improved():
+                self._save(estimator, f"{self.model_prefix}-best")
+            self._write_progress(stem, self._past_batches + batches_done)
+
+    def _write_progress(self, stem: str, batches: int) -> None:
+        """Keep what no name tells: its batch is an index, or at an epoch's end a count."""
+        has_best = self.save_best and math.isfinite(self.best)
+        best = {self.monitor.name: float(self.best)} if has_best else {}
+        with atomic.replacing(self._path(f"{self.model_prefix}-progress.json")) as stream:
+            stream.write(json.dumps({"batches": {stem: batches}, "best": best}).encode())
+
+    def _read_progress(self) -> tuple[dict[str, int], dict[str, float]]:
+        """Return the batches done by a checkpoint's name, and the best value by a metric's."""
+        path = self._path(f"{self.model_prefix}-progress.json")
+        try:
+            with open(path, "rb") as stream:
+                progress = json.load(stream)
+            batches = {stem: int(count) for stem, count in progress["batches"].items()}
+            return batches, {name: float(value) for name, value in progress["best"].items()}
+        except FileNotFoundError:  # MXNet writes none.
+            return {}, {}
+        except _DAMAGE as error:
+            raise MXNetError(
+                f"CheckpointHandler: cannot read {path}: {error!r:.200}. Delete it to resume "
+                "without the best value so far."
+            ) from None
 
     def _resume(self, estimator: Any) -> None:
         pattern = re.compile(rf"({re.escape(self.model_prefix)}-epoch(\d+)batch(\d+))\.params")
@@ -194,7 +231,9 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
             return
         epoch, batch, stem = found[-1]
         by_epochs = estimator.max_epoch is not None
-        limit, done = ("max_epoch", epoch + 1) if by_epochs else ("max_batch", batch + 1)
+        counts, bests = self._read_progress()
+        batches = counts.get(stem, batch if by_epochs else batch + 1)
+        limit, done = ("max_epoch", epoch + 1) if by_epochs else ("max_batch", batches)
         if done >= getattr(estimator, limit):
             raise MXNetValueError(
                 f"CheckpointHandler: {stem} has had all the training that was asked for. Ask for "
@@ -204,5 +243,7 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
         estimator.net.load_parameters(self._path(f"{stem}.params"), ctx=estimator.context)
         estimator.trainer._restore(*states)
         setattr(estimator, limit, getattr(estimator, limit) - done)
-        self._past_epochs, self._past_batches = epoch + 1, batch + (not by_epochs)
+        self._past_epochs, self._past_batches = epoch + 1, batches
+        if self.save_best and os.path.exists(self._path(f"{self.model_prefix}-best.params")):
+            self.best = bests.get(self.monitor.name, self.best)
         estimator.logger.info(f"Resumed from {self._path(stem)}")
