@@ -34,7 +34,7 @@ _FILE_MAGIC = 0x112
 _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _CPU = 0, 1
 _SPARSE = dict(enumerate(STYPES[1:], 1))  # The code is also the count of index arrays.
-_DTYPES = {
+DTYPES_BY_CODE = {
     0: base.float32,
     1: base.float64,
     2: base.float16,
@@ -45,7 +45,7 @@ _DTYPES = {
     7: base.boolean,
     12: base.bfloat16,
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+DTYPE_CODES = {dtype: code for code, dtype in DTYPES_BY_CODE.items()}
 _SMALLEST_ARRAY = 20  # Bytes: an empty vector in version 0.
 _OTHER_FORMATS = {
     b"PK": "a zip archive (.npz, or a PyTorch checkpoint)",
@@ -92,9 +92,9 @@ def write(
         values, *indices = array.parts if isinstance(array, Sparse) else [array]
         stream.write(struct.pack("<Ii", version, len(indices)))
         stream.write(_packed(values.shape) + (_packed(array.shape) if indices else b""))
-        stream.write(struct.pack("<3i", _CPU, 0, _CODES[values.dtype]))
+        stream.write(struct.pack("<3i", _CPU, 0, DTYPE_CODES[values.dtype]))
         for part in indices:
-            stream.write(struct.pack("<i", _CODES[part.dtype]) + _packed(part.shape))
+            stream.write(struct.pack("<i", DTYPE_CODES[part.dtype]) + _packed(part.shape))
         for part in (values, *indices):
             stream.write(part.ravel().view(np.uint8).data)
     stream.write(struct.pack("<Q", len(names)))
@@ -188,9 +188,9 @@ class _Reader:
         return Sparse(whole, [values, *(part.astype(base.int64) for part in indices)])
 
     def elements(self, what: str, code: int, shape: base.Shape) -> np.ndarray:
-        if code not in _DTYPES:
+        if code not in DTYPES_BY_CODE:
             raise self.damaged(f"{what} has the unknown dtype code {code}")
-        dtype = _DTYPES[code]
+        dtype = DTYPES_BY_CODE[code]
         raw = self.take(math.prod(shape) * dtype.itemsize, f"{what}, {dtype}{list(shape)}")
         # Kernels count on a bool's byte being 0 or 1.
         return (raw != 0 if dtype == base.boolean else raw.view(dtype)).reshape(shape)

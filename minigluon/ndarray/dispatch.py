@@ -141,7 +141,7 @@ def _bind_and_call(
     try:
         ctx, out, name = kwargs.pop("ctx", None), kwargs.pop("out", None), kwargs.pop("name", None)
         arrays, attributes = op.bind(args, kwargs)
-        if op.name in ON_NUMBERS and out is ctx is None and all(map(_is_number, arrays.values())):
+        if op.name in ON_NUMBERS and out is ctx is None and all(map(is_number, arrays.values())):
             return _on_numbers(op, arrays)
         deferred.resolve(op, arrays, attributes)
         if modes.trace is not None:
@@ -211,7 +211,7 @@ def number_dtype(op: Operator, dtypes: Sequence[DType], attributes: dict[str, An
     return float64 if attributes.get("dtype") is float64 else float32
 
 
-def _is_number(argument: Any) -> bool:
+def is_number(argument: Any) -> bool:
     if isinstance(argument, methods.Array):  # The commonest case, and quicker to test.
         return False
     if isinstance(argument, int):
@@ -222,7 +222,7 @@ def _is_number(argument: Any) -> bool:
 def check_number(op: Operator, name: str, argument: Any) -> None:
     """Refuse an argument that is no array, unless it is a number where `op` takes one."""
     takes_numbers = float in op.arrays.get(name, ())
-    if takes_numbers and _is_number(argument):
+    if takes_numbers and is_number(argument):
         return
     if takes_numbers and isinstance(argument, int):
         raise MXNetError(f"{op.name}: {name} is an integer too large for any dtype")

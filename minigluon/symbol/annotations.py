@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigluon.base import MAX_AXES, STYPES, DType, MXNetError, MXNetValueError, Shape, as_dtype
-from minigluon.ndarray.binary_format import _CODES, _DTYPES
+from minigluon.ndarray.binary_format import DTYPE_CODES, DTYPES_BY_CODE
 from minigluon.ndarray.dialects import switches
 from minigluon.ops.attributes import reader_for
 from minigluon.symbol.graph import Node
@@ -61,7 +61,7 @@ def is_exact(shape: Any) -> bool:
 
 
 def dtype_code(dtype: Any) -> str:
-    return str(_CODES[as_dtype(dtype)])
+    return str(DTYPE_CODES[as_dtype(dtype)])
 
 
 def declared_shape(variable: Node) -> Shape:
@@ -77,7 +77,7 @@ def declared_stype(variable: Node) -> str:
 
 def declared_dtype(variable: Node) -> DType | None:
     code = variable.annotations.get("__dtype__", "-1")
-    dtypes = {str(number): dtype for number, dtype in _DTYPES.items()}
+    dtypes = {str(number): dtype for number, dtype in DTYPES_BY_CODE.items()}
     if code != "-1" and code not in dtypes:
         raise MXNetError(f"__dtype__ must be one of {', '.join(dtypes)}, got {code!r:.100}")
     return dtypes.get(code)

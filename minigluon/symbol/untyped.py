@@ -211,7 +211,7 @@ def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
         annotations |= notes.checked(op.name, texts)
         if op.variadic and op.name != "Custom":
             args = (*args, *_by_keyword(op, len(args), kwargs))
-        elif op.name in ON_NUMBERS and len(args) == 2 and all(map(dispatch._is_number, args)):
+        elif op.name in ON_NUMBERS and len(args) == 2 and all(map(dispatch.is_number, args)):
             return on_arrays(*args)
         for key in signatures.required_inputs(op):
             if key not in list(op.parameters)[: len(args)] and kwargs.get(key) is None:
