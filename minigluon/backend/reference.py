@@ -12,7 +12,16 @@ import numpy as np
 
 from minigluon.backend import philox
 from minigluon.backend.cpu.memory import OutOfMemoryError
-from minigluon.base import FLOATS, HALVES, MXNetError, Shape, computing_dtype, float64, int64
+from minigluon.base import (
+    FLOATS,
+    HALVES,
+    MXNetError,
+    Shape,
+    computing_dtype,
+    float32,
+    float64,
+    int64,
+)
 from minigluon.ir import Graph, Value
 from minigluon.ir.pointwise import POINTWISE, numpy_form
 from minigluon.ir.primitives import GENERATORS, VIEWS, Region, complaint_of
@@ -20,6 +29,8 @@ from minigluon.ir.simplify import simplify
 from minigluon.ir.value import number_of
 
 Array = np.ndarray
+
+_LONGEST_SUM = 1 << 16  # That is left to BLAS in float32, which can be 2% off after 10^8 terms.
 
 
 def _silenced(function: Callable[..., list[Array]], arrays: Sequence[Array]) -> list[Array]:
@@ -216,7 +227,13 @@ def _scatter_add(node: Value, updates: Array, index: Array) -> Array:
 def _matmul(node: Value, a: Array, b: Array) -> Array:
     if node.dtype in HALVES:
         a, b = (x.astype(computing_dtype(node.dtype)) for x in (a, b))
-    return (a @ b).astype(node.dtype, copy=False)
+    length = a.shape[-1]
+    if length <= _LONGEST_SUM or a.dtype != float32:
+        return (a @ b).astype(node.dtype, copy=False)
+    total = np.zeros(node.shape, float64)
+    for start in range(0, length, _LONGEST_SUM):
+        total += a[..., start : start + _LONGEST_SUM] @ b[..., start : start + _LONGEST_SUM, :]
+    return _rounded(total, node)
 
 
 def _argsort(node: Value, x: Array) -> Array:

@@ -43,7 +43,7 @@ class _Writer:
         self.kernel, self.lines, self.fastest = kernel, kernel.instructions, kernel.fastest
         self.schedule, self.passes = schedule(kernel), Passes(kernel)
         self.arguments = Arguments()
-        self.partials = Partials(kernel, self.schedule.chunks, self.arguments)
+        self.partials = Partials(kernel, self.schedule, self.passes, self.arguments)
         self.sizes = [self.arguments.add(f"n{i}", n) for i, n in enumerate(kernel.sizes)]
         self.setup: list[str] = []  # Once for each chunk.
         self.scratch_bytes = 0

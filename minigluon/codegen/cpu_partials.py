@@ -2,27 +2,41 @@
 
 from __future__ import annotations
 
+import math
+
+from minigluon.codegen.cpu_schedule import Schedule
 from minigluon.codegen.expressions import Accumulator, memory_type, to_memory
+from minigluon.codegen.passes import Passes
 from minigluon.codegen.source import Arguments, block, counting
 from minigluon.fuse.plan import Kernel
 
 _COLUMNS = 512  # Results that one task adds up.
 _WORTH_THREADS = 1 << 16  # Partial results.
+_MOST_TERMS = 1 << 12  # In a float32 partial sum.
 
 
 class Partials:
     """One array for each `accumulate` instruction and chunk, in memory that the tasks share."""
 
-    def __init__(self, kernel: Kernel, chunks: int, arguments: Arguments) -> None:
+    def __init__(
+        self, kernel: Kernel, schedule: Schedule, passes: Passes, arguments: Arguments
+    ) -> None:
         self._lines = {i: x for i, x in enumerate(kernel.instructions) if x.op == "accumulate"}
-        self._chunks, self._arguments = chunks, arguments
+        self._chunks, self._arguments = schedule.chunks, arguments
+        self._types: dict[int, str] = {}
         self._bytes = 0  # For one chunk.
         for index, line in self._lines.items():
             arguments.add(f"count{index}", line.detail[2])
             arguments.add(f"partial{index}_at", self._bytes)
-            width = 8 if self._how(index).type in ("double", "int64_t") else 4
+            # A chunk holds whole rows, so where those are long, so are its sums.
+            terms = math.prod(kernel.sizes) // (line.detail[2] * self._chunks)
+            if kernel.fastest not in passes.axes[line.operands[0]]:  # A run is one term.
+                terms //= min(schedule.run, kernel.sizes[kernel.fastest])
+            how = self._how(index)
+            self._types[index] = how.total_type if terms > _MOST_TERMS else how.type
+            width = 8 if self._types[index] in ("double", "int64_t") else 4
             self._bytes += -(-line.detail[2] * width // 64) * 64
-        arguments.add("chunks", chunks)
+        arguments.add("chunks", self._chunks)
 
     def _how(self, index: int) -> Accumulator:
         return Accumulator(self._lines[index].detail[1], self._lines[index].dtype)
@@ -30,7 +44,7 @@ class Partials:
     def _array(self, index: int) -> str:
         size = self._arguments.add("partial_bytes", self._bytes)
         start = f"((const shared *)context)->partials + chunk * {size} + a.partial{index}_at"
-        return f"{self._how(index).type} *partial{index} = (void *)({start});"
+        return f"{self._types[index]} *partial{index} = (void *)({start});"
 
     def start_chunk(self) -> list[str]:
         text = []
