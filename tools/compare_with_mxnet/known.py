@@ -85,7 +85,7 @@ KNOWN = {
     ),
     "`arange_like` takes `ctx` by name only": r"nd.contrib.arange_like\(\) signature: .* ctx in",
     # What is absent, or cannot be compared.
-    "Quantization, the graph operators of DGL, and `optimize_for`": (
+    "Quantization, the graph operators of DGL, and a block's `optimize_for`": (
         r"nd.contrib.(\w*quantize|calibrate_|dgl_|edge_id|.* no m.._calib)|\S+optimize_for"
     ),
     "MXNet's own plumbing": (
