@@ -25,11 +25,17 @@ _WIDE = """
     hypot broadcast_hypot sinh cosh tan arcsin arccos arctanh erfinv gamma gammaln
     sum mean prod nansum nanprod norm moments cumsum contrib.arange_like
     softmax softmin log_softmax SoftmaxActivation softmax_cross_entropy smooth_l1 make_loss
-    CTCLoss SoftmaxOutput LayerNorm GroupNorm InstanceNorm L2Normalization CTCLoss
+    CTCLoss SoftmaxOutput LayerNorm GroupNorm InstanceNorm L2Normalization
     MakeLoss LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput SVMOutput
     linalg_potrf linalg_potri linalg_trsm linalg_inverse linalg_det linalg_slogdet linalg_gelqf
     linalg_syevd linalg_syrk linalg_sumlogdiag
 """
+# An operator of `mx.np` runs in float32 when its classic namesake does. These have other names.
+_IN_NUMPY = {
+    "moments": ("var", "std"),
+    "linalg_det": ("linalg.det",),
+    "linalg_slogdet": ("linalg.slogdet",),
+}
 
 
 def list_lp16_ops(target_dtype: Any = "float16") -> list[str]:
@@ -67,10 +73,12 @@ def policy_from(
     widened = _first_names(who, "fp32_ops", wide)
     if both := sorted(narrowed & widened):
         raise MXNetError(f"{who}: {both} cannot run in both {target} and float32. Choose one list.")
+    in_float32 = frozenset(list_fp32_ops()) - narrowed if wide is None else widened
+    twins = {f"np.{twin}" for name in in_float32 for twin in _IN_NUMPY.get(name, [name])}
     return precision.Policy(
         target,
         frozenset(list_lp16_ops()) - widened if narrow is None else narrowed,
-        frozenset(list_fp32_ops()) - narrowed if wide is None else widened,
+        in_float32 | (twins - narrowed),
         tuple(_conditions(who, list_conditional_fp32_ops() if conditions is None else conditions)),
         frozenset(_strings(who, "excluded_sym_names", excluded)),
     )
