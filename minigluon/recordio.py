@@ -115,17 +115,24 @@ def _framed(record: bytes) -> bytes:
     return b"".join([*pieces, bytes(-len(record) % 4)])
 
 
-def read_index(path: Any, key_type: Callable[[str], Any] = int) -> dict[Any, int]:
-    """Return the position of each key of an `.idx` file, in the file's order."""
-    index: dict[Any, int] = {}
+def _index_entries(path: Any, key_type: Callable[[str], Any]) -> Iterator[tuple[Any, int]]:
     for line, fields in tables.rows(path):
         try:
             key, position = fields
             key, start = key_type(key), int(position)
         except ValueError:
             raise tables.fault(path, line, f"expected a key and a position, got {fields}") from None
-        index[key] = start
-    return index
+        yield key, start
+
+
+def read_index(path: Any, key_type: Callable[[str], Any] = int) -> dict[Any, int]:
+    """Return the position of each key of an `.idx` file, in its order. A key's last line counts."""
+    return dict(_index_entries(path, key_type))
+
+
+def read_positions(path: Any) -> list[int]:
+    """Return the position on each line of an `.idx` file. MXNet's writer may repeat a key."""
+    return [position for _, position in _index_entries(path, str)]
 
 
 class MXRecordIO:

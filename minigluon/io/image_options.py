@@ -156,8 +156,10 @@ class ClassifyingOptions(Options):
     def _angle(self, dice: random.Random) -> int:
         if self.rotate_list:
             return int(dice.choice(self.rotate_list.split(",")))
+        if self.rotate not in (-1, 0):  # The default, -1, means that there is no fixed angle.
+            return self.rotate
         most = self.max_rotate_angle
-        return self.rotate if self.rotate > 0 else most and dice.randint(-most, most)
+        return dice.randint(-most, most) if most else 0
 
     def _warped(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
         """Turn, stretch and shear the image, on a canvas that only the scale changes."""

@@ -58,7 +58,7 @@ class _RecordIter(MXDataIter):
         self._files = [recordio.RecordFile(name) for name in names]
         if path_imgidx and len(names) > 1:
             refuse(self, "path_imgrec", "one file, beside path_imgidx", path_imgrec)
-        index = list(recordio.read_index(path_imgidx).values()) if path_imgidx else None
+        index = recordio.read_positions(path_imgidx) if path_imgidx else None
         self._places = [
             (file, start) for file in self._files for start in index or file.positions()
         ]

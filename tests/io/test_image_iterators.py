@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from minigluon import MXNetError, nd
+from minigluon import MXNetError, gluon, nd
 from minigluon.image import ImageDetIter, ImageIter
 from minigluon.io import ImageDetRecordIter, ImageRecordInt8Iter, ImageRecordIter, image_warps
 
@@ -97,6 +97,19 @@ def test_rotation_is_counterclockwise_about_mxnets_middle(album):
     due = np.full((3, 8, 12), 255)
     due[..., 2:10] = np.rot90(album.middle(0, 8, 12), axes=(1, 2))[:, 1:9]
     np.testing.assert_allclose(images[0], due, atol=1)
+
+
+def test_a_negative_angle_turns_clockwise(album):
+    turned = [first(ImageRecordIter, album.records(), rotate=angle)[0] for angle in (-90, 270)]
+    np.testing.assert_allclose(*turned, atol=1)
+
+
+def test_a_repeated_key_in_an_index_loses_no_record(album):
+    path = album.records()
+    index = path.with_suffix(".idx")
+    index.write_text(index.read_text().replace("11\t", "10\t"))
+    assert first(ImageRecordIter, path, path_imgidx=index)[1].tolist() == list(range(7))
+    assert len(gluon.data.RecordFileDataset(path)) == 7
 
 
 def test_hsl_shifts_agree_with_colorsys():

@@ -74,6 +74,14 @@ def test_embeddings_are_read_joined_and_updated(tmp_path):
     assert found.asnumpy().tolist() == [[3, 4, 3, 4], [5, 6, 0, 0], [1, 1, 1, 1]]
 
 
+@pytest.mark.parametrize("header", ["", "2 1\n", "\n2 1\n"])
+def test_vectors_of_one_number_keep_their_first_word(tmp_path, header):
+    (tmp_path / "scores.txt").write_text(header + "good 1\nbad -1\n")
+    scores = text.embedding.CustomEmbedding(tmp_path / "scores.txt")
+    assert scores.idx_to_token == ["<unk>", "good", "bad"]
+    assert scores.idx_to_vec.asnumpy().tolist() == [[0], [1], [-1]]
+
+
 def test_a_short_vector_is_named(tmp_path):
     (tmp_path / "glove").mkdir()
     (tmp_path / "glove/glove.6B.50d.txt").write_text("a 1 2\nb 3\n")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import array
 import codecs
+import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -96,8 +97,9 @@ def get_pretrained_file_names(embedding_name: str | None = None) -> Any:
 class CustomEmbedding(TokenEmbedding):
     """The vectors of a file: all, or those for the tokens of `vocabulary`.
 
-    A first line with one number is a header. Unless the file has `unknown_token`, its vector is
-    `init_unknown_vec(shape=...)`. The other keywords are those of `Vocabulary`.
+    A first line of two fields is a header, unless it is a word's vector of one number. If the file
+    lacks `unknown_token`, its vector is `init_unknown_vec(shape=...)`. The other keywords are those
+    of `Vocabulary`.
     """
 
     def __init__(
@@ -123,14 +125,25 @@ class CustomEmbedding(TokenEmbedding):
             self._adopt(vocabulary, [self])
 
 
+def _below_header(path: Path, separator: str, encoding: str) -> Iterator[tuple[int, list[str]]]:
+    """Return the number and the fields of each line, but for fastText's count and length."""
+    try:
+        is_usual = codecs.lookup(encoding).name == "utf-8"
+    except LookupError:
+        refuse("CustomEmbedding", "encoding", "one that Python knows", encoding)
+    lines = tables.lines(path, None if is_usual else encoding)
+    rows = ((line, text.rstrip().split(separator)) for line, text in lines)
+    head = list(itertools.islice(rows, 2))
+    if head and len(first := head[0][1]) == 2:
+        is_vector = len(head[-1][1]) == 2 and not all(map(str.isdigit, first))
+        head = head if is_vector else head[1:]
+    return itertools.chain(head, rows)
+
+
 def _read(path: Path, separator: str, encoding: str) -> tuple[list[str], np.ndarray]:
     tokens: dict[str, None] = {}
     numbers, width = array.array("f"), 0
-    is_usual = codecs.lookup(encoding).name == "utf-8"
-    for line, text in tables.lines(path, None if is_usual else encoding):
-        token, *fields = text.rstrip().split(separator)
-        if line == 1 and len(fields) == 1:
-            continue
+    for line, (token, *fields) in _below_header(path, separator, encoding):
         width = width or len(fields)
         if len(fields) != width or not width:
             raise tables.fault(path, line, f"has {len(fields)} numbers, where {width or 1} are due")

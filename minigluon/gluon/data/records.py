@@ -21,7 +21,7 @@ class RecordFileDataset(Dataset):
         self.idx_file = os.path.splitext(self.filename)[0] + ".idx"
         self._records = recordio.RecordFile(self.filename)
         if os.path.exists(self.idx_file):
-            self._positions = list(recordio.read_index(self.idx_file, str).values())
+            self._positions = recordio.read_positions(self.idx_file)
         else:
             self._positions = self._records.positions()
 
