@@ -2,6 +2,7 @@
 
 from minigluon.ir.composites import (
     along,
+    clamp,
     concatenate,
     flip,
     pad,
@@ -60,6 +61,7 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_to",
     "cast",
+    "clamp",
     "common_dtype",
     "concatenate",
     "constant",

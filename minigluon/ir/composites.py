@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minigluon.base import DType, MXNetError, computing_dtype, int64
+from minigluon.ir.pointwise import apply
 from minigluon.ir.primitives import iota, place, reshape, slices, transpose
 from minigluon.ir.value import Value, cast
 
@@ -12,6 +13,11 @@ from minigluon.ir.value import Value, cast
 def widen(x: Value) -> Value:
     """Return `x` in the dtype that its arithmetic runs in: float32 for the 16-bit floats."""
     return cast(x, computing_dtype(x.dtype))
+
+
+def clamp(x: Value, low: Value | float, high: Value | float) -> Value:
+    """Limit `x` to the range from `low` to `high`."""
+    return apply("minimum", apply("maximum", x, low), high)
 
 
 def along(vector: Value, axis: int, ndim: int) -> Value:

@@ -78,7 +78,7 @@ class NDArray(Array):
     def asscalar(self) -> Any:
         """Return the only element, as a NumPy scalar."""
         if self._data.size != 1:
-            raise _NotAScalar(f"asscalar: needs exactly one element, got {self._type}")
+            raise MXNetValueError(f"asscalar: needs exactly one element, got {self._type}")
         return self.asnumpy().reshape(-1)[0]
 
     def wait_to_read(self) -> None:
@@ -96,7 +96,9 @@ class NDArray(Array):
 
     def __bool__(self) -> bool:
         if self._data.size > 1:
-            raise _NotAScalar(f"the truth of {self._type} is ambiguous. Reduce it to one element.")
+            raise MXNetValueError(
+                f"the truth of {self._type} is ambiguous. Reduce it to one element."
+            )
         return bool(self._data.size and self.asscalar())
 
     def __float__(self) -> float:
@@ -305,7 +307,3 @@ class NDArray(Array):
                 f"backward: out_grad must be an NDArray, got {type(out_grad).__name__}"
             )
         backward.walk([self], [out_grad], retain_graph, train_mode)
-
-
-class _NotAScalar(MXNetError, ValueError):
-    """MXNet raises `ValueError` here, and scripts catch it."""

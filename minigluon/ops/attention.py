@@ -7,13 +7,12 @@ Scores and attention weights are (batch * heads, queries, keys).
 
 from __future__ import annotations
 
-import math
-
 from minigluon import ir
 from minigluon.base import MXNetError
 from minigluon.ir import Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
+from minigluon.ops.pointwise import div_sqrt_dim
 from minigluon.ops.registry import operator
 
 
@@ -32,8 +31,7 @@ def _parts(projection: Value, name: str, heads: int, count: int) -> list[Value]:
 
 def _scores(queries: Value, keys: Value) -> Value:
     # Scaling first keeps a product in range that float16 could not hold unscaled.
-    scaled = ir.cast(ir.widen(queries) * (1 / math.sqrt(queries.shape[2])), queries.dtype)
-    return ir.matmul(scaled, ir.swap_axes(keys, 1, 2))
+    return ir.matmul(div_sqrt_dim(queries), ir.swap_axes(keys, 1, 2))
 
 
 def _mixed(attention: Value, values: Value, heads: int) -> Value:

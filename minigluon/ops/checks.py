@@ -54,8 +54,10 @@ def switched(x: Value | None, name: str, wanted: bool, switch: str) -> Value | N
     return x
 
 
-def counted(arrays: tuple[Value, ...], num_args: int | None) -> tuple[Value, ...]:
+def counted(
+    arrays: tuple[Value, ...], count: int | None, name: str = "num_args"
+) -> tuple[Value, ...]:
     """Check the count that symbol files give beside a list of arrays."""
-    if num_args not in (None, len(arrays)):
-        raise MXNetError(f"num_args is {num_args}, but {len(arrays)} arrays were given")
+    if count not in (None, len(arrays)):
+        raise MXNetError(f"{name} is {count}, but {len(arrays)} arrays were given")
     return arrays

@@ -18,6 +18,7 @@ from minigluon.ops.spatial import (
     from_channels_first,
     is_channels_last,
     per_axis,
+    sliding_windows,
     to_channels_first,
 )
 
@@ -68,7 +69,7 @@ class _Sliding(NamedTuple):
 
 def _columns(x: Value, kernel: Shape, how: _Sliding) -> tuple[Value, Shape]:
     """Return the windows as (groups, channels * kernel, batch * positions), and the positions."""
-    windows = ir.window(ir.pad(x, [(n, n) for n in how.pad]), kernel, how.stride, how.dilate)
+    windows = sliding_windows(x, kernel, how.stride, how.dilate, how.pad)
     positions = windows.shape[2 : x.ndim]
     columns = ir.transpose(windows, (1, *range(x.ndim, windows.ndim), 0, *range(2, x.ndim)))
     depth = x.shape[1] // how.groups * math.prod(kernel)

@@ -10,7 +10,7 @@ from minigluon.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.registry import operator
-from minigluon.ops.sequence import clipped_lengths
+from minigluon.ops.sequence import clipped_lengths, without_padding
 from minigluon.ops.softmax import log_softmax
 
 # The logarithm of 0. With minus infinity, differences and gradients would be NaN.
@@ -75,7 +75,7 @@ def ctc_loss(
         ("label_lengths", label_lengths, use_label_lengths),
     ):
         checks.switched(lengths, name, used, f"use_{name}={used}")
-    steps, batch, classes = checks.with_axes(checks.floating(data), 3).shape
+    _, batch, classes = checks.with_axes(checks.floating(data), 3).shape
     if classes < 2:
         raise MXNetError(f"data must have a class beside the blank on its last axis, got {data}")
     checks.shaped(label, (batch, checks.with_axes(label, 2, "label").shape[1]), "label")
@@ -89,9 +89,8 @@ def ctc_loss(
 
     x, masks = ir.widen(data), []
     if data_lengths is not None:
-        ends = clipped_lengths(data_lengths, "data_lengths", batch, steps)
-        masks = [ir.positions(x, 0, ends.dtype) < ir.along(ends, 1, 3)]
-        x = ir.where(masks[0], x, 0)  # NaN in the padding must not reach the gradients.
+        x, valid = without_padding(x, data_lengths, "data_lengths")
+        masks = [valid]
     emissions = ir.gather(log_softmax(x), ir.reshape(stops, (1, *stops.shape)), 2)
 
     def advance(carries: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:

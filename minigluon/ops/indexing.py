@@ -34,8 +34,16 @@ def _in_range(indices: Value, length: int, mode: str) -> Value:
         complaint = f"an index is outside the range from 0 to {length - 1}"
         index = ir.require(index, (index >= 0) & (index < length), complaint)
     else:
-        index = apply("minimum", apply("maximum", index, 0), length - 1)
+        index = ir.clamp(index, 0, length - 1)
     return ir.cast(index, index_dtype(length))
+
+
+def from_either_end(indices: Value, length: int, axis_name: str) -> Value:
+    """Return int64 indices from the front. Negative ones count from the end, and all must fit."""
+    index = ir.cast(indices, int64)
+    inside = (index >= -length) & (index < length)
+    complaint = f"an index is out of range for {axis_name}"
+    return ir.require(ir.where(index < 0, index + length, index), inside, complaint)
 
 
 def look_up(data: Value, index: Value, axis: int) -> Value:
@@ -125,10 +133,8 @@ def _flat_index(indices: Value, shape: Shape) -> tuple[Value, Shape]:
         raise MXNetError(f"indices must have from 1 to {len(shape)} rows, got {indices}")
     flat = ir.constant(0, int64)
     for axis, length in enumerate(shape[:count]):
-        index = ir.cast(ir.slice_along(indices, 0, slice(axis, axis + 1)), int64)
-        complaint = f"an index is out of range for axis {axis}, of size {length}"
-        index = ir.require(index, (index >= -length) & (index < length), complaint)
-        flat = flat * length + ir.where(index < 0, index + length, index)
+        index = ir.slice_along(indices, 0, slice(axis, axis + 1))
+        flat = flat * length + from_either_end(index, length, f"axis {axis}, of size {length}")
     return ir.reshape(flat, indices.shape[1:]), shape[count:]
 
 

@@ -17,7 +17,7 @@ def amp_multicast(
 
     float16 with bfloat16 gives float32 either way. Arrays of other dtypes stay as they are.
     """
-    _check_count(data, "num_outputs", num_outputs)
+    checks.counted(data, num_outputs, "num_outputs")
     dtypes = {x.dtype for x in data} & {*HALVES, float32}
     candidates = dtypes & HALVES if cast_narrow else dtypes
     common = next(iter(candidates)) if len(candidates) == 1 else float32
@@ -39,7 +39,7 @@ def multi_all_finite(
 
     The arrays may differ in shape and dtype. Each is read once.
     """
-    _check_count(data, "num_arrays", num_arrays)
+    checks.counted(data, num_arrays, "num_arrays")
     if not init_output:
         raise MXNetError("init_output must be True. To combine checks, multiply their results.")
     total = ir.constant(0, float32)
@@ -48,8 +48,3 @@ def multi_all_finite(
         zeros = ir.widen(checks.floating(x)) * 0
         total += ir.cast(ir.reshape(ir.reduce("sum", zeros, range(x.ndim)), ()), float32)
     return ir.cast(apply("eq", total, 0), float32)
-
-
-def _check_count(arrays: tuple[Value, ...], name: str, count: int | None) -> None:
-    if count not in (None, len(arrays)):
-        raise MXNetError(f"{name} is {count}, but {len(arrays)} arrays were given")

@@ -22,6 +22,11 @@ def as_real(x: Value, name: str = "data") -> Value:
     return ir.widen(x) if checks.numeric(x, name).dtype in FLOATS else ir.cast(x, float64)
 
 
+def scaled(x: Value, factor: float) -> Value:
+    """Return `x * factor`. Beside a 16-bit `x`, the factor keeps the precision of float32."""
+    return ir.cast(ir.widen(x) * factor, x.dtype)
+
+
 def softsign(x: Value) -> Value:
     def slope(grad: Value, result: Value, x: Value) -> list[Value]:
         scale = 1 + apply("abs", x)  # The quotient rule would cancel for large x.
@@ -166,7 +171,7 @@ def clip(data: Value, a_min: float, a_max: float) -> Value:
 def div_sqrt_dim(data: Value) -> Value:
     """Divide by the square root of the last axis's size, as attention does."""
     scale = 1 / math.sqrt(max(checks.with_an_axis(data).shape[-1], 1))
-    return ir.cast(ir.widen(checks.floating(data)) * scale, data.dtype)
+    return scaled(checks.floating(data), scale)
 
 
 @operator("identity")

@@ -10,6 +10,7 @@ from minigluon.base import MXNetError, Shape
 from minigluon.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
+from minigluon.ops.pointwise import scaled
 from minigluon.ops.registry import operator
 from minigluon.ops.shapes import flatten as flatten_rows
 from minigluon.ops.shapes import moveaxis
@@ -79,7 +80,7 @@ def gemm2(
         raise MXNetError(f"axis must not be the last, which holds the columns, got {axis}")
     a, b = (moveaxis(x, (axis,), (-2,)) for x in (A, B))
     product = moveaxis(batch_dot(a, b, transpose_a, transpose_b), (-2,), (axis,))
-    return product if alpha == 1 else ir.cast(ir.widen(product) * alpha, A.dtype)
+    return product if alpha == 1 else scaled(product, alpha)
 
 
 def add_bias(product: Value, bias: Value | None, no_bias: bool, axis: int) -> Value:

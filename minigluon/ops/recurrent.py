@@ -17,7 +17,7 @@ from minigluon.ops.joining import concat, stack
 from minigluon.ops.products import dot
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
-from minigluon.ops.sequence import clipped_lengths
+from minigluon.ops.sequence import without_padding
 from minigluon.ops.slicing import split
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
@@ -248,7 +248,7 @@ def rnn(
     switch = f"use_sequence_length={use_sequence_length}"
     checks.switched(sequence_length, "sequence_length", use_sequence_length, switch)
 
-    steps, batch, _ = checks.with_axes(checks.floating(data), 3).shape
+    batch = checks.with_axes(checks.floating(data), 3).shape[1]
     remedy = f"Use .astype('{parameters.dtype.name}') on the data, or cast the layer."
     units = _unpack(_like_data(parameters, "parameters", data, remedy), network, data)
     remedy = f"Use .astype('{data.dtype.name}') on the state, or let the layer make its own."
@@ -259,9 +259,7 @@ def rnn(
     ]
     x, valid = ir.widen(data), None
     if sequence_length is not None:
-        ends = clipped_lengths(sequence_length, "sequence_length", batch, steps)
-        valid = ir.positions(x, 0, ends.dtype) < ir.along(ends, 1, 3)
-        x = ir.where(valid, x, 0)  # NaN in the padding must not reach the gradients.
+        x, valid = without_padding(x, sequence_length, "sequence_length")
 
     finals = []
     for layer in range(network.layers):

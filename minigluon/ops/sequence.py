@@ -19,7 +19,17 @@ from minigluon.ops.registry import operator
 def clipped_lengths(lengths: Value, name: str, batch: int, steps: int) -> Value:
     """Return one length for each sample of a batch, as integers from 0 to `steps`."""
     whole = as_integers(checks.shaped(lengths, (batch,), name), steps)
-    return ir.cast(apply("minimum", apply("maximum", whole, 0), steps), index_dtype(steps))
+    return ir.cast(ir.clamp(whole, 0, steps), index_dtype(steps))
+
+
+def without_padding(x: Value, lengths: Value, name: str) -> tuple[Value, Value]:
+    """Return (time, batch, channels) with zeros past the `lengths`, and a mask of the other steps.
+
+    So NaN in the padding cannot reach the gradients.
+    """
+    ends = clipped_lengths(lengths, name, x.shape[1], x.shape[0])
+    valid = ir.positions(x, 0, ends.dtype) < ir.along(ends, 1, 3)
+    return ir.where(valid, x, 0), valid
 
 
 def _ends(data: Value, lengths: Value | None, use_lengths: bool, axis: int) -> Value | None:

@@ -117,17 +117,23 @@ def split_v2(
     return _parts(ary, axis, bounds, squeeze_axis)
 
 
+def on_diagonal(vectors: Value, k: int) -> Value:
+    """Lay each vector along the last axis on diagonal `k` of a square of zeros."""
+    *lead, length = vectors.shape
+    side = length + abs(k)
+    region = (*((0, 1) for _ in lead), (k if k > 0 else -k * side, side + 1))
+    return ir.reshape(ir.place([vectors], [region], (*lead, side * side)), (*lead, side, side))
+
+
 @operator("diag", method=True)
 def diag(data: Value, k: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     """Lay a vector on diagonal `k` of a square of zeros, or take that diagonal from an array.
 
     Its rows are along `axis1` and its columns along `axis2`. The diagonal becomes the last axis.
     """
-    row, column = max(-k, 0), max(k, 0)
     if data.ndim == 1:
-        side = data.size + abs(k)
-        flat = ir.place([data], [((row * side + column, side + 1),)], (side * side,))
-        return ir.reshape(flat, (side, side))
+        return on_diagonal(data, k)
+    row, column = max(-k, 0), max(k, 0)
     matrices = moveaxis(data, axes_of(data, (axis1, axis2), "axis1 and axis2"), (-2, -1))
     *lead, rows, columns = matrices.shape
     count, start = max(min(rows - row, columns - column), 0), row * columns + column

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from minigluon import ir
 from minigluon.base import MXNetError, Shape
 from minigluon.ir import Type, Value
 from minigluon.ops.shapes import moveaxis
@@ -37,3 +38,10 @@ def per_axis(data: Type, name: str, given: Shape, least: int, required: bool = F
             f"of {data}, got {given}"
         )
     return given
+
+
+def sliding_windows(x: Value, kernel: Shape, stride: Shape, dilate: Shape, pad: Shape) -> Value:
+    """Pad (batch, channels, *space) with zeros, and give (batch, channels, *positions, *kernel)."""
+    padded = ir.pad(x, [(n, n) for n in per_axis(x.type, "pad", pad, 0)])
+    steps = per_axis(x.type, "stride", stride, 1), per_axis(x.type, "dilate", dilate, 1)
+    return ir.window(padded, per_axis(x.type, "kernel", kernel, 1, required=True), *steps)

@@ -9,6 +9,7 @@ from minigluon import ir
 from minigluon.base import MAX_AXES, MXNetIndexError, NeedsValues, Shape, boolean, int64
 from minigluon.ir import Value
 from minigluon.ops.attributes import Reader
+from minigluon.ops.indexing import from_either_end
 from minigluon.ops.registry import operator
 
 
@@ -82,7 +83,4 @@ def _wrapped(index: Value, length: int) -> Value:
             "a boolean mask gives a shape that depends on values, which a graph cannot hold. "
             "Use F.where, or index outside the block."
         )
-    index = ir.cast(index, int64)
-    inside = (index >= -length) & (index < length)
-    complaint = f"an index is out of range for an axis of size {length}"
-    return ir.require(ir.where(index < 0, index + length, index), inside, complaint)
+    return from_either_end(index, length, f"an axis of size {length}")

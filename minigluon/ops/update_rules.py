@@ -18,7 +18,7 @@ Rule = Callable[..., Sequence[Value]]
 def _clip(x: Value, given: Settings, name: str = "clip_gradient") -> Value:
     if name not in given:
         return x
-    return apply("minimum", apply("maximum", x, -given[name]), given[name])
+    return ir.clamp(x, -given[name], given[name])
 
 
 def _blend(decay: Value, running: Value, new: Value) -> Value:
@@ -89,7 +89,7 @@ def lbsgd(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequenc
     if "lars" in given:
         size, length = _norm(weight), _norm(grad / given["rescale_grad"])
         ratio = size / apply("sqrt", length * length + given["wd"] * size * size + 1e-18)
-        rate = rate * apply("minimum", apply("maximum", ratio, 0.01), 100)
+        rate = rate * ir.clamp(ratio, 0.01, 100)
     stepped = sgd({**given, "lr": rate}, weight, grad, *momentum)
     kept = [ir.where(due, new, old) for new, old in zip(stepped, (weight, *momentum))]
     return *kept, ir.where(due, 0, total)

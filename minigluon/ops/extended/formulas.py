@@ -8,6 +8,7 @@ from minigluon import ir
 from minigluon.base import MXNetError, float32, float64, uint8
 from minigluon.ir import Value, apply
 from minigluon.ops import checks
+from minigluon.ops.pointwise import scaled
 from minigluon.ops.registry import OPERATORS, operator
 
 for _name in ("BatchNorm", "Convolution", "Pooling"):
@@ -24,9 +25,7 @@ def quadratic(data: Value, a: float = 0, b: float = 0, c: float = 0) -> Value:
 @operator("contrib.gradientmultiplier")
 def gradient_multiplier(data: Value, scalar: float = 1, is_int: bool = False) -> Value:
     """Return `data`, and multiply its gradient by `scalar`. `is_int` only describes that number."""
-    return ir.custom_gradient(
-        checks.floating(data), [data], lambda g, y, x: [ir.cast(ir.widen(g) * scalar, x.dtype)]
-    )
+    return ir.custom_gradient(checks.floating(data), [data], lambda g, y, x: [scaled(g, scalar)])
 
 
 def _straight_through(name: str, data: Value) -> Value:
@@ -66,7 +65,7 @@ def allclose(
 def multi_sum_sq(*data: Value, num_arrays: int | None = None) -> Value:
     """Return a float32 vector with the sum of the squares of each array."""
     sums = []
-    for array in checks.counted(data, num_arrays):
+    for array in checks.counted(data, num_arrays, "num_arrays"):
         x = ir.reshape(ir.widen(checks.floating(array)), (array.size,))
         sums.append(ir.cast(ir.reduce("sum", x * x, [0]), float32))
     return ir.concatenate(sums, 0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from minigluon import ir
 from minigluon.base import MXNetError
-from minigluon.ir import Type, Value, apply
+from minigluon.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.extended.boxes import decoded, greedy_pairs, overlaps, ranking, survivors
 from minigluon.ops.registry import operator
@@ -29,10 +29,6 @@ def _anchor_count(anchor: Value) -> int:
     count = checks.with_axes(checks.floating(anchor, "anchor"), 3, "anchor").shape[1]
     checks.shaped(anchor, (1, count, 4), "anchor")
     return count
-
-
-def _clipped(boxes: Value) -> Value:
-    return apply("minimum", apply("maximum", boxes, 0), 1)
 
 
 @operator("contrib.MultiBoxPrior")
@@ -66,7 +62,7 @@ def multibox_prior(
         [ir.constant(n, dtype, (1,)) for w, h in halves for n in (-w, -h, w, h)], 0
     )
     boxes = ir.where(ir.iota(4) & 1, y, x) + ir.reshape(reach, (len(kinds), 4))
-    boxes = ir.reshape(_clipped(boxes) if clip else boxes, (1, boxes.size // 4, 4))
+    boxes = ir.reshape(ir.clamp(boxes, 0, 1) if clip else boxes, (1, boxes.size // 4, 4))
     return ir.cast(boxes, data.dtype)
 
 
@@ -191,5 +187,5 @@ def multibox_detection(
             filled[: len(found)] = found
         return [result]
 
-    inputs = [ir.widen(cls_prob), _clipped(boxes) if clip else boxes]
+    inputs = [ir.widen(cls_prob), ir.clamp(boxes, 0, 1) if clip else boxes]
     return ir.host_call(detect, inputs, [Type((batch, count, 6), dtype)], "MultiBoxDetection")[0]

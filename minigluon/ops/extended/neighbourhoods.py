@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 from minigluon import ir
-from minigluon.base import MXNetError, Shape
+from minigluon.base import MXNetError
 from minigluon.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.extended.image_resizing import feature_maps
 from minigluon.ops.registry import operator
-from minigluon.ops.spatial import per_axis
+from minigluon.ops.spatial import per_axis, sliding_windows
 
 
 @operator("LRN")
@@ -30,13 +30,6 @@ def local_response_norm(
     return ir.cast(x * apply("pow", scale, -beta), data.dtype)
 
 
-def _windows(x: Value, kernel: Shape, stride: Shape, dilate: Shape, pad: Shape) -> Value:
-    checks.with_axes(x, 3, or_more=True)
-    padded = ir.pad(x, [(n, n) for n in per_axis(x.type, "pad", pad, 0)])
-    steps = per_axis(x.type, "stride", stride, 1), per_axis(x.type, "dilate", dilate, 1)
-    return ir.window(padded, per_axis(x.type, "kernel", kernel, 1, required=True), *steps)
-
-
 def _swap_halves(windows: Value) -> Value:
     """Exchange the axes of the positions with those of the kernel."""
     middle = windows.ndim // 2 + 1
@@ -52,7 +45,8 @@ def im2col(
     pad: tuple[int, ...] = (),
 ) -> Value:
     """Lay the windows of (batch, channels, *space) out as (batch, channels * kernel, positions)."""
-    columns = _swap_halves(_windows(data, kernel, stride, dilate, pad))
+    checks.with_axes(data, 3, or_more=True)
+    columns = _swap_halves(sliding_windows(data, kernel, stride, dilate, pad))
     depth, positions = columns.shape[1 : data.ndim], columns.shape[data.ndim :]
     return ir.reshape(columns, (data.shape[0], math.prod(depth), math.prod(positions)))
 
@@ -70,9 +64,8 @@ def col2im(
     batch, depth, _ = checks.with_axes(checks.floating(data), 3).shape
     channels = depth // max(math.prod(kernel), 1)
     image = Type((batch, channels, *output_size), data.dtype)
-    positions = _windows(ir.placeholder(*image), kernel, stride, dilate, pad).shape[
-        2 : -len(kernel)
-    ]
+    stand_in = checks.with_axes(ir.placeholder(*image), 3, or_more=True)
+    positions = sliding_windows(stand_in, kernel, stride, dilate, pad).shape[2 : -len(kernel)]
     checks.shaped(data, (batch, channels * math.prod(kernel), math.prod(positions)), "data")
     windows = _swap_halves(ir.reshape(ir.widen(data), (batch, channels, *kernel, *positions)))
     pad = per_axis(image, "pad", pad, 0)

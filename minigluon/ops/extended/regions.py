@@ -19,7 +19,7 @@ from minigluon.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.extended.image_resizing import feature_maps, pair
-from minigluon.ops.extended.warping import clamp, sample
+from minigluon.ops.extended.warping import sample
 from minigluon.ops.registry import operator
 
 Taps = tuple[np.ndarray, np.ndarray]  # Pixels and their weights, each (bins, taps).
@@ -337,9 +337,10 @@ def deformable_pooling(
     image = ir.require(field(0), ~(field(0) >= batch), complaint, MXNetError)
     first = (ir.cast(image, int64) * channels + plane) * (height * width)
     shape = (count, output_dim, bins, bins, samples, samples)
+    down, across = ir.clamp(down, 0, height - 1), ir.clamp(across, 0, width - 1)
     flat = (
         ir.reshape(ir.broadcast_to(v, shape), (math.prod(shape),))
-        for v in (clamp(down, height), clamp(across, width), ir.cast(first, int32))
+        for v in (down, across, ir.cast(first, int32))
     )
     values = ir.reshape(sample(ir.reshape(x, (x.size,)), (height, width), *flat), shape)
     total = ir.reduce("sum", ir.where(inside, values, 0), [4, 5])

@@ -11,8 +11,10 @@ from minigluon import ir
 from minigluon.base import MXNetError, float64, int64
 from minigluon.ir import Value, apply
 from minigluon.ops import checks
+from minigluon.ops.pointwise import scaled
 from minigluon.ops.products import batch_dot, gemm2
 from minigluon.ops.registry import OPERATORS, operator
+from minigluon.ops.slicing import diag, on_diagonal
 
 OPERATORS["linalg.gemm2"] = OPERATORS["linalg_gemm2"]
 
@@ -34,10 +36,6 @@ def above_diagonal(x: Value) -> Value:
 
 def triangle(x: Value, lower: bool) -> Value:
     return ir.where(above_diagonal(x) <= 0 if lower else above_diagonal(x) >= 0, x, 0)
-
-
-def scaled(x: Value, alpha: float) -> Value:
-    return ir.cast(ir.widen(x) * alpha, x.dtype)
 
 
 @operator("linalg_gemm", "linalg.gemm")
@@ -78,11 +76,6 @@ def trmm(
     return scaled(batch_dot(B, factor) if rightside else batch_dot(factor, B), alpha)
 
 
-def _flat_diagonal(size: int, offset: int) -> tuple[int, int]:
-    """Return the start and the step of a diagonal among a matrix's elements."""
-    return (offset if offset > 0 else -offset * size), size + 1
-
-
 def _check_offset(A: Value, offset: int) -> int:
     if offset and abs(offset) >= square(A).shape[-1]:
         raise MXNetError(f"offset must be smaller than the size of {A}, got {offset}")
@@ -92,19 +85,14 @@ def _check_offset(A: Value, offset: int) -> int:
 @operator("linalg_extractdiag", "linalg.extractdiag")
 def extractdiag(A: Value, offset: int = 0) -> Value:
     """Return the diagonal that lies `offset` above the main one."""
-    size, batch = _check_offset(A, offset), A.shape[:-2]
-    region = (*((0, 1) for _ in batch), _flat_diagonal(size, offset))
-    flat = ir.reshape(A, (*batch, size * size))
-    return ir.strided_slice(flat, region, (*batch, size - abs(offset)))
+    _check_offset(A, offset)
+    return diag(A, offset, -2, -1)
 
 
 @operator("linalg_makediag", "linalg.makediag")
 def makediag(A: Value, offset: int = 0) -> Value:
     """Return square matrices of zeros, with `A` on the diagonal `offset` above the main one."""
-    batch, size = checks.with_an_axis(A, "A").shape[:-1], A.shape[-1] + abs(offset)
-    region = (*((0, 1) for _ in batch), _flat_diagonal(size, offset))
-    flat = ir.place([checks.floating(A, "A")], [region], (*batch, size * size))
-    return ir.reshape(flat, (*batch, size, size))
+    return on_diagonal(checks.with_an_axis(checks.floating(A, "A"), "A"), offset)
 
 
 @operator("linalg_sumlogdiag", "linalg.sumlogdiag")

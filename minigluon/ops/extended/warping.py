@@ -14,7 +14,7 @@ from minigluon.ops.convolution import weight_shapes
 from minigluon.ops.extended.image_resizing import feature_maps, pair
 from minigluon.ops.products import add_bias
 from minigluon.ops.registry import operator
-from minigluon.ops.spatial import per_axis
+from minigluon.ops.spatial import per_axis, sliding_windows
 
 
 def _neighbours(place: Value, length: int) -> list[tuple[Value, Value]]:
@@ -22,15 +22,11 @@ def _neighbours(place: Value, length: int) -> list[tuple[Value, Value]]:
     before = ir.stop_gradient(apply("floor", place))
     return [
         (
-            ir.cast(clamp(pixel, length), int32),
+            ir.cast(ir.clamp(pixel, 0, length - 1), int32),
             ir.where((pixel >= 0) & (pixel < length), share, 0),
         )
         for pixel, share in ((before, 1 - (place - before)), (before + 1, place - before))
     ]
-
-
-def clamp(place: Value, length: int) -> Value:
-    return apply("minimum", apply("maximum", place, 0), length - 1)
 
 
 def sample(pixels: Value, size: Shape, y: Value, x: Value, first: Value | int = 0) -> Value:
@@ -130,9 +126,7 @@ def _deformable_shapes(
     shapes = weight_shapes(False, checks.with_axes(data, 4), kernel, **settings)
     if data.shape[1] % at_least(1, "num_deformable_group", num_deformable_group):
         raise MXNetError(f"num_deformable_group must divide the {data.shape[1]} channels")
-    padded = ir.pad(ir.placeholder(*data), [(n, n) for n in per_axis(data, "pad", pad, 0)])
-    steps = per_axis(data, "stride", stride, 1), per_axis(data, "dilate", dilate, 1)
-    positions = ir.window(padded, kernel, *steps).shape[2:4]
+    positions = sliding_windows(ir.placeholder(*data), kernel, stride, dilate, pad).shape[2:4]
     taps = num_deformable_group * math.prod(kernel)
     return {"offset": (data.shape[0], 2 * taps, *positions), **shapes}
 

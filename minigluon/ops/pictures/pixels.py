@@ -8,7 +8,6 @@ symbols. A formula uses what those share: arithmetic, `shape`, and the functions
 from __future__ import annotations
 
 import functools
-import math
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +18,8 @@ from minigluon import ir
 from minigluon.base import FLOATS, DType, as_dtype, computing_dtype, float32
 from minigluon.ir import Value
 from minigluon.ir.numerics import convert
+from minigluon.ops.reductions import mean
+from minigluon.ops.slicing import split
 
 Pixels = Any  # A NumPy array, a Value, an NDArray or a Symbol.
 Size = tuple[int, int]  # Width, then height, as everywhere in MXNet.
@@ -38,15 +39,9 @@ def _table(values: np.ndarray) -> Value:
     return ir.reshape(ir.concatenate(numbers, 0), values.shape)
 
 
-def _split(x: Value, parts: int, axis: int) -> list[Value]:
-    axis %= x.ndim
-    step = x.shape[axis] // parts
-    return [ir.slice_along(x, axis, slice(i * step, (i + 1) * step)) for i in range(parts)]
-
-
 def _mean(x: Value, axis: Sequence[int], keepdims: bool) -> Value:
     assert keepdims
-    return ir.reduce("sum", x, [i % x.ndim for i in axis]) / math.prod(x.shape[i] for i in axis)
+    return mean(x, [i % x.ndim for i in axis])
 
 
 _NUMPY = Dialect(np, np.asarray, convert)
@@ -54,11 +49,11 @@ _PRIMITIVES = Dialect(
     types.SimpleNamespace(
         **{n: functools.partial(ir.apply, n) for n in ("abs", "floor", "maximum", "minimum")},
         broadcast_to=ir.broadcast_to,
-        clip=lambda x, low, high: ir.apply("minimum", ir.apply("maximum", x, low), high),
+        clip=ir.clamp,
         equal=functools.partial(ir.apply, "eq"),
         flip=ir.flip,
         mean=_mean,
-        split=_split,
+        split=split,
         take=lambda x, index, axis: ir.gather(x, ir.along(index, axis, x.ndim), axis),
         transpose=ir.transpose,
         where=ir.where,
