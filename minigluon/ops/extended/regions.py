@@ -2,7 +2,8 @@
 
 A region is a row (image, left, top, right, bottom) that `spatial_scale` turns into pixels of the
 maps. One with a negative image gives zeros. Regions get no gradient. How many pixels one covers
-depends on its numbers, so they are walked on the host.
+depends on its numbers, so they are walked on the host. Only `DeformablePSROIPooling` takes a fixed
+count of samples, and fuses.
 """
 
 from __future__ import annotations
