@@ -18,12 +18,14 @@ from typing import Any
 
 from minigluon import lazy
 from minigluon.base import FLOATS, MXNetError
+from minigluon.ir import Origin
 from minigluon.ndarray import dialects
 from minigluon.ndarray.backward import walk
 from minigluon.ndarray.methods import invoke
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, source_of
+from minigluon.runtime import location
 
 _OWN = [
     "Function",
@@ -289,6 +291,10 @@ class _FunctionCall(Entry):
         self.inputs = [(x._type, x._ctx) if isinstance(x, NDArray) else None for x in inputs]
         self.outputs = [(output._type, output._ctx) for output in outputs]
         self.numpy = dialects.holds_numpy(outputs)
+        self.noted = location.here(type(function).__name__)
+
+    def origin(self) -> Origin:
+        return self.noted
 
     def release(self) -> None:
         super().release()

@@ -17,7 +17,8 @@ class NotFiniteError(MXNetError, FloatingPointError):
     """`MINIGLUON_CHECK_FINITE` has found a NaN or an infinity."""
 
 
-def _what() -> str:
+def sought() -> str:
+    """Return what stops a run, in the words of a message."""
     return "NaN" if settings.finite == "nan" else "NaN or infinity"
 
 
@@ -36,10 +37,10 @@ def checked_result(result: Value, arguments: Mapping[str, Value]) -> Value:
         if argument.dtype in FLOATS and argument.size:
             flaws = reshape(cast(~_is_sound(argument), float32), (argument.size,))
             clean = ~reshape(reduce("max", flaws, (0,)), ())
-            complaint = f"{_what()} reached its result from its argument {name}"
+            complaint = f"{sought()} reached its result from its argument {name}"
             result = require(result, excused | clean, complaint, NotFiniteError)
             excused = excused | ~clean
-    return require(result, excused, f"it made {_what()} in the forward pass", NotFiniteError)
+    return require(result, excused, f"it made {sought()} in the forward pass", NotFiniteError)
 
 
 def checked_gradient(gradient: Value) -> Value:
@@ -47,5 +48,5 @@ def checked_gradient(gradient: Value) -> Value:
     # A scatter only adds up what has been checked, and sparse gradients look for it.
     if beneath_views(gradient).op == "scatter_add":
         return gradient
-    complaint = f"its gradient holds {_what()} in the backward pass"
+    complaint = f"its gradient holds {sought()} in the backward pass"
     return require(gradient, _is_sound(gradient), complaint, NotFiniteError)

@@ -47,7 +47,11 @@ def walk(
         _add(list(zip(sources, first)), entries, totals)
         asked = {source.entry: entries[source.entry] for source in variables or () if source.entry}
         for entry in sorted(entries, key=_serial, reverse=True):
-            _add(entry.backward(entries.pop(entry), direct, create_graph), entries, totals)
+            try:
+                _add(entry.backward(entries.pop(entry), direct, create_graph), entries, totals)
+            except MXNetError as error:
+                _name_forward_call(error, entry)
+                raise
             if not retain_graph:
                 entry.release()
         if variables is not None:
@@ -56,6 +60,12 @@ def walk(
         return []
     finally:
         modes.recording, modes.training = before
+
+
+def _name_forward_call(error: MXNetError, entry: Entry) -> None:
+    origin = entry.origin()
+    if origin is not None and len(error.args) == 1 and str(origin) not in str(error):
+        error.args = (f"{error}\n  in the backward pass of {origin}",)
 
 
 def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:

@@ -10,9 +10,11 @@ import numpy as np
 from minigluon.backend import storage
 from minigluon.base import MXNetError
 from minigluon.context import Context
+from minigluon.ir import Origin
 from minigluon.ndarray import ndarray, streams
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, before_write, source_of
+from minigluon.runtime import location
 from minigluon.runtime.program import Derivative, Program
 
 _ONE_HEAD: tuple[bool, ...] = (True,)
@@ -54,6 +56,8 @@ def run(
     differentiable = derivative.differentiable
     entry = _Call(parents, program.results, kept if True in differentiable else [], ctx)
     entry.derivative = derivative
+    if derivative.notes_line:
+        entry.noted = location.here(derivative.operator)
     if len(differentiable) == 1:
         return [make(results[0], ctx, Source(entry, 0, differentiable[0]))]
     return _outputs_of(entry, results)
@@ -104,9 +108,15 @@ class _Call(Entry):
     All inputs are kept, needed or not, so that any derivative of any order can start from them.
     """
 
-    __slots__ = ("derivative",)
+    __slots__ = ("derivative", "noted")
 
     derivative: Derivative
+    noted: Origin  # Only if the derivative asks for it.
+
+    def origin(self) -> Origin | None:
+        if self.derivative.notes_line:
+            return self.noted
+        return Origin(self.derivative.operator) if self.derivative.operator else None
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         if len(heads) == 1 and heads[0] is not None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from minigluon.backend import storage
 from minigluon.context import Context
+from minigluon.ir import Origin
 
 if TYPE_CHECKING:
     from minigluon.ndarray.ndarray import NDArray
@@ -70,6 +71,10 @@ class Entry:
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         """Return the gradients of the parents that get one. `into` offers arrays to hold some."""
         raise NotImplementedError
+
+    def origin(self) -> Origin | None:
+        """Return what is known of the forward call, for an error in `backward`."""
+        return None
 
     def release(self) -> None:
         self.parents, self.kept, self.released = (), [], True

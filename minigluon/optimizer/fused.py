@@ -23,6 +23,7 @@ from minigluon.ir import Type, Value
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import before_write_to
 from minigluon.ops.update_rules import Rule
+from minigluon.optimizer import finite
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
 from minigluon.runtime import collector
 from minigluon.runtime.program import Program
@@ -155,12 +156,13 @@ class FusedStep:
         self.optimizer, self.ctx = optimizer, weights[0]._ctx
         self.operands = [*weights, *grads, *states]
         self.switches = optimizer.multi_precision, optimizer._state_count()
-        slots, written = [], []
-        for weight, state in zip(weights, states):
+        slots, written, self.by_weight = [], [], []
+        for weight, grad, state in zip(weights, grads, states):
             has_master = masters and optimizer._needs_master(weight)
             parts = self._parts(weight, state, has_master)
             slots.append(_Slot(weight._type, tuple(part._type for part in parts), has_master))
             written += [weight, *parts]
+            self.by_weight.append(finite.Operands([grad], [weight], parts))
         self.slots = tuple(slots)
         self.owners = {storage.owner(array._data) for array in written}
         self.arrays = [array._data for array in (*written, *grads)]
@@ -234,7 +236,11 @@ class FusedStep:
             self.made_for = (config.settings.variant, *names)
         self.numbers[:] = [*itertools.chain(*own.values()), *settings.values()]
         before_write_to(self.owners)
-        self.executable(self.inputs, ())
+        if config.settings.finite:
+            with finite.checking(optimizer, indices, self.by_weight):
+                self.executable(self.inputs, ())
+        else:
+            self.executable(self.inputs, ())
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 from minigluon.base import MXNetError
+from minigluon.ir import Origin
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -36,6 +37,11 @@ def user_line() -> tuple[str, int]:
 def block_path() -> str:
     """Return the names of the blocks that are being called, outermost first."""
     return _path(traceback.walk_stack(sys._getframe()))
+
+
+def here(operator: str) -> Origin:
+    """Return the origin of a call of `operator` that is being made now."""
+    return Origin(operator, block_path(), *user_line())
 
 
 def _path(frames: Iterable[tuple[FrameType, int]]) -> str:

@@ -22,6 +22,7 @@ from minigluon.runtime.lowering import Executable, access_of, build, is_small
 from minigluon.runtime.timing import Role
 
 _strides = operator.attrgetter("strides")
+_LARGE = 1 << 24  # Elements, beside which the microseconds to read Python's stack do not count.
 
 
 class Program:
@@ -113,6 +114,14 @@ class Derivative:
         )
         self.forward.backward = program.backward
         self.forward.simplified = self._split.forward
+        # An imperative call's graph has no line. What can fail in its backward pass is Python code,
+        # or finding much memory, so only calls with those note where they were made.
+        origins = [node.origin for node in graph.nodes if program.imperative and node.origin]
+        self.operator = origins[-1].operator if origins else ""
+        self.notes_line = bool(origins) and (
+            bool(calls_in(graph.nodes))
+            or any(value.size >= _LARGE for value in (*graph.inputs, *graph.outputs))
+        )
 
     def backward(self, given: tuple[bool, ...], create_graph: bool) -> tuple[Program, list[int]]:
         """Return the program for the `given` heads, and the input that each result belongs to.
