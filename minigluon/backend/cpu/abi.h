@@ -1,4 +1,5 @@
 /* How a plan's steps, generated or written by hand, meet the runtime that calls them. */
+#pragma once
 #include <stddef.h>
 #include <stdint.h>
 

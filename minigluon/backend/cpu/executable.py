@@ -10,13 +10,21 @@ import numpy as np
 from minigluon.backend.cpu import compiler, library, memory, native
 from minigluon.base import MXNetError
 from minigluon.codegen import cpu
-from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Repeats
+from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Repeats, Step
 from minigluon.ir.primitives import complaint_of
+
+_LONG_WORK = 1 << 27  # A few milliseconds at the least. Watching for Ctrl-C costs microseconds.
 
 
 def source_of(step: Kernel | LibraryCall) -> tuple[str, list[int]]:
     """Return a step's C source and arguments."""
     return cpu.generate(step) if isinstance(step, Kernel) else library.prepare(step)
+
+
+def _writes_an_input(step: Step, plan: Plan) -> bool:
+    lines = step.instructions if isinstance(step, Kernel) else ()
+    stores = (line.detail[0] for line in lines if line.op == "store")
+    return any(step.pointers[pointer].buffer < plan.inputs for pointer in stores)
 
 
 class _Compiled:
@@ -35,7 +43,7 @@ class _Compiled:
                 function, args = calls[id(step)]
             if isinstance(step, Kernel) and step.checks:
                 self._complaints[index] = [complaint_of(node) for node in step.checks]
-            steps.append(native.Step(function, operands, args))
+            steps.append(native.Step(function, operands, args, _writes_an_input(step, plan)))
         external = plan.inputs + len(plan.results)
         self.table: native.Table = native.Table(steps, external, plan.temporaries, plan.arena_bytes)
 
@@ -65,7 +73,10 @@ class Executable:
                 raise function
             calls[id(step)] = function, args
         self._compiled = _Compiled(plan, calls)
-        self._run = self._compiled.table.run
+        table = self._compiled.table
+        # A plan with no results only updates state, as an optimizer's does, and is all or nothing.
+        stoppable = plan.results and plan.work >= _LONG_WORK
+        self._run = table.run_until_interrupted if stoppable else table.run
         self._allocators = [memory.allocator(*kind) for kind in plan.results]
 
     def __call__(

@@ -37,7 +37,7 @@ static void run_loop(const void *context, int64_t index) {
    the body's outcome * loops + loop. */
 void mg_run_loops(const mg_call *call) {
     int64_t loops = call->args[0], light = call->args[1], outcomes[loops];
-    loop_tasks tasks = {call, *call->runtime, outcomes};
+    loop_tasks tasks = {call, *call->runtime, __builtin_memset(outcomes, 0, sizeof outcomes)};
     /* A thread for each loop needs no meeting after each step, and keeps its weights in cache. */
     if (loops > 1 && (light || loops % call->runtime->threads == 0)) {
         tasks.runtime.threads = 1;

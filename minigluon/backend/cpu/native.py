@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import array
 import ctypes
+import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,7 +19,7 @@ from minigluon.fuse.plan import Repeat
 
 SOURCE = '#include "runtime.c"\n'  # Load it beside the first kernels, and it compiles with them.
 
-_OUT_OF_MEMORY, _NOT_PLAIN_ARRAYS = -1, -2
+_OUT_OF_MEMORY, _NOT_PLAIN_ARRAYS, _INTERRUPTED = -1, -2, -3
 _WORD_MASK = 2**64 - 1
 _MOST_ARRAYS_ON_STACK = 1 << 14
 _LIGHT_WORK = 1 << 22  # A step of a loop that costs less gains little from several threads.
@@ -29,6 +31,7 @@ class Step(NamedTuple):
     function: int
     operands: Sequence[tuple[int, int]]  # (buffer, byte offset); an offset may be negative.
     args: Sequence[int]
+    writes_state: bool = False  # Ctrl-C then waits for the step's end.
 
 
 def _object_layout() -> list[int] | None:
@@ -57,7 +60,7 @@ class _Runtime:
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library, self.threads = library, 0
         library.mg_run.restype = library.mg_run_arrays.restype = ctypes.c_int64
-        library.mg_run_arrays.argtypes = (ctypes.c_void_p, ctypes.py_object)
+        library.mg_run_arrays.argtypes = (ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
         self.layout = _object_layout()
         if self.layout:
             library.mg_set_layout((ctypes.c_int64 * len(self.layout))(*self.layout))
@@ -94,8 +97,8 @@ class Table:
     ) -> None:
         most_operands = max((len(step.operands) for step in steps), default=0)
         words = [len(steps), external, arena_bytes, most_operands]
-        for function, operands, args in steps:
-            words += function, len(operands), len(args)
+        for function, operands, args, writes_state in steps:
+            words += function, writes_state, len(operands), len(args)
             for buffer, offset in operands:
                 if buffer < external:
                     words += buffer, offset
@@ -106,31 +109,42 @@ class Table:
         self._address = self._words.buffer_info()[0]
         self._external = external
         self._runtime = _runtime()
-        self._run_arrays: Callable[[int, object], int] = lambda *_: _NOT_PLAIN_ARRAYS
+        self._run_arrays: Callable[[int, object, bool], int] = lambda *_: _NOT_PLAIN_ARRAYS
         if self._runtime.layout and external <= _MOST_ARRAYS_ON_STACK:
             self._run_arrays = self._runtime.library.mg_run_arrays
 
-    def run(self, arrays: tuple[np.ndarray, ...]) -> tuple[int, int] | None:
+    def run(
+        self, arrays: tuple[np.ndarray, ...], stoppable: bool = False
+    ) -> tuple[int, int] | None:
         """Run the steps. Stop at the first that reports a fault, and return (its index, code)."""
         if self._runtime.threads != settings.threads:
             self._runtime.follow_settings()
-        outcome = self._run_arrays(self._address, arrays)
+        outcome = self._run_arrays(self._address, arrays, stoppable)
         if outcome == _NOT_PLAIN_ARRAYS:
-            outcome = self._run_portably(arrays)
+            outcome = self._run_portably(arrays, stoppable)
         if not outcome:
             return None
         if outcome == _OUT_OF_MEMORY:
             raise OutOfMemoryError("out of memory for temporary values. Use smaller arrays.")
+        if outcome == _INTERRUPTED:  # Python's own handler has most likely raised it already.
+            raise KeyboardInterrupt
         return self.fault_in(outcome)
+
+    def run_until_interrupted(self, arrays: tuple[np.ndarray, ...]) -> tuple[int, int] | None:
+        """Like `run`, but end early if Ctrl-C is going to raise KeyboardInterrupt here."""
+        in_main = threading.current_thread() is threading.main_thread()
+        return self.run(
+            arrays, in_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
 
     def fault_in(self, outcome: int) -> tuple[int, int]:
         code, step = divmod(outcome, self._words[0])
         return step, code
 
-    def _run_portably(self, arrays: Sequence[np.ndarray]) -> int:
+    def _run_portably(self, arrays: Sequence[np.ndarray], stoppable: bool) -> int:
         assert len(arrays) == self._external
         buffers = (ctypes.c_void_p * len(arrays))(*(each.ctypes.data for each in arrays))
-        return self._runtime.library.mg_run(ctypes.c_void_p(self._address), buffers)
+        return self._runtime.library.mg_run(ctypes.c_void_p(self._address), buffers, stoppable)
 
 
 def loops(repeats: Sequence[Repeat], bodies: Sequence[Table]) -> tuple[int, list[int]]:

@@ -3,11 +3,13 @@
    Each member is dealt a contiguous range of tasks, so that it meets the same data step after
    step, and then steals from the far end of the others' ranges. The caller is member 0. It waits
    for tasks and never for threads: a worker that is asleep or has no core delays nobody. */
+#pragma once
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "abi.h"
 #include "scratch.h"
 
 enum { MOST_THREADS = 256, STACK_BYTES = 8 << 20 };

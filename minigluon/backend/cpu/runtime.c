@@ -20,12 +20,15 @@ static void *scratch(const mg_call *call, int slot, size_t bytes) {
     return memory;
 }
 
-int64_t mg_run(const table *plan, char *const *buffers) {
+int64_t mg_run(const table *plan, char *const *buffers, int stoppable) {
     char *arena = NULL;
     if (plan->arena_bytes && !(arena = reserve(ARENA_SLOT, plan->arena_bytes)))
         return OUT_OF_MEMORY;
-    const mg_runtime runtime = {parallel, scratch, random_bits, thread_limit};
+    mg_runtime runtime = {parallel, scratch, random_bits, thread_limit};
+    const int watched = stoppable && start_watching();
+    if (watched) runtime.parallel = parallel_until_interrupted;
     int64_t outcome = run_table(plan, buffers, arena, &runtime);
+    if (watched) stop_watching();
     release_large(LARGE_KEPT_NANOSECONDS);
     return outcome;
 }
@@ -34,7 +37,7 @@ static int64_t field(const char *object, int64_t at) { return *(const intptr_t *
 
 /* Run on a Python tuple of NumPy arrays. The caller keeps it alive, and neither a tuple's items
    nor an array's data pointer change, so this needs no GIL. */
-int64_t mg_run_arrays(const table *plan, const char *arrays) {
+int64_t mg_run_arrays(const table *plan, const char *arrays, int stoppable) {
     if (field(arrays, layout.type_at) != layout.tuple_type ||
         field(arrays, layout.size_at) != plan->external)
         return NOT_PLAIN_ARRAYS;
@@ -43,7 +46,7 @@ int64_t mg_run_arrays(const table *plan, const char *arrays) {
         if (field(items[index], layout.type_at) != layout.array_type) return NOT_PLAIN_ARRAYS;
         buffers[index] = (char *)field(items[index], layout.data_at);
     }
-    return mg_run(plan, buffers);
+    return mg_run(plan, buffers, stoppable);
 }
 
 void mg_set_layout(const object_layout *found) { layout = *found; }

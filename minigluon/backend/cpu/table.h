@@ -1,7 +1,7 @@
 /* A table of steps, which native.py lays out. */
-#include "abi.h"
+#include "interrupt.h"
 
-enum { OUT_OF_MEMORY = -1 };
+enum { OUT_OF_MEMORY = -1, INTERRUPTED = -3 };
 
 typedef struct {
     int64_t steps, external, arena_bytes, most_operands;
@@ -9,20 +9,25 @@ typedef struct {
 } table;
 
 typedef struct {
-    int64_t function, operands, args;
+    int64_t function, writes_state, operands, args;
     int64_t words[]; /* A buffer (-1 for the arena) and an offset for each operand, then args. */
 } record;
 
-/* Return 0, OUT_OF_MEMORY, or a step's fault as code * steps + step. */
+/* Return 0, OUT_OF_MEMORY, INTERRUPTED, or a step's fault as code * steps + step. */
 static int64_t run_table(const table *plan, char *const *buffers, char *arena,
                          const mg_runtime *runtime) {
     char *data[plan->most_operands + 1];
     const record *next = (const record *)plan->records;
+    const int watched = runtime->parallel == parallel_until_interrupted;
+    mg_runtime to_the_end = *runtime;
+    to_the_end.parallel = parallel;
     for (int64_t step = 0, fault = 0; step < plan->steps; step++) {
         const int64_t *word = next->words;
         for (int64_t operand = 0; operand < next->operands; operand++, word += 2)
             data[operand] = (word[0] < 0 ? arena : buffers[word[0]]) + word[1];
-        ((mg_step *)next->function)(&(mg_call){data, word, runtime, &fault});
+        const mg_call call = {data, word, next->writes_state ? &to_the_end : runtime, &fault};
+        ((mg_step *)next->function)(&call);
+        if (watched && interrupted) return INTERRUPTED;
         if (fault) return fault > 0 ? fault * plan->steps + step : fault;
         next = (const record *)(word + next->args);
     }
