@@ -16,6 +16,14 @@ from minigluon.ir.access import Access
 from minigluon.runtime.lowering import compile_for_gpu, compile_plan
 
 
+def with_temporaries_as_results(plan: Plan) -> Plan:
+    """Return a plan that gives each temporary's bytes too. They are numbered straight after the
+    results, so no step has to change."""
+    sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in plan.contents]
+    results = [*plan.results, *(Type((size,), uint8) for size in sizes)]
+    return Plan(plan.inputs, results, [], 0, plan.steps)
+
+
 class Temporaries:
     """Runs the steps of `plan`, with each temporary in memory of its own, and reads them back.
 
@@ -29,11 +37,7 @@ class Temporaries:
             for number, (value, access) in enumerate(plan.contents)
             if value.size and (value.op != "input" or value in inputs)
         }
-        # Temporaries are numbered straight after the results, so no step has to change.
-        sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in plan.contents]
-        results = [*plan.results, *(Type((size,), uint8) for size in sizes)]
-        exposed = Plan(plan.inputs, results, [], 0, plan.steps)
-        on_gpu = ctx.device_type == "gpu"
+        exposed, on_gpu = with_temporaries_as_results(plan), ctx.device_type == "gpu"
         self._run = compile_for_gpu(exposed, ctx) if on_gpu else compile_plan(exposed)
         values = [value for value, _ in self._seen.values()] if self._run else []
         self.graph = Graph(tuple(inputs), tuple(values))
