@@ -6,7 +6,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.constants
 import ml_dtypes
 import numpy as np
 import pytest
