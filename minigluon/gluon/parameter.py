@@ -6,8 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from numbers import Integral
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +14,13 @@ import numpy as np
 from minigluon import autograd, initializer
 from minigluon import ndarray as nd
 from minigluon.arguments import choice, refuse
-from minigluon.base import GRAD_REQS, STYPES, DType, MXNetError, MXNetValueError, Shape, as_dtype
+from minigluon.base import GRAD_REQS, DType, MXNetError, MXNetValueError, as_dtype
 from minigluon.context import Context, cpu, current_context, resolve
+from minigluon.gluon.declaration import Declaration
 from minigluon.gluon.errors import DeferredInitializationError, MismatchError
 from minigluon.ndarray import NDArray, dialects
 from minigluon.ndarray.modes import modes
-from minigluon.symbol import Symbol, var
+from minigluon.symbol import Symbol
 from minigluon.symbol.trace import invalidate, untraced, watch
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
@@ -42,7 +42,7 @@ class _Pending(NamedTuple):
     contexts: list[Context]
 
 
-class Parameter:
+class Parameter(Declaration):
     """An array that a block owns and a `Trainer` updates.
 
     A 0 (or -1) in `shape` is a size not known yet. With `allow_deferred_init`, `initialize`
@@ -61,9 +61,6 @@ class Parameter:
     [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]
     """
 
-    _variable: Symbol | None = None
-    _stype = _grad_stype = "default"
-    _scalar = False  # Whether a shape of () is known. Under `np_shape` it is.
     _on_fill: Any = None  # Called with an initializer's result. In a job it writes rank 0's there.
 
     def __init__(
@@ -80,72 +77,14 @@ class Parameter:
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
-        if not isinstance(name, str):
-            refuse(self, "name", "a string", name)
-        self.name = name
-        self._stype = choice(self._title, "stype", stype, STYPES)
-        self._grad_stype = choice(self._title, "grad_stype", grad_stype, STYPES)
-        self.lr_mult = lr_mult
-        self.wd_mult = wd_mult
-        self.init = init
-        self._shape = self._as_shape(shape)
-        self._scalar = dialects.switches.shape and self._shape == ()
-        self._dtype = as_dtype(dtype)
+        super().__init__(
+            name, shape, dtype, lr_mult, wd_mult, init, differentiable, stype, grad_stype
+        )
         self._allow_deferred_init = allow_deferred_init
-        self._differentiable = differentiable
         self._data: dict[Context, NDArray] = {}
         self._deferred_init: _Pending | None = None
         self._grad_req = "null"
         self.grad_req = grad_req
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self._dtype.type})"
-
-    @property
-    def _title(self) -> str:
-        return f"{type(self).__name__} {self.name!r}"
-
-    # What a parameter is
-
-    @property
-    def shape(self) -> Shape | None:
-        """The sizes, with 0 (after `set_np`, -1) where one is unknown. Only those may be set."""
-        if dialects.switches.shape and self._shape:
-            return tuple(size or -1 for size in self._shape)
-        return self._shape
-
-    @shape.setter
-    def shape(self, shape: int | Sequence[int] | None) -> None:
-        shape = self._as_shape(shape)
-        if not self._admits(shape):
-            raise MismatchError(
-                f"{self._title} has shape {self._shape}, which cannot become {shape}: "
-                "only sizes that are 0 may change"
-            )
-        if self._shape and shape:
-            shape = tuple(old or new for old, new in zip(self._shape, shape))
-        self._shape = shape or self._shape
-
-    def _as_shape(self, shape: Any) -> Shape | None:
-        if shape is None:
-            return None
-        sizes = tuple(shape) if np.iterable(shape) else (shape,)
-        if not all(isinstance(size, Integral) and int(size) >= -1 for size in sizes):
-            refuse(self._title, "shape", "a tuple of sizes, with 0 for an unknown one", shape)
-        return tuple(max(int(size), 0) for size in sizes)
-
-    def _is_shaped(self) -> bool:
-        return self._scalar or (bool(self._shape) and all(self._shape or ()))
-
-    def _admits(self, shape: Shape | None) -> bool:
-        """Tell whether `shape` and the parameter's shape agree wherever both are known."""
-        if self._scalar:
-            return not shape
-        if not self._shape or not shape:
-            return True
-        return len(shape) == len(self._shape) and all(
-            old == new or 0 in (old, new) for old, new in zip(self._shape, shape)
-        )
 
     @property
     def dtype(self) -> DType:
@@ -304,17 +243,6 @@ class Parameter:
                 data = data.astype(self._dtype, copy=False)
             self._store(data, contexts)
 
-    def _misfit(self, data: NDArray, cast_dtype: bool) -> str | None:
-        """Say why saved `data` cannot be loaded, or return None if it can."""
-        if 0 in data.shape or not self._admits(data.shape) or (self._shape and not data.ndim):
-            return f"saved with shape {data.shape}, but the parameter has {self._shape}"
-        if data.dtype != self._dtype and not cast_dtype:
-            return (
-                f"saved as {as_dtype(data.dtype)}, but the parameter is {self._dtype} "
-                "(cast_dtype=True converts)"
-            )
-        return None
-
     # Moving and converting
 
     def reset_ctx(self, ctx: Contexts | None) -> None:
@@ -395,27 +323,6 @@ class Parameter:
         from minigluon.ndarray.sparse import rows
 
         return rows.selected(array, row_id)
-
-    def var(self) -> Symbol:
-        """Return the variable that stands for the parameter in every graph from `sym.var`."""
-        init = self.init if isinstance(self.init, str) else None
-        if isinstance(self.init, initializer.Initializer):
-            with suppress(MXNetError):  # A user's own initializer may have no form as text.
-                init = self.init.dumps()
-        described = var(
-            self.name,
-            None if self._differentiable else {"__grad_req__": "null"},
-            self._shape,
-            self.lr_mult,
-            self.wd_mult,
-            self._dtype,
-            init,
-            self._stype,
-        )
-        if self._variable is None:
-            self._variable = described
-        self._variable._output.node.annotations = described._output.node.annotations
-        return dialects.to_current(self._variable)
 
     def list_data(self) -> list[NDArray]:
         """Return the array on each context, in the order of `list_ctx`."""
