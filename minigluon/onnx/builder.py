@@ -134,6 +134,10 @@ class Builder:
         if x.constant is not None and not any(isinstance(n, Tensor) for n in (start, stop)):
             before = (slice(None),) * (axis % x.constant.ndim)
             return self.constant(x.constant[(*before, slice(start, stop, step))])
+        if step and step < 0 and isinstance(start, int) and start < -1:
+            # From before the axis' beginning ONNX would take one element, and Python takes none.
+            mirrored = self.cut(x, axis, None, None, -1)
+            return self.cut(mirrored, axis, ~start, None if stop is None else ~stop, -step)
         first, last = (END, -END) if step and step < 0 else (0, END)
         bounds = [first if start is None else start], [last if stop is None else stop]
         return self.Slice(x, *bounds, [axis], [step or 1])

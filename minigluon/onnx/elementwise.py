@@ -37,6 +37,14 @@ def _log1p(g: Builder, x: Tensor) -> Tensor:
     return g.Sub(g.Log(rounded), g.Where(g.IsNaN(error), 0, error))
 
 
+def _hypot(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+    """The larger side is taken out of the root, so that no square overflows."""
+    a, b = g.Abs(a), g.Abs(b)
+    large, small = g.Where(g.Less(a, b), b, a), g.Where(g.Less(a, b), a, b)
+    ratio = g.Where(g.Equal(a, b), 1, g.Div(small, large))
+    return g.Mul(large, g.Sqrt(g.Add(g.Mul(ratio, ratio), 1)))
+
+
 def _bitwise(op: str) -> Callable[..., Tensor]:
     return lambda g, a, b: getattr(g, op if a.dtype == boolean else f"Bitwise{op}")(a, b)
 
@@ -50,7 +58,7 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "log1p": _log1p,
     "log2": lambda g, x: g.Div(g.Log(x), math.log(2)),
     "log10": lambda g, x: g.Div(g.Log(x), math.log(10)),
-    "hypot": lambda g, a, b: g.Sqrt(g.Add(g.Mul(a, a), g.Mul(b, b))),
+    "hypot": _hypot,
     "mod": _mod,
 }
 # ONNX broadcasts by itself, so the definition's views change nothing.

@@ -178,6 +178,21 @@ def test_a_float16_block(file):
     assert_agrees(file, net, normal(5, 3).astype("float16"), tolerance=5e-3)
 
 
+def test_backward_slices_of_short_inputs_and_huge_sides(file):
+    def function(F, x):
+        return (
+            x[-3::-1],
+            x[-2:0:-2],
+            x[-2:-5:-1],
+            F.hypot(x * 1e25, x[:1] * 1e25),
+            F.hypot(0 * x, x),
+        )
+
+    net = exported(nn.HybridLambda(function), file, normal(6, 2))
+    for length in (1, 2, 3, 7):
+        assert_agrees(file, net, normal(length, 2))
+
+
 def test_free_axes_are_chosen_and_named(file):
     net = exported(nn.Dense(2), file, normal(4, 3), free_axes={"data": {0: "batch"}})
     assert session_of(file).get_inputs()[0].shape == ["batch", 3]
