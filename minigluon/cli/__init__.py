@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -26,8 +28,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names of files and arrays.
     try:
-        return int(importlib.import_module(f"{__name__}.{command}").main(arguments[1:]))
+        code = int(importlib.import_module(f"{__name__}.{command}").main(arguments[1:]))
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # As under `| head`. Python would flush once more at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except MXNetError as error:
         print(f"minigluon {command}: {error}", file=sys.stderr)
         return 1

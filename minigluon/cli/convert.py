@@ -11,6 +11,7 @@ from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.base import DType, MXNetError, Shape, as_dtype
 from minigluon.ir import Type
+from minigluon.util import np_shape
 
 _ARRAYS = (".params", ".safetensors")
 _GRAPH = "-symbol.json"
@@ -54,7 +55,9 @@ def main(arguments: list[str]) -> int:
     elif options.input or options.params or options.fixed:
         parser.error("--input, --params and --fixed are only for a TARGET that ends in .onnx")
     else:
-        nd.save(options.target, nd.load(options.source))
+        # MXNet's classic format, which a .params target gets, has no arrays without axes.
+        with np_shape(target.endswith(".safetensors")):
+            nd.save(options.target, nd.load(options.source))
     print(f"Wrote {options.target} ({os.path.getsize(options.target):,} bytes)")
     return 0
 
@@ -68,7 +71,8 @@ def _to_onnx(options: argparse.Namespace) -> None:
     if missing := [name for name in wanted if name not in given]:
         raise MXNetError(
             f"{who} needs an example shape for {missing!s:.300}, which the parameters lack. "
-            f"Add, for instance, --input {missing[0]}:1,3,224,224"
+            f"Add, for instance, --input {missing[0]}:1,3,224,224. If those are weights, take the "
+            "file that `export` wrote: `save_parameters` uses other names."
         )
     dtypes = exporting.declared_dtypes(graph, arrays)
     inputs = {
@@ -79,8 +83,10 @@ def _to_onnx(options: argparse.Namespace) -> None:
 
 
 def _parameters_beside(source: str) -> str:
-    stem = glob.escape(source.removesuffix(_GRAPH).removesuffix(".json"))
-    found = [name for end in ("", "-" + "[0-9]" * 4) for name in glob.glob(f"{stem}{end}.params")]
+    stem = re.sub(r"(-symbol)?\.json$", "", source, flags=re.IGNORECASE)
+    alike = glob.glob(f"{glob.escape(stem)}*.params")
+    ending = re.escape(os.path.basename(stem)) + r"(-\d{4,})?\.params"
+    found = [name for name in alike if re.fullmatch(ending, os.path.basename(name))]
     if len(found) != 1:
         seen = f"several .params files ({sorted(found)!s:.300})" if found else "no .params file"
         raise MXNetError(f"{source} has {seen} beside it. Name one with --params FILE.")

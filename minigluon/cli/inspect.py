@@ -14,6 +14,7 @@ from minigluon import symbol as sym
 from minigluon.base import MXNetError, as_dtype
 from minigluon.ndarray.files import opened
 from minigluon.symbol.graph import ordered
+from minigluon.util import np_shape
 
 
 def main(arguments: list[str]) -> int:
@@ -44,7 +45,8 @@ def _operators(names: Iterable[str]) -> Iterator[str]:
 
 
 def _arrays(path: str) -> Iterator[str]:
-    loaded = nd.load(path)
+    with np_shape():  # So that a scalar keeps its shape.
+        loaded = nd.load(path)
     arrays = loaded if isinstance(loaded, dict) else {f"[{i}]": x for i, x in enumerate(loaded)}
     yield f"Arrays: {len(arrays)}, with {sum(x.size for x in arrays.values()):,} elements"
     yield from _table(
@@ -79,7 +81,7 @@ def _onnx(path: str) -> Iterator[str]:
         return [str(value.name), dtype, f"({', '.join(sizes)})"]
 
     try:
-        with opened("inspect", path) as stream:
+        with opened("load", path) as stream:
             graph = onnx.load_model_from_string(stream.read()).graph
         lists = {
             "Inputs": [*map(described, graph.input)],

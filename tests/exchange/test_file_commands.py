@@ -1,11 +1,14 @@
 """`minigluon inspect` and `minigluon convert`."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from onnx_support import assert_agrees, session_of
 
-from minigluon import cli, gluon, nd
+from minigluon import cli, gluon, nd, np, npx
 
 
 @pytest.fixture
@@ -37,6 +40,30 @@ def test_parameters_go_to_safetensors_and_back(net, run):
     assert (nd.load("back.params")["arg:layer_weight"] == net.weight.data()).asnumpy().all()
     code, text = run("inspect m.safetensors")
     assert code == 0 and "16 elements" in text and "arg:layer_weight  float32  (4, 3)" in text
+
+
+def test_a_scalar_keeps_its_shape_in_safetensors(net, run):
+    npx.save("s.params", {"count": np.array(2.0)})
+    assert run("convert s.params s.safetensors")[0] == 0
+    assert "count  float32  ()" in run("inspect s.safetensors")[1]
+
+
+def test_parameters_are_found_under_odd_names_and_late_epochs(net, run):
+    net.export("m[é]*", epoch=12345)
+    Path("m[é]*-other-0000.params").touch()
+    assert run("convert m[é]*-symbol.json m.onnx --input data:1,3")[0] == 0
+    assert_agrees("m.onnx", net, nd.ones((2, 3)))
+
+
+def test_neither_an_ascii_terminal_nor_a_closed_pipe_gives_a_traceback(net):
+    nd.save("é.params", {"é": nd.ones(1)})
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "minigluon", "inspect", "é.params"]
+    settings = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=settings, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
 
 
 def test_a_checkpoint_becomes_onnx(net, run):
