@@ -7,15 +7,17 @@ different places therefore get an error, where MPI alone would wait for ever or 
 from __future__ import annotations
 
 import atexit
+import builtins
 import contextlib
 import hashlib
 import itertools
 import os
 import signal
+import stat
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -96,6 +98,10 @@ class Job:
         """Return every rank's `item`, which may be anything that can be pickled."""
         return self._ranks.allgather(item)
 
+    def deal(self, items: Sequence[Any]) -> list[Any]:
+        """Send one of `items` to each rank, and return what each has sent here."""
+        return self._ranks.alltoall(items)
+
     def _fail(self, *failure: Any) -> None:
         self._report(*failure)
         if os.getpid() == self._process:
@@ -110,8 +116,7 @@ class Job:
 
     def _abort(self, reason: str) -> None:
         try:
-            print(f"minigluon: ending the job: {reason}", file=sys.stderr)
-            _flush()
+            _say_last(reason)
         finally:
             self._mpi.COMM_WORLD.Abort(1)
 
@@ -139,25 +144,56 @@ def launched() -> int:
 
 
 def watch_start() -> None:
-    """Under a launcher, make an uncaught exception end the job even before `join`.
+    """Make a rank that fails before `join` end the job, by an exception or by `sys.exit`.
 
     MPICH lets the others wait for a rank that exits before it starts MPI, unless a signal ends it.
     """
-    if launched() == 1:
+    if launched() == 1 or not _has_line_to_launcher():
         return
     report, process = sys.excepthook, os.getpid()
 
-    def fail(*failure: Any) -> None:
-        report(*failure)
+    def end_job() -> None:
         if _job is None and os.getpid() == process:
-            _flush()
+            rank = os.environ.get("PMI_RANK", "?")
+            _say_last(f"rank {rank} of {launched()} failed before it joined")
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)
 
-    sys.excepthook = fail
+    def fail(*failure: Any) -> None:
+        report(*failure)
+        end_job()
+
+    def leave(code: Any = None) -> NoReturn:
+        raise _Exit() if code is None else _Exit(code)
+
+    sys.excepthook, sys.exit = fail, leave
+    vars(builtins).update(exit=leave, quit=leave)
+    atexit.register(lambda: _Exit.failed and end_job())
 
 
-def _flush() -> None:
+class _Exit(SystemExit):
+    """Notes whether it ends the process with a failing status, which `atexit` is not told."""
+
+    failed = False
+
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        if name == "code" and sys._getframe().f_back is None:  # Python asks, so none caught it.
+            _Exit.failed = value not in (None, 0)
+        return value
+
+
+def _has_line_to_launcher() -> bool:
+    """Tell a rank of MPICH's launcher from its subprocesses, which inherit only the variables."""
+    try:
+        return stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
+    except (KeyError, ValueError, OSError):
+        return False
+
+
+def _say_last(reason: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        print(f"minigluon: ending the job: {reason}", file=sys.stderr)
     for stream in (sys.stderr, sys.stdout):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()

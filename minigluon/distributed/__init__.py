@@ -8,6 +8,7 @@ from minigluon.distributed.exchanges import (
     allgather_object,
     allreduce,
     allreduce_,
+    alltoall,
     barrier,
     broadcast,
     broadcast_,
@@ -22,16 +23,19 @@ from minigluon.distributed.exchanges import (
     shutdown,
     size,
 )
+from minigluon.distributed.optimizer import DistributedOptimizer
 from minigluon.distributed.sharding import ShardSampler
 from minigluon.distributed.training import DistributedTrainer, broadcast_parameters
 
 __all__ = [
+    "DistributedOptimizer",
     "DistributedTrainer",
     "ShardSampler",
     "allgather",
     "allgather_object",
     "allreduce",
     "allreduce_",
+    "alltoall",
     "barrier",
     "broadcast",
     "broadcast_",

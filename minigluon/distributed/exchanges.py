@@ -85,7 +85,8 @@ def grouped_allreduce_(
 ) -> list[NDArray]:
     """Do `grouped_allreduce` in place."""
     job, arrays = mpi.join(), [_checked("allreduce", each) for each in tensors]
-    collectives.allreduce(job, _titled("allreduce", name), arrays, average=bool(average))
+    distinct = list({id(each): each for each in arrays}.values())
+    collectives.allreduce(job, _titled("allreduce", name), distinct, average=bool(average))
     return arrays
 
 
@@ -107,10 +108,29 @@ def broadcast_(
 
 def allgather(tensor: NDArray, name: str | None = None, priority: int = 0) -> NDArray:
     """Return the ranks' arrays joined on axis 0, the only axis whose size may differ."""
-    job, mine = mpi.join(), np.atleast_1d(_checked("allgather", tensor).asnumpy())
-    job.agree(_titled("allgather", name), [f"{mine.dtype}{list(mine.shape[1:])}"], ["A row"])
-    whole = NDArray(storage.copy(np.concatenate(job.gather(mine)), tensor.context), tensor.context)
-    return whole.as_np_ndarray() if tensor._numpy else whole
+    mine = _agreed_rows("allgather", name, tensor)
+    return _beside(tensor, np.concatenate(mpi.join().gather(mine)))
+
+
+def alltoall(
+    tensor: NDArray, splits: Any = None, name: str | None = None, priority: int = 0
+) -> Any:
+    """Cut `tensor` on axis 0 into a part for each rank. Return the parts that arrive here, joined.
+
+    The parts are equally long, unless `splits` gives their lengths. Then the result is a pair,
+    whose second array has the lengths that arrived.
+    """
+    job, mine = mpi.join(), _agreed_rows("alltoall", name, tensor)
+    given = splits.asnumpy() if isinstance(splits, NDArray) else splits
+    lengths = np.asarray([len(mine) // job.size] * job.size if given is None else given)
+    whole = lengths.dtype.kind in "iuf" and ((lengths >= 0) & (lengths % 1 == 0)).all()
+    if not whole or lengths.shape != (job.size,) or lengths.sum() != len(mine):
+        refuse("alltoall", "splits", f"{job.size} lengths that add up to {len(mine)}", given)
+    parts = job.deal(np.split(mine, np.cumsum(lengths[:-1], dtype=int)))
+    joined = _beside(tensor, np.concatenate(parts))
+    if splits is None:
+        return joined
+    return joined, _beside(tensor, np.array([len(part) for part in parts], np.int32))
 
 
 def allgather_object(obj: Any, name: str | None = None) -> list[Any]:
@@ -138,6 +158,18 @@ def _checked(who: str, tensor: Any) -> NDArray:
     if not isinstance(tensor, NDArray):
         refuse(who, "tensor", "an NDArray", tensor)
     return tensor
+
+
+def _agreed_rows(who: str, name: str | None, tensor: Any) -> np.ndarray:
+    rows = np.atleast_1d(_checked(who, tensor).asnumpy())
+    mpi.join().agree(_titled(who, name), [f"{rows.dtype}{list(rows.shape[1:])}"], ["A row"])
+    return rows
+
+
+def _beside(tensor: NDArray, values: np.ndarray) -> NDArray:
+    """Return `values` on the context of `tensor`, and in its dialect."""
+    array = NDArray(storage.copy(values, tensor.context), tensor.context)
+    return array.as_np_ndarray() if tensor._numpy else array
 
 
 def _copy(who: str, tensor: Any) -> NDArray:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from minigluon.arguments import refuse
+from minigluon import autograd
+from minigluon.arguments import integer, refuse
 from minigluon.backend import mpi
 from minigluon.distributed.exchanges import checked_root
+from minigluon.distributed.optimizer import DistributedOptimizer, checked_factor
 from minigluon.gluon import Parameter, ParameterDict, Trainer, replicas
 from minigluon.kvstore import collectives
 from minigluon.ndarray import NDArray
@@ -16,14 +18,40 @@ from minigluon.ndarray import NDArray
 class DistributedTrainer(Trainer):
     """A `Trainer` that averages over the ranks, so `step` takes one rank's batch size.
 
-    As in Horovod, `allreduce_grads` leaves sums, and the update divides them.
+    As in Horovod, `allreduce_grads` leaves sums, and the update divides them. The gradients are
+    divided by `gradient_predivide_factor` before they are summed, and the update makes up for it.
+    `prefix` and `num_groups` change nothing: exchanges need no names, and buckets group them.
     """
 
+    _predivisor = 1.0
+
     def __init__(
-        self, params: Any, optimizer: Any, optimizer_params: Mapping[str, Any] | None = None
+        self,
+        params: Any,
+        optimizer: Any,
+        optimizer_params: Mapping[str, Any] | None = None,
+        *,
+        gradient_predivide_factor: float = 1.0,
+        prefix: str | None = None,
+        num_groups: int = 0,
     ) -> None:
+        factor = checked_factor("DistributedTrainer", gradient_predivide_factor)
+        integer(self, "num_groups", num_groups)
+        if isinstance(optimizer, DistributedOptimizer):  # It would exchange the gradients again.
+            optimizer = optimizer._optimizer
         super().__init__(params, optimizer, optimizer_params, kvstore="dist_sync")
-        self._scale /= mpi.join().size
+        if mpi.join().size > 1:
+            self._predivisor = factor
+            self._scale *= factor / mpi.join().size
+
+    def allreduce_grads(self) -> None:
+        for parameter in self._params if self._predivisor != 1 else ():
+            for array in parameter._data.values():
+                if parameter.grad_req != "null" and array._fresh_grad:
+                    with autograd.pause():
+                        grad = parameter.grad(array.context)
+                        (grad / self._predivisor).copyto(grad)
+        super().allreduce_grads()
 
 
 def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = None) -> None:

@@ -37,6 +37,7 @@ def connect(store: Any, parameters: list[Parameter]) -> Replicas | None:
 
 def share(what: str, parameters: Sequence[Parameter], root: int) -> None:
     """Refuse models that differ, and spread `root`'s values: now, or when they are made."""
+    _take_shapes(what, parameters, root)
     details = [
         f"{each.dtype}{list(each._shape or ())} with grad_req {each.grad_req}"
         + ("" if each._data else ", without values")
@@ -44,12 +45,30 @@ def share(what: str, parameters: Sequence[Parameter], root: int) -> None:
     ]
     mpi.join().agree(what, details, [each.name for each in parameters])
     _broadcast(what, [each for each in parameters if each._data], root)
-    for parameter in parameters:
-        parameter._on_fill = functools.partial(_first_values, root)
+    for number, parameter in enumerate(parameters):
+        parameter._on_fill = _Hook(_first_values, root, number=number)
 
 
-def _first_values(root: int, parameter: Parameter, array: NDArray) -> None:
-    collectives.broadcast(mpi.join(), "a parameter's first values", [array], root, [parameter.name])
+class _Hook(functools.partial[None]):
+    """A copy of this is None, since a copied or unpickled parameter belongs to no job."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+def _take_shapes(what: str, parameters: Sequence[Parameter], root: int) -> None:
+    """Finish what is deferred here but has values on `root`, as when it alone has loaded a file."""
+    job, mine = mpi.join(), [each._shape if each._data else None for each in parameters]
+    job.agree(what)
+    for parameter, shape in zip(parameters, job.gather(mine if job.rank == root else None)[root]):
+        if shape and parameter._deferred_init and not parameter._data and parameter._admits(shape):
+            parameter.shape, parameter._on_fill = shape, None
+            parameter._finish_deferred_init()
+
+
+def _first_values(root: int, parameter: Parameter, array: NDArray, number: int = 0) -> None:
+    what = f"the first values of parameter number {number}"
+    collectives.broadcast(mpi.join(), what, [array], root, [parameter.name])
 
 
 def _broadcast(what: str, parameters: Sequence[Parameter], root: int) -> None:
@@ -72,6 +91,13 @@ class Replicas:
     def __init__(self, parameters: list[Parameter]) -> None:
         self._parameters, self._started = parameters, False
 
+    def batch_size(self, mine: float) -> float:
+        """Return the mean of the sizes that the ranks give, so that all make the same update."""
+        job, total = mpi.join(), np.array([mine], np.float64)
+        job.agree("Trainer.step's batch size")
+        job.sum(total)
+        return float(total[0]) / job.size
+
     def sum_gradients(self) -> None:
         """Sum over the ranks, once each has summed over its contexts.
 
@@ -81,7 +107,8 @@ class Replicas:
         job, what = mpi.join(), "Trainer.step"
         trained = [each for each in self._parameters if each.grad_req != "null" and each._data]
         if not self._started:  # Values may have been loaded or set since the trainer was made.
-            _broadcast("the first Trainer.step", trained, 0)
+            filled = [each for each in self._parameters if each._data]
+            _broadcast("the first Trainer.step", filled, 0)
             self._started = True
         mine = [any(array._fresh_grad for array in each._data.values()) for each in trained]
         job.agree(what, [len(trained)], ["The number of trained parameters"])
@@ -104,6 +131,9 @@ class _ThroughStore(Replicas):
         super().__init__(parameters)
         self._store = store
         self._known: set[int] = set()
+
+    def batch_size(self, mine: float) -> float:
+        return mine
 
     def sum_gradients(self) -> None:
         for key, parameter in enumerate(self._parameters):

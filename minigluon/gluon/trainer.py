@@ -202,6 +202,8 @@ class Trainer:
         if type(batch_size) is not int:
             batch_size = batch_size.asscalar() if isinstance(batch_size, NDArray) else batch_size
             batch_size = number(self, "batch_size", batch_size)
+        if self._replicas:
+            batch_size = self._replicas.batch_size(batch_size)
         if not 0 < batch_size < math.inf:
             raise MXNetValueError(f"Trainer: batch_size must be above 0, got {batch_size}")
         self._optimizer.rescale_grad = self._scale / batch_size

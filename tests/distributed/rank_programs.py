@@ -1,7 +1,11 @@
 """What the ranks of test_ranks.py run: `python rank_programs.py NAME [FOLDER]`."""
 
+import contextlib
+import copy
+import functools
 import os
 import pickle
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -134,7 +138,66 @@ def module(rank, size, store):
     return [x.asnumpy() for _, x in sorted(model.get_params()[0].items())]
 
 
+def averaging_optimizer(rank, size, store):
+    """Horovod's way with a module. The states resume under the plain optimizer."""
+    out = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, name="fc")
+    model = mx.mod.Module(mx.sym.LinearRegressionOutput(out, name="softmax"))
+    x, y = draw(ROWS, 3)[rank::size], draw(ROWS, 1, seed=1)[rank::size]
+    batches = mx.io.NDArrayIter(x, y, len(x))
+    model.bind(batches.provide_data, batches.provide_label)
+    model.init_params()
+    optimizer = plain = mx.optimizer.SGD(rescale_grad=1 / len(x), **RATE)
+    if size > 1:
+        weights, states = model.get_params()
+        mx.distributed.broadcast_parameters(weights)
+        model.set_params(weights, states)
+        optimizer = mx.distributed.DistributedOptimizer(plain)
+        assert pickle.loads(pickle.dumps(optimizer)).momentum == 0.9
+    optimizer.set_learning_rate(0.2)
+    model.init_optimizer(kvstore=None, optimizer=optimizer)
+    for batch in [next(batches)] * 3:
+        model.forward_backward(batch)
+        model.update()
+    assert (plain.num_update, plain.learning_rate) == (3, 0.2)
+    mx.optimizer.Updater(plain).set_states(mx.optimizer.Updater(optimizer).get_states(True))
+    return [x.asnumpy() for _, x in sorted(model.get_params()[0].items())]
+
+
+def own_batch_sizes(rank, size, store):
+    """Each rank knows only its own batch, and of four the last has an empty one."""
+    net = nn.Dense(2, in_units=3)
+    net.initialize()
+    kind = functools.partial(mx.distributed.DistributedTrainer, gradient_predivide_factor=3)
+    trainer = (kind if size > 1 else gluon.Trainer)(net.collect_params(), "sgd", RATE)
+    x = nd.array(draw(3, 3)[rank::size])
+    with autograd.record():
+        net(x).exp().backward()
+    trainer.step(len(x))
+    return values(net)
+
+
+def loaded_on_rank_0(rank, size, store):
+    """Rank 0 alone fills a deferred weight, and later a frozen bias. Then it alone uses a copy."""
+    net = nn.Dense(2)
+    net.initialize()
+    net.bias.grad_req = "null"
+    if rank == 0:
+        net.weight.set_data(draw(2, 3))
+    trainer = gluon.Trainer(net.collect_params(), "sgd", RATE, store)
+    if rank == 0:
+        net.bias.set_data(draw(2))
+        for twin in (copy.deepcopy(net), pickle.loads(pickle.dumps(net))):
+            twin.initialize(force_reinit=True)
+    with autograd.record():
+        net(nd.array(draw(ROWS, 3)[rank::size])).backward()
+    trainer.step(ROWS)
+    return values(net)
+
+
 TRAININGS = (
+    averaging_optimizer,
+    own_batch_sizes,
+    loaded_on_rank_0,
     synced_net,
     imperative_net,
     gradient_penalty,
@@ -166,6 +229,12 @@ def exchanges(ctx=None):
     same(hvd.allreduce(nd.full(2, 60000, ctx, "float16")), 60000)  # The sum would overflow.
     same(hvd.allreduce(mine[2]), total / size)
     same(hvd.allgather(nd.full((rank + 1,), rank, ctx)), np.repeat(range(size), range(1, size + 1)))
+    same(hvd.alltoall(nd.arange(size, ctx=ctx) + 10 * rank), rank + 10 * np.arange(size))
+    rows, lengths = hvd.alltoall(nd.full((total - size, 2), rank, ctx), list(range(size)))
+    same(rows.asnumpy()[:, 1], np.repeat(range(size), rank))
+    same(lengths, [rank] * size)
+    with np.testing.assert_raises_regex(mx.MXNetError, "add up to 5"):
+        hvd.alltoall(nd.ones(5, ctx))
     assert hvd.broadcast_object({"rank": rank}, 1) == {"rank": 1}
     shards = hvd.allgather_object(list(hvd.ShardSampler(2 * size + 1)))
     assert len(set(np.ravel(shards))) == 2 * size
@@ -196,6 +265,12 @@ def refusals():
         except mx.MXNetError as error:
             message = str(error)
         assert words in message, message
+    heads = nn.Sequential()
+    heads.add(nn.Dense(2), nn.Dense(2))
+    heads.initialize()
+    gluon.Trainer(heads.collect_params(), "sgd", kvstore="dist_sync")
+    with np.testing.assert_raises_regex(mx.MXNetError, "parameter number 2"):
+        heads[rank % 2](nd.ones((1, 1)))
 
 
 def everything(folder):
@@ -268,6 +343,21 @@ def raising_before_joining():
     if os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "1":
         raise OSError("no data here")
     mx.distributed.barrier()
+
+
+def exiting_before_joining():
+    if os.environ["PMI_RANK"] == "1":
+        sys.exit("no data here")
+    mx.distributed.barrier()
+
+
+def never_joining():
+    """Neither an exit that is caught nor a subprocess that fails ends the job."""
+    with contextlib.suppress(SystemExit):
+        sys.exit(3)
+    if os.environ["PMI_RANK"] == "1":
+        assert subprocess.call([sys.executable, "-c", "import minigluon; exit(3)"]) == 3
+        sys.exit()
 
 
 def leaving():

@@ -56,6 +56,7 @@ def test_ranks_give_the_parameters_of_one_process(size, tmp_path):
     [
         ("raising", "KeyError: 'a bad sample'"),
         ("raising_before_joining", "OSError: no data here"),
+        ("exiting_before_joining", "rank 1 of 2 failed before it joined"),
         ("leaving", "rank 1 is at the end of the program"),
     ],
 )
@@ -64,6 +65,11 @@ def test_a_rank_that_stops_ends_the_job(program, words):
     assert job.returncode != 0
     assert words in job.stderr
     assert "TIMED OUT" not in job.stdout + job.stderr
+
+
+def test_ranks_need_not_join():
+    job = launch(2, "never_joining")
+    assert job.returncode == 0, job.stderr
 
 
 @pytest.mark.slow
