@@ -34,6 +34,8 @@ def lines(path: Any, encoding: str | None = None) -> Iterator[tuple[int, str]]:
                     yield number, line.rstrip("\n")
     except OSError as error:
         raise MXNetError(f"cannot open {os.fspath(path)!r}: {error.strerror}") from None
+    except UnicodeError as error:
+        raise MXNetError(f"cannot read {os.fspath(path)!r} as {encoding}: {error}") from None
 
 
 def rows(path: Any) -> Iterator[tuple[int, list[str]]]:

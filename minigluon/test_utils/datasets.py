@@ -6,7 +6,6 @@ import bz2
 import gzip
 import os
 import shutil
-import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
@@ -18,6 +17,7 @@ from minigluon import io
 from minigluon.atomic import replacing
 from minigluon.gluon import downloading
 from minigluon.gluon.data.vision.datasets import MNIST
+from minigluon.gluon.zip_archive import ZipArchive
 from minigluon.io.idx_format import damaged
 
 __all__ = [
@@ -43,7 +43,7 @@ _MODELS = {  # Each with its path, and the epoch of its weights.
         for depth in depths
     },
 }
-_READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile)
+_READ_ERRORS = (OSError, EOFError, zlib.error)
 
 
 def download(
@@ -82,9 +82,9 @@ def download_model(
     return prefix, 0
 
 
-def _unpack(archive: Path, opener: Callable[[Any], Any], member: Any, target: Path) -> None:
+def _unpack(archive: Path, opener: Callable[[Any], Any], target: Path) -> None:
     try:
-        with opener(member) as source, replacing(target) as stream:
+        with opener(archive) as source, replacing(target) as stream:
             shutil.copyfileobj(source, stream)
     except _READ_ERRORS as error:
         raise damaged(archive, error) from None
@@ -95,19 +95,15 @@ def get_zip_data(data_dir: str, url: str, data_origin_name: str) -> None:
     if Path(data_dir, data_origin_name).exists():
         return
     archive = Path(download(url, dirname=data_dir))
-    try:
-        members = zipfile.ZipFile(archive)
-    except _READ_ERRORS as error:
-        raise damaged(archive, error) from None
-    with members:
-        names = [member.filename for member in members.infolist() if not member.is_dir()]
+    with ZipArchive(archive) as members:
+        names = members.names
         for name in names:
             if name.startswith("/") or ".." in PurePosixPath(name).parts:
                 raise damaged(archive, f"its member {name!r} lies outside the folder")
         for name in sorted(names, key=lambda name: name == data_origin_name):  # That one last.
             target = Path(data_dir, name)
             target.parent.mkdir(parents=True, exist_ok=True)
-            _unpack(archive, members.open, name, target)
+            members.extract(name, target)
 
 
 def get_bz2_data(data_dir: str, data_name: str, url: str, data_origin_name: str) -> None:
@@ -115,7 +111,7 @@ def get_bz2_data(data_dir: str, data_name: str, url: str, data_origin_name: str)
     target = Path(data_dir, data_name)
     if not target.exists():
         archive = Path(download(url, data_origin_name, data_dir))
-        _unpack(archive, bz2.open, archive, target)
+        _unpack(archive, bz2.open, target)
         archive.unlink()
 
 
@@ -141,7 +137,7 @@ def get_mnist_ubyte(path: str = "data") -> None:
                 downloading.fetch(
                     MNIST._SOURCE + name, archive, downloading.Checksum("md5", digest)
                 )
-            _unpack(archive, gzip.open, archive, archive.with_suffix(""))
+            _unpack(archive, gzip.open, archive.with_suffix(""))
 
 
 def get_mnist_pkl(path: str = "data") -> None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import pathlib
 import shutil
 import tempfile
-import zipfile
-import zlib
 
 from minigluon.arguments import choice
 from minigluon.atomic import replacing
 from minigluon.base import MXNetError
 from minigluon.config import settings
 from minigluon.gluon import downloading
+from minigluon.gluon.zip_archive import ZipArchive
 from minigluon.ndarray.files import Path
 
 __all__ = ["get_model_file", "purge"]
@@ -82,10 +81,11 @@ def _download(target: pathlib.Path, sha1: str) -> None:
         archive, unpacked = pathlib.Path(scratch, "zip"), pathlib.Path(scratch, target.name)
         downloading.fetch(url, archive, None, remedy=f"unzip it in {target.parent}")
         try:
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extract(target.name, scratch)
-        except (zipfile.BadZipFile, KeyError, zlib.error) as error:
-            raise MXNetError(f"download: {url} is no archive of {target.name}: {error}") from None
+            with ZipArchive(archive) as zipped:
+                zipped.extract(target.name, unpacked)
+        except MXNetError as error:
+            cause = error.__context__  # Our own message would name a temporary file.
+            raise MXNetError(f"download: {url} is no archive of {target.name}: {cause}") from None
         if not downloading.check_sha1(unpacked, sha1):
             raise MXNetError(f"download: the weights in {url} do not have the SHA-1 {sha1}")
         target.parent.mkdir(parents=True, exist_ok=True)

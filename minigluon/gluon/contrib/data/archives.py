@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import shutil
-import zipfile
-import zlib
 from pathlib import Path, PurePosixPath
 
-from minigluon.atomic import replacing
 from minigluon.gluon.downloading import Checksum, fetch, repository_file_url
-from minigluon.io.idx_format import damaged
+from minigluon.gluon.zip_archive import ZipArchive
 
 
 def published(path: Path, namespace: str, archive_name: str, sha1: str) -> Path:
@@ -19,11 +15,7 @@ def published(path: Path, namespace: str, archive_name: str, sha1: str) -> Path:
     archive = path.with_name(archive_name)
     if not archive.exists():
         fetch(repository_file_url(namespace, archive_name), archive, Checksum("sha1", sha1))
-    try:
-        with zipfile.ZipFile(archive) as members:
-            names = {PurePosixPath(name).name: name for name in members.namelist()}
-            with members.open(names.get(path.name, path.name)) as source, replacing(path) as target:
-                shutil.copyfileobj(source, target)
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NotImplementedError) as error:
-        raise damaged(archive, error) from None
+    with ZipArchive(archive) as members:
+        names = {PurePosixPath(name).name: name for name in members.names}
+        members.extract(names.get(path.name, path.name), path)
     return path

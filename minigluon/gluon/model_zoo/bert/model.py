@@ -150,6 +150,11 @@ class BERTModel(HybridBlock):
         weights = read_weights(files)
         if use_pooler and "pooler.weight" not in weights and weights:
             raise MXNetError(f"{who}: {files.name!r} has no pooler. Pass use_pooler=False.")
+        if config.num_hidden_layers > max(len(weights), 1000):  # Before they are all built.
+            raise MXNetError(
+                f"{who}: config.json of {files.name!r} claims {config.num_hidden_layers} layers, "
+                f"but there are only {len(weights)} weights"
+            )
         model = cls(config, use_pooler, **kwargs)
         load_arrays(
             {path: x for path, x in weights.items() if use_pooler or "pooler" not in path},

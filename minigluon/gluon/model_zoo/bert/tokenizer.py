@@ -10,6 +10,7 @@ import numpy as np
 from minigluon import extras
 from minigluon import ndarray as nd
 from minigluon.arguments import integer, refuse
+from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.gluon.model_zoo.hub import ModelFiles, Source
 from minigluon.ndarray import NDArray
@@ -81,7 +82,10 @@ class BERTTokenizer:
             if len(seconds) != len(batch):
                 refuse(self, "the number of pairs", f"that of texts, {len(batch)}", len(seconds))
             batch = list(zip(batch, seconds))
-        encodings = self._tokenizer.encode_batch(batch)
+        try:
+            encodings = self._tokenizer.encode_batch(batch)
+        except Exception as error:  # As when the vocabulary has no token for unknown words.
+            raise MXNetError(f"{_WHO}: cannot split the texts: {error}") from None
         lengths = [len(encoding.ids) for encoding in encodings]
         width = -(-max(lengths) // self._multiple) * self._multiple
         tokens = np.full((len(batch), min(width, self._limit or width)), self._pad)
