@@ -48,6 +48,12 @@ def apply(op: str, *operands: Operand) -> Value:
     return elementwise(op, *operands, dtype=boolean if row.compares else None)
 
 
+def whole_quotient(a: Value, b: Value, rest: Value) -> Value:
+    """Return `a // b` for floats, given `a % b`, which is infinite in cases like `-5 % inf`."""
+    infinite = apply("eq", apply("abs", rest), math.inf)
+    return where(infinite, -1, apply("floor", (a - where(infinite, 0, rest)) / b + 0.5))
+
+
 def _digamma(x: Value) -> Value:
     """Reflect to the positive side, step up by six, and sum the asymptotic series."""
     reflected = x < 0
@@ -85,7 +91,7 @@ POINTWISE: dict[str, Pointwise] = {
     "mod": Pointwise(
         numerics.modulo, "mg_mod({0}, {1})",
         (lambda g, y, a, b: g,
-         lambda g, y, a, b: where(b, -g * apply("floor", (a - y) / b + 0.5), 0)),
+         lambda g, y, a, b: where(b, -g * whole_quotient(a, b, y), 0)),
         "mg_mod_integer({0}, {1})", cost=8),
     "pow": Pointwise(
         numerics.power, "mg_pow({0}, {1})", (_power_by_base, _power_by_exponent),

@@ -41,7 +41,8 @@ def _floor_divide(a: Any, b: Any) -> Any:
     """Return the whole number `q` for which `q * b + a % b` is `a`, as Python does."""
     rest = invoke("modulo", a, b)
     if np.dtype(rest.dtype) in FLOATS:
-        return ((a - rest) / b).round()
+        infinite = rest.abs() == np.inf  # As in `-5 % inf`, whose quotient is -1.
+        return ((a - invoke("where", infinite, rest.zeros_like(), rest)) / b).round() - infinite
     toward_zero = a / b
     return toward_zero - (rest != 0) * (toward_zero * b + rest != a)
 

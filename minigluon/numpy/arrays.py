@@ -12,10 +12,10 @@ from minigluon.backend import storage
 from minigluon.base import (
     DTYPES,
     INTEGERS,
-    DType,
     MXNetError,
     MXNetIndexError,
     MXNetTypeError,
+    MXNetValueError,
     NeedsValues,
     as_dtype,
     boolean,
@@ -256,7 +256,7 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
     if _holds_arrays(object):
         return call("np.stack", *(array(item, as_dtype(dtype), ctx) for item in object))
     if dtype is None and isinstance(object, np.ndarray | np.generic) and object.dtype.kind != "O":
-        dtype = object.dtype if object.dtype.name in DTYPES else _nearest(object.dtype)
+        dtype = object.dtype if object.dtype.name in DTYPES else _nearest_dtype(object)
     ctx = dispatch.common_context("array", {}, ctx)
     data = creation.host_array(object, as_dtype(dtype), "array: object")
     result = ndarray(storage.copy(data, ctx), ctx)
@@ -265,8 +265,14 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
     return result
 
 
-def _nearest(dtype: DType) -> Any:
-    return {"i": np.int32, "u": np.int64}.get(dtype.kind)
+def _nearest_dtype(data: np.ndarray | np.generic) -> Any:
+    """Return the dtype for NumPy data whose own is not among ours."""
+    if data.dtype.kind == "u" and (largest := int(data.max(initial=0))) >= 2**63:
+        raise MXNetValueError(
+            f"array: there is no uint64, and {largest} does not fit int64. Pass dtype='float64' "
+            "to round such values, or dtype='int64' to wrap them."
+        )
+    return {"i": np.int32, "u": np.int64}.get(data.dtype.kind)
 
 
 def asarray(a: Any, dtype: Any = None, ctx: Context | None = None) -> Any:

@@ -24,6 +24,7 @@ from minigluon.base import (
 )
 from minigluon.ir import Value, apply
 from minigluon.ir.host import host_call
+from minigluon.ir.pointwise import whole_quotient
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.numpy import operators
@@ -102,7 +103,7 @@ def _copysign(a: Value, b: Value) -> Value:
 def _floor_divide(a: Value, b: Value) -> Value:
     a, b = as_number(a), as_number(b)
     if a.dtype in FLOATS:
-        return _real(lambda a, b: apply("floor", (a - apply("mod", a, b)) / b + 0.5))(a, b)
+        return _real(lambda a, b: whole_quotient(a, b, apply("mod", a, b)))(a, b)
     rest = apply("mod", a, b)
     return a / b - ir.cast(apply("ne", rest, 0) & apply("ne", a / b * b + rest, a), a.dtype)
 

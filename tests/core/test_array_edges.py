@@ -82,6 +82,15 @@ def test_floor_division_is_numpys(dtype):
     assert values(x[1]) == [-4]
 
 
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_floor_division_by_infinity_is_numpys(hybridized):
+    divisors = [np.inf, -np.inf]
+    assert values(block_of(lambda F, x: -5 // x, hybridized)(nd.array(divisors))) == [-1, 0]
+    assert values(block_of(lambda F, x: x // -np.inf, hybridized)(nd.array([5, 0]))) == [-1, 0]
+    assert gradient(lambda F, x: -5 // x, hybridized, divisors) == [0, 0]
+    assert gradient(lambda F, x: -5 % x, hybridized, divisors) == [1, 0]
+
+
 def test_concatenate_takes_a_list_and_joins_rows():
     x = nd.ones((1, 2))
     assert nd.concatenate([x, x]).shape == (2, 2)
