@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,20 @@ def _check_arrays(who: str, named: dict[str, Any]) -> None:
             raise MXNetTypeError(f"{who}: {name} must be an NDArray, got {type(given).__name__}")
 
 
+def warn_of_a_range_beside_edges(range: Any) -> None:
+    """MXNet and NumPy ignore it in silence, so programs that give both must still run."""
+    if range is not None:
+        warnings.warn("histogram: range has no effect, since bins gives the edges", stacklevel=3)
+
+
 def histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:
     """Return the counts of `a` in each bin, and the bins' edges.
 
     `bins` is an array of edges, or a number of equal bins over `range`, by default that of `a`.
+    Edges take the place of `range`, which then draws a warning.
     """
     if isinstance(bins, Array):
+        warn_of_a_range_beside_edges(range)
         return invoke("_histogram", a, bins, **options)
     return invoke("_histogram", a, bin_cnt=bins, range=range, **options)
 

@@ -13,6 +13,7 @@ import numpy as np
 from minigluon.backend import storage
 from minigluon.base import DTYPES, FLOATS, MXNetError, NeedsValues
 from minigluon.context import Context
+from minigluon.ndarray.composed import warn_of_a_range_beside_edges
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
@@ -134,6 +135,8 @@ def histogram(
 ) -> list[Any]:
     """Return the count in each bin, and the bins' edges."""
     refuse_unless("histogram", "normed", normed, None, False)
+    if not np.isscalar(bins) and getattr(bins, "ndim", 1):
+        warn_of_a_range_beside_edges(range)
     return list(compute(np.histogram, _constant(a), bins, range, density=density, weights=weights))
 
 

@@ -95,6 +95,13 @@ def test_a_singular_matrix_has_a_determinant_with_a_gradient():
     assert not gradient(lambda a: nd.linalg.slogdet(a)[1], [[1, 1], [1, 1]]).any()
 
 
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_singular_matrix_that_is_not_finite_spoils_only_its_own_gradient(odd):
+    grad = gradient(nd.linalg.det, [[[0, odd], [0, 1]], [[1, 2], [3, 6]]])
+    assert np.isnan(grad[0]).all()
+    np.testing.assert_allclose(grad[1], [[18, -9], [-6, 3]], 1e-5)
+
+
 @pytest.mark.parametrize(
     "build, node",
     [
@@ -158,6 +165,13 @@ def test_histogram_takes_a_count_or_edges():
             np.testing.assert_allclose(got.asnumpy(), due, 1e-6)
     with pytest.raises(MXNetError, match=r"histogram: .*monotonic"):
         nd.histogram(nd.array(X), nd.array([2, 1]))
+
+
+@pytest.mark.parametrize("module", [nd, mx.np])
+def test_histogram_warns_that_edges_leave_no_use_for_a_range(module):
+    with pytest.warns(UserWarning, match="range has no effect") as caught:
+        counts, _ = module.histogram(module.arange(5), module.array([0, 2, 5]), (0, 1))
+    assert counts.asnumpy().tolist() == [2, 3] and caught[0].filename == __file__
 
 
 def test_boolean_mask_keeps_rows_and_their_gradients():

@@ -159,9 +159,11 @@ def _cofactors_of(a: Array) -> list[Array]:
     try:
         return [np.linalg.det(a)[..., None, None] * np.linalg.inv(a).swapaxes(-1, -2)]
     except np.linalg.LinAlgError:  # A singular matrix has cofactors too.
-        u, values, vt = np.linalg.svd(a)
+        finite = np.isfinite(a).all((-2, -1), keepdims=True)  # The SVD takes no others.
+        u, values, vt = np.linalg.svd(np.where(finite, a, 0))
         others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
-        return [np.linalg.det(u @ vt)[..., None, None] * (u * others[..., None, :]) @ vt]
+        cofactors = np.linalg.det(u @ vt)[..., None, None] * (u * others[..., None, :]) @ vt
+        return [np.where(finite, cofactors, np.nan)]
 
 
 def _cofactors(matrix: Value) -> Value:
