@@ -195,12 +195,30 @@ def CreateMultiRandCropAugmenter(
 ) -> DetRandomSelectAug:
     """Return a choice among `DetRandomCropAug`. An argument that is a list has a value for each."""
     given = min_object_covered, aspect_ratio_range, area_range, min_eject_coverage, max_attempts
+    settings = _settings("CreateMultiRandCropAugmenter", given)
+    return DetRandomSelectAug([DetRandomCropAug(*setting) for setting in settings], skip_prob)
+
+
+def _settings(who: str, given: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Return the arguments of each augmenter. A list has a value for each, and others serve all."""
     lists = [value if isinstance(value, list) else [value] for value in given]
     count = max(map(len, lists))
     if any(len(values) not in (1, count) for values in lists):
-        raise MXNetValueError(f"CreateMultiRandCropAugmenter: the lists differ in length: {given}")
-    settings = zip(*(values * (count // len(values)) for values in lists))
-    return DetRandomSelectAug([DetRandomCropAug(*setting) for setting in settings], skip_prob)
+        raise MXNetValueError(f"{who}: the lists differ in length: {given}")
+    return list(zip(*(values * (count // len(values)) for values in lists)))
+
+
+def _pads(ratios: Any, areas: Any, attempts: Any, color: Any) -> list[DetRandomPadAug]:
+    """Return a pad for each setting, up to its largest area. A list of numbers is one range."""
+    ranges = [
+        tuple(x) if isinstance(x, list) and all(map(np.isscalar, x)) else x for x in (ratios, areas)
+    ]
+    pads = []
+    for ratio, area, tries in _settings("CreateDetAugmenter", (*ranges, attempts)):
+        pair = area if np.ndim(area) else (area, area)
+        largest = number("CreateDetAugmenter", "area_range", pair[-1], 0)
+        pads.append(DetRandomPadAug(ratio, (1.0, max(1, largest)), tries, color))
+    return pads
 
 
 def CreateDetAugmenter(
@@ -225,7 +243,10 @@ def CreateDetAugmenter(
     max_attempts: Any = 50,
     pad_val: Any = (127, 127, 127),
 ) -> list[DetAugmenter]:
-    """Do as `CreateAugmenter` for detection. `rand_crop` and `rand_pad` are chances."""
+    """Do as `CreateAugmenter` for detection. `rand_crop` and `rand_pad` are chances.
+
+    Lists of ranges make a choice among several crops, and among several pads.
+    """
     steps: list[DetAugmenter] = []
     if resize > 0:
         steps.append(DetBorrowAug(augmenters.ResizeAug(resize, inter_method)))
@@ -235,10 +256,8 @@ def CreateDetAugmenter(
     if rand_mirror:
         steps.append(DetHorizontalFlipAug(0.5))
     if rand_pad > 0:
-        pad = DetRandomPadAug(
-            aspect_ratio_range, (1.0, max(1, area_range[1])), max_attempts, pad_val
-        )
-        steps.append(DetRandomSelectAug([pad], 1 - rand_pad))
+        pads = _pads(aspect_ratio_range, area_range, max_attempts, pad_val)
+        steps.append(DetRandomSelectAug(pads, 1 - rand_pad))
     jitter = brightness, contrast, saturation
     last = [
         augmenters.ForceResizeAug((data_shape[2], data_shape[1]), inter_method),

@@ -82,6 +82,8 @@ class ImageIter(DataIter):
             keys = list(self.imglist or self._positions)
             if lacking := [key for key in keys if key not in self._positions]:
                 raise MXNetError(f"{path_imgidx} lacks the key {lacking[0]}, which the list has")
+            if not self.imglist and len(every := recordio.read_positions(path_imgidx)) > len(keys):
+                keys, self._positions = every, {}  # Keys repeat, so records go by their positions.
         elif self._records is not None:
             keys = self._records.positions()
         elif self.imglist is not None:

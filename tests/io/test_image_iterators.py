@@ -108,7 +108,8 @@ def test_a_repeated_key_in_an_index_loses_no_record(album):
     path = album.records()
     index = path.with_suffix(".idx")
     index.write_text(index.read_text().replace("11\t", "10\t"))
-    assert first(ImageRecordIter, path, path_imgidx=index)[1].tolist() == list(range(7))
+    for kind in (ImageIter, ImageRecordIter):
+        assert first(kind, path, path_imgidx=index)[1].tolist() == list(range(7))
     assert len(gluon.data.RecordFileDataset(path)) == 7
 
 

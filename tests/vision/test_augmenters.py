@@ -60,6 +60,23 @@ def test_boxes_stay_on_their_objects():
 
 
 @pytest.mark.parametrize(
+    ("given", "due"),
+    [([(0.1, 1), (0.3, 2)], [(1, 1), (1, 2)]), ([0.1, 2], [(1, 2)]), (3, [(1, 3)])],
+)
+def test_each_range_of_areas_makes_a_pad(given, due):
+    choice = image.CreateDetAugmenter((3, 8, 8), rand_pad=1, area_range=given)[0]
+    assert [tuple(pad.area_range) for pad in choice.aug_list] == due
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [([(0, 2), (1, 3)], "differ in length"), ((0, "all"), "area_range")]
+)
+def test_bad_ranges_of_areas_are_refused(given, message):
+    with pytest.raises(MXNetError, match=message):
+        image.CreateDetAugmenter((3, 8, 8), rand_pad=1, area_range=given, max_attempts=[1, 2, 3])
+
+
+@pytest.mark.parametrize(
     ("kind", "due"),
     list(
         enumerate(
