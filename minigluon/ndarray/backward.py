@@ -62,6 +62,11 @@ def walk(
         modes.recording, modes.training = before
 
 
+def entries_behind(heads: Sequence[NDArray]) -> set[Entry]:
+    """Return the recorded calls that a walk from `heads` would pass."""
+    return set(_reach([_source_of_head(head, None) for head in heads])[0])
+
+
 def _name_forward_call(error: MXNetError, entry: Entry) -> None:
     origin = entry.origin()
     if origin is not None and len(error.args) == 1 and str(origin) not in str(error):

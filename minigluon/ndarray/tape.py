@@ -7,7 +7,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -122,6 +122,14 @@ def before_write_to(owners: set[int]) -> None:
             for position, kept in enumerate(entry.kept):
                 if id(kept) in owners or id(kept.base) in owners:
                     entry.kept[position] = storage.copy(kept, entry.ctx)
+
+
+def stop_guarding(entries: Container[Entry | None]) -> None:
+    """Let later writes reach what `entries` keep, rather than cost a copy of it."""
+    with _lock:
+        for references in (_new, _seen_once, *_readers.values()):
+            count = len(references)
+            references[:count] = [r for r in references[:count] if r() not in entries]
 
 
 def _living(references: list[weakref.ref[Entry]]) -> Iterator[Entry]:

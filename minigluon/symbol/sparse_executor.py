@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.ndarray.backward import walk
+from minigluon.ndarray.backward import entries_behind, walk
 from minigluon.ndarray.ndarray import NDArray
+from minigluon.ndarray.tape import stop_guarding
 from minigluon.ops import precision
 from minigluon.symbol.bound_arrays import in_modes, write
 from minigluon.symbol.executor import Executor
@@ -15,9 +16,10 @@ from minigluon.symbol.trace import untraced
 
 
 class SparseExecutor(Executor):
-    _recorded: list[NDArray] | None = None  # The outputs of a pass that backward has yet to use.
+    _recorded: list[NDArray] | None = None  # The outputs of the last pass, if it was recorded.
 
     def _values(self, training: bool, recording: bool) -> dict[Output, Any]:
+        self._recorded = None
         arrays = [array.as_in_context(self._ctx).detach() for array in self._arrays]
         for at, grad in self._targets.items() if recording else ():
             arrays[at]._mark(grad, self._requests[at], "bind")
@@ -47,8 +49,10 @@ class SparseExecutor(Executor):
         if self._recorded is None:
             self._values(self._training, True)
         pairs = [pair for pair in zip(self._recorded or (), heads) if pair[0]._source is not None]
-        self._recorded = None
+        outputs = [output for output, _ in pairs]
         for at, grad in self._targets.items():
             if self._requests[at] == "write":  # The walk may not reach it.
                 write(grad, 0)
-        walk([output for output, _ in pairs], [head for _, head in pairs], False, self._training)
+        # The graph stays for another backward pass, but an update must not copy a table for it.
+        walk(outputs, [head for _, head in pairs], True, self._training)
+        stop_guarding(entries_behind(outputs))

@@ -1,5 +1,7 @@
 """Binding a symbol to arrays, and running it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -142,6 +144,29 @@ def test_sparse_arrays_stay_sparse():
         executor.backward()
     grad = executor.grad_dict["w"]
     assert (grad.stype, values(grad.indices), values(grad.data)) == ("row_sparse", [7], [[2]])
+
+
+def test_a_second_backward_pass_on_sparse_arrays_belongs_to_the_same_forward_pass():
+    product = sym.dot(sym.var("x", stype="csr"), sym.var("w", shape=(2, 32)))
+    net = sym.Dropout(sym.BatchNorm(product, name="norm"))
+    executor = net.simple_bind(cpu(), x=(2, 2))
+    executor.forward(True, x=nd.eye(2).tostype("csr"), w=nd.ones((2, 32)), norm_beta=nd.ones(32))
+    for _ in range(2):
+        executor.backward()
+        assert values(executor.grad_dict["norm_beta"]) == values(executor.outputs[0].sum(0))
+        assert values(executor.aux_dict["norm_moving_mean"]) == pytest.approx([0.1] * 32)
+
+
+def test_an_update_after_a_sparse_backward_pass_copies_no_table():
+    net = sym.Embedding(sym.var("x"), sym.var("w"), 10**6, 1, sparse_grad=True)
+    executor = net.simple_bind(cpu(), ["null", "write"], x=(1,))
+    executor.forward(True)
+    executor.backward()
+    tracemalloc.start()
+    executor.arg_dict["w"][0] = 1
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**6
 
 
 @pytest.mark.parametrize(
