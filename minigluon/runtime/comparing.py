@@ -47,8 +47,7 @@ def mismatch(
             allowed = roundings * sizes + float(ml_dtypes.finfo(wanted.dtype).tiny)
         if (errors > allowed).any():
             shaken = _shaken_results(graph, arrays) if shaken is None else shaken
-            spread = max((_distance(trial[i], wanted).max() for trial in shaken), default=0)
-            allowed = allowed + _MARGIN * spread
+            allowed = allowed + _MARGIN * _spread([trial[i] for trial in shaken], wanted)
         if (wrong := errors > allowed).any():
             at = tuple(map(int, np.unravel_index(np.where(wrong, errors, 0).argmax(), got.shape)))
             return Mismatch(
@@ -69,6 +68,18 @@ def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         gaps = np.abs(a.astype(float64) - b.astype(float64))
         gaps = np.where(np.isnan(gaps), np.inf, gaps if a.dtype in FLOATS else np.maximum(gaps, 1))
         return np.where((a == b) | ((a != a) & (b != b)), 0, gaps)
+
+
+def _spread(trials: Sequence[np.ndarray], wanted: np.ndarray) -> np.ndarray:
+    """Return how far the noise may move each element: as far as it moved any.
+
+    An element that it moved to or from NaN or infinity may be anything, but speaks for no other.
+    """
+    gaps = np.zeros(wanted.shape)
+    for trial in trials:
+        gaps = np.maximum(gaps, _distance(trial, wanted))
+    unbounded = np.isinf(gaps)
+    return np.where(unbounded, np.inf, np.where(unbounded, 0, gaps).max())
 
 
 def _shaken_results(graph: Graph, arrays: Sequence[np.ndarray]) -> list[list[np.ndarray]]:

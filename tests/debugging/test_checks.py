@@ -10,7 +10,7 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, config, ir, nd
 from minigluon.gluon import nn
-from minigluon.runtime import fault_script
+from minigluon.runtime import comparing, fault_script
 
 both_ways = pytest.mark.parametrize("hybridize", [False, True])
 
@@ -184,6 +184,16 @@ def test_rounding_is_no_fault_even_where_sums_cancel(checking, dtype):
     train(net, nd.array(np.random.randn(64, 32), dtype=dtype))
     mx.gluon.Trainer(net.collect_params(), "sgd").step(1)
     assert 0 < np.abs(net[0].bias.grad().asnumpy()).max() < 0.5
+
+
+def test_an_element_that_rounding_may_turn_into_nan_excuses_only_itself():
+    x = ir.placeholder((9,), np.dtype("float32"))
+    graph = ir.Graph((x,), (ir.apply("sqrt", x * 0.5 - 0.25),))
+    data = np.array([0.5] * 8 + [8.5], "float32")
+    results = np.array([np.nan] + [0] * 7 + [2], "float32")
+    assert comparing.mismatch(graph, [data], [results]) is None
+    results[8] = 3
+    assert comparing.mismatch(graph, [data], [results]).description.startswith("1 of 9")
 
 
 @both_ways
