@@ -6,6 +6,7 @@ import functools
 import logging
 import numbers
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -115,11 +116,16 @@ class BucketingModule(BaseModule):
         self._needs("switch_bucket")
         module, default = self._module_for(bucket_key), self._default
         if bucket_key not in self._bound:
-            known = {*default._param_names, *default._aux_names}
-            if own := sorted({*module._param_names, *module._aux_names} - known):
+            if own := sorted(set(module._param_names) - set(default._param_names)):
                 raise MXNetError(
                     f"bucket {bucket_key!r} has the parameter {own[0]}, which the default bucket "
                     "lacks. Give the layers the same names in every bucket."
+                )
+            if own := sorted(set(module._aux_names) - set(default._aux_names)):
+                warnings.warn(
+                    f"bucket {bucket_key!r} has the state {own[0]}, which the default bucket "
+                    "lacks, so it will not be initialized or saved",
+                    stacklevel=2,
                 )
             modes = self.for_training, self.inputs_need_grad
             module._monitor = self._monitor

@@ -274,14 +274,14 @@ def test_states_carry_over_to_other_shapes_and_buckets(bucketing):
         module.set_states([[nd.ones(2), nd.ones(2)]])
 
 
-def test_a_bucket_may_not_have_statistics_that_would_never_be_saved():
+def test_statistics_that_would_never_be_saved_are_warned_of():
     def graph(key):
         mean = sym.var(f"bn{key}_moving_mean")
         return sym.BatchNorm(sym.var("data"), moving_mean=mean, name="bn"), ["data"], None
 
     module = mx.mod.BucketingModule(graph, 3)
     module.bind([("data", (2, 3))])
-    with pytest.raises(MXNetError, match="bucket 2 has the parameter bn2_moving_mean"):
+    with pytest.warns(UserWarning, match="bucket 2 has the state bn2_moving_mean"):
         module.switch_bucket(2, [("data", (2, 3))])
 
 
