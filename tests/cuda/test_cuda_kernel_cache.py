@@ -93,6 +93,13 @@ def test_a_source_with_headers_is_never_kept(compiled, source):
     assert len(compiled) == 2
 
 
+@pytest.mark.parametrize("option", ["-include=mine.h", "--pre-include=mine.h"])
+def test_nor_is_one_whose_options_bring_a_header(compiled, option):
+    for _ in range(2):
+        compiler.build("a", "90", [option])
+    assert len(compiled) == 2
+
+
 def test_an_unusable_cache_is_left_alone(compiled, tmp_path):
     (tmp_path / "cuda").write_text("not a folder")
     assert compiler.build("a", "90").cubin.endswith(b"a")

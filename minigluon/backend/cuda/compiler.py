@@ -21,6 +21,7 @@ from minigluon.config import settings
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 _INCLUDE = re.compile(r"#\s*include")
+_PRE_INCLUDE = ("-include", "--pre-include")
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.[a-z]+(\d+)[^,\[]*(?:\[(\d+)\])?")
 
@@ -71,7 +72,7 @@ def build(
     identity = json.dumps([source, options, list(exports), driver.compiler_version()])
     key, folder = hashlib.sha256(identity.encode()).hexdigest()[:32], None
     # A header may have changed since, without a trace in the key.
-    if not _INCLUDE.search(source):
+    if not _INCLUDE.search(source) and not any(x.startswith(_PRE_INCLUDE) for x in options):
         with contextlib.suppress(OSError):
             folder = cache.open_folder(settings.cache_dir, "cuda")
             if path := cache.find(folder, key):
