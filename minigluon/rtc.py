@@ -65,28 +65,30 @@ class CudaModule:
             raise MXNetError(f"CudaModule: source must be a string, got {type(source).__name__}")
         self._source = source
         self._options, self._exports = _strings("options", options), _strings("exports", exports)
+        self._binaries: dict[str, compiler.Binary] = {}
         self._functions: dict[int, dict[str, compiler.Function]] = {}
-        self._on(0)
+        binary = self._built_for(0)  # A GPU loads it only when a kernel is launched there.
+        self._widths = _by_name(binary.widths, binary.symbols)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CudaModule, (self._source, self._options, self._exports)
 
-    def _on(self, device: int) -> dict[str, compiler.Function]:
-        if device not in self._functions:
-            architecture = driver.architecture(device)
+    def _built_for(self, device: int) -> compiler.Binary:
+        architecture = driver.architecture(device)
+        if architecture not in self._binaries:
             headers = driver.header_folder() if "include" in self._source else None
             options = (*self._options, f"-I{headers}") if headers else self._options
             try:
                 binary = compiler.build(self._source, architecture, options, self._exports)
             except driver.CompileError as error:
                 raise MXNetError(f"CudaModule: the source does not compile: {error}") from None
-            functions = compiler.load_binary(binary, device)
-            exported = {
-                name: functions[symbol]
-                for name, symbol in binary.symbols.items()
-                if symbol in functions
-            }
-            self._functions[device] = functions | exported
+            self._binaries[architecture] = binary
+        return self._binaries[architecture]
+
+    def _on(self, device: int) -> dict[str, compiler.Function]:
+        if device not in self._functions:
+            binary = self._built_for(device)
+            self._functions[device] = _by_name(compiler.load_binary(binary, device), binary.symbols)
         return self._functions[device]
 
     def get_kernel(self, name: str, signature: str) -> CudaKernel:
@@ -94,13 +96,12 @@ class CudaModule:
 
         Their number and sizes are checked against the compiled kernel.
         """
-        functions = self._on(0)
-        if not isinstance(name, str) or name not in functions:
+        if not isinstance(name, str) or name not in self._widths:
             raise MXNetError(
-                f"get_kernel: there is no kernel {name!r}, only {sorted(functions)}. Declare it "
+                f"get_kernel: there is no kernel {name!r}, only {sorted(self._widths)}. Declare it "
                 'extern "C" __global__, or name it in exports.'
             )
-        parameters, widths = _parse(signature), functions[name].widths
+        parameters, widths = _parse(signature), self._widths[name]
         if [parameter.width for parameter in parameters] != widths:
             raise MXNetValueError(
                 f"get_kernel: {name} takes parameters of {widths} bytes, but those of "
@@ -153,6 +154,11 @@ class CudaKernel:
             driver.launch(function.handle, grid, block, arguments, int(shared_mem))
         if settings.naive:
             wait_for([ctx.device_id])
+
+
+def _by_name(kernels: dict[str, Any], symbols: dict[str, str]) -> dict[str, Any]:
+    """Return `kernels`, each under its symbol and under the C++ name by which it was exported."""
+    return kernels | {name: kernels[x] for name, x in symbols.items() if x in kernels}
 
 
 def _strings(name: str, given: Any) -> tuple[str, ...]:

@@ -32,9 +32,10 @@ def raising(error):
 
 @pytest.fixture
 def install(monkeypatch):
-    def install(count=None, alloc=None, device=contextlib.nullcontext):
+    def install(count=None, alloc=None, device=contextlib.nullcontext, attribute=None):
         cuda = SimpleNamespace(
-            runtime=SimpleNamespace(getDeviceCount=count),
+            runtime=SimpleNamespace(getDeviceCount=count, deviceGetAttribute=attribute),
+            driver=SimpleNamespace(ctxGetCurrent=lambda: 1),
             memory=SimpleNamespace(OutOfMemoryError=Exhausted),
             Device=device,
             alloc=alloc,
@@ -63,6 +64,7 @@ USES = [
     [
         (None, 0, r"(?s)needs CuPy.*pip install.*\[gpu\]"),
         (raising(Status(35)), 0, "no working CUDA driver.*Install an NVIDIA driver"),
+        (raising(Status(3)), 0, "CUDA cannot start.*forked.*spawn"),
         (raising(Status(100)), 0, "sees no GPU.*CUDA_VISIBLE_DEVICES"),
         (lambda: 2, 2, r"gpu\(2\) is not available: the last GPU is gpu\(1\)"),
     ],
@@ -82,16 +84,30 @@ def test_running_out_of_memory_is_a_memory_error_with_a_remedy(install):
     assert isinstance(caught.value, mx.MXNetError)
 
 
-@pytest.mark.parametrize("error", [Status(2), Status(3, "CUBLAS_STATUS_ALLOC_FAILED")])
+NO_ROOM = [
+    Status(2, "cudaErrorMemoryAllocation: out of memory"),
+    Status(2, "CUDA_ERROR_OUT_OF_MEMORY: out of memory"),
+    Status(3, "CUBLAS_STATUS_ALLOC_FAILED"),
+]
+
+
+@pytest.mark.parametrize("error", NO_ROOM)
 def test_no_room_for_cuda_itself_is_a_memory_error_too(install, error):
     install(lambda: 1)
     with pytest.raises(MemoryError, match="empty_cache"), driver.using(0):
         raise error
 
 
+def test_a_failure_of_nccl_is_not_taken_for_a_lack_of_memory(install):
+    install(lambda: 1)
+    with pytest.raises(mx.MXNetError, match="NCCL_ERROR_SYSTEM_ERROR") as caught, driver.using(0):
+        raise Status(2, "NCCL_ERROR_SYSTEM_ERROR: unhandled system error")
+    assert not isinstance(caught.value, MemoryError)
+
+
 def test_a_card_that_others_have_filled_says_so(install):
     class Full(contextlib.nullcontext):
-        __enter__ = raising(Status(2))
+        __enter__ = raising(NO_ROOM[0])
 
     install(lambda: 1, device=Full)
     with pytest.raises(mx.MXNetError, match=r"out of memory.*nvidia-smi"):
@@ -99,10 +115,7 @@ def test_a_card_that_others_have_filled_says_so(install):
 
 
 def test_a_card_that_is_too_old_says_so(install):
-    class Volta(contextlib.nullcontext):
-        compute_capability = "70"
-
-    install(lambda: 1, device=Volta)
+    install(lambda: 1, attribute=lambda number, device: {75: 7, 76: 0}[number])
     with pytest.raises(mx.MXNetError, match=r"capability 7\.0.*7\.5 or later"):
         driver.architecture.__wrapped__(0)
 

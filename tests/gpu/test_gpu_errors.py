@@ -42,6 +42,22 @@ def test_mixed_contexts(other):
     assert str(GPU) in str(caught.value) and str(other) in str(caught.value)
 
 
+@needs_simulator
+def test_work_on_one_gpu_takes_no_memory_on_the_first():
+    script = """
+import threading, minigluon as mx
+from simulated_gpu.machine import contexts
+x = mx.nd.ones(1, mx.gpu(1))
+thread = threading.Thread(target=x.asnumpy)
+thread.start(), thread.join()
+module = mx.rtc.CudaModule('extern "C" __global__ void twice(float *x) { *x *= 2; }')
+module.get_kernel("twice", "float *x").launch([x], mx.gpu(1), (1, 1, 1), (1, 1, 1))
+mx.nd.waitall(), mx.gpu(1).empty_cache()
+print(x.asscalar(), contexts)
+"""
+    assert python("-c", script) == "2.0 {1}\n"
+
+
 def test_use_after_fork():
     fork = "import os, minigluon as mx\nmx.nd.ones(3, mx.gpu(0))\n"
     said = python("-c", f"{fork}if os.fork(): os.wait(), os._exit(0){ATTEMPT}os._exit(0)")

@@ -23,9 +23,12 @@ from minigluon.extras import install_command
 Memory = Any
 Function = Any
 
-_NO_MEMORY, _NO_DEVICE = 2, 100
+_NOT_STARTED, _NO_DEVICE = 3, 100
+# By name, since each library numbers its own errors: 2 is no memory to CUDA, but not to NCCL.
+_NO_MEMORY = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED")
+_CAPABILITY = (75, 76)  # The device attributes that hold its major and minor number.
 _OLDEST_ARCHITECTURE = 75  # That NVRTC 13 compiles for.
-_STICKY = (700, 710, 716, 719)  # Illegal address, assert, misaligned address, failed launch.
+_STICKY = (700, 702, 710, 714, 715, 716, 717, 718, 719)  # A kernel has faulted or timed out.
 _GEMM_TYPES = {float32: (0, 68), float64: (1, 70), float16: (2, 68), bfloat16: (14, 68)}
 _DEFAULT_ALGORITHM = -1
 _FULL_PRECISION_PARTIAL_SUMS = 16
@@ -82,7 +85,11 @@ def _take_census() -> _Census:
     except MXNetError as error:
         return _Census(0, str(error))
     except RuntimeError as error:
-        if getattr(error, "status", None) != _NO_DEVICE:
+        status = getattr(error, "status", None)
+        if status == _NOT_STARTED:
+            remedy = 'If this process was forked after a library had used CUDA, use "spawn".'
+            return _Census(0, f"CUDA cannot start ({error}). {remedy}")
+        if status != _NO_DEVICE:
             remedy = "Install an NVIDIA driver of version 580 or later, or use mx.cpu()."
             return _Census(0, f"there is no working CUDA driver ({error}). {remedy}")
         count = 0
@@ -121,7 +128,11 @@ class using:
 
     def __enter__(self) -> Any:
         try:
-            self._device.__enter__()  # The first time, this takes memory on the device.
+            # Making a GPU current takes memory on it, the first time. So a thread that had none
+            # keeps this one: else leaving would take memory on gpu(0), or fail if that is busy.
+            if not _cupy().cuda.driver.ctxGetCurrent():
+                self._device.use()
+            self._device.__enter__()
         except RuntimeError as error:
             self._translate(error)
             raise
@@ -142,7 +153,7 @@ class using:
                 f"gpu({self._index}) is out of memory ({error}) Use a smaller batch, or drop "
                 "arrays and recorded graphs that are no longer needed; then work can go on."
             ) from None
-        if status == _NO_MEMORY or (status and "CUBLAS_STATUS_ALLOC_FAILED" in str(error)):
+        if status and str(error).startswith(_NO_MEMORY):
             raise OutOfMemoryError(
                 f"gpu({self._index}) is out of memory for CUDA's own needs ({error}). Drop some "
                 f"arrays and call mx.gpu({self._index}).empty_cache(), or see in nvidia-smi what "
@@ -160,15 +171,15 @@ class using:
 
 @functools.cache
 def architecture(index: int) -> str:
-    """Return the compute capability: "90" on an H100."""
-    with using(index) as device:
-        capability = str(device.compute_capability)
-    if int(capability) < _OLDEST_ARCHITECTURE:
+    """Return the compute capability: "90" on an H100. Asking takes no memory on the device."""
+    check(index)
+    major, minor = (_cupy().cuda.runtime.deviceGetAttribute(x, index) for x in _CAPABILITY)
+    if 10 * major + minor < _OLDEST_ARCHITECTURE:
         raise MXNetError(
-            f"gpu({index}) has compute capability {int(capability) / 10}, and CUDA 13 needs "
+            f"gpu({index}) has compute capability {major}.{minor}, and CUDA 13 needs "
             f"{_OLDEST_ARCHITECTURE / 10} or later. Use a newer card, or mx.cpu()."
         )
-    return capability
+    return f"{major}{minor}"
 
 
 def memory_info(index: int) -> tuple[int, int]:
@@ -179,9 +190,10 @@ def memory_info(index: int) -> tuple[int, int]:
 
 
 def empty_cache(index: int) -> None:
-    """Give the pool's unused blocks back to the driver."""
+    """Give back the pool's unused blocks, and the pinned memory that uploads have used."""
     with using(index):
         _cupy().get_default_memory_pool().free_all_blocks()
+        _cupy().get_default_pinned_memory_pool().free_all_blocks()
 
 
 def used() -> list[int]:

@@ -9,6 +9,7 @@ import threading
 from simulated_gpu import memory
 
 counts: collections.Counter[str] = collections.Counter()  # Of "waits", "launches" and "products".
+contexts: set[int] = set()  # The devices on which CUDA has taken memory for this process.
 _MESSAGES = {
     3: "cudaErrorInitializationError: initialization error",
     35: "cudaErrorInsufficientDriver: CUDA driver version is insufficient for CUDA runtime version",
@@ -26,6 +27,7 @@ class CUDARuntimeError(RuntimeError):
 
 class _PerThread(threading.local):
     device = 0
+    has_context = False
 
 
 thread = _PerThread()
@@ -44,6 +46,14 @@ def start() -> int:
     if not count:
         raise CUDARuntimeError(100)
     return count
+
+
+def select(device: int) -> None:
+    """Make `device` this thread's. As cudaSetDevice does, that gives it a context."""
+    if not 0 <= device < start():
+        raise CUDARuntimeError(101)
+    thread.device, thread.has_context = device, True
+    contexts.add(device)
 
 
 def current() -> int:

@@ -8,21 +8,20 @@ FIRST_HANDLE = 0xB1A5
 
 
 class Device:
-    compute_capability = "90"
-
     def __init__(self, device: int | None = None) -> None:
         self.id = machine.current() if device is None else device
         self._before: list[int] = []
 
     def __enter__(self) -> Device:
-        if not 0 <= self.id < machine.start():
-            raise machine.CUDARuntimeError(101)
         self._before.append(machine.thread.device)
-        machine.thread.device = self.id
+        self.use()
         return self
 
     def __exit__(self, *error: object) -> None:
-        machine.thread.device = self._before.pop()
+        machine.select(self._before.pop())
+
+    def use(self) -> None:
+        machine.select(self.id)
 
     @property
     def mem_info(self) -> tuple[int, int]:

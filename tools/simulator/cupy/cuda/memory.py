@@ -65,3 +65,12 @@ class MemoryPool:
 
 def get_default_memory_pool() -> MemoryPool:
     return MemoryPool()
+
+
+class PinnedMemoryPool:
+    def free_all_blocks(self) -> None:
+        """Return nothing: uploads are not staged here."""
+
+
+def get_default_pinned_memory_pool() -> PinnedMemoryPool:
+    return PinnedMemoryPool()
