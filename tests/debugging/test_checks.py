@@ -223,7 +223,14 @@ def test_an_error_outside_any_block_names_the_line():
 
 
 @pytest.mark.parametrize(
-    ("name", "choices"), [("MINIGLUON_CHECK", "0, 1"), ("MINIGLUON_CHECK_FINITE", "true, nan")]
+    ("name", "choices"),
+    [
+        ("MINIGLUON_BACKEND", "auto, native, reference"),
+        ("MINIGLUON_CHECK", "0, 1"),
+        ("MINIGLUON_CHECK_FINITE", "true, nan"),
+        ("MXNET_FUSION_VERBOSE", "0, 1"),
+        ("MXNET_USE_FUSION", "0, 1"),
+    ],
 )
 def test_an_unknown_value_lists_the_choices(name, choices):
     with pytest.raises(mx.MXNetError, match=f"{name} must be one of .*{choices}"):

@@ -8,12 +8,13 @@ import multiprocessing
 import pickle
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
 from safety_tools import network, step
 
-from minigluon import gluon, nd
+from minigluon import gluon, init, nd
 
 
 def hybridized():
@@ -22,8 +23,17 @@ def hybridized():
     return net
 
 
+class Slow(init.Uniform):
+    """It lets other threads arrive while the first call sets the parameters up."""
+
+    def _init_weight(self, name, array):
+        time.sleep(0.02)
+        super()._init_weight(name, array)
+
+
 def test_threads_may_share_a_block_from_its_first_call_on():
     net, start = hybridized(), threading.Barrier(4)
+    net.initialize(Slow(), force_reinit=True)
     inputs = [nd.random.normal(shape=(rows, 2)) for rows in (2, 3, 4, 5)]
 
     def serve(first):

@@ -125,22 +125,27 @@ changes = st.one_of(
     change("cast", st.sampled_from(["float64", "float32"])),
     change("copy", st.booleans()),
 )
-calls = st.fixed_dictionaries(
-    {
-        "rows": st.sampled_from([4, 1, 3, 17]),
-        "scale": st.sampled_from([1, 1.0, True, 0.0, -0.0, 2, 0.3, -1]),
-        "mask": st.sampled_from(["none", "same", "row"]),
-        "head": st.integers(0, 1),
-        **dict.fromkeys(["transposed", "records", "trains", "wants_grad"], st.booleans()),
-    }
-)
+CALL = {
+    "rows": st.sampled_from([4, 1, 3, 17]),
+    "scale": st.sampled_from([1, 1.0, True, 0.0, -0.0, 2, 0.3, -1]),
+    "mask": st.sampled_from(["none", "same", "row"]),
+    "head": st.integers(0, 1),
+    **dict.fromkeys(["transposed", "records", "trains", "wants_grad"], st.booleans()),
+}
+
+
+@st.composite
+def similar_calls(draw):
+    """Two kinds of call that differ in one thing, which the key of a cache might leave out."""
+    first, name = draw(st.fixed_dictionaries(CALL)), draw(st.sampled_from(list(CALL)[::-1]))
+    return [first, first | {name: draw(CALL[name].filter(lambda x: x is not first[name]))}]
 
 
 @pytest.mark.parametrize("backend", ["reference", pytest.param("native", marks=pytest.mark.slow)])
 @settings(max_examples=settings().max_examples // 2)
-@given(reads_shape=st.booleans(), kinds=st.lists(calls, min_size=1, max_size=3), data=st.data())
+@given(reads_shape=st.booleans(), kinds=similar_calls(), data=st.data())
 def test_the_twins_agree(backend, tmp_path_factory, reads_shape, kinds, data):
-    """There are few `kinds` of call, so that most of them meet a trace from before a change."""
+    """Each kind of call is traced before any change, and then meets its old trace again."""
     twins, folder = [], tmp_path_factory.getbasetemp()
     for hybridized in (False, True):
         mx.random.seed(0)
@@ -148,9 +153,8 @@ def test_the_twins_agree(backend, tmp_path_factory, reads_shape, kinds, data):
         twin.net.initialize(mx.init.Uniform(1))
         twin.net.hybridize(hybridized)
         twin.save()
-    for _ in range(6):
-        call, made = data.draw(st.sampled_from(kinds)), data.draw(st.lists(changes, max_size=2))
-        results = []
+    for turn, call in enumerate(kinds * 3):
+        made, results = data.draw(st.lists(changes, max_size=2 * (turn > 1))), []
         for twin in twins:
             with config.override(backend=backend if twin.hybridized else "reference"):
                 for name, arguments in made:

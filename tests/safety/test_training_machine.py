@@ -132,7 +132,6 @@ class Training(stateful.RuleBasedStateMachine):
     @precondition(lambda self: self.fresh)
     @rule(batch_size=st.integers(1, 5))
     def step(self, batch_size):
-        """It may come between a forward pass and its backward pass."""
         self.both("step", batch_size)
         self.fresh = False
 
@@ -141,6 +140,14 @@ class Training(stateful.RuleBasedStateMachine):
         self.forward(rows)
         self.backward()
         self.step(rows)
+
+    @rule(rows=st.sampled_from([2, 5]))
+    def step_between_forward_and_backward(self, rows):
+        self.forward(rows)
+        self.backward()
+        self.forward(rows)
+        self.step(rows)
+        self.backward()
 
     @rule()
     def zero_grad(self):
