@@ -166,9 +166,13 @@ def watch_start() -> None:
     def leave(code: Any = None) -> NoReturn:
         raise _Exit() if code is None else _Exit(code)
 
+    @atexit.register
+    def at_exit() -> None:
+        if _Exit.failed:
+            end_job()
+
     sys.excepthook, sys.exit = fail, leave
     vars(builtins).update(exit=leave, quit=leave)
-    atexit.register(lambda: _Exit.failed and end_job())
 
 
 class _Exit(SystemExit):

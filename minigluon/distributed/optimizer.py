@@ -24,8 +24,8 @@ class DistributedOptimizer(Optimizer):
     def __new__(cls, optimizer: Optimizer, *args: Any, **options: Any) -> Any:
         if not isinstance(optimizer, Optimizer) or isinstance(optimizer, DistributedOptimizer):
             refuse(cls.__name__, "optimizer", "an Optimizer of one process", optimizer)
-        kind: type = type(optimizer)
-        return object.__new__(_combined(cls, kind))
+        bases: tuple[type, type] = cls, type(optimizer)
+        return object.__new__(_combined(bases))
 
     def __init__(
         self, optimizer: Optimizer, gradient_predivide_factor: float = 1.0, num_groups: int = 0
@@ -51,9 +51,9 @@ def checked_factor(who: str, factor: Any) -> float:
 
 
 @functools.cache
-def _combined(wrapper: type, kind: type) -> type:
-    """Return a class with both's methods. It has the name of `kind`, which saved states record."""
-    return type(kind.__name__, (wrapper, kind), {})
+def _combined(bases: tuple[type, type]) -> type:
+    """Return a subclass of both. It has the second's name, which saved states record."""
+    return type(bases[1].__name__, bases, {})
 
 
 def _average(index: Any, grad: Any) -> None:
