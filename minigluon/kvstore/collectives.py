@@ -63,7 +63,7 @@ def allreduce(
         started = []
         for members in _buckets(dense):
             ctx = members[0].context
-            peers = _nccl(job, ctx.device_id) if _kind(ctx) == "GPU" else None
+            peers = nccl_peers(job, ctx.device_id) if _kind(ctx) == "GPU" else None
             bucket = _Bucket(members, ctx if peers else cpu())
             if peers:
                 flat: Any = bucket.flat
@@ -141,7 +141,7 @@ def _sum_sparse(job: Job, array: Any, divisor: int) -> None:
 
 
 @functools.cache
-def _nccl(job: Job, device: int) -> Any:
+def nccl_peers(job: Job, device: int) -> Any:
     """Return an NCCL communicator, if every rank has NCCL and a GPU of its own. Else None."""
     job.agree("the first sum on a GPU")
     cards = job.gather((job.machine, driver.bus_id(device)) if driver.has_nccl() else None)

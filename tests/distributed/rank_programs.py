@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import importlib
 import os
 import pickle
 import subprocess
@@ -313,9 +314,11 @@ def on_gpus():
     rank, size = mx.distributed.rank(), mx.distributed.size()
     exchanges(mx.gpu(rank))  # With no NCCL, these pass through the host.
     calls = pretend_nccl(rank)
-    collectives._nccl.cache_clear()
+    collectives.nccl_peers.cache_clear()
     exchanges(mx.gpu(rank))
     assert calls
+    sys.path.append(str(Path(__file__).parents[2] / "tools"))
+    importlib.import_module("first_contact.ranks").together()
     mx.random.seed(rank)
     together = synced_net(rank, size, "dist_sync", ctx=mx.gpu(rank))
     mx.random.seed(rank)

@@ -76,6 +76,7 @@ def test_ranks_need_not_join():
 def test_sums_between_simulated_gpus():
     job = launch(2, "on_gpus", before=[ROOT / "tools/simulate_gpu"])
     assert job.returncode == 0, job.stderr
+    assert "on NCCL" in job.stdout
 
 
 def test_the_tutorial_learns_on_two_ranks():

@@ -19,11 +19,12 @@ import numpy as np
 
 import minigluon as mx
 from first_contact import SIMULATED, SKIPPED, Skip, need, need_hardware
+from first_contact.ranks import collectives
 from first_contact.speed import benchmark, network, training_step
 from minigluon.backend.cuda import driver
 from minigluon.base import DTYPES
 
-__all__ = ["benchmark"]
+__all__ = ["benchmark", "collectives"]
 
 nd: Any = mx.nd
 GPU = mx.gpu(0)
@@ -222,10 +223,6 @@ def torch_exchange() -> None:
         theirs = torch.ones(2**26, device="cuda").cumsum(0).clamp(max=3)
         back = torch.from_dlpack(nd.from_dlpack(theirs) * 2)
         np.testing.assert_equal([back[0].item(), back[-1].item()], [2, 6])
-
-
-def collectives() -> None:
-    raise Skip("this tool starts no job of several ranks, so NCCL is not checked")
 
 
 def cuda_graphs() -> None:

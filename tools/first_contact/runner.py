@@ -27,7 +27,7 @@ LIMITS = {
     "recovery": 30,
     "copies_and_threads": 30,
     "torch_exchange": 30,
-    "collectives": 10,
+    "collectives": 60,
     "cuda_graphs": 10,
     "tests": 400,
     "benchmark": 60,
