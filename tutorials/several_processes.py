@@ -31,6 +31,8 @@ def main() -> None:
     train_x, test_x, train_y, test_y = train_test_split(
         (images / 16).astype("float32"), labels, test_size=0.25, random_state=0, stratify=labels
     )
+    if not ranks <= options.batch_size <= len(train_x):
+        parser.error(f"--batch-size must be from {ranks} to {len(train_x)}")
     # The ranks get different samples, and equally many.
     dataset, sampler = (
         gluon.data.ArrayDataset(train_x, train_y),

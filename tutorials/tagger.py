@@ -130,6 +130,8 @@ def main() -> None:
     np.random.seed(options.seed)
 
     names, phonemes, tags, lengths = load_words()
+    if not 0 < options.held_out < len(lengths):
+        parser.error(f"--held-out must be from 1 to {len(lengths) - 1}")
     order = np.random.RandomState(0).permutation(len(lengths))
     test, train = order[: options.held_out], order[options.held_out :][: options.words]
     training, held_out = (
