@@ -17,7 +17,7 @@ from minigluon.backend.cuda.products import Product
 from minigluon.backend.cuda.steps import work_of
 from minigluon.fuse.plan import Plan, Repeats
 from minigluon.ir.access import Access
-from minigluon.ndarray.backward import _reach
+from minigluon.ndarray.backward import entries_behind
 from minigluon.runtime.lowering import plan_for
 from minigluon.runtime.program import Program
 
@@ -52,9 +52,8 @@ def launches_of(programs: Iterable[Program], fusion: bool) -> int:
 
 def bytes_on_the_tape(output: mx.nd.NDArray, given: Iterable[mx.nd.NDArray]) -> int:
     """The tape keeps the same arrays on every device, so this looks at the CPU's."""
-    assert output._source is not None
     kept: dict[int, np.ndarray] = {}
-    for entry in _reach([output._source])[0]:
+    for entry in entries_behind([output]):
         kept |= {storage.owner(array): array for array in entry.kept}
     for array in given:
         kept.pop(storage.owner(array._data), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import shutil
@@ -30,6 +31,7 @@ MODELS: dict[str, tuple[Callable[[], gluon.Block], Shape]] = {
     "mlp": (_mlp, (128, 256)),
     "resnet18": (lambda: gluon.model_zoo.vision.resnet18_v1(classes=10), (16, 3, 64, 64)),
 }
+_WAYS = ("blocking", "overlapped")
 
 
 def _median_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -58,13 +60,12 @@ def measure(name: str, repeats: int) -> dict[str, float]:
         trainer.step(len(x) * distributed.size())
 
     figures = {}
-    for way, collectives.OVERLAP in (("blocking", False), ("overlapped", True)):
+    for way in _WAYS:
+        collectives.OVERLAP = way == "overlapped"
         figures[f"step, {way}"] = _median_seconds(step, repeats)
-        grads = [nd.zeros(p.shape) for p in trainer._params if p.grad_req != "null"]
-        figures[f"sum, {way}"] = _median_seconds(
-            lambda grads=grads: distributed.grouped_allreduce_(grads, average=False),  # type: ignore[misc]
-            repeats,
-        )
+        grads = [nd.zeros(p.shape) for p in net.collect_params().values() if p.grad_req != "null"]
+        add_up = functools.partial(distributed.grouped_allreduce_, grads, average=False)
+        figures[f"sum, {way}"] = _median_seconds(add_up, repeats)
     return figures
 
 
@@ -85,12 +86,14 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=15)
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if min(options.repeats, *options.ranks) < 1:
+        parser.error("--ranks and --repeats must be 1 or more")
     if options.as_rank:
         figures = measure(options.models[0], options.repeats)
         if distributed.rank() == 0:
             print(json.dumps(figures))
         return
-    columns = [f"{what}, {way}" for what in ("step", "sum") for way in ("blocking", "overlapped")]
+    columns = [f"{what}, {way}" for what in ("step", "sum") for way in _WAYS]
     titles = ["Model", "Ranks", *(f"{title.capitalize()} (ms)" for title in columns), "Efficiency"]
     print("|", " | ".join(titles), "|\n|" + " --- |" * len(titles))
     for name in options.models:

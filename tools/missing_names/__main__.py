@@ -55,14 +55,18 @@ def table(paths: Iterable[str]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser("list_missing", description=__doc__)
     parser.add_argument("python", help="a Python that has real MXNet")
-    survey = [parser.parse_args().python, str(Path(__file__).with_name("survey.py"))]
-    output = subprocess.run(survey, check=True, stdout=subprocess.PIPE).stdout
+    python = parser.parse_args().python
+    try:
+        output = subprocess.check_output([python, Path(__file__).with_name("survey.py")])
+    except (OSError, subprocess.CalledProcessError) as error:
+        parser.error(f"{python} could not list MXNet's names: {error}")
     minigluon.alias_as_mxnet()
     errors = missing(json.loads(output.splitlines()[-1]))
     if unexplained := [path for path, error in errors.items() if "left out" not in error]:
         print("Add these, or explain them in minigluon/left_out.py:", *unexplained, sep="\n  ")
         return 1
-    PAGE.write_text(f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n{table(errors)}")
+    opening = PAGE.read_text("utf-8").partition(MARK)[0]
+    PAGE.write_text(f"{opening}{MARK}\n{table(errors)}", "utf-8")
     print(f"{PAGE.name} lists {len(errors)} paths")
     return 0
 
