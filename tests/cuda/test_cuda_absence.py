@@ -126,6 +126,15 @@ def test_a_sticky_error_asks_for_a_new_process(install):
         nd.array([], mx.gpu(0))
 
 
+def test_so_does_one_that_shows_when_the_device_is_left(install):
+    class Faulted(contextlib.nullcontext):
+        __exit__ = raising(Status(702))
+
+    install(lambda: 1, device=Faulted)
+    with pytest.raises(mx.MXNetError, match=r"status 702.*new process"), driver.using(0):
+        pass
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_is_refused_the_gpu_but_keeps_the_cpu(install):
     install(lambda: 1)

@@ -142,7 +142,11 @@ class using:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._device.__exit__(kind, error, trace)
+        try:
+            self._device.__exit__(kind, error, trace)
+        except RuntimeError as late:  # Any call may report an earlier kernel's fault.
+            self._translate(late)
+            raise
         if error is not None and not isinstance(error, MXNetError):
             self._translate(error)
 
