@@ -114,6 +114,11 @@ def huge_array() -> None:
     y = x + x
     np.testing.assert_array_equal([y.max().asscalar(), y.min().asscalar()], [14, 2])
     np.testing.assert_array_equal(y[-3:].asnumpy(), [2, 2, 14])
+    del x, y
+    column = nd.ones((2**15 + 1, 1), GPU, "float16")
+    column[-1] = 3
+    outer = nd.dot(column, nd.ones((1, 2**16), GPU, "float16"))
+    np.testing.assert_array_equal(outer[-2:].asnumpy()[:, [0, -1]], [[1, 1], [3, 3]])
 
 
 def products() -> None:
@@ -131,6 +136,8 @@ def products() -> None:
             *(a, b),
             dtype=dtype,
         )
+    many = np.random.randn(2, 70_000, 2, 2)  # More than a grid has along y or z.
+    _compare("a long batch", nd.batch_dot, *many, dtype="float32")
     fine = nd.full((256, 256), 1 + 2**-20, GPU)
     same = nd.dot(fine, nd.array(np.eye(256), GPU))
     np.testing.assert_array_equal(same.asnumpy(), fine.asnumpy(), "TF32 must be off")

@@ -63,6 +63,8 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.items) - set(LIMITS):
         parser.error(f"there is no item {min(unknown)}; choose from {', '.join(LIMITS)}")
+    if options.report.is_dir() or not os.access(options.report.parent, os.W_OK):
+        parser.error(f"cannot write {options.report}; give --report a file that you can write")
     names = [name for name in LIMITS if name in (options.items or LIMITS)]
     title = "# GPU check" + " (SIMULATED: no hardware ran, and no speed is reported)" * SIMULATED
     print(title, flush=True)
@@ -80,7 +82,7 @@ def main() -> int:
         summary.append(f"- {name}: {verdict}{reason}")
         details.append(f"## {name}\n\n```\n{output.strip()}\n```\n")
         print(summary[-1], flush=True)
-        options.report.write_text("\n".join([title, "", *summary, "", *details]))
+        options.report.write_text("\n".join([title, "", *summary, "", *details]), "utf-8")
     print(f"The report is in {options.report}.")
     return int(failed)
 
