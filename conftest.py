@@ -1,4 +1,4 @@
-"""What all tests share: seeds, Hypothesis's settings, and the `--all` option."""
+"""What all tests share: seeds, Hypothesis's settings, the `--all` option, and `on_reference`."""
 
 import os
 
@@ -43,3 +43,10 @@ def seeded():
 def full_precision_afterwards():
     yield
     mx.contrib.amp.amp._switch(None)  # `amp.init` holds for the whole process.
+
+
+@pytest.fixture
+def on_reference():
+    """Compile nothing. This is for tests of meaning; others cover the kernels."""
+    with mx.config.override(backend="reference"):
+        yield

@@ -26,15 +26,9 @@ def classifier(layers, use_pooler=True, dropout=0.0):
     return net
 
 
-@pytest.fixture
-def uncompiled():
-    with config.override(backend="reference"):
-        yield
-
-
 @pytest.mark.parametrize("hybridized", [False, True])
 @pytest.mark.parametrize("use_pooler", [False, True])
-def test_padding_changes_nothing(use_pooler, hybridized, uncompiled):
+def test_padding_changes_nothing(use_pooler, hybridized, on_reference):
     net, (tokens, types, lengths) = classifier(2, use_pooler), batch()
     net.hybridize(hybridized)
     alone = [net(tokens[i : i + 1, :n], types[i : i + 1, :n]) for i, n in enumerate(LENGTHS)]
@@ -49,14 +43,14 @@ def test_padding_changes_nothing(use_pooler, hybridized, uncompiled):
         assert relative_error(scores, nd.concat(*alone, dim=0).asnumpy()) < 1e-5
 
 
-def test_token_types_matter_and_default_to_zero(uncompiled):
+def test_token_types_matter_and_default_to_zero(on_reference):
     net, (tokens, types, _) = classifier(1), batch()
     np.testing.assert_array_equal(net(tokens).asnumpy(), net(tokens, types * 0).asnumpy())
     assert relative_error(net(tokens).asnumpy(), net(tokens, types).asnumpy()) > 0.01
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_a_row_of_only_padding_stays_finite(dtype, uncompiled):
+def test_a_row_of_only_padding_stays_finite(dtype, on_reference):
     net, (tokens, types, _) = classifier(1, use_pooler=False), batch()
     net.cast(dtype)
     with autograd.record():
@@ -66,7 +60,7 @@ def test_a_row_of_only_padding_stays_finite(dtype, uncompiled):
     assert nd.multi_all_finite(scores, *(p.grad() for p in net.collect_params().values()))
 
 
-def test_one_trace_serves_every_shape(uncompiled):
+def test_one_trace_serves_every_shape(on_reference):
     net, traced = classifier(1), []
     net.encoder.register_forward_hook(lambda *_: traced.append(1))
     net.hybridize()

@@ -5,27 +5,13 @@ import threading
 
 import numpy as np
 import pytest
+from shorthands import block_of, values
 
-from minigluon import MXNetError, autograd, config, gluon, nd
-from minigluon.gluon import nn
+from minigluon import MXNetError, autograd, gluon, nd
+
+pytestmark = pytest.mark.usefixtures("on_reference")
 
 both_modes = pytest.mark.parametrize("hybridized", [False, True])
-
-
-@pytest.fixture(autouse=True)
-def compile_nothing():
-    with config.override(backend="reference"):
-        yield
-
-
-def values(x):
-    return x.asnumpy().tolist()
-
-
-def block_of(function, hybridized):
-    block = nn.HybridLambda(function)
-    block.hybridize(hybridized)
-    return block
 
 
 def gradient(function, hybridized, data):
@@ -180,3 +166,12 @@ def test_a_block_may_constrain_its_own_weight(hybridized):
 def test_a_recorded_argument_cannot_be_written(hybridized):
     with pytest.raises(MXNetError, match="cannot write into a recorded"):
         gradient(lambda F, x: F.square(x, out=x), hybridized, [1, 2])
+
+
+def test_slice_assignment():
+    x = nd.zeros((2, 3))
+    assert x.slice_assign(nd.ones((1, 2)), (0, 1), (1, None), ()) is x
+    x.slice_assign_scalar(5, (None, 2), (None, None), (None, -2))
+    assert x.asnumpy().tolist() == [[5, 1, 5], [5, 0, 5]]
+    with pytest.raises(MXNetError, match=r"shape \(1, 2\)"):
+        x.slice_assign(nd.ones((1, 1)), (0, 1), (1, None), ())

@@ -5,22 +5,13 @@ import weakref
 
 import numpy as np
 import pytest
+from shorthands import tracked, values
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, ir, nd
 from minigluon.base import float32, int32
 from minigluon.gluon import nn
 from minigluon.grad.backward import gradients
-
-
-def tracked(values, grad_req="write"):
-    x = nd.array(values)
-    x.attach_grad(grad_req)
-    return x
-
-
-def values(x):
-    return x.asnumpy().tolist()
 
 
 @pytest.fixture(params=[False, True], ids=["imperative", "hybridized"])
@@ -261,3 +252,14 @@ def test_backward_refuses_what_it_cannot_use():
         y = x * 2
     with pytest.raises(MXNetError, match=r"out_grad.*float32\[2\].*float32\[3\]"):
         y.backward(nd.ones(3))
+
+
+def test_an_out_grad_may_differ_in_axes_of_size_one():
+    x = nd.ones((2, 3))
+    x.attach_grad()
+    with autograd.record():
+        y = x.sum(1)
+    with pytest.raises(RuntimeError, match="out_grad must be like"):
+        y.backward(nd.ones((3, 1)))
+    y.backward(nd.array([[2], [3]]))
+    assert x.grad.asnumpy().tolist() == [[2] * 3, [3] * 3]

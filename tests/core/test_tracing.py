@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from shorthands import block_of, values
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, config, gluon, nd
@@ -16,16 +17,6 @@ from minigluon.backend.cpu import compiler
 from minigluon.gluon import nn
 
 Pair = collections.namedtuple("Pair", "low high")
-
-
-def hybrid(function):
-    block = nn.HybridLambda(function)
-    block.hybridize()
-    return block
-
-
-def values(x):
-    return x.asnumpy().tolist()
 
 
 def run_python(program, **variables):
@@ -56,14 +47,14 @@ def test_new_shapes_trace_again_only_if_the_code_read_one(reads_shape, expected)
         traces.append(x)
         return x.sum() / len(x) if reads_shape else x.mean()
 
-    block = hybrid(mean)
+    block = block_of(mean)
     assert [block(nd.arange(n)).asscalar() for n in (2, 3, 5, 2)] == [0.5, 1, 2, 0.5]
     assert len(traces) == expected
 
 
 def test_a_new_size_or_scalar_compiles_nothing():
     def sources(rows, width, scale):
-        block = hybrid(lambda F, x: F.softmax(x * scale))
+        block = block_of(lambda F, x: F.softmax(x * scale))
         report = mx.explain(block, nd.ones((rows, width)))
         return [step.source for step in report.forward + report.backward]
 
@@ -80,7 +71,7 @@ def test_captured_arrays_are_inputs_and_may_be_updated():
         total += x + offset
         return total
 
-    block = hybrid(counting)
+    block = block_of(counting)
     assert values(block(nd.ones(2))) == [11, 21]
     offset[:] = 5
     assert values(block(nd.ones(2))) == [16, 26] and values(calls) == [2]
@@ -139,11 +130,11 @@ def test_a_layer_used_twice_updates_its_statistics_twice():
 
 def test_reading_values_in_a_trace_names_the_line():
     with pytest.raises(MXNetError, match=r"test_tracing\.py:\d+ reads the values.*F.contrib.cond"):
-        hybrid(lambda F, x: x if x.sum() > 0 else -x)(nd.ones(2))
+        block_of(lambda F, x: x if x.sum() > 0 else -x)(nd.ones(2))
 
 
 def test_a_bad_shape_in_a_later_call_names_the_line():
-    block = hybrid(lambda F, x: F.dot(x, x))
+    block = block_of(lambda F, x: F.dot(x, x))
     block(nd.ones((2, 2)))
     with pytest.raises(MXNetError, match=r"(?s)dot: .*float32\[2, 3\].*test_tracing\.py:\d+"):
         block(nd.ones((2, 3)))
@@ -151,7 +142,7 @@ def test_a_bad_shape_in_a_later_call_names_the_line():
 
 def test_numpy_input_is_refused_with_the_remedy():
     with pytest.raises(MXNetError, match=r"nd\.array"):
-        hybrid(lambda F, x: x + 1)(np.ones(2))
+        block_of(lambda F, x: x + 1)(np.ones(2))
 
 
 def test_explain_lists_operators_blocks_lines_and_source():
@@ -204,11 +195,18 @@ def test_a_kernel_that_does_not_compile_falls_back(monkeypatch):
     monkeypatch.setattr("minigluon.codegen.cpu.generate", lambda kernel: ("not C", []))
     monkeypatch.setattr("minigluon.runtime.lowering._said", set())
     with pytest.warns(UserWarning, match="failed to compile"):
-        assert values(hybrid(lambda F, x: x + 4)(nd.ones(1))) == [5]
+        assert values(block_of(lambda F, x: x + 4)(nd.ones(1))) == [5]
     with config.override(backend="native"), pytest.raises(compiler.CompileError):
-        hybrid(lambda F, x: x + 4)(nd.ones(1))
+        block_of(lambda F, x: x + 4)(nd.ones(1))
 
 
 def test_an_unknown_setting_lists_the_choices():
     with pytest.raises(MXNetError, match="MXNET_ENGINE_TYPE must be one of Naive, NaiveEngine"):
         config.read({"MXNET_ENGINE_TYPE": "fast"})
+
+
+def test_a_hybridized_block_may_return_a_group():
+    block = nn.HybridLambda(lambda F, x: (x, F.Group([x + 1, x + 2])))
+    block.hybridize()
+    first, (second, third) = block(nd.zeros(1))
+    assert [x.asscalar() for x in (first, second, third)] == [0, 1, 2]

@@ -9,11 +9,7 @@ import minigluon as mx
 from minigluon import autograd, cli, config, nd
 from minigluon.gluon import nn, rnn
 
-
-@pytest.fixture(autouse=True)
-def nothing_compiles():
-    with config.override(backend="reference"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_reference")
 
 
 def chain(x):

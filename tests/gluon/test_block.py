@@ -315,3 +315,11 @@ def test_summary_counts_a_scalar_and_a_wrapped_cell_once(capsys):
     cell.initialize()
     cell.summary(nd.ones((1, 2)), cell.begin_state(1))
     assert "Total params: 13\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("member", [lambda: nn.Dense(1), lambda: gluon.Parameter("w")])
+def test_plain_data_replaces_a_child_or_a_parameter(member):
+    block = gluon.Block()
+    block.part = member()
+    block.part = (2,)  # MXNet refuses this, and so does the alias.
+    assert block.part == (2,) and not block.collect_params()

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+from shorthands import values
 
 import minigluon as mx
 from minigluon import autograd, gluon, nd
@@ -26,10 +27,6 @@ def backpropagate(parameter):
     with autograd.record():
         loss = parameter.data() * 3
     loss.backward()
-
-
-def values(array):
-    return array.asnumpy().tolist()
 
 
 def test_every_context_gets_its_own_copy_of_one_draw():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import minigluon as mx
 
-sys.path += [str(Path(__file__).parent.with_name(folder)) for folder in ("ops", "fusion")]
+sys.path.append(str(Path(__file__).parent.with_name("fusion")))
 collect_ignore_glob = [] if mx.context.num_gpus() else ["*.py"]
 
 

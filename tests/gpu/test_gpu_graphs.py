@@ -5,6 +5,7 @@ import pytest
 from gpu_harness import GPU, randn
 from hypothesis import given, settings
 from random_graphs import recipes
+from shorthands import block_of
 from test_random_graphs import tolerance, values_and_gradients
 
 import minigluon as mx
@@ -12,7 +13,6 @@ from minigluon import config
 from minigluon.backend.cuda import compiler, driver
 from minigluon.codegen import cuda
 from minigluon.codegen.cuda_schedule import Flat, Rows, Tiled
-from minigluon.gluon import nn
 
 
 class OnGpu:
@@ -59,17 +59,11 @@ SCHEDULES = {
 }
 
 
-def hybridized(function):
-    block = nn.HybridLambda(function)
-    block.hybridize()
-    return block
-
-
 @pytest.mark.parametrize("kind", SCHEDULES)
 def test_each_schedule_is_right_in_both_thread_orders(kind, monkeypatch):
     (shape, function), chosen, schedule = SCHEDULES[kind], [], cuda.schedule
     monkeypatch.setattr(cuda, "schedule", lambda k: chosen.append(schedule(k)) or chosen[-1])
-    x, block = randn(*shape), hybridized(function)
+    x, block = randn(*shape), block_of(function)
     first, second = block(x).asnumpy(), block(x).asnumpy()  # The simulator alternates its order.
     with config.override(backend="reference"):
         expected = function(mx.nd, x.as_in_context(mx.cpu())).asnumpy()
@@ -81,7 +75,7 @@ def test_each_schedule_is_right_in_both_thread_orders(kind, monkeypatch):
 @pytest.mark.parametrize("architecture", ["75", "80", "100"])
 def test_each_schedule_compiles_for_other_architectures(architecture):
     for (shape, function), dtype in zip(SCHEDULES.values(), ["float16", "bfloat16", "float64"] * 9):
-        for step in mx.explain(hybridized(function), randn(*shape, dtype=dtype)).forward:
+        for step in mx.explain(block_of(function), randn(*shape, dtype=dtype)).forward:
             options = [f"-arch=sm_{architecture}", *compiler.OPTIONS]
             compiled = driver.compile_source(compiler.with_prelude(step.source), options)
             assert f".target sm_{architecture}" in compiled.ptx and ".entry" in compiled.ptx

@@ -1,13 +1,6 @@
 import pytest
 
-from minigluon import config, npx
-
-
-@pytest.fixture
-def on_reference():
-    """Compile nothing. These tests are about meaning, and others cover the kernels."""
-    with config.override(backend="reference"):
-        yield
+from minigluon import npx
 
 
 @pytest.fixture

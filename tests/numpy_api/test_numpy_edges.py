@@ -6,7 +6,7 @@ import numpy
 import pytest
 
 import minigluon as mx
-from minigluon import autograd, np, sym
+from minigluon import autograd, np, npx, sym
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 
@@ -119,3 +119,30 @@ def test_graphs_from_variables_agree_with_numpy_after_a_reload(text):
 def test_a_pseudo_inverse_builds_from_a_variable():
     graph = sym.np.linalg.pinv(sym.var("x").as_np_ndarray())
     assert graph.eval(x=mx.nd.array([[2, 0], [0, 0]]))[0].asnumpy().tolist() == [[0.5, 0], [0, 0]]
+
+
+def test_scalars_and_empty_arrays_of_np():
+    x = np.array(3.0)
+    assert npx.shape_array(x).shape == (0,)
+    assert [npx.softmax(x).tolist(), npx.log_softmax(data=x, axis=0).tolist()] == [1, 0]
+    empty = np.ones((0, 2))
+    empty.attach_grad()
+    with autograd.record():
+        y = np.resize(empty, (2,))
+    y.backward()
+    assert y.tolist() == [0, 0]
+    with pytest.raises(ValueError, match="different axes"):
+        np.rot90(empty, 2, (0, 0))
+
+
+def test_functions_that_numpy_has_dropped():
+    x = np.array([[4, 1], [2, 3], [0, 7]])
+    assert np.msort(x).tolist() == [[0, 1], [2, 3], [4, 7]]
+    assert np.in1d(x[:2], [1, 2]).tolist() == [False, True, True, False]
+    assert np.trapz(x, dx=2).tolist() == [5, 5, 7]
+    assert np.trapz(x, [0, 1, 3], axis=0).tolist() == [5, 12]
+
+
+def test_reshape_like_takes_scalars():
+    assert npx.reshape_like(np.ones(1), np.ones(())).shape == ()
+    assert npx.reshape_like(np.ones(()), np.ones((1, 1))).shape == (1, 1)

@@ -5,7 +5,8 @@ import pytest
 from op_harness import TARGETS, Traced
 
 import minigluon as mx
-from minigluon import autograd, nd
+from minigluon import autograd, ir, nd
+from minigluon.backend import reference
 
 
 @pytest.fixture(autouse=True, params=TARGETS, ids=str)
@@ -208,3 +209,28 @@ def test_composed_functions_name_an_argument_that_is_no_array():
     }.items():
         with pytest.raises(mx.MXNetError, match=f"{name} must be an NDArray"):
             call()
+
+
+def test_a_target_shape_replaces_pad_and_adj():
+    options = {"kernel": (3, 3), "stride": (2, 2), "num_filter": 1, "target_shape": (8, 8)}
+    x, w = nd.ones((1, 1, 4, 4)), nd.ones((1, 1, 3, 3))
+    y = nd.Deconvolution(x, w, pad=(99, 99), adj=(101, 101), **options)
+    assert (y == nd.Deconvolution(x, w, **options)).min().asscalar() == 1
+
+
+def test_prelu_broadcasts_a_gamma_of_several_axes():
+    gamma = nd.array([[0.5], [0.25]])
+    gamma.attach_grad()
+    with mx.autograd.record():
+        y = nd.LeakyReLU(nd.array([[-2, 4], [-8, -4]]), gamma, act_type="prelu")
+    y.backward()
+    assert y.asnumpy().tolist() == [[-1, 4], [-2, -1]]
+    assert gamma.grad.asnumpy().tolist() == [[-2], [-12]]
+
+
+@pytest.mark.parametrize("op", ["floor", "ceil", "trunc"])
+def test_rounding_integers_on_numpy_gives_new_memory(op):
+    data = np.array([1, -2], np.int32)
+    x = ir.placeholder(data.shape, data.dtype)
+    (result,) = reference.Executable(ir.Graph((x,), (ir.apply(op, x),)), ())([data])
+    assert result.tolist() == [1, -2] and not np.shares_memory(result, data)

@@ -10,11 +10,7 @@ from minigluon import autograd, config, gluon, nd
 from minigluon.contrib import amp
 from minigluon.gluon import nn
 
-
-@pytest.fixture(autouse=True)
-def uncompiled():
-    with config.override(backend="reference"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_reference")
 
 
 class Line:

@@ -11,13 +11,9 @@ from minigluon.contrib import amp
 from minigluon.gluon import nn
 from minigluon.ops.registry import OPERATORS
 
+pytestmark = pytest.mark.usefixtures("on_reference")
+
 in_both_modes = pytest.mark.parametrize("hybridized", [False, True])
-
-
-@pytest.fixture(autouse=True)
-def uncompiled():
-    with config.override(backend="reference"):
-        yield
 
 
 def ones(*shape, dtype="float32"):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import minigluon as mx
-from minigluon import MXNetError, autograd, gluon, nd
+from minigluon import MXNetError, autograd, gluon, nd, sym
 from minigluon.gluon import rnn
 from minigluon.gluon.contrib import rnn as more
 
@@ -107,3 +107,13 @@ def test_dynamic_unroll_draws_new_masks_for_each_sequence():
             more.rnn_cell.dynamic_unroll(cell, nd.ones((2, 16, 2)), cell.begin_state(16))
         masks.append(cell.drop_inputs_mask.asnumpy().tolist())
     assert masks[0] != masks[1]
+
+
+def test_contrib_cells_name_their_outputs_by_step():
+    cells = gluon.contrib.rnn
+    for cell in (
+        cells.LSTMPCell(4, 2, prefix="r_"),
+        cells.Conv1DGRUCell((3, 8), 4, 3, 3, prefix="r_"),
+    ):
+        outputs, _ = cell.unroll(2, [sym.var("a"), sym.var("b")])
+        assert sym.Group(outputs).list_outputs() == ["r_t0_out_output", "r_t1_out_output"]

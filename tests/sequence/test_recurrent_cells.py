@@ -8,14 +8,10 @@ import pytest
 from sequence_tools import Around, assert_close, flat, normal, randomized, values_and_gradients
 
 import minigluon as mx
-from minigluon import autograd, config, nd
+from minigluon import autograd, config, nd, sym
 from minigluon.gluon import nn, rnn
 
-
-@pytest.fixture(autouse=True)
-def uncompiled():
-    with config.override(backend="reference"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_reference")
 
 
 def stack(kind, *cells):
@@ -250,3 +246,9 @@ def test_unroll_builds_a_graph_without_shapes(name):
     due = cell.unroll(3, x, merge_outputs=True)[0].shape
     graph, _ = cell.unroll(3, mx.sym.var("x"), valid_length=mx.sym.var("lengths"))
     assert graph.infer_shape(x=x.shape, lengths=(2,))[1] == [due]
+
+
+@pytest.mark.parametrize("kind", [rnn.RNNCell, rnn.LSTMCell, rnn.GRUCell])
+def test_a_cells_outputs_are_named_by_step(kind):
+    outputs, _ = kind(4, prefix="r_").unroll(2, [sym.var("a"), sym.var("b")])
+    assert sym.Group(outputs).list_outputs() == ["r_t0_out_output", "r_t1_out_output"]

@@ -14,14 +14,7 @@ from minigluon.grad.backward import gradients
 from minigluon.ops import recurrent
 from minigluon.ops.scope import Scope
 
-
-@pytest.fixture
-def uncompiled():
-    with config.override(backend="reference"):
-        yield
-
-
-on_numpy = pytest.mark.usefixtures("uncompiled")
+on_numpy = pytest.mark.usefixtures("on_reference")
 
 
 @pytest.mark.parametrize("naive", [False, True])

@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+from shorthands import block_of
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, gluon, nd, sym
@@ -76,12 +77,6 @@ class LossProp(CustomOpProp):
 
     def create_operator(self, ctx, shapes, dtypes):
         return Loss()
-
-
-def block_of(function, hybridized=True):
-    block = gluon.nn.HybridLambda(function)
-    block.hybridize(hybridized)
-    return block
 
 
 def tracked(values=X, ctx=None):
@@ -257,3 +252,30 @@ def test_an_executor_runs_forward_once_and_follows_each_grad_req(training):
     assert calls == [(training, mx.cpu())] * 4
     np.testing.assert_allclose(executor.grad_dict["x"].asnumpy(), 4 * X)
     assert executor.grad_dict["y"] is None
+
+
+def test_a_custom_operator_is_told_that_backward_cannot_write_its_state():
+    class Counting(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.assign(out_data[0], req[0], in_data[0])
+
+        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+            aux[0][:] += 1
+
+    @mx.operator.register("counting_backward")
+    class Prop(mx.operator.CustomOpProp):
+        def list_auxiliary_states(self):
+            return ["count"]
+
+        def infer_shape(self, in_shape):
+            return in_shape, in_shape, [(1,)]
+
+        def create_operator(self, ctx, shapes, dtypes):
+            return Counting()
+
+    x = nd.ones(2)
+    x.attach_grad()
+    with autograd.record():
+        y = nd.Custom(x, nd.zeros(1), op_type="counting_backward")
+    with pytest.warns(UserWarning, match="state count is not kept"):
+        y.backward()

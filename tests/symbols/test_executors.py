@@ -1,19 +1,17 @@
 """Binding a symbol to arrays, and running it."""
 
-import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
+from shorthands import values
 
 import minigluon as mx
 from minigluon import autograd, config, cpu, nd, sym
+from minigluon.backend import storage
 from minigluon.base import MXNetError
 
 a, b = sym.var("a"), sym.var("b")
-
-
-def values(array):
-    return array.asnumpy().tolist()
 
 
 def normalized():
@@ -157,16 +155,15 @@ def test_a_second_backward_pass_on_sparse_arrays_belongs_to_the_same_forward_pas
         assert values(executor.aux_dict["norm_moving_mean"]) == pytest.approx([0.1] * 32)
 
 
-def test_an_update_after_a_sparse_backward_pass_copies_no_table():
+def test_an_update_after_a_sparse_backward_pass_copies_no_table(monkeypatch):
     net = sym.Embedding(sym.var("x"), sym.var("w"), 10**6, 1, sparse_grad=True)
     executor = net.simple_bind(cpu(), ["null", "write"], x=(1,))
     executor.forward(True)
     executor.backward()
-    tracemalloc.start()
+    copy = mock.Mock(wraps=storage.copy)
+    monkeypatch.setattr(storage, "copy", copy)
     executor.arg_dict["w"][0] = 1
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 10**6
+    assert all(call.args[0].size < 10**6 for call in copy.call_args_list)
 
 
 @pytest.mark.parametrize(

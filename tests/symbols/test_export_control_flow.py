@@ -8,18 +8,12 @@ import numpy as np
 import pytest
 
 import minigluon as mx
-from minigluon import autograd, config, gluon, nd, sym
+from minigluon import autograd, gluon, nd, sym
 from minigluon.gluon import nn, rnn
 
 # MXNet 1.9.1 exported these from the functions of the same names below.
 FROM_MXNET = json.loads(Path(__file__).with_name("mxnet_control_flow.json").read_text())
 NAMES = ["data0", "data1"]
-
-
-@pytest.fixture(autouse=True)
-def on_the_reference():
-    with config.override(backend="reference"):
-        yield
 
 
 def swapping(F, x, h):

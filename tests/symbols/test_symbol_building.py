@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+from shorthands import values
 
 import minigluon as mx
 from minigluon import autograd, cpu, gluon, nd, sym
@@ -15,10 +16,6 @@ from minigluon.base import MXNetError
 from minigluon.contrib import amp
 
 x, s = sym.var("x"), sym.var("s")
-
-
-def values(array):
-    return array.asnumpy().tolist()
 
 
 def test_name_managers_name_symbols_and_blocks_in_their_own_thread():
@@ -167,3 +164,15 @@ def test_numpy_arrays_have_the_format_of_arrays():
     block.hybridize()
     block(nd.ones(1).as_np_ndarray())
     assert (formats.in_format.fget(block), formats.out_format.fget(block)) == ([0], [0, 0])
+
+
+def test_a_symbols_method_takes_notes():
+    result = sym.var("x").relu(attr={"mood": "calm"})
+    assert result.attr("mood") == "calm" and result.exp().attr("mood") is None
+
+
+def test_a_range_takes_its_length_from_its_consumer():
+    counted = sym.arange(2, step=3, repeat=2, infer_range=True, dtype="int32")
+    (result,) = (counted + sym.zeros(4, dtype="int32")).eval()
+    assert result.asnumpy().tolist() == [2, 2, 5, 5]
+    assert sym.arange(1, 3, infer_range=True).eval()[0].asnumpy().tolist() == [1, 2]

@@ -1,16 +1,11 @@
 """Every row of the operator table, through a file and through a graph without shapes."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
+from op_harness import ROWS, Traced, arrays_of, function_named, host_inputs, listed
 
 import minigluon as mx
 from minigluon.ops.registry import OPERATORS
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "ops"))
-from op_harness import ROWS, Traced, arrays_of, function_named, host_inputs, listed
 
 pytestmark = pytest.mark.filterwarnings("ignore:SymbolBlock. the graph has no input")
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
+import minigluon as mx
 from minigluon import metric, nd
 from minigluon.base import MXNetError
 
@@ -118,3 +119,14 @@ def test_a_users_metric_needs_only_update():
 def test_mismatched_batches_are_refused(name, labels, preds, message):
     with pytest.raises(MXNetError, match=message):
         metric.create(name).update(labels, preds)
+
+
+def test_pcc_pools_batches_of_any_classes():
+    pcc = mx.metric.create("pcc")
+    pcc.update(nd.array([0, 1]), nd.array([[1, 0], [0, 1]]))
+    pcc.reset_local()
+    pcc.update(nd.array([2, 1]), nd.array([1, 1]))
+    assert np.isnan(pcc.get()[1])
+    assert pcc.get_global()[1] == pytest.approx(0.6454972)
+    with pytest.raises(ValueError, match="differ"):
+        mx.metric.check_label_shapes([1], [1, 2])

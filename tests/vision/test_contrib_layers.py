@@ -4,16 +4,12 @@ import numpy as np
 import pytest
 
 import minigluon as mx
-from minigluon import MXNetError, autograd, config, gluon, nd, sym
+from minigluon import MXNetError, autograd, gluon, nd, sym
 from minigluon.gluon import nn
 from minigluon.gluon.contrib import cnn
 from minigluon.gluon.contrib import nn as extra
 
-
-@pytest.fixture(autouse=True)
-def reference():
-    with config.override(backend="reference"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_reference")
 
 
 def random(*shape):

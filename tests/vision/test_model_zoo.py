@@ -13,6 +13,8 @@ import minigluon as mx
 from minigluon import MXNetError, config, nd
 from minigluon.gluon.model_zoo import model_store, vision
 
+pytestmark = pytest.mark.usefixtures("on_reference")
+
 DIGESTS = {
     "alexnet": "6e55f21e42c9",
     "densenet121": "78a20385460d",
@@ -39,12 +41,6 @@ DIGESTS = {
     "vgg19": "0809409adf1f",
     "vgg19_bn": "479248761647",
 }
-
-
-@pytest.fixture(autouse=True)
-def reference():
-    with config.override(backend="reference"):
-        yield
 
 
 def digest(text):

@@ -23,12 +23,6 @@ DIGESTS = {
 }
 
 
-@pytest.fixture
-def reference():
-    with config.override(backend="reference"):
-        yield
-
-
 @pytest.mark.parametrize("name", DIGESTS)
 def test_keys_names_and_shapes_are_those_of_mxnet(name):
     paths = vision.get_model(name, prefix="net_")._collect_params_with_prefix()
@@ -45,7 +39,7 @@ def test_keys_names_and_shapes_are_those_of_mxnet(name):
         (vision.ResNetV2, vision.BottleneckV2, False, [-3.03598, -2.1765, -0.99911]),
     ],
 )
-def test_scores_are_those_of_mxnet(reference, network, block, thumbnail, scores):
+def test_scores_are_those_of_mxnet(on_reference, network, block, thumbnail, scores):
     net = network(block, [2, 1], [8, 8, 16], classes=3, thumbnail=thumbnail)
     net.initialize()
     rng = np.random.RandomState(0)
@@ -77,7 +71,7 @@ def test_a_hybridized_resnet_learns():
     assert losses[-1] < losses[0] / 10
 
 
-def test_pretrained_weights_come_from_the_folder(reference, tmp_path):
+def test_pretrained_weights_come_from_the_folder(on_reference, tmp_path):
     x = nd.array(np.random.randn(1, 3, 16, 16))
     saved = vision.resnet18_v1(classes=4)
     saved.initialize(mx.init.Xavier())

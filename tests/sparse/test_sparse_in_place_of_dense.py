@@ -118,3 +118,9 @@ def test_sparse_forms_check_their_attributes_as_dense_operators_do():
 def test_a_row_sparse_table_looks_up_empty_sequences():
     table = nd.ones((4, 3)).tostype("row_sparse")
     assert nd.Embedding(nd.zeros((2, 0)), table, 4, 3).shape == (2, 0, 3)
+
+
+@pytest.mark.parametrize(("name", "value"), [("broadcast_mul", 2), ("broadcast_div", 0.5)])
+def test_scaling_the_columns_of_a_csr_matrix_keeps_it_sparse(name, value):
+    y = getattr(nd, name)(nd.eye(2).tostype("csr"), nd.array([[1, 2]]))
+    assert y.stype == "csr" and y.data.asnumpy().tolist() == [1, value]

@@ -1,18 +1,15 @@
-"""The rarer optimizers and metrics, and MXNet's pickled states. The figures are MXNet 1.9.1's."""
+"""The rarer optimizers. The figures are MXNet 1.9.1's."""
 
 import json
-import os
-import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import minigluon as mx
-from minigluon import MXNetError, gluon, nd
+from minigluon import nd
 
-HERE = Path(__file__).parent
-RUNS = json.loads((HERE / "mxnet_optimizer_runs.json").read_text())
+RUNS = json.loads(Path(__file__).with_name("mxnet_optimizer_runs.json").read_text())
 
 
 def steps(updater, weights, first, last):
@@ -74,68 +71,6 @@ def test_an_optimizer_takes_lists(method):
         [0, 1], weights, [nd.ones(1), -nd.ones(1)], [None, None]
     )
     assert [weight.asscalar() for weight in weights] == [0, 2]
-
-
-def test_pcc_pools_batches_of_any_classes():
-    pcc = mx.metric.create("pcc")
-    pcc.update(nd.array([0, 1]), nd.array([[1, 0], [0, 1]]))
-    pcc.reset_local()
-    pcc.update(nd.array([2, 1]), nd.array([1, 1]))
-    assert np.isnan(pcc.get()[1])
-    assert pcc.get_global()[1] == pytest.approx(0.6454972)
-    with pytest.raises(ValueError, match="differ"):
-        mx.metric.check_label_shapes([1], [1, 2])
-
-
-def adam_trainer():
-    params = {n: gluon.Parameter(n, shape=s) for n, s in (("b_weight", (2, 3)), ("a_weight", (2,)))}
-    for parameter in params.values():
-        parameter.initialize(mx.init.Constant(0.75255436))
-    schedule = mx.lr_scheduler.FactorScheduler(2, 0.5)
-    return gluon.Trainer(params, "adam", {"learning_rate": 0.1, "lr_scheduler": schedule}), params
-
-
-def test_a_run_that_mxnet_saved_goes_on_as_it_would_have():
-    trainer, params = adam_trainer()
-    trainer.load_states(HERE / "mxnet_adam.states")
-    for _ in range(2):
-        with mx.autograd.record():
-            loss = sum((parameter.data() ** 3).sum() for parameter in params.values())
-        loss.backward()
-        trainer.step(1)
-    for parameter in params.values():
-        np.testing.assert_allclose(parameter.data().asnumpy(), 0.6815283, 1e-5)
-
-
-def test_a_pickle_runs_no_code(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    with pytest.raises(MXNetError, match="mkdir"):
-        mx.optimizer.Updater(mx.optimizer.SGD()).set_states(pickle.dumps({0: Trap()}))
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.filterwarnings("ignore:.*was saved under")
-def test_damaged_pickles_are_refused():
-    whole, updater = (
-        (HERE / "mxnet_adam.states").read_bytes(),
-        mx.optimizer.Updater(mx.optimizer.Adam()),
-    )
-    nested = ()
-    for _ in range(60):
-        nested = nested, nested
-    for data in [pickle.dumps({0: nested}), *(whole[:cut] for cut in range(1, len(whole), 7))]:
-        with pytest.raises(MXNetError, match="damaged"):
-            updater.set_states(data)
-    rng, refused = np.random.default_rng(0), 0
-    for place in range(len(whole)):
-        try:
-            updater.set_states(whole[:place] + rng.bytes(1) + whole[place + 1 :])
-        except MXNetError:
-            refused += 1
-    assert refused > len(whole) / 3
 
 
 def test_lars_decays_only_weights_unless_a_symbol_says_otherwise():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from shorthands import block_of
 
 import minigluon as mx
 from minigluon import autograd, config, gluon, nd
@@ -23,12 +24,6 @@ def naive(request):
         pytest.skip("needs a GPU, real or simulated")
     with config.override(naive=naive), mx.gpu(0) if on_gpu else mx.cpu():
         yield naive
-
-
-def hybrid(function):
-    block = nn.HybridLambda(function)
-    block.hybridize()
-    return block
 
 
 def distance(got, wanted):
@@ -96,7 +91,7 @@ def test_row_and_column_sums_share_a_kernel_in_either_order(order, naive):
         ]
 
     x, grad = np.random.randn(2, 70, 40)
-    block, inputs = hybrid(sums), (nd.array(x), nd.array(grad))
+    block, inputs = block_of(sums), (nd.array(x), nd.array(grad))
     column, rest = block(*inputs)[::order]
     assert distance(column, (grad * x).sum(0)) < 1e-5
     assert distance(rest, grad - x * (grad * x).mean(1, keepdims=True)) < 1e-5
@@ -121,6 +116,9 @@ def test_a_column_major_input_needs_no_copy_across_a_cut(naive):
     rows = nd.array(stored)._data
     view = rows.T if isinstance(rows, np.ndarray) else rows._view((16, 24), rows.strides[::-1])
     x = nd.NDArray(view, mx.current_context())  # As DLPack would bring it.
-    block, inputs = hybrid(lambda F, x, w: F.exp(F.dot(F.tanh(x), w) * 0.1)), (x, nd.array(weight))
+    block, inputs = (
+        block_of(lambda F, x, w: F.exp(F.dot(F.tanh(x), w) * 0.1)),
+        (x, nd.array(weight)),
+    )
     assert distance(block(*inputs), np.exp(np.tanh(stored.T) @ weight * 0.1)) < 1e-5
     assert "copy" not in [step.kind for step in mx.explain(block, *inputs).forward]

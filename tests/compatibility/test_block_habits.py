@@ -1,24 +1,16 @@
-"""What programs written for MXNet do in blocks, and the small names that they import."""
+"""What programs written for MXNet do in blocks."""
 
 import json
-import logging
-import pickle
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from shorthands import block_of
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, gluon, nd, sym
-from minigluon.alias import formats, internal
+from minigluon.alias import formats
 from minigluon.gluon import nn
-from minigluon.ndarray.dispatch import function_for
-
-
-def hybridized(function):
-    block = nn.HybridLambda(function)
-    block.hybridize()
-    return block
 
 
 def small_net():
@@ -37,7 +29,7 @@ def small_net():
     ],
 )
 def test_a_traced_size_of_zero_takes_the_size_that_fits(function, expected, tmp_path):
-    block = hybridized(function)
+    block = block_of(function)
     block(nd.ones((4, 3)))
     block.export(tmp_path / "net")
     imported = gluon.SymbolBlock.imports(tmp_path / "net-symbol.json", "data")
@@ -48,13 +40,13 @@ def test_a_traced_size_of_zero_takes_the_size_that_fits(function, expected, tmp_
 
 
 def test_a_traced_size_of_zero_stays_where_nothing_needs_another():
-    block = hybridized(lambda F, x: F.concat(x, F.ones((0, 3)), dim=0))
+    block = block_of(lambda F, x: F.concat(x, F.ones((0, 3)), dim=0))
     assert block(nd.ones((2, 3))).shape == (2, 3)
 
 
 def test_a_constant_symbol_serves_every_trace():
     kept = {"outside": sym.ones(3) * 2}
-    block = hybridized(lambda F, x: x * kept.setdefault("inside", F.arange(3)) + kept["outside"])
+    block = block_of(lambda F, x: x * kept.setdefault("inside", F.arange(3)) + kept["outside"])
     assert block(nd.ones(3)).asnumpy().tolist() == [2, 3, 4]
     with autograd.record():
         assert block(nd.ones(3) * 2).asnumpy().tolist() == [2, 4, 6]
@@ -118,7 +110,7 @@ def test_infer_type_and_reset_ctx():
 
 
 def test_formats_carry_the_nesting_over_an_export(tmp_path):
-    block, x = hybridized(lambda F, a, rest: [[a + rest[0]]]), nd.ones(1)
+    block, x = block_of(lambda F, a, rest: [[a + rest[0]]]), nd.ones(1)
     block(x, [x, None])
     assert formats.in_format.fget(block) == formats.flatten((x, [x, None]), "input")[1]
     assert formats.regroup("abc", formats.in_format.fget(block)) == ["a", ["b", "c"]]
@@ -126,76 +118,6 @@ def test_formats_carry_the_nesting_over_an_export(tmp_path):
     imported = gluon.SymbolBlock.imports(tmp_path / "net-symbol.json", ["data0", "data1"])
     formats.out_format.fset(imported, json.loads(json.dumps(formats.out_format.fget(block))))
     assert imported(x, [x, None])[0][0].asscalar() == 2
-
-
-def test_internal_operators_have_the_names_of_the_files():
-    module, x = internal.module_for(nd, function_for), nd.array([1, 4])
-    assert module._plus(x, x).asnumpy().tolist() == [2, 8]
-    assert module._rdiv_scalar(x, scalar=2).asnumpy().tolist() == [2, 0.5]
-    assert module._MinusScalar(x, 1).asnumpy().tolist() == [0, 3]
-    assert module._square_sum(x, axis=0).asscalar() == module._full(1, value=17).asscalar()
-    assert not hasattr(module, "_absent")
-
-
-def test_slice_assignment():
-    x = nd.zeros((2, 3))
-    assert x.slice_assign(nd.ones((1, 2)), (0, 1), (1, None), ()) is x
-    x.slice_assign_scalar(5, (None, 2), (None, None), (None, -2))
-    assert x.asnumpy().tolist() == [[5, 1, 5], [5, 0, 5]]
-    with pytest.raises(MXNetError, match=r"shape \(1, 2\)"):
-        x.slice_assign(nd.ones((1, 1)), (0, 1), (1, None), ())
-
-
-def test_registry_functions_share_one_table_for_a_base_class():
-    class Shape:
-        def __init__(self, size=1):
-            self.size = size
-
-    @mx.registry.get_alias_func(Shape, "shape")("box")
-    @mx.registry.get_register_func(Shape, "shape")
-    class Square(Shape):
-        pass
-
-    assert mx.registry.get_registry(Shape) == {"square": Square, "box": Square}
-    assert mx.registry.get_create_func(Shape, "figure")(figure="Box", size=3).size == 3
-    assert mx.registry.get_registry(mx.init.Initializer)["xavier"] is mx.init.Xavier
-
-
-def test_features_bulk_sizes_and_loggers(tmp_path):
-    features = mx.runtime.Features()
-    assert features.is_enabled("cuda") == (mx.context.num_gpus() > 0)
-    with pytest.raises(RuntimeError, match="one of"):
-        features.is_enabled("absent")
-    with mx.engine.bulk(7):
-        assert mx.engine.set_bulk_size(3) == 7
-    assert mx.engine.set_bulk_size(0) == 0
-    for _ in range(2):
-        logger = mx.log.get_logger("habits", tmp_path / "log", level=logging.INFO)
-    logger.info("once")
-    logger.handlers.pop().close()
-    assert (tmp_path / "log").read_text().count("] once") == 1
-    assert pickle.loads(pickle.dumps(mx.cpu(2))) is mx.cpu(2)
-
-
-def test_the_first_autograd_interface():
-    old = mx.contrib.autograd
-    gradients, result = old.grad_and_loss(lambda x, y: x * y, 1)(nd.array([2]), nd.array([3]))
-    assert [x.asscalar() for x in (*gradients, result)] == [2, 6]
-    assert old.grad(nd.square)(nd.array([4]))[0].asscalar() == 8
-    with old.train_section():
-        assert old.set_is_training(False) and not autograd.is_recording()
-        old.set_is_training(True)
-
-
-def test_a_name_that_is_left_out_says_so():
-    assert mx.contrib.nd is nd.contrib and mx.img is mx.image and mx.use_np is mx.util.use_np
-    for module, name in (
-        (mx, "library"),
-        (mx.contrib, "quantization"),
-        (mx.contrib.onnx, "import_model"),
-    ):
-        with pytest.raises(AttributeError, match="left out of minigluon"):
-            getattr(module, name)
 
 
 @pytest.mark.parametrize("hybrid", [False, True])
