@@ -104,6 +104,8 @@ def test_long_float32_sums_stay_accurate(way, count):
             "rows": F.mean(wide, axis=1),
             "outer axes": F.mean(x.reshape(-1, 2, 5), axis=(0, 2)),
             "norm": F.norm(x) / count**0.5,
+            "cumsum": F.cumsum(x)[-1] / count,
+            "column cumsum": F.cumsum(tall, axis=0)[-1] / (count / 4),
             "dot": F.dot(x, x) / (count * 0.1),
         }
 

@@ -3,6 +3,9 @@
 
 enum { BLOCK_COLUMNS = 512 };
 
+/* A running sum in float stops growing once it is 2^24 times its terms. */
+typedef __typeof__(_Generic((number)0, float: (double)0, default: (number)0)) total;
+
 typedef struct {
     extents size;
     lines x;
@@ -12,30 +15,35 @@ typedef struct {
 
 static void scan_block(const void *context, int64_t task) {
     const scan *s = context;
-    const number nothing = -(number)0; /* Unlike 0, this leaves a first element of -0 as it is. */
+    const total nothing = -(total)0; /* Unlike 0, this leaves a first element of -0 as it is. */
     int64_t inner = s->size.inner, length = s->size.length, stride = s->x.stride;
     int64_t j0 = take_digit(&task, divide_up(inner, BLOCK_COLUMNS)) * BLOCK_COLUMNS;
     int64_t columns = least(BLOCK_COLUMNS, inner - j0);
     place from[BLOCK_COLUMNS];
-    number sums[BLOCK_COLUMNS];
+    total sums[BLOCK_COLUMNS];
     list_places(from, s->x.inner, j0, columns, 0);
     int64_t end = least(s->size.outer, (task + 1) * s->outers);
     for (int64_t outer = task * s->outers; outer < end; outer++) {
         const stored *x = (const stored *)s->x.data + offset_of(s->x.outer, outer);
         stored *result = s->result + outer * length * inner + j0;
         if (inner == 1) {
-            number sum = nothing;
+            total sum = nothing;
             for (int64_t i = 0; i < length; i++) {
                 sum += LOAD(x[i * stride]);
-                result[i] = STORE(sum);
+                result[i] = STORE((number)sum);
             }
             continue;
         }
         for (int64_t j = 0; j < columns; j++) sums[j] = nothing;
         for (int64_t i = 0; i < length; i++) {
-            for (int64_t j = 0; j < columns; j += from[j].run)
-                add_numbers(sums + j, x + i * stride + from[j].offset, from[j].run);
-            store_numbers(result + i * inner, sums, columns);
+            for (int64_t j = 0; j < columns; j += from[j].run) {
+                const stored *run = x + i * stride + from[j].offset;
+                const int64_t count = from[j].run;
+                SIMD for (int64_t k = 0; k < count; k++) {
+                    sums[j + k] += LOAD(run[k]);
+                    result[i * inner + j + k] = STORE((number)sums[j + k]);
+                }
+            }
         }
     }
 }
