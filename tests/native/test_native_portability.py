@@ -31,6 +31,10 @@ def convolution(F, x, weight):
     return F.Pooling(x, kernel=(3, 3), stride=(2, 2), pool_type="avg")
 
 
+def wide_convolution(F, x, weight):
+    return F.Convolution(x, weight * 0.1, kernel=(3, 3), pad=(1, 1), num_filter=72, no_bias=True)
+
+
 def lstm(F, x, weights, state):
     return F.RNN(x, weights, state, state, state_size=20, num_layers=1, mode="lstm")
 
@@ -45,6 +49,7 @@ GENERATED = [
 ]
 ROUTINES = [
     (convolution, [(2, 5, 9, 11), (19, 5, 3, 3)]),
+    (wide_convolution, [(2, 35, 9, 12), (72, 35, 3, 3)]),
     (lstm, [(4, 3, 7), (80 * (7 + 20 + 2),), (1, 3, 20)]),
     (lambda F, a, b: F.dot(a, b), [(1, 45), (45, 83)]),
     (lambda F, a: F.dot(a.astype("float16"), a.astype("float16")), [(33, 33)]),

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from minigluon.base import DType
+from minigluon.base import FLOATS, DType
 from minigluon.fuse.plan import LibraryCall, Operand
 from minigluon.ir.access import Access, Factor
 
@@ -109,7 +109,7 @@ def _pitch_in_place(b: _Matrix, m: int) -> int:
 
 
 def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix) -> float:
-    """Estimate matmul.c's cycles, with vectors of eight."""
+    """Estimate matmul.h's cycles, with vectors of eight."""
     m, k, n = _size(a.rows), _size(a.columns), _size(b.columns)
     tiles = max(m, 4) * max(-(-n // 8) / 2, 0.7) * k
     packing = k * n * min(_copy_cost(_run(b.columns)), 0.25 + _copy_cost(_run(b.rows)))
@@ -118,10 +118,18 @@ def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix) -> float:
     return tiles + packing + m * n * (3 if _run(c.columns) < 4 else _copy_cost(_run(c.columns)))
 
 
+def _parts(k: int, blocks: int) -> int:
+    """Return in how many parts to sum, so that a result of few `blocks` keeps threads busy."""
+    return 1 << max(min(k // 1024, 16 // blocks).bit_length() - 1, 0)
+
+
 def _matmul(call: LibraryCall) -> Routine:
     a, b, c = (_Matrix(*_axes(operand)) for operand in (*call.inputs, call.result))
     # The transposed product gives the same result, and may suit the layouts better.
     other = b.transposed(), a.transposed(), c.transposed()
+    for flipped, matrices in enumerate([(a, b, c), other]):
+        if routine := _winograd(*matrices, flipped, call.result.dtype):
+            return routine
     if not a.rows or not b.columns:
         swapped = bool(a.rows)
     else:
@@ -131,11 +139,31 @@ def _matmul(call: LibraryCall) -> Routine:
     if not a.rows:
         return _matvec(a, b, c, swapped, call.result.dtype)
     batch, m, n, k = _size(a.batch), _size(a.rows), _size(b.columns), _size(a.columns)
-    most_parts = min(k // 1024, 16 // (batch * -(-m * n // 65536)))
-    parts = 1 << max(most_parts.bit_length() - 1, 0)
+    parts = _parts(k, batch * -(-m * n // 65536))
     pitch = _pitch_in_place(b, m) if call.result.dtype.itemsize >= 4 and parts == 1 else 0
     settings = [batch, m, n, k, int(swapped), int(_packs_a(a, n)), pitch, parts]
     return _source("matmul.c", call.result.dtype), settings + _words(*a, *b, *c)
+
+
+def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, dtype: DType) -> Routine | None:
+    """Return winograd.c, if `a` holds windows of 3 by 3 at every position, and it would pay."""
+    of_weights = [size for size, _ in a.rows[-2:]] == [3, 3] and len(a.rows) > 2
+    positions, taps = (a.columns, a.rows) if of_weights else (a.rows, a.columns)
+    if dtype not in FLOATS or a.batch or len(positions) < 2 or len(taps) < 3:
+        return None
+    (height, row_stride), (width, column_stride) = positions[-2:]
+    if taps[-2:] != ((3, row_stride), (3, column_stride)):
+        return None
+    images, channels, filters = positions[:-2], taps[:-2], _size(b.columns)
+    tiles = _size(images) * -(-height // 2) * -(-width // 2)
+    saved = 9 * _size(positions) - 16 * tiles  # Multiplications, for each channel and filter.
+    if min(_size(channels), filters) < 32 or saved < max(512, 3 * _size(positions)):
+        return None
+    m, k = _size(a.rows), _size(a.columns)
+    parts = _parts(k, -(-_size(channels) // 64) * -(-filters // 64)) if of_weights else 1
+    product = [1, m, filters, k, swapped, int(_packs_a(a, filters)), 0, parts, *_words(*a, *b, *c)]
+    picture = [int(of_weights), _size(channels), tiles, height, width, row_stride, column_stride]
+    return _source("winograd.c", dtype), product + picture + _words(images, channels)
 
 
 def _runs_of(axis: Axis, run: int) -> Axis:

@@ -1,4 +1,4 @@
-/* Copies a block of a matrix, however it lies in memory, into the order that matmul.c reads. */
+/* Copies a block of a matrix, however it lies in memory, into the order that matmul.h reads. */
 #include "operand.h"
 
 #if defined(__clang__)
@@ -25,6 +25,16 @@ MG_INLINE void copy_vectors(int vectors, number *to, int64_t width, const stored
     }
 }
 
+/* Store four rows as the columns of a square whose rows are `pitch` apart. */
+MG_INLINE void store_transposed(number *to, int64_t pitch, quad p, quad q, quad r, quad s) {
+    quad pq_low = SHUFFLE(p, q, 0, 4, 1, 5), pq_high = SHUFFLE(p, q, 2, 6, 3, 7);
+    quad rs_low = SHUFFLE(r, s, 0, 4, 1, 5), rs_high = SHUFFLE(r, s, 2, 6, 3, 7);
+    *(quad *)to = SHUFFLE(pq_low, rs_low, 0, 1, 4, 5);
+    *(quad *)(to + pitch) = SHUFFLE(pq_low, rs_low, 2, 3, 6, 7);
+    *(quad *)(to + 2 * pitch) = SHUFFLE(pq_high, rs_high, 0, 1, 4, 5);
+    *(quad *)(to + 3 * pitch) = SHUFFLE(pq_high, rs_high, 2, 3, 6, 7);
+}
+
 /* Pack steps `k` to `end` of four lines. */
 MG_INLINE void pack_quad(number *to, int64_t width, const stored *x, const place *lines,
                          const place *steps, int64_t k, int64_t end) {
@@ -35,21 +45,18 @@ MG_INLINE void pack_quad(number *to, int64_t width, const stored *x, const place
         for (; k < end; k++, to += width) *(quad *)to = LOAD_VECTOR(quad, a + steps[k].offset);
         return;
     }
+    /* The processor's own prefetching loses track of so many short lines. */
+    int64_t apart = b - a;
     while (k < end) {
         int64_t at = steps[k].offset, run = least(steps[k].run, end - k);
         if (run < 4) {
             to[0] = LOAD(a[at]), to[1] = LOAD(b[at]), to[2] = LOAD(c[at]), to[3] = LOAD(d[at]);
             k++, to += width;
         }
-        for (; run >= 4; run -= 4, at += 4, k += 4, to += 4 * width) { /* Transpose 4 by 4. */
-            quad p = LOAD_VECTOR(quad, a + at), q = LOAD_VECTOR(quad, b + at);
-            quad r = LOAD_VECTOR(quad, c + at), s = LOAD_VECTOR(quad, d + at);
-            quad pq_low = SHUFFLE(p, q, 0, 4, 1, 5), pq_high = SHUFFLE(p, q, 2, 6, 3, 7);
-            quad rs_low = SHUFFLE(r, s, 0, 4, 1, 5), rs_high = SHUFFLE(r, s, 2, 6, 3, 7);
-            *(quad *)to = SHUFFLE(pq_low, rs_low, 0, 1, 4, 5);
-            *(quad *)(to + width) = SHUFFLE(pq_low, rs_low, 2, 3, 6, 7);
-            *(quad *)(to + 2 * width) = SHUFFLE(pq_high, rs_high, 0, 1, 4, 5);
-            *(quad *)(to + 3 * width) = SHUFFLE(pq_high, rs_high, 2, 3, 6, 7);
+        for (; run >= 4; run -= 4, at += 4, k += 4, to += 4 * width) {
+            UNROLL for (int line = 8; line < 12; line++) __builtin_prefetch(a + at + line * apart);
+            store_transposed(to, width, LOAD_VECTOR(quad, a + at), LOAD_VECTOR(quad, b + at),
+                             LOAD_VECTOR(quad, c + at), LOAD_VECTOR(quad, d + at));
         }
     }
 }

@@ -1,0 +1,285 @@
+/* c = a b, for (batch, m, k) by (batch, k, n), where each axis of each operand has any factors.
+
+   A task owns a block of c, and walks k a slice at a time. It packs the slice of b into panels
+   that stay in the second cache. Then, for a few rows of a, which stay in the first cache, it sums
+   one tile of c for each panel in registers. The rows are read through a list of offsets, so they
+   seldom need a copy: not even when they are a convolution's windows.
+
+   The order of each sum follows from the slices and parts of k, which follow from the shape. */
+#pragma once
+#include "contract.h"
+#include "pack.h"
+
+enum { ROWS = 6, FEW_ROWS = 4 }; /* The heights of tiles. */
+enum { STRIP_ROWS = 48, BLOCK_ROWS = 1056, SLICE = 320 };
+enum { STRIP_WIDTH = LANES > 8 ? LANES : 8 }; /* Of a panel of a, where a is packed. */
+/* Processors with the widest vectors have a second cache of a megabyte or more. */
+enum { BLOCK_COLUMNS = (VECTOR_BYTES == 64 ? 2048 : 1024) / sizeof(number) };
+enum { PADDING = LANES > 4 ? LANES : 4 };
+
+typedef struct {
+    int64_t batch, m, n, k;
+    int64_t swapped; /* Whether a is the second operand: c is then transposed through its axes. */
+    int64_t packs_a;
+    int64_t b_pitch; /* If not 0, so few rows use b that it is not worth packing. */
+    int64_t parts;   /* A long k with a small c is summed in parts, which threads can share. */
+} settings;
+
+typedef struct {
+    stored *data;
+    const axis *batch, *rows, *columns;
+} matrix;
+
+typedef struct {
+    const mg_call *call;
+    settings is;
+    matrix a, b, c;
+    int64_t items, rows, columns; /* The size of a task's block. */
+    int64_t depth, part_depth;    /* The length of a slice and of a part. */
+    number *partial;              /* [parts][batch][m][n, padded], if there are parts. */
+} product;
+
+/* A few rows of a, and where their sums go. Past the last row, the last is repeated. */
+typedef struct {
+    const number *a[ROWS];
+    number *sums[ROWS], *result[ROWS];
+    const place *steps;
+    int64_t depth, adds;
+    int64_t pitch, panel_pitch; /* How far b moves with a step along k, and with a column. */
+} tile_rows;
+
+#define EACH_IN_TILE \
+    UNROLL for (int row = 0; row < rows; row++) UNROLL for (int v = 0; v < vectors; v++)
+
+/* out[row][at + column] = a[row] panel[column], plus sums[row][first + column] if it `adds`. */
+MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number *panel,
+                        int64_t first, number *const *out, int64_t at) {
+    const int64_t pitch = t->pitch;
+    vector tile[ROWS][VECTORS];
+    EACH_IN_TILE {
+        if (v > 0) __builtin_prefetch(out[row] + at + (v + 1) * LANES - 1, 1);
+        tile[row][v] = (vector){0};
+    }
+    const place *step = t->steps, *end = step + t->depth;
+#pragma GCC unroll 2
+    do {
+        EACH_IN_TILE tile[row][v] += t->a[row][step->offset] * ((const vector *)panel)[v];
+        panel += pitch;
+    } while (++step < end);
+    if (t->adds) EACH_IN_TILE tile[row][v] += ((const vector *)(t->sums[row] + first))[v];
+    UNROLL for (int row = 0; row < rows; row++) {
+        vector *to = (vector *)(out[row] + at);
+        UNROLL for (int v = 0; v < vectors; v++) to[v] = tile[row][v];
+    }
+}
+
+#define TILE(name, rows, vectors)                                                  \
+    OUT_OF_LINE void name(const tile_rows *t, const number *panel, int64_t first,  \
+                          number *const *out, int64_t at) {                        \
+        multiply(rows, vectors, t, panel, first, out, at);                         \
+    }
+TILE(full_tile, ROWS, VECTORS)
+TILE(lower_tile, ROWS - 1, VECTORS)
+TILE(short_tile, FEW_ROWS, VECTORS)
+TILE(half_tile, ROWS, 2) /* Unused, and so not compiled, where that is the full width. */
+TILE(narrow_tile, ROWS, 1)
+
+/* Two short tiles waste less than a full one and a nearly empty one. */
+MG_INLINE int64_t tile_height(int64_t rows_left) {
+    return rows_left <= ROWS ? rows_left : rows_left <= 2 * FEW_ROWS ? FEW_ROWS : ROWS;
+}
+
+/* Store columns `j` to `end` of some rows. The rows go innermost, since where the columns are not
+   neighbours in c, the rows usually are. */
+OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t rows,
+                            const place *columns, int64_t j, int64_t end) {
+    for (int64_t run; j < end; j += run) {
+        int64_t at = columns[j].offset;
+        run = least(columns[j].run, end - j);
+        run = run < 4 ? 1 : CONVERTS ? run : 4;
+        if (run == 1)
+            for (int64_t i = 0; i < rows; i++) ((stored *)result[i])[at] = STORE(sums[i][j]);
+        else if (CONVERTS)
+            for (int64_t i = 0; i < rows; i++)
+                store_numbers((stored *)result[i] + at, sums[i] + j, run);
+        else
+            for (int64_t i = 0; i < rows; i++) *(quad *)(result[i] + at) = *(quad *)(sums[i] + j);
+    }
+}
+
+/* Multiply `rows` rows by every panel. With `columns`, the sums are final, and go there in c. */
+OUT_OF_LINE void multiply_rows(const tile_rows *t, int64_t rows, const number *panels,
+                               int64_t count, const place *columns) {
+    __auto_type wide_tile = rows == ROWS ? full_tile : rows > FEW_ROWS ? lower_tile : short_tile;
+    for (int64_t j = 0, width; j < count; j += width) {
+        width = count - j > COLUMNS - LANES ? COLUMNS : count - j > LANES ? 2 * LANES : LANES;
+        int direct = !CONVERTS && columns && columns[j].run >= width;
+        (width == LANES ? narrow_tile : VECTORS > 2 && width < COLUMNS ? half_tile : wide_tile)(
+            t, panels + (j - j % COLUMNS) * t->panel_pitch + j % COLUMNS, j,
+            direct ? t->result : t->sums, direct ? columns[j].offset : j);
+        if (!CONVERTS && columns && !direct)
+            store_rows(t->result, t->sums, rows, columns, j, least(j + width, count));
+    }
+    if (CONVERTS && columns) store_rows(t->result, t->sums, rows, columns, 0, count);
+}
+
+/* The same on a b that lies in place. Its last vector moves back to end with the last column. */
+static void multiply_rows_in_place(tile_rows *t, int64_t rows, const number *b, int64_t count,
+                                   const place *columns) {
+    int64_t whole = count / LANES * LANES, last = count - LANES;
+    multiply_rows(t, rows, b, whole, columns);
+    if (whole == count) return;
+    for (int64_t row = 0; row < ROWS; row++) t->sums[row] += whole;
+    multiply_rows(t, rows, b + last, LANES, columns ? columns + last : NULL);
+}
+
+static void multiply_block(const void *context, int64_t task) {
+    const product *p = context;
+    const settings *is = &p->is;
+    int64_t j0 = take_digit(&task, divide_up(is->n, p->columns)) * p->columns;
+    int64_t i0 = take_digit(&task, divide_up(is->m, p->rows)) * p->rows;
+    int64_t part = take_digit(&task, is->parts), item0 = task * p->items;
+    int64_t columns = least(p->columns, is->n - j0), rows = least(p->rows, is->m - i0);
+    int64_t k0 = part * p->part_depth, k1 = least(is->k, k0 + p->part_depth);
+    int one_slice = k1 - k0 <= p->depth, packs_a = CONVERTS || is->packs_a;
+
+    /* Sums wait in scratch between slices. The odd pitch spreads their rows over the cache. */
+    int64_t pitch = round_up(p->partial ? is->n : columns, COLUMNS) + (p->partial ? 0 : COLUMNS);
+    int64_t sum_rows = p->partial ? 0 : one_slice ? ROWS : rows;
+    int64_t panel_room = round_up(columns, COLUMNS) * p->depth, strip_room = STRIP_ROWS * p->depth;
+    number *panels = p->call->runtime->scratch(
+        p->call, 0, (panel_room + strip_room + sum_rows * pitch) * sizeof(number));
+    if (!panels) return;
+    number *strip = panels + panel_room, *sums = strip + strip_room;
+
+    place b_columns[BLOCK_COLUMNS], c_columns[BLOCK_COLUMNS];
+    place a_rows[STRIP_ROWS], c_rows[STRIP_ROWS];
+    place a_steps[SLICE], b_steps[SLICE], strip_steps[SLICE];
+    int in_place = is->b_pitch && columns >= LANES;
+    if (!in_place) list_places(b_columns, p->b.columns, j0, columns, round_up(columns, PADDING));
+    list_places(c_columns, p->c.columns, j0, columns, 0);
+    for (int64_t k = 0; packs_a && k < p->depth; k++) strip_steps[k].offset = STRIP_WIDTH * k;
+    tile_rows t;
+    t.steps = packs_a ? strip_steps : a_steps;
+    t.pitch = in_place ? is->b_pitch : COLUMNS;
+
+    for (int64_t item = item0; item < least(is->batch, item0 + p->items); item++) {
+        const stored *a = p->a.data + offset_of(p->a.batch, item);
+        const stored *b = p->b.data + offset_of(p->b.batch, item);
+        stored *c = p->c.data + offset_of(p->c.batch, item);
+        if (p->partial) sums = p->partial + ((part * is->batch + item) * is->m + i0) * pitch + j0;
+        for (int64_t k = k0; k < k1; k += p->depth) {
+            t.depth = least(p->depth, k1 - k), t.adds = k > k0;
+            if (item == item0 || !one_slice) {
+                list_places(a_steps, p->a.columns, k, t.depth, 0);
+                if (!in_place) list_places(b_steps, p->b.rows, k, t.depth, 0);
+            }
+            t.panel_pitch = in_place ? 1 : t.depth;
+            if (!in_place)
+                pack(panels, COLUMNS, b, b_columns, round_up(columns, PADDING), b_steps, t.depth);
+            const place *final = !p->partial && k + t.depth == k1 ? c_columns : NULL;
+            for (int64_t i = 0; i < rows; i += STRIP_ROWS) {
+                int64_t height = least(STRIP_ROWS, rows - i);
+                if (rows > STRIP_ROWS || (item == item0 && k == k0)) {
+                    list_places(a_rows, p->a.rows, i0 + i, height, round_up(height, 4));
+                    list_places(c_rows, p->c.rows, i0 + i, height, 0);
+                }
+                if (packs_a)
+                    pack(strip, STRIP_WIDTH, a, a_rows, round_up(height, 4), a_steps, t.depth);
+                for (int64_t top = 0, count; top < height; top += count) {
+                    count = tile_height(height - top);
+                    for (int64_t r = 0; r < ROWS; r++) {
+                        int64_t row = top + least(r, count - 1), lane = row % STRIP_WIDTH;
+                        t.a[r] = packs_a ? strip + (row - lane) * t.depth + lane
+                                         : (const number *)a + a_rows[row].offset;
+                        t.sums[r] = sums + (one_slice && !p->partial ? row - top : i + row) * pitch;
+                        t.result[r] = (number *)(c + c_rows[row].offset);
+                    }
+                    if (in_place)
+                        multiply_rows_in_place(&t, count, (const number *)b + k * t.pitch + j0,
+                                               columns, final);
+                    else
+                        multiply_rows(&t, count, panels, columns, final);
+                }
+            }
+        }
+    }
+}
+
+/* Add up the parts, in order, for a strip of c. */
+static void add_parts(const void *context, int64_t task) {
+    const product *p = context;
+    const settings *is = &p->is;
+    int64_t i0 = take_digit(&task, divide_up(is->m, STRIP_ROWS)) * STRIP_ROWS;
+    int64_t pitch = round_up(is->n, COLUMNS), part_size = is->batch * is->m * pitch;
+    stored *c = p->c.data + offset_of(p->c.batch, task);
+    for (int64_t j0 = 0; j0 < is->n; j0 += BLOCK_COLUMNS) {
+        int64_t count = least(BLOCK_COLUMNS, is->n - j0);
+        place columns[BLOCK_COLUMNS];
+        list_places(columns, p->c.columns, j0, count, 0);
+        for (int64_t i = i0; i < least(is->m, i0 + STRIP_ROWS); i++) {
+            number *sums = p->partial + (task * is->m + i) * pitch + j0;
+            for (int64_t part = 1; part < is->parts; part++)
+                for (int64_t j = 0; j < count; j += LANES)
+                    *(vector *)(sums + j) += *(const vector *)(sums + part * part_size + j);
+            number *result = (number *)(c + offset_of(p->c.rows, i));
+            store_rows(&result, &sums, 1, columns, 0, count);
+        }
+    }
+}
+
+/* Size the blocks for the caches, then cut them until the threads can share them evenly. Return
+   how many there are. A cut between rows packs b twice, and one between columns reads a twice. */
+static int64_t choose_blocks(product *p) {
+    const settings *is = &p->is;
+    int64_t threads = p->call->runtime->threads;
+    double sums = (double)is->batch * is->m * round_up(is->n, LANES);
+    int64_t wanted = tasks_for(p->call, sums * (is->k + 8) / (2 * LANES));
+    int64_t across = divide_up(is->n, BLOCK_COLUMNS), down = divide_up(is->m, BLOCK_ROWS), blocks;
+    for (;;) {
+        p->columns = round_up(divide_up(is->n, across), COLUMNS);
+        p->rows = round_up(divide_up(is->m, down), ROWS);
+        blocks = divide_up(is->n, p->columns) * divide_up(is->m, p->rows) * is->parts;
+        int64_t all = blocks * is->batch;
+        if (all >= wanted || all % threads == 0) break;
+        int narrower = p->columns > COLUMNS, shorter = p->rows > 2 * ROWS;
+        if (narrower && (!shorter || p->columns * (is->packs_a ? 1 : 2) >= p->rows))
+            across++;
+        else if (shorter)
+            down++;
+        else
+            break;
+    }
+    p->items = divide_up(is->batch, divide_up(wanted, blocks));
+    return blocks * divide_up(is->batch, p->items);
+}
+
+/* Read a product from *args, and step past it. Out of memory, it sets the call's fault. */
+static product next_product(const mg_call *call, const int64_t **args) {
+    product p = {.call = call, .is = *(const settings *)*args};
+    *args += sizeof(settings) / sizeof **args;
+    matrix *operands[] = {&p.a, &p.b, &p.c};
+    for (int i = 0; i < 3; i++) {
+        operands[i]->data = (stored *)call->data[i < 2 ? i ^ p.is.swapped : i];
+        operands[i]->batch = next_axis(args);
+        operands[i]->rows = next_axis(args);
+        operands[i]->columns = next_axis(args);
+    }
+    p.part_depth = round_up(divide_up(p.is.k, p.is.parts), 16);
+    p.depth = round_up(divide_up(p.part_depth, divide_up(p.part_depth, SLICE)), 16);
+    if (p.is.parts > 1) {
+        int64_t size = p.is.parts * p.is.batch * p.is.m * round_up(p.is.n, COLUMNS);
+        p.partial = call->runtime->scratch(call, 1, size * sizeof(number));
+    }
+    return p;
+}
+
+static void add_any_parts(const product *p) {
+    if (p->partial)
+        p->call->runtime->parallel(p->is.batch * divide_up(p->is.m, STRIP_ROWS), add_parts, p);
+}
+
+static void multiply_blocks(product *p) {
+    p->call->runtime->parallel(choose_blocks(p), multiply_block, p);
+    add_any_parts(p);
+}

@@ -1,0 +1,323 @@
+/* A product whose a holds windows of 3 by 3, by Winograd's F(2 x 2, 3 x 3): 16 multiplications give
+   a tile of 2 by 2 results, in place of 36.
+
+   A tile's 4 by 4 pixels and a filter's 3 by 3 taps are each transformed into 16 points. At each
+   point, the sum over channels is a plain product. A last transform turns the points into results.
+   The weights' gradient takes the same way back, and sums over tiles.
+
+   Vectors lie along channels or filters. The transforms would turn an infinity into NaN, so a
+   product that does not come out finite is done again in the usual way. */
+#include "matmul.h"
+
+enum { POINTS = 16, BLOCK = 64 }; /* Channels and filters go a block at a time. */
+enum { FEW_CHANNELS = 16 };       /* Their taps fit into the first cache. */
+enum { MOST_TILES = 48, MOST_IN_RUN = 16, RUN_PIXELS = 4 * (2 * MOST_IN_RUN + 2) };
+/* The room for one point of some tiles, and of some weights. The 16 spreads it over the cache. */
+enum { TILES_PITCH = MOST_TILES * BLOCK + 16, SQUARE_PITCH = BLOCK * BLOCK + 16 };
+
+typedef struct {
+    int64_t of_weights; /* Whether a's rows are the taps, and not the positions. */
+    int64_t channels, tiles, height, width; /* The last two count results. */
+    int64_t row_stride, column_stride;
+} picture;
+
+typedef struct {
+    product p;
+    picture is;
+    const axis *images, *channels;
+    int64_t tiles, filters; /* A task's share of a forward product. */
+    number *weights;        /* [block of filters][point][channel][filter] */
+    place *steps;           /* From channel to channel, among the points of a task's tiles. */
+    int *not_finite;
+} convolution;
+
+typedef struct {
+    int from, to;
+    number by[4][4];
+} transform;
+
+static const transform PIXELS = {4, 4, {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}};
+static const transform TAPS = {3, 4, {{1, 0, 0}, {.5, .5, .5}, {.5, -.5, .5}, {0, 0, 1}}};
+static const transform RESULTS = {4, 2, {{1, 1, 1, 0}, {0, 1, -1, -1}}};
+/* Their transposes carry gradients back. */
+static const transform TAPS_BACK = {4, 3, {{1, .5, .5, 0}, {0, .5, -.5, 0}, {0, .5, .5, 1}}};
+static const transform RESULTS_BACK = {2, 4, {{1, 0}, {1, 1}, {1, -1}, {0, -1}}};
+
+/* The table is constant, so once this is unrolled only additions and halvings are left. */
+MG_INLINE vector combine(const transform *t, int row, const vector *terms) {
+    vector sum = -(vector){0};
+    UNROLL for (int i = 0; i < 4; i++)
+        if (i < t->from && t->by[row][i]) sum += t->by[row][i] * terms[i];
+    return sum;
+}
+
+/* A square of vectors in memory. */
+typedef struct {
+    number *start;
+    int64_t down, across;
+} square;
+
+/* Transform `count` squares that lie side by side, along both axes. Return NaN in some lane if a
+   result is not finite. */
+MG_INLINE vector apply(const transform *t, square from, square to, int64_t count) {
+    vector zero = {0};
+    for (int64_t at = 0; at < count; at += LANES) {
+        vector terms[4], half[4][4];
+        UNROLL for (int x = 0; x < t->from; x++) {
+            UNROLL for (int y = 0; y < t->from; y++)
+                terms[y] = *(vector *)(from.start + y * from.down + x * from.across + at);
+            UNROLL for (int y = 0; y < t->to; y++) half[y][x] = combine(t, y, terms);
+        }
+        UNROLL for (int y = 0; y < t->to; y++) UNROLL for (int x = 0; x < t->to; x++) {
+            vector result = combine(t, x, half[y]);
+            *(vector *)(to.start + y * to.down + x * to.across + at) = result;
+            zero += result - result;
+        }
+    }
+    return zero;
+}
+
+MG_INLINE square points_at(number *start, int64_t pitch) {
+    return (square){start, 4 * pitch, pitch};
+}
+
+static void note_nan(const convolution *c, vector zero) {
+    for (int lane = 0; lane < LANES; lane++)
+        if (zero[lane] != 0) __atomic_store_n(c->not_finite, 1, __ATOMIC_RELAXED);
+}
+
+/* Tiles side by side in one image. The first one's corner is at y and x. */
+typedef struct {
+    int64_t image, y, x, tiles;
+} run;
+
+static run run_at(const picture *is, int64_t tile, int64_t end) {
+    int64_t across = divide_up(is->width, 2), most = least(end - tile, MOST_IN_RUN);
+    int64_t x = take_digit(&tile, across), y = take_digit(&tile, divide_up(is->height, 2));
+    return (run){tile, 2 * y, 2 * x, least(most, across - x)};
+}
+
+/* List row y of a run's results along `positions`. Return how many lie inside the image. */
+static int64_t list_results(place *places, const axis *positions, const picture *is, run r, int y) {
+    int64_t count = r.y + y < is->height ? least(2 * r.tiles, is->width - r.x) : 0;
+    list_places(places, positions, (r.image * is->height + r.y + y) * is->width + r.x, count, 0);
+    return count;
+}
+
+/* Write the points of tiles `first` to `end`, for one block of channels. */
+OUT_OF_LINE void transform_pixels(const convolution *c, number *points, number *pixels,
+                                  int64_t first, int64_t end, int64_t channel) {
+    const picture *is = &c->is;
+    int64_t count = least(BLOCK, is->channels - channel), padded = round_up(count, PADDING);
+    place lines[BLOCK], steps[RUN_PIXELS];
+    list_places(lines, c->channels, channel, count, padded);
+    for (run r; first < end; first += r.tiles) {
+        r = run_at(is, first, end);
+        /* Where a tile overhangs, the last pixel is read again. No real result depends on it. */
+        int64_t width = 2 * r.tiles + 2, next = 0, neighbours = 0;
+        for (int64_t y = 3; y >= 0; y--)
+            for (int64_t x = width - 1; x >= 0; x--) {
+                int64_t offset = least(r.y + y, is->height + 1) * is->row_stride +
+                                 least(r.x + x, is->width + 1) * is->column_stride;
+                neighbours = offset + 1 == next ? neighbours + 1 : 1;
+                steps[y * width + x] = (place){next = offset, neighbours};
+            }
+        const stored *image = c->p.a.data + offset_of(c->images, r.image);
+        pack(pixels, BLOCK, image, lines, padded, steps, 4 * width);
+        for (int64_t i = 0; i < r.tiles; i++, points += BLOCK)
+            apply(&PIXELS, (square){pixels + 2 * i * BLOCK, width * BLOCK, BLOCK},
+                  points_at(points, TILES_PITCH), padded);
+    }
+}
+
+/* sums[row][column] is, or gains, the sum over t's steps of a[row * a_pitch] b[column]. */
+OUT_OF_LINE void multiply_point(tile_rows *t, int64_t rows, const number *a, int64_t a_pitch,
+                                const number *b, int64_t columns, number *sums) {
+    t->pitch = BLOCK, t->panel_pitch = 1;
+    for (int64_t top = 0, count; top < rows; top += count) {
+        count = tile_height(rows - top);
+        for (int64_t r = 0; r < ROWS; r++) {
+            int64_t row = top + least(r, count - 1);
+            t->a[r] = a + row * a_pitch, t->sums[r] = sums + row * BLOCK;
+        }
+        multiply_rows(t, count, b, columns, NULL);
+    }
+}
+
+/* Store a block of results at `rows` and `columns` in c. As a rule, c has it transposed. */
+OUT_OF_LINE void store_block(const matrix *c, number *block, const place *rows, int64_t count,
+                             const place *columns, int64_t width) {
+    int64_t done = 0, pitch = c->columns->factors[0].stride;
+    if (!CONVERTS && count && rows[0].run >= count && c->columns->count == 1 && width % 4 == 0) {
+        done = count / 4 * 4;
+        for (int64_t j = 0; j < width; j += 4)
+            for (int64_t i = 0; i < done; i += 4) {
+                const quad *from = (const quad *)(block + i * BLOCK + j);
+                store_transposed((number *)c->data + columns[j].offset + rows[0].offset + i, pitch,
+                                 from[0], from[BLOCK / 4], from[BLOCK / 2], from[3 * BLOCK / 4]);
+            }
+    }
+    number *result[count + 1], *sums[count + 1];
+    for (int64_t i = done; i < count; i++)
+        result[i] = (number *)(c->data + rows[i].offset), sums[i] = block + i * BLOCK;
+    if (done < count) store_rows(result + done, sums + done, count - done, columns, 0, width);
+}
+
+static void transform_taps(const void *context, int64_t task) {
+    const convolution *c = context;
+    const matrix *b = &c->p.b;
+    int64_t all = c->is.channels;
+    int64_t channel = take_digit(&task, divide_up(all, FEW_CHANNELS)) * FEW_CHANNELS;
+    int64_t channels = least(FEW_CHANNELS, all - channel);
+    int64_t filters = least(BLOCK, c->p.is.n - task * BLOCK), padded = round_up(filters, PADDING);
+    _Alignas(64) number taps[9 * FEW_CHANNELS * BLOCK];
+    place lines[BLOCK], steps[9 * FEW_CHANNELS];
+    list_places(lines, b->columns, task * BLOCK, filters, padded);
+    list_places(steps, b->rows, 9 * channel, 9 * channels, 0);
+    pack(taps, BLOCK, b->data, lines, padded, steps, 9 * channels);
+    int64_t pitch = (all + 1) * BLOCK;
+    for (int64_t i = 0; i < channels; i++)
+        apply(&TAPS, (square){taps + 9 * i * BLOCK, 3 * BLOCK, BLOCK},
+              points_at(c->weights + task * POINTS * pitch + (channel + i) * BLOCK, pitch), padded);
+}
+
+static void convolve_tiles(const void *context, int64_t task) {
+    const convolution *c = context;
+    const picture *is = &c->is;
+    int64_t first = take_digit(&task, divide_up(is->tiles, c->tiles)) * c->tiles;
+    int64_t end = least(is->tiles, first + c->tiles), blocks = divide_up(is->channels, BLOCK);
+    int64_t room = RUN_PIXELS * BLOCK + (1 + blocks) * POINTS * TILES_PITCH;
+    number *pixels = c->p.call->runtime->scratch(c->p.call, 0, room * sizeof(number));
+    if (!pixels) return;
+    number *sums = pixels + RUN_PIXELS * BLOCK, *points = sums + POINTS * TILES_PITCH;
+    for (int64_t i = 0; i < blocks; i++)
+        transform_pixels(c, points + i * POINTS * TILES_PITCH, pixels, first, end, i * BLOCK);
+
+    tile_rows t = {.steps = c->steps, .depth = is->channels};
+    int64_t last = least(c->p.is.n, (task + 1) * c->filters), pitch = (is->channels + 1) * BLOCK;
+    vector zero = {0};
+    for (int64_t filter = task * c->filters; filter < last; filter += BLOCK) {
+        int64_t filters = least(BLOCK, last - filter), padded = round_up(filters, LANES);
+        const number *weights = c->weights + filter / BLOCK * POINTS * pitch;
+        for (int point = 0; point < POINTS; point++)
+            multiply_point(&t, end - first, points + point * TILES_PITCH, BLOCK,
+                           weights + point * pitch, padded, sums + point * TILES_PITCH);
+        place columns[BLOCK], rows[2 * MOST_IN_RUN];
+        list_places(columns, c->p.c.columns, filter, filters, 0);
+        run r;
+        for (int64_t tile = first; tile < end; tile += r.tiles) {
+            r = run_at(is, tile, end);
+            int64_t down = 2 * r.tiles * BLOCK;
+            for (int64_t i = 0; i < r.tiles; i++)
+                zero += apply(&RESULTS, points_at(sums + (tile - first + i) * BLOCK, TILES_PITCH),
+                              (square){pixels + 2 * i * BLOCK, down, BLOCK}, padded);
+            for (int y = 0; y < 2; y++)
+                store_block(&c->p.c, pixels + y * down, rows,
+                            list_results(rows, c->p.c.rows, is, r, y), columns, filters);
+        }
+    }
+    note_nan(c, zero);
+}
+
+static void convolve(convolution *c) {
+    const mg_call *call = c->p.call;
+    int64_t channels = c->is.channels, blocks = divide_up(c->p.is.n, BLOCK);
+    int64_t room = blocks * POINTS * (channels + 1) * BLOCK;
+    c->weights = call->runtime->scratch(call, 1, room * sizeof(number) + channels * sizeof(place));
+    if (!c->weights) return;
+    c->steps = (place *)(c->weights + room);
+    for (int64_t i = 0; i < channels; i++)
+        c->steps[i].offset = i / BLOCK * POINTS * TILES_PITCH + i % BLOCK;
+    call->runtime->parallel(blocks * divide_up(channels, FEW_CHANNELS), transform_taps, c);
+
+    /* A cut between filters transforms the pixels twice, so it is only for idle threads. */
+    int64_t threads = call->runtime->threads, down = divide_up(c->is.tiles, MOST_TILES), across = 1;
+    while (across < blocks && down * across < 4 * threads && down * across % threads) across++;
+    c->tiles = least(MOST_TILES, round_up(divide_up(c->is.tiles, down), ROWS));
+    c->filters = divide_up(blocks, across) * BLOCK;
+    call->runtime->parallel(divide_up(c->is.tiles, c->tiles) * divide_up(c->p.is.n, c->filters),
+                            convolve_tiles, c);
+}
+
+/* Write the points of the results' gradient, for tiles `first` to `end` and a block of filters. */
+static void transform_gradient(const convolution *c, number *points, number *pixels, int64_t first,
+                               int64_t end, const place *filters, int64_t padded) {
+    place steps[2 * MOST_IN_RUN];
+    for (run r; first < end; first += r.tiles) {
+        r = run_at(&c->is, first, end);
+        int64_t down = 2 * r.tiles * BLOCK;
+        for (int y = 0; y < 2; y++) {
+            int64_t count = list_results(steps, c->p.b.rows, &c->is, r, y);
+            number *row = pixels + y * down;
+            pack(row, BLOCK, c->p.b.data, filters, padded, steps, count);
+            __builtin_memset(row + count * BLOCK, 0, (down - count * BLOCK) * sizeof(number));
+        }
+        for (int64_t i = 0; i < r.tiles; i++, points += BLOCK)
+            apply(&RESULTS_BACK, (square){pixels + 2 * i * BLOCK, down, BLOCK},
+                  points_at(points, TILES_PITCH), padded);
+    }
+}
+
+/* Sum one part of the tiles, for a block of channels and a block of filters. */
+static void sum_over_tiles(const void *context, int64_t task) {
+    const convolution *c = context;
+    const product *p = &c->p;
+    int64_t channel = take_digit(&task, divide_up(c->is.channels, BLOCK)) * BLOCK;
+    int64_t filter = take_digit(&task, divide_up(p->is.n, BLOCK)) * BLOCK;
+    int64_t start = c->is.tiles * task / p->is.parts, stop = c->is.tiles * (task + 1) / p->is.parts;
+    int64_t channels = least(BLOCK, c->is.channels - channel);
+    int64_t filters = least(BLOCK, p->is.n - filter), padded = round_up(filters, PADDING);
+    int64_t room = RUN_PIXELS * BLOCK + POINTS * (2 * TILES_PITCH + SQUARE_PITCH);
+    number *pixels = p->call->runtime->scratch(p->call, 0, room * sizeof(number));
+    if (!pixels) return;
+    number *points = pixels + RUN_PIXELS * BLOCK, *gradient = points + POINTS * TILES_PITCH;
+    number *sums = gradient + POINTS * TILES_PITCH;
+
+    place lines[BLOCK], steps[MOST_TILES];
+    list_places(lines, p->b.columns, filter, filters, padded);
+    for (int64_t i = 0; i < MOST_TILES; i++) steps[i].offset = i * BLOCK;
+    for (int64_t first = start; first < stop; first += MOST_TILES) {
+        int64_t end = least(stop, first + MOST_TILES);
+        transform_pixels(c, points, pixels, first, end, channel);
+        transform_gradient(c, gradient, pixels, first, end, lines, padded);
+        tile_rows t = {.steps = steps, .depth = end - first, .adds = first > start};
+        for (int point = 0; point < POINTS; point++)
+            multiply_point(&t, channels, points + point * TILES_PITCH, 1,
+                           gradient + point * TILES_PITCH, padded, sums + point * SQUARE_PITCH);
+    }
+
+    int64_t pitch = p->partial ? round_up(p->is.n, COLUMNS) : BLOCK;
+    number *taps = points; /* They are no longer needed. */
+    if (p->partial) taps = p->partial + (task * p->is.m + 9 * channel) * pitch + filter;
+    vector zero = {0};
+    for (int64_t i = 0; i < channels; i++)
+        zero += apply(&TAPS_BACK, points_at(sums + i * BLOCK, SQUARE_PITCH),
+                      (square){taps + 9 * i * pitch, 3 * pitch, pitch}, padded);
+    note_nan(c, zero);
+    if (p->partial) return;
+    list_places(lines, p->c.columns, filter, filters, 0);
+    for (int64_t i = 0; i < 9 * channels; i += MOST_TILES) {
+        int64_t count = least(MOST_TILES, 9 * channels - i);
+        list_places(steps, p->c.rows, 9 * channel + i, count, 0);
+        store_block(&p->c, taps + i * BLOCK, steps, count, lines, filters);
+    }
+}
+
+void step(const mg_call *call) {
+    const int64_t *args = call->args;
+    int not_finite = 0;
+    convolution c = {.p = next_product(call, &args), .not_finite = &not_finite};
+    if (*call->fault) return;
+    c.is = *(const picture *)args;
+    args += sizeof(picture) / sizeof *args;
+    c.images = next_axis(&args);
+    c.channels = next_axis(&args);
+    if (c.is.of_weights) {
+        int64_t blocks = divide_up(c.is.channels, BLOCK) * divide_up(c.p.is.n, BLOCK);
+        call->runtime->parallel(blocks * c.p.is.parts, sum_over_tiles, &c);
+        add_any_parts(&c.p);
+    } else {
+        convolve(&c);
+    }
+    if (not_finite) multiply_blocks(&c.p);
+}
