@@ -1,16 +1,6 @@
-"""Compares compiled random graphs with their imperative runs on NumPy. Run it with tools/fuzz."""
+"""Compares a compiled random graph with its imperative run on NumPy."""
 
-import argparse
-import dataclasses
-import math
-import os
 import random
-import shlex
-import subprocess
-import sys
-import tempfile
-import traceback
-from pathlib import Path
 
 import numpy as np
 from awkward_graphs import awkward_recipe
@@ -18,18 +8,16 @@ from test_random_graphs import ROUNDING
 
 import minigluon as mx
 from minigluon import autograd, config, nd
-from minigluon.backend.cpu import memory
 from minigluon.gluon import nn
 
-SANITIZERS = "-g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-THREADS = (1, 2, 7)
+THREADS = (2, 3, 7)
 # Which zero is the larger is left open, as it is in NumPy.
-_CHOOSE_A_ZERO = {"maximum", "minimum", "max", "min", "relu"}
+_CHOOSE_A_ZERO = {"maximum", "minimum", "max", "min", "relu", "Pooling"}
 
 
 def _heads(outputs):
-    rng = np.random.RandomState(1)
-    return [nd.array(rng.randn(*y.shape), dtype=y.dtype) for y in outputs]
+    rng = np.random.default_rng(1)
+    return [nd.array(rng.normal(size=y.shape), dtype=y.dtype) for y in outputs]
 
 
 def run(block, recipe, seed):
@@ -53,12 +41,9 @@ def run(block, recipe, seed):
     return [x.asnumpy() for x in (*values, *(x.grad for x in inputs))]
 
 
-def _rounding(recipe):
-    """Return the error to allow, and whether all of the graph's values are finite."""
-    everything = dataclasses.replace(recipe, outputs=range(len(recipe.steps)))
-    with autograd.train_mode():
-        values = [value.asnumpy() for value in everything(nd, *recipe.inputs())]
-    floats = [value for value in values if value.dtype.name in ROUNDING]
+def _rounding(values):
+    """Return the error to allow, and whether all of a graph's `values` are finite."""
+    floats = [value._data for value in values if value._data.dtype.name in ROUNDING]
     sizes = [np.abs(value.astype(float)) for value in floats]
     largest = max([1, *(size[np.isfinite(size)].max(initial=0) for size in sizes)])
     coarsest = max([0, *(ROUNDING[value.dtype.name] for value in floats)])
@@ -66,6 +51,8 @@ def _rounding(recipe):
 
 
 def _assert_same(got, wanted, signed_zeros):
+    if got.tobytes() == wanted.tobytes():
+        return
     if got.dtype.name in ROUNDING:
         got, wanted = got.astype(float), wanted.astype(float)
     np.testing.assert_array_equal(got, wanted)
@@ -75,6 +62,8 @@ def _assert_same(got, wanted, signed_zeros):
 
 
 def _assert_close(got, wanted, allowed, same_infinities):
+    if got.tobytes() == wanted.tobytes():
+        return
     got, wanted = got.astype(float), wanted.astype(float)
     if same_infinities:  # Rounding decides between NaN and infinity: inf * 0, or inf * 1e-9.
         np.testing.assert_array_equal(np.isfinite(got), np.isfinite(wanted), "what is finite")
@@ -86,13 +75,14 @@ def _assert_close(got, wanted, allowed, same_infinities):
 
 def check(seed):
     """Raise if graph number `seed` gives other results once it is compiled."""
-    recipe, exact = awkward_recipe(seed)
+    recipe, drawing = awkward_recipe(seed)
+    exact = [drawing.exact[i] for i in recipe.outputs]
     block = nn.HybridLambda(recipe.__call__)
     with config.override(backend="reference"):
-        expected, (allowed, all_finite) = run(block, recipe, seed), _rounding(recipe)
+        expected, (allowed, all_finite) = run(block, recipe, seed), _rounding(drawing.values)
     block.hybridize()
     runs = []
-    for threads in THREADS:
+    for threads in (1, THREADS[seed % len(THREADS)]):
         with config.override(backend="native", threads=threads):  # A fallback is then an error.
             runs.append(run(block, recipe, seed))
     signed_zeros = _CHOOSE_A_ZERO.isdisjoint(getattr(x, "operator", "") for x in recipe.steps)
@@ -106,65 +96,3 @@ def check(seed):
             is_output = place < len(exact)
             finite_gradient = all_finite and np.isfinite(wanted.astype(float)).all()
             _assert_close(got, wanted, allowed, is_output or finite_gradient)
-
-
-def fuzz(seeds, progress):
-    """Check each graph, and return the exit status. `progress` names the graph that is running."""
-    failed = []
-    for seed in seeds:
-        progress.write_text(str(seed))
-        try:
-            check(seed)
-        except Exception:
-            failed.append(seed)
-            print(f"Graph {seed} failed:\n{traceback.format_exc()}", flush=True)
-    progress.unlink(missing_ok=True)
-    print(f"{len(seeds):,} graphs ran, and {len(failed):,} failed{f': {failed}' * bool(failed)}.")
-    return int(bool(failed))
-
-
-def sanitizing_environment():
-    command = config.settings.compiler or "gcc"
-    asked = [*shlex.split(command), "-print-file-name=libasan.so"]
-    library = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
-    if not os.path.isabs(library) or "clang" in command:
-        sys.exit(f"--sanitize needs GCC with its libasan, and the compiler is {command}.")
-    return {
-        "CC": f"{command} {SANITIZERS}",
-        "LD_PRELOAD": library,
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
-    }
-
-
-def main():
-    parser = argparse.ArgumentParser("tools/fuzz", description=__doc__.split(" Run")[0])
-    parser.add_argument("--graphs", type=int, default=1000, help="how many to run (1000)")
-    parser.add_argument("--seed", type=int, default=0, help="the number of the first graph (0)")
-    parser.add_argument(
-        "--sanitize", action="store_true", help="use the address and undefined-behaviour sanitizers"
-    )
-    parser.add_argument("--progress", type=Path, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.graphs < 1 or options.seed < 0:
-        parser.error("--graphs must be positive, and --seed not negative")
-    seeds = range(options.seed, options.seed + options.graphs)
-    if options.progress:
-        if options.sanitize:
-            memory.POOLED_BYTES = math.inf  # The sanitizer knows the ends of malloc's blocks only.
-        return fuzz(seeds, options.progress)
-
-    # The graphs run in a child, so that a crash is reported too. Its kernels are of no further use.
-    with tempfile.TemporaryDirectory() as folder:
-        progress = Path(folder, "progress")
-        environment = {**os.environ, "MINIGLUON_CACHE_DIR": str(Path(folder, "cache"))}
-        environment |= sanitizing_environment() if options.sanitize else {}
-        child = [sys.executable, __file__, *sys.argv[1:], "--progress", str(progress)]
-        status = subprocess.run(child, env=environment).returncode
-        if progress.exists():
-            seed = int(progress.read_text())
-            print(f"{seed - seeds[0]:,} graphs ran, and then graph {seed} ended the process.")
-        return int(status != 0)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

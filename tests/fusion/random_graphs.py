@@ -20,10 +20,9 @@ class Input:
     layout: str = "dense"
 
     def array(self, seed):
-        random = np.random.RandomState(seed)
-        values = (
-            random.randint(-4, 9, self.shape) if "int" in self.dtype else random.randn(*self.shape)
-        )
+        random = np.random.default_rng(seed)
+        whole = "int" in self.dtype
+        values = random.integers(-4, 9, self.shape) if whole else random.normal(size=self.shape)
         dense = nd.array(values, dtype=self.dtype).asnumpy()
         if self.layout == "transposed":
             dense = np.asfortranarray(dense)
@@ -157,7 +156,7 @@ class Drawing:
 
     def softmax(self, x):
         name = self.choose(["softmax", "log_softmax"])
-        return self.call(name, self.call("tanh", self.floating(x)), axis=self.axis(x), exact=False)
+        return self.call(name, self.call("tanh", self.floating(x), exact=False), axis=self.axis(x))
 
     def dropout(self, x):
         return self.call("Dropout", self.floating(x), p=0.5, axes=self.choose([(), (0,)]))
