@@ -33,6 +33,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not mx.context.num_gpus():
+        pytest.skip("needs a GPU, or tools/simulate_gpu")
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     mx.random.seed(0)

@@ -135,7 +135,7 @@ def histogram(
 ) -> list[Any]:
     """Return the count in each bin, and the bins' edges."""
     refuse_unless("histogram", "normed", normed, None, False)
-    if not np.isscalar(bins) and getattr(bins, "ndim", 1):
+    if not np.isscalar(bins) and getattr(bins, "ndim", 1) > 0:
         warn_of_a_range_beside_edges(range)
     return list(compute(np.histogram, _constant(a), bins, range, density=density, weights=weights))
 

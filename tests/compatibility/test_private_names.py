@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from shorthands import run_aliased
 
 import minigluon as mx
 from minigluon import nd, sym
@@ -77,3 +78,37 @@ with minigluon.config.override(backend="reference"):
 def test_the_insides_of_blocks_under_the_alias():
     done = subprocess.run([sys.executable, "-c", UNDER_THE_ALIAS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_private_names_and_the_executor_group():
+    run_aliased("""
+        import numpy, mxnet as mx
+        from mxnet.module.executor_group import DataParallelExecutorGroup
+        from mxnet.ndarray.ndarray import _STORAGE_TYPE_STR_TO_ID
+        from mxnet.symbol.numpy import _Symbol
+
+        assert _STORAGE_TYPE_STR_TO_ID["csr"] == 2 and mx.nd.numpy.ones(()).shape == ()
+        csr = mx.nd.eye(2).tostype("csr")
+        assert csr._num_aux == 2 and csr._aux_type(0) is numpy.int64
+        assert csr._aux_data(0).asnumpy().tolist() == [0, 1, 2]
+
+        internal, x = mx.nd._internal, mx.nd.zeros(2)
+        assert internal._slice_assign_scalar(x, 2, (1,), (2,)).asnumpy().tolist() == [0, 2]
+        assert internal._slice_assign(x, x[:1] + 3, (0,), (1,)).asnumpy().tolist() == [3, 0]
+        assert internal._set_value(5, out=x).asnumpy().tolist() == [5, 5]
+        rows = mx.nd.eye(2).tostype("row_sparse")
+        assert internal._square_sum(rows, axis=1, keepdims=True).stype == "row_sparse"
+
+        net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, no_bias=True, name="f")
+        group = DataParallelExecutorGroup(
+            net, [mx.cpu(0), mx.cpu(1)], [1, 1], [("data", (2, 1))], None, ["f_weight"], True, True
+        )
+        group.set_params({"f_weight": mx.nd.array([[3]])}, {})
+        group.forward(mx.io.DataBatch([mx.nd.array([[1], [2]])]))
+        group.backward([mx.nd.ones((2, 1))])
+        assert group.get_outputs()[0].asnumpy().tolist() == [[3], [6]]
+        assert [x.asscalar() for x in group.grad_arrays[0]] == [1, 2]
+        weights = {"f_weight": mx.nd.zeros((1, 1))}
+        group.get_params(weights, {})
+        assert weights["f_weight"].asscalar() == 3
+    """)

@@ -9,10 +9,7 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, config, nd
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not mx.context.num_gpus(), reason="needs a GPU, or tools/simulate_gpu"),
-]
+pytestmark = pytest.mark.gpu
 
 GPU = mx.gpu(0)
 KEYS = [

@@ -10,11 +10,7 @@ from minigluon.base import DTYPES
 from minigluon.ir.numerics import convert
 from minigluon.runtime.program import Program
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.slow,
-    pytest.mark.skipif(not mx.context.num_gpus(), reason="needs a GPU, or tools/simulate_gpu"),
-]
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 
 def numbers(shape, dtype="float32", low=-4, high=5):

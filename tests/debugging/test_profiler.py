@@ -130,7 +130,7 @@ def test_bad_arguments_are_refused(call, message):
         call()
 
 
-@pytest.mark.skipif(not mx.context.num_gpus(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_kernels_on_a_gpu_are_timed_one_by_one():
     net, x = network(True), nd.ones((3, 5), mx.gpu())
     net.collect_params().reset_ctx(mx.gpu())

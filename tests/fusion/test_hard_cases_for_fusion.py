@@ -20,8 +20,6 @@ from minigluon.gluon import nn
 def naive(request):
     """Run the test on a device, and say whether the engine is the naive one."""
     on_gpu, naive = request.param.startswith("gpu"), request.param.endswith("naive")
-    if on_gpu and not mx.context.num_gpus():
-        pytest.skip("needs a GPU, real or simulated")
     with config.override(naive=naive), mx.gpu(0) if on_gpu else mx.cpu():
         yield naive
 

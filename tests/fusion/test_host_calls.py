@@ -11,8 +11,7 @@ from minigluon.runtime.program import Program
 from minigluon.runtime.report import steps_of
 
 X = np.linspace(0.1, 1.2, 12, dtype="float32").reshape(3, 4)
-NEEDS_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(not mx.context.num_gpus(), reason="needs a GPU")]
-CONTEXTS = [mx.cpu(), pytest.param(mx.gpu(), marks=NEEDS_A_GPU)]
+CONTEXTS = [mx.cpu(), pytest.param(mx.gpu(), marks=pytest.mark.gpu)]
 
 
 def sine_and_cosine(x, log, effect=False):

@@ -1,5 +1,11 @@
 """Small helpers that tests of many folders use."""
 
+import os
+import subprocess
+import sys
+import textwrap
+
+import minigluon as mx
 from minigluon import nd
 from minigluon.gluon import nn
 
@@ -20,3 +26,16 @@ def block_of(function, hybridized=True):
     block = nn.HybridLambda(function)
     block.hybridize(hybridized)
     return block
+
+
+def run_aliased(text):
+    """Run a script in a new process, in which `import mxnet` gives minigluon. It must succeed."""
+    root = os.path.dirname(os.path.dirname(mx.__file__))
+    paths = os.pathsep.join([root, os.path.join(root, "tools")])
+    done = subprocess.run(
+        [sys.executable, "-m", "minigluon", "run", "-c", textwrap.dedent(text)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PYTHONPATH": paths, "MINIGLUON_BACKEND": "reference"},
+    )
+    assert done.returncode == 0, done.stderr

@@ -13,7 +13,6 @@ from minigluon import MXNetError, autograd, gluon, nd, sym
 from minigluon.operator import CustomOp, CustomOpProp, register
 
 X = np.array([[1, -2, 3], [0.5, 2, -1]], "float32")
-NEEDS_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(not mx.context.num_gpus(), reason="needs a GPU")]
 calls, instances = [], weakref.WeakSet()
 
 
@@ -85,7 +84,7 @@ def tracked(values=X, ctx=None):
     return x
 
 
-@pytest.mark.parametrize("ctx", [mx.cpu(), pytest.param(mx.gpu(), marks=NEEDS_A_GPU)])
+@pytest.mark.parametrize("ctx", [mx.cpu(), pytest.param(mx.gpu(), marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("hybridized", [False, True])
 def test_each_call_runs_once_and_keeps_its_own_state(hybridized, ctx):
     block = block_of(lambda F, x: F.Custom(x + 1, scale=3, op_type="square") * 2, hybridized)
