@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,6 @@ from minigluon.base import (
     MXNetError,
     MXNetIndexError,
     MXNetTypeError,
-    MXNetValueError,
     NeedsValues,
     as_dtype,
     boolean,
@@ -268,9 +268,10 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
 def _nearest_dtype(data: np.ndarray | np.generic) -> Any:
     """Return the dtype for NumPy data whose own is not among ours."""
     if data.dtype.kind == "u" and (largest := int(data.max(initial=0))) >= 2**63:
-        raise MXNetValueError(
-            f"array: there is no uint64, and {largest} does not fit int64. Pass dtype='float64' "
-            "to round such values, or dtype='int64' to wrap them."
+        warnings.warn(
+            f"array: there is no uint64, and {largest} wraps around in int64. Pass dtype='int64' "
+            "if that is meant, or dtype='float64' to round such values.",
+            stacklevel=3,
         )
     return {"i": np.int32, "u": np.int64}.get(data.dtype.kind)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 from collections.abc import Callable
@@ -117,13 +118,18 @@ def _ours(module: str, name: str) -> Any:
     return getattr(importlib.import_module(f"minigluon.{module}"), name, None)
 
 
-def _named_from_out(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    """Turn NumPy's `out` and all that follows it into keywords: we order those as MXNet does."""
+@functools.lru_cache(maxsize=1024)
+def _positional_names(function: Any) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # Older versions of NumPy do not describe their compiled functions.
-        return args, kwargs
-    names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL][: len(args)]
+        return []
+    return [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+
+
+def _named_from_out(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Turn NumPy's `out` and all that follows it into keywords: we order those as MXNet does."""
+    names = _positional_names(function)[: len(args)]
     if "out" not in names or len(names) < len(args):
         return args, kwargs
     first = names.index("out")

@@ -230,11 +230,13 @@ def gamma(
 def beta(a: Any, b: Any, size: Any = None, dtype: Any = None, ctx: Place = None) -> Any:
     """Draw from the beta distribution, whose mean is `a / (a + b)`."""
     size = ir.broadcast_shapes(shaping.shape(a), shaping.shape(b)) if size is None else size
-    x, y = (gamma(each, 1, size, np.float64, ctx) for each in (a, b))
+    x = gamma(a, 1, size, np.float64, ctx)
+    a, b = (shaping.broadcast_to(asarray(each, np.float64, x._ctx), x.shape) for each in (a, b))
+    # The exponential `spare` shares y's draw, since a third would shift what a seed gives later.
+    y, spare = gamma(shaping.stack([b, call("np.full_like", b, 1)]), dtype=np.float64)
     total = x + y
     # For tiny parameters both may round to 0. The share is then 1, with the chance of its mean.
-    a, b = (asarray(each, np.float64, total._ctx) for each in (a, b))
-    extreme = uniform(size=size, ctx=total._ctx) * (a + b) < a
+    extreme = call("np.exp", -spare) * (a + b) < a
     return choose_by(total, x / choose_by(total, total, 1), extreme).astype(dtype)
 
 
@@ -287,7 +289,10 @@ def choice(
     ctx: Place = None,
     out: Any = None,
 ) -> Any:
-    """Draw from a vector, or from the numbers below an integer, with the probabilities `p`."""
+    """Draw from a vector, or from the numbers below an integer, with the probabilities `p`.
+
+    Without `replace`, those whose `p` is 0 are drawn once no others are left.
+    """
     pool = None if np.isscalar(a) else asarray(a, ctx=ctx)
     size = sizes(() if size is None else size)
     length, count = a if pool is None else len(pool), math.prod(size)
@@ -304,8 +309,7 @@ def choice(
         drawn = call("random.multinomial", asarray(p, np.float64, ctx), (count,), dtype=np.int64)
     else:  # Exponential clocks at the rates `p` ring in the order of such draws.
         p = asarray(p, ctx=ctx)
-        enough = (p >= 0).all() & ((p > 0).sum() >= count)
-        valid = call("np.constraint_check", enough, f"p needs {count} above 0, and none below")
+        valid = call("np.constraint_check", p >= 0, "p must not be negative")
         drawn = (exponential(size=length, ctx=ctx) / (p * valid)).argsort()[:count]
     drawn = drawn.reshape(size)
     return into(out, drawn if pool is None else shaping.take(pool, drawn, 0))

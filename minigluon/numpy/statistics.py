@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -264,6 +265,6 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
     for length in reversed(sizes(shape)):
         found.append(rest % length)
         rest = rest // length
-    if isinstance(rest, NDArray) and rest.any():  # A graph has no values, and wraps them around.
-        raise MXNetValueError(f"unravel_index: an index is out of range for shape {shape}")
+    if isinstance(rest, NDArray) and rest.any():  # A graph has no values to look at.
+        warnings.warn(f"unravel_index: an index wraps around in shape {shape}", stacklevel=2)
     return tuple(found[::-1])

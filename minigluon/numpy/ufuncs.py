@@ -180,6 +180,7 @@ _WRAPPING = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwis
 _RANGES = {dtype: range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) for dtype in INTEGERS}
 _DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
 _CHOICES = ("no", "equiv", "safe", "same_kind", "unsafe", "C", "F", "A", "K")
+_NOT_FINITE = ("isnan", "isposinf", "isneginf")
 _NUMBERS: Any = (int, float, np.generic)
 
 
@@ -331,8 +332,7 @@ def _nan_to_num(
     if x.dtype not in FLOATS:
         return x
     result, most = x, float(ml_dtypes.finfo(x.dtype).max)
-    fills = {"isnan": nan, "isposinf": posinf, "isneginf": neginf}
-    for (test, fill), default in zip(fills.items(), (0, most, -most)):
+    for test, fill, default in zip(_NOT_FINITE, (nan, posinf, neginf), (0, most, -most)):
         result = ir.where(UNARY[test](x), default if fill is None else fill, result)
     return result
 
@@ -344,7 +344,13 @@ def nan_to_num(
     if isinstance(x, _NUMBERS):
         return np.nan_to_num(x, True, nan, posinf, neginf)
     x = asarray(x)
-    return into(None if copy else x, call("np.nan_to_num", x, True, nan, posinf, neginf))
+    fills = dict(zip(_NOT_FINITE, (nan, posinf, neginf)))
+    numbers = [fill if isinstance(fill, _NUMBERS) else None for fill in fills.values()]
+    result = call("np.nan_to_num", x, True, *numbers)
+    for test, fill in fills.items():  # The operator takes only numbers.
+        if fill is not None and not isinstance(fill, _NUMBERS) and x.dtype in FLOATS:
+            result = choose_by(FUNCTIONS[test](x), fill, result)
+    return into(None if copy else x, result)
 
 
 FUNCTIONS |= {"around": around, "round": around, "round_": around}

@@ -81,13 +81,14 @@ def leaky_relu(
     else:
         leak: Value | float = slope
         if gamma is not None:
-            axis = _channel_axis(data.type)
             ir.common_dtype(data, gamma)
             if gamma.ndim > 1:
                 leak = ir.broadcast_to(ir.widen(gamma), x.shape)
+            elif gamma.shape == (1,):
+                leak = ir.reshape(ir.widen(gamma), (1,) * x.ndim)
             else:
-                if gamma.shape != (1,):
-                    checks.shaped(gamma, (x.shape[axis],), "gamma")
+                axis = _channel_axis(data.type)
+                checks.shaped(gamma, (x.shape[axis],), "gamma")
                 leak = ir.along(ir.widen(gamma), axis, x.ndim)
         elif act_type == "rrelu":
             fraction = unit_uniform(scope, x.shape, x.dtype) if scope.training else 0.5

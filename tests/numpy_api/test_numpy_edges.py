@@ -35,6 +35,8 @@ NAMES = {"np": np, "numpy": numpy, "A": np.array, "inf": math.inf}
         ("np.diff(A([1, 2]), 0, prepend=5)", [1, 2]),
         ("np.pad(A([1, 2], 'int32'), 1, 'mean')", [2, 1, 2, 2]),
         ("np.isfinite(np.nan_to_num(A([inf, -inf], 'bfloat16')))", [True, True]),
+        ("np.nan_to_num(A([numpy.nan, 1, inf]), nan=A([5, 6, 7]), posinf=9)", [5, 1, 9]),
+        ("np.random.choice(3, 3, False, [0.5, 0, 0.5])[-1]", 1),
         ("numpy.sum(np.ones((2, 1)), 0, None, None, True)", [[2]]),
         ("numpy.max(np.ones((2, 1)), 0, None, True)", [[1]]),
         ("numpy.take(np.arange(3), [4], 0, None, 'wrap')", [1]),
@@ -49,14 +51,9 @@ def test_values(text, due):
     ("text", "message"),
     [
         ("np.rot90(np.ones((2, 3)), 1, (0, -2))", "two different axes"),
-        ("np.unravel_index(A([16], 'int64'), (4, 4))", "out of range"),
-        ("np.unravel_index(A([-1], 'int64'), (4, 4))", "out of range"),
-        ("A(numpy.array([1, 2**63], 'uint64'))", "9223372036854775808 does not fit"),
-        ("A(numpy.uint64(2**64 - 1))", "does not fit"),
         ("np.split(np.ones(4), 2, 3)", "axis 3"),
         ("np.linalg.matrix_power(np.ones(3), 2)", "square"),
-        ("np.random.choice(3, 3, False, [0.5, 0.5, 0])", "3 above 0"),
-        ("np.random.choice(3, 2, False, [0.5, 0.7, -0.2])", "none below"),
+        ("np.random.choice(3, 2, False, [0.5, 0.7, -0.2])", "not be negative"),
         ("numpy.cumprod(np.ones(2), 0, None, np.ones(2))", "takes no out"),
         ("numpy.modf(np.ones(2), out=(np.ones(2), np.ones(2)))", "takes no out"),
     ],
@@ -84,6 +81,28 @@ def test_numpys_functions_in_place_reach_the_array(text):
     ours.attach_grad()
     with autograd.record(), pytest.raises(mx.MXNetError, match="no gradient"):
         eval(text, {**NAMES, "x": ours * 1})
+
+
+@pytest.mark.parametrize(
+    ("text", "due"),
+    [
+        ("np.stack(np.unravel_index(A([17], 'int64'), (4, 4)))", [[0], [1]]),
+        ("np.stack(np.unravel_index(A([-1], 'int64'), (4, 4)))", [[3], [3]]),
+        ("A(numpy.array([1, 2**63], 'uint64'))", [1, -(2**63)]),
+        ("A(numpy.uint64(2**64 - 1))", -1),
+    ],
+)
+def test_wrapping_is_warned_of(text, due):
+    with pytest.warns(UserWarning, match="wraps around"):
+        assert eval(text, dict(NAMES)).tolist() == due
+
+
+def test_beta_draws_what_two_gammas_draw():
+    mx.random.seed(1)
+    x, y = (np.random.gamma(each, size=(2, 3), dtype="float64") for each in (2, 3))
+    due = [(x / (x + y)).tolist(), np.random.uniform().tolist()]
+    mx.random.seed(1)
+    assert [np.random.beta(2, 3, (2, 3), "float64").tolist(), np.random.uniform().tolist()] == due
 
 
 def test_beta_with_tiny_parameters_keeps_its_mean():
@@ -125,6 +144,7 @@ def test_scalars_and_empty_arrays_of_np():
     x = np.array(3.0)
     assert npx.shape_array(x).shape == (0,)
     assert [npx.softmax(x).tolist(), npx.log_softmax(data=x, axis=0).tolist()] == [1, 0]
+    assert npx.leaky_relu(-x, np.array([0.5]), act_type="prelu").item() == -1.5
     empty = np.ones((0, 2))
     empty.attach_grad()
     with autograd.record():
