@@ -117,3 +117,13 @@ def test_contrib_cells_name_their_outputs_by_step():
     ):
         outputs, _ = cell.unroll(2, [sym.var("a"), sym.var("b")])
         assert sym.Group(outputs).list_outputs() == ["r_t0_out_output", "r_t1_out_output"]
+
+
+def test_dynamic_unroll_takes_any_function_and_any_sequence_of_states():
+    def step(x, states):
+        return x + states[0], [x + states[0]]
+
+    outputs, _ = more.rnn_cell.dynamic_unroll(step, nd.ones((2, 1, 1)), nd.ones((1, 1, 1)))
+    assert outputs.asnumpy().ravel().tolist() == [2, 3]
+    with pytest.raises(mx.MXNetError, match="begin_state must be a list"):
+        more.rnn_cell.dynamic_unroll(step, nd.ones((2, 1, 1)), None)

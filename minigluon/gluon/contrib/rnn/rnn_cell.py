@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.arguments import choice, integer, number, refuse
@@ -196,9 +198,12 @@ def dynamic_unroll(
     """
     F: Any = nd if isinstance(inputs, nd.NDArray) else sym
     axis = choice("dynamic_unroll", "layout", layout, ("TNC", "NTC")).index("T")
-    as_cell("dynamic_unroll", "cell", cell).reset()
-    if not isinstance(begin_state, list | tuple):
-        refuse("dynamic_unroll", "begin_state", "a list, as begin_state returns", type(begin_state))
+    if isinstance(cell, RecurrentCell):
+        cell.reset()
+    elif not callable(cell):
+        refuse("dynamic_unroll", "cell", "a RecurrentCell, or a function like one", cell)
+    if not np.iterable(begin_state):
+        refuse("dynamic_unroll", "begin_state", "a list, as begin_state returns", begin_state)
     steps = F.Dropout(F.swapaxes(inputs, 0, axis), p=drop_inputs, axes=(0,))
     if valid_length is None:
         outputs, states = F.contrib.foreach(cell, steps, list(begin_state))
