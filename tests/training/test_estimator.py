@@ -1,6 +1,7 @@
 """The estimator and its handlers. Figures and file names are MXNet 1.9.1's."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,3 +152,22 @@ def test_bad_input_is_named(data):
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def test_version_1_of_the_progress_is_read_and_a_later_one_refused(data, tmp_path):
+    def fit(batches):
+        estimator = made()
+        loss = estimator.train_metrics[1]
+        saver = loop.CheckpointHandler(
+            tmp_path, "m", loss, save_best=True, mode="max", resume_from_checkpoint=True
+        )
+        estimator.fit(data, batches=batches, event_handlers=saver)
+        return estimator.trainer.optimizer.num_update, saver.best
+
+    fit(3)
+    sample = Path(__file__).with_name("progress_version_1.json").read_text()
+    (tmp_path / "m-progress.json").write_text(sample)
+    assert fit(6) == (6, 1000)
+    (tmp_path / "m-progress.json").write_text(sample.replace('"version": 1', '"version": 2'))
+    with pytest.raises(mx.MXNetError, match="version 2 needs a later"):
+        fit(9)

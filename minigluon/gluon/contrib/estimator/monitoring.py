@@ -19,6 +19,7 @@ from minigluon.base import MXNetError, MXNetValueError
 from minigluon.gluon.contrib.estimator.events import BatchEnd, EpochEnd, TrainBegin, TrainEnd
 from minigluon.metric import EvalMetric
 
+_PROGRESS_VERSION = 1
 _DAMAGE = (
     AttributeError,
     LookupError,
@@ -202,8 +203,9 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
         """Keep what no name tells: its batch is an index, or at an epoch's end a count."""
         has_best = self.save_best and math.isfinite(self.best)
         best = {self.monitor.name: float(self.best)} if has_best else {}
+        progress = {"version": _PROGRESS_VERSION, "batches": {stem: batches}, "best": best}
         with atomic.replacing(self._path(f"{self.model_prefix}-progress.json")) as stream:
-            stream.write(json.dumps({"batches": {stem: batches}, "best": best}).encode())
+            stream.write(json.dumps(progress).encode())
 
     def _read_progress(self) -> tuple[dict[str, int], dict[str, float]]:
         """Return the batches done by a checkpoint's name, and the best value by a metric's."""
@@ -211,9 +213,11 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
         try:
             with open(path, "rb") as stream:
                 progress = json.load(stream)
+            if progress["version"] != _PROGRESS_VERSION:
+                raise ValueError(f"version {progress['version']} needs a later minigluon")
             batches = {stem: int(count) for stem, count in progress["batches"].items()}
             return batches, {name: float(value) for name, value in progress["best"].items()}
-        except FileNotFoundError:  # MXNet writes none.
+        except FileNotFoundError:  # The checkpoints may be MXNet's, or older than this file.
             return {}, {}
         except _DAMAGE as error:
             raise MXNetError(
