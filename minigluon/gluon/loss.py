@@ -9,6 +9,7 @@ before the mean. It broadcasts, so (batch, 1) weights the whole samples of a (ba
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 from minigluon.arguments import choice, integer, number, refuse
@@ -52,13 +53,16 @@ def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any =
 
 
 def _aligned(F: Any, sample_weight: Any, loss: Any) -> Any:
-    """Keep broadcasting from pairing all weights (n,) with all losses (n, 1), or (n, t, 1)."""
+    """Give weights (n,) one each to losses (n, 1). Warn where all still pair with all."""
     if _long_axes(sample_weight) == _long_axes(loss):
         return _reshape_like(F, sample_weight, loss)
     pairs = zip(reversed(sample_weight.shape), reversed(loss.shape))
     if sample_weight.ndim < loss.ndim and any(weights > losses == 1 for weights, losses in pairs):
-        wanted = f"reshaped to as many axes as the losses, {loss.shape}"
-        refuse("Loss", "sample_weight", wanted, sample_weight.shape)
+        warnings.warn(
+            f"Loss: sample_weight {sample_weight.shape} broadcasts with the losses {loss.shape}, "
+            "so each loss takes several weights. Reshape it to as many axes as the losses.",
+            stacklevel=3,
+        )
     return sample_weight
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -174,14 +175,12 @@ class ExecutorGroup:
     def set_states(self, states: Any = None, value: Any = None) -> None:
         if (states is None) == (value is None):
             raise MXNetValueError("set_states: takes either states or value")
-        if states is not None and len(states) < len(self.state_names):
-            raise MXNetValueError(f"set_states: got {len(states)} states for {self.state_names}")
+        given = [value] * len(self.state_names) if states is None else list(states)
+        if left := self.state_names[len(given) :]:
+            warnings.warn(f"set_states: got nothing for {left}, which do not change", stacklevel=3)
         self._take_over_states()
-        for at, name in enumerate(self.state_names):
-            if states is None:
-                self._load(name, value, axis=-1)
-            else:
-                self._load(name, states[at], axis=0)
+        for name, state in zip(self.state_names, given):
+            self._load(name, state, axis=-1 if states is None else 0)
 
     def get_output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         shapes = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -51,7 +52,8 @@ def unflatten(structure: Structure, arrays: Iterator[Any]) -> Any:
 def in_order_of(structure: Structure, nest: Any, what: str) -> Any:
     """Return the contents of `nest` so that each array flattens to its place in `structure`.
 
-    Dicts are matched by key. Lists may nest otherwise: `[x]` serves for `x`.
+    Dicts are matched by key or, with a warning, by order. Lists may nest otherwise: `[x]` serves
+    for `x`.
     """
     if structure is None or is_array(structure):
         if nest is None:
@@ -63,9 +65,11 @@ def in_order_of(structure: Structure, nest: Any, what: str) -> Any:
             raise MXNetError(f"{what}, got an array in place of None")
         return nest
     if keys and isinstance(nest, dict):
-        if nest.keys() != set(keys[0]):
-            raise MXNetError(f"{what}, got the keys {list(nest)} in place of {list(keys[0])}")
-        nest = [nest[key] for key in keys[0]]
+        due = list(keys[0])
+        if nest.keys() != set(due):
+            warnings.warn(f"{what}, got the keys {list(nest)} in place of {due}", stacklevel=2)
+            return nest
+        nest = [nest[key] for key in due]
     if isinstance(nest, list | tuple) and len(nest) == len(contents):
         return [in_order_of(part, item, what) for part, item in zip(contents, nest)]
     return nest

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from minigluon.base import MXNetError, Shape
 from minigluon.ndarray.ndarray import NDArray
@@ -19,9 +22,11 @@ def new_shapes(
 ) -> dict[str, Shape]:
     """Return the shape of each variable. Without `partial`, only those `asked` for may change."""
     if asked and not asked.keys() & arrays.keys():
-        raise MXNetError(
-            f"reshape: the graph has no input {next(iter(asked))!r}; it has {list(arrays)!s:.300}"
+        warnings.warn(
+            f"reshape: the graph has no input {next(iter(asked))!r}; it has {list(arrays)!s:.300}",
+            stacklevel=3,
         )
+    asked = {name: shape for name, shape in asked.items() if name in arrays}
     given = {name: notes.as_shape(f"reshape: {name}", shape) for name, shape in asked.items()}
     dtypes = {name: array._type.dtype for name, array in arrays.items()}
 
@@ -37,7 +42,10 @@ def new_shapes(
             shapes[name] = given[name]
         elif name in asked:
             if not settled(shapes[name]):
-                raise MXNetError(f"reshape: {name} has unknown sizes, {asked[name]}. Give them.")
+                complaint = f"reshape: {name} has unknown sizes, {asked[name]}"
+                if 0 not in np.ravel(asked[name]):
+                    raise MXNetError(f"{complaint}. Give them.")
+                warnings.warn(f"{complaint}, so it will be empty", stacklevel=3)
         elif not array.shape:  # To inference, no axes means no shape yet.
             shapes[name] = ()
         elif shapes[name] != array.shape and not partial:

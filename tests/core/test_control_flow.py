@@ -221,7 +221,6 @@ def test_dicts_of_states_and_of_results_are_matched_by_key(hybridized):
 @pytest.mark.parametrize(
     ("then", "otherwise", "message"),
     [
-        (lambda x: {"a": x}, lambda x: {"b": x}, r"keys \['b'\] in place of \['a'\]"),
         (lambda x: (x, None), lambda x: (None, x), "None in place of an array"),
         (lambda x: (None, x), lambda x: (x, None), "an array in place of None"),
     ],
@@ -231,3 +230,11 @@ def test_traced_branches_must_nest_alike(then, otherwise, message):
     block.hybridize()
     with pytest.raises(MXNetError, match=message):
         block(nd.zeros(1))
+
+
+def test_states_under_other_keys_go_by_their_order():
+    with pytest.warns(UserWarning, match=r"keys \['b'\] in place of \['a'\]"):
+        _, last = nd.contrib.foreach(
+            lambda x, s: (x, {"b": s["a"] + x}), nd.ones((2, 1)), {"a": nd.ones(1)}
+        )
+    assert last["a"].asscalar() == 3

@@ -200,9 +200,14 @@ def test_reshape_leaves_an_array_without_axes_as_it_is():
 
 
 @pytest.mark.parametrize(
-    ("shapes", "message"),
-    [({"c": (2,)}, "no input 'c'"), ({"a": (0, 1)}, "unknown sizes"), ({"a": "x"}, "of sizes")],
+    ("shapes", "message", "due"),
+    [({"c": None}, "no input 'c'", (3, 2)), ({"a": (0, 1)}, "unknown sizes", (0, 1))],
 )
-def test_reshape_refuses_what_it_cannot_follow(shapes, message):
-    with pytest.raises(MXNetError, match=message):
-        sym.relu(a).simple_bind(cpu(), a=(3, 2)).reshape(**shapes)
+def test_reshape_warns_of_what_it_cannot_follow(shapes, message, due):
+    executor = sym.relu(a).simple_bind(cpu(), a=(3, 2))
+    with pytest.warns(UserWarning, match=message):
+        assert executor.reshape(**shapes).forward()[0].shape == due
+    with pytest.raises(MXNetError, match="of sizes"):
+        executor.reshape(a="x")
+    with pytest.raises(MXNetError, match="unknown sizes"):
+        executor.reshape(a=(-1, 2))

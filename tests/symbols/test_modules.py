@@ -268,8 +268,9 @@ def test_states_carry_over_to_other_shapes_and_buckets(bucketing):
         module.forward(DataBatch([nd.ones((rows, length))], bucket_key=length))
         assert module.get_outputs()[0].asnumpy().tolist() == want
         module.set_states(module.get_outputs())
-    with pytest.raises(MXNetError, match=r"got 0 states for \['state'\]"):
+    with pytest.warns(UserWarning, match=r"got nothing for \['state'\]"):
         module.set_states([])
+    assert module.get_states()[0].asnumpy().tolist() == want
     with pytest.raises(MXNetError, match="state needs a part for each of the 1 contexts, got 2"):
         module.set_states([[nd.ones(2), nd.ones(2)]])
 
