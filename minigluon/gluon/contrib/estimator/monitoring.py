@@ -18,6 +18,7 @@ from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.gluon.contrib.estimator.events import BatchEnd, EpochEnd, TrainBegin, TrainEnd
 from minigluon.metric import EvalMetric
+from minigluon.ndarray.files import opened
 
 _PROGRESS_VERSION = 1
 _DAMAGE = (
@@ -187,24 +188,25 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
             self._past_batches + self.current_batch,
         )
         stem = f"{self.model_prefix}-epoch{epoch}batch{batch}"
-        self._save(estimator, stem)
+        with atomic.together():
+            self._save(estimator, stem)
+            if self.save_best and self._improved():
+                self._save(estimator, f"{self.model_prefix}-best")
+            self._write_progress(stem, self._past_batches + batches_done)
         self.saved_checkpoints = [*(x for x in self.saved_checkpoints if x != stem), stem]
         while len(self.saved_checkpoints) > self.max_checkpoints:
             oldest = self.saved_checkpoints.pop(0)
             for suffix in (".params", ".states"):
                 with contextlib.suppress(FileNotFoundError):
                     os.remove(self._path(oldest + suffix))
-        with atomic.together():
-            if self.save_best and self._improved():
-                self._save(estimator, f"{self.model_prefix}-best")
-            self._write_progress(stem, self._past_batches + batches_done)
 
     def _write_progress(self, stem: str, batches: int) -> None:
         """Keep what no name tells: its batch is an index, or at an epoch's end a count."""
         has_best = self.save_best and math.isfinite(self.best)
         best = {self.monitor.name: float(self.best)} if has_best else {}
         progress = {"version": _PROGRESS_VERSION, "batches": {stem: batches}, "best": best}
-        with atomic.replacing(self._path(f"{self.model_prefix}-progress.json")) as stream:
+        path = self._path(f"{self.model_prefix}-progress.json")
+        with opened("CheckpointHandler", path, write=True) as stream:
             stream.write(json.dumps(progress).encode())
 
     def _read_progress(self) -> tuple[dict[str, int], dict[str, float]]:
