@@ -5,6 +5,7 @@ import functools
 import gc
 import inspect
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -60,6 +61,28 @@ def test_a_handler_of_the_users_gets_a_finished_run():
     signal.signal(signal.SIGINT, lambda *_: seen.append(count[0]))
     run_two_steps(count)
     assert seen == [200]
+
+
+@needs_compiler
+@pytest.mark.parametrize("victim", ["fault = 0", "tanh"], ids=["the trial", "a kernel"])
+def test_a_compiler_that_ctrl_c_ends_is_run_again(victim, tmp_path):
+    """Python goes on under a handler of the user's, and in threads other than the main one."""
+    usual = compiler._toolchain(mx.config.settings.compiler, mx.config.settings.cache_dir).command
+    real = compiler._command_words(mx.config.settings.compiler)
+    wrapper, ended = tmp_path / "cc", tmp_path / "ended"
+    wrapper.write_text(
+        f"""#!/bin/sh
+        {shlex.join(real)} "$@" || exit
+        if grep -q '{victim}' "$TMPDIR/kernel.c" && mkdir {ended}; then kill -INT $$; fi
+        """
+    )
+    wrapper.chmod(0o700)
+    block = nn.HybridLambda("tanh")
+    block.hybridize()
+    with mx.config.override(compiler=str(wrapper), cache_dir=tmp_path / "cache", backend="native"):
+        assert block(nd.array([0])).asscalar() == 0
+        chosen = compiler._toolchain(str(wrapper), tmp_path / "cache").command
+    assert ended.exists() and chosen[-3:] == usual[-3:]
 
 
 def endless_sum(F, x):

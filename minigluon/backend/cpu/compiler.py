@@ -42,6 +42,10 @@ class CompileError(MXNetError):
     """A source did not become a function. The message holds the compiler's own."""
 
 
+class _KilledError(CompileError):
+    """A signal ended the compiler, as Ctrl-C does even where Python goes on."""
+
+
 def _command_words(compiler: str | None) -> list[str] | None:
     """Split `compiler` into an absolute program and its arguments, or find a compiler."""
     for spelling in [compiler] if compiler else ["cc", "gcc", "clang"]:
@@ -163,7 +167,8 @@ class _Toolchain:
             output = done.stdout.decode(errors="replace").replace(f"{source.parent}{os.sep}", "")
             if "No space left" in output or "quota exceeded" in output:
                 raise OSError(f"no space left in {source.parent.parent}")
-            raise CompileError(f"{self.command[0]} failed ({done.returncode}):\n{output[:4000]}")
+            kind = CompileError if 0 < done.returncode < 128 else _KilledError
+            raise kind(f"{self.command[0]} failed ({done.returncode}):\n{output[:4000]}")
 
 
 _troubles: dict[Path, OSError] = {}  # Why a cache was of no use.
@@ -183,6 +188,8 @@ def _toolchain(compiler: str | None, cache_dir: Path) -> _Toolchain | CompileErr
             return candidate
     for candidate in candidates:
         outcome = candidate.build(_PROBE)
+        if isinstance(outcome, _KilledError):  # Worse flags would be cached, and so used for good.
+            outcome = candidate.build(_PROBE)
         if not isinstance(outcome, CompileError):
             return candidate
     assert isinstance(outcome, CompileError)

@@ -65,7 +65,8 @@ class Executable:
         sources = [source for source, _ in prepared]
         self.sources = list(zip(leaves, sources))
         distinct = list(dict.fromkeys(sources))
-        compiler.load_libraries([native.SOURCE, *distinct])  # All side by side.
+        # All side by side. What fails here, as when Ctrl-C ends the compiler, gets a second try.
+        compiler.load_libraries([native.SOURCE, *distinct])
         functions = dict(zip(distinct, compiler.load(distinct)))
         calls = {}
         for step, (source, args) in zip(leaves, prepared):
