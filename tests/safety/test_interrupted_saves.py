@@ -9,7 +9,7 @@ import pytest
 from safety_tools import bits, bound, graph, trained
 
 import minigluon as mx
-from minigluon import MXNetError, gluon, nd, recordio
+from minigluon import MXNetError, atomic, gluon, nd, recordio
 from minigluon.gluon.contrib.estimator import CheckpointHandler
 
 
@@ -123,3 +123,9 @@ def test_an_estimator_whose_states_are_damaged_keeps_its_parameters(tmp_path):
     with pytest.raises(MXNetError, match="damaged"):
         CheckpointHandler(tmp_path, resume_from_checkpoint=True).train_begin(loop)
     assert bits(net) == before
+
+
+def test_an_error_names_the_users_file_and_not_the_temporary_one(tmp_path):
+    path = tmp_path / "absent" / "net.svg"
+    with pytest.raises(FileNotFoundError, match=r"absent/net\.svg"), atomic.replacing(path):
+        pass
