@@ -70,7 +70,16 @@ def gradients(
                     assert part.type == value.type, f"the gradient of {node.op} has another type"
                     leaves = settings.finite and value.origin != node.origin
                     parts[value].append(checked_gradient(part) if leaves else part)
-    return [_total(parts[value]) if value in parts else None for value in wanted]
+    return [_final(parts[value]) if value in parts else None for value in wanted]
+
+
+def _final(parts: list[Value]) -> Value:
+    """Return an input's gradient. Checked parts can overflow in a sum that no operator sees."""
+    total = _total(parts)
+    if settings.finite and len(parts) > 1 and any(part.op == "require" for part in parts):
+        with ir.originating(parts[-1].origin):
+            return checked_gradient(total)
+    return total
 
 
 def _pass_back(node: Value, grad: Value, active: set[Value]) -> Iterator[tuple[Value, Value]]:

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from minigluon import ir
 from minigluon.backend import storage
 from minigluon.base import DType, MXNetError, Shape
+from minigluon.config import settings
 from minigluon.context import Context
+from minigluon.ir.finite import checked_gradient
 from minigluon.ndarray import ndarray
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import Entry, Gradients, Heads, Leaf, Source, Targets, before_write_to
@@ -88,7 +90,8 @@ def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:
 
 def _sum(a: NDArray, b: NDArray) -> NDArray:
     if not modes.recording and type(a) is type(b) is ndarray.NDArray:
-        program = _adder(a._data.shape, a._data.dtype, a._ctx)  # It skips the operator's checks.
+        # It skips the operator's checks of its arguments.
+        program = _adder(a._data.shape, a._data.dtype, a._ctx, settings.finite)
         return ndarray.NDArray(program.run((a._data, b._data))[0], a._ctx)
     return (a if a.shape else a.as_np_ndarray()) + b  # A classic sum has at least one axis.
 
@@ -102,10 +105,11 @@ def _shaped_like(head: NDArray, grad: NDArray | None) -> NDArray | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _adder(shape: Shape, dtype: DType, ctx: Context) -> Program:
+def _adder(shape: Shape, dtype: DType, ctx: Context, finite: str) -> Program:
     a, b = ir.placeholder(shape, dtype), ir.placeholder(shape, dtype)
     with ir.originating(ir.Origin("add")):
-        program = Program(ir.Graph((a, b), (a + b,)), ctx, imperative=True)
+        total = checked_gradient(a + b) if finite else a + b
+        program = Program(ir.Graph((a, b), (total,)), ctx, imperative=True)
     program.backward = True
     return program
 

@@ -16,6 +16,7 @@ from minigluon.context import Context
 from minigluon.grad.split import Split
 from minigluon.ir import Graph
 from minigluon.ir.host import calls_in
+from minigluon.ir.primitives import GENERATORS, VIEWS
 from minigluon.ir.simplify import simplify
 from minigluon.runtime import collector, location
 from minigluon.runtime.lowering import Executable, access_of, build, is_small
@@ -75,8 +76,19 @@ class Program:
                 self._latest = key, executable
             return executable(arrays, into)
         except MXNetError as error:
+            if isinstance(error, MemoryError) and not error.located:
+                self._name_largest_value(error)
             location.add_to(error)
             raise
+
+    def _name_largest_value(self, error: MXNetError) -> None:
+        """A plan takes its memory before it runs, so no one operator is at work when that fails."""
+        graph = self.simplified
+        computed = (node for node in graph.nodes if node.op not in (*VIEWS, *GENERATORS, "input"))
+        values = [value for value in (*graph.outputs, *computed) if value.origin]
+        if values and not (self.imperative and self.backward):  # There the tape names the call.
+            largest = max(values, key=lambda value: value.size)
+            error.args = (f"{error}\n  the largest value is {largest.type}, from {largest.origin}",)
 
     def executable_for(self, arrays: Sequence[np.ndarray]) -> Executable:
         """Return what `run` calls for arrays with these strides, while `settings.variant` holds."""

@@ -98,3 +98,27 @@ def test_an_update_that_is_not_finite_is_named(optimizer, gradient, options, com
 def test_an_update_passes_if_it_leaves_nothing_that_is_sought():
     assert np.isfinite(stepped("sgd", np.inf, clip_gradient=1))
     assert stepped("sgd", np.inf, "nan") == -np.inf
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_finite_gradients_that_overflow_in_their_sum_are_found(hybridize):
+    block, x = nn.HybridLambda(lambda F, x: x * 3e38 + x * 2e38), nd.zeros(1)
+    block.hybridize(hybridize)
+    x.attach_grad()
+    with config.override(finite="all", backend="reference"):
+        with autograd.record():
+            y = block(x)
+        with pytest.raises(FloatingPointError, match="its gradient holds NaN or infinity"):
+            y.backward()
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_a_forward_pass_that_runs_out_of_memory_names_the_operator(hybridize):
+    def function(F, x):
+        return F.sum(x), F.tile(x, (2**22, 2**22))
+
+    block = nn.HybridLambda(function, prefix="inner_")
+    block.hybridize(hybridize)
+    with pytest.raises(MemoryError, match=r"is float32.8388608, 12582912., from tile") as caught:
+        block(nd.ones((2, 3)))
+    assert f"in inner at {__file__}:{function.__code__.co_firstlineno + 1}" in str(caught.value)
