@@ -111,9 +111,11 @@ OUT_OF_LINE void list_places(place *places, const axis *along, int64_t first, in
 }
 
 /* Into how many tasks to cut `work`, counted in cycles, roughly. Handing one over costs about a
-   microsecond, and a few for each thread let the others make up for one that is slow. */
+   microsecond, and a few for each thread let the others make up for one that is slow.
+   Long work gets more, since Ctrl-C waits for a task's end. */
 MG_INLINE int64_t tasks_for(const mg_call *call, double work) {
     int64_t threads = call->runtime->threads, tasks = work < 0x1p40 ? work / 16384 : 0x1p26;
+    if (work > 0x1p30 * threads) return tasks / 16384 / threads * threads + threads;
     if (threads == 1 || tasks < 2) return 1;
     return tasks < threads ? tasks : least(tasks / threads, 4) * threads;
 }
