@@ -14,6 +14,7 @@ from minigluon.ir import Type
 from minigluon.ndarray import dialects
 from minigluon.ndarray.modes import modes
 from minigluon.ops.registry import OPERATORS
+from minigluon.runtime.location import locating
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -164,6 +165,7 @@ class Array:
     def copy(self) -> Any:
         return invoke("identity", self)
 
+    @locating
     def copyto(self, other: Any) -> Any:
         """Copy into the array `other`, converting the dtype, or to a new one on that context."""
         if isinstance(other, Context):

@@ -28,6 +28,7 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import Leaf, Source, source_of
 from minigluon.ops.registry import OPERATORS
 from minigluon.ops.shapes import resolve_shape
+from minigluon.runtime.location import locating
 
 # Programs import these from MXNet's module of this name.
 py_slice = slice
@@ -151,6 +152,7 @@ class NDArray(Array):
             return dispatch.call(OPERATORS[operator], (self,), options, view)
         return NDArray(view, self._ctx)
 
+    @locating
     def __getitem__(self, key: Any) -> Any:
         items, indices = keys.parse(key, self)
         if indices:
@@ -190,6 +192,7 @@ class NDArray(Array):
 
     # Writing
 
+    @locating
     def __setitem__(self, key: Any, value: Any) -> None:
         """Write `value`, converted to this array's dtype and broadcast, to the part `key`."""
         if modes.trace is not None:

@@ -27,6 +27,7 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.numpy import operators  # noqa: F401
 from minigluon.ops.registry import OPERATORS
+from minigluon.runtime.location import locating
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import tracing
 from minigluon.symbol.untyped import UntypedTrace
@@ -71,6 +72,7 @@ class ndarray(NDArray):
             raise TypeError("an array with no axes has no length")
         return self._data.shape[0]
 
+    @locating
     def __getitem__(self, key: Any) -> Any:
         if _is_flag(key):
             return self[None][: int(bool(key))]

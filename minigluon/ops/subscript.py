@@ -29,14 +29,16 @@ def spell_out(key: Key, shape: Shape) -> list[Any]:
     """Return `key` with one item for each axis, beside its Nones, and its integers checked."""
     used = sum(item is not None and item is not Ellipsis for item in key)
     if used > len(shape) or key.count(Ellipsis) > 1:
-        raise MXNetIndexError(f"too many indices for shape {shape}")
+        raise MXNetIndexError(f"indexing: too many indices for shape {shape}")
     at = key.index(Ellipsis) if Ellipsis in key else len(key)
     items = [*key[:at], *[Span()] * (len(shape) - used), *key[at + 1 :]]
     if len(items) > MAX_AXES:
         raise MXNetIndexError(f"the index has more than {MAX_AXES} axes, for shape {shape}")
     for axis, item in enumerate(item for item in items if item is not None):
         if isinstance(item, int) and not -shape[axis] <= item < shape[axis]:
-            raise MXNetIndexError(f"index {item} is out of range for axis {axis} of shape {shape}")
+            raise MXNetIndexError(
+                f"indexing: index {item} is out of range for axis {axis} of shape {shape}"
+            )
     return items
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from minigluon.base import MXNetError
 from minigluon.ir import Origin
@@ -62,3 +63,17 @@ def add_to(error: MXNetError) -> None:
     path = f" in {path}" if (path := _path(frames)) else ""
     if missing := "".join(part for part in (path, line) if part not in message):
         error.args = (f"{message}\n {missing}",)
+
+
+def locating(function: Method) -> Method:
+    """Give the errors of a function that works like an operator, but is none, their place."""
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **named: Any) -> Any:
+        try:
+            return function(*arguments, **named)
+        except MXNetError as error:
+            add_to(error)
+            raise
+
+    return cast(Method, wrapper)
