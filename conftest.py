@@ -7,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import minigluon as mx
+from minigluon.ndarray import dispatch
+from minigluon.ops.extended.custom import DEFINERS
 
 settings.register_profile(
     "quick",
@@ -48,6 +50,16 @@ def seeded():
 def full_precision_afterwards():
     yield
     mx.contrib.amp.amp._switch(None)  # `amp.init` holds for the whole process.
+
+
+@pytest.fixture(autouse=True)
+def same_custom_operators_afterwards():
+    """Undo a test's use of a name that another test's module registered when it was imported."""
+    before = dict(DEFINERS)
+    yield
+    if any(DEFINERS[name] is not definer for name, definer in before.items()):
+        DEFINERS.update(before)
+        dispatch.forget_programs()
 
 
 @pytest.fixture
