@@ -121,7 +121,7 @@ def test_no_kernel_spills_registers(model, monkeypatch):
     training(model, [GPU])[1]()
     assert sources
     for source in sources:
-        options = ["-arch=sm_90", "--ptxas-options=-v", *compiler.OPTIONS]
+        options = ["-arch=sm_90", "--ptxas-options=-v", "--no-cache", *compiler.OPTIONS]
         log = driver.compile_source(compiler.with_prelude(source), options).log
         assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, source
 

@@ -7,7 +7,9 @@ from benchmarks import compare
 
 _REPORTS = {"planning": "planning", "gpu-counts": "gpu_counts"}
 
-if sys.argv[1:] and sys.argv[1] in _REPORTS:
+if sys.argv[1:2] == ["gpu"]:
+    sys.exit(importlib.import_module("benchmarks.gpu_compare").main(sys.argv[2:]))
+elif sys.argv[1:] and sys.argv[1] in _REPORTS:
     importlib.import_module(f"benchmarks.{_REPORTS[sys.argv[1]]}").main(sys.argv[2:])
 else:
     sys.exit(compare.main())

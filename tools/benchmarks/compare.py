@@ -3,7 +3,8 @@
 Each framework runs each workload in a process of its own, and they take turns. The first round
 starts with empty kernel caches, and later rounds find them warm. Use a quiet machine.
 
-`tools/benchmark planning` and `tools/benchmark gpu-counts` report on minigluon alone.
+`tools/benchmark gpu` compares on a GPU. `tools/benchmark planning` and
+`tools/benchmark gpu-counts` report on minigluon alone.
 """
 
 from __future__ import annotations
@@ -132,7 +133,7 @@ def measure_row(
                 print(f"{title}: {name}, round {number + 1}", file=sys.stderr)
                 request = {
                     "module": f"on_{FRAMEWORKS[name].package}",
-                    "options": {"compiled": True} if FRAMEWORKS[name].compiled else {},
+                    "options": {"mode": "default"} if FRAMEWORKS[name].compiled else {},
                     "workload": workload,
                     "size": options.size,
                     "batch": batch,

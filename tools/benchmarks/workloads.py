@@ -2,6 +2,7 @@
 
 A training step of a whole model is forward, mean cross-entropy, backward and the optimizer. That
 of a part is forward, then backward from a fixed gradient to its parameters and floating inputs.
+A step of a decoder reads one token, adds it to a cache of fixed length, and picks the next.
 """
 
 from __future__ import annotations
@@ -38,8 +39,22 @@ class Workload(NamedTuple):
     eager: bool = False  # Runs one operator at a time, in every framework.
 
 
+class Setup(NamedTuple):
+    """Where a workload runs, and in what precision. "tf32" is float32 with rounded products."""
+
+    device: str = "cpu"
+    precision: str = "float32"
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.precision == "tf32" else self.precision
+
+
+ON_CPU = Setup()
+
+
 class Case(NamedTuple):
-    """A workload, ready to run. `step` waits for its work, and returns the model's output."""
+    """A workload, ready to run. `step` returns the model's output; on a CPU it waits for that."""
 
     step: Callable[[], Any]
     parameters: Callable[[], int]  # How many numbers are trained; known after the first step.
@@ -85,11 +100,42 @@ WORKLOADS = {
 }
 
 
+def _resized(name: str, standard: Size, odd: Size) -> Workload:
+    return WORKLOADS[name]._replace(standard=standard, odd=odd)
+
+
+GPU_WORKLOADS = {
+    "gelu_chain": _resized("gelu_chain", Size((32, 512, 3072)), Size((29, 483, 3001))),
+    "dropout_add_norm": _resized("dropout_add_norm", Size((64, 512, 1024)), Size((61, 467, 1001))),
+    "masked_softmax": _resized(
+        "masked_softmax", Size((16, 12, 512, 512)), Size((15, 11, 451, 451))
+    ),
+    "layer_norm": _resized("layer_norm", Size((256, 197, 768)), Size((213, 159, 1333))),
+    "mlp": _resized("mlp", Size((256, 784), 1024), Size((219, 747), 901)),
+    "bilstm": _resized("bilstm", Size((32, 400, 800), 100, 2), Size((27, 293, 611), 175, 2)),
+    "bert_base": _resized(
+        "bert_base", Size((32, 128), 768, 12, 12, 30522), Size((23, 177), 616, 9, 11, 9001)
+    ),
+    "resnet50": Workload(
+        "resnet50", Size((2, 3, 8, 8)), Size((64, 3, 224, 224)), Size((45, 3, 201, 173)), "sgd"
+    ),
+    # The shape is the batch and the cache's length.
+    "gpt2_decode": Workload(
+        "decoder",
+        Size((1, 4), 8, 1, 2, 30),
+        Size((1, 512), 768, 12, 12, 50257),
+        Size((3, 301), 616, 9, 11, 9001),
+    ),
+}
+
+
 def inputs_of(workload: Workload, size: Size) -> list[np.ndarray]:
     """Return the model's inputs: the same numbers for every framework."""
     rng, (batch, *_, last) = np.random.default_rng(0), size.shape
     lengths = rng.integers(last // 2 + 1, last + 1, (batch, 1))
     mask = (np.arange(last) < lengths).astype(np.int32)  # 0 marks padding.
+    if workload.model == "decoder":
+        return []
     if workload.model == "bert":
         types = rng.integers(0, 2, size.shape, np.int32)
         return [rng.integers(0, size.words, size.shape, np.int32), types, mask]

@@ -1,10 +1,11 @@
-"""What `tools/gpu_check` runs: the checks for the first day on a real GPU."""
+"""What `tools/gpu_check` runs: the checks that need a real GPU, and the benchmark."""
 
 import importlib
 import importlib.util
 from typing import Any
 
 SIMULATED = importlib.util.find_spec("simulated_gpu") is not None
+CHECK_SECONDS, BENCHMARK_SECONDS = 170, 295  # Together, under 8 minutes.
 SKIPPED = 77  # The exit status of an item that cannot run here.
 
 

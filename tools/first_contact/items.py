@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 
 import minigluon as mx
-from first_contact import SIMULATED, SKIPPED, Skip, need, need_hardware
+from first_contact import BENCHMARK_SECONDS, SIMULATED, SKIPPED, Skip, need, need_hardware
+from first_contact.models import network, training_step
 from first_contact.ranks import collectives
-from first_contact.speed import benchmark, network, training_step
 from minigluon.backend.cuda import driver
 from minigluon.base import DTYPES
 
-__all__ = ["benchmark", "collectives"]
+__all__ = ["collectives"]
 
 nd: Any = mx.nd
 GPU = mx.gpu(0)
@@ -177,15 +177,16 @@ def sanitizers() -> None:
     if tool is None:
         raise Skip("compute-sanitizer is not on the PATH")
     script = (
-        "import cupy; cupy.cuda.set_allocator(None); from first_contact import speed;"
-        "speed.training_step(speed.network(), 4)().asnumpy()"
+        "import cupy; cupy.cuda.set_allocator(None); from first_contact import models;"
+        "models.training_step(models.network(), 4)().asnumpy()"
     )
-    statuses = [
-        subprocess.call(
-            [tool, "--tool", check, "--error-exitcode", "1", sys.executable, "-c", script]
-        )
+    # Libraries try calls that may fail, and handle that.
+    options = ["--error-exitcode", "1", "--report-api-errors", "no"]
+    runs = [
+        subprocess.Popen([tool, "--tool", check, *options, sys.executable, "-c", script])
         for check in ("memcheck", "racecheck", "initcheck")
     ]
+    statuses = [run.wait() for run in runs]
     np.testing.assert_array_equal(statuses, 0, "memcheck, racecheck, initcheck")
 
 
@@ -232,10 +233,6 @@ def torch_exchange() -> None:
         np.testing.assert_equal([back[0].item(), back[-1].item()], [2, 6])
 
 
-def cuda_graphs() -> None:
-    raise Skip("minigluon does not capture CUDA graphs")
-
-
 def tests() -> None:
     for module in ("pytest", "hypothesis", "scipy"):
         need(module)
@@ -245,8 +242,18 @@ def tests() -> None:
         print("Simulated, so only the tests of users' kernels run; tools/test runs the rest.")
         folder /= "test_gpu_rtc.py"
     elif importlib.util.find_spec("xdist"):
-        command += ["-n", "auto", "--maxprocesses", "8"]
+        command += ["-n", "auto", "--maxprocesses", "12", "--dist", "worksteal", "--durations", "8"]
     sys.exit(subprocess.call([*command, str(folder)]))
+
+
+def benchmark() -> None:
+    from benchmarks import gpu_compare
+
+    if SIMULATED:
+        sys.exit(gpu_compare.main(["--size", "tiny", "--seconds", "0", "--peers"]))
+    has_torch = importlib.util.find_spec("torch") is not None
+    limit = ["--limit", str(BENCHMARK_SECONDS - 50)]  # The last wave has still to be timed.
+    sys.exit(gpu_compare.main(limit if has_torch else [*limit, "--peers"]))
 
 
 if __name__ == "__main__":
