@@ -36,12 +36,16 @@ class Settings:
     threads: int
     check: bool  # Whether compiled results are compared with the reference's.
     finite: str  # What stops a run: "all" that is not finite, only "nan", or nothing.
+    tf32: bool  # Whether a GPU's float32 products may round their operands for its tensor cores.
+    cudnn: bool
+    cuda_graphs: bool
     profile: bool = False
 
     def __post_init__(self) -> None:
         """Sum the switches up for the hot paths, which then read one attribute."""
         watched = self.check or self.profile
-        self.variant = f"{self.backend} {self.fuses} {self.check} {self.profile}"
+        switches = self.backend, self.fuses, self.check, self.profile, self.tf32, self.cudnn
+        self.variant = " ".join(map(str, switches))
         self.small_is_plain = self.backend != "native" and not watched
         # Whether each imperative call site gets a program of its own, which knows that site.
         self.locates = watched or self.naive or bool(self.finite)
@@ -76,6 +80,9 @@ def read(environment: Mapping[str, str]) -> Settings:
         threads=_thread_count(environment.get("OMP_NUM_THREADS", "")),
         check=choice("MINIGLUON_CHECK", _SWITCH, False),
         finite=choice("MINIGLUON_CHECK_FINITE", _FINITE, ""),
+        tf32=choice("MINIGLUON_TF32", _SWITCH, False),
+        cudnn=choice("MINIGLUON_CUDNN", _SWITCH, False),
+        cuda_graphs=choice("MINIGLUON_CUDA_GRAPHS", _SWITCH, False),
     )
 
 

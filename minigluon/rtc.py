@@ -35,6 +35,12 @@ _TYPES = {
     "int32_t": base.int32,
     "int64_t": base.int64,
 }
+_INTEGER_TYPES = {
+    "int8_t": "signed char",
+    "uint8_t": "unsigned char",
+    "int32_t": "int",
+    "int64_t": "long long",
+}
 _DECLARATION = re.compile(r"\s*(const\s+)?(\w+)\b\s*(\*)?\s*(\w+)?\s*")
 _GRID_LIMITS, _BLOCK_LIMITS, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 _MOST_SHARED_BYTES = 48 << 10
@@ -76,10 +82,11 @@ class CudaModule:
     def _built_for(self, device: int) -> compiler.Binary:
         architecture = driver.architecture(device)
         if architecture not in self._binaries:
-            headers = driver.header_folder() if "include" in self._source else None
-            options = (*self._options, f"-I{headers}") if headers else self._options
+            folders = driver.header_folders() if "include" in self._source else []
+            options = (*self._options, *(f"-I{folder}" for folder in folders))
+            source = _with_integer_types(self._source)
             try:
-                binary = compiler.build(self._source, architecture, options, self._exports)
+                binary = compiler.build(source, architecture, options, self._exports)
             except driver.CompileError as error:
                 raise MXNetError(f"CudaModule: the source does not compile: {error}") from None
             self._binaries[architecture] = binary
@@ -154,6 +161,16 @@ class CudaKernel:
             driver.launch(function.handle, grid, block, arguments, int(shared_mem))
         if settings.naive:
             wait_for([ctx.device_id])
+
+
+def _with_integer_types(source: str) -> str:
+    """Declare those of a signature's types that the source does not. NVRTC has no <stdint.h>."""
+    declarations = [
+        f"typedef {meaning} {name};"
+        for name, meaning in _INTEGER_TYPES.items()
+        if not re.search(rf"\b(typedef [\w ]*{name}\s*;|using {name}\b)", source)
+    ]
+    return f"{' '.join(declarations)}\n#line 1\n{source}"
 
 
 def _by_name(kernels: dict[str, Any], symbols: dict[str, str]) -> dict[str, Any]:

@@ -23,10 +23,11 @@ from minigluon.base import (
     int64,
 )
 from minigluon.ir import Graph, Value
+from minigluon.ir.convolution import decomposed
 from minigluon.ir.pointwise import POINTWISE, numpy_form
-from minigluon.ir.primitives import GENERATORS, VIEWS, Region, complaint_of
+from minigluon.ir.primitives import CONVOLUTIONS, GENERATORS, VIEWS, Region, complaint_of
 from minigluon.ir.simplify import simplify
-from minigluon.ir.value import number_of
+from minigluon.ir.value import number_of, placeholder
 
 Array = np.ndarray
 
@@ -127,6 +128,10 @@ def _operands(node: Value) -> Sequence[Value]:
 def _function(node: Value) -> Callable[..., Array]:
     if node.op in POINTWISE or node.op == "cast":
         return numpy_form(node)
+    if node.op in CONVOLUTIONS:
+        inputs = tuple(placeholder(*value.type) for value in node.inputs)
+        run = Executable(simplify(Graph(inputs, (decomposed(node.on(inputs)),))), ())
+        return lambda *arrays: run(arrays)[0]
     primitive = _PRIMITIVES[node.op]
     return functools.partial(primitive, node)
 

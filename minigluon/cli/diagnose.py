@@ -17,7 +17,7 @@ import numpy as np
 from minigluon import config, ir
 from minigluon.backend import cache
 from minigluon.backend.cpu import compiler
-from minigluon.backend.cuda import driver
+from minigluon.backend.cuda import cudnn, driver
 from minigluon.base import VERSION, float32
 from minigluon.config import settings
 from minigluon.context import Context, cpu, gpu
@@ -28,7 +28,7 @@ _PACKAGES = ("numpy", "ml_dtypes", "scipy", "pillow", "safetensors", "onnx", "mp
 _VARIABLES = """
     MXNET_ENGINE_TYPE MXNET_USE_FUSION MXNET_FUSION_VERBOSE MXNET_HOME MINIGLUON_BACKEND
     MINIGLUON_CACHE_DIR MINIGLUON_CHECK MINIGLUON_CHECK_FINITE CC OMP_NUM_THREADS
-    CUDA_VISIBLE_DEVICES
+    MINIGLUON_TF32 MINIGLUON_CUDNN MINIGLUON_CUDA_GRAPHS CUDA_VISIBLE_DEVICES
 """
 
 
@@ -46,6 +46,7 @@ def main(arguments: list[str]) -> int:
         "Kernel cache": _cache,
         "CPU kernel": lambda: _trial(cpu()),
         "GPU": _gpus,
+        "cuDNN": _cudnn,
     }
     for title, part in parts.items():
         try:
@@ -107,3 +108,11 @@ def _gpus() -> str:
         f"{driver.memory_info(i)[1] / 2**30:.0f} GiB, its kernel {_trial(gpu(i))}"
         for i in range(driver.count())
     )
+
+
+def _cudnn() -> str:
+    if not driver.count():
+        return "not needed without a GPU"
+    if absence := cudnn.absence():
+        return f"missing, so convolutions copy their windows: {absence}"
+    return f"version {cudnn.version()}"

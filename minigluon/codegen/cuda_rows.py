@@ -1,154 +1,268 @@
 """The schedules that reduce: a team of threads makes a few passes over each row.
 
-Each pass computes again what it needs of each element. The row is still in cache, and nothing
-has to be kept in registers, whose number would then depend on the row's length.
+A softmax has three: for the largest element, for the sum of the powers, and to store. A row that
+fits into its team's registers is loaded once. Each pass is then written out in full, and the
+compiler shares what they have in common. A longer row is read again in each pass.
 """
 
 from __future__ import annotations
 
-from minigluon.codegen.cuda_body import Body, accumulator
-from minigluon.codegen.cuda_schedule import Rows
-from minigluon.codegen.cuda_source import THREADS, WARP, Work, parts_of
-from minigluon.codegen.expressions import Accumulator
+from collections.abc import Sequence
+
+from minigluon.codegen.cuda_body import Body, Sweep
+from minigluon.codegen.cuda_schedule import Rows, strides_of
+from minigluon.codegen.cuda_source import WARP, parts_of, unrolled
+from minigluon.codegen.expressions import to_memory, variable_type
+from minigluon.codegen.passes import EFFECTS, Passes
 from minigluon.codegen.source import block
+from minigluon.fuse.plan import Kernel
+
+_FREE = (
+    "scalar",
+    "position",
+    "unravel",
+    "lookup",
+)  # These are no dearer to run again than to keep.
+
+
+class RowPasses:
+    """The effects of each pass over a row, and the `last` stores, of the row's own results."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        found = Passes(kernel)
+        self.per_row = {index for index, axes in enumerate(found.axes) if not axes & found.in_row}
+        self.last: list[int] = []
+        waits: list[int] = []  # For how many reductions, one after the other.
+        passes: dict[int, list[int]] = {}
+        for index, line in enumerate(kernel.instructions):
+            before = max((waits[operand] for operand in line.operands), default=0)
+            waits.append(before + (line.op == "reduce"))
+            if line.op == "store" and index in self.per_row:
+                self.last.append(index)
+            elif line.op in EFFECTS:
+                passes.setdefault(before, []).append(index)
+        self.effects = [passes[number] for number in sorted(passes)]
+        self._lines = kernel.instructions
+
+    def row_values(self, effects: Sequence[int]) -> list[int]:
+        """Return what the elements of a pass use that is the same all along the row."""
+        lines, found, seen, pending = self._lines, set(), set(effects), list(effects)
+        while pending:
+            for operand in set(lines[pending.pop()].operands) - seen:
+                seen.add(operand)
+                if operand not in self.per_row or lines[operand].op in _FREE:
+                    pending.append(operand)
+                else:
+                    found.add(operand)
+        return sorted(found)
 
 
 class RowWriter:
-    def __init__(self, body: Body, plan: Rows, work: Work) -> None:
-        self.body, self.lines, self.plan, self.work = body, body.lines, plan, work
-        self.in_row = {axis for axis, reduced in enumerate(body.kernel.reduced) if reduced}
-        self.partials: dict[int, str] = {}
-        self.known: set[int] = set()  # The row's values that the current function has declared.
-        self.shared: set[str] = set()  # The types that it passes through shared memory.
+    """Writes a kernel as one function.
+
+    In a split row, each chunk stores its own results, after those of the chunks before it. So
+    does each block with its totals of the columns, for an `accumulate`.
+    """
+
+    def __init__(self, body: Body, plan: Rows) -> None:
+        self.body, self.lines, self.plan = body, body.lines, plan
+        self.passes = RowPasses(body.kernel)
+        self.columns = [i for i, line in enumerate(self.lines) if line.op == "accumulate"]
+        self.row_width = 1 if plan.by_row else plan.width  # How many rows a thread has.
+        self.loaded: set[int] = set()  # The packs that stay in registers.
+        self.shared: list[str] = []
 
     def write(self) -> None:
-        passes, last = self._passes()
-        plan, unit = self.plan, self.body.unit
-        if plan.chunks == 1:
-            text = [line for effects in passes for line in self._pass(effects)]
-            unit.entry("by_row" if plan.by_row else "by_lanes", plan.groups, self._end(text, last))
-            return
-        for number, effects in enumerate(passes):
-            unit.entry(f"pass{number}", plan.groups * plan.chunks, self._end(self._pass(effects)))
-        if last:
-            unit.entry("finish", plan.groups, self._end([], last))
-
-    def _per_row(self, index: int) -> bool:
-        return not self.body.axes[index] & self.in_row
-
-    def _passes(self) -> tuple[list[list[int]], list[int]]:
-        """Return the effects of each pass, and the stores of the row's own results."""
-        waits: list[int] = []  # For how many reductions, one after the other.
-        passes: dict[int, list[int]] = {}
-        last = []
-        for index, line in enumerate(self.lines):
-            before = max((waits[operand] for operand in line.operands), default=0)
-            waits.append(before + (line.op == "reduce"))
-            if line.op == "store" and self._per_row(index):
-                last.append(index)
-            elif line.op in ("store", "reduce"):
-                passes.setdefault(before, []).append(index)
-        return [passes[number] for number in sorted(passes)], last
-
-    def _end(self, text: list[str], last: list[int] | None = None) -> list[str]:
-        """Return a whole function: the thread finds its row, runs `text`, and stores `last`."""
-        if last:
-            rest = self.body.needed(last)
-            text += self._declare_row([i for i in rest if self.lines[i].op == "reduce"])
-            loaded = {line.detail[0] for line in self.lines if line.op == "load"}
-            if loaded & {self.lines[index].detail[0] for index in last}:
-                text.append("__syncthreads();  // Spare threads too have read what is replaced.")
-            stores = self.body.statements([i for i in rest if i not in self.known], {})
-            text += block("if (live && member == 0)", stores)
-        shared = [f"__shared__ {kind} shared_{kind}[{THREADS}];" for kind in sorted(self.shared)]
-        self.known, self.shared = set(), set()
-        return [*shared, *self._find_row(), *text]
-
-    def _find_row(self) -> list[str]:
         plan, add = self.plan, self.body.add
-        slots, rows = THREADS // plan.team, add("rows", plan.rows)
-        member, slot = (f"% {plan.team}", f"/ {plan.team}")
-        if not plan.by_row:
-            member, slot = f"/ {slots}", f"% {slots}"
-        group = "blockIdx.x" if plan.chunks == 1 else f"blockIdx.x % {add('groups', plan.groups)}"
-        kept = [axis for axis in range(len(self.body.kernel.sizes)) if axis not in self.in_row]
+        start_columns = self._start_columns()
+        text = [*self._find_row(), *self._load_ahead()]
+        for effects in self.passes.effects:
+            text += self._pass(effects)
+        text += self._store_last()
+        blocks, groups = plan.groups * plan.chunks, add("groups", plan.groups)
+        if self.columns:
+            blocks = plan.column_blocks
+            if self.shared:
+                text.append("__syncthreads();  // The next row uses the same shared memory.")
+            loop = f"for (index_t group = blockIdx.x; group < {groups}; group += gridDim.x)"
+            text = [*start_columns, *block(loop, text), *self._store_columns()]
+        elif plan.chunks > 1:
+            text = [*self._find_chunk(), *text]
+        else:
+            text.insert(0, "const index_t group = blockIdx.x;")
+        text = [*self.shared, *self._find_team(), *text]
+        self.body.unit.entry("by_row" if plan.by_row else "by_lanes", blocks, text)
+
+    # Where a thread works
+
+    def _axes(self, reduced: bool) -> list[int]:
+        return [axis for axis, flag in enumerate(self.body.kernel.reduced) if flag == reduced]
+
+    def _find_team(self) -> list[str]:
+        team, lanes = self.plan.team, self.plan.lanes
+        if self.plan.by_row:
+            return [f"const int member = threadIdx.x % {team}, team = threadIdx.x / {team};"]
         return [
-            f"const int member = threadIdx.x {member};",
-            f"const int64_t slot = (int64_t)({group}) * {slots} + threadIdx.x {slot};",
-            f"const bool live = slot < {rows};  // Spare threads stay, to meet the others.",
-            f"const int64_t row = live ? slot : {rows} - 1;",
-            *self.body.indices("row", kept),
+            f"const int member = threadIdx.x / {lanes} % {team};",
+            f"const int team = threadIdx.x / {lanes * team} * {lanes} + threadIdx.x % {lanes};",
         ]
 
-    def _how(self, index: int) -> Accumulator:
-        return accumulator(self.lines[index].detail[0], self.lines[index].dtype)
+    def _find_chunk(self) -> list[str]:
+        plan, body = self.plan, self.body
+        each = body.add("each", plan.chunk_runs)
+        text = [
+            f"const index_t chunk = {body.unit.quotient('blockIdx.x', 'groups', plan.groups)};",
+            "const index_t group = blockIdx.x - chunk * a.groups;",
+            f"const index_t start = chunk * {each};",
+            f"const index_t stop = a.runs - start < {each} ? a.runs : start + {each};",
+        ]
+        results = body.add("results", plan.rows * self.row_width)
+        return text + [f"{body.data(index)} += chunk * {results};" for index in self.passes.last]
 
-    def _declare_row(self, indices: list[int]) -> list[str]:
-        text = []
-        for index in indices:
-            if index in self.known:
-                continue
-            self.known.add(index)
-            if self.lines[index].op != "reduce":
-                text += self.body.statements([index], {})
-                continue
-            how, total = self._how(index), f"total{index}"
-            if self.plan.chunks > 1:
-                loop = f"for (int64_t chunk = member; chunk < a.chunks; chunk += {self.plan.team})"
-                gather = block(loop, [how.add(total, self._partial(index))])
-                text += [f"{how.type} {total} = {how.start};", *gather, *self._combine(index)]
-            text.append(self.body.declare(index, how.result(total)))
-        return text
+    def _find_row(self) -> list[str]:
+        plan, body = self.plan, self.body
+        return [
+            f"const index_t row = group * {plan.teams} + team;",
+            f"const bool live = row < {body.add('rows', plan.rows)};",
+            *body.indices("row", self._axes(False), plan.width),
+        ]
 
-    def _partial(self, index: int) -> str:
-        if index not in self.partials:
-            number = self.work.reserve(8 * self.plan.rows * self.plan.chunks)
-            name = self.body.unit.pointer(f"partial{index}", self._how(index).type, number)
-            self.partials[index] = name
-        at = "row * a.chunks + chunk" if self.plan.by_row else "chunk * a.rows + row"
-        return f"{self.partials[index]}[{at}]"
+    def _elements(self) -> Sweep:
+        """Return the sweep over a resident row, or over the part of a row that starts at `base`."""
+        plan, body = self.plan, self.body
+        base, runs = "" if plan.is_resident else "base + ", body.add("runs", plan.runs)
+        place = [
+            f"const index_t run = {base}slot * {plan.team} + member;",
+            f"const bool inside = live && run < {'stop' if plan.chunks > 1 else runs};",
+            *body.indices("run", self._axes(True), plan.width),
+        ]
+        return Sweep(plan.width, plan.slots, place, plan.team if plan.by_row else plan.lanes)
+
+    # Passes
+
+    def _load_ahead(self) -> list[str]:
+        """Load a resident row. What all rows share comes from the cache, when it is due."""
+        if not self.plan.is_resident:
+            return []
+        for index, line in enumerate(self.lines):
+            strides = strides_of(self.body.kernel, index)
+            if line.op == "load" and index not in self.passes.per_row and strides and all(strides):
+                self.loaded.update(self.body.preloaded([index], self.plan.width))
+        return self.body.load(sorted(self.loaded), self._elements())
 
     def _pass(self, effects: list[int]) -> list[str]:
-        plan, body = self.plan, self.body
-        of_row = [i for i in body.needed(effects) if i not in effects and self._per_row(i)]
-        text = self._declare_row(of_row)
-        totals = [index for index in effects if self.lines[index].op == "reduce"]
-        text += [f"{self._how(i).type} total{i} = {self._how(i).start};" for i in totals]
-        start, stop = "member", body.add("runs", plan.runs)
-        if plan.chunks > 1:
-            body.add("chunks", plan.chunks)
-            each = body.add("each", parts_of(parts_of(plan.runs, plan.chunks), WARP) * WARP)
-            text += [
-                "const int64_t chunk = blockIdx.x / a.groups;",
-                f"const int64_t end = (chunk + 1) * {each}, stop = end < {stop} ? end : {stop};",
-            ]
-            start, stop = f"chunk * {each} + member", "stop"
-        run = body.indices("run", sorted(self.in_row), plan.width)
-        run += body.run(effects, plan.width, self.known)
-        text += block(f"for (int64_t run = {start}; live && run < {stop}; run += {plan.team})", run)
-        for index in totals:
-            text += self._combine(index)
-            if plan.chunks > 1:
-                text.append(f"if (live && member == 0) {self._partial(index)} = total{index};")
+        plan, body, sweep = self.plan, self.body, self._elements()
+        text = self._keep_row_values(effects)
+        reductions = [index for index in effects if self.lines[index].op == "reduce"]
+        for index in reductions:
+            body.totals[index] = f"total{index}[{self._lane()}]"
+            text.append(f"{body.how(index).type} total{index}[{self.row_width}];")
+        starts = [f"total{index}[lane] = {body.how(index).start};" for index in reductions]
+        text += unrolled("lane", self.row_width, starts)
+        if plan.is_resident:
+            loads = [i for i in body.preloaded(effects, plan.width) if i not in self.loaded]
+            self.loaded.update(loads)
+            text += body.load(loads, sweep) + body.compute(effects, sweep)
+        else:
+            start, stop = ("start", "stop") if plan.chunks > 1 else ("0", "a.runs")
+            loop = f"for (index_t base = {start}; base < {stop}; base += {plan.team * plan.slots})"
+            text += ["#pragma unroll 1", *block(loop, body.run(effects, sweep))]
+        text += self._combine(reductions)
+        results = [f"row{i}[lane] = {body.how(i).result(f'total{i}[lane]')};" for i in reductions]
+        return text + self._declare_rows(reductions) + unrolled("lane", self.row_width, results)
+
+    def _lane(self) -> str:
+        """Return which of a thread's rows an element belongs to."""
+        return "0" if self.plan.by_row else "lane"
+
+    def _declare_rows(self, indices: list[int]) -> list[str]:
+        self.body.known.update({index: f"row{index}[{self._lane()}]" for index in indices})
+        return [f"{variable_type(self.lines[i].dtype)} row{i}[{self.row_width}];" for i in indices]
+
+    def _keep_row_values(self, effects: list[int]) -> list[str]:
+        """Compute once what `effects` need that is the same all along the row."""
+        body = self.body
+        values = [index for index in self.passes.row_values(effects) if index not in body.known]
+        if not values:
+            return []
+        sweep = Sweep(self.row_width, 1, ["const bool inside = live;"])
+        text = body.run(values, sweep, [f"row{index}[lane] = v{index};" for index in values])
+        return self._declare_rows(values) + block("", text)
+
+    def _store_last(self) -> list[str]:
+        last = self.passes.last
+        if not last:
+            return []
+        text = []
+        loaded = {line.detail[0] for line in self.lines if line.op == "load"}
+        if any(self.lines[index].detail[0] in loaded for index in last):
+            text.append("__syncthreads();  // The whole team has read what is replaced.")
+        sweep = Sweep(self.row_width, 1, ["const bool inside = true;"])
+        return text + block("if (live && member == 0)", self.body.run(last, sweep))
+
+    def _combine(self, reductions: list[int]) -> list[str]:
+        """Give each thread its team's totals, gathered in a fixed order."""
+        lanes, span = self.plan.lanes, self.plan.lanes * self.plan.team  # The threads of a team.
+        warps, shuffles, writes, reads = parts_of(span, WARP), [], [], []
+        for index in reductions:
+            how, total, shared = self.body.how(index), f"total{index}[lane]", f"warps{index}[lane]"
+            if self.plan.team > 1 and lanes < WARP:
+                other = f"const {how.type} other = __shfl_xor_sync(0xFFFFFFFFu, {total}, distance);"
+                loop = f"int distance = {min(span, WARP) // 2}; distance >= {lanes}; distance /= 2"
+                shuffles += [
+                    "#pragma unroll",
+                    *block(f"for ({loop})", [other, how.add(total, "other")]),
+                ]
+            if warps > 1:
+                shape = f"[{self.row_width}][{self.plan.threads // WARP}][{lanes}]"
+                self.shared.append(f"__shared__ {how.type} warps{index}{shape};")
+                place = f"threadIdx.x % {lanes}"
+                writes.append(f"{shared}[threadIdx.x / {WARP}][{place}] = {total};")
+                other = f"{shared}[threadIdx.x / {span} * {warps} + warp][{place}]"
+                reads.append(f"{total} = {how.start};")
+                reads += unrolled("warp", warps, [how.add(total, other)])
+        text = unrolled("lane", self.row_width, shuffles)
+        if writes:
+            text += block(
+                f"if (threadIdx.x % {WARP} < {lanes})", unrolled("lane", self.row_width, writes)
+            )
+            text += ["__syncthreads();", *unrolled("lane", self.row_width, reads)]
         return text
 
-    def _combine(self, index: int) -> list[str]:
-        """Give each thread its team's total, gathered in a fixed order."""
-        plan, how, total = self.plan, self._how(index), f"total{index}"
-        text = []
-        if plan.by_row and plan.team > 1:
-            other = f"const {how.type} other = __shfl_xor_sync(0xFFFFFFFFu, {total}, distance);"
-            loop = f"for (int distance = {WARP // 2}; distance; distance /= 2)"
-            text += block(loop, [other, how.add(total, "other")])
-        if plan.team not in (1, WARP):  # It spans the block's warps.
-            self.shared.add(how.type)
-            shared = f"shared_{how.type}"
-            loop = f"for (int other = threadIdx.x % {WARP}; other < {THREADS}; other += {WARP})"
-            text += [
-                f"{shared}[threadIdx.x] = {total};",
-                "__syncthreads();",
-                f"{total} = {how.start};",
-                *block(loop, [how.add(total, f"{shared}[other]")]),
-                "__syncthreads();",
+    # Totals of the columns. A thread meets the same columns in each of its rows.
+
+    def _start_columns(self) -> list[str]:
+        plan, body, text, starts = self.plan, self.body, [], []
+        for index in self.columns:
+            body.totals[index] = f"column{index}[slot][lane]"
+            text.append(f"{body.how(index).type} column{index}[{plan.slots}][{plan.width}];")
+            starts.append(f"column{index}[slot][lane] = {body.how(index).start};")
+        return text + unrolled("slot", plan.slots, unrolled("lane", plan.width, starts))
+
+    def _store_columns(self) -> list[str]:
+        """Add up the totals of the block's teams, through shared memory."""
+        plan, body, text = self.plan, self.body, []
+        length = body.add("columns", plan.runs * plan.width)
+        for index in self.columns:
+            how, shared = body.how(index), f"teams_{body.how(index).type}"
+            declaration = f"__shared__ {how.type} {shared}[{plan.teams}][{plan.team * plan.width}];"
+            if declaration not in self.shared:
+                self.shared.append(declaration)
+            spread = f"{shared}[team][member * {plan.width} + lane] = column{index}[slot][lane];"
+            result = to_memory(how.result("total"), self.lines[index].dtype)
+            gather = [
+                f"const index_t column = slot * {plan.team * plan.width} + at;",
+                f"{how.type} total = {how.start};",
+                *block(
+                    f"for (int other = 0; other < {plan.teams}; other++)",
+                    [how.add("total", f"{shared}[other][at]")],
+                ),
+                f"if (column < {length})",
+                f"    {body.data(index)}[(index_t)blockIdx.x * {length} + column] = {result};",
             ]
+            loop = (
+                f"for (int at = threadIdx.x; at < {plan.team * plan.width}; at += {plan.threads})"
+            )
+            each = [*unrolled("lane", plan.width, [spread]), "__syncthreads();"]
+            text += unrolled("slot", plan.slots, [*each, *block(loop, gather), "__syncthreads();"])
         return text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from minigluon.base import HALVES, float32
 from minigluon.ir import Value
 from minigluon.ir.access import Access
 from minigluon.ir.primitives import LIBRARY, VIEWS
@@ -34,6 +35,17 @@ class Edge(NamedTuple):
         for view in self.views:
             access = access.viewed(view)
         return access
+
+    def narrowed(self) -> Edge:
+        """Return the 16-bit float that this operand only widens, or else the operand itself.
+
+        A kernel reads that, and widens it again, rather than have twice the bytes stored for it.
+        """
+        base = self.base
+        if base.op != "cast" or base.dtype != float32 or base.inputs[0].dtype not in HALVES:
+            return self
+        below = Edge.of(base.inputs[0])
+        return Edge(below.base, below.views + self.views)
 
     def keeps_order(self) -> bool:
         return all(view.op == "reshape" for view in self.views)

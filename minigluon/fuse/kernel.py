@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from minigluon.base import DType, int64
-from minigluon.fuse.edges import Edge, is_row_reduction, rows_of
+from minigluon.fuse.edges import Edge, is_row_reduction, reads_memory, rows_of
 from minigluon.fuse.loops import Loops
 from minigluon.fuse.plan import Instruction, Kernel, Pointer
 from minigluon.fuse.segment import Group
@@ -28,6 +28,16 @@ def origins_of(nodes: Iterable[Value]) -> list[Origin]:
         values += edge.views if edge.base.op not in GENERATORS else ()
     found = dict.fromkeys(value.origin for value in values if value.origin is not None)
     return sorted(found, key=lambda origin: origin.call)
+
+
+def read_by(group: Group) -> set[Value]:
+    """Return the values that the step of a group reads from memory."""
+    own, found = set(group.nodes), set()
+    for node in group.nodes:
+        for position, edge in enumerate(map(Edge.of, node.inputs)):
+            if edge.base not in own:
+                found.add(edge.base if reads_memory(node, position) else edge.narrowed().base)
+    return found
 
 
 class KernelBuilder:
@@ -69,10 +79,14 @@ class KernelBuilder:
             return self._computed[edge.base]
         if edge.base.op == "constant":
             return self._add("scalar", value.dtype, (), *edge.base.attrs)
+        edge = edge.narrowed()
         access = self._access(edge, value.size)
         offset = 0 if access.through or edge.base.op in ("iota", "random") else access.offset
         position = self._position(access._replace(offset=access.offset - offset), value.size)
-        return self._fetch(edge.base, position, offset)
+        fetched = self._fetch(edge.base, position, offset)
+        return (
+            fetched if edge.base.dtype == value.dtype else self._add("cast", value.dtype, [fetched])
+        )
 
     def _gather(self, node: Value) -> int:
         (data, index), (axis,) = node.inputs, node.attrs

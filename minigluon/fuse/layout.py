@@ -6,14 +6,17 @@ import collections
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from minigluon import ir
 from minigluon.base import boolean, uint8
 from minigluon.fuse import arena
-from minigluon.fuse.edges import Edge
-from minigluon.fuse.kernel import KernelBuilder, Location, origins_of
-from minigluon.fuse.loops import dense_along
-from minigluon.fuse.outputs import copy_of, give_outputs_nodes, operand_layouts
+from minigluon.fuse.edges import Edge, is_row_reduction
+from minigluon.fuse.kernel import KernelBuilder, Location, origins_of, read_by
+from minigluon.fuse.library import PLAIN, Library
+from minigluon.fuse.loops import Loops, dense_along
+from minigluon.fuse.operands import with_operands_copied
+from minigluon.fuse.outputs import Claims, copy_of, give_outputs_nodes, operand_layouts
 from minigluon.fuse.plan import (
     Binding,
     LibraryCall,
@@ -23,50 +26,52 @@ from minigluon.fuse.plan import (
     Repeat,
     Repeats,
     Step,
-    Suits,
 )
 from minigluon.fuse.segment import Group, segment
 from minigluon.fuse.sink import sink_views
 from minigluon.fuse.streams import Carry, fixed, has_steps, stepping
 from minigluon.ir import Graph, Value
 from minigluon.ir.access import Access
+from minigluon.ir.convolution import decompose
 from minigluon.ir.primitives import LIBRARY, VIEWS, beneath_views
 from minigluon.ir.simplify import simplify
 
+_LARGE_PIECE = 1 << 12  # Elements, from which on the order in memory matters.
 _MANY_USES = 8  # From here on, it pays to lay a weight out for its products, once.
 
 
-def any_strides(call: Value, access: Access, operand: Value) -> bool:
-    """The layouts that `LibraryCall` promises at the least."""
-    describe = access.split if call.op == "matmul" else access.strides
-    return access.through is None and describe(operand.shape) is not None
+class Options(NamedTuple):
+    """How to plan. Without `across_operators`, no kernel holds more than one operator call."""
+
+    across_operators: bool = True
+    library: Library = PLAIN
+    saved: int = 0  # So many of the last results are for the backward pass, and may lie anyhow.
+
+
+_DEFAULT = Options()
 
 
 def make_plan(
-    graph: Graph,
-    accesses: Sequence[Access],
-    updates: Sequence[int],
-    across_operators: bool = True,
-    suits: Suits = any_strides,
+    graph: Graph, accesses: Sequence[Access], updates: Sequence[int], options: Options = _DEFAULT
 ) -> Plan:
     """Plan a simplified graph whose inputs lie as `accesses` say. Results are dense and row-major.
 
-    The last outputs are written to the inputs `updates`. Without `across_operators`, no kernel
-    holds more than one operator call. An operand that a library call does not `suit` is copied.
+    The last outputs are written to the inputs `updates`. An operand that does not suit its library
+    call is copied.
     """
-    graph, claims, groups = grouped(
-        graph, len(graph.outputs) - len(updates), across_operators, suits
-    )
-    return _Planner(graph, accesses, updates, claims, across_operators, suits).plan(groups)
+    graph, claims, groups = grouped(graph, len(graph.outputs) - len(updates), options)
+    return _Planner(graph, accesses, updates, claims, options).plan(groups)
 
 
-def grouped(
-    graph: Graph, results: int, across_operators: bool, suits: Suits
-) -> tuple[Graph, dict[Value, Location], list[Group]]:
+def grouped(graph: Graph, results: int, options: Options) -> tuple[Graph, Claims, list[Group]]:
     """Run the passes that come before layout. Return the graph, where its first `results` outputs
     are written, and the nodes of each step."""
-    graph, claims = give_outputs_nodes(sink_views(graph, across_operators), results, suits)
-    return graph, claims, segment(graph, across_operators)
+    lowered = with_operands_copied(decompose(graph, options.library.convolution), options.library)
+    if lowered is not graph:
+        graph = simplify(lowered)
+    graph = sink_views(graph, options.across_operators)
+    graph, claims = give_outputs_nodes(graph, results, options.saved, options.library)
+    return graph, claims, segment(graph, options.across_operators)
 
 
 def _stage_of_loops(numbered: tuple[int, Group]) -> int | None:
@@ -80,13 +85,13 @@ class _Planner:
         graph: Graph,
         accesses: Sequence[Access],
         updates: Sequence[int],
-        claims: dict[Value, Location],
-        across_operators: bool,
-        suits: Suits,
+        claims: Claims,
+        options: Options,
     ) -> None:
-        self.across_operators, self.suits = across_operators, suits
+        self.options, self.library, self.claimed = options, options.library, claims.buffers
         self.graph, self.results = graph, len(graph.outputs) - len(updates)
-        self.locations = {x: Location(i, accesses[i]) for i, x in enumerate(graph.inputs)} | claims
+        self.locations = {x: Location(i, accesses[i]) for i, x in enumerate(graph.inputs)}
+        self.locations |= claims.places
         self.updates = {x: graph.inputs[i] for x, i in zip(graph.outputs[self.results :], updates)}
         self.temporaries: list[tuple[Value, Access]] = []
         self.steps: list[Step] = []
@@ -97,13 +102,12 @@ class _Planner:
             for piece, region in zip(node.inputs[1:], node.attrs)
         }
         self.started: set[Value] = set()
-        self.laid_out: dict[Value, Location] = {}  # Operands of many products.
+        self.laid_out: dict[Value, Location] = {}  # The copies that library calls have read.
         self.last_reader: dict[Value, int] = collections.defaultdict(lambda: -1)
 
     def plan(self, groups: list[Group]) -> Plan:
         for index, group in enumerate(groups):
-            read = {beneath_views(value) for node in group.nodes for value in node.inputs}
-            self.last_reader.update(dict.fromkeys(read.difference(group.nodes), index))
+            self.last_reader.update(dict.fromkeys(read_by(group), index))
         for stage, run in itertools.groupby(enumerate(groups), _stage_of_loops):
             if stage is not None:
                 self._add_loops([group.nodes[0] for _, group in run])
@@ -119,8 +123,13 @@ class _Planner:
         inputs = len(self.graph.inputs)
         sizes = [value.size * value.dtype.itemsize for value, _ in self.temporaries]
         offsets, total = arena.pack(self.steps, inputs + self.results, sizes)
-        results = [output.type for output in self.graph.outputs[: self.results]]
-        return Plan(inputs, results, offsets, total, self.steps, self.temporaries)
+        results = self.graph.outputs[: self.results]
+        saved = [
+            self.locations[value].access if value in self.claimed else Access.dense(value.size)
+            for value in results[self.results - self.options.saved :]
+        ]
+        types = [value.type for value in results]
+        return Plan(inputs, types, offsets, total, self.steps, self.temporaries, saved)
 
     def _temporary(self, value: Value, access: Access | None = None) -> Location:
         buffer = len(self.graph.inputs) + self.results + len(self.temporaries)
@@ -128,10 +137,16 @@ class _Planner:
         self.temporaries.append((value, access))
         return Location(buffer, access)
 
-    def _location(self, value: Value) -> Location:
-        """Return where a value is to be written, which by default is a dense temporary."""
-        if value not in self.locations:
-            self.locations[value] = self._temporary(value)
+    def _location(self, value: Value, access: Access | None = None) -> Location:
+        """Return where a value is to be written. If that is still open, it will lie as `access`."""
+        if value in self.locations:
+            return self.locations[value]
+        if value in self.claimed:
+            self.locations[value] = Location(
+                self.claimed[value], access or Access.dense(value.size)
+            )
+        else:
+            self.locations[value] = self._temporary(value, access)
         return self.locations[value]
 
     def _add_copy(self, value: Value, target: Location) -> None:
@@ -145,29 +160,44 @@ class _Planner:
         with ir.originating(whole.origin):
             self._add_copy(ir.broadcast_to(number, whole.shape), self._location(whole))
 
-    def _in_memory(self, value: Value, fits: Callable[[Access], bool]) -> Location:
-        """Return where `value` lies, after copying it to a dense temporary unless that `fits`."""
+    def _as_it_lies(self, value: Value) -> Location:
         edge = Edge.of(value)
         if edge.base not in self.locations:  # A generator.
             self._add_copy(edge.base, self._location(edge.base))
         buffer, access = self.locations[edge.base]
-        location = Location(buffer, edge.access(access) if value.size else Access.dense(0))
+        return Location(buffer, edge.access(access) if value.size else Access.dense(0))
+
+    def _in_memory(self, value: Value, fits: Callable[[Access], bool]) -> Location:
+        """Return where `value` lies, after copying it to a dense temporary unless that `fits`."""
+        location = self._as_it_lies(value)
         if value.size and not fits(location.access):
             self._add_copy(value, location := self._temporary(value))
         return location
 
     def _add_call(self, node: Value) -> None:
-        def operand(value: Value) -> Operand:
-            if value not in self.laid_out and self._is_reused_weight(value):
-                dense = Access.dense(value.size).factors
-                self.laid_out[value] = self._in_memory(value, lambda x: x[1:] == (dense, None))
-            location = self.laid_out.get(value)
-            location = location or self._in_memory(value, lambda x: self.suits(node, x, value))
-            return Operand(*location, *value.type)
-
-        operands = [operand(value) for value in node.inputs]
-        result = Operand(*self._location(node), *node.type)
+        operands = [Operand(*self._operand(node, value), *value.type) for value in node.inputs]
+        location = self._location(node, self.library.result_layout(node, operands))
+        result = Operand(*location, *node.type)
         self.steps.append(LibraryCall(node, operands, result, origins_of([node])))
+
+    def _operand(self, call: Value, value: Value) -> Location:
+        """Return where `call` can read `value`. A copy is made only once."""
+        if value not in self.laid_out and self._is_reused_weight(value):
+            dense = Access.dense(value.size).factors
+            self.laid_out[value] = self._in_memory(value, lambda x: x[1:] == (dense, None))
+        for location in (self.laid_out.get(value), self._as_it_lies(value)):
+            if location and self.library.suits(call, location.access, value):
+                return location
+        if call.op == "matmul" and value.op == "transpose" and value.attrs == (0, 2, 1):
+            # A product reads a matrix either way round, so one copy serves both.
+            buffer, access = self._operand(call, value.inputs[0])
+            if self.library.suits(call, access.viewed(value), value):
+                return Location(buffer, access.viewed(value))
+        copy = self._temporary(value, self.library.operand_layout(call, value))
+        self._add_copy(value, copy)
+        if value.size <= beneath_views(value).size:  # Windows are too large to keep.
+            self.laid_out[value] = copy
+        return copy
 
     def _is_reused_weight(self, value: Value) -> bool:
         users = self.graph.users[value]
@@ -215,7 +245,7 @@ class _Planner:
                 self._add_copy(outer[value], location)
             reads.append(fixed(value, location))
 
-        body = make_plan(graph, [x.access for x in reads], (), self.across_operators, self.suits)
+        body = make_plan(graph, [x.access for x in reads], (), self.options._replace(saved=0))
         scratch = self._temporary(ir.placeholder((body.arena_bytes,), uint8)).buffer
         bindings = [
             *(stream.binding for stream in reads),
@@ -236,23 +266,26 @@ class _Planner:
         undecided = []
         for node in group.nodes:
             if node in self.pieces:
-                builder.store(node, self._part_of_place(node))
+                builder.store(node, self._part_of_place(node, builder.loops))
             elif node in self.updates:
                 if self._may_overwrite(self.updates[node], builder, group, index):
                     self.locations[node] = self.locations[self.updates[node]]
                 builder.store(node, self._location(node))
             elif node in self.locations:
                 builder.store(node, self.locations[node])
-            elif self.last_reader[node] > index:
+            elif self.last_reader[node] > index or node in self.claimed:
                 undecided.append(node)
 
         # A temporary takes the order in which its kernel walks memory, so that order crosses a cut.
-        walked = dense_along(builder.loops.sizes, builder.loops.fastest())
+        walks = {size: builder.loops.walk(size) for size in {node.size for node in undecided}}
         for node in undecided:
-            follows = node.size == group.size and self._readable(node, walked)
-            self.locations[node] = self._temporary(node, walked if follows else None)
-            builder.store(node, self.locations[node])
-        self.steps.append(builder.finish())
+            walked = walks[node.size]
+            is_column = node.op == "reduce" and not is_row_reduction(node)
+            follows = not is_column and self._readable(node, walked)
+            builder.store(node, self._location(node, walked if follows else None))
+        kernel = builder.finish()
+        if any(line.op in ("store", "accumulate") for line in kernel.instructions):
+            self.steps.append(kernel)
 
     def _readable(self, value: Value, access: Access) -> bool:
         """Tell whether, laid out as `access`, `value` and its views all have plain strides."""
@@ -264,14 +297,25 @@ class _Planner:
             pending += [(x, access.viewed(x)) for x in self.graph.users[value] if x.op in VIEWS]
         return True
 
-    def _part_of_place(self, piece: Value) -> Location:
+    def _part_of_place(self, piece: Value, loops: Loops) -> Location:
         whole, region = self.pieces[piece]
-        buffer, access = self._location(whole)
+        layout = None
+        if whole not in self.locations and piece.size >= _LARGE_PIECE:
+            layout = self._like_its_piece(whole, piece, loops)
+        buffer, access = self._location(whole, layout)
         if whole not in self.started:
             self.started.add(whole)
             if sum(part.size for part in whole.inputs[1:]) < whole.size:
                 self._add_fill(whole, whole.inputs[0])
         return Location(buffer, access.sliced(whole.shape, region, piece.shape))
+
+    def _like_its_piece(self, whole: Value, piece: Value, loops: Loops) -> Access | None:
+        """Return the layout of `whole` that has innermost the axis along which `piece` is made."""
+        strides = loops.walk(piece.size).strides(piece.shape)
+        if strides is None or 1 not in strides:
+            return None
+        layout = dense_along(whole.shape, strides.index(1))
+        return layout if self._readable(whole, layout) else None
 
     def _may_overwrite(
         self, state: Value, builder: KernelBuilder, group: Group, index: int

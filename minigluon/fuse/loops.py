@@ -71,6 +71,13 @@ class Loops:
         long = [axis for axis, n in enumerate(sizes) if n >= min(_SHORT, max(sizes))]
         return min(reversed(long), key=jumps.__getitem__)
 
+    def walk(self, size: int) -> Access:
+        """Return the layout, for a value of each element or of each row, that it is made in."""
+        sizes, fastest = self.sizes, self.fastest()
+        if size != self._size:
+            sizes = tuple(1 if reduced else n for n, reduced in zip(sizes, self.reduced))
+        return dense_along(sizes, fastest) if math.prod(sizes) == size else Access.dense(size)
+
 
 def dense_along(sizes: Sequence[int], fastest: int) -> Access:
     """Return the dense layout that is row-major, but for having the axis `fastest` innermost."""

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from minigluon import ir
 from minigluon.fuse.edges import Edge, is_row_reduction
 from minigluon.fuse.kernel import Location
-from minigluon.fuse.plan import Suits
+from minigluon.fuse.library import Library
 from minigluon.ir import Graph, Value
 from minigluon.ir.access import Access
-from minigluon.ir.primitives import GENERATORS, LIBRARY, VIEWS, beneath_views
+from minigluon.ir.primitives import CONVOLUTIONS, GENERATORS, LIBRARY, VIEWS, beneath_views
 
 _MOST_VIEWS = 12  # Each may add a round of divisions to an address, so a longer chain is cut.
+
+
+class Claims(NamedTuple):
+    """The nodes that write results: at a given place, or into a buffer in whatever layout suits."""
+
+    places: dict[Value, Location]
+    buffers: dict[Value, int]
 
 
 def copy_of(value: Value, origin: ir.Origin | None = None) -> Value:
@@ -18,10 +27,12 @@ def copy_of(value: Value, origin: ir.Origin | None = None) -> Value:
 
 
 def give_outputs_nodes(
-    graph: Graph, results: int, suits: Suits
-) -> tuple[Graph, dict[Value, Location]]:
-    """Return a graph in which one node writes each output and each piece of a `place`, and the
-    locations of the nodes that write results. A copy costs nothing inside its input's kernel."""
+    graph: Graph, results: int, saved: int, library: Library
+) -> tuple[Graph, Claims]:
+    """Return a graph in which one node writes each output and each piece of a `place`.
+
+    The last `saved` results may lie in any order. A copy costs nothing inside its input's kernel.
+    """
     new = {value: value for value in graph.inputs}
     depth: dict[Value, int] = {}
     for node in graph.nodes:
@@ -35,18 +46,20 @@ def give_outputs_nodes(
                 new[node], depth[node] = copy_of(new[node]), 0
 
     outputs = [new[output] for output in graph.outputs]
-    claims: dict[Value, Location] = {}
+    claims = Claims({}, {})
     for index in sorted(range(len(outputs)), key=lambda index: outputs[index].serial):
         edge, buffer = Edge.of(outputs[index]), len(graph.inputs) + index
-        access = (
-            _writing_through(edge, suits) if index < results and edge.base not in claims else None
-        )
-        if access is not None:
-            claims[edge.base] = Location(buffer, access)
+        taken = edge.base in claims.places or edge.base in claims.buffers
+        computed = edge.base.op != "input" and edge.base.op not in GENERATORS
+        if index >= results:
+            outputs[index] = copy_of(outputs[index])
+        elif computed and not taken and index >= results - saved and not edge.views:
+            claims.buffers[edge.base] = buffer
+        elif computed and not taken and (access := _writing_through(edge, library)):
+            claims.places[edge.base] = Location(buffer, access)
         else:
             outputs[index] = copy_of(outputs[index])
-            if index < results:
-                claims[outputs[index]] = Location(buffer, Access.dense(outputs[index].size))
+            claims.places[outputs[index]] = Location(buffer, Access.dense(outputs[index].size))
     return Graph(graph.inputs, tuple(outputs)), claims
 
 
@@ -61,13 +74,13 @@ def _leaving_dense(edge: Edge) -> Access | None:
     return access
 
 
-def _writing_through(edge: Edge, suits: Suits) -> Access | None:
+def _writing_through(edge: Edge, library: Library) -> Access | None:
     """Return the layout that leaves the view dense, if the base can be written so."""
     base, access, dense = edge.base, _leaving_dense(edge), Access.dense(edge.base.size)
-    if access is None or base.op == "input" or base.op in GENERATORS:
+    if access is None:
         return None
-    if base.op == "matmul":
-        return access if suits(base, access, base) else None
+    if base.op == "matmul" or base.op in CONVOLUTIONS:
+        return access if library.suits(base, access, base) else None
     needs_dense = (
         base.op in LIBRARY
         or base.op == "item"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minigluon.base import DType, Shape
@@ -29,16 +28,13 @@ class Pointer(NamedTuple):
     dtype: DType
 
 
-# Whether a library call (the node) can take an operand or result (the value) in some layout.
-Suits = Callable[[Value, Access, Value], bool]
-
-
 @dataclasses.dataclass
 class LibraryCall:
     """One primitive of `ir.primitives.LIBRARY`. No operand is empty, and none has `through`.
 
     The operands of a `matmul`, its result too, split into their three axes, each of which may have
-    several factors. Other primitives get one stride for each axis, and a dense row-major result.
+    several factors. Other primitives get one stride for each axis, and a dense result, which is
+    row-major unless their `Library` says otherwise.
     """
 
     node: Value
@@ -144,6 +140,8 @@ class Plan:
     steps: list[Step]
     # What each temporary holds, and how. A loop's own buffers have placeholders of their size.
     contents: list[tuple[Value, Access]] = dataclasses.field(default_factory=list)
+    # How the last results lie, which only the backward pass will read. The others are row-major.
+    saved: list[Access] = dataclasses.field(default_factory=list)
 
     @property
     def leaves(self) -> list[Kernel | LibraryCall]:

@@ -57,8 +57,11 @@ def loop_gradients(
     sequences |= {value: stacked(node, value) for value in loop.carries if value in used}
     sequences |= {value: outer[value] for value in loop.slices if value in used}
 
-    # A constant's gradient is a sum over the steps. That of a product is one larger product.
+    # A constant's gradient is a sum over the steps. That of a product is one larger product,
+    # unless the loop is there to save the memory that all steps' operands would take.
     products = {c: step[c] for c in constants if c in step and product_in(step[c])}
+    if recomputed and loop.length > 1:
+        products = {}
     summed = [c for c in constants if c in step and c not in products]
     totals = [ir.placeholder(c.shape, computing_dtype(c.dtype)) for c in summed]
     nexts = [step[c] if c in step else ir.constant(0, c.dtype, c.shape) for c in carries]

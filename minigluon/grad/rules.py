@@ -5,6 +5,7 @@ from __future__ import annotations
 from minigluon import ir
 from minigluon.base import FLOATS
 from minigluon.ir import Value
+from minigluon.ir.convolution import Sliding, convolution, convolution_data, convolution_weight
 from minigluon.ir.pointwise import POINTWISE, Rule
 
 
@@ -88,5 +89,17 @@ _RULES: dict[str, tuple[Rule | None, ...]] = {
     "matmul": (
         lambda g, y, a, b: ir.matmul(g, ir.swap_axes(b, 1, 2)),
         lambda g, y, a, b: ir.matmul(ir.swap_axes(a, 1, 2), g),
+    ),
+    "convolution": (
+        lambda g, y, x, w: convolution_data(g, w, x.shape[2:], Sliding(*y.attrs)),
+        lambda g, y, x, w: convolution_weight(x, g, w.shape[2:], Sliding(*y.attrs)),
+    ),
+    "convolution_data": (
+        lambda g, x, y, w: convolution(g, w, Sliding(*x.attrs)),
+        lambda g, x, y, w: convolution_weight(g, y, w.shape[2:], Sliding(*x.attrs)),
+    ),
+    "convolution_weight": (
+        lambda g, w, x, y: convolution_data(y, g, x.shape[2:], Sliding(*w.attrs)),
+        lambda g, w, x, y: convolution(x, g, Sliding(*w.attrs)),
     ),
 }

@@ -6,9 +6,9 @@ import collections
 import dataclasses
 import functools
 import operator
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 
-from minigluon.ir.value import Value, number_of
+from minigluon.ir.value import Value, number_of, originating
 
 
 def ancestors(values: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
@@ -86,3 +86,18 @@ class Graph:
             arguments = ", ".join([*(names[value] for value in node.inputs), *map(repr, attrs)])
             lines.append(f"    {names[node]}: {node} = {node.op}({arguments})")
         return "\n".join([*lines, f"    return {', '.join(names[v] for v in self.outputs)}"])
+
+
+def rewritten(graph: Graph, chosen: Collection[Value], replace: Callable[[Value], Value]) -> Graph:
+    """Return `graph` with `replace(node)` for each `chosen` node, once that has its new inputs."""
+    if not chosen:
+        return graph
+    new = {value: value for value in graph.inputs}
+    for node in graph.nodes:
+        new[node] = node.on(
+            [new[value] for value in node.inputs]
+        )  # All are new, to keep the order.
+        if node in chosen:
+            with originating(node.origin):
+                new[node] = replace(new[node])
+    return Graph(graph.inputs, tuple(new[output] for output in graph.outputs))

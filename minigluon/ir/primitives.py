@@ -18,8 +18,10 @@ VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "window"})
 ELEMENTWISE = frozenset({*POINTWISE, "cast", "require"})
 # Each element follows from its position alone.
 GENERATORS = frozenset({"constant", "iota", "random"})
+# Each has a decomposition into the others, for a back end with no routine. See convolution.py.
+CONVOLUTIONS = frozenset({"convolution", "convolution_data", "convolution_weight"})
 # A back end runs each of these as a step of its own.
-LIBRARY = frozenset({"matmul", "scatter_add", "fold", "cumsum", "argsort"})
+LIBRARY = frozenset({"matmul", "scatter_add", "fold", "cumsum", "argsort", *CONVOLUTIONS})
 # These return their first input, and only steer differentiation.
 MARKERS = frozenset({"stop_gradient", "custom_gradient"})
 
@@ -191,20 +193,29 @@ def complaint_of(node: Value) -> MXNetError:
     return error(f"{node.origin}: {complaint}")
 
 
+def kept_copy(x: Value) -> Value:
+    """Return a copy that simplifying leaves in place. It gives a view memory of its own."""
+    return Value("copy", (x,), x.shape, x.dtype, ("kept",))
+
+
 def stop_gradient(x: Value) -> Value:
     """Return `x` as something that differentiation takes for a constant."""
     return Value("stop_gradient", (x,), x.shape, x.dtype)
 
 
 def custom_gradient(
-    result: Value, inputs: Sequence[Value], rule: Callable[..., Sequence[Value | None]]
+    result: Value,
+    inputs: Sequence[Value],
+    rule: Callable[..., Sequence[Value | None]],
+    along: int | None = None,
 ) -> Value:
     """Return `result`, with `rule(grad, result, *inputs)` giving one gradient for each input.
 
     The rule must reach values through its arguments only, since passes rebuild the graph. What
-    it computes again is merged with the forward pass, and saved if that is cheaper.
+    it computes again is merged with the forward pass, and saved if that is cheaper. `along` says
+    that the rule treats each line along that axis by itself, so a pass may give it just some.
     """
-    return Value("custom_gradient", (result, *inputs), result.shape, result.dtype, (rule,))
+    return Value("custom_gradient", (result, *inputs), result.shape, result.dtype, (rule, along))
 
 
 def joint_gradient(

@@ -55,7 +55,7 @@ def uniform_number(value: Value) -> np.ndarray | None:
 
 
 def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:
-    if node.op in MARKERS or node.op == "copy":
+    if node.op in MARKERS or (node.op == "copy" and not node.attrs):
         return inputs[0]
     if node.op == "input":
         return node

@@ -1,14 +1,15 @@
-"""Convolution and its transpose, each one matrix product over views."""
+"""Convolution and its transpose: their arguments and layouts. `ir/convolution.py` has the rest."""
 
 from __future__ import annotations
 
 import functools
-import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from minigluon import ir
 from minigluon.base import MXNetError, Shape
 from minigluon.ir import Type, Value
+from minigluon.ir.convolution import Sliding, convolution_data
+from minigluon.ir.convolution import convolution as correlate
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.products import add_bias
@@ -18,7 +19,6 @@ from minigluon.ops.spatial import (
     from_channels_first,
     is_channels_last,
     per_axis,
-    sliding_windows,
     to_channels_first,
 )
 
@@ -60,48 +60,6 @@ def _operands(
     return to_channels_first(data, last), to_channels_first(weight, last), last
 
 
-class _Sliding(NamedTuple):
-    groups: int
-    stride: Shape
-    dilate: Shape
-    pad: Shape
-
-
-def _columns(x: Value, kernel: Shape, how: _Sliding) -> tuple[Value, Shape]:
-    """Return the windows as (groups, channels * kernel, batch * positions), and the positions."""
-    windows = sliding_windows(x, kernel, how.stride, how.dilate, how.pad)
-    positions = windows.shape[2 : x.ndim]
-    columns = ir.transpose(windows, (1, *range(x.ndim, windows.ndim), 0, *range(2, x.ndim)))
-    depth = x.shape[1] // how.groups * math.prod(kernel)
-    return ir.reshape(columns, (how.groups, depth, x.shape[0] * math.prod(positions))), positions
-
-
-def _correlate(x: Value, w: Value, how: _Sliding) -> Value:
-    """Convolve (batch, channels, *space) with (filters, channels / groups, *kernel)."""
-    filters, depth, *kernel = w.shape
-    columns, positions = _columns(x, w.shape[2:], how)
-    product = ir.matmul(
-        ir.reshape(w, (how.groups, filters // how.groups, columns.shape[1])), columns
-    )
-    result = ir.swap_axes(ir.reshape(product, (filters, x.shape[0], *positions)), 0, 1)
-
-    # At stride 1 the data's gradient is a convolution too, with no copy of each window to fold.
-    rest = tuple((k - 1) * d - p for k, d, p in zip(kernel, how.dilate, how.pad))
-    if max(how.stride) > 1 or min(rest) < 0 or max(kernel) == 1:
-        return result
-
-    def rule(grad: Value, result: Value, x: Value, w: Value) -> list[Value]:
-        by_group = ir.reshape(w, (how.groups, filters // how.groups, depth, math.prod(kernel)))
-        turned = ir.reshape(
-            ir.flip(ir.swap_axes(by_group, 1, 2), 3), (x.shape[1], filters // how.groups, *kernel)
-        )
-        rows = ir.reshape(ir.swap_axes(grad, 0, 1), product.shape)
-        of_weight = ir.matmul(rows, ir.swap_axes(_columns(x, w.shape[2:], how)[0], 1, 2))
-        return [_correlate(grad, turned, how._replace(pad=rest)), ir.reshape(of_weight, w.shape)]
-
-    return ir.custom_gradient(result, [x, w], rule)
-
-
 @operator("Convolution", weights=functools.partial(weight_shapes, False))
 def convolution(
     data: Value,
@@ -129,23 +87,19 @@ def convolution(
     expected = weight_shapes(False, data.type, kernel, num_filter, num_group, layout)
     x, w, channels_last = _operands(data, weight, expected, layout)
     stride, dilate = per_axis(x.type, "stride", stride, 1), per_axis(x.type, "dilate", dilate, 1)
-    result = _correlate(x, w, _Sliding(num_group, stride, dilate, per_axis(x.type, "pad", pad, 0)))
+    result = correlate(x, w, Sliding(num_group, stride, dilate, per_axis(x.type, "pad", pad, 0)))
     return from_channels_first(add_bias(result, bias, no_bias, 1), channels_last)
 
 
-def _kept_parts(x: Type, spans: Shape, pad: Shape, adj: Shape, target: Shape) -> list[slice]:
-    """Return the part of each axis of a deconvolution's whole span that makes its result."""
-    pad, adj = per_axis(x, "pad", pad, 0), per_axis(x, "adj", adj, 0)
-    if any(target):
-        per_axis(x, "target_shape", target, 1)
-        if any(size > span for size, span in zip(target, spans)):
-            raise MXNetError(f"target_shape must be at most {spans}, got {target}")
-        pad = tuple((span - size + 1) // 2 for size, span in zip(target, spans))
-        return [slice(start, start + size) for start, size in zip(pad, target)]
-    parts = [slice(cut, span - cut + extra) for span, cut, extra in zip(spans, pad, adj)]
-    if any(part.start >= part.stop for part in parts):
-        raise MXNetError(f"pad {pad} leaves nothing of a result of size {spans}")
-    return parts
+def _sized_freely(x: Value, w: Value, spans: Shape, target: Shape, how: Sliding) -> Value:
+    """Return the middle of a deconvolution's whole span, with the sizes `target`."""
+    per_axis(x.type, "target_shape", target, 1)
+    if any(size > span for size, span in zip(target, spans)):
+        raise MXNetError(f"target_shape must be at most {spans}, got {target}")
+    whole = convolution_data(x, w, spans, how._replace(pad=(0,) * len(spans)))
+    starts = [(span - size + 1) // 2 for size, span in zip(target, spans)]
+    parts = [slice(start, start + size) for start, size in zip(starts, target)]
+    return ir.slices(whole, [slice(None), slice(None), *parts])
 
 
 @operator("Deconvolution", weights=functools.partial(weight_shapes, True))
@@ -176,7 +130,7 @@ def deconvolution(
     expected = weight_shapes(True, data.type, kernel, num_filter, num_group, layout)
     x, w, channels_last = _operands(data, weight, expected, layout)
     stride, dilate = per_axis(x.type, "stride", stride, 1), per_axis(x.type, "dilate", dilate, 1)
-    batch, channels, *positions = x.shape
+    positions = x.shape[2:]
     if not all(positions):
         raise MXNetError(f"the spatial axes must not be empty, got {data}")
     if not any(target_shape) and any(extra >= step for extra, step in zip(adj, stride)):
@@ -184,17 +138,13 @@ def deconvolution(
     spans = tuple(
         (n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(positions, stride, kernel, dilate)
     )
-    parts = _kept_parts(x.type, spans, pad, adj, target_shape)
-    depth, filters = channels // num_group, w.shape[1] * num_group
-    product = ir.matmul(
-        ir.swap_axes(ir.reshape(w, (num_group, depth, math.prod(w.shape[1:]))), 1, 2),
-        ir.reshape(ir.swap_axes(x, 0, 1), (num_group, depth, batch * math.prod(positions))),
-    )
-    columns = ir.reshape(product, (filters, *kernel, batch, *positions))
-    middle = len(kernel) + 1
-    windows = ir.transpose(
-        columns, (middle, 0, *range(middle + 1, columns.ndim), *range(1, middle))
-    )
-    space = tuple(max(span, part.stop) for span, part in zip(spans, parts))
-    result = ir.slices(ir.fold(windows, space, stride, dilate), [slice(None), slice(None), *parts])
+    pad, adj = per_axis(x.type, "pad", pad, 0), per_axis(x.type, "adj", adj, 0)
+    how = Sliding(num_group, stride, dilate, pad)
+    if any(target_shape):
+        result = _sized_freely(x, w, spans, target_shape, how)
+    else:
+        space = tuple(span - 2 * cut + extra for span, cut, extra in zip(spans, pad, adj))
+        if min(space) < 1:
+            raise MXNetError(f"pad {pad} leaves nothing of a result of size {spans}")
+        result = convolution_data(x, w, space, how)
     return from_channels_first(add_bias(result, bias, no_bias, 1), channels_last)

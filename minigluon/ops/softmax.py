@@ -36,9 +36,9 @@ def _softmax(x: Value, axis: int, valid: Value | None = None) -> Value:
     powers = apply("exp", _shifted(x, axis))
     result = powers * (1 / ir.reduce("sum", powers, [axis]))
     if valid is None:
-        return ir.custom_gradient(result, [x], rule)
+        return ir.custom_gradient(result, [x], rule, axis)
     # The inner choice clears a row of length 0. The outer keeps the padding's gradient out.
-    return ir.where(valid, ir.custom_gradient(ir.where(valid, result, 0), [x], rule), 0)
+    return ir.where(valid, ir.custom_gradient(ir.where(valid, result, 0), [x], rule, axis), 0)
 
 
 def _log_softmax(x: Value, axis: int) -> Value:

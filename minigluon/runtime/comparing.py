@@ -19,8 +19,9 @@ from minigluon.backend import reference
 from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float64
 from minigluon.ir import Graph, Value
 from minigluon.ir.pointwise import POINTWISE
+from minigluon.ir.primitives import CONVOLUTIONS
 
-_SUMS = {"matmul", "scatter_add", "fold", "cumsum", "loop"}
+_SUMS = {"matmul", "scatter_add", "fold", "cumsum", "loop", *CONVOLUTIONS}
 _EXACT = {"copy", "neg", "abs", "relu", "where", "maximum", "minimum"}
 _NOISE = 8  # In roundings.
 _MARGIN = 16

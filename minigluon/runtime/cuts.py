@@ -10,8 +10,8 @@ from typing import NamedTuple
 from minigluon.config import settings
 from minigluon.fuse.edges import ALIASES, Edge, is_row_reduction, reads_memory
 from minigluon.fuse.kernel import origins_of
-from minigluon.fuse.layout import grouped
-from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Suits
+from minigluon.fuse.layout import Options, grouped
+from minigluon.fuse.plan import Kernel, LibraryCall, Plan
 from minigluon.fuse.segment import Group
 from minigluon.ir import Graph, Value
 from minigluon.ir.primitives import LIBRARY
@@ -22,6 +22,9 @@ _MOVES = {"position", "unravel", "scalar", "load", "store"}
 _CALLED = {
     "matmul": "a matrix product",
     "scatter_add": "a scatter",
+    "convolution": "a convolution",
+    "convolution_data": "a convolution",
+    "convolution_weight": "a convolution",
     "fold": "a sum of overlapping windows",
     "cumsum": "a running sum",
     "argsort": "a sort",
@@ -35,7 +38,7 @@ class Cut(NamedTuple):
     reason: str
 
 
-def cuts_of(graph: Graph, updates: int, plan: Plan, suits: Suits) -> list[list[Cut]]:
+def cuts_of(graph: Graph, updates: int, plan: Plan, options: Options) -> list[list[Cut]]:
     """Return the cuts before each of the leaves of `plan`, which was made from `graph`."""
     waiting: dict[tuple[object, ...], list[int]] = collections.defaultdict(list)
     for position, step in enumerate(plan.leaves):
@@ -44,16 +47,16 @@ def cuts_of(graph: Graph, updates: int, plan: Plan, suits: Suits) -> list[list[C
         waiting[(isinstance(step, LibraryCall), copies, size, *step.origins)].append(position)
     found: list[dict[Cut, None]] = [{} for _ in plan.leaves]
 
-    def visit(graph: Graph, results: int) -> list[int]:
+    def visit(graph: Graph, results: int, options: Options) -> list[int]:
         """Segment as the planner did, and return the positions of the groups' steps."""
-        graph, _, groups = grouped(graph, results, settings.fuses, suits)
+        graph, _, groups = grouped(graph, results, options)
         home: dict[Value, tuple[Group, int]] = {}
         positions: list[int] = []
         for group in groups:
             first = group.nodes[0]
             if first.op == "loop":
                 body = simplify(first.attrs[0].body_for(graph.users[first])[0])
-                own = visit(body, len(body.outputs))
+                own = visit(body, len(body.outputs), options._replace(saved=0))
             else:
                 call = first.op in LIBRARY
                 rest = first.size if call else group.size, *origins_of(group.nodes)
@@ -71,7 +74,7 @@ def cuts_of(graph: Graph, updates: int, plan: Plan, suits: Suits) -> list[list[C
             positions += own
         return positions
 
-    visit(graph, len(graph.outputs) - updates)
+    visit(graph, len(graph.outputs) - updates, options)
     return [sorted(cuts) for cuts in found]
 
 

@@ -12,13 +12,16 @@ import numpy as np
 from minigluon.backend import reference
 from minigluon.backend.cpu import compiler, executable
 from minigluon.backend.cuda import executable as cuda
-from minigluon.backend.cuda import products
+from minigluon.backend.cuda.library import GpuLibrary
 from minigluon.config import settings
 from minigluon.context import Context, cpu
-from minigluon.fuse.layout import any_strides, make_plan
-from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Suits
+from minigluon.fuse.attention import in_blocks_of_queries
+from minigluon.fuse.layout import Options, make_plan
+from minigluon.fuse.operands import with_operands_copied
+from minigluon.fuse.plan import Kernel, LibraryCall, Plan
 from minigluon.ir import Graph
 from minigluon.ir.access import Access
+from minigluon.ir.convolution import decompose, decomposed
 from minigluon.ir.host import calls_in
 from minigluon.runtime import stages, timing
 from minigluon.runtime.timing import Role
@@ -40,6 +43,13 @@ class Executable(Protocol):
     ) -> list[np.ndarray]: ...
 
 
+def prepared(graph: Graph, ctx: Context) -> Graph:
+    """Run a device's passes that come before differentiation, since they decide what is saved."""
+    if ctx.device_type == "gpu":
+        return in_blocks_of_queries(with_operands_copied(graph, GpuLibrary(ctx.device_id)))
+    return decompose(graph, decomposed)
+
+
 def build(
     graph: Graph, updates: Sequence[int], accesses: Sequence[Access], role: Role, ctx: Context
 ) -> Executable:
@@ -50,12 +60,12 @@ def build(
             updates,
             accesses,
             ctx,
-            lambda g, u, a: build(g, u, a, role, ctx),
+            lambda g, u, a: build(g, u, a, role._replace(saved=0), ctx),
             lambda g: _timed(stages.on_host(g, ctx), g, role, ctx),
         )
     run: timing.Run | None = None
     if ctx.device_type == "gpu":
-        plan = plan_for(graph, updates, accesses, ctx)
+        plan = plan_for(graph, updates, accesses, ctx, role.saved)
         run = compile_for_gpu(plan, ctx)
     elif settings.backend != "reference" and not is_small(graph, role.imperative, ctx):
         plan = plan_for(graph, updates, accesses, ctx)
@@ -86,19 +96,26 @@ def access_of(data: np.ndarray) -> Access:
 
 
 def plan_for(
-    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context = _CPU
+    graph: Graph,
+    updates: Sequence[int],
+    accesses: Sequence[Access],
+    ctx: Context = _CPU,
+    saved: int = 0,
 ) -> Plan:
-    return make_plan(graph, accesses, updates, settings.fuses, suits_for(ctx))
+    return make_plan(graph, accesses, updates, options_for(ctx, saved))
 
 
-def suits_for(ctx: Context) -> Suits:
-    return products.suits if ctx.device_type == "gpu" else any_strides
+def options_for(ctx: Context, saved: int) -> Options:
+    if ctx.device_type == "gpu":
+        return Options(settings.fuses, GpuLibrary(ctx.device_id), saved)
+    return Options(settings.fuses)
 
 
 def compile_for_gpu(plan: Plan, ctx: Context) -> cuda.Executable:
-    """Return the compiled plan. NumPy cannot stand in here, so any failure is an error."""
+    """Return what runs the plan. NumPy cannot stand in here, so any failure is an error."""
     compiled = cuda.Executable(plan, ctx.device_id)
-    _show(compiled.sources)
+    if settings.verbose:
+        _show(compiled.sources)
     return compiled
 
 

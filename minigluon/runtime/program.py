@@ -19,7 +19,7 @@ from minigluon.ir.host import calls_in
 from minigluon.ir.primitives import GENERATORS, VIEWS
 from minigluon.ir.simplify import simplify
 from minigluon.runtime import collector, location
-from minigluon.runtime.lowering import Executable, access_of, build, is_small
+from minigluon.runtime.lowering import Executable, access_of, build, is_small, prepared
 from minigluon.runtime.timing import Role
 
 _strides = operator.attrgetter("strides")
@@ -36,6 +36,7 @@ class Program:
 
     made_from: Any = None  # For the layer that built it: the call or the trace that it runs.
     backward = False  # Whether it computes gradients.
+    saved = 0  # How many of its results, at the end, only its backward pass will read.
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class Program:
         draws: int = 0,
         imperative: bool = False,
     ) -> None:
-        self.graph, self.ctx, self.updates = graph, ctx, tuple(updates)
+        self.graph, self.ctx, self.updates = prepared(graph, ctx), ctx, tuple(updates)
         self.draws, self.imperative = draws, imperative
         self.results = len(graph.outputs) - len(updates)
         self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
@@ -64,8 +65,8 @@ class Program:
     ) -> list[np.ndarray]:
         """Return the results for `arrays`, which have the inputs' types and any strides.
 
-        Results are dense and row-major. `into` may supply the memory for some of them, which must
-        not overlap an input.
+        Results are dense, and row-major but for the `saved`. `into` may supply the memory for some
+        of them, which must not overlap an input.
         """
         try:
             if self._when_small and settings.small_is_plain:
@@ -96,7 +97,8 @@ class Program:
         return self._executables.get(key) or self._executables.put(key, self._build(arrays))
 
     def _build(self, arrays: Sequence[np.ndarray]) -> Executable:
-        accesses, role = [access_of(x) for x in arrays], Role(self.imperative, self.backward)
+        accesses = [access_of(x) for x in arrays]
+        role = Role(self.imperative, self.backward, self.saved)
         with collector.paused():
             executable = build(self.simplified, self.updates, accesses, role, self.ctx)
         if settings.small_is_plain and is_small(self.simplified, self.imperative, self.ctx):
@@ -125,6 +127,7 @@ class Derivative:
             self._split.forward, program.ctx, program.updates, program.draws, program.imperative
         )
         self.forward.backward = program.backward
+        self.forward.saved = self.forward.results - program.results
         self.forward.simplified = self._split.forward
         # An imperative call's graph has no line. What can fail in its backward pass is Python code,
         # or finding much memory, so only calls with those note where they were made.

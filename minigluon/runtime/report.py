@@ -18,7 +18,7 @@ from minigluon.ir.access import Access
 from minigluon.ir.host import calls_in
 from minigluon.runtime import drawing, stages
 from minigluon.runtime.cuts import Cut, cuts_of
-from minigluon.runtime.lowering import compile_for_gpu, compile_plan, plan_for, suits_for
+from minigluon.runtime.lowering import compile_for_gpu, compile_plan, options_for, plan_for
 from minigluon.runtime.program import Program
 
 
@@ -112,7 +112,7 @@ def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
     graph = program.simplified
     dense = [Access.dense(value.size) for value in graph.inputs[len(accesses) :]]
     if not calls_in(graph.nodes):
-        return _planned(graph, program.updates, [*accesses, *dense], program.ctx)
+        return _planned(graph, program.updates, [*accesses, *dense], program.ctx, program.saved)
     steps: list[Step] = []
     of_inputs = dict(zip(graph.inputs, accesses))
     written: dict[Value, int] = {}  # The last step of each value's stage.
@@ -133,15 +133,15 @@ def steps_of(program: Program, accesses: Sequence[Access]) -> list[Step]:
 
 
 def _planned(
-    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context
+    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context, saved: int = 0
 ) -> list[Step]:
-    plan = plan_for(graph, updates, accesses, ctx)
+    plan = plan_for(graph, updates, accesses, ctx, saved)
     if ctx.device_type == "gpu":
         compiled, sources = True, compile_for_gpu(plan, ctx).sources
     else:
         compiled = settings.backend != "reference" and compile_plan(plan) is not None
         sources = [(step, source_of(step)[0]) for step in plan.leaves]
-    cuts = cuts_of(graph, len(updates), plan, suits_for(ctx))
+    cuts = cuts_of(graph, len(updates), plan, options_for(ctx, saved))
     before = {id(step): own for step, own in zip(plan.leaves, cuts)}
     return [
         Step(

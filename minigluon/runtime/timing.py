@@ -22,6 +22,7 @@ class Role(NamedTuple):
 
     imperative: bool = False
     backward: bool = False
+    saved: int = 0  # How many of its results, at the end, are only for the backward pass.
 
 
 class Work(NamedTuple):

@@ -23,6 +23,10 @@ class Exhausted(MemoryError):
     pass
 
 
+class Device(contextlib.nullcontext):
+    id = 0
+
+
 def raising(error):
     def call(*_):
         raise error
@@ -32,15 +36,18 @@ def raising(error):
 
 @pytest.fixture
 def install(monkeypatch):
-    def install(count=None, alloc=None, device=contextlib.nullcontext, attribute=None):
+    def install(count=None, alloc=None, device=Device, attribute=None):
         cuda = SimpleNamespace(
             runtime=SimpleNamespace(getDeviceCount=count, deviceGetAttribute=attribute),
             driver=SimpleNamespace(ctxGetCurrent=lambda: 1),
             memory=SimpleNamespace(OutOfMemoryError=Exhausted),
+            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0), getSupportedArchs=lambda: (75, 90)),
             Device=device,
             alloc=alloc,
         )
-        monkeypatch.setitem(sys.modules, "cupy", count and SimpleNamespace(cuda=cuda))
+        monkeypatch.setitem(
+            sys.modules, "cupy", count and SimpleNamespace(cuda=cuda, __version__="14")
+        )
 
     monkeypatch.setattr(driver, "_cupy", driver._cupy.__wrapped__)
     monkeypatch.setattr(driver, "_census", None)

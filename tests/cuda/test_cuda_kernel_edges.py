@@ -1,7 +1,10 @@
 """Each schedule and library kernel at the sizes where it changes, against the reference."""
 
+import contextlib
+
 import numpy as np
 import pytest
+from cuda_sizes import as_if_large
 
 import minigluon as mx
 from minigluon import config, ir
@@ -10,7 +13,13 @@ from minigluon.base import DTYPES
 from minigluon.ir.numerics import convert
 from minigluon.runtime.program import Program
 
-pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True, params=["small", "as if large"])
+def both_classes_of_size(request):
+    with as_if_large() if request.param == "as if large" else contextlib.nullcontext():
+        yield
 
 
 def numbers(shape, dtype="float32", low=-4, high=5):
@@ -39,25 +48,29 @@ def agree(function, *arrays, updates=()):
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [
-        *(((9, n), [1]) for n in (2, 16, 17, 33, 127, 130, 1025)),
+        *(((9, n), [1]) for n in (2, 16, 17, 33, 127, 130, 384, 1025, 4200)),
         ((5, 40_001), [1]),
         ((5, 33, 131), [0, 2]),
         ((4, 150, 3, 129), [1, 3]),
         ((3, 20, 45), [1]),
         ((3, 50, 45), [1]),
         ((2, 700, 45), [1]),
+        ((3, 40, 24), [1]),
+        ((2, 900, 72), [1]),
+        ((6, 40, 32), [0, 2]),
     ],
 )
-def test_passes_over_rows(shape, axes):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_passes_over_rows(shape, axes, dtype):
     def passes(x):
-        centered = x - ir.reduce("max", x, axes)
+        centered = ir.widen(x - ir.reduce("max", x, axes))
         total = ir.reduce("sum", centered, axes)
         return centered * 2 - total, total
 
-    agree(passes, numbers(shape))
+    agree(passes, numbers(shape, dtype))
 
 
-@pytest.mark.parametrize("shape", [(7, 40), (600, 70), (9000, 3)])
+@pytest.mark.parametrize("shape", [(7, 40), (600, 70), (9000, 3), (70, 384), (65, 5000)])
 def test_columns_beside_rows(shape):
     def both(x):
         shifted = x - ir.reduce("sum", x, [1])
@@ -165,6 +178,39 @@ def test_products_in_every_orientation(dtype, sizes):
 
 def test_random_bits_equal_the_reference():
     agree(lambda key: ir.random_bits(key, 3, (7, 41)), np.array([-(2**62) + 5, 2**32 - 2]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("axes", [[], [0], [1]])
+def test_threads_that_share_philox_blocks_get_the_reference_bits(dtype, axes):
+    def dropped(x, key):
+        kept = ir.where(ir.random_bits(key, 2, x.shape) > 0, x, 0)
+        return kept, ir.reduce("sum", kept, axes)
+
+    agree(dropped, numbers((20, 320), dtype), np.array([7, 2**32 - 1]))
+
+
+@pytest.mark.parametrize("op", ["add", "sub", "mul"])
+def test_bfloat16_arithmetic_rounds_as_the_reference_does(op):
+    a = np.arange(2**16, dtype=np.uint16).view(DTYPES["bfloat16"])
+
+    def both_ways(a, b):
+        return ir.apply(op, a, b), ir.cast(ir.apply(op, ir.widen(b), ir.widen(a)), a.dtype)
+
+    for b in (np.random.permutation(a), np.roll(a, 1), np.roll(a, 2**15)):
+        agree(both_ways, a, b)
+
+
+@pytest.mark.parametrize("how", ["max", "min"])
+def test_extremes_keep_nan_and_infinities(how):
+    x = numbers((4, 64))
+    x[0, 5], x[1], x[2] = np.nan, -np.inf, np.inf
+    agree(lambda x: ir.reduce(how, x, [1]), x)
+
+
+def test_a_long_run_of_one_index_is_added_in_chunks():
+    index = np.random.permutation(np.repeat([-3, 0, 2, 3, 4, 9], [40, 25, 1, 300, 15, 50]))
+    agree(lambda x, i: ir.scatter_add(x, i, 0, 5), numbers((431, 3)), index.reshape(-1, 1))
 
 
 def test_short_rows_of_a_large_array_go_as_vectors():

@@ -5,18 +5,20 @@ import pytest
 
 import minigluon as mx
 from minigluon import ir
-from minigluon.backend.cuda.products import Product
-from minigluon.backend.cuda.steps import work_of
+from minigluon.backend.cuda.cublas import Product
+from minigluon.backend.cuda.steps import works_of
+from minigluon.codegen.cuda_source import reciprocal_of
 from minigluon.ir.access import Access
 from minigluon.ir.simplify import simplify
 from minigluon.runtime.lowering import plan_for
 
 
-def works(function, *shapes, dtype="float32"):
+def works(function, *shapes, dtype="float32", aligned=True):
     inputs = tuple(ir.placeholder(shape, np.dtype(dtype)) for shape in shapes)
-    graph = simplify(ir.Graph(inputs, (function(*inputs),)))
+    outputs = function(*inputs)
+    graph = simplify(ir.Graph(inputs, outputs if isinstance(outputs, tuple) else (outputs,)))
     plan = plan_for(graph, (), [Access.dense(x.size) for x in inputs], mx.gpu())
-    return [work_of(step) for step in plan.steps]
+    return [work for _, work in works_of(plan, [aligned] * (plan.inputs + len(plan.results)), 0)]
 
 
 def entries(function, *shapes, **options):
@@ -38,14 +40,14 @@ def centered(x):
 @pytest.mark.parametrize(
     ("function", "shape", "expected", "marker"),
     [
-        (lambda x: x * x + 1, (5, 1000), ["flat"], "mg_load("),
+        (lambda x: x * x + 1, (500, 1000), ["flat"], "mg_load<4>("),
         (lambda x: ir.transpose(x, (1, 0)) + 1, (40, 70), ["tiled"], "__shared__"),
         (centered, (100, 300), ["by_row"], "__shfl_xor_sync"),
         (centered, (100, 3000), ["by_row"], "__syncthreads"),
         (centered, (6, 100, 64), ["by_lanes"], "__syncthreads"),
-        (centered, (8, 100_000), ["pass0", "pass1"], "partial"),
-        (summing(0), (5000, 64), ["pass0", "finish"], "partial"),
-        (summing(0), (1_000_000,), ["pass0", "finish"], "partial"),
+        (centered, (8, 100_000), ["by_row", "by_lanes", "by_row"], "chunk"),
+        (summing(0), (5000, 64), ["by_lanes", "by_lanes"], "chunk"),
+        (summing(0), (1_000_000,), ["by_row", "by_row"], "chunk"),
     ],
 )
 def test_each_pattern_gets_its_schedule(function, shape, expected, marker):
@@ -57,14 +59,38 @@ def test_each_pattern_gets_its_schedule(function, shape, expected, marker):
 
 @pytest.mark.parametrize("function", [lambda x: x * 2.5, centered, summing(0)])
 def test_a_new_size_of_the_same_class_has_the_same_source(function):
-    (first,), (second,) = works(function, (3000, 200)), works(function, (4001, 333))
+    (first,), (second,) = works(function, (30_000, 512)), works(function, (31_001, 480))
     assert first.source == second.source
     assert first.launches[0].arguments != second.launches[0].arguments
 
 
 def test_the_grid_of_a_huge_array_is_within_the_limit():
     ((launch,),) = [work.launches for work in works(lambda x: x + x, (2**33,))]
-    assert launch.blocks == 2**33 // 1024
+    assert launch.blocks == 2**33 // 2048 and "typedef int64_t index_t" in launch.source
+
+
+def test_a_misaligned_array_moves_element_by_element():
+    (work,) = works(lambda x: x + x, (1 << 20,), aligned=False)
+    assert "mg_load<1>(" in work.source and "mg_load<4>(" not in work.source
+
+
+def test_the_columns_of_resident_rows_are_added_in_the_same_pass():
+    def like_a_norms_gradient(x):
+        return centered(x), ir.reduce("sum", centered(x) * x, [0])
+
+    (work,) = works(like_a_norms_gradient, (5000, 512))
+    assert [launch.entry for launch in work.launches] == ["by_row", "by_lanes"]
+    assert sum(work.scratch) < 5000 * 512
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 641, 2**16 + 1, 2**30 + 1, 2**31 - 1])
+def test_reciprocals_divide_exactly(divisor):
+    multiples = divisor * np.random.randint(0, 2**31 // divisor + 1, 1000)
+    numbers = np.concatenate([multiples, multiples - 1, [2**31 - 1]]).clip(0, 2**31 - 1)
+    multiplier, shift = reciprocal_of(divisor)
+    high = numbers * multiplier >> 32
+    assert multiplier < 2**32 and (high + numbers).max() < 2**32
+    np.testing.assert_array_equal((high + numbers) >> shift, numbers // divisor)
 
 
 @pytest.mark.parametrize("turn", range(8))
@@ -101,5 +127,6 @@ def test_a_scatter_sorts_equal_lines_of_indices_once():
         return ir.scatter_add(updates, index, 0, 50)
 
     (work,) = works(scatter, (100, 32), (100, 1), dtype="int64")
-    assert [launch.entry for launch in work.launches] == ["sort_runs", "merge_runs", "scatter_add"]
-    assert work.scratch == [800, 800]
+    stages = ["sort_runs", "merge_runs", "find_starts", "add_chunks", "scatter_add"]
+    assert [launch.entry for launch in work.launches] == stages
+    assert work.scratch[0] == 100 * 8

@@ -3,10 +3,18 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 import minigluon as mx
 
 sys.path.append(str(Path(__file__).parent.with_name("fusion")))
 collect_ignore_glob = [] if mx.context.num_gpus() else ["*.py"]
+
+
+@pytest.fixture(autouse=True)
+def fast_paths():
+    with mx.config.override(cudnn=True, cuda_graphs=True):
+        yield
 
 
 def pytest_itemcollected(item):

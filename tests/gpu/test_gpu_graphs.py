@@ -1,7 +1,10 @@
 """Random graphs, and a case for each schedule, against the reference on the CPU."""
 
+import contextlib
+
 import numpy as np
 import pytest
+from cuda_sizes import as_if_large
 from gpu_harness import GPU, randn
 from hypothesis import given, settings
 from random_graphs import recipes
@@ -12,7 +15,8 @@ import minigluon as mx
 from minigluon import config
 from minigluon.backend.cuda import compiler, driver
 from minigluon.codegen import cuda
-from minigluon.codegen.cuda_schedule import Flat, Rows, Tiled
+from minigluon.codegen.cuda_schedule import Flat, Rows
+from minigluon.codegen.cuda_source import PRELUDE
 
 
 class OnGpu:
@@ -23,12 +27,13 @@ class OnGpu:
         return [x.as_in_context(GPU) for x in self.recipe.inputs()]
 
 
-@settings(max_examples=max(1, settings().max_examples // 3))
+@pytest.mark.parametrize("size_class", [contextlib.nullcontext, as_if_large])
+@settings(max_examples=max(1, settings().max_examples // 6))
 @given(recipes())
-def test_values_and_gradients_equal_the_reference(recipe):
+def test_values_and_gradients_equal_the_reference(size_class, recipe):
     with config.override(backend="reference"):
         expected, allowed = values_and_gradients(recipe, False), tolerance(recipe)
-    with GPU:
+    with GPU, size_class():
         fused = values_and_gradients(OnGpu(recipe), True)
     for got, wanted in zip(fused, expected, strict=True):
         assert (got.shape, got.dtype, got.context) == (wanted.shape, wanted.dtype, GPU)
@@ -41,30 +46,33 @@ def test_values_and_gradients_equal_the_reference(recipe):
 def kind_of(plan):
     if isinstance(plan, Rows):
         split = ", split" * (plan.chunks > 1)
-        return f"{plan.team} to a {'row' if plan.by_row else 'lane'}{split}"
-    return {Flat: f"flat by {plan[0]}", Tiled: "tiled"}[type(plan)]
+        place = "in registers" if plan.is_resident else "in a loop"
+        return f"{plan.team} to a {'row' if plan.by_row else 'lane'} {place}{split}"
+    return f"flat by {plan.width}" if isinstance(plan, Flat) else "tiled"
 
 
 SCHEDULES = {
     "flat by 1": ((3, 5), lambda F, x: F.tanh(x)),
-    "flat by 4": ((3, 67), lambda F, x: F.tanh(x)),
+    "flat by 4": ((3, 68), lambda F, x: F.tanh(x)),
     "tiled": ((45, 70), lambda F, x: F.tanh(F.transpose(x))),
-    "1 to a row": ((300, 16), lambda F, x: F.softmax(x)),
-    "32 to a row": ((9, 33), lambda F, x: F.softmax(x)),
-    "256 to a row": ((3, 1025), lambda F, x: F.softmax(x)),
-    "256 to a row, split": ((2, 40001), lambda F, x: F.log_softmax(x)),
-    "1 to a lane": ((7, 300), lambda F, x: F.softmax(x, axis=0)),
-    "8 to a lane": ((70, 45), lambda F, x: F.softmax(x, axis=0)),
-    "8 to a lane, split": ((1100, 45), lambda F, x: F.softmax(x, axis=0)),
+    "4 to a row in registers": ((300, 16), lambda F, x: F.softmax(x)),
+    "32 to a row in registers": ((33, 384), lambda F, x: F.softmax(x)),
+    "384 to a row in registers": ((3, 701), lambda F, x: F.softmax(x)),
+    "256 to a row in a loop": ((3, 4099), lambda F, x: F.softmax(x)),
+    "256 to a row in a loop, split": ((2, 40001), lambda F, x: F.log_softmax(x)),
+    "1 to a lane in registers": ((3, 300), lambda F, x: F.softmax(x, axis=0)),
+    "8 to a lane in a loop": ((70, 45), lambda F, x: F.softmax(x, axis=0)),
+    "16 to a lane in a loop, split": ((1100, 48), lambda F, x: F.softmax(x, axis=0)),
 }
 
 
 @pytest.mark.parametrize("kind", SCHEDULES)
 def test_each_schedule_is_right_in_both_thread_orders(kind, monkeypatch):
     (shape, function), chosen, schedule = SCHEDULES[kind], [], cuda.schedule
-    monkeypatch.setattr(cuda, "schedule", lambda k: chosen.append(schedule(k)) or chosen[-1])
+    monkeypatch.setattr(cuda, "schedule", lambda *k: chosen.append(schedule(*k)) or chosen[-1])
     x, block = randn(*shape), block_of(function)
-    first, second = block(x).asnumpy(), block(x).asnumpy()  # The simulator alternates its order.
+    with as_if_large():  # The simulator alternates its order.
+        first, second = block(x).asnumpy(), block(x).asnumpy()
     with config.override(backend="reference"):
         expected = function(mx.nd, x.as_in_context(mx.cpu())).asnumpy()
     assert kind in map(kind_of, chosen)
@@ -75,9 +83,12 @@ def test_each_schedule_is_right_in_both_thread_orders(kind, monkeypatch):
 @pytest.mark.parametrize("architecture", ["75", "80", "100"])
 def test_each_schedule_compiles_for_other_architectures(architecture):
     for (shape, function), dtype in zip(SCHEDULES.values(), ["float16", "bfloat16", "float64"] * 9):
-        for step in mx.explain(block_of(function), randn(*shape, dtype=dtype)).forward:
+        with as_if_large():
+            steps = mx.explain(block_of(function), randn(*shape, dtype=dtype)).forward
+        for step in steps:
+            source = step.source.split(PRELUDE)[1]
             options = [f"-arch=sm_{architecture}", *compiler.OPTIONS]
-            compiled = driver.compile_source(compiler.with_prelude(step.source), options)
+            compiled = driver.compile_source(compiler.with_prelude(PRELUDE + source), options)
             assert f".target sm_{architecture}" in compiled.ptx and ".entry" in compiled.ptx
 
 

@@ -60,8 +60,9 @@ def test_the_default_sample_covers_every_primitive(monkeypatch):
         return run(self, *arguments, **options)
 
     monkeypatch.setattr(program.Program, "run", spy)
-    with REFERENCE.in_use():  # The graphs are the same on every device.
+    with REFERENCE.in_use():  # The graphs are otherwise the same on every device.
         for test, arguments in (case.values for case in CASES if not case.marks):
             test(REFERENCE, *arguments)
     kinds = primitives.VIEWS | primitives.ELEMENTWISE | primitives.GENERATORS | primitives.LIBRARY
-    assert {*kinds, "reduce", "gather", "place"} <= seen
+    # The CPU decomposes convolutions, which have a file of their own.
+    assert {*kinds, "reduce", "gather", "place"} - primitives.CONVOLUTIONS <= seen

@@ -84,3 +84,12 @@ def test_a_warp_votes():
     kernel = mx.rtc.CudaModule(source).get_kernel("vote", "int *out")
     kernel.launch([out], GPU, (1, 1, 1), (64, 1, 1))
     assert out.asnumpy().tolist() == [32] * 32 + [5] * 32
+
+
+@pytest.mark.parametrize("preamble", ["", "typedef long int64_t;"])
+def test_the_integer_types_of_a_signature_serve_in_the_source(preamble):
+    source = 'extern "C" __global__ void add(int64_t *x, int8_t n) { *x += n; }'
+    x = mx.nd.array([2**40], GPU, "int64")
+    kernel = mx.rtc.CudaModule(preamble + source).get_kernel("add", "int64_t *x, int8_t n")
+    kernel.launch([x, -3], GPU, (1, 1, 1), (1, 1, 1))
+    assert x.asscalar() == 2**40 - 3

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gpu_harness import SIMULATED, needs_simulator, python
 
-from minigluon.backend.cuda import driver
+from minigluon.backend.cuda import cublas, driver, queues, transfers
 from minigluon.base import float32
 
 pytestmark = needs_simulator
@@ -123,8 +123,50 @@ def test_a_wrong_product_is_named():
         (8, [driver.allocate(256), b, c], "unset"),
         (8, [numbers(1), b, c], "another device"),
     ]:
-        with pytest.raises((Fault, RuntimeError), match=complaint):
-            driver.gemm(float32, (1, 8, 8, 8), [driver.Matrix(False, leading, 64)] * 3, memory)
+        product = cublas.Product(float32, (1, 8, 8, 8), [cublas.Matrix(False, leading, 64)] * 3)
+        with pytest.raises(RuntimeError, match=complaint):
+            product.run(queues.current(0).blas(), [x.ptr for x in memory])
+
+
+def captured(record):
+    stream = driver.new_stream()
+    return driver.capture(stream, lambda: record(stream))
+
+
+def test_a_graph_on_freed_memory_is_named():
+    x = numbers()
+    graph = captured(lambda stream: transfers.copy([(x.ptr, x.ptr + 128, 16)], 0, stream.ptr))
+    graph.launch(0)
+    x = None
+    with pytest.raises(Fault, match="freed"):
+        graph.launch(0)
+
+
+@pytest.mark.parametrize(
+    "transfer",
+    [
+        lambda x: driver.download(x, 4),
+        lambda x: driver.send(x.ptr, np.zeros(1)),
+        lambda x: driver.upload(np.zeros(1)),
+    ],
+)
+def test_a_transfer_during_a_capture_is_named(transfer):
+    x = numbers()
+    with pytest.raises(Fault, match="during a capture"):
+        captured(lambda stream: transfer(x))
+
+
+def test_a_missing_dependency_in_a_graph_shows():
+    x, y, other = numbers(), driver.allocate(256), driver.new_stream()
+
+    def record(stream):
+        other.wait_event(driver.mark(stream))
+        transfers.copy([(y.ptr, x.ptr, 16)], 0, stream.ptr)
+        transfers.copy([(x.ptr + 16, y.ptr, 16)], 0, other.ptr)
+        stream.wait_event(driver.mark(other))
+
+    with pytest.raises(Fault, match="unset"):
+        captured(record).launch(0)
 
 
 @pytest.mark.slow

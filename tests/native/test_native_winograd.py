@@ -59,6 +59,7 @@ def test_any_sizes_and_layouts(chosen, dtype, count, of_weights):
         channels, filters = rng.choice([32, 35, 64, 65, 132], 2)
         of_x, of_other, of_result = shapes_for(images, channels, height, width, filters, of_weights)
         x, other = (scrambled(rng, shape, dtype, False) for shape in (of_x, of_other))
+        other[other == 0] = 1  # A tap of zero would send it the usual way.
         result = scrambled(rng, of_result, dtype, False)
         if rng.random() < 0.5:  # As a convolution has it.
             result = np.moveaxis(whole_numbers(rng, np.roll(of_result, 1), dtype), 0, 3)
@@ -106,3 +107,31 @@ def test_a_layer_uses_it_for_its_result_and_both_gradients(chosen, layout, shape
     for wanted, got in zip(*found):
         np.testing.assert_allclose(got, wanted, atol=3e-6 * np.abs(wanted).max())
     assert chosen == ["winograd.c"] * 3
+
+
+@pytest.mark.parametrize("masked", ["all filters", "one filter", "one channel"])
+def test_a_masked_layer_sees_nothing_of_later_pixels(masked):
+    rng = np.random.default_rng(0)
+    weight = rng.normal(size=(32, 32, 3, 3)).astype("f")
+    filters = slice(1) if masked == "one filter" else slice(None)
+    channels = slice(1) if masked == "one channel" else slice(None)
+    weight[filters, channels, 2] = 0
+    picture, head = rng.normal(size=(2, 2, 32, 16, 16)).astype("f")
+    head[:, :, 9:] = 0
+    if masked == "one filter":
+        head[:, 1:] = 0
+
+    def run(picture):
+        x, w = nd.array(picture), nd.array(weight)
+        x.attach_grad(), w.attach_grad()
+        with autograd.record():
+            y = nd.Convolution(x, w, kernel=(3, 3), pad=(1, 1), num_filter=32, no_bias=True)
+        y.backward(nd.array(head))
+        return y.asnumpy()[:, filters, :9], x.grad.asnumpy(), w.grad.asnumpy()[:, :, :2]
+
+    changed = picture.copy()
+    changed[:, channels, 9:] = -1e9
+    (y, _, of_weight), (y_changed, of_data, of_weight_changed) = run(picture), run(changed)
+    np.testing.assert_array_equal(y_changed, y)
+    assert not of_data[:, channels, 9:].any()
+    np.testing.assert_allclose(of_weight_changed, of_weight, atol=1e-3)

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from benchmarks import compare, gpu_counts, on_minigluon, planning, report
+from benchmarks import compare, on_minigluon, planning, report
 from benchmarks.workloads import CLASSES, WORKLOADS, target_of
 
 from minigluon import config
@@ -109,14 +109,6 @@ def test_kernel_diff_shows_what_a_change_does_and_compiles_nothing(tmp_path):
 
     refused = kernel_diff("no-such-revision")
     assert refused.returncode and "cannot read the revision 'no-such-revision'" in refused.stderr
-
-
-@pytest.mark.parametrize("name", ["gelu_chain", "dropout_add_norm", "lstm_cell", "bert_mini"])
-def test_a_gpu_gets_fewer_launches_and_keeps_fewer_bytes(name):
-    with config.override(backend="reference"):
-        counts = gpu_counts.count(name, "tiny")
-    assert 0 < counts.launches < counts.unfused_launches
-    assert counts.saved_bytes < counts.imperative_bytes
 
 
 @pytest.mark.slow

@@ -87,6 +87,7 @@ def run_wave(
     try:
         ready = []
         for job, process in processes.items():
+            assert process.stdout is not None
             if select.select([process.stdout], [], [], max(deadline - time.monotonic(), 0))[0]:
                 ready.append(job)
             else:
@@ -143,7 +144,8 @@ def main(arguments: list[str] | None = None) -> int:
             figures |= run_wave(jobs[first : first + options.wave], options, deadline)
 
     rows = {job.title: Row(job.title, {}) for job in jobs}
-    problems, notes = [], []
+    problems: list[str] = []
+    notes: list[str] = []
     for job in jobs:
         if measured := figures.get(job):
             rows[job.title].figures[job.framework] = measured

@@ -236,14 +236,14 @@ def torch_exchange() -> None:
 def tests() -> None:
     for module in ("pytest", "hypothesis", "scipy"):
         need(module)
-    folder = Path(__file__).parents[2] / "tests" / "gpu"
+    folder = Path(__file__).parents[2] / "tests"
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
     if SIMULATED:
         print("Simulated, so only the tests of users' kernels run; tools/test runs the rest.")
-        folder /= "test_gpu_rtc.py"
-    elif importlib.util.find_spec("xdist"):
+        sys.exit(subprocess.call([*command, str(folder / "gpu" / "test_gpu_rtc.py")]))
+    if importlib.util.find_spec("xdist"):
         command += ["-n", "auto", "--maxprocesses", "12", "--dist", "worksteal", "--durations", "8"]
-    sys.exit(subprocess.call([*command, str(folder)]))
+    sys.exit(subprocess.call([*command, "-m", "gpu", str(folder)]))
 
 
 def benchmark() -> None:

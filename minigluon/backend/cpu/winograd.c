@@ -5,12 +5,16 @@
    point, the sum over channels is a plain product. A last transform turns the points into results.
    The weights' gradient takes the same way back, and sums over tiles.
 
-   Vectors lie along channels or filters. The transforms would turn an infinity into NaN, so a
-   product that does not come out finite is done again in the usual way. */
+   Vectors lie along channels or filters.
+
+   The transforms mix a tile's pixels, and count on them to cancel. So a product is done in the usual
+   way instead if it does not come out finite, if a tap is zero and must hide its pixel altogether,
+   or if a tap's gradient is so small beside the points that their rounding would show in it. */
 #include "matmul.h"
 
 enum { POINTS = 16, BLOCK = 64 }; /* Channels and filters go a block at a time. */
 enum { FEW_CHANNELS = 16 };       /* Their taps fit into the first cache. */
+enum { MOST_CANCELLATION = 16 };  /* As a rule, taps and points are of one size. */
 enum { MOST_TILES = 48, MOST_IN_RUN = 16, RUN_PIXELS = 4 * (2 * MOST_IN_RUN + 2) };
 /* The room for one point of some tiles, and of some weights. The 16 spreads it over the cache. */
 enum { TILES_PITCH = MOST_TILES * BLOCK + 16, SQUARE_PITCH = BLOCK * BLOCK + 16 };
@@ -28,7 +32,7 @@ typedef struct {
     int64_t tiles, filters; /* A task's share of a forward product. */
     number *weights;        /* [block of filters][point][channel][filter] */
     place *steps;           /* From channel to channel, among the points of a task's tiles. */
-    int *not_finite;
+    int *unsuited;
 } convolution;
 
 typedef struct {
@@ -81,9 +85,21 @@ MG_INLINE square points_at(number *start, int64_t pitch) {
     return (square){start, 4 * pitch, pitch};
 }
 
+static void give_up(const convolution *c) { __atomic_store_n(c->unsuited, 1, __ATOMIC_RELAXED); }
+
 static void note_nan(const convolution *c, vector zero) {
     for (int lane = 0; lane < LANES; lane++)
-        if (zero[lane] != 0) __atomic_store_n(c->not_finite, 1, __ATOMIC_RELAXED);
+        if (zero[lane] != 0) give_up(c);
+}
+
+/* Add up the sizes of `count` numbers in each of some rows. */
+OUT_OF_LINE number size_of(const number *first, int64_t rows, int64_t pitch, int64_t count) {
+    number total = 0;
+    for (int64_t row = 0; row < rows; row++, first += pitch) {
+        _Pragma("omp simd reduction(+ : total)") for (int64_t i = 0; i < count; i++)
+            total += first[i] < 0 ? -first[i] : first[i];
+    }
+    return total;
 }
 
 /* Tiles side by side in one image. The first one's corner is at y and x. */
@@ -175,6 +191,12 @@ static void transform_taps(const void *context, int64_t task) {
     list_places(lines, b->columns, task * BLOCK, filters, padded);
     list_places(steps, b->rows, 9 * channel, 9 * channels, 0);
     pack(taps, BLOCK, b->data, lines, padded, steps, 9 * channels);
+    int has_zero = 0;
+    for (int64_t tap = 0; tap < 9 * channels; tap++) {
+        _Pragma("omp simd reduction(| : has_zero)") for (int64_t i = 0; i < filters; i++)
+            has_zero |= taps[tap * BLOCK + i] == 0;
+    }
+    if (has_zero) give_up(c);
     int64_t pitch = (all + 1) * BLOCK;
     for (int64_t i = 0; i < channels; i++)
         apply(&TAPS, (square){taps + 9 * i * BLOCK, 3 * BLOCK, BLOCK},
@@ -229,6 +251,7 @@ static void convolve(convolution *c) {
     for (int64_t i = 0; i < channels; i++)
         c->steps[i].offset = i / BLOCK * POINTS * TILES_PITCH + i % BLOCK;
     call->runtime->parallel(blocks * divide_up(channels, FEW_CHANNELS), transform_taps, c);
+    if (*c->unsuited) return;
 
     /* A cut between filters transforms the pixels twice, so it is only for idle threads. */
     int64_t threads = call->runtime->threads, down = divide_up(c->is.tiles, MOST_TILES), across = 1;
@@ -294,6 +317,12 @@ static void sum_over_tiles(const void *context, int64_t task) {
         zero += apply(&TAPS_BACK, points_at(sums + i * BLOCK, SQUARE_PITCH),
                       (square){taps + 9 * i * pitch, 3 * pitch, pitch}, padded);
     note_nan(c, zero);
+    number of_points = 0;
+    for (int point = 0; point < POINTS; point++)
+        of_points += size_of(sums + point * SQUARE_PITCH, channels, BLOCK, filters) / POINTS;
+    for (int tap = 0; tap < 9; tap++)
+        if (MOST_CANCELLATION * size_of(taps + tap * pitch, channels, 9 * pitch, filters) < of_points)
+            give_up(c);
     if (p->partial) return;
     list_places(lines, p->c.columns, filter, filters, 0);
     for (int64_t i = 0; i < 9 * channels; i += MOST_TILES) {
@@ -305,8 +334,8 @@ static void sum_over_tiles(const void *context, int64_t task) {
 
 void step(const mg_call *call) {
     const int64_t *args = call->args;
-    int not_finite = 0;
-    convolution c = {.p = next_product(call, &args), .not_finite = &not_finite};
+    int unsuited = 0;
+    convolution c = {.p = next_product(call, &args), .unsuited = &unsuited};
     if (*call->fault) return;
     c.is = *(const picture *)args;
     args += sizeof(picture) / sizeof *args;
@@ -319,5 +348,5 @@ void step(const mg_call *call) {
     } else {
         convolve(&c);
     }
-    if (not_finite) multiply_blocks(&c.p);
+    if (unsuited) multiply_blocks(&c.p);
 }

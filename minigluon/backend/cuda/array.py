@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.backend import dlpack
-from minigluon.backend.cuda import driver, faults, moves
-from minigluon.base import DType, Shape, int64
+from minigluon.backend.cuda import driver, faults, moves, transfers
+from minigluon.base import DType, MXNetError, Shape, bfloat16, int64
 from minigluon.ir.access import Access
 from minigluon.ir.numerics import convert
 
@@ -66,6 +66,18 @@ class DeviceArray:
         if any(n > 1 and a != b for n, a, b in zip(shape, strides, self.strides)):
             self.strides, self.flags = tuple(strides), _STRIDED
 
+    def at(self, memory: driver.Memory) -> DeviceArray:
+        """Return an array like this one in other memory. It is quicker than making one anew."""
+        new = object.__new__(DeviceArray)
+        new.memory, new.base, new.device, new.dtype = memory, None, self.device, self.dtype
+        new.shape, new.size, new.strides, new.flags = (
+            self.shape,
+            self.size,
+            self.strides,
+            self.flags,
+        )
+        return new
+
     @staticmethod
     def empty(shape: Shape, dtype: DType, device: int) -> DeviceArray:
         with driver.using(device):
@@ -103,7 +115,7 @@ class DeviceArray:
         host = np.empty(0, np.uint8)
         if self.size:
             dense = self._dense()
-            with driver.using(self.device):
+            with driver.using(self.device, reads=True):
                 host = driver.download(dense.memory, self.nbytes)
         faults.raise_pending()
         return np.asarray(host.view(self.dtype).reshape(self.shape), dtype)
@@ -127,6 +139,11 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> Any:
+        if self.dtype == bfloat16:  # A reader would take it for two bytes of no type, or for none.
+            raise MXNetError(
+                "__cuda_array_interface__ cannot describe bfloat16. Share it through DLPack, as "
+                "with cupy.from_dlpack(x)."
+            )
         exporter = self.exporter()
         with driver.using(self.device):  # The description names the current stream.
             return exporter.__cuda_array_interface__
@@ -187,7 +204,12 @@ class DeviceArray:
     # Writing
 
     def fill(self, number: float) -> None:
-        self[...] = convert(number, self.dtype)
+        element = convert(number, self.dtype)
+        if self.size and self.flags.c_contiguous:
+            with driver.using(self.device):
+                transfers.fill(self.memory.ptr, self.nbytes, element.tobytes(), self.device)
+        else:
+            self[...] = element
 
     def __setitem__(self, key: Any, value: np.ndarray | DeviceArray) -> None:
         """Write `value`, which has this dtype. Index arrays are on the host. Errors are NumPy's."""
@@ -199,9 +221,9 @@ class DeviceArray:
         if not part.size:
             return
         if isinstance(value, np.ndarray):
-            if value.size == 1 and part.flags.c_contiguous and not any(value.tobytes()):
+            if value.size == 1 and part.flags.c_contiguous:
                 with driver.using(self.device):
-                    driver.clear(part.memory, part.nbytes)
+                    transfers.fill(part.memory.ptr, part.nbytes, value.tobytes(), self.device)
                 return
         elif value.device != self.device and part.flags.c_contiguous and part.size == value.size:
             part._take(value._dense())
@@ -228,7 +250,7 @@ class DeviceArray:
                 driver.copy(self.memory, source.memory, self.nbytes)
             else:
                 move = moves.strided(self.shape, self._layout(), source._layout(), self.device)
-                move.run([self.memory, source.memory])
+                move.run([self.memory.ptr, source.memory.ptr])
 
     def _positions(self, key: Any) -> np.ndarray:
         """Return how many elements from the first lies each one that `key` selects."""
@@ -246,7 +268,7 @@ class DeviceArray:
             places = DeviceArray.copy_of(np.stack([targets, sources[last]]), self.device)
             with driver.using(self.device):
                 move = moves.indexed(targets.size, self.dtype, self.device)
-                move.run([self.memory, source.memory, places.memory])
+                move.run([self.memory.ptr, source.memory.ptr, places.memory.ptr])
 
 
 def _assignable(value: np.ndarray, shape: Shape) -> np.ndarray:

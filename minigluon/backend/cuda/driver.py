@@ -1,4 +1,4 @@
-"""The one module that imports CuPy, on first use. Every call into CUDA is here.
+"""The one module that imports CuPy, on first use.
 
 Memory is a CuPy `MemoryPointer`: `memory + n` is `n` bytes further on, and keeps the block alive.
 All work goes to each device's current stream, in order. Only `download` and `synchronize` wait.
@@ -7,31 +7,37 @@ Functions that take no device index must be called inside `with using(index):`.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import os
 import threading
-from collections.abc import Sequence
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon.base import HALVES, DType, MXNetError, Shape, bfloat16, float16, float32, float64
+from minigluon.base import DType, MXNetError, Shape
 from minigluon.extras import install_command
 
 Memory = Any
 Function = Any
+Stream = Any
 
-_NOT_STARTED, _NO_DEVICE = 3, 100
+_NOT_STARTED, _NO_DEVICE, _PEERS_ALREADY, _CAPTURE_SPOILED = 3, 100, 704, 901
 # By name, since each library numbers its own errors: 2 is no memory to CUDA, but not to NCCL.
-_NO_MEMORY = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED")
+_NO_MEMORY = (
+    "cudaErrorMemoryAllocation",
+    "CUDA_ERROR_OUT_OF_MEMORY",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+)
 _CAPABILITY = (75, 76)  # The device attributes that hold its major and minor number.
-_OLDEST_ARCHITECTURE = 75  # That NVRTC 13 compiles for.
+_OLDEST_ARCHITECTURE = 70  # That has the `__grid_constant__` of transfers.py.
 _STICKY = (700, 702, 710, 714, 715, 716, 717, 718, 719)  # A kernel has faulted or timed out.
-_GEMM_TYPES = {float32: (0, 68), float64: (1, 70), float16: (2, 68), bfloat16: (14, 68)}
-_DEFAULT_ALGORITHM = -1
-_FULL_PRECISION_PARTIAL_SUMS = 16
 
 
 class OutOfMemoryError(MXNetError, MemoryError):
@@ -42,7 +48,7 @@ class CompileError(MXNetError):
     """NVRTC refused a source. The message holds its log."""
 
 
-def _missing(what: str, error: Exception) -> MXNetError:
+def missing(what: str, error: object) -> MXNetError:
     return MXNetError(
         f"a GPU needs {what}, which cannot be loaded ({error}). Use mx.cpu(), or install it "
         f"with:\n  {install_command('gpu')}"
@@ -54,7 +60,7 @@ def _cupy() -> Any:
     try:
         return importlib.import_module("cupy")
     except ImportError as error:
-        raise _missing("CuPy", error) from None
+        raise missing("CuPy", error) from None
 
 
 class _Census(NamedTuple):
@@ -66,6 +72,9 @@ _census: _Census | None = None
 _forked = False
 _used: set[int] = set()
 _loading_nvrtc = threading.Lock()
+# One thread at a time starts work on a GPU, since plans and queues have state that a call fills in.
+_locks: dict[int, threading.RLock] = {}
+releasers: list[Callable[[int], None]] = []  # Each gives back what it has cached on a device.
 
 
 def _after_fork() -> None:
@@ -90,7 +99,7 @@ def _take_census() -> _Census:
             remedy = 'If this process was forked after a library had used CUDA, use "spawn".'
             return _Census(0, f"CUDA cannot start ({error}). {remedy}")
         if status != _NO_DEVICE:
-            remedy = "Install an NVIDIA driver of version 580 or later, or use mx.cpu()."
+            remedy = "Install an NVIDIA driver for your CUDA (580 for CUDA 13), or use mx.cpu()."
             return _Census(0, f"there is no working CUDA driver ({error}). {remedy}")
         count = 0
     if not count:
@@ -120,11 +129,17 @@ def check(index: int) -> None:
 
 
 class using:
-    """Make a GPU the thread's current one for a while, and put CuPy's errors into our words."""
+    """Make a GPU the thread's current one for a while, and put CuPy's errors into our words.
 
-    def __init__(self, index: int) -> None:
+    No other thread starts work on it meanwhile, unless this one only `reads` results.
+    """
+
+    def __init__(self, index: int, reads: bool = False) -> None:
         check(index)
         self._index, self._device = index, _cupy().cuda.Device(index)
+        self._lock = (
+            None if reads else _locks.get(index) or _locks.setdefault(index, threading.RLock())
+        )
 
     def __enter__(self) -> Any:
         try:
@@ -137,11 +152,15 @@ class using:
             self._translate(error)
             raise
         _used.add(self._index)
+        if self._lock:
+            self._lock.acquire()
         return self._device
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        if self._lock:
+            self._lock.release()
         try:
             self._device.__exit__(kind, error, trace)
         except RuntimeError as late:  # Any call may report an earlier kernel's fault.
@@ -178,10 +197,11 @@ def architecture(index: int) -> str:
     """Return the compute capability: "90" on an H100. Asking takes no memory on the device."""
     check(index)
     major, minor = (_cupy().cuda.runtime.deviceGetAttribute(x, index) for x in _CAPABILITY)
-    if 10 * major + minor < _OLDEST_ARCHITECTURE:
+    oldest = max(min(_nvrtc().getSupportedArchs()), _OLDEST_ARCHITECTURE)
+    if 10 * major + minor < oldest:
         raise MXNetError(
-            f"gpu({index}) has compute capability {major}.{minor}, and CUDA 13 needs "
-            f"{_OLDEST_ARCHITECTURE / 10} or later. Use a newer card, or mx.cpu()."
+            f"gpu({index}) has compute capability {major}.{minor}, and {compiler_version()[0]} "
+            f"needs {oldest / 10} or later. Use a newer card, or mx.cpu()."
         )
     return f"{major}{minor}"
 
@@ -194,8 +214,10 @@ def memory_info(index: int) -> tuple[int, int]:
 
 
 def empty_cache(index: int) -> None:
-    """Give back the pool's unused blocks, and the pinned memory that uploads have used."""
+    """Give back graphs, the pool's unused blocks, and the pinned memory that uploads have used."""
     with using(index):
+        for release in releasers:
+            release(index)
         _cupy().get_default_memory_pool().free_all_blocks()
         _cupy().get_default_pinned_memory_pool().free_all_blocks()
 
@@ -215,12 +237,32 @@ def synchronize(index: int) -> None:
 
 def allocate(size: int) -> Memory:
     """Return `size` bytes from the pool, at a multiple of 256. They hold anything."""
-    return _cupy().cuda.alloc(size)
+    cuda = _cupy().cuda
+    try:
+        return cuda.alloc(size)
+    except cuda.memory.OutOfMemoryError:
+        for release in releasers:
+            release(cuda.Device().id)
+    return cuda.alloc(size)
 
 
 def upload(host: np.ndarray) -> Memory:
     """Return new memory with the bytes of a dense array. They pass through pinned memory."""
     return _cupy().asarray(host.reshape(-1).view(np.uint8)).data
+
+
+def send(address: int, host: np.ndarray) -> None:
+    """Start to copy a small, dense array to `address`. It may change once this returns."""
+    runtime = _cupy().cuda.runtime
+    if host.size:
+        source, kind = host.__array_interface__["data"][0], runtime.memcpyHostToDevice
+        runtime.memcpyAsync(address, source, host.nbytes, kind, current_stream())
+
+
+def read_byte(address: int) -> int:
+    """Wait for the device, and return the byte at `address`."""
+    cuda = _cupy().cuda
+    return int(download(cuda.MemoryPointer(cuda.UnownedMemory(address, 1, None), 0), 1)[0])
 
 
 def download(memory: Memory, size: int) -> np.ndarray:
@@ -237,8 +279,21 @@ def copy(target: Memory, source: Memory, size: int) -> None:
     if target.device_id == source.device_id:
         target.copy_from_device_async(source, size)
     else:
+        _make_peers(target.device_id, source.device_id)
         runtime = _cupy().cuda.runtime
         runtime.memcpyPeer(target.ptr, target.device_id, source.ptr, source.device_id, size)
+
+
+@functools.cache
+def _make_peers(current: int, other: int) -> None:
+    """Let the current device read another's memory, if it can. Else copies go through the host."""
+    runtime = _cupy().cuda.runtime
+    if runtime.deviceCanAccessPeer(current, other):
+        try:
+            runtime.deviceEnablePeerAccess(other)
+        except RuntimeError as error:
+            if getattr(error, "status", None) != _PEERS_ALREADY:
+                raise
 
 
 def exporter(memory: Memory, shape: Shape, strides: Sequence[int], dtype: DType) -> Any:
@@ -262,7 +317,7 @@ def _nvrtc() -> Any:
         with _loading_nvrtc:
             nvrtc.getVersion()
     except RuntimeError as error:
-        raise _missing("NVRTC", error) from None
+        raise missing("NVRTC", error) from None
     return nvrtc
 
 
@@ -271,9 +326,10 @@ def compiler_version() -> tuple[str, ...]:
     return "NVRTC {}.{}".format(*_nvrtc().getVersion()), f"CuPy {_cupy().__version__}"
 
 
-def header_folder() -> str | None:
-    """Return where CUDA's own headers are, such as cuda_fp16.h, if they are installed."""
-    return importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart")
+def header_folders() -> list[str]:
+    """Return where CUDA's own headers are, such as cuda_fp16.h, as far as they are installed."""
+    find = importlib.import_module("cuda.pathfinder").find_nvidia_header_directory
+    return list(dict.fromkeys(filter(None, map(find, ("cudart", "cccl")))))
 
 
 class Compiled(NamedTuple):
@@ -296,7 +352,7 @@ def compile_source(source: str, options: Sequence[str], exports: Sequence[str] =
         symbols = {name: nvrtc.getLoweredName(program, name) for name in exports}
         text = ptx if isinstance(ptx, str) else ptx.decode()
         return Compiled(cubin, text, nvrtc.getProgramLog(program), symbols)
-    except nvrtc.NVRTCError as error:
+    except RuntimeError as error:  # A bare one says that the options asked for no cubin.
         raise CompileError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
     finally:
         nvrtc.destroyProgram(program)
@@ -316,41 +372,68 @@ def launch(
     function(grid, block, arguments, shared_bytes)
 
 
-# Products
+@functools.cache
+def raw_launcher() -> Callable[..., None]:
+    """Return `cuLaunchKernel`, which takes a function's `ptr` and converts no parameter."""
+    return _cupy().cuda.driver.launchKernel
 
 
-class Matrix(NamedTuple):
-    """How a batch of row-major matrices lies, in elements."""
-
-    transposed: bool
-    leading: int
-    batch_stride: int
+# Streams and graphs
 
 
-def gemm(
-    dtype: DType,
-    sizes: tuple[int, int, int, int],
-    layouts: Sequence[Matrix],
-    memory: Sequence[Memory],
-) -> None:
-    """Compute C = A B for `sizes` (batch, m, n, k), without TF32. C must not be transposed."""
+def current_stream() -> int:
+    return int(_cupy().cuda.get_current_stream().ptr)
+
+
+def new_stream() -> Stream:
+    """Return a stream that the default stream does not wait for. It has `ptr` and `wait_event`."""
+    return _cupy().cuda.Stream(non_blocking=True)
+
+
+def mark(stream: Stream) -> Any:
+    """Return an event that stands for the work on `stream` so far."""
+    return stream.record(_cupy().cuda.Event(disable_timing=True))
+
+
+class Graph:
+    """Captured work, ready to start. It holds bare addresses, and keeps no memory alive."""
+
+    def __init__(self, captured: int) -> None:
+        runtime = _cupy().cuda.runtime
+        try:
+            self._pointer = runtime.graphInstantiate(captured)
+        finally:
+            runtime.graphDestroy(captured)
+        self._launch = runtime.graphLaunch
+        weakref.finalize(self, destroy, runtime.graphExecDestroy, self._pointer)
+
+    def launch(self, stream: int) -> None:
+        self._launch(self._pointer, stream)
+
+
+def capture(stream: Stream, record: Callable[[], None]) -> Graph | None:
+    """Return what `record` starts on `stream`, and on the streams that wait for it, as a graph.
+
+    Return None if another library's thread spoils the capture, by waiting for the whole device.
+    """
+    runtime, captured = _cupy().cuda.runtime, 0
+    runtime.streamBeginCapture(stream.ptr, runtime.streamCaptureModeRelaxed)
     try:
-        cublas = _cupy().cuda.cublas
-    except ImportError as error:
-        raise _missing("cuBLAS", error) from None
-    handle = _cupy().cuda.device.get_cublas_handle()
-    (batch, m, n, k), (a, b, c), (kind, compute) = sizes, layouts, _GEMM_TYPES[dtype]
-    alpha, beta = (np.array(x, float64 if dtype == float64 else float32) for x in (1, 0))
-    if dtype in HALVES:
-        cublas.setMathMode(handle, _FULL_PRECISION_PARTIAL_SUMS)
-    # cuBLAS is column-major, so it is asked for the transposed product.
-    cublas.gemmStridedBatchedEx(
-        handle, int(b.transposed), int(a.transposed), n, m, k, alpha.ctypes.data,
-        memory[1].ptr, kind, b.leading, b.batch_stride,
-        memory[0].ptr, kind, a.leading, a.batch_stride, beta.ctypes.data,
-        memory[2].ptr, kind, c.leading, c.batch_stride,
-        batch, compute, _DEFAULT_ALGORITHM,
-    )  # fmt: skip
+        try:
+            record()
+        finally:
+            captured = runtime.streamEndCapture(stream.ptr)
+    except RuntimeError as error:
+        if getattr(error, "status", None) != _CAPTURE_SPOILED:
+            raise
+    return Graph(captured) if captured else None
+
+
+def destroy(destroyer: Callable[[Any], Any], handle: Any) -> None:
+    """Free something of CUDA's, unless this is a forked child, in which CUDA does not work."""
+    if not _forked:
+        with contextlib.suppress(RuntimeError):  # After a kernel's fault every call fails.
+            destroyer(handle)
 
 
 # Sums across processes
@@ -359,7 +442,9 @@ def gemm(
 def has_nccl() -> bool:
     """Tell whether NCCL is installed beside CuPy."""
     try:
-        return bool(_nccl().available)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # CuPy warns that it is missing.
+            return bool(_nccl().available)
     except ImportError:
         return False
 
@@ -387,5 +472,4 @@ def nccl_join(size: int, token: Any, rank: int) -> Any:
 def nccl_sum(peers: Any, memory: Memory, count: int, dtype: DType) -> None:
     """Start to replace `count` elements with their sums over the communicator `peers`."""
     kind = getattr(_nccl(), f"NCCL_{dtype.name.upper()}")
-    stream = _cupy().cuda.get_current_stream().ptr
-    peers.allReduce(memory.ptr, memory.ptr, count, kind, _nccl().NCCL_SUM, stream)
+    peers.allReduce(memory.ptr, memory.ptr, count, kind, _nccl().NCCL_SUM, current_stream())

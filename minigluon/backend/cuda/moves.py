@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from minigluon import ir
-from minigluon.backend.cuda.steps import Steps
+from minigluon.backend.cuda.steps import Variants
 from minigluon.base import DType, Shape, int64
 from minigluon.fuse.layout import make_plan
 from minigluon.fuse.plan import Instruction, Kernel, Plan, Pointer
@@ -15,14 +15,14 @@ from minigluon.ir.access import Access
 @functools.lru_cache(maxsize=1024)
 def strided(
     shape: Shape, target: tuple[DType, Access], source: tuple[DType, Access], device: int
-) -> Steps:
+) -> Variants:
     """Return the copy, with a cast, on the buffers (target, source), which must not overlap."""
     old, new = ir.placeholder(shape, target[0]), ir.placeholder(shape, source[0])
     graph = ir.Graph((old, new), (ir.cast(new, target[0]),))
-    return Steps(make_plan(graph, [target[1], source[1]], [0]), device)
+    return Variants(make_plan(graph, [target[1], source[1]], [0]), device)
 
 
-def indexed(count: int, dtype: DType, device: int) -> Steps:
+def indexed(count: int, dtype: DType, device: int) -> Variants:
     """Return `target[places[0, i]] = source[places[1, i]]`, on (target, source, places)."""
     lines = [
         Instruction("position", int64, (), (0, (1,))),
@@ -34,4 +34,4 @@ def indexed(count: int, dtype: DType, device: int) -> Steps:
     data = [Pointer(0, 0, dtype), Pointer(1, 0, dtype)]
     pointers = [*data, Pointer(2, 0, int64), Pointer(2, count, int64)]
     kernel = Kernel((count,), (False,), 0, lines, pointers, [], [])
-    return Steps(Plan(3, [], [], 0, [kernel]), device)
+    return Variants(Plan(3, [], [], 0, [kernel]), device)

@@ -1,5 +1,5 @@
 // What every generated kernel starts with: the `mg_` functions that the generators name.
-// NVRTC has no standard library, and nothing here needs a header or inline PTX.
+// NVRTC has no standard library, and nothing here needs a header.
 
 typedef signed char int8_t;
 typedef unsigned char uint8_t;
@@ -26,29 +26,48 @@ MG_INLINE double mg_double_of_bits(int64_t bits) { return __longlong_as_double(b
 
 MG_INLINE float mg_from_bfloat16(uint16_t x) { return __uint_as_float((uint32_t)x << 16); }
 
-MG_INLINE uint16_t mg_to_bfloat16(float x) {
+// The `round` functions give what a float would be after a store and a load.
+
+MG_INLINE float mg_round_bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+    uint32_t pair;  // With a zero in its lower half, it is the rounded float already.
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x), "f"(0.0f));
+    return __uint_as_float(pair);
+#else
     const uint32_t bits = __float_as_uint(x);
-    return (x != x ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    return __uint_as_float((x != x ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) & ~0xFFFFu);
+#endif
 }
 
+// A bfloat16 in a float is such a pair too, so one instruction computes a * b + c and rounds it.
+MG_INLINE float mg_fused_bfloat16(float a, float b, float c) {
+#if __CUDA_ARCH__ >= 800
+    uint32_t pair, x = __float_as_uint(a), y = __float_as_uint(b), z = __float_as_uint(c);
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(x), "r"(y), "r"(z));
+    return __uint_as_float(pair);
+#else
+    return mg_round_bfloat16(a * b + c);
+#endif
+}
+MG_INLINE float mg_add_bfloat16(float a, float b) { return mg_fused_bfloat16(a, 1, b); }
+MG_INLINE float mg_sub_bfloat16(float a, float b) { return mg_fused_bfloat16(b, -1, a); }
+MG_INLINE float mg_mul_bfloat16(float a, float b) { return mg_fused_bfloat16(a, b, -0.0f); }
+
+// What a kernel stores has been rounded.
+MG_INLINE uint16_t mg_to_bfloat16(float x) { return __float_as_uint(x) >> 16; }
+
 MG_INLINE float mg_from_float16(uint16_t x) {
-    const uint32_t size = (uint32_t)(x & 0x7FFF) << 13, sign = (uint32_t)(x & 0x8000) << 16;
-    // The product moves the exponent's bias, and makes a denormal normal.
-    const float finite = __uint_as_float(size | sign) * 0x1p112f;
-    return size >= 31 << 23 ? __uint_as_float(size | sign | 0x7F800000) : finite;
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x));
+    return wide;
 }
 
 MG_INLINE uint16_t mg_to_float16(float x) {
-    const uint32_t bits = __float_as_uint(x), size = bits & 0x7FFFFFFF;
-    const uint32_t normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
-    // Floats next to one half are as far apart as float16's denormals, so the sum rounds right.
-    const uint32_t denormal = __float_as_uint(__uint_as_float(size) + 0.5f) - (126 << 23);
-    const uint32_t beyond = size > 255 << 23 ? 0x7E00 : 0x7C00;
-    return (size < 113 << 23 ? denormal : size < 143 << 23 ? normal : beyond) | (bits >> 16 & 0x8000);
+    uint16_t narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow) : "f"(x));
+    return narrow;
 }
 
-// These give what a float would be after a store and a load.
-MG_INLINE float mg_round_bfloat16(float x) { return mg_from_bfloat16(mg_to_bfloat16(x)); }
 MG_INLINE float mg_round_float16(float x) { return mg_from_float16(mg_to_float16(x)); }
 
 template <class Real> MG_INLINE int32_t mg_to_int32(Real x) {
@@ -68,6 +87,17 @@ MG_INLINE int64_t mg_double_rank(double x) {
 }
 MG_INLINE float mg_float_of_rank(int32_t rank) { return __int_as_float(mg_flip(rank)); }
 MG_INLINE double mg_double_of_rank(int64_t rank) { return __longlong_as_double(mg_flip(rank)); }
+
+// The one of higher rank.
+MG_INLINE float mg_larger(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    float larger;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+    return larger;
+#else
+    return mg_float_rank(a) > mg_float_rank(b) ? a : b;
+#endif
+}
 
 // The order of a stable sort, between x at i and y at j. NaN is the largest.
 template <class T> MG_INLINE bool mg_goes_before(T x, int64_t i, T y, int64_t j, bool descending) {
@@ -127,9 +157,40 @@ template <class Real> MG_INLINE Real mg_mod(Real a, Real b) {
     return r == 0 ? mg_copysign(r, b) : (r < 0) != (b < 0) ? r + b : r;
 }
 
-// One element of a Philox4x32-10 stream. backend/philox.py defines it; `key` is (seed, offset).
-MG_INLINE int32_t mg_random(const int64_t *key, uint64_t draw, uint64_t element) {
-    const uint64_t seed = key[0], offset = key[1] + draw, group = element / 64 * 16 + element % 16;
+// The quotient of a number below 2^31. `reciprocal_of` in codegen/cuda_source.py gives the rest.
+MG_INLINE int32_t mg_quotient(uint32_t x, uint32_t multiplier, uint32_t shift) {
+    return (__umulhi(x, multiplier) + x) >> shift;
+}
+
+// Neighbours that move as one vector. Their address must be a multiple of their size, or of 16.
+
+template <class T, int N, bool narrow = (sizeof(T) < 4 && N * sizeof(T) >= 4)>
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) mg_pack {
+    T lanes[N];
+    MG_INLINE T get(int lane) const { return lanes[lane]; }
+    MG_INLINE void set(int lane, T x) { lanes[lane] = x; }
+};
+
+// Narrow elements stay in whole words, or the compiler would give each a register and a move.
+template <class T, int N> struct alignas(N * sizeof(T)) mg_pack<T, N, true> {
+    static constexpr uint32_t bits = 8 * sizeof(T), in_word = 32 / bits, mask = (1u << bits) - 1;
+    uint32_t words[N / in_word];
+    MG_INLINE T get(int lane) const { return words[lane / in_word] >> lane % in_word * bits; }
+    MG_INLINE void set(int lane, T x) { words[lane / in_word] |= (x & mask) << lane % in_word * bits; }
+};
+
+template <int N, class T> MG_INLINE mg_pack<T, N> mg_load(const T *from) {
+    return *(const mg_pack<T, N> *)from;
+}
+
+template <int N, class T> MG_INLINE void mg_store(T *to, mg_pack<T, N> pack) {
+    *(mg_pack<T, N> *)to = pack;
+}
+
+// Philox4x32-10, as backend/philox.py defines it. `key` is (seed, offset).
+
+MG_INLINE mg_pack<uint32_t, 4> mg_philox(const int64_t *key, uint64_t draw, uint64_t group) {
+    const uint64_t seed = key[0], offset = key[1] + draw;
     uint32_t a = group, b = group >> 32, c = offset, d = offset >> 32;
 #pragma unroll
     for (uint32_t round = 0; round < 10; round++) {
@@ -138,33 +199,44 @@ MG_INLINE int32_t mg_random(const int64_t *key, uint64_t draw, uint64_t element)
         c = (uint32_t)(first >> 32) ^ d ^ ((uint32_t)(seed >> 32) + round * 0xBB67AE85u);
         b = second, d = first;
     }
-    const int word = element / 16 % 4;
-    return word == 0 ? a : word == 1 ? b : word == 2 ? c : d;
+    return {{a, b, c, d}};
 }
 
-// Four neighbours, of which `count` may be fewer. They move as one vector where they are aligned.
+MG_INLINE uint32_t mg_group_of(int32_t element) { return (element >> 6 << 4) + (element & 15); }
+MG_INLINE uint64_t mg_group_of(int64_t element) { return (element >> 6 << 4) + (element & 15); }
 
-template <class T> struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) mg_pack { T lanes[4]; };
-
-template <class T> MG_INLINE bool mg_is_whole(const T *address, int64_t count) {
-    return count >= 4 && (uint64_t)address % alignof(mg_pack<T>) == 0;
+// One element of a stream.
+template <class Index> MG_INLINE int32_t mg_random(const int64_t *key, uint64_t draw, Index element) {
+    const mg_pack<uint32_t, 4> words = mg_philox(key, draw, mg_group_of(element));
+    const uint32_t even = element & 32 ? words.lanes[2] : words.lanes[0];
+    const uint32_t odd = element & 32 ? words.lanes[3] : words.lanes[1];
+    return element & 16 ? odd : even;
 }
 
-template <class T> MG_INLINE mg_pack<T> mg_load(const T *from, int64_t count) {
-    if (mg_is_whole(from, count)) return *(const mg_pack<T> *)from;
-    mg_pack<T> pack = {};
+// N elements from `first`, where neighbouring threads cover 64 elements together. The four words of
+// a block lie 16 elements apart, in four threads. So each of those computes a quarter of the blocks
+// that they share, and they transpose the words among them.
+template <int N, class Index>
+MG_INLINE mg_pack<int32_t, N> mg_draw(const int64_t *key, uint64_t draw, Index first) {
+    const int apart = 16 / N, quarter = threadIdx.x / apart % 4;
+    mg_pack<int32_t, N> result;
 #pragma unroll
-    for (int lane = 0; lane < 4; lane++)
-        if (lane < count) pack.lanes[lane] = from[lane];
-    return pack;
-}
-
-template <class T> MG_INLINE void mg_store(T *to, mg_pack<T> pack, int64_t count) {
-    if (mg_is_whole(to, count)) {
-        *(mg_pack<T> *)to = pack;
-        return;
+    for (int block = 0; block < N / 4; block++) {
+        auto words = mg_philox(key, draw, mg_group_of(first) + quarter * (N / 4) + block);
+#pragma unroll
+        for (int bit = 1; bit < 4; bit *= 2) {
+#pragma unroll
+            for (int low = 0; low < 4; low++) {
+                if (low & bit) continue;
+                const uint32_t lower = words.lanes[low], upper = words.lanes[low + bit];
+                const bool is_upper = quarter & bit;
+                const uint32_t got = __shfl_xor_sync(0xFFFFFFFFu, is_upper ? lower : upper, bit * apart);
+                words.lanes[low] = is_upper ? got : lower;
+                words.lanes[low + bit] = is_upper ? upper : got;
+            }
+        }
+#pragma unroll
+        for (int other = 0; other < 4; other++) result.lanes[other * (N / 4) + block] = words.lanes[other];
     }
-#pragma unroll
-    for (int lane = 0; lane < 4; lane++)
-        if (lane < count) to[lane] = pack.lanes[lane];
+    return result;
 }

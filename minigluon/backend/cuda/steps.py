@@ -1,121 +1,225 @@
-"""A plan as launches on one GPU, over raw memory."""
+"""A plan as calls into CUDA, whose arguments are packed once.
+
+Each pointer of each step has an entry in one table. A run adds the entries' offsets to the
+addresses of their buffers, all at once, and each launch then reads its parameters from the table.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import ctypes
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from minigluon.backend.cuda import compiler, driver, faults
-from minigluon.backend.cuda.products import Product, uses_cublas
+from minigluon.backend.cuda import compiler, cublas, cudnn, driver, faults, queues
+from minigluon.backend.cuda.library import AnyWork, work_of
+from minigluon.backend.cuda.queues import Queue
 from minigluon.base import int64
-from minigluon.codegen import cuda, cuda_library
-from minigluon.codegen.cuda_source import FAULT, THREADS, Launch, Work
+from minigluon.codegen.cuda_source import FAULT, VECTOR_BYTES, Launch, Work, parts_of
+from minigluon.fuse.arena import ALIGNMENT
 from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Pointer, Repeat, Repeats
-from minigluon.ir.primitives import complaint_of
 
-_BLOCK = (THREADS,)
-
-
-def work_of(step: Kernel | LibraryCall) -> Work | Product:
-    """Return what a GPU does for `step`. This needs neither a GPU nor CuPy."""
-    if isinstance(step, Kernel):
-        return cuda.generate(step, [faults.number_of(complaint_of(node)) for node in step.checks])
-    return Product.of(step) if uses_cublas(step.node) else cuda_library.generate(step)
+Call = Callable[[Queue], None]
+Leaf = Kernel | LibraryCall
+_MOST_VARIANTS = 16
 
 
-class _Launches:
-    """A step's kernels, loaded, with the arguments that are the same in every run."""
-
-    def __init__(
-        self, work: Work, functions: dict[str, dict[str, compiler.Function]], device: int
-    ) -> None:
-        self._scratch, self._device = work.scratch, device
-        self._checks = any(FAULT in launch.pointers for launch in work.launches)
-        self._launches = [self._bind(x, functions[x.source][x.entry]) for x in work.launches]
-
-    @staticmethod
-    def _bind(
-        launch: Launch, function: compiler.Function
-    ) -> tuple[driver.Function, tuple[int], list[int], np.ndarray]:
-        struct = np.array([(launch.arguments,)], [("words", int64, (len(launch.arguments),))])
-        widths = [8] * len(launch.pointers) + [struct.nbytes]
-        if widths != function.widths:  # CuPy would launch it anyway, on garbage.
-            raise AssertionError(f"{launch.entry} takes bytes {function.widths}, not {widths}")
-        return function.handle, (launch.blocks,), launch.pointers, struct
-
-    def run(self, memory: list[driver.Memory]) -> None:
-        memory += map(driver.allocate, self._scratch)
-        if self._checks:
-            memory.append(faults.flag(self._device))  # Last, where `FAULT` finds it.
-        for function, grid, pointers, struct in self._launches:
-            driver.launch(function, grid, _BLOCK, (*[memory[i] for i in pointers], struct))
-        if self._checks:
-            faults.note_launch(self._device)
+def padded(size: int) -> int:
+    return parts_of(size, ALIGNMENT) * ALIGNMENT
 
 
-_Ready = Mapping[int, "_Launches | Product"]  # By the `id` of the step.
+def tasks_of(plan: Plan) -> list[Leaf | Repeat]:
+    """Return the steps, with loops that may run side by side each on its own."""
+    tasks: list[Leaf | Repeat] = []
+    for step in plan.steps:
+        tasks += step.loops if isinstance(step, Repeats) else [step]
+    return tasks
 
 
-class _Sequence:
-    """A plan's steps, with the (buffer, byte) of each operand. The last buffer is the arena."""
+def works_of(plan: Plan, aligned: Sequence[bool], device: int) -> Iterator[tuple[Leaf, AnyWork]]:
+    """Yield each leaf with its work, given which inputs and results are aligned for vectors."""
 
-    def __init__(self, plan: Plan, ready: _Ready) -> None:
-        external = plan.inputs + len(plan.results)
+    def is_aligned(pointer: Pointer, stride: int = 0) -> bool:
+        starts_aligned = pointer.buffer >= len(aligned) or aligned[pointer.buffer]
+        moves = pointer.offset * pointer.dtype.itemsize, stride * pointer.dtype.itemsize
+        return starts_aligned and all(move % VECTOR_BYTES == 0 for move in moves)
 
-        def place_of(pointer: Pointer) -> tuple[int, int]:
-            offset = pointer.offset * pointer.dtype.itemsize
-            if pointer.buffer < external:
-                return pointer.buffer, offset
-            return external, plan.temporaries[pointer.buffer - external] + offset
+    for task in tasks_of(plan):
+        if isinstance(task, Repeat):
+            inside = [is_aligned(x.pointer, x.stride) for x in task.bindings[:-1]]
+            yield from works_of(task.body, inside, device)
+        else:
+            yield task, work_of(task, list(map(is_aligned, task.pointers)), device)
 
-        self._steps = [
-            (
-                _Loop(x, ready) if isinstance(x, Repeat) else ready[id(x)],
-                [*map(place_of, x.pointers)],
-            )
-            for step in plan.steps
-            for x in (step.loops if isinstance(step, Repeats) else [step])
+
+class Task(NamedTuple):
+    """A step, or one loop, ready to start."""
+
+    step: Leaf | Repeat
+    calls: list[Call]
+    launches: int  # How many calls into CUDA that makes.
+    scratch_bytes: int
+    handles: set[Callable[[Queue], object]]  # What makes those that it needs of a queue.
+
+
+class _Code(NamedTuple):
+    works: Mapping[int, AnyWork]  # By the `id` of the leaf.
+    functions: Mapping[str, Mapping[str, compiler.Function]]
+
+
+class Sequencer:
+    """A plan's tasks. Their buffers are its inputs and results, its arena, scratch and the flag."""
+
+    def __init__(self, plan: Plan, code: _Code) -> None:
+        self._plan, self._code = plan, code
+        self._arena = plan.inputs + len(plan.results)
+        steps = tasks_of(plan)
+        entries = [self._entries_of(step) for step in steps]
+        everything = np.array([*itertools.chain(*entries)], int64).reshape(-1, 2)
+        self._buffers, self._offsets = everything.T.copy()
+        self._table = np.zeros(len(everything), int64)
+        starts = list(itertools.accumulate(map(len, entries), initial=0))
+        self.tasks = [
+            self._task(step, self._table[start:stop])
+            for step, (start, stop) in zip(steps, itertools.pairwise(starts))
         ]
+        self.calls = [call for task in self.tasks for call in task.calls]
+        self.launches = sum(task.launches for task in self.tasks)
+        self.scratch_bytes = max((task.scratch_bytes for task in self.tasks), default=0)
 
-    def run(self, buffers: Sequence[driver.Memory]) -> None:
-        for step, places in self._steps:
-            step.run([buffers[i] + offset if offset else buffers[i] for i, offset in places])
+    def point_at(self, addresses: Sequence[int] | np.ndarray) -> None:
+        np.add(np.array(addresses, int64)[self._buffers], self._offsets, self._table)
+
+    def run(self, addresses: Sequence[int] | np.ndarray, queue: Queue) -> None:
+        self.point_at(addresses)
+        for call in self.calls:
+            call(queue)
+
+    def _entries_of(self, step: Leaf | Repeat) -> list[tuple[int, int]]:
+        """Return the (buffer, byte) of a step's pointers, of its scratch memory and of the flag."""
+        entries = []
+        for buffer, offset, dtype in step.pointers:
+            if buffer < self._arena:
+                entries.append((buffer, offset * dtype.itemsize))
+            else:
+                start = self._plan.temporaries[buffer - self._arena]
+                entries.append((self._arena, start + offset * dtype.itemsize))
+        sizes = [0] if isinstance(step, Repeat) else self._code.works[id(step)].scratch
+        starts = list(itertools.accumulate(map(padded, sizes), initial=0))[:-1]
+        return [*entries, *((self._arena + 1, start) for start in starts), (self._arena + 2, 0)]
+
+    def _task(self, step: Leaf | Repeat, table: np.ndarray) -> Task:
+        if isinstance(step, Repeat):
+            return _loop(step, Sequencer(step.body, self._code), table)
+        work = self._code.works[id(step)]
+        scratch = sum(map(padded, work.scratch))
+        if isinstance(work, Work):
+            functions = self._code.functions
+            calls = [_launch(x, functions[x.source][x.entry], table) for x in work.launches]
+            return Task(step, calls, len(calls), scratch, set())
+        if isinstance(work, cublas.Product):
+            return Task(step, [_product(work, table[:-1])], 1, scratch, {Queue.blas})
+        return Task(step, [_convolution(work, table[:-1])], 1, scratch, {Queue.dnn})
 
 
-class _Loop:
-    def __init__(self, loop: Repeat, ready: _Ready) -> None:
-        self._body, self._count, self._guarded = _Sequence(loop.body, ready), loop.times, loop.guard
-        self._moves = [(x.stride * x.pointer.dtype.itemsize, x.alternates) for x in loop.bindings]
+def _launch(launch: Launch, function: compiler.Function, table: np.ndarray) -> Call:
+    widths = [8] * len(launch.pointers) + [len(launch.arguments)]
+    if widths != function.widths:  # CUDA would launch it anyway, on garbage.
+        raise AssertionError(f"{launch.entry} takes bytes {function.widths}, not {widths}")
+    numbers, first = ctypes.create_string_buffer(launch.arguments), table.ctypes.data
+    places = [first + 8 * (number % len(table)) for number in launch.pointers]  # `FAULT` is last.
+    parameters = (ctypes.c_void_p * len(widths))(*places, ctypes.addressof(numbers))
+    start, handle, address = (
+        driver.raw_launcher(),
+        function.handle.ptr,
+        ctypes.addressof(parameters),
+    )
+    blocks, threads = launch.blocks, launch.threads
 
-    def run(self, memory: list[driver.Memory]) -> None:
-        if self._guarded and not driver.download(memory[-1], 1)[0]:
+    def call(queue: Queue, alive: object = (table, numbers, parameters)) -> None:
+        start(handle, blocks, 1, 1, threads, 1, 1, 0, queue.stream, address, 0)
+
+    return call
+
+
+def _product(work: cublas.Product, table: np.ndarray) -> Call:
+    return lambda queue: work.run(queue.blas(), table.tolist())
+
+
+def _convolution(work: cudnn.Convolution, table: np.ndarray) -> Call:
+    return lambda queue: work.run(queue.dnn(), table.tolist(), queue.device, queue.stream)
+
+
+def _loop(loop: Repeat, body: Sequencer, table: np.ndarray) -> Task:
+    """The table has the bindings, then any guard, then scratch and the flag."""
+    count = len(loop.bindings)
+    strides = np.array([*(x.stride * x.pointer.dtype.itemsize for x in loop.bindings), 0, 0], int64)
+    alternates = np.array([*(x.alternates for x in loop.bindings), False, False])
+    onward, to_and_fro = np.where(alternates, 0, strides), np.where(alternates, strides, 0)
+    moves = onward + to_and_fro, onward - to_and_fro  # After an even step, and after an odd one.
+
+    def call(queue: Queue) -> None:
+        if loop.guard and not driver.read_byte(int(table[count])):
             return
-        for t in range(self._count):
-            offsets = (stride * (t % 2 if alternates else t) for stride, alternates in self._moves)
-            self._body.run([x + offset if offset else x for x, offset in zip(memory, offsets)])
+        addresses = np.concatenate([table[:count], table[-2:]])
+        for step in range(loop.times):
+            body.run(addresses, queue)
+            addresses += moves[step % 2]
+
+    handles = set().union(*(task.handles for task in body.tasks))
+    return Task(loop, [call], loop.times * body.launches, body.scratch_bytes, handles)
 
 
 class Steps:
-    """Compiles a plan for `device`. `sources` pairs each step that has code with its source."""
+    """A plan, compiled for `device` and for inputs and results that are `aligned` or not."""
 
-    def __init__(self, plan: Plan, device: int) -> None:
-        leaves = plan.leaves
-        works = [work_of(step) for step in leaves]
-        self.sources = [(step, work.source) for step, work in zip(leaves, works)]
-        launches = [x for work in works if isinstance(work, Work) for x in work.launches]
+    def __init__(self, plan: Plan, aligned: Sequence[bool], device: int) -> None:
+        self.plan, self.device = plan, device
+        self.works = list(works_of(plan, aligned, device))
+        launches = [x for _, work in self.works if isinstance(work, Work) for x in work.launches]
         functions = compiler.load([launch.source for launch in launches], device)
-        ready = {
-            id(step): _Launches(work, functions, device) if isinstance(work, Work) else work
-            for step, work in zip(leaves, works)
-        }
-        self._sequence, self._arena_bytes = _Sequence(plan, ready), plan.arena_bytes
+        by_leaf = {id(leaf): work for leaf, work in self.works}
+        self.sequencer = Sequencer(plan, _Code(by_leaf, functions))
+        self.arena_bytes = padded(plan.arena_bytes)
+        self.has_checks = any(FAULT in launch.pointers for launch in launches)
 
-    def run(self, buffers: Sequence[driver.Memory]) -> None:
-        """Start every step on the inputs and results `buffers`. The device must be current.
+    def buffers(self, addresses: Sequence[int], arena: int, scratch: int) -> list[int]:
+        flag = faults.flag(self.device).ptr if self.has_checks else 0
+        return [*addresses, arena, scratch, flag]
+
+    def run(self, addresses: Sequence[int], queue: Queue) -> None:
+        """Start every step on the inputs and results at `addresses`, inside `driver.using`.
 
         Temporaries go back to the pool at once: whatever gets them next is later in the stream.
         """
-        if self._arena_bytes:
-            buffers = [*buffers, driver.allocate(self._arena_bytes)]
-        self._sequence.run(buffers)
+        size = self.arena_bytes + self.sequencer.scratch_bytes
+        memory = driver.allocate(size) if size else None
+        arena = 0 if memory is None else memory.ptr
+        self.sequencer.run(self.buffers(addresses, arena, arena + self.arena_bytes), queue)
+        if self.has_checks:
+            faults.note_launch(self.device)
+
+
+class Variants:
+    """A plan's `Steps` for each set of misaligned buffers, compiled on first use."""
+
+    def __init__(self, plan: Plan, device: int) -> None:
+        self._plan, self._device = plan, device
+        self._variants: dict[tuple[int, ...], Steps] = {}
+
+    def steps_for(self, addresses: Sequence[int]) -> Steps:
+        misaligned = tuple([i for i, address in enumerate(addresses) if address % VECTOR_BYTES])
+        steps = self._variants.get(misaligned)
+        if steps is None:
+            count = self._plan.inputs + len(self._plan.results)
+            if len(self._variants) >= _MOST_VARIANTS:  # One more then serves all further sets.
+                misaligned = tuple(range(count))
+            aligned = [position not in misaligned for position in range(count)]
+            steps = self._variants.get(misaligned) or Steps(self._plan, aligned, self._device)
+            self._variants[misaligned] = steps
+        return steps
+
+    def run(self, addresses: Sequence[int]) -> None:
+        self.steps_for(addresses).run(addresses, queues.current(self._device))

@@ -4,28 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from time import perf_counter_ns
+from typing import Any
 
 from minigluon.backend.cpu.stepwise import one_step_plans
 from minigluon.backend.cuda import driver, executable
-from minigluon.backend.cuda.steps import Steps
+from minigluon.backend.cuda.queues import Queue
+from minigluon.backend.cuda.steps import Variants
 from minigluon.fuse.plan import Plan
-
-
-class _Waiting(Steps):
-    def __init__(self, plan: Plan, device: int, ran: Callable[[int, int, int], None]) -> None:
-        self._plan, self._device, self._ran = plan, device, ran
-        self._each = [Steps(alone, device) for alone in one_step_plans(plan)]
-
-    def run(self, buffers: Sequence[driver.Memory]) -> None:
-        if self._plan.temporaries:
-            arena = driver.allocate(self._plan.arena_bytes or 1)
-            buffers = [*buffers, *(arena + start for start in self._plan.temporaries)]
-        driver.synchronize(self._device)
-        for position, step in enumerate(self._each):
-            start = perf_counter_ns()
-            step.run(buffers)
-            driver.synchronize(self._device)
-            self._ran(position, start, perf_counter_ns())
 
 
 class Executable(executable.Executable):
@@ -33,4 +18,16 @@ class Executable(executable.Executable):
 
     def __init__(self, plan: Plan, device: int, ran: Callable[[int, int, int], None]) -> None:
         super().__init__(plan, device)
-        self._steps = _Waiting(plan, device, ran)
+        self._ran = ran
+        self._each = [Variants(alone, device) for alone in one_step_plans(plan)]
+
+    def _start(self, addresses: list[int], arrays: Sequence[Any], queue: Queue) -> None:
+        arena = driver.allocate(self.plan.arena_bytes)
+        addresses = [*addresses, *(arena.ptr + start for start in self.plan.temporaries)]
+        each = [variants.steps_for(addresses) for variants in self._each]
+        driver.synchronize(self._device)
+        for position, steps in enumerate(each):
+            start = perf_counter_ns()
+            steps.run(addresses, queue)
+            driver.synchronize(self._device)
+            self._ran(position, start, perf_counter_ns())

@@ -7,9 +7,9 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from simulated_gpu import machine, memory
+from simulated_gpu import machine, memory, streams
 
-from cupy.cuda.memory import MemoryPointer, alloc
+from cupy.cuda.memory import MemoryPointer, UnownedMemory, alloc
 
 _HOST, _CUDA = 1, 2
 _UNSIGNED, _BFLOAT, _BOOL = 1, 4, 6
@@ -71,6 +71,7 @@ class ndarray:
 
     def get(self) -> np.ndarray:
         machine.start()
+        streams.refuse_in_capture("a download")
         machine.counts["waits"] += 1
         bits = self._bits()
         if bits.flags.c_contiguous:
@@ -110,8 +111,10 @@ def asarray(a: np.ndarray) -> ndarray:
     if type(a) is not np.ndarray:
         raise TypeError(f"the simulator uploads NumPy arrays only, got {type(a).__name__}")
     pointer = alloc(a.nbytes)
+    machine.counts["copies"] += 1
     span = pointer.span(a.nbytes, "the target of an upload")
-    memory.data[span], memory.stamps[span] = np.frombuffer(a.tobytes(), np.uint8), memory.SET
+    if memory.is_watched:
+        memory.data[span], memory.stamps[span] = np.frombuffer(a.tobytes(), np.uint8), memory.SET
     return ndarray(a.shape, a.dtype, pointer)
 
 
@@ -128,4 +131,5 @@ def from_dlpack(array: Any) -> ndarray:
     bits = np.from_dlpack(_Holder(capsule=capsule))
     letter = next(letter for letter, known in _CODES.items() if known == code)
     dtype = ml_dtypes.bfloat16 if code == _BFLOAT else f"{letter}{bits.itemsize}"
-    return ndarray(bits.shape, dtype, MemoryPointer(bits, bits.ctypes.data, device), bits.strides)
+    pointer = MemoryPointer(UnownedMemory(bits.ctypes.data, bits.nbytes, bits, device), 0)
+    return ndarray(bits.shape, dtype, pointer, bits.strides)

@@ -20,6 +20,8 @@ _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([a-z])(\d+)[^,\[]*(?
 _DYNAMIC = re.compile(r"extern\s+__shared__\s+(?:__align__\(.*?\)\s+)?([^;]*?)(\w+)\s*\[\s*\]\s*;")
 _STATIC = re.compile(r"(?:static\s+)?__shared__(?:\s+static\b)?")
 _VARIABLE = re.compile(r"^(?:\.\w+ )?\.global [^=\n]*$", re.MULTILINE)
+# The inline PTX that is simulated. device.h has a function for each instruction.
+_ASSEMBLY = re.compile(r'asm\("([\w.]+) [^"]*" : "=\w"\((\w+)\) : ([^;]*)\);')
 _OPTIMIZE_AFTER = 0.3  # Seconds of running, by when the slower compilation pays.
 _FOOTER = """
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_start[], _end[];
@@ -55,6 +57,12 @@ def _runtime() -> Any:
     return library
 
 
+def _as_call(statement: re.Match[str]) -> str:
+    instruction, result, operands = statement.groups()
+    operands = re.sub(r'"\w"', "", operands)
+    return f"{result} = sim_{instruction.replace('.', '_')}({operands});"
+
+
 class Image:
     """The kernels of one source. They are compiled when the first of them is launched."""
 
@@ -78,6 +86,7 @@ class Image:
 
     def _host_source(self) -> str:
         text = _DYNAMIC.sub(r"\1* const \2 = (\1*)sim_dynamic_shared;", self.description.source)
+        text = _ASSEMBLY.sub(_as_call, text)
         text = _STATIC.sub("static", text) + _FOOTER
         for name in self.kernels:
             kernel = self.description.names.get(name, name)
@@ -97,6 +106,14 @@ class Kernel:
         ]
         bound = re.search(r"\.maxntid (\d+)", directives)
         self.most_threads = int(bound[1]) if bound else 1024
+
+    def read_arguments(self, table: int) -> list[np.ndarray]:
+        """Return a copy of the values that `table`, an array of their addresses, points to."""
+        places = (ctypes.c_void_p * len(self._parameters)).from_address(table)
+        return [
+            np.frombuffer(ctypes.string_at(place, width), f"f{width}" if kind == "f" else np.uint8)
+            for place, (kind, width) in zip(places, self._parameters)
+        ]
 
     def _check(self, arguments: Sequence[np.ndarray]) -> None:
         if len(arguments) != len(self._parameters):

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
 
 from simulated_gpu import memory
 
-counts: collections.Counter[str] = collections.Counter()  # Of "waits", "launches" and "products".
+# The host's calls: "launches", "products", "convolutions", "graphs", "copies", and its "waits".
+counts: collections.Counter[str] = collections.Counter()
+peers: set[tuple[int, int]] = set()
 contexts: set[int] = set()  # The devices on which CUDA has taken memory for this process.
 _MESSAGES = {
     3: "cudaErrorInitializationError: initialization error",
     35: "cudaErrorInsufficientDriver: CUDA driver version is insufficient for CUDA runtime version",
     100: "cudaErrorNoDevice: no CUDA-capable device is detected",
     101: "cudaErrorInvalidDevice: invalid device ordinal",
+    704: "cudaErrorPeerAccessAlreadyEnabled: peer access is already enabled",
 }
 _started_in: int | None = None
 
@@ -31,6 +36,16 @@ class _PerThread(threading.local):
 
 
 thread = _PerThread()
+
+
+@contextlib.contextmanager
+def idle() -> Iterator[None]:
+    """For a while, only count work, and check no memory. What is left is the host's own time."""
+    memory.is_watched = False
+    try:
+        yield
+    finally:
+        memory.is_watched = True
 
 
 def start() -> int:

@@ -28,7 +28,8 @@ data = _reserve(DEVICES * ARENA)
 stamps = _reserve(4 * DEVICES * ARENA).view(np.uint32)
 BASE = data.ctypes.data
 limit = int(os.environ.get("SIMULATED_GPU_MEMORY") or CAPACITY)
-used = [0] * DEVICES
+used, peaks = [0] * DEVICES, [0] * DEVICES
+is_watched = True  # See `machine.idle`.
 _ends = [device * ARENA for device in range(DEVICES)]
 _spare: dict[tuple[int, int], collections.deque[int]] = collections.defaultdict(collections.deque)
 _lock = threading.RLock()
@@ -38,7 +39,7 @@ class Block:
     """An allocation. It holds poison until it is written, and is freed with this object."""
 
     def __init__(self, device: int, size: int) -> None:
-        self.device, self.size, self._room = device, size, max(512, 1 << (size - 1).bit_length())
+        self.device_id, self.size, self._room = device, size, max(512, 1 << (size - 1).bit_length())
         with _lock:
             self._spare = _spare[device, self._room]
             # Small blocks rest a while, so that a stale pointer finds them unowned.
@@ -48,19 +49,24 @@ class Block:
                 self._offset = _ends[device] + _GUARD
                 _ends[device] = self._offset + self._room
             used[device] += size
+            peaks[device] = max(peaks[device], used[device])
         self.ptr = BASE + self._offset
-        data[self._offset : self._offset + size + size % 2].view(np.uint16)[:] = _POISON
-        self._stamps, self._used = stamps[self._offset : self._offset + size], used
-        self._stamps[:] = UNSET
+        self._stamps, self._used = stamps[:0], used
+        if is_watched:
+            data[self._offset : self._offset + size + size % 2].view(np.uint16)[:] = _POISON
+            self._stamps = stamps[self._offset : self._offset + size]
+            self._stamps[:] = UNSET
 
     def __del__(self) -> None:  # It uses no globals, which may be gone when Python exits.
         self._stamps.fill(0)
-        self._used[self.device] -= self.size
+        self._used[self.device_id] -= self.size
         self._spare.append(self._offset)
 
 
 def span(address: int, size: int, device: int, what: str) -> slice:
     """Return where `size` bytes lie in `data` and `stamps`, if `device` has allocated them."""
+    if not is_watched:
+        return slice(0, 0)
     start = address - BASE
     if size and not 0 <= start < DEVICES * ARENA:
         raise Fault(f"{what} is a host pointer")

@@ -111,6 +111,20 @@ def kernel_library(text: str, options: Sequence[str], optimized: bool) -> Path:
     )
 
 
+def forwarding_library(name: str, functions: Sequence[str]) -> Path:
+    """Return a library in which looking up each function gives its entry of the array `targets`."""
+    lines = ['extern "C" {', f"void (*targets[{len(functions)}])();"]
+    for number, function in enumerate(functions):
+        lines.append(f"static void (*find{number}())() {{ return targets[{number}]; }}")
+        lines.append(f'void {function}() __attribute__((ifunc("find{number}")));')
+    text = "\n".join([*lines, "}"])
+    key = hashlib.sha256(text.encode()).hexdigest()[:16]
+    return _made(
+        _builds() / f"{name}-{key}.so",
+        lambda target: _run(["g++", *_COMMON, "-shared", "-xc++", "-", "-o", target], text),
+    )
+
+
 if __name__ == "__main__":
     try:
         toolkit()

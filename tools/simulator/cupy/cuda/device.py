@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from simulated_gpu import machine, memory
-
-FIRST_HANDLE = 0xB1A5
+from simulated_gpu import machine, memory, streams
 
 
 class Device:
@@ -29,8 +27,5 @@ class Device:
 
     def synchronize(self) -> None:
         machine.start()
+        streams.refuse_in_capture("a wait for the device")
         machine.counts["waits"] += 1
-
-
-def get_cublas_handle() -> int:
-    return FIRST_HANDLE + machine.current()

@@ -1,6 +1,10 @@
 """The double of `cupy.cuda.driver`."""
 
-from simulated_gpu import machine
+from typing import Any
+
+from simulated_gpu import machine, streams
+
+functions: dict[int, Any] = {}  # By their `ptr`.
 
 
 class CUDADriverError(RuntimeError):
@@ -11,3 +15,14 @@ class CUDADriverError(RuntimeError):
 
 def ctxGetCurrent() -> int:
     return machine.thread.device + 1 if machine.thread.has_context else 0
+
+
+def launchKernel(f: int, *rest: int) -> None:
+    """Start the function whose `ptr` is `f`. The rest are the arguments of `cuLaunchKernel`."""
+    if streams.skips(rest[-3], "launches"):
+        return
+    *dimensions, shared_bytes, stream, parameters, extra = rest
+    if len(dimensions) != 6 or extra:
+        raise TypeError("launchKernel takes a grid, a block, shared bytes, a stream and parameters")
+    function = functions[f]
+    function.start(dimensions, function.kernel.read_arguments(parameters), shared_bytes, stream)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from simulated_gpu import Fault, kernels, machine
+from simulated_gpu import Fault, kernels, machine, streams
 
-from cupy.cuda.driver import CUDADriverError
+from cupy.cuda.driver import CUDADriverError, functions
 from cupy.cuda.memory import MemoryPointer
 from cupy.cuda.nvrtc import MARK
 
@@ -41,32 +43,39 @@ class Module:
 
 class Function:
     def __init__(self, kernel: kernels.Kernel, device: int) -> None:
-        self._kernel, self._device = kernel, device
+        self.kernel, self._device, self.ptr = kernel, device, streams.new_handle()
+        functions[self.ptr] = self
 
     def __call__(
         self, grid: tuple[int, ...], block: tuple[int, ...], args: Any, shared_mem: int = 0
     ) -> None:
         if not all(type(x) is tuple for x in (grid, block, args)):
             raise TypeError("the grid, the block and the arguments must be tuples")
-        name, device = self._kernel.name, machine.current()
+        dimensions = (*grid, 1, 1, 1)[:3] + (*block, 1, 1, 1)[:3]
+        self.start(dimensions, [self._passed(x) for x in args], shared_mem, 0)
+
+    def start(
+        self, dimensions: Sequence[int], arguments: list[np.ndarray], shared_mem: int, stream: int
+    ) -> None:
+        """Not CuPy's: check a launch, and run or record it."""
+        name, device = self.kernel.name, machine.current()
         if device != self._device:
             raise Fault(f"{name} was loaded on device {self._device}, but runs on {device}")
-        dimensions = (*grid, 1, 1, 1)[:3] + (*block, 1, 1, 1)[:3]
         if min(dimensions) < 1:
-            raise Fault(f"{name} got an empty grid or block, which CuPy would run as one of 1")
+            raise Fault(f"{name} got an empty grid or block")
         if (
             any(n > limit for n, limit in zip(dimensions, _LIMITS))
-            or math.prod(block) > self._kernel.most_threads
+            or math.prod(dimensions[3:]) > self.kernel.most_threads
             or not 0 <= shared_mem <= _MOST_SHARED
         ):
             raise CUDADriverError(1, "CUDA_ERROR_INVALID_VALUE: invalid argument")
-        machine.counts["launches"] += 1
-        self._kernel.launch(device, dimensions, [self._passed(x) for x in args], shared_mem)
+        work = functools.partial(self.kernel.launch, device, dimensions, arguments, shared_mem)
+        streams.submit(stream, "launches", work)
 
     def _passed(self, argument: Any) -> np.ndarray:
         if isinstance(argument, MemoryPointer):
             if argument.ptr and argument.device_id != self._device:
-                raise Fault(f"{self._kernel.name} was passed another device's memory")
+                raise Fault(f"{self.kernel.name} was passed another device's memory")
             return np.array(argument.ptr, np.uint64)
         if argument is None:
             return np.array(0, np.uint64)

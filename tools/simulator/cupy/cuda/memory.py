@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import operator
 
-from simulated_gpu import Fault, machine, memory
+from simulated_gpu import Fault, machine, memory, streams
 
 
 class OutOfMemoryError(MemoryError):
@@ -15,14 +15,20 @@ class OutOfMemoryError(MemoryError):
         )
 
 
+class UnownedMemory:
+    def __init__(self, ptr: int, size: int, owner: object, device_id: int = -1) -> None:
+        self.ptr, self._owner = ptr, owner
+        self.device_id = machine.current() if device_id < 0 else device_id
+
+
 class MemoryPointer:
-    def __init__(self, owner: object, ptr: int, device_id: int) -> None:
-        self.mem, self.ptr, self.device_id = owner, ptr, device_id
+    def __init__(self, mem: memory.Block | UnownedMemory, offset: int) -> None:
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
     def __add__(self, offset: int) -> MemoryPointer:
         if offset and not self.ptr:
             raise Fault("an offset from the null pointer, which CuPy refuses")
-        return MemoryPointer(self.mem, self.ptr + operator.index(offset), self.device_id)
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + operator.index(offset))
 
     def __reduce__(self) -> str:
         raise Fault("a device pointer was copied or pickled, which would not copy its memory")
@@ -36,6 +42,7 @@ class MemoryPointer:
         memory.data[span], memory.stamps[span] = value, memory.SET
 
     def copy_from_device_async(self, src: MemoryPointer, size: int) -> None:
+        machine.counts["copies"] += 1
         memory.copy(self.span(size, "the target of a copy"), src.span(size, "the source of a copy"))
 
 
@@ -44,13 +51,14 @@ def alloc(size: int) -> MemoryPointer:
     if size < 0:
         raise OverflowError("can't convert negative value to size_t")
     if size == 0:
-        return MemoryPointer(None, 0, device)
-    if memory.used[device] + size > memory.limit:
+        return MemoryPointer(UnownedMemory(0, 0, None), 0)
+    limit = min(memory.limit, memory.CAPACITY) if memory.is_watched else memory.ARENA // 4
+    if memory.used[device] + size > limit:
         gc.collect()
-    if memory.used[device] + size > min(memory.limit, memory.CAPACITY):
+    if memory.used[device] + size > limit:
         raise OutOfMemoryError(size, memory.used[device])
-    block = memory.Block(device, size)
-    return MemoryPointer(block, block.ptr, device)
+    streams.refuse_in_capture("an allocation")
+    return MemoryPointer(memory.Block(device, size), 0)
 
 
 class MemoryPool:

@@ -53,6 +53,14 @@ def getVersion() -> tuple[int, int]:
     return major.value, minor.value
 
 
+def getSupportedArchs() -> tuple[int, ...]:
+    count = ctypes.c_int()
+    _call("GetNumSupportedArchs", ctypes.byref(count))
+    architectures = (ctypes.c_int * count.value)()
+    _call("GetSupportedArchs", architectures)
+    return tuple(architectures)
+
+
 def createProgram(src: str, name: str, headers: Sequence[str], include_names: Sequence[str]) -> int:
     handle = ctypes.c_size_t()
     files = len(headers), _strings(headers), _strings(include_names)

@@ -33,6 +33,8 @@ void sim_copy(void *, const void *, size_t), sim_fill(void *, int, size_t);
 unsigned sim_ballot(unsigned mask, int vote);
 int sim_lane(), printf(const char *, ...);
 double sim_erfinv(double);
+unsigned short sim_narrow(double x, int digits);
+float sim_widen(unsigned short bits, int digits);
 }
 #define assert(holds) ((holds) ? (void)0 : sim_trap("a failed assert: " #holds))
 #define __trap() sim_trap("a trap")
@@ -124,6 +126,22 @@ template <class T> T __ldg(const T *at) { return *at; }
 SIM_BITS(__int_as_float, int, float) SIM_BITS(__uint_as_float, unsigned, float)
 SIM_BITS(__float_as_int, float, int) SIM_BITS(__float_as_uint, float, unsigned)
 SIM_BITS(__longlong_as_double, long long, double) SIM_BITS(__double_as_longlong, double, long long)
+
+// The inline PTX of the prelude.
+inline float sim_cvt_f32_f16(unsigned short x) { return sim_widen(x, 11); }
+inline unsigned short sim_cvt_rn_f16_f32(float x) { return sim_narrow(x, 11); }
+inline unsigned sim_cvt_rn_bf16x2_f32(float upper, float lower) {
+    return (unsigned)sim_narrow(upper, 8) << 16 | sim_narrow(lower, 8);
+}
+inline unsigned sim_fma_rn_bf16x2(unsigned a, unsigned b, unsigned c) {
+    const double upper = fma(sim_widen(a >> 16, 8), sim_widen(b >> 16, 8), sim_widen(c >> 16, 8));
+    const double lower = fma(sim_widen(a, 8), sim_widen(b, 8), sim_widen(c, 8));
+    return (unsigned)sim_narrow(upper, 8) << 16 | sim_narrow(lower, 8);
+}
+inline float sim_max_NaN_f32(float a, float b) {
+    if (a != a || b != b) return __int_as_float(0x7FFFFFFF);
+    return a > b || (a == b && signbit(b)) ? a : b;
+}
 
 // Calling a kernel with a list of pointers to its arguments.
 template <size_t... I> struct sim_indices {};

@@ -1,7 +1,5 @@
 // A 16-bit float with `Digits` significant bits. Arithmetic runs in float, and rounds.
 #pragma once
-extern "C" unsigned short sim_narrow(double x, int digits);
-extern "C" float sim_widen(unsigned short bits, int digits);
 
 template <int Digits> struct sim_narrow_float {
     unsigned short bits;
