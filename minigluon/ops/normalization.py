@@ -152,12 +152,26 @@ def batch_norm(
 
     Training takes the batch's mean and biased variance, and updates the moving ones in place:
     `moving = momentum * moving + (1 - momentum) * batch`. That happens once in each forward pass,
-    where MXNet's CPU waits for backward. Prediction and `use_global_stats` take the moving ones.
+    where MXNet's CPU waits for backward. A channel that overflowed keeps its moving ones.
+    Prediction and `use_global_stats` take the moving ones.
     `fix_gamma` takes `gamma` as 1. `output_mean_var` adds the mean and `1 / sqrt(variance + eps)`.
     """
     arrays = data, gamma, beta, moving_mean, moving_var
     switches = fix_gamma, use_global_stats, output_mean_var
     return normalize_batch(_standardize, arrays, eps, momentum, switches, axis, scope)
+
+
+def update_statistics(scope: Scope, states: Sequence[Value], news: Sequence[Value]) -> None:
+    """Write running statistics, except in the channels where a new one is not finite.
+
+    Mixed precision skips a step that overflowed, but a running mean would never lose its infinity.
+    """
+    news = [ir.reshape(ir.cast(new, old.dtype), old.shape) for old, new in zip(states, news)]
+    finite = apply("abs", news[0]) < math.inf
+    for new in news[1:]:
+        finite &= apply("abs", new) < math.inf
+    for old, new in zip(states, news):
+        scope.update(old, ir.where(finite, new, ir.stop_gradient(old)))
 
 
 def normalize_batch(
@@ -177,12 +191,11 @@ def normalize_batch(
     old_variance = ir.stop_gradient(_parameter(moving_var, "moving_var", data, axis))
     if scope.training and not use_global_stats and x.size:
         unit, center, variance = standardize(x, [i for i in range(x.ndim) if i != axis], eps)
-        for state, old, new in (
-            (moving_mean, old_mean, center),
-            (moving_var, old_variance, variance),
-        ):
-            blend = old * momentum + new * (1 - momentum)
-            scope.update(state, ir.reshape(ir.cast(blend, state.dtype), state.shape))
+        blends = [
+            old_mean * momentum + center * (1 - momentum),
+            old_variance * momentum + variance * (1 - momentum),
+        ]
+        update_statistics(scope, [moving_mean, moving_var], blends)
     else:
         center, variance = old_mean, old_variance
         unit = (x - center) * (1 / _deviation(variance, eps))

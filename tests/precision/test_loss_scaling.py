@@ -233,3 +233,23 @@ def test_saved_states_hold_the_scale_and_its_progress(scaler_first, tmp_path):
     assert (scaler.loss_scale, scaler.skipped_steps) == (2**15, 1)
     assert line.step([1, 1]) == [-2, -2]
     assert scaler.loss_scale == 2**16
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+@pytest.mark.parametrize("layer", [nn.BatchNorm, nn.BatchNormReLU, gluon.contrib.nn.SyncBatchNorm])
+@pytest.mark.parametrize("flaw", [np.inf, np.nan, 3e38])  # The last overflows the variance alone.
+def test_a_channel_that_overflowed_keeps_its_running_statistics(flaw, layer, hybrid):
+    norm = layer(in_channels=2, momentum=0.5)
+    norm.initialize()
+    norm.hybridize(hybrid)
+    with autograd.record():
+        norm(nd.array([[flaw, 2], [1, 6]]))
+    assert norm.running_mean.data().asnumpy().tolist() == [0, 2]
+    assert norm.running_var.data().asnumpy().tolist() == [1, 2.5]
+
+
+def test_the_mean_activation_of_the_sparseness_penalty_outlasts_an_overflow():
+    average = nd.zeros(2)
+    with autograd.record():
+        nd.IdentityAttachKLSparseReg(nd.array([[np.inf, 1]]), average, momentum=0.5)
+    assert average.asnumpy().tolist() == [0, 0.5]

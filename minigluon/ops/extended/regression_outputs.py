@@ -11,6 +11,7 @@ from minigluon.base import MXNetError, Shape
 from minigluon.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.indexing import as_integers
+from minigluon.ops.normalization import update_statistics
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 
@@ -136,7 +137,7 @@ def identity_with_sparseness_penalty(
     if scope.training and data.size:
         mean = ir.reshape(ir.reduce("sum", rows, [0]), shape) / data.shape[0]
         average = momentum * average + (1 - momentum) * mean
-        scope.update(moving_avg, ir.cast(average, moving_avg.dtype))
+        update_statistics(scope, [moving_avg], [average])
 
     def rule(grad: Value, result: Value, data: Value, average: Value) -> list[Value | None]:
         push = (1 - sparseness_target) / (1 - average) - sparseness_target / average
