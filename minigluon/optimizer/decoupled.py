@@ -1,7 +1,8 @@
 """AdamW and LAMB: Adam's direction, with a weight decay that stays out of the running means.
 
 In the formulas, m and v are the running means, with decays `beta1` and `beta2`, of `clip(g)` and
-of its square. With bias correction, they are divided by `1 - beta**t` at step t.
+of its square. With bias correction, they are divided by `1 - beta**t` at step t. A row-sparse
+gradient gives what the dense one would, so every row decays.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon.arguments import number
+from minigluon.arguments import number, refuse
+from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.optimizer import Index, register
 from minigluon.optimizer.rules import ADAM_RATE, Adam
@@ -17,6 +19,15 @@ from minigluon.optimizer.rules import ADAM_RATE, Adam
 
 class _Decoupled(Adam):
     """It has Adam's state and settings. The corrections go to the means, not into the rate."""
+
+    def __init__(self, *args: Any, lazy_update: bool = False, **kwargs: Any) -> None:
+        if lazy_update:
+            refuse(self, "lazy_update", "False, since every row decays", lazy_update)
+        super().__init__(*args, **kwargs)
+        self.lazy_update = False
+
+    def _is_lazy(self, index: Index, weight: NDArray) -> bool:
+        return False  # Whatever `lazy_update` a file of states has brought.
 
     def _corrects_bias(self) -> bool:
         raise NotImplementedError

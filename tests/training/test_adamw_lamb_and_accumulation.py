@@ -146,3 +146,23 @@ def test_saved_states_resume_the_run(name, tmp_path):
             model.backward()
             model.trainer.step(12)
     np.testing.assert_array_equal(first.flat("data"), second.flat("data"))
+
+
+@pytest.mark.parametrize("name", ["adamw", "lamb"])
+def test_a_sparse_gradient_gives_what_the_dense_one_does(name, on_reference):
+    def table(sparse):
+        layer = gluon.nn.Embedding(3, 2, sparse_grad=sparse)
+        layer.initialize("ones")
+        trainer = gluon.Trainer(layer.collect_params(), name, {"learning_rate": 0.1, "wd": 0.5})
+        trainer.optimizer.lazy_update = True  # As states of version 1 say.
+        for row in (0, 1):
+            with autograd.record():
+                loss = layer(nd.array([row]))
+            loss.backward()
+            trainer.step(1)
+        return layer.weight.data().asnumpy()
+
+    np.testing.assert_array_equal(table(True), table(False))
+    assert table(True).max() < 1
+    with pytest.raises(mx.MXNetError, match="lazy_update must be False"):
+        mx.optimizer.create(name, lazy_update=True)
