@@ -18,6 +18,7 @@ from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import Leaf, Source
 from minigluon.optimizer import Optimizer, Updater, create
 from minigluon.optimizer.optimizer import UsageError
+from minigluon.optimizer.progress import Progress
 from minigluon.optimizer.snapshot import Snapshot
 
 __all__ = ["Trainer"]
@@ -42,6 +43,8 @@ class Trainer:
     """Updates `params` with `optimizer`: an `Optimizer`, or a name and `optimizer_params`.
 
     With a built-in optimizer, a step is one native call that passes over each parameter once.
+    Trainers may share an optimizer. Each counts its own updates, and its schedule starts where the
+    optimizer stood when the trainer was made.
 
     Where parameters have copies on several contexts, their gradients are summed, unless `kvstore`
     is None. Each context updates its own copy, which `update_on_kvstore` does not change.
@@ -75,9 +78,10 @@ class Trainer:
         self._params = _as_parameters(params)
         self._by_name = isinstance(params, (Mapping, ParameterDict))
         self._optimizer = create(optimizer, **(optimizer_params or {}))
+        self._progress = Progress(self._optimizer)
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = self._optimizer.rescale_grad
-        self._updaters = [Updater(self._optimizer)]  # One for each copy of the parameters.
+        self._updaters = [Updater(self._optimizer, self._progress)]  # One for each copy.
         self._last_sources: list[Source | None] | None = None
         self._last_due: list[_Copy] = []
         self._amp_loss_scaler: Any = None  # From `amp.init_trainer`. It may veto a step.
@@ -89,13 +93,14 @@ class Trainer:
 
     @property
     def optimizer(self) -> Optimizer:
-        """The optimizer."""
+        """The optimizer, with this trainer's counts."""
+        self._progress.take_turn(self._optimizer)
         return self._optimizer
 
     @property
     def learning_rate(self) -> float:
         """The optimizer's current rate."""
-        return self._optimizer.learning_rate
+        return self.optimizer.learning_rate
 
     def set_learning_rate(self, lr: float) -> None:
         """Set the optimizer's rate. This compiles nothing."""
@@ -107,13 +112,13 @@ class Trainer:
         A gradient is stale if `backward` has not written it since the last step. That is an
         error, which changes nothing; with `ignore_stale_grad`, its parameter is skipped.
         """
-        self._rescale(batch_size)
+        rescale = self._rescale_for(batch_size)
         copies = self._due(ignore_stale_grad)
         if len(copies) > 1 or self._replicas:
             self.allreduce_grads()
             if self._replicas:  # Another rank may have had a gradient that is stale here.
                 copies = self._due(ignore_stale_grad)
-        self._apply(copies)
+        self._apply(copies, rescale)
 
     def allreduce_grads(self) -> None:
         """Give each context the sum of all contexts' and ranks' gradients, but for stale ones.
@@ -135,8 +140,8 @@ class Trainer:
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Do as `step`, for gradients that `allreduce_grads` has summed already."""
-        self._rescale(batch_size)
-        self._apply(self._due(ignore_stale_grad))
+        rescale = self._rescale_for(batch_size)
+        self._apply(self._due(ignore_stale_grad), rescale)
 
     def save_states(self, fname: Path) -> None:
         """Write the optimizer's states, counts and settings, and any loss scale, atomically.
@@ -151,7 +156,7 @@ class Trainer:
 
         Loading runs no code, so this trainer must have been made like the one that saved: with
         the same parameters in the same order, and the same classes of optimizer and scheduler.
-        A file that MXNet saved loads too.
+        A built-in scheduler may be left out, and comes back. A file that MXNet saved loads too.
         """
         self._restore(*self._read_states(fname))
 
@@ -167,12 +172,14 @@ class Trainer:
 
     def _snapshot(self) -> Snapshot:
         snapshot = self._updaters[0]._snapshot(dump_optimizer=True)
+        if not self._sums:
+            snapshot.further_states = [updater.states for updater in self._updaters[1:]]
         scaler = self._amp_loss_scaler
         snapshot.loss_scaler = scaler._progress() if scaler else self._loaded_loss_scaler
         return snapshot
 
     def _check_fits(self, saved: Snapshot, source: str) -> None:
-        parameters = self._optimizer.param_dict
+        parameters: dict[Any, Parameter] = dict(enumerate(self._params))
         misfits = [
             f"{parameters[index].name} has the shape {parameters[index].shape}, its state {shape}"
             if index in parameters
@@ -185,8 +192,14 @@ class Trainer:
         saved.check_fits(self._optimizer, source)
 
     def _restore(self, saved: Snapshot, source: str) -> None:
+        rescale = self._optimizer.rescale_grad  # A file may hold one step's, over its batch size.
         self._updaters[0]._restore(saved, source)
+        self._optimizer.rescale_grad = rescale
         del self._updaters[1:]
+        if not self._sums:
+            for states in saved.further_states:
+                self._updaters.append(updater := Updater(self._optimizer, self._progress))
+                updater.states, updater._made_for = states, dict(saved.made_for)
         self._loaded_loss_scaler = saved.loss_scaler
         if self._amp_loss_scaler and saved.loss_scaler:
             self._amp_loss_scaler._resume(saved.loss_scaler)
@@ -196,9 +209,9 @@ class Trainer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._optimizer.param_dict = dict(enumerate(self._params))
+        self.optimizer.param_dict = dict(enumerate(self._params))
 
-    def _rescale(self, batch_size: float) -> None:
+    def _rescale_for(self, batch_size: float) -> float:
         if type(batch_size) is not int:
             batch_size = batch_size.asscalar() if isinstance(batch_size, NDArray) else batch_size
             batch_size = number(self, "batch_size", batch_size)
@@ -206,7 +219,7 @@ class Trainer:
             batch_size = self._replicas.batch_size(batch_size)
         if not 0 < batch_size < math.inf:
             raise MXNetValueError(f"Trainer: batch_size must be above 0, got {batch_size}")
-        self._optimizer.rescale_grad = self._scale / batch_size
+        return self._scale / batch_size
 
     def _due(self, ignore_stale_grad: bool) -> list[_Copy]:
         """Return what to update. Usually that is everything, and the same arrays as last time."""
@@ -243,25 +256,31 @@ class Trainer:
                     copies[position].add(index, array)
         return copies, complete
 
-    def _apply(self, copies: list[_Copy]) -> None:
-        scaler = self._amp_loss_scaler
-        if scaler and not scaler._admit(self._optimizer, [copy.grads for copy in copies]):
-            for leaf in (leaf for copy in copies for leaf in copy.leaves):
+    def _apply(self, copies: list[_Copy], rescale: float) -> None:
+        """Update `copies`. The optimizer has this step's `rescale_grad` only meanwhile."""
+        optimizer, scaler = self.optimizer, self._amp_loss_scaler
+        own_rescale, optimizer.rescale_grad = optimizer.rescale_grad, rescale
+        try:
+            if not scaler or scaler._admit(optimizer, [copy.grads for copy in copies]):
+                self._update(copies)
+        finally:
+            optimizer.rescale_grad = own_rescale
+        for copy in copies:
+            for leaf in copy.leaves:
                 leaf.fresh = False
-            return
+
+    def _update(self, copies: list[_Copy]) -> None:
         while len(self._updaters) < len(copies):
             self._add_updater()
-        for position, (indices, weights, grads, leaves) in enumerate(copies):
+        for position, (indices, weights, grads, _) in enumerate(copies):
             self._optimizer._set_current_context(position)
             self._updaters[position](indices, grads, weights)
-            for leaf in leaves:
-                leaf.fresh = False
 
     def _add_updater(self) -> None:
         """Start one more copy where the first stands: after loading, or on a new context."""
         first, counts = self._updaters[0], self._optimizer._all_index_update_counts
         counts[len(self._updaters)] = dict(counts.get(0, {}))
-        self._updaters.append(Updater(self._optimizer))
+        self._updaters.append(Updater(self._optimizer, self._progress))
         self._updaters[-1].set_states(first.get_states())
 
 

@@ -6,7 +6,6 @@ arguments are those of `Optimizer`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from minigluon.arguments import number
@@ -14,7 +13,7 @@ from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.fused import FusedOptimizer
 from minigluon.optimizer.optimizer import DefaultRate, Index, register
-from minigluon.optimizer.rules import ADAM_RATE, TwoMeansOptimizer
+from minigluon.optimizer.rules import ADAM_RATE, TwoMeansOptimizer, correction
 
 _ADAMAX_RATE, _FTRL_RATE = DefaultRate(0.002), DefaultRate(0.1)
 
@@ -82,16 +81,15 @@ class Adamax(TwoMeansOptimizer):
     ) -> None:
         super().__init__(beta1, beta2, 0, learning_rate=learning_rate, **kwargs)
 
-    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
-        factors = self._corrections(self.beta1, indices)
-        return {"lr": [rate * factor for rate, factor in zip(rates, factors)]}
+    def _factors(self, count: int) -> dict[str, float]:
+        return {"lr": correction(self.beta1, count)}
 
 
 @register
 class Nadam(TwoMeansOptimizer):
     """Adam with Nesterov's momentum, which is `beta1 * (1 - 0.96**(t * schedule_decay) / 2)`.
 
-    As in MXNet, all weights share `m_schedule`, the product of the momenta so far.
+    Each weight is corrected by the product of its own momenta so far, as in PyTorch.
     """
 
     _rule = staticmethod(update_rules.nadam)
@@ -107,22 +105,21 @@ class Nadam(TwoMeansOptimizer):
     ) -> None:
         super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, **kwargs)
         self.schedule_decay = number(self, "schedule_decay", schedule_decay, 0)
-        self.m_schedule = 1.0
 
-    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
-        of_grad, of_mean = [], []
-        for step in (self._index_update_count[index] for index in indices):
-            now, then = (
-                self.beta1 * (1 - 0.96 ** (t * self.schedule_decay) / 2) for t in (step, step + 1)
-            )
-            self.m_schedule *= now
-            of_grad.append((1 - now) / (1 - self.m_schedule))
-            of_mean.append(then / (1 - self.m_schedule * then))
+    def _momentum(self, count: int) -> float:
+        return self.beta1 * (1 - 0.96 ** (count * self.schedule_decay) / 2)
+
+    def _factors(self, count: int) -> dict[str, float]:
+        product = 1.0
+        for step in range(1, count + 1):
+            product *= self._momentum(step)
+            if 1 - product == 1:  # It counts no more, as a rule after some 50 steps.
+                break
+        then = self._momentum(count + 1)
         return {
-            "lr": rates,
-            "grad_factor": of_grad,
-            "mean_factor": of_mean,
-            "square_factor": self._corrections(self.beta2, indices),
+            "grad_factor": (1 - self._momentum(count)) / (1 - product),
+            "mean_factor": then / (1 - product * then),
+            "square_factor": correction(self.beta2, count),
         }
 
 
@@ -144,11 +141,10 @@ class FTML(TwoMeansOptimizer):
     def _state_count(self) -> int:
         return 3
 
-    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
+    def _factors(self, count: int) -> dict[str, float]:
         return {
-            "lr": rates,
-            "mean_factor": self._corrections(self.beta1, indices),
-            "square_factor": self._corrections(self.beta2, indices),
+            "mean_factor": correction(self.beta1, count),
+            "square_factor": correction(self.beta2, count),
         }
 
 

@@ -7,14 +7,13 @@ gradient gives what the dense one would, so every row decays.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from minigluon.arguments import number, refuse
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.optimizer import Index, register
-from minigluon.optimizer.rules import ADAM_RATE, Adam
+from minigluon.optimizer.rules import ADAM_RATE, Adam, correction
 
 
 class _Decoupled(Adam):
@@ -32,13 +31,9 @@ class _Decoupled(Adam):
     def _corrects_bias(self) -> bool:
         raise NotImplementedError
 
-    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
+    def _factors(self, count: int) -> dict[str, float]:
         first, second = (self.beta1, self.beta2) if self._corrects_bias() else (0, 0)
-        return {
-            "lr": rates,
-            "mean_factor": self._corrections(first, indices),
-            "square_factor": self._corrections(second, indices),
-        }
+        return {"mean_factor": correction(first, count), "square_factor": correction(second, count)}
 
 
 @register

@@ -51,9 +51,17 @@ class FusedOptimizer(Optimizer):
         """Return how many arrays a weight's state has."""
         raise NotImplementedError
 
+    def _factors(self, count: int) -> dict[str, float]:
+        """Return the numbers that follow from a weight's count of updates. "lr" scales its rate."""
+        return {}
+
     def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
         """Return the numbers that `_rule` reads of each weight, once its update is counted."""
-        return {"lr": rates}
+        counts = [self._index_update_count[index] for index in indices]
+        factors = {count: self._factors(count) for count in set(counts)}  # Usually there is one.
+        own = {name: [factors[count][name] for count in counts] for name in factors[counts[0]]}
+        own["lr"] = list(map(operator.mul, rates, own["lr"])) if "lr" in own else rates
+        return own
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         return tuple(self._zeros(weight) for _ in range(self._state_count()))

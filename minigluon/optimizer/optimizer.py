@@ -39,6 +39,11 @@ class Optimizer:
     aggregate_num = 0  # MXNet's hint of how many weights to update at once.
     _master_comes_first = True  # In the pair of a float32 copy and its state.
     _decayed_endings: tuple[str, ...] = ("_weight", "_gamma")  # Of names in `param_idx2name`.
+    # The attributes that updates move on. They go with the states: see `Progress`.
+    _run_numbers: tuple[str, ...] = ("num_update", "_schedule_lead")
+    _schedule_lead = 0  # How many updates earlier runs have made of the schedule.
+    _progress: Any = None  # The run that has its turn.
+    _before_any_run: dict[str, Any]
 
     def __init__(
         self,
@@ -74,7 +79,7 @@ class Optimizer:
         self.idx2name = dict(param_idx2name or {})
         self.param_dict: Mapping[Any, Any] = param_dict or {}
         self.num_update = int(number(self, "begin_num_update", begin_num_update, 0, 2**53))
-        self.begin_num_update = self.num_update
+        self.begin_num_update, self._schedule_lead = self.num_update, 0
         self._index_update_count: dict[Index, int] = {}
         self._all_index_update_counts = {0: self._index_update_count}
         self._declared = {key: _multipliers(sym, key) for key in ("lr_mult", "wd_mult")}
@@ -174,11 +179,13 @@ class Optimizer:
 
     def _update_count(self, index: Any) -> None:
         """Count one update of a weight, or of each in a list."""
-        counts = self._index_update_count
+        counts, lead = self._index_update_count, self._schedule_lead
+        highest = self.num_update - lead
         for each in index if isinstance(index, (list, tuple)) else [index]:
             count = counts[each] = counts.get(each, self.begin_num_update) + 1
-            if count > self.num_update:
-                self.num_update = count
+            if count > highest:
+                highest = count
+        self.num_update = highest + lead
 
     def _get_lrs(self, indices: Sequence[Index]) -> list[float]:
         return self._scaled(self.learning_rate, indices, "lr_mult")

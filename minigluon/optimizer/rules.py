@@ -6,7 +6,6 @@ In the formulas, g is the gradient times `rescale_grad`, and `clip` applies `cli
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from minigluon.arguments import number
@@ -79,9 +78,10 @@ class TwoMeansOptimizer(FusedOptimizer):
     def _settings(self) -> dict[str, float]:
         return {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
 
-    def _corrections(self, decay: float, indices: Sequence[Index]) -> list[float]:
-        """Return for each weight what makes up for a running mean's start at zero."""
-        return [1 / (1 - decay ** self._index_update_count[index]) for index in indices]
+
+def correction(decay: float, count: int) -> float:
+    """Return what makes up for a running mean's start at zero, after `count` updates."""
+    return 1 / (1 - decay**count)
 
 
 @register
@@ -107,13 +107,8 @@ class Adam(TwoMeansOptimizer):
         super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, **kwargs)
         self.lazy_update = lazy_update
 
-    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
-        corrected, last, factor = [], 0, 1.0
-        for rate, index in zip(rates, indices):
-            if (step := self._index_update_count[index]) != last:  # Usually all have one count.
-                last, factor = step, math.sqrt(1 - self.beta2**step) / (1 - self.beta1**step)
-            corrected.append(rate * factor)
-        return {"lr": corrected}
+    def _factors(self, count: int) -> dict[str, float]:
+        return {"lr": math.sqrt(1 - self.beta2**count) / (1 - self.beta1**count)}
 
 
 @register

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from minigluon import lr_scheduler
 from minigluon.base import MXNetError, Shape
 from minigluon.optimizer import state_format
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
 
+_LONGEST = 10_000  # Of a list that counts as a setting, such as a schedule's milestones.
+
 
 @dataclasses.dataclass
 class Snapshot:
-    """Classes are saved by name, to be compared: loading makes no object of a saved class."""
+    """Classes are saved by name. Loading makes objects only of our own schedulers."""
 
     optimizer: str
     states: dict[Index, Any]
@@ -25,6 +27,8 @@ class Snapshot:
     scheduler: str = ""
     scheduler_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     loss_scaler: tuple[float, int, int, int] | None = None  # See `LossScaler._progress`.
+    # The states on each further context, where a trainer's copies go their own ways.
+    further_states: list[dict[Index, Any]] = dataclasses.field(default_factory=list)
     from_mxnet: bool = False  # Then no layout is known, and perhaps no optimizer.
 
     @classmethod
@@ -35,9 +39,11 @@ class Snapshot:
         made_for: dict[Index, tuple[Shape, Layout]],
         with_settings: bool,
     ) -> Snapshot:
-        snapshot = cls(type(optimizer).__name__, states, made_for)
+        snapshot = cls(
+            type(optimizer).__name__, states, made_for, optimizer._all_index_update_counts
+        )
+        snapshot.settings = {name: getattr(optimizer, name) for name in optimizer._run_numbers}
         if with_settings:
-            snapshot.counts = optimizer._all_index_update_counts
             snapshot.settings = _settings(optimizer)
             if optimizer.lr_scheduler is not None:
                 snapshot.scheduler = type(optimizer.lr_scheduler).__name__
@@ -73,12 +79,13 @@ class Snapshot:
                 "scheduler_settings": dict(scheduler_settings),
                 **others,
             } if (
-                others.keys() <= {"loss_scaler", "from_mxnet"}
+                others.keys() <= {"loss_scaler", "further_states", "from_mxnet"}
+                and _is_list_of(dict, others.get("further_states", []))
                 and _is_loss_scaler(others.get("loss_scaler"))
                 and all(map(_is_shape_and_layout, made_for.values()))
                 and all(isinstance(table, dict) for table in counts.values())
                 and all(type(n) is int and n >= 0 for t in counts.values() for n in t.values())
-                and all(map(_is_plain, [*settings.values(), *scheduler_settings.values()]))
+                and all(map(_is_setting, [*settings.values(), *scheduler_settings.values()]))
             ):
                 return cls(**content)
         raise MXNetError(f"{source} is damaged: its contents are not those of an optimizer")
@@ -99,18 +106,27 @@ class Snapshot:
                 f"{source} holds the states of {self.optimizer}, but the optimizer is "
                 f"{type(optimizer).__name__}. Train with the same one, or load no states."
             )
+        self._scheduler_for(optimizer, source)
+
+    def _scheduler_for(self, optimizer: Optimizer, source: str) -> Any:
+        """Return the optimizer's scheduler or, if it has none, one like that which was saved."""
+        own = optimizer.lr_scheduler
+        if not self.scheduler or self.scheduler == type(own).__name__:
+            return own
+        if own is None and (rebuilt := _rebuilt(self.scheduler, self.scheduler_settings)):
+            return rebuilt
+        raise MXNetError(
+            f"{source} was saved under a {self.scheduler:.80}, so give the optimizer that "
+            "lr_scheduler. To change the schedule, assign to optimizer.lr_scheduler after loading."
+        )
 
     def apply_to(self, optimizer: Optimizer, source: str) -> None:
         """Give `optimizer` the saved counts and settings, if there are any."""
         self.check_fits(optimizer, source)
-        if self.scheduler == type(optimizer.lr_scheduler).__name__:
-            _adopt(optimizer.lr_scheduler, self.scheduler_settings)
-        elif self.scheduler:
-            warnings.warn(
-                f"{source} was saved under a {self.scheduler}, which loading does not bring "
-                "back. Give the optimizer that lr_scheduler to continue its schedule.",
-                stacklevel=5,
-            )
+        optimizer.lr_scheduler = self._scheduler_for(optimizer, source)
+        _adopt(optimizer.lr_scheduler, self.scheduler_settings)
+        if self.counts:
+            optimizer._schedule_lead = 0  # Unless the file has one.
         _adopt(optimizer, self.settings)
         if self.counts:
             optimizer._all_index_update_counts = self.counts
@@ -127,13 +143,29 @@ def _is_loss_scaler(saved: Any) -> bool:
     return saved is None or (isinstance(saved, tuple) and tuple(map(type, saved)) == kinds)
 
 
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, (*state_format.PLAIN, np.number))
+def _is_list_of(kind: Any, value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+def _is_setting(value: Any) -> bool:
+    plain = (*state_format.PLAIN, np.number)
+    return isinstance(value, plain) or (_is_list_of(plain, value) and 0 < len(value) <= _LONGEST)
+
+
+def _rebuilt(name: str, settings: dict[str, Any]) -> lr_scheduler.LRScheduler | None:
+    """Return one of our own schedulers, if `settings` has all that it needs."""
+    if name not in lr_scheduler.__all__:
+        return None
+    arguments = {("pwr" if key == "power" else key): value for key, value in settings.items()}
+    try:
+        return getattr(lr_scheduler, name)(**arguments) if arguments else None
+    except (MXNetError, TypeError):
+        return None
 
 
 def _settings(owner: object) -> dict[str, Any]:
     attributes = getattr(owner, "__dict__", {}).items()
-    return {name: x for name, x in attributes if _is_plain(x) and name != "lr_scheduler"}
+    return {name: x for name, x in attributes if _is_setting(x) and name != "lr_scheduler"}
 
 
 def _adopt(owner: object, saved: dict[str, Any]) -> None:

@@ -1,14 +1,19 @@
 """The bytes of a saved optimizer or checkpoint. Unlike MXNet's pickle, reading them runs no code.
 
 They are an array file, as `nd.save` writes. Its first array, "minigluon.<kind>", holds JSON
-text, `{"version": 1, "content": tree}`. In a tree, None, bools, numbers, strings and lists stand
+text, `{"version": 2, "content": tree}`. In a tree, None, bools, numbers, strings and lists stand
 for themselves; the other forms are `{"tuple": [...]}`, `{"dict": [[key, value], ...]}`, and
 `{"array": n}` for the file's array number n.
+
+The last array is a filler, there for its name: "crc32:" and eight hexadecimal digits. They end the
+file, and are the checksum of all the bytes before them. Version 1 has no such array.
 """
 
 from __future__ import annotations
 
+import io
 import json
+import zlib
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,10 +23,11 @@ from minigluon.ndarray import binary_format
 from minigluon.ndarray.creation import array
 from minigluon.ndarray.ndarray import NDArray
 
-VERSION = 1
+VERSION = 2
 PLAIN = (type(None), bool, int, float, str)
 MOST_BYTES = 16 * 2**20  # Of the JSON text: some 50,000 parameters.
 MOST_DEPTH = 32
+_CHECKSUM, _DIGITS = "crc32:", 8
 _KINDS = {
     "optimizer": ("optimizer's states", "load_states"),
     "checkpoint": ("checkpoint", "gluon.Checkpoint"),
@@ -60,7 +66,33 @@ def write(stream: BinaryIO, content: Any, kind: str = "optimizer") -> None:
             "lists of numbers in NDArrays."
         )
     names = [f"minigluon.{kind}", *(str(number) for number in range(1, len(arrays) + 1))]
-    binary_format.write(stream, [np.frombuffer(text.encode(), np.uint8), *arrays], names)
+    arrays = [np.frombuffer(text.encode(), np.uint8), *arrays, np.zeros(1, np.uint8)]
+    summing: Any = _Summing(stream)
+    binary_format.write(summing, arrays, [*names, _CHECKSUM + "0" * _DIGITS])
+    stream.write(b"%08x" % summing.checksum)
+
+
+class _Summing:
+    """Passes all but the last `_DIGITS` bytes on to `stream`, and keeps their checksum."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._held, self.checksum = stream, b"", 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        if len(data) < _DIGITS:
+            data, self._held = self._held + data, b""
+        for part in (self._held, data[:-_DIGITS]):
+            self._stream.write(part)
+            self.checksum = zlib.crc32(part, self.checksum)
+        self._held = bytes(data[-_DIGITS:])
+
+
+def _ends_in_its_checksum(stream: BinaryIO) -> bool:
+    left, checksum = stream.seek(-_DIGITS, io.SEEK_END), 0
+    stream.seek(0)
+    while chunk := stream.read(min(left, 2**20)):
+        left, checksum = left - len(chunk), zlib.crc32(chunk, checksum)
+    return stream.read() == b"%08x" % checksum
 
 
 def read(stream: BinaryIO, source: str, kind: str = "optimizer") -> Any:
@@ -92,10 +124,15 @@ def read(stream: BinaryIO, source: str, kind: str = "optimizer") -> Any:
 
     try:
         header = json.loads(unused.pop(0).tobytes())
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             raise MXNetError(
                 f"{source} has version {header['version']!r} of the format, and this minigluon "
-                f"reads version {VERSION}. Upgrade minigluon."
+                f"reads up to version {VERSION}. Upgrade minigluon."
+            )
+        has_checksum = header["version"] > 1 or names[-1].startswith(_CHECKSUM)
+        if has_checksum and not _ends_in_its_checksum(stream):
+            raise MXNetError(
+                f"{source} is damaged: its checksum does not match. Save or fetch it again."
             )
         return decode(header["content"], 0)
     except (KeyError, TypeError, ValueError, RecursionError) as error:

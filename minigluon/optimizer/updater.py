@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import warnings
 from typing import Any
 
 from minigluon import autograd
@@ -12,6 +11,8 @@ from minigluon.context import Context
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.optimizer.fused import FusedOptimizer, FusedStep, check_pair
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
+from minigluon.optimizer.progress import Progress
+from minigluon.optimizer.refitting import refitted
 from minigluon.optimizer.snapshot import Snapshot
 
 
@@ -19,13 +20,15 @@ class Updater:
     """Applies `optimizer`, and keeps `states` by index.
 
     A state is made when its index is first seen. If it no longer fits, as after a cast of its
-    weight, it starts afresh with a warning.
+    weight, it is converted. Each updater has its own counts, unless it is given another's
+    `progress`.
     """
 
-    def __init__(self, optimizer: Optimizer) -> None:
+    def __init__(self, optimizer: Optimizer, progress: Progress | None = None) -> None:
         if not isinstance(optimizer, Optimizer):
             raise MXNetValueError(f"Updater: optimizer must be an Optimizer, got {optimizer!r}")
         self.optimizer = optimizer
+        self._progress = progress or Progress(optimizer)
         self.states: dict[Index, Any] = {}
         self._made_for: dict[Index, tuple[Shape, Layout]] = {}
         self._step: FusedStep | None = None
@@ -35,6 +38,7 @@ class Updater:
         if not isinstance(index, (list, tuple)):
             index, grad, weight = [index], [grad], [weight]
         optimizer, step = self.optimizer, self._step
+        self._progress.take_turn(optimizer)
         if step is not None and step.serves(optimizer, weight, grad, map(self.states.get, index)):
             step.run(index)
             return
@@ -86,7 +90,7 @@ class Updater:
         return state
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
-        """Return the states as bytes; `dump_optimizer` adds the optimizer's counts and settings.
+        """Return the states and their counts as bytes; `dump_optimizer` adds the settings.
 
         The format is minigluon's own, where MXNet's is a pickle.
         """
@@ -111,21 +115,21 @@ class Updater:
             )
         if index in self.states and made_for[1] in (wanted[1], {}):  # MXNet saves no layout.
             self.states[index] = self.sync_state_context(self.states[index], weight.context)
+        elif self.states.get(index) is not None:
+            self.states[index] = refitted(
+                self.optimizer, index, weight, self.states[index], made_for[1]
+            )
         else:
-            if self.states.get(index) is not None:
-                warnings.warn(
-                    f"{type(self.optimizer).__name__}: states made for {made_for[1]} do not fit "
-                    f"{wanted[1]}, and start afresh",
-                    stacklevel=5,
-                )
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         self._made_for[index] = wanted
         return self.states[index]
 
     def _snapshot(self, dump_optimizer: bool) -> Snapshot:
+        self._progress.take_turn(self.optimizer)
         return Snapshot.of(self.optimizer, self.states, self._made_for, dump_optimizer)
 
     def _restore(self, saved: Snapshot, source: str) -> None:
+        self._progress.take_turn(self.optimizer)
         saved.apply_to(self.optimizer, source)
         self.states, self._made_for, self._step = saved.states, saved.made_for, None
 

@@ -61,8 +61,8 @@ class SGLD(MomentumOptimizer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(0.0, **kwargs)
 
-    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
-        return {"lr": [rate / 2 for rate in rates]}
+    def _factors(self, count: int) -> dict[str, float]:
+        return {"lr": 0.5}
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         super().update(index, weight, grad, state)
@@ -105,6 +105,7 @@ class LARS(MomentumOptimizer):
 
     _rule = staticmethod(update_rules.lars)
     _decayed_endings = ("_weight",)
+    _run_numbers = (*Optimizer._run_numbers, "last_lr", "cur_lr", "_rated_at")
 
     def __init__(
         self,

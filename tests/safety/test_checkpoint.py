@@ -140,6 +140,6 @@ def test_version_1_still_loads_and_a_later_one_is_refused(tmp_path):
     drawn = nd.random.uniform().asscalar()
     mx.random.seed(7)
     assert drawn == nd.random.uniform().asscalar()
-    (tmp_path / "later").write_bytes(SAMPLE.read_bytes().replace(b'"version": 1', b'"version": 2'))
-    with pytest.raises(MXNetError, match=r"version 2.*Upgrade"):
+    (tmp_path / "later").write_bytes(SAMPLE.read_bytes().replace(b'"version": 1', b'"version": 3'))
+    with pytest.raises(MXNetError, match=r"version 3.*Upgrade"):
         checkpoint.load(tmp_path / "later")

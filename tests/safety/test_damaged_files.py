@@ -8,12 +8,13 @@ import random
 import struct
 import sys
 import tarfile
+import zlib
 
 import numpy as np
 import pytest
 from safety_tools import bits, trained, under_a_cap
 
-from minigluon import MXNetError, gluon
+from minigluon import MXNetError, gluon, nd
 from minigluon.gluon.data.vision import formats
 from minigluon.io.idx_format import read_idx
 from minigluon.ndarray import binary_format
@@ -55,9 +56,11 @@ def damaged_trees(text):
 
 
 def with_table(whole, text):
+    """Return the file with another table of contents, and a checksum that is right for it."""
     (_, *arrays), names = binary_format.read(io.BytesIO(whole), "")
     binary_format.write(stream := io.BytesIO(), [np.frombuffer(text, np.uint8), *arrays], names)
-    return stream.getvalue()
+    body = stream.getvalue()[:-8]
+    return body + b"%08x" % zlib.crc32(body)
 
 
 def refusals(path, versions, load, state=lambda: None):
@@ -75,7 +78,6 @@ def refusals(path, versions, load, state=lambda: None):
     return count
 
 
-@pytest.mark.filterwarnings("ignore:.*loading does not bring")
 @pytest.mark.parametrize("kind", ["states", "checkpoint"])
 def test_states_and_checkpoints(kind, tmp_path):
     net, trainer = trained()
@@ -94,6 +96,20 @@ def test_states_and_checkpoints(kind, tmp_path):
         return bits(net), trainer._updaters[0].get_states(True), np.random.get_state()[1].tobytes()
 
     assert refusals(path, versions, load, state) > ROUNDS / 3
+
+
+def test_any_changed_byte_of_saved_states_is_noticed():
+    state_format.write(stream := io.BytesIO(), {"rate": 0.5, "mean": nd.ones(2)})
+    whole = stream.getvalue()
+    assert state_format.read(stream, "states")["rate"] == 0.5
+    versions = [
+        whole[:at] + bytes([byte ^ bits]) + whole[at + 1 :]
+        for at, byte in enumerate(whole)
+        for bits in (1, 3, 32)  # These also make version 2 a 1, and a digit upper case.
+    ]
+    for version in versions:
+        with pytest.raises(MXNetError):
+            state_format.read(io.BytesIO(version), "states")
 
 
 def test_a_tree_of_blocks(tmp_path):

@@ -43,12 +43,9 @@ def test_a_pickle_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.filterwarnings("ignore:.*was saved under")
 def test_damaged_pickles_are_refused():
-    whole, updater = (
-        (HERE / "mxnet_adam.states").read_bytes(),
-        mx.optimizer.Updater(mx.optimizer.Adam()),
-    )
+    whole = (HERE / "mxnet_adam.states").read_bytes()
+    updater = mx.optimizer.Updater(adam_trainer()[0].optimizer)
     nested = ()
     for _ in range(60):
         nested = nested, nested

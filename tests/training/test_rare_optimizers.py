@@ -29,6 +29,19 @@ def test_steps_equal_mxnet_even_when_resumed(name, options, due):
     np.testing.assert_allclose(nd.stack(*weights).asnumpy().ravel(), due, 1e-4, 1e-5)
 
 
+def test_nadam_follows_pytorch_however_many_weights_there_are():
+    torch = pytest.importorskip("torch")
+    weights = [nd.array([[1, -2], [0.5, 3]]) * (i + 1) for i in range(2)]
+    theirs = [torch.tensor(weight.asnumpy()) for weight in weights]
+    peer = torch.optim.NAdam(theirs, 0.1, weight_decay=0.1)
+    steps(mx.optimizer.Updater(mx.optimizer.Nadam(0.1, wd=0.1)), weights, 0, 60)
+    for t in range(60):
+        for i, weight in enumerate(theirs):
+            weight.grad = torch.sin(torch.arange(4.0).reshape(2, 2) + t + 9 * i)
+        peer.step()
+    np.testing.assert_allclose(nd.stack(*weights).asnumpy(), torch.stack(theirs), atol=1e-4)
+
+
 def test_sgld_adds_noise_of_the_right_size():
     mx.random.seed(0)
     weight = nd.zeros(10_000)

@@ -110,13 +110,61 @@ def test_the_trainer_follows_a_parameter_that_changes():
     assert train(trainer, parameter, 1) == [0.75**3]
 
 
-def test_a_state_that_no_longer_fits_starts_afresh_with_a_warning():
+@pytest.mark.parametrize("name", ["sgd", "dcasgd", "adam", "lagging"])
+@pytest.mark.parametrize(
+    "dtypes", [("float32", "float64"), ("float32", "float16"), ("float16", "float32")]
+)
+def test_states_outlast_a_cast(name, dtypes, on_reference):
+    def run(before, after):
+        parameter = ones(dtype=before)
+        options = {"momentum": 0.5} if "sgd" in name else {}
+        options |= {"learning_rate": 0.25, "multi_precision": True}
+        trainer = Trainer([parameter], name, options)
+        train(trainer, parameter, 2)
+        parameter.cast(after)
+        return train(trainer, parameter, 1)
+
+    assert run(*dtypes) == pytest.approx(run("float32", "float32"), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "nadam", "lars"])
+def test_a_second_trainer_on_one_optimizer_steps_as_the_first_did(name, on_reference):
+    shared, runs = optimizer.create(name, learning_rate=0.25, rescale_grad=2), []
+    for _ in range(2):
+        parameter = ones()
+        runs.append(train(Trainer([parameter], shared), parameter, 3))
+    assert runs[0] == runs[1] and (shared.rescale_grad, shared.num_update) == (2, 6)
+
+
+def test_a_second_trainer_goes_on_with_the_schedule_even_when_resumed(tmp_path):
+    shared, seen = optimizer.SGD(lr_scheduler=lambda count: seen.append(count) or 0), []
     parameter = ones()
-    trainer = Trainer([parameter], "sgd", {"learning_rate": 1, "momentum": 0.5})
-    train(trainer, parameter, 1)
-    parameter.cast("float64")
-    with pytest.warns(UserWarning, match="float32.*float64.*afresh"):
-        assert train(trainer, parameter, 1) == [0.75**2]
+    train(Trainer([parameter], shared), parameter, 2)
+    train(second := Trainer([parameter], shared), parameter, 1)
+    second.save_states(tmp_path / "states")
+    resumed = Trainer([parameter], "sgd", {"lr_scheduler": shared.lr_scheduler})
+    resumed.load_states(tmp_path / "states")
+    train(resumed, parameter, 1)
+    assert seen == [1, 2, 3, 4]
+
+
+def test_trainers_that_take_turns_on_one_optimizer_keep_their_counts_and_multipliers(on_reference):
+    def run(share):
+        made = [optimizer.Adam(0.1, lr_scheduler=FactorScheduler(1, 0.5)) for _ in range(2)]
+        first, second = ones(), ones(lr_mult=3)
+        trainers = Trainer([first], made[0]), Trainer([second], made[0 if share else 1])
+        for _ in range(3):
+            train(trainers[0], first, 2)
+            train(trainers[1], second, 1)
+        return values(first, second), [trainer.learning_rate for trainer in trainers]
+
+    assert run(share=True) == run(share=False)
+
+
+def test_loaded_states_leave_no_batch_size_in_the_optimizer():
+    trainer = Trainer([ones()], "sgd")
+    trainer.load_states(Path(__file__).with_name("sgd_version_1.states"))
+    assert trainer.optimizer.rescale_grad == 1
 
 
 def test_a_recorded_graph_keeps_the_weights_from_before_a_step():
@@ -199,18 +247,53 @@ def test_a_pickled_trainer_continues_with_its_own_parameters():
     assert train(*twins, 2) == train(trainer, parameter, 2)
 
 
-def test_version_1_of_the_format_still_loads():
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_of_the_format_still_loads(version):
     parameter = ones()
     trainer = Trainer([parameter], "sgd")
-    trainer.load_states(Path(__file__).with_name("sgd_version_1.states"))
+    trainer.load_states(Path(__file__).with_name(f"sgd_version_{version}.states"))
     assert (trainer.learning_rate, trainer.optimizer.num_update) == (1, 1)
     assert train(trainer, parameter, 1) == [1 - 0.5 * 0.25 - 0.25]
 
 
-def test_a_lost_scheduler_is_pointed_out(tmp_path):
-    Trainer([], "sgd", {"lr_scheduler": FactorScheduler(2)}).save_states(tmp_path / "states")
-    with pytest.warns(UserWarning, match="FactorScheduler"):
-        Trainer([], "sgd").load_states(tmp_path / "states")
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        FactorScheduler(2, 0.5, warmup_steps=2),
+        mx.lr_scheduler.MultiFactorScheduler([1, 4], 0.5),
+        mx.lr_scheduler.PolyScheduler(5, pwr=3),
+        mx.lr_scheduler.CosineScheduler(5, final_lr=0.001),
+    ],
+)
+def test_a_built_in_scheduler_comes_back(schedule, tmp_path):
+    Trainer([], "sgd", {"lr_scheduler": schedule}).save_states(tmp_path / "states")
+    (trainer := Trainer([], "sgd")).load_states(tmp_path / "states")
+    assert [trainer.optimizer.lr_scheduler(n) for n in range(7)] == list(map(schedule, range(7)))
+
+
+def test_a_scheduler_that_cannot_come_back_must_be_given(tmp_path):
+    Trainer([], "sgd", {"lr_scheduler": lambda count: 1}).save_states(tmp_path / "states")
+    for options in ({}, {"lr_scheduler": FactorScheduler(2)}):
+        with pytest.raises(MXNetError, match="saved under a function"):
+            Trainer([], "sgd", options).load_states(tmp_path / "states")
+
+
+def test_copies_that_are_not_summed_resume_with_their_own_states(tmp_path):
+    old, new = ones(ctx=TWO), ones(ctx=TWO)
+    first, second = (Trainer([x], "sgd", {"momentum": 0.5}, kvstore=None) for x in (old, new))
+    train(first, old, 2)
+    mx.gluon.Checkpoint(first).save(tmp_path / "run")
+    mx.gluon.Checkpoint(second).load(tmp_path / "run")
+    assert train(second, new, 2) == train(first, old, 2)
+
+
+def test_states_without_settings_keep_their_counts(on_reference):
+    first, second = (optimizer.Updater(optimizer.Adam(rate)) for rate in (0.5, 0.25))
+    weight, grad = nd.ones(1), nd.ones(1)
+    first(0, grad, weight)
+    second.set_states(first.get_states())
+    second(0, grad, weight)
+    assert weight.asscalar() == pytest.approx(0.25, abs=1e-4)
 
 
 def test_wrong_files_are_refused_and_change_nothing(tmp_path):
@@ -226,7 +309,7 @@ def test_wrong_files_are_refused_and_change_nothing(tmp_path):
     (tmp_path / "cut").write_bytes((tmp_path / "sgd").read_bytes()[:-9])
     (tmp_path / "pickled").write_bytes(pickle.dumps(print))
     nd.save(tmp_path / "weights", {"w": nd.ones(1)})
-    nd.save(tmp_path / "newer", header(json.dumps({"version": 2})))
+    nd.save(tmp_path / "newer", header(json.dumps({"version": 3})))
     nd.save(tmp_path / "hollow", header(json.dumps({"version": 1, "content": []})))
     nd.save(tmp_path / "deep", header("[" * 100_000))
 
@@ -237,7 +320,7 @@ def test_wrong_files_are_refused_and_change_nothing(tmp_path):
         "cut": "cut short",
         "pickled": "pickle",
         "weights": "nd.load",
-        "newer": "version 2",
+        "newer": "version 3",
         "hollow": "damaged",
         "deep": "damaged",
     }.items():

@@ -61,6 +61,7 @@ KNOWN = {
     "`Ftrl(learning_rate=...)` with a scheduler": (
         r"optimizer.Ftrl\((?=.*learning_rate).*lr_scheduler"
     ),
+    "`Nadam` on several weights": r"optimizer.Nadam",
     "`LBSGD` with a scheduler": r"optimizer.LBSGD.*lr_scheduler",
     # The rest is a choice.
     "come from another generator": r"nd.Dropout.*axes=.*(parts|result)",
