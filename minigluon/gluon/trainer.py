@@ -261,13 +261,27 @@ class Trainer:
         optimizer, scaler = self.optimizer, self._amp_loss_scaler
         own_rescale, optimizer.rescale_grad = optimizer.rescale_grad, rescale
         try:
-            if not scaler or scaler._admit(optimizer, [copy.grads for copy in copies]):
+            if scaler:
+                self._update_unless_overflowed(copies)
+            else:
                 self._update(copies)
         finally:
             optimizer.rescale_grad = own_rescale
         for copy in copies:
             for leaf in copy.leaves:
                 leaf.fresh = False
+
+    def _update_unless_overflowed(self, copies: list[_Copy]) -> None:
+        scaler, grads = self._amp_loss_scaler, [copy.grads for copy in copies]
+        steps = [
+            updater._step_for(copy.indices, copy.grads, copy.weights)
+            for updater, copy in zip(self._updaters, copies)
+        ]
+        repeats = len(steps) == len(copies) and None not in steps
+        if repeats and scaler._leave_to_device(steps, [copy.indices for copy in copies], grads):
+            return
+        if scaler._admit(self._optimizer, grads):
+            self._update(copies)
 
     def _update(self, copies: list[_Copy]) -> None:
         while len(self._updaters) < len(copies):

@@ -17,7 +17,7 @@ import numpy as np
 from minigluon import config, ir
 from minigluon import ndarray as nd
 from minigluon.backend import storage
-from minigluon.base import FLOATS, MXNetError, Shape, computing_dtype, float32, float64
+from minigluon.base import FLOATS, DType, MXNetError, Shape, computing_dtype, float32, float64
 from minigluon.context import Context
 from minigluon.ir import Type, Value
 from minigluon.ndarray.ndarray import NDArray
@@ -57,7 +57,7 @@ class FusedOptimizer(Optimizer):
 
     def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
         """Return the numbers that `_rule` reads of each weight, once its update is counted."""
-        counts = [self._index_update_count[index] for index in indices]
+        counts = list(map(self._index_update_count.__getitem__, indices))
         factors = {count: self._factors(count) for count in set(counts)}  # Usually there is one.
         own = {name: [factors[count][name] for count in counts] for name in factors[counts[0]]}
         own["lr"] = list(map(operator.mul, rates, own["lr"])) if "lr" in own else rates
@@ -172,6 +172,7 @@ class FusedStep:
             written += [weight, *parts]
             self.by_weight.append(finite.Operands([grad], [weight], parts))
         self.slots = tuple(slots)
+        self.dtype_of_numbers = _dtype_of_numbers(self.slots)
         self.owners = {storage.owner(array._data) for array in written}
         self.arrays = [array._data for array in (*written, *grads)]
         self.made_for: tuple[str, ...] = ()  # The variant of the engine, and the settings' names.
@@ -231,17 +232,9 @@ class FusedStep:
         """Make one update, with a learning rate and a weight decay for each weight."""
         optimizer = self.optimizer
         own = optimizer._per_weight(rates, indices) | {"wd": decays}
-        settings = optimizer._settings()
-        settings["rescale_grad"] = optimizer.rescale_grad
-        if optimizer.clip_gradient is not None and optimizer.clip_gradient > 0:
-            settings["clip_gradient"] = optimizer.clip_gradient
+        settings = self.settings()
         if (config.settings.variant, *settings) != self.made_for:
-            who, names = type(optimizer).__name__, tuple(settings)
-            program = _program(who, optimizer._rule, tuple(own), names, self.slots, self.ctx)
-            self.numbers = np.empty(*program.graph.inputs[-1].type)
-            self.inputs = [*self.arrays, self.numbers]
-            self.executable = program.executable_for(self.inputs)
-            self.made_for = (config.settings.variant, *names)
+            self._prepare(tuple(own), tuple(settings))
         self.numbers[:] = [*itertools.chain(*own.values()), *settings.values()]
         before_write_to(self.owners)
         if config.settings.finite:
@@ -249,6 +242,30 @@ class FusedStep:
                 self.executable(self.inputs, ())
         else:
             self.executable(self.inputs, ())
+
+    def apply_with(self, own: tuple[str, ...], names: tuple[str, ...], numbers: np.ndarray) -> None:
+        """Make one update with `numbers` that lie on the device, in the order of `_program`."""
+        if (config.settings.variant, *names) != self.made_for:
+            self._prepare(own, names)
+        before_write_to(self.owners)
+        self.executable([*self.arrays, numbers], ())
+
+    def settings(self) -> dict[str, float]:
+        """Return the numbers that all the weights share."""
+        optimizer = self.optimizer
+        settings = optimizer._settings()
+        settings["rescale_grad"] = optimizer.rescale_grad
+        if optimizer.clip_gradient is not None and optimizer.clip_gradient > 0:
+            settings["clip_gradient"] = optimizer.clip_gradient
+        return settings
+
+    def _prepare(self, own: tuple[str, ...], names: tuple[str, ...]) -> None:
+        who = type(self.optimizer).__name__
+        program = _program(who, self.optimizer._rule, own, names, self.slots, self.ctx)
+        self.numbers = np.empty(*program.graph.inputs[-1].type)
+        self.inputs = [*self.arrays, self.numbers]
+        self.executable = program.executable_for(self.inputs)
+        self.made_for = (config.settings.variant, *names)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -264,10 +281,10 @@ def _program(
     """Return the program on: each weight with its state, the gradients, and the numbers.
 
     The numbers are one for each weight under each name in `own`, then the settings called `names`.
+    If one of those is "admitted", nothing changes where it is 0.
     """
     count = len(slots)
-    wide = any(slot.weight.dtype == float64 for slot in slots)
-    numbers = ir.placeholder((len(own) * count + len(names),), float64 if wide else float32)
+    numbers = ir.placeholder((len(own) * count + len(names),), _dtype_of_numbers(slots))
     grads = [ir.placeholder(*slot.weight) for slot in slots]
     written: list[Value] = []
     results: list[Value] = []
@@ -287,12 +304,18 @@ def _program(
             weight, *state = rule(given, weight, ir.widen(grad) * given["rescale_grad"], *state)
             state = [_flushed(value) for value in state]
             new = [weight, weight, *state] if slot.has_master else [weight, *state]
-            results += [
-                ir.cast(value, target.dtype) for value, target in zip(new, old, strict=True)
-            ]
+            for value, target in zip(new, old, strict=True):
+                value = ir.cast(value, target.dtype)
+                if "admitted" in given:
+                    value = ir.where(given["admitted"] > 0, value, target)
+                results.append(value)
         written += old
     graph = ir.Graph((*written, *grads, numbers), tuple(results))
     return Program(graph, ctx, updates=range(len(written)))
+
+
+def _dtype_of_numbers(slots: Sequence[_Slot]) -> DType:
+    return float64 if any(slot.weight.dtype == float64 for slot in slots) else float32
 
 
 def _flushed(state: Value) -> Value:

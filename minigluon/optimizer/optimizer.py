@@ -11,6 +11,7 @@ from minigluon.base import HALVES, MXNetError, MXNetValueError, as_dtype
 from minigluon.lr_scheduler import Annealing
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.registry import Class, Registry
+from minigluon.settled import Settled
 from minigluon.symbol import Symbol
 
 Index = int | str  # What tells an optimizer's weights apart.
@@ -44,6 +45,9 @@ class Optimizer:
     _schedule_lead = 0  # How many updates earlier runs have made of the schedule.
     _progress: Any = None  # The run that has its turn.
     _before_any_run: dict[str, Any]
+    _pending: Any = None  # A loss scaler, while only a GPU knows how many steps it has skipped.
+    num_update = Settled()
+    _index_update_count = Settled()
 
     def __init__(
         self,
@@ -80,7 +84,7 @@ class Optimizer:
         self.param_dict: Mapping[Any, Any] = param_dict or {}
         self.num_update = int(number(self, "begin_num_update", begin_num_update, 0, 2**53))
         self.begin_num_update, self._schedule_lead = self.num_update, 0
-        self._index_update_count: dict[Index, int] = {}
+        self._index_update_count = {}
         self._all_index_update_counts = {0: self._index_update_count}
         self._declared = {key: _multipliers(sym, key) for key in ("lr_mult", "wd_mult")}
         self.set_lr_mult({})
@@ -158,6 +162,10 @@ class Optimizer:
         defaults = dict.fromkeys(exempt, 0.0) | self._declared["wd_mult"]
         self.wd_mult: dict[Index, float] = {**defaults, **args_wd_mult}
 
+    def _settle(self) -> None:
+        if self._pending:
+            self._pending._settle()
+
     def _limit(self, name: str, value: float | None) -> float | None:
         return None if value is None else number(self, name, value)
 
@@ -205,11 +213,14 @@ class Optimizer:
         parameters, table = self.param_dict, getattr(self, multiplier)
         scaled = [value * getattr(parameters.get(index), multiplier, 1) for index in indices]
         for position, index in enumerate(indices if table else ()):
-            name = self.idx2name.get(index) or getattr(parameters.get(index), "name", None)
-            scaled[position] *= table.get(index, table.get(name, 1))
+            parameter = parameters.get(index)
+            name = self.idx2name.get(index) or getattr(parameter, "name", None)
+            both = getattr(parameter, multiplier, 1) * table.get(index, table.get(name, 1))
+            scaled[position] = value * both
         return scaled
 
     def __getstate__(self) -> dict[str, Any]:
+        self._settle()
         return {**vars(self), "param_dict": {}}  # A copy of the optimizer is no copy of the model.
 
 

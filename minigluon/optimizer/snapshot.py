@@ -123,6 +123,7 @@ class Snapshot:
     def apply_to(self, optimizer: Optimizer, source: str) -> None:
         """Give `optimizer` the saved counts and settings, if there are any."""
         self.check_fits(optimizer, source)
+        optimizer._settle()
         optimizer.lr_scheduler = self._scheduler_for(optimizer, source)
         _adopt(optimizer.lr_scheduler, self.scheduler_settings)
         if self.counts:

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minigluon import autograd
-from minigluon.arguments import number, refuse
+from minigluon.arguments import refuse
 from minigluon.base import MXNetError
 from minigluon.contrib.amp.conversion import convert_hybrid_block
 from minigluon.contrib.amp.graphs import convert_bucketing_module, convert_model, convert_symbol
@@ -30,7 +30,6 @@ from minigluon.contrib.amp.lists import (
 )
 from minigluon.contrib.amp.loss_scaler import LossScaler
 from minigluon.gluon.trainer import Trainer
-from minigluon.gluon.utils import widened
 from minigluon.ndarray import NDArray
 from minigluon.ops import precision
 
@@ -107,10 +106,8 @@ def scale_loss(loss: NDArray | Sequence[NDArray], optimizer_or_trainer: Trainer)
             f"{who}: this would add scaled gradients to unscaled ones. With grad_req='add', "
             "call amp.unscale once, after the last backward of the step."
         )
-    scale = number(who, "loss_scale", scaler.loss_scale, 2.0**-64, 2.0**64)
     with autograd.record(train_mode=autograd.is_training()):
-        scaled = [widened(each) * scale for each in losses]
-    scaler._carried = scale
+        scaled = scaler._scaled(losses)
     yield scaled if losses is loss else scaled[0]
 
 

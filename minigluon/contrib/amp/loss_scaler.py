@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from minigluon import autograd
 from minigluon import ndarray as nd
+from minigluon.arguments import number
 from minigluon.context import Context
+from minigluon.contrib.amp import device_steps
+from minigluon.contrib.amp.device_steps import LARGEST_SCALE, SMALLEST_SCALE, DeviceSteps
 from minigluon.gluon.utils import widened
 from minigluon.ndarray import NDArray
 from minigluon.optimizer import Optimizer
+from minigluon.optimizer.fused import FusedStep
+from minigluon.settled import Settled
 from minigluon.symbol.compiled import TraceCache
 
-# Powers of two, so that scaling and unscaling round nothing.
-_FIRST, _LARGEST, _SMALLEST = 2.0**16, 2.0**24, 2.0**-8
+_FIRST_SCALE = 2.0**16
+Gradients = Sequence[Sequence[NDArray]]  # Of each copy of the parameters.
 
 
 class LossScaler:
@@ -22,36 +28,62 @@ class LossScaler:
 
     A step with an infinity or NaN in any gradient is skipped, and halves the scale. After
     `growth_interval` good steps in a row, the scale doubles. Both settings may be assigned to.
+    A GPU decides by itself, so there reading the scale or the count waits for it.
     """
 
+    _pending: DeviceSteps | None = None
+    loss_scale = Settled()
+    skipped_steps = Settled()
+
     def __init__(self) -> None:
-        self.loss_scale, self.growth_interval, self.skipped_steps = _FIRST, 2000, 0
+        self.loss_scale, self.growth_interval, self.skipped_steps = _FIRST_SCALE, 2000, 0
         self._good_steps = 0
-        self._carried = 1.0  # The factor that is in the gradients now.
+        # The factor that is in the gradients now, if any. It is an array while steps are pending.
+        self._carried: NDArray | float | None = None
         self._unscaled = False  # Whether `unscale` has run since the last step.
         self._traces = TraceCache()
 
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()
+        return vars(self)
+
     def _progress(self) -> tuple[float, int, int, int]:
         """Return what a trainer saves, so that a resumed run equals the unbroken one."""
+        self._settle()
         counts = int(self.growth_interval), int(self.skipped_steps), self._good_steps
         return float(self.loss_scale), *counts
 
     def _resume(self, progress: tuple[float, int, int, int]) -> None:
         self.loss_scale, self.growth_interval, self.skipped_steps, self._good_steps = progress
 
+    def _scaled(self, losses: Sequence[NDArray]) -> list[NDArray]:
+        """Return `losses` times the scale, which their gradients will carry."""
+        losses = [widened(loss) for loss in losses]
+        if self._pending is None:
+            scale = number("amp.scale_loss", "loss_scale", self.loss_scale, 2.0**-64, 2.0**64)
+            self._carried = scale
+            return [loss * scale for loss in losses]
+        self._carried = self._pending.scale
+        return [loss * _like(loss, self._carried) for loss in losses]
+
     def _unscale(self, grads: Sequence[NDArray]) -> None:
         """Take the scale out of the gradients, with one program for each context."""
-        if self._carried != 1:
-            with autograd.pause():
-                for ctx, arrays in _by_context(grads).items():
-                    factor = nd.array([1 / self._carried], ctx=ctx)
-                    self._traces.run("amp.unscale", _multiply, (arrays, factor), {})
-            self._carried, self._unscaled = 1.0, True
+        if self._carried is None:
+            return
+        with autograd.pause():
+            for ctx, arrays in _by_context(grads).items():
+                factor = nd.array(1 / self._carried, ctx, "float32").reshape(1)
+                self._traces.run("amp.unscale", _multiply, (arrays, factor), {})
+        self._carried, self._unscaled = None, True
 
-    def _admit(self, optimizer: Optimizer, copies: Sequence[Sequence[NDArray]]) -> bool:
+    def _take_carried(self) -> Any:
+        carried, self._carried, self._unscaled = self._carried, None, False
+        return 1.0 if carried is None else carried
+
+    def _admit(self, optimizer: Optimizer, copies: Gradients) -> bool:
         """Tell whether to step with these gradients. If so, `optimizer` takes the scale out."""
-        optimizer.rescale_grad /= self._carried
-        self._carried, self._unscaled = 1.0, False
+        self._settle()
+        optimizer.rescale_grad /= self._take_carried()
         groups = _by_context([grad for copy in copies for grad in copy]).values()
         with autograd.pause():
             verdicts = [nd.multi_all_finite(*arrays) for arrays in groups]
@@ -62,17 +94,55 @@ class LossScaler:
     def _adapt(self, finite: bool) -> None:
         self._good_steps = self._good_steps + 1 if finite else 0
         if not finite:
-            if self.loss_scale <= _SMALLEST:
-                warnings.warn(
-                    f"amp: gradients are not finite even at a loss scale of {self.loss_scale}, so "
-                    "steps are being skipped. Check the loss, and zero_grad() after each step if "
-                    "gradients accumulate. If the forward pass overflows float16, use bfloat16.",
-                    stacklevel=5,
-                )
+            if self.loss_scale <= SMALLEST_SCALE:
+                _warn_of_skipping()
             self.skipped_steps += 1
-            self.loss_scale = max(self.loss_scale / 2, _SMALLEST)
+            self.loss_scale = max(self.loss_scale / 2, SMALLEST_SCALE)
         elif self._good_steps >= self.growth_interval:
-            self.loss_scale, self._good_steps = min(self.loss_scale * 2, _LARGEST), 0
+            self.loss_scale, self._good_steps = min(self.loss_scale * 2, LARGEST_SCALE), 0
+
+    def _leave_to_device(
+        self, steps: list[FusedStep], indices: list[list[int]], copies: Gradients
+    ) -> bool:
+        """Start `steps` so that the device takes or skips them, and tell whether that could be."""
+        if not device_steps.can_run(steps):
+            return False
+        if self._pending is None or not self._pending.serves(steps):
+            self._settle()
+            if not device_steps.count_alike(steps[0].optimizer, indices):
+                return False
+            self._pending = DeviceSteps(steps, indices[0], self.loss_scale, self._good_steps)
+            self._pending.optimizer._pending = self
+        with autograd.pause():
+            self._pending.start(copies, self._take_carried(), self.growth_interval)
+        return True
+
+    def _settle(self) -> None:
+        """Wait for the steps that were left to the device, and take over its counts."""
+        if self._pending is None:
+            return
+        if isinstance(self._carried, NDArray):
+            self._carried = float(self._carried)
+        tally, started = self._pending.finish(), self._pending.started
+        self._pending = None
+        self.loss_scale, self._good_steps = tally.scale, tally.good_steps
+        self.skipped_steps += started - tally.taken
+        if tally.skipped_at_smallest_scale:
+            _warn_of_skipping()
+
+
+def _warn_of_skipping() -> None:
+    warnings.warn(
+        f"amp: gradients are not finite even at a loss scale of {SMALLEST_SCALE}, so steps are "
+        "being skipped. Check the loss, and zero_grad() after each step if gradients accumulate. "
+        "If the forward pass overflows float16, use bfloat16.",
+        stacklevel=2,
+    )
+
+
+def _like(loss: NDArray, scale: NDArray) -> NDArray:
+    factor = scale.astype(loss.dtype).as_in_context(loss.context)
+    return factor.as_np_ndarray() if loss._numpy else factor
 
 
 def _multiply(arrays: list[NDArray], factor: NDArray) -> None:

@@ -1,0 +1,231 @@
+"""Steps under a loss scale that a GPU takes or skips by itself, while the host runs ahead.
+
+The host cannot know how many steps were skipped, yet the schedule and Adam's corrections follow the
+count of those that were taken. So it sends a table with a row for each count that is possible, and
+the device picks one. At the third step since the host last looked, after one skip:
+
+    taken so far    rate           Adam's factor
+    0               schedule(n+1)  factor(n+1)
+    1               schedule(n+2)  factor(n+2)     <- the device takes this row
+    2               schedule(n+3)  factor(n+3)     <- the one row that this step adds
+
+The optimizer's own Python fills the rows, so the numbers are those of a step that waits.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigluon import config, ir, lr_scheduler
+from minigluon import ndarray as nd
+from minigluon import optimizer as optimizers
+from minigluon.backend import storage
+from minigluon.base import DType, float32, float64, int32
+from minigluon.context import Context
+from minigluon.ir import Value
+from minigluon.ndarray import NDArray
+from minigluon.optimizer.fused import FusedStep
+from minigluon.optimizer.optimizer import Index
+from minigluon.runtime.program import Program
+
+# Powers of two, so that scaling and unscaling round nothing.
+LARGEST_SCALE, SMALLEST_SCALE = 2.0**24, 2.0**-8
+MOST_STEPS = 256  # Then the host looks, which bounds the table and the delay of a warning.
+
+# The numbers of these depend on the count alone, and can be asked ahead. A subclass's may not.
+_OPTIMIZERS = frozenset(
+    {
+        optimizers.SGD, optimizers.ccSGD, optimizers.NAG, optimizers.Signum, optimizers.DCASGD,
+        optimizers.Adam, optimizers.AdamW, optimizers.Adamax, optimizers.Nadam, optimizers.LAMB,
+        optimizers.AdaGrad, optimizers.contrib.GroupAdaGrad, optimizers.AdaDelta,
+        optimizers.RMSProp, optimizers.FTML, optimizers.Ftrl,
+    }
+)  # fmt: skip
+_SCHEDULERS = frozenset(
+    {
+        type(None), lr_scheduler.FactorScheduler, lr_scheduler.MultiFactorScheduler,
+        lr_scheduler.PolyScheduler, lr_scheduler.CosineScheduler,
+    }
+)  # fmt: skip
+
+# Places in a row. The device puts the first two in front of what the table has.
+_ADMITTED, _RESCALE, _ONE, _RATE, _FIRST_FACTOR = range(5)
+
+
+class Tally(NamedTuple):
+    """What the device keeps from step to step, as one float64 vector."""
+
+    scale: Any
+    good_steps: Any  # In a row, since the scale last changed.
+    taken: Any
+    skipped_at_smallest_scale: Any
+
+
+def can_run(steps: Sequence[FusedStep]) -> bool:
+    """Tell whether these updates, one for each copy of the weights, can be left to the device."""
+    if not steps or config.settings.finite:
+        return False
+    optimizer = steps[0].optimizer
+    return (
+        all(step.ctx.device_type == "gpu" for step in steps)
+        and type(optimizer) in _OPTIMIZERS
+        and type(optimizer.lr_scheduler) in _SCHEDULERS
+    )
+
+
+def count_alike(optimizer: Any, indices: Sequence[Sequence[Index]]) -> bool:
+    """Tell whether all copies update the same weights at the same counts, so one table serves."""
+    counts = optimizer._all_index_update_counts
+    return all(each == indices[0] and counts[at] == counts[0] for at, each in enumerate(indices))
+
+
+def _assumptions(step: FusedStep) -> tuple[Any, ...]:
+    """Return what the rows of a table depend on. The first two counts stand for all."""
+    optimizer = step.optimizer
+    schedule = type(optimizer.lr_scheduler), getattr(optimizer.lr_scheduler, "__dict__", None)
+    return schedule, optimizer._factors(1), optimizer._factors(2), list(step.settings())
+
+
+class DeviceSteps:
+    """Up to `MOST_STEPS` repetitions of `steps`, which update the weights called `indices`."""
+
+    def __init__(
+        self, steps: list[FusedStep], indices: Sequence[Index], scale: float, good_steps: int
+    ) -> None:
+        self.optimizer = optimizer = steps[0].optimizer
+        self._steps, self._indices, self._ctx = steps, indices, steps[0].ctx
+        self._assumed = copy.deepcopy(_assumptions(steps[0]))
+        self._tally = nd.array(Tally(scale, good_steps, 0, 0), self._ctx, float64)
+        self.started = 0
+
+        counts = [optimizer._all_index_update_counts[0][index] for index in indices]
+        self._num_update, self._counts = optimizer.num_update, sorted(set(counts))
+        factors = list(optimizer._factors(1))
+        self._table = np.ones((MOST_STEPS, 2 + len(factors) * len(self._counts)))
+
+        # Each number of the update is one from the host, times two entries of the row.
+        starts = [_FIRST_FACTOR + len(factors) * self._counts.index(count) for count in counts]
+        places = {name: [start + at for start in starts] for at, name in enumerate(factors)}
+        ones = [_ONE] * len(indices)
+        own = {name: (ones, places[name]) for name in factors if name != "lr"}
+        own |= {"lr": ([_RATE] * len(indices), places.get("lr", ones)), "wd": (ones, ones)}
+        settings = dict.fromkeys(steps[0].settings(), _ONE)
+        settings |= {"rescale_grad": _RESCALE, "admitted": _ADMITTED}
+        self._names = tuple(own), tuple(settings)
+        shared = np.array([list(settings.values()), [_ONE] * len(settings)])
+        self._places = np.concatenate([*map(np.array, own.values()), shared], axis=1, dtype=int32)
+
+    @property
+    def scale(self) -> NDArray:
+        """The loss scale for the next step, in an array without axes that never changes."""
+        return NDArray(self._tally._data[0, ...], self._ctx)
+
+    def serves(self, steps: list[FusedStep]) -> bool:
+        """Tell whether one more step can follow, with the table as it stands."""
+        same = steps == self._steps and _assumptions(steps[0]) == self._assumed
+        return same and self.started < MOST_STEPS
+
+    def start(
+        self, grads: Sequence[Sequence[NDArray]], carried: NDArray | float, growth_interval: int
+    ) -> None:
+        """Start one step. `grads`, by copy, hold the factor `carried`."""
+        ctx, optimizer, first = self._ctx, self.optimizer, self._steps[0]
+        verdicts = (nd.multi_all_finite(*each).as_in_context(ctx) for each in grads)
+        finite = functools.reduce(operator.mul, verdicts)
+        self._add_row()
+
+        weights, settings = len(self._indices), first.settings()
+        factors = [1.0] * (weights * (len(self._names[0]) - 2))
+        rates = optimizer._scaled(1.0, self._indices, "lr_mult")
+        rescale, settings["rescale_grad"] = settings["rescale_grad"], 1
+        given = [*factors, *rates, *optimizer._get_wds(self._indices), *settings.values(), 1]
+        inputs = [
+            self._tally._data,
+            finite._data.reshape(()),
+            carried._data if isinstance(carried, NDArray) else np.array(carried, float64),
+            np.array([rescale, growth_interval], float64),
+            self._table,
+            np.array(given, float64),
+            self._places,
+        ]
+        program = _program(self._table.shape[1], len(given), first.dtype_of_numbers, ctx)
+        tally, numbers = program.run(inputs)
+        for step in self._steps:
+            there = numbers if step.ctx == ctx else storage.copy(numbers, step.ctx)
+            step.apply_with(*self._names, there)
+        self._tally, self.started = NDArray(tally, ctx), self.started + 1
+
+    def _add_row(self) -> None:
+        optimizer, updates = self.optimizer, self.started + 1
+        rate, factors = _RATE - _ONE, _FIRST_FACTOR - _ONE
+        if optimizer.lr_scheduler is None:
+            self._table[:, rate] = optimizer.lr  # It may be set anew for each step.
+        else:
+            self._table[self.started, rate] = optimizer.lr_scheduler(self._num_after(updates))
+        self._table[self.started, factors:] = [
+            x for count in self._counts for x in optimizer._factors(count + updates).values()
+        ]
+
+    def _num_after(self, updates: int) -> int:
+        return max(self._num_update, self._counts[-1] + updates + self.optimizer._schedule_lead)
+
+    def finish(self) -> Tally:
+        """Wait for the device, and give the optimizer the counts of the steps that were taken."""
+        scale, *counts = self._tally.asnumpy().tolist()
+        tally, optimizer = Tally(scale, *map(int, counts)), self.optimizer
+        del optimizer._pending
+        for position in range(len(self._steps)):
+            for index in self._indices:
+                optimizer._all_index_update_counts[position][index] += tally.taken
+        if tally.taken:
+            optimizer.num_update = self._num_after(tally.taken)
+        return tally
+
+
+def _adapted(old: Tally, finite: Value, growth_interval: Value) -> Tally:
+    """Do on the device what `LossScaler._adapt` does on the host."""
+    good_steps = ir.where(finite, old.good_steps + 1, 0)
+    grows = finite & (good_steps >= growth_interval)
+    raised = ir.where(grows, ir.apply("minimum", old.scale * 2, LARGEST_SCALE), old.scale)
+    lowered = ir.apply("maximum", old.scale / 2, SMALLEST_SCALE)
+    is_stuck = ~finite & (old.scale <= SMALLEST_SCALE)
+    return Tally(
+        ir.where(finite, raised, lowered),
+        ir.where(grows, 0, good_steps),
+        old.taken + ir.cast(finite, float64),
+        old.skipped_at_smallest_scale + ir.cast(is_stuck, float64),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _program(columns: int, count: int, dtype: DType, ctx: Context) -> Program:
+    """Return the program that gives the new tally, and the `count` numbers of the update."""
+    inputs = (
+        tally := ir.placeholder((len(Tally._fields),), float64),
+        verdict := ir.placeholder((), float32),
+        carried := ir.placeholder((), float64),
+        settings := ir.placeholder((2,), float64),
+        table := ir.placeholder((MOST_STEPS, columns), float64),
+        given := ir.placeholder((count,), float64),
+        places := ir.placeholder((2, count), int32),
+    )
+    with ir.originating(ir.Origin("the loss scale")):
+        old, finite = Tally(*_entries(tally)), ir.reshape(verdict, (1,)) > 0
+        rescale, growth_interval = _entries(settings)
+        picked = ir.gather(table, ir.reshape(ir.cast(old.taken, int32), (1, 1)), 0)
+        parts = [ir.cast(finite, float64), rescale / carried, ir.reshape(picked, (columns,))]
+        row = ir.concatenate(parts, 0)
+        first, second = (ir.gather(row, ir.reshape(at, (count,)), 0) for at in _entries(places))
+        numbers = ir.cast(given * first * second, dtype)
+        new = ir.concatenate(_adapted(old, finite, growth_interval), 0)
+    return Program(ir.Graph(inputs, (new, numbers)), ctx)
+
+
+def _entries(x: Value) -> list[Value]:
+    return [ir.slice_along(x, 0, slice(at, at + 1)) for at in range(x.shape[0])]
