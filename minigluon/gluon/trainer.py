@@ -17,6 +17,7 @@ from minigluon.ndarray.files import Path, opened
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ndarray.tape import Leaf, Source
 from minigluon.optimizer import Optimizer, Updater, create
+from minigluon.optimizer.fused import FusedStep
 from minigluon.optimizer.optimizer import UsageError
 from minigluon.optimizer.progress import Progress
 from minigluon.optimizer.snapshot import Snapshot
@@ -94,7 +95,8 @@ class Trainer:
     @property
     def optimizer(self) -> Optimizer:
         """The optimizer, with this trainer's counts."""
-        self._progress.take_turn(self._optimizer)
+        if self._optimizer._progress is not self._progress:
+            self._progress.take_turn(self._optimizer)
         return self._optimizer
 
     @property
@@ -273,15 +275,22 @@ class Trainer:
 
     def _update_unless_overflowed(self, copies: list[_Copy]) -> None:
         scaler, grads = self._amp_loss_scaler, [copy.grads for copy in copies]
-        steps = [
-            updater._step_for(copy.indices, copy.grads, copy.weights)
-            for updater, copy in zip(self._updaters, copies)
-        ]
-        repeats = len(steps) == len(copies) and None not in steps
-        if repeats and scaler._leave_to_device(steps, [copy.indices for copy in copies], grads):
+        steps = self._repeatable_on_gpus(copies)
+        if steps and scaler._leave_to_device(steps, [copy.indices for copy in copies], grads):
             return
         if scaler._admit(self._optimizer, grads):
             self._update(copies)
+
+    def _repeatable_on_gpus(self, copies: list[_Copy]) -> list[FusedStep]:
+        """Return each copy's last update, if all ran on GPUs and were for these very arrays."""
+        steps = []
+        for updater, copy in zip(self._updaters, copies):
+            step = updater._step
+            if step and step.ctx.device_type == "gpu":
+                states = map(updater.states.get, copy.indices)
+                if step.serves(self._optimizer, copy.weights, copy.grads, states):
+                    steps.append(step)
+        return steps if len(steps) == len(copies) else []
 
     def _update(self, copies: list[_Copy]) -> None:
         while len(self._updaters) < len(copies):

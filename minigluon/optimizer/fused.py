@@ -7,7 +7,6 @@ program depends only on the rule, the names of its settings and the types of the
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -57,9 +56,19 @@ class FusedOptimizer(Optimizer):
 
     def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
         """Return the numbers that `_rule` reads of each weight, once its update is counted."""
+        count = self._index_update_count[indices[0]]
+        factors = self._factors(count)
+        if not factors:
+            return {"lr": rates}
         counts = list(map(self._index_update_count.__getitem__, indices))
-        factors = {count: self._factors(count) for count in set(counts)}  # Usually there is one.
-        own = {name: [factors[count][name] for count in counts] for name in factors[counts[0]]}
+        own = {}
+        if counts.count(count) == len(counts):  # Usually all weights are of one age.
+            for name, factor in factors.items():
+                own[name] = [factor] * len(counts)
+        else:
+            by_count = {each: self._factors(each) for each in set(counts)}
+            for name in factors:
+                own[name] = [by_count[each][name] for each in counts]
         own["lr"] = list(map(operator.mul, rates, own["lr"])) if "lr" in own else rates
         return own
 
@@ -235,7 +244,11 @@ class FusedStep:
         settings = self.settings()
         if (config.settings.variant, *settings) != self.made_for:
             self._prepare(tuple(own), tuple(settings))
-        self.numbers[:] = [*itertools.chain(*own.values()), *settings.values()]
+        numbers: list[float] = []
+        for each in own.values():
+            numbers += each
+        numbers += settings.values()
+        self.numbers[:] = numbers
         before_write_to(self.owners)
         if config.settings.finite:
             with finite.checking(optimizer, indices, self.by_weight):

@@ -47,7 +47,6 @@ class Optimizer:
     _before_any_run: dict[str, Any]
     _pending: Any = None  # A loss scaler, while only a GPU knows how many steps it has skipped.
     num_update = Settled()
-    _index_update_count = Settled()
 
     def __init__(
         self,
@@ -84,7 +83,7 @@ class Optimizer:
         self.param_dict: Mapping[Any, Any] = param_dict or {}
         self.num_update = int(number(self, "begin_num_update", begin_num_update, 0, 2**53))
         self.begin_num_update, self._schedule_lead = self.num_update, 0
-        self._index_update_count = {}
+        self._index_update_count: dict[Index, int] = {}
         self._all_index_update_counts = {0: self._index_update_count}
         self._declared = {key: _multipliers(sym, key) for key in ("lr_mult", "wd_mult")}
         self.set_lr_mult({})
@@ -187,13 +186,16 @@ class Optimizer:
 
     def _update_count(self, index: Any) -> None:
         """Count one update of a weight, or of each in a list."""
+        if self._pending:
+            self._settle()
+        attributes = self.__dict__  # Past `Settled`, which has nothing left to do.
         counts, lead = self._index_update_count, self._schedule_lead
-        highest = self.num_update - lead
+        highest, first = attributes["num_update"] - lead, self.begin_num_update
         for each in index if isinstance(index, (list, tuple)) else [index]:
-            count = counts[each] = counts.get(each, self.begin_num_update) + 1
+            count = counts[each] = counts.get(each, first) + 1
             if count > highest:
                 highest = count
-        self.num_update = highest + lead
+        attributes["num_update"] = highest + lead
 
     def _get_lrs(self, indices: Sequence[Index]) -> list[float]:
         return self._scaled(self.learning_rate, indices, "lr_mult")
@@ -212,7 +214,9 @@ class Optimizer:
             return [0.0] * len(indices)
         parameters, table = self.param_dict, getattr(self, multiplier)
         scaled = [value * getattr(parameters.get(index), multiplier, 1) for index in indices]
-        for position, index in enumerate(indices if table else ()):
+        if not table:
+            return scaled
+        for position, index in enumerate(indices):
             parameter = parameters.get(index)
             name = self.idx2name.get(index) or getattr(parameter, "name", None)
             both = getattr(parameter, multiplier, 1) * table.get(index, table.get(name, 1))

@@ -37,9 +37,10 @@ class Updater:
         """Update one weight, or, given three lists, several."""
         if not isinstance(index, (list, tuple)):
             index, grad, weight = [index], [grad], [weight]
-        optimizer = self.optimizer
-        self._progress.take_turn(optimizer)
-        if step := self._step_for(index, grad, weight):
+        optimizer, step = self.optimizer, self._step
+        if optimizer._progress is not self._progress:
+            self._progress.take_turn(optimizer)
+        if step is not None and step.serves(optimizer, weight, grad, map(self.states.get, index)):
             step.run(index)
             return
         if not len(index) == len(grad) == len(weight):
@@ -61,11 +62,6 @@ class Updater:
             else:
                 for arguments in zip(index, weight, grad, states):
                     optimizer.update_multi_precision(*arguments)
-
-    def _step_for(self, indices: Any, grads: Any, weights: Any) -> FusedStep | None:
-        """Return the last call's fused update, if it was for these very arrays."""
-        step, states = self._step, map(self.states.get, indices)
-        return step if step and step.serves(self.optimizer, weights, grads, states) else None
 
     def _with_sparse(self, *columns: Any) -> None:
         """Update what is sparse one by one, and the rest together."""

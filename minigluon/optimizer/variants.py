@@ -183,7 +183,7 @@ class LBSGD(MomentumOptimizer):
 
     def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
         start = self.init_updates - self.begin_num_update
-        counts = [start + count for count in map(self._index_update_count.__getitem__, indices)]
+        counts = [start + self._index_update_count[index] for index in indices]
         return {
             "lr": [rate * self._warmth(count) for rate, count in zip(rates, counts)],
             "due": [count % self.batch_scale == 0 for count in counts],

@@ -63,7 +63,7 @@ def check(run, monkeypatch, contexts=(GPU,), error=1e-5):
     monkeypatch.setattr(device_steps.DeviceSteps, "start", lambda *x: started.append(start(*x)))
     got = run(list(contexts))
     assert started
-    monkeypatch.setattr(device_steps, "can_run", lambda steps: False)
+    monkeypatch.setattr(device_steps, "can_run", lambda optimizer: False)
     waited = run(list(contexts))
     with mx.config.override(backend="reference"):
         on_cpu = run([mx.cpu(ctx.device_id) for ctx in contexts])

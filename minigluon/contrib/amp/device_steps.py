@@ -67,16 +67,10 @@ class Tally(NamedTuple):
     skipped_at_smallest_scale: Any
 
 
-def can_run(steps: Sequence[FusedStep]) -> bool:
-    """Tell whether these updates, one for each copy of the weights, can be left to the device."""
-    if not steps or config.settings.finite:
-        return False
-    optimizer = steps[0].optimizer
-    return (
-        all(step.ctx.device_type == "gpu" for step in steps)
-        and type(optimizer) in _OPTIMIZERS
-        and type(optimizer.lr_scheduler) in _SCHEDULERS
-    )
+def can_run(optimizer: Any) -> bool:
+    """Tell whether the steps of `optimizer` can be left to the device."""
+    is_known = type(optimizer) in _OPTIMIZERS and type(optimizer.lr_scheduler) in _SCHEDULERS
+    return is_known and not config.settings.finite
 
 
 def count_alike(optimizer: Any, indices: Sequence[Sequence[Index]]) -> bool:

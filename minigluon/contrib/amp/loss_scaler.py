@@ -105,7 +105,7 @@ class LossScaler:
         self, steps: list[FusedStep], indices: list[list[int]], copies: Gradients
     ) -> bool:
         """Start `steps` so that the device takes or skips them, and tell whether that could be."""
-        if not device_steps.can_run(steps):
+        if not device_steps.can_run(steps[0].optimizer):
             return False
         if self._pending is None or not self._pending.serves(steps):
             self._settle()
