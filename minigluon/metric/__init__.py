@@ -1,4 +1,4 @@
-"""Metrics: running scores of predictions against labels, computed on the host with NumPy."""
+"""Metrics: running scores of predictions against labels."""
 
 from minigluon import ndarray
 from minigluon.metric.classification import F1, MCC, PCC, Accuracy, TopKAccuracy

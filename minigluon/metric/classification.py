@@ -4,13 +4,54 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from minigluon import ir
 from minigluon.arguments import integer
+from minigluon.base import FLOATS, MXNetValueError, boolean, float64, int32
+from minigluon.context import cpu
+from minigluon.ir import Value
+from minigluon.metric import batches
 from minigluon.metric.metric import EvalMetric, Names, alias, register
 from minigluon.metric.pooled import PooledMetric
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ops.reductions import first_position, numbering, reduce
+
+Score = Callable[[Value, Value, Value, Value], Value]
+_TWO_CLASSES = "labels must have two classes"
+
+
+def _best(scores: Value) -> Value:
+    """Return for each row the first class with the highest score, as a float64 column."""
+    return ir.cast(first_position(scores, reduce("max", scores, [1]), [1]), float64)
+
+
+def _hits(label: Value, pred: Value, axis: int) -> tuple[Value, int]:
+    if pred.size == label.size:
+        guess = batches.classes(pred)
+    else:
+        guess = _best(batches.rows(pred, label.size, axis))
+    return batches.total(ir.apply("eq", guess, batches.classes(label))), label.size
+
+
+def _hits_among_best(label: Value, pred: Value, top_k: int) -> tuple[Value, int]:
+    """As in `topk`, NaN is the highest score, and of equal ones the first class is ahead."""
+    scores, classes = batches.rows(pred, label.size, -1), batches.classes(label)
+    if scores.dtype == boolean:
+        scores = ir.cast(scores, int32)
+    scores = ir.widen(scores)
+    if scores.dtype in FLOATS:
+        scores = ir.where(ir.apply("ne", scores, scores), math.inf, scores)
+    numbers = numbering(scores, [1])
+    index = ir.cast(classes, numbers.dtype)
+    own = ir.gather(scores, index, 1)
+    ahead = (scores > own) | (ir.apply("eq", scores, own) & (numbers < index))
+    rank = ir.reduce("sum", ir.cast(ahead, numbers.dtype), [1])
+    known = (classes >= 0) & (classes < scores.shape[1])
+    return batches.total(known & (rank < min(top_k, scores.shape[1]))), label.size
 
 
 @register
@@ -40,15 +81,17 @@ class Accuracy(EvalMetric):
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in self._pairs(labels, preds):
             if pred.size != label.size:
-                pred = self._rows(label, pred, self.axis).argmax(axis=1)
-            right = pred.astype(np.int64).ravel() == label.astype(np.int64).ravel()
-            self._add(np.count_nonzero(right), label.size)
+                self._count_classes(label, pred, self.axis)
+            self._accumulate(_hits, [label, pred], self.axis)
 
 
 @register
 @alias("top_k_accuracy", "top_k_acc")
 class TopKAccuracy(EvalMetric):
-    """The share of labels among the `top_k` best scores along the last axis."""
+    """The share of labels among the `top_k` best scores along the last axis.
+
+    Of equal scores, the first class is ahead.
+    """
 
     def __init__(
         self,
@@ -63,30 +106,62 @@ class TopKAccuracy(EvalMetric):
 
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in self._pairs(labels, preds):
-            scores = self._rows(label, pred)
-            kept = min(self.top_k, scores.shape[1])
-            best = np.argpartition(scores, -kept, axis=1)[:, -kept:]
-            self._add(np.count_nonzero(best == label.astype(np.int64).reshape(-1, 1)), label.size)
+            self._count_classes(label, pred)
+            self._accumulate(_hits_among_best, [label, pred], self.top_k)
+
+
+def _confusion(*operands: Any) -> list[Value]:
+    """Return the four counts of `_BinaryMetric`, given label, pred, label, pred..."""
+    pairs = list(zip(operands[::2], operands[1::2]))
+    truth = ir.concatenate([ir.cast(ir.reshape(x, (x.size, 1)), float64) for x, _ in pairs], 0)
+    guess = ir.concatenate([_best(batches.rows(pred, x.size, -1)) for x, pred in pairs], 0)
+    if truth.size:
+        lowest, highest = (ir.reduce(how, truth, [0]) for how in ("min", "max"))
+        is_either = ir.apply("eq", truth, lowest) | ir.apply("eq", truth, highest)
+        truth = ir.require(truth, is_either, _TWO_CLASSES, MXNetValueError)
+    true, guessed = ir.apply("eq", truth, 1), ir.apply("eq", guess, 1)
+    return [batches.total(a & b) for a in (~true, true) for b in (~guessed, guessed)]
+
+
+def _batch_score(*operands: Any) -> tuple[Value, int]:
+    *arrays, formula = operands
+    return formula(*_confusion(*arrays)), 1
+
+
+def _pooled_score(counts: Value, formula: Score) -> list[Value]:
+    return [formula(*(ir.slice_along(counts, 0, slice(at, at + 1)) for at in range(4)))]
 
 
 class _BinaryMetric(PooledMetric):
     """A score of the counts of true negatives, false positives, false negatives, true positives."""
+
+    _formula: Score  # As a static method.
 
     def update(self, labels: Any, preds: Any) -> None:
         pairs = self._pairs(labels, preds)
         if not pairs:
             return
         for label, pred in pairs:
-            if self._rows(label, pred).shape[1] != 2:
+            if self._count_classes(label, pred) != 2:
                 raise self._mismatch(label, pred, "the scores of two classes")
-        truth = np.concatenate([label.ravel() for label, _ in pairs])
-        if len(np.unique(truth)) > 2:
-            raise self._refuse(f"labels must have two classes, got {np.unique(truth)}")
-        guess = np.concatenate([pred.argmax(axis=-1).ravel() for _, pred in pairs])
-        self._add_batch(truth, guess)
+        arrays = [array for pair in pairs for array in pair]
+        if self.average == "macro":
+            self._accumulate(_batch_score, arrays, self._formula)
+        else:
+            self._accumulate(_confusion, arrays)
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> np.ndarray:
-        return np.bincount(2 * (label == 1) + (pred == 1), minlength=4)
+    def _absorb(self, *sums: float) -> None:
+        if self.average == "macro":
+            super()._absorb(*sums)
+        else:
+            self._add_pooled(np.array(sums), int(sum(sums)))
+
+    def _no_samples(self) -> np.ndarray:
+        return np.zeros(4)
+
+    def _score(self, statistics: np.ndarray) -> float:
+        counts = NDArray(statistics, cpu())
+        return float(batches.compute(self.name, _pooled_score, [counts], (self._formula,)))
 
 
 @register
@@ -105,9 +180,9 @@ class F1(_BinaryMetric):
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
-    def _score(self, statistics: np.ndarray) -> float:
-        _, false_alarms, misses, hits = statistics.tolist()
-        return 2 * hits / max(2 * hits + false_alarms + misses, 1)
+    @staticmethod
+    def _formula(rejections: Value, false_alarms: Value, misses: Value, hits: Value) -> Value:
+        return 2 * hits / ir.apply("maximum", 2 * hits + false_alarms + misses, 1)
 
 
 @register
@@ -126,11 +201,12 @@ class MCC(_BinaryMetric):
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
-    def _score(self, statistics: np.ndarray) -> float:
-        rejections, false_alarms, misses, hits = statistics.tolist()
+    @staticmethod
+    def _formula(rejections: Value, false_alarms: Value, misses: Value, hits: Value) -> Value:
         predicted = (hits + false_alarms) * (rejections + misses)
         actual = (hits + misses) * (rejections + false_alarms)
-        return (hits * rejections - false_alarms * misses) / math.sqrt(max(predicted * actual, 1))
+        spread = ir.apply("sqrt", ir.apply("maximum", predicted * actual, 1))
+        return (hits * rejections - false_alarms * misses) / spread
 
 
 @register
@@ -160,9 +236,10 @@ class PCC(EvalMetric):
         self._local = Counter()
 
     def update(self, labels: Any, preds: Any) -> None:
-        for label, pred in self._pairs(labels, preds):
+        for label, pred in self._numpy_pairs(labels, preds):
             if pred.size != label.size:
-                pred = self._rows(label, pred, 1).argmax(axis=1)
+                self._count_classes(label, pred, 1)
+                pred = pred.argmax(axis=1)
             batch = Counter(zip(*(x.astype(np.int64).ravel().tolist() for x in (label, pred))))
             self._local += batch
             self._global += batch

@@ -16,8 +16,8 @@ Score = Callable[[np.ndarray, np.ndarray], Any]
 class CustomMetric(EvalMetric):
     """The mean of `feval(label, pred)`, which takes NumPy arrays.
 
-    `feval` returns the score of a batch, or a sum and a count. With `allow_extra_outputs`,
-    predictions that have no label are left out.
+    `feval` returns a sum and a count, or the mean score of a batch, which then weighs as much as it
+    has labels. With `allow_extra_outputs`, predictions that have no label are left out.
     """
 
     def __init__(
@@ -44,12 +44,16 @@ class CustomMetric(EvalMetric):
         self._feval, self._allow_extra_outputs = feval, allow_extra_outputs
 
     def update(self, labels: Any, preds: Any) -> None:
-        for label, pred in self._pairs(labels, preds, self._allow_extra_outputs):
+        for label, pred in self._numpy_pairs(labels, preds, self._allow_extra_outputs):
             result = self._feval(label, pred)
-            total, count = result if isinstance(result, tuple) else (result, 1)
+            total, count = result if isinstance(result, tuple) else (result, label.size)
             if np.size(total) != 1:
                 raise self._refuse(f"feval must return a number or (sum, count), got {result!r}")
-            self._add(np.asarray(total).item(), count)
+            total = np.asarray(total).item()
+            if isinstance(result, tuple):
+                self._add(total, count)
+            elif count:  # The mean of an empty batch is NaN.
+                self._add(total * count, count)
 
 
 def from_numpy_function(

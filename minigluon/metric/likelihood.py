@@ -7,21 +7,43 @@ from typing import Any
 
 import numpy as np
 
+from minigluon import ir
 from minigluon.arguments import integer, number
+from minigluon.base import MXNetValueError, float64, int64
+from minigluon.ir import Value
+from minigluon.metric import batches
 from minigluon.metric.metric import EvalMetric, Names, alias, register
 
 
+def _surprise(
+    label: Value, pred: Value, axis: int, ignored: int | None, eps: float, least: float
+) -> tuple[Value, Value]:
+    """Return the sum of `-log(max(p[label] + eps, least))`, and the count of its labels."""
+    scores, classes = batches.rows(pred, label.size, axis), batches.classes(label)
+    known = (classes >= 0) & (classes < scores.shape[1])
+    counts = ir.apply("ne", classes, math.nan if ignored is None else ignored)
+    chance = ir.cast(ir.gather(scores, ir.cast(classes, int64), 1), float64)
+    terms = ir.where(counts, -ir.apply("log", ir.apply("maximum", chance + eps, least)), 0)
+    checked = ir.require(terms, known | ~counts, _range_of(scores.shape[1]), MXNetValueError)
+    return batches.total(checked), batches.total(counts)
+
+
+def _range_of(classes: int) -> str:
+    return f"labels must lie from 0 to {classes - 1}"
+
+
 class _Likelihood(EvalMetric):
-    def _probabilities(
-        self, label: np.ndarray, pred: np.ndarray, axis: int = -1, ignored: int | None = None
-    ) -> np.ndarray:
-        """Return the probability of each label that is not `ignored`."""
-        rows, classes = self._rows(label, pred, axis), label.ravel().astype(np.int64)
-        kept = np.flatnonzero(classes != ignored) if ignored is not None else np.arange(label.size)
-        classes = classes[kept]
-        if (stray := classes[(classes < 0) | (classes >= rows.shape[1])]).size:
-            raise self._refuse(f"labels must lie from 0 to {rows.shape[1] - 1}, got {stray[0]}")
-        return rows[kept, classes].astype(np.float64)
+    def _add_surprise(
+        self, labels: Any, preds: Any, axis: int, ignored: int | None, eps: float, least: float
+    ) -> None:
+        for label, pred in self._pairs(labels, preds):
+            classes = self._count_classes(label, pred, axis)
+            if label.context.device_type != "gpu":  # A GPU reports this late, with no label.
+                given = np.trunc(label._data.astype(float64))
+                stray = given[~((given >= 0) & (given < classes))]
+                if (stray := stray if ignored is None else stray[stray != ignored]).size:
+                    raise self._refuse(f"{_range_of(classes)}, got {stray[0]:.0f}")
+            self._accumulate(_surprise, [label, pred], axis, ignored, eps, least)
 
 
 @register
@@ -40,8 +62,7 @@ class CrossEntropy(_Likelihood):
         self.eps = number(self, "eps", eps, 0)
 
     def update(self, labels: Any, preds: Any) -> None:
-        for label, pred in self._pairs(labels, preds):
-            self._add(-np.log(self._probabilities(label, pred) + self.eps).sum(), label.size)
+        self._add_surprise(labels, preds, -1, None, self.eps, -math.inf)
 
 
 @register
@@ -85,9 +106,7 @@ class Perplexity(_Likelihood):
         self.ignore_label, self.axis = ignore_label, integer(self, "axis", axis, -math.inf)
 
     def update(self, labels: Any, preds: Any) -> None:
-        for label, pred in self._pairs(labels, preds):
-            chances = self._probabilities(label, pred, self.axis, self.ignore_label)
-            self._add(-np.log(np.maximum(chances, 1e-10)).sum(), chances.size)
+        self._add_surprise(labels, preds, self.axis, self.ignore_label, 0, 1e-10)
 
     def _value(self, total: float, count: int) -> float:
         return math.exp(super()._value(total, count))

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from minigluon.base import HALVES, MXNetValueError
+from minigluon.base import DTYPES, HALVES, MXNetValueError, float64
+from minigluon.context import Context, cpu
+from minigluon.metric import batches
+from minigluon.ndarray.creation import array
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.registry import Registry
+from minigluon.settled import Settled
 
 Names = Sequence[str] | None
 
@@ -21,7 +25,14 @@ class EvalMetric:
     The local mean restarts at `reset_local`, and the global one only at `reset`. A subclass that
     also adds to `global_sum_metric` and `global_num_inst` passes `has_global_stats=True`.
     `output_names` and `label_names` choose the inputs of `update_dict`.
+
+    Most built-in metrics add up on the GPU that a batch is on. Then only reading a value or one of
+    those sums waits for it, and so does `reset_local`.
     """
+
+    _pending: Mapping[Context, NDArray] = {}  # On each GPU, sums that the host has yet to read.
+    sum_metric, num_inst = Settled(), Settled()
+    global_sum_metric, global_num_inst = Settled(), Settled()
 
     def __init__(
         self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any
@@ -34,6 +45,10 @@ class EvalMetric:
 
     def __str__(self) -> str:
         return f"EvalMetric: {dict(self.get_name_value())}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()
+        return vars(self)
 
     def get_config(self) -> dict[str, Any]:
         """Return the arguments from which `create` makes such a metric again."""
@@ -56,10 +71,9 @@ class EvalMetric:
 
     def reset(self) -> None:
         """Forget every batch."""
-        self.sum_metric: Any = 0.0
-        self.num_inst: Any = 0
-        self.global_sum_metric: Any = 0.0
-        self.global_num_inst: Any = 0
+        self._pending = {}
+        self.sum_metric, self.num_inst = 0.0, 0
+        self.global_sum_metric, self.global_num_inst = 0.0, 0
 
     def reset_local(self) -> None:
         """Restart the local mean."""
@@ -93,6 +107,29 @@ class EvalMetric:
         self.global_sum_metric += float(total)
         self.global_num_inst += count
 
+    def _accumulate(
+        self, formula: batches.Formula, arrays: Sequence[NDArray], *settings: Hashable
+    ) -> None:
+        """Add the statistics that `formula` gives of a batch: on the host now, or on its GPU."""
+        ctx = batches.context_of(arrays)
+        start = self._pending.get(ctx)
+        sums = batches.compute(type(self).__name__, formula, arrays, settings, start)
+        if ctx.device_type == "gpu":
+            self._pending = {**self._pending, ctx: sums}
+        else:
+            self._absorb(*sums._data.tolist())
+
+    def _absorb(self, *sums: float) -> None:
+        """Take over the statistics of some batches. Most metrics have a total and a count."""
+        total, count = sums
+        self._add(total, int(count))
+
+    def _settle(self) -> None:
+        arrived = [sums.asnumpy().tolist() for sums in self._pending.values()]
+        self._pending = {}
+        for sums in arrived:
+            self._absorb(*sums)
+
     def _select(self, arrays: Mapping[str, Any], names: Names) -> Mapping[str, Any]:
         if names is None:
             return arrays
@@ -100,31 +137,50 @@ class EvalMetric:
             raise self._refuse(f"the batch lacks {missing}; it has {list(arrays)}")
         return {name: arrays[name] for name in names}
 
-    def _arrays(self, argument: str, given: Any) -> list[np.ndarray]:
-        """Return an argument of `update` as a list of NumPy arrays, with no 16-bit floats."""
+    def _arrays(self, argument: str, given: Any) -> list[NDArray]:
+        """Return an argument of `update` as a list of dense arrays."""
         arrays = []
         for value in given if isinstance(given, (list, tuple)) else [given]:
-            if not isinstance(value, (NDArray, np.ndarray)):
+            if isinstance(value, np.ndarray):
+                dtype = value.dtype.name if value.dtype.name in DTYPES else float64
+                value = array(value, cpu(), dtype)
+            elif not isinstance(value, NDArray):
                 raise self._refuse(f"{argument} must hold arrays, got {type(value).__name__}")
-            array = value.asnumpy() if isinstance(value, NDArray) else value
-            arrays.append(array.astype(np.float32) if array.dtype in HALVES else array)
+            arrays.append(value if value.stype == "default" else value.tostype("default"))
         return arrays
 
-    def _pairs(
+    def _pairs(self, labels: Any, preds: Any) -> list[tuple[NDArray, NDArray]]:
+        return self._zipped(self._arrays("labels", labels), self._arrays("preds", preds))
+
+    def _numpy_pairs(
         self, labels: Any, preds: Any, extra_outputs: bool = False
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        labels, preds = self._arrays("labels", labels), self._arrays("preds", preds)
-        if len(labels) != len(preds) and not extra_outputs:
+        """Do as `_pairs` for a metric that runs on the host, with no 16-bit floats."""
+        labels, preds = self._numpy_arrays("labels", labels), self._numpy_arrays("preds", preds)
+        return list(zip(labels, preds)) if extra_outputs else self._zipped(labels, preds)
+
+    def _numpy_arrays(self, argument: str, given: Any) -> list[np.ndarray]:
+        arrays = []
+        for value in given if isinstance(given, (list, tuple)) else [given]:
+            if not isinstance(value, np.ndarray):
+                value = self._arrays(argument, [value])[0].asnumpy()
+            arrays.append(value.astype(np.float32) if value.dtype in HALVES else value)
+        return arrays
+
+    def _zipped(self, labels: list[Any], preds: list[Any]) -> list[tuple[Any, Any]]:
+        if len(labels) != len(preds):
             raise self._refuse(f"labels has {len(labels)} arrays but preds has {len(preds)}")
         return list(zip(labels, preds))
 
-    def _rows(self, label: np.ndarray, pred: np.ndarray, axis: int = -1) -> np.ndarray:
-        """Return the scores in `pred` as a matrix: a row for each label, a column for a class."""
+    def _count_classes(self, label: Any, pred: Any, axis: int = -1) -> int:
+        """Check that `pred` has a row of scores along `axis` for each label. Return its length."""
         if not -pred.ndim <= axis < pred.ndim or label.size * pred.shape[axis] != pred.size:
             raise self._mismatch(label, pred, f"one score for each class along axis {axis}")
-        return np.moveaxis(pred, axis, -1).reshape(label.size, pred.shape[axis])
+        if label.size and not pred.size:
+            raise self._mismatch(label, pred, "at least one score")
+        return pred.shape[axis]
 
-    def _mismatch(self, label: np.ndarray, pred: np.ndarray, wanted: str) -> MXNetValueError:
+    def _mismatch(self, label: Any, pred: Any, wanted: str) -> MXNetValueError:
         return self._refuse(
             f"for each label, preds must have {wanted}, but labels has the shape {label.shape} "
             f"and preds {pred.shape}. Labels come first."

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from minigluon.arguments import choice
 from minigluon.metric.metric import EvalMetric, Names
 
@@ -19,26 +17,23 @@ class PooledMetric(EvalMetric):
 
     def reset(self) -> None:
         super().reset()
-        self._local = self._global = self._measure(np.zeros(0), np.zeros(0))
+        self._local = self._global = self._no_samples()
 
     def reset_local(self) -> None:
         super().reset_local()
-        self._local = self._measure(np.zeros(0), np.zeros(0))
+        self._local = self._no_samples()
 
-    def _add_batch(self, label: np.ndarray, pred: np.ndarray) -> None:
-        """Add two vectors of one length."""
-        batch = self._measure(label, pred)
-        if self.average == "macro":
-            self._add(self._score(batch))
-            return
+    def _add_pooled(self, batch: Any, samples: int) -> None:
+        """Add the statistics of some more `samples`, for the micro average."""
+        self._settle()
         self._local, self._global = self._pool(self._local, batch), self._pool(self._global, batch)
-        self.num_inst += label.size
-        self.global_num_inst += label.size
+        self.num_inst += samples
+        self.global_num_inst += samples
         self.sum_metric = self._score(self._local) * self.num_inst
         self.global_sum_metric = self._score(self._global) * self.global_num_inst
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> Any:
-        """Return the statistics of some samples."""
+    def _no_samples(self) -> Any:
+        """Return the statistics of no samples."""
         raise NotImplementedError
 
     def _pool(self, first: Any, second: Any) -> Any:

@@ -7,8 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigluon import ir
+from minigluon.base import Shape, float64
+from minigluon.ir import Value
+from minigluon.metric import batches
 from minigluon.metric.metric import EvalMetric, Names, alias, register
 from minigluon.metric.pooled import PooledMetric
+
+
+def _sum_and_count(x: Value) -> tuple[Value, int]:
+    return batches.total(x), x.size
 
 
 @register
@@ -22,7 +30,7 @@ class Loss(EvalMetric):
 
     def update(self, _: Any, preds: Any) -> None:
         for loss in self._arrays("preds", preds):
-            self._add(loss.sum(dtype=np.float64), loss.size)
+            self._accumulate(_sum_and_count, [loss])
 
 
 @register
@@ -45,63 +53,68 @@ class Caffe(Loss):
         super().__init__(name, output_names, label_names)
 
 
-class _BatchError(EvalMetric):
-    """A score of each batch's errors. As in MXNet, batches weigh the same whatever their size."""
+def _shape_of(x: Any) -> Shape:
+    """A vector is a column, so that (n,) against (n, 1) does not broadcast to (n, n)."""
+    return (x.size, 1) if x.ndim == 1 else x.shape
+
+
+def _stretches(small: Shape, large: Shape) -> bool:
+    sizes = zip(reversed(small), reversed(large))
+    return len(small) <= len(large) and all(size in (1, full) for size, full in sizes)
+
+
+def _errors(label: Value, pred: Value, squared: bool) -> tuple[Value, int]:
+    truth, guess = (ir.cast(ir.reshape(x, _shape_of(x)), float64) for x in (label, pred))
+    errors = truth - guess
+    return _sum_and_count(errors * errors if squared else ir.apply("abs", errors))
+
+
+class _Error(EvalMetric):
+    """A mean over the errors of all elements, however they come in batches."""
+
+    _squared = True
 
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in self._pairs(labels, preds):
-            # A vector is a column, so that (n,) against (n, 1) does not broadcast to (n, n).
-            truth, guess = (x.reshape(-1, 1) if x.ndim == 1 else x for x in (label, pred))
+            truth, guess = _shape_of(label), _shape_of(pred)
             if not (_stretches(truth, guess) or _stretches(guess, truth)):
                 raise self._mismatch(label, pred, "one value")
-            self._add(self._score(np.subtract(truth, guess, dtype=np.float64)))
-
-    def _score(self, errors: np.ndarray) -> float:
-        raise NotImplementedError
-
-
-def _stretches(small: np.ndarray, large: np.ndarray) -> bool:
-    sizes = zip(reversed(small.shape), reversed(large.shape))
-    return small.ndim <= large.ndim and all(size in (1, full) for size, full in sizes)
+            self._accumulate(_errors, [label, pred], self._squared)
 
 
 @register
-class MAE(_BatchError):
-    """The mean over batches of `mean(abs(label - pred))`."""
+class MAE(_Error):
+    """`mean(abs(label - pred))`, over all samples."""
+
+    _squared = False
 
     def __init__(
         self, name: str = "mae", output_names: Names = None, label_names: Names = None
     ) -> None:
         super().__init__(name, output_names, label_names, has_global_stats=True)
 
-    def _score(self, errors: np.ndarray) -> float:
-        return np.abs(errors).mean()
-
 
 @register
-class MSE(_BatchError):
-    """The mean over batches of `mean((label - pred)**2)`."""
+class MSE(_Error):
+    """`mean((label - pred)**2)`, over all samples."""
 
     def __init__(
         self, name: str = "mse", output_names: Names = None, label_names: Names = None
     ) -> None:
         super().__init__(name, output_names, label_names, has_global_stats=True)
 
-    def _score(self, errors: np.ndarray) -> float:
-        return np.square(errors).mean()
-
 
 @register
-class RMSE(_BatchError):
-    """The mean over batches of `sqrt(mean((label - pred)**2))`."""
+class RMSE(_Error):
+    """`sqrt(mean((label - pred)**2))`, over all samples."""
 
     def __init__(
         self, name: str = "rmse", output_names: Names = None, label_names: Names = None
     ) -> None:
         super().__init__(name, output_names, label_names, has_global_stats=True)
 
-    def _score(self, errors: np.ndarray) -> float:
-        return math.sqrt(np.square(errors).mean())
+    def _value(self, total: float, count: int) -> float:
+        return math.sqrt(super()._value(total, count))
 
 
 class _Moments(NamedTuple):
@@ -128,10 +141,17 @@ class PearsonCorrelation(PooledMetric):
         super().__init__(name, output_names, label_names, average)
 
     def update(self, labels: Any, preds: Any) -> None:
-        for label, pred in self._pairs(labels, preds):
+        for label, pred in self._numpy_pairs(labels, preds):
             if label.squeeze().shape != pred.squeeze().shape:
                 raise self._mismatch(label, pred, "one value")
-            self._add_batch(label.ravel(), pred.ravel())
+            batch = self._measure(label.ravel(), pred.ravel())
+            if self.average == "macro":
+                self._add(self._score(batch))
+            else:
+                self._add_pooled(batch, label.size)
+
+    def _no_samples(self) -> _Moments:
+        return self._measure(np.zeros(0), np.zeros(0))
 
     def _measure(self, label: np.ndarray, pred: np.ndarray) -> _Moments:
         both = np.array([label, pred], np.float64)

@@ -8,6 +8,8 @@ import minigluon as mx
 from minigluon import metric, nd
 from minigluon.base import MXNetError
 
+pytestmark = pytest.mark.usefixtures("on_reference")
+
 generator = np.random.default_rng(0)
 CLASSES, SCORES = generator.integers(0, 4, 30), generator.dirichlet(np.ones(4), 30)
 BITS, ODDS = generator.integers(0, 2, 30), generator.dirichlet(np.ones(2), 30)
@@ -38,6 +40,10 @@ def feed(scorer, labels, preds, parts=(slice(20), slice(20, None))):
         (metric.NegativeLogLikelihood(), CLASSES, SCORES, LOG_LOSS),
         (metric.Perplexity(None), CLASSES, SCORES, math.exp(LOG_LOSS)),
         (metric.PearsonCorrelation(average="micro"), BITS, GUESS, np.corrcoef(BITS, GUESS)[0, 1]),
+        (metric.MAE(), CLASSES, GUESS[:, None], reference.mean_absolute_error(CLASSES, GUESS)),
+        (metric.MSE(), BITS, ODDS[:, 0], reference.mean_squared_error(BITS, ODDS[:, 0])),
+        (metric.RMSE(), BITS, ODDS[:, 0], reference.root_mean_squared_error(BITS, ODDS[:, 0])),
+        (metric.np(lambda y, p: (y == p).mean()), BITS, CLASSES, np.mean(BITS == CLASSES)),
         (metric.Loss(), BITS, SCORES, 0.25),
         (metric.np(lambda y, p: ((y == p).sum(), len(y))), BITS, CLASSES, np.mean(BITS == CLASSES)),
     ],
@@ -59,16 +65,36 @@ def test_batches_add_up_to_the_score_of_all_samples(scorer, labels, preds, expec
 @pytest.mark.parametrize(
     ("name", "labels", "preds", "score"),
     [
-        ("mae", CLASSES, GUESS[:, None], reference.mean_absolute_error),
-        ("mse", CLASSES, GUESS, reference.mean_squared_error),
-        ("rmse", CLASSES, GUESS, reference.root_mean_squared_error),
         ("pearsonr", CLASSES, GUESS, lambda y, p: np.corrcoef(y, p)[0, 1]),
         ("f1", BITS, ODDS, lambda y, p: reference.f1_score(y, p.argmax(1))),
     ],
 )
-def test_some_metrics_average_the_scores_of_batches(name, labels, preds, score):
+def test_a_macro_average_is_that_of_the_batches_scores(name, labels, preds, score):
     expected = (score(labels[:20], preds[:20]) + score(labels[20:], preds[20:])) / 2
     assert feed(metric.create(name), labels, preds) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["acc", "top_k_acc", "ce", "mse"])
+def test_an_empty_batch_changes_nothing(name):
+    scorer, preds = metric.create(name), CLASSES if name == "mse" else ODDS
+    value = feed(scorer, BITS, preds)
+    assert feed(scorer, BITS, preds, [slice(0)]) == value
+
+
+def test_ties_go_to_the_first_class_and_a_stray_label_is_a_miss():
+    labels, preds = np.array([0, 1, 2, 3, -1, np.nan]), np.ones((6, 3), np.uint16)
+    for scorer, hits in [(metric.Accuracy(), 1), *((metric.TopKAccuracy(k), k) for k in (1, 2, 3))]:
+        scorer.update(labels, preds)
+        assert scorer.get()[1] == hits / 6
+
+
+def test_kernels_give_what_the_reference_does():
+    def values(backend):
+        scorer = metric.create(["acc", metric.TopKAccuracy(2), "ce"])
+        with mx.config.override(backend=backend):
+            return feed(scorer, CLASSES, SCORES, [slice(None)])
+
+    assert values("native") == pytest.approx(values("reference"))
 
 
 def test_perplexity_follows_its_axis_and_skips_padding():

@@ -34,6 +34,7 @@ KNOWN = {
     "Dropout between recurrent layers": r"(nd.RNN.*\bp=|gluon.rnn.\w+\(.*dropout=)0\.\d.* parts",
     "`isinf` and `isfinite` of integers": r"nd.contrib.is(inf|finite)\(u?int",
     '`PearsonCorrelation(average="micro").get_global()`': r"metric.Pearson.*micro.* global",
+    "`MAE`, `MSE`, `RMSE` and a `CustomMetric`": r"metric.(MAE|R?MSE|CustomMetric)\(.* result [23]",
     "`RNN`'s `lstm_state_clip_min`": r"(nd.RNN.*lstm_state_clip|gluon.rnn.LSTM.*state_clip_m)",
     "`LRN` with an even `nsize`": r"nd.LRN.*nsize=[2468]",
     "`SpatialTransformer` to a size of 1": (
