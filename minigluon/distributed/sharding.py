@@ -15,12 +15,15 @@ class ShardSampler(Sampler):
     """This rank's indices below `length`. Every rank gets as many, so all make as many steps.
 
     With `shuffle`, each pass has a new order, which all ranks derive from `seed` and `epoch`, the
-    count of passes. Assign to `epoch` to resume. The last `length % num_parts` indices of a pass
+    count of passes. A `Checkpoint` saves both. The last `length % num_parts` indices of a pass
     are left out. `num_parts` and `part_index` default to the job's size and this rank.
 
     >>> list(ShardSampler(7, shuffle=False, num_parts=2, part_index=1))
     [1, 3, 5]
     """
+
+    _not_saved = ("_parts", "_index", "_length", "_shuffle")
+    _same_on_all_ranks = ("_seed", "epoch")
 
     def __init__(
         self,

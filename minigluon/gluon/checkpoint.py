@@ -10,9 +10,11 @@ import numpy as np
 
 from minigluon import autograd
 from minigluon.arguments import refuse
+from minigluon.backend import mpi
 from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.gluon.block import Block
+from minigluon.gluon.data import positions
 from minigluon.gluon.loading import load_arrays
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.trainer import Trainer
@@ -28,10 +30,11 @@ _DAMAGE = (AttributeError, LookupError, MXNetError, OverflowError, TypeError, Va
 
 
 class Checkpoint:
-    """Saves and restores `parts`, which are blocks and trainers, with the random generators.
+    """Saves and restores `parts`, with the random generators.
 
-    That covers parameters, gradients that accumulate, optimizers, schedules, loss scales, and the
-    global generators of `mx.random`, `np.random` and `random`.
+    Parts are blocks, trainers, samplers, `DataLoader`s and `NDArrayIter`s. That covers parameters,
+    gradients that accumulate, optimizers, schedules, loss scales, what a sampler carries from one
+    pass to the next, and the global generators of `mx.random`, `np.random` and `random`.
 
     >>> import tempfile
     >>> from minigluon import gluon
@@ -44,18 +47,23 @@ class Checkpoint:
     {'epoch': 7}
     """
 
-    def __init__(self, *parts: Block | Trainer) -> None:
+    def __init__(self, *parts: Any) -> None:
         for part in parts:
-            if not isinstance(part, Block | Trainer):
-                refuse(self, "each part", "a Block or a Trainer", part)
+            if not (isinstance(part, Block | Trainer) or positions.has_position(part)):
+                refuse(
+                    self, "each part", "a Block, Trainer, Sampler, DataLoader or NDArrayIter", part
+                )
         self._blocks = [part for part in parts if isinstance(part, Block)]
         self._trainers = [part for part in parts if isinstance(part, Trainer)]
+        self._sources = [part for part in parts if not isinstance(part, Block | Trainer)]
 
     def save(self, fname: Path, /, **notes: Any) -> None:
         """Write the file atomically. `notes` are numbers, strings, NDArrays or containers."""
         content = {
             "parameters": {key: _entry_for(x) for key, x in self._parameters().items()},
             "trainers": [trainer._snapshot().as_tree() for trainer in self._trainers],
+            "samplers": [(type(x).__name__, positions.position_of(x)) for x in self._sources],
+            "rank": _rank(),
             "random": _random_states(),
             "notes": notes,
         }
@@ -82,6 +90,7 @@ class Checkpoint:
             )
         for trainer, snapshot in zip(self._trainers, snapshots):
             trainer._check_fits(snapshot, source)
+        assignments = self._assignments(content, source)
 
         parameters = self._parameters()
         firsts = {key: values[0] for key, (values, _) in entries.items()}
@@ -90,8 +99,26 @@ class Checkpoint:
             _restore_copies(parameter, *entries[key])
         for trainer, snapshot in zip(self._trainers, snapshots):
             trainer._restore(snapshot, source)
+        for owner, name, value in assignments:
+            vars(owner)[name] = value
         restore_random()
         return notes
+
+    def _assignments(self, content: Any, source: str) -> list[positions.Assignment]:
+        """Return what restores the samplers. Version 1 has none, and a load may do without."""
+        if "samplers" not in content or not self._sources:
+            return []
+        assignments: list[positions.Assignment] = []
+        try:
+            saved = [name for name, _ in content["samplers"]]
+            given = [type(each).__name__ for each in self._sources]
+            if saved != given:
+                raise ValueError(f"it holds {saved}, but {given} were given")
+            for each, (_, position) in zip(self._sources, content["samplers"]):
+                assignments += positions.assignments(each, position, content["rank"] == _rank())
+        except _DAMAGE as error:
+            raise MXNetError(f"{source} does not fit the samplers: {error!s:.300}") from None
+        return assignments
 
     def _parameters(self) -> dict[str, Parameter]:
         """Return each parameter once, under a key that does not depend on automatic names."""
@@ -105,6 +132,11 @@ class Checkpoint:
             for parameter in trainer._params:
                 keys.setdefault(parameter, f"#{len(keys)}")
         return {key: parameter for parameter, key in keys.items()}
+
+
+def _rank() -> int:
+    job = mpi.joined()
+    return job.rank if job else 0
 
 
 def _entry_for(parameter: Parameter) -> dict[str, Any]:
@@ -154,9 +186,9 @@ def _random_states() -> dict[str, Any]:
 
 def _random_restorer(ours: Any, numpy: Any, python: Any) -> Callable[[], None]:
     """Try the saved states on spare generators, and return what gives them to the real ones."""
-    positions = {place and Context(*place): (seed, at) for place, (seed, at) in ours.items()}
-    numbers = [number for stream in positions.values() for number in stream]
-    if None not in positions or not all(type(n) is int and 0 <= n < 2**64 for n in numbers):
+    places = {place and Context(*place): (seed, at) for place, (seed, at) in ours.items()}
+    numbers = [number for stream in places.values() for number in stream]
+    if None not in places or not all(type(n) is int and 0 <= n < 2**64 for n in numbers):
         raise ValueError("a random stream is out of range")
     words, position, *gauss = numpy
     if len(words) != _TWISTER_WORDS or not 0 <= position <= _TWISTER_WORDS:
@@ -166,7 +198,7 @@ def _random_restorer(ours: Any, numpy: Any, python: Any) -> Callable[[], None]:
     random.Random(0).setstate(python)
 
     def restore() -> None:
-        streams.resume(positions)
+        streams.resume(places)
         np.random.set_state(twister)
         random.setstate(python)
 

@@ -8,7 +8,8 @@ from safety_tools import bits, network, trained
 import minigluon as mx
 from minigluon import MXNetError, autograd, gluon, nd
 from minigluon.contrib import amp
-from minigluon.gluon.data import ArrayDataset, DataLoader
+from minigluon.distributed import ShardSampler
+from minigluon.gluon.data import ArrayDataset, BatchSampler, DataLoader, Sampler
 
 SAMPLE = Path(__file__).with_name("version_1.checkpoint")
 DATA = np.linspace(-1, 1, 24, dtype="float32").reshape(12, 2) ** 3
@@ -123,16 +124,81 @@ def test_mistakes_are_named(tmp_path):
         trainer.load_states(SAMPLE)
     with pytest.raises(MXNetError, match="holds a set"):
         gluon.Checkpoint().save(tmp_path / "run", seen={1})
-    with pytest.raises(MXNetError, match="a Block or a Trainer"):
+    with pytest.raises(MXNetError, match="a Block, Trainer, Sampler"):
         gluon.Checkpoint(net.collect_params())
 
 
-def test_version_1_still_loads_and_a_later_one_is_refused(tmp_path):
-    """The sample is one step of SGD from a weight of 1 with a gradient of 2, under the seeds 7."""
+class Wandering(Sampler):
+    """A user's sampler, with each kind of state."""
+
+    def __init__(self):
+        self.passes, self.order, self.weights, self.data = 0, [0, 1, 2], np.ones(3, "u2"), object()
+        self.dice = np.random.default_rng()
+        self.old_dice, self.coin = np.random.RandomState(), random.Random()
+
+    def __iter__(self):
+        self.passes += 1
+        self.weights[0] += 1
+        for generator in (self.dice, self.old_dice, self.coin):
+            generator.shuffle(self.order)
+        return iter([*self.order, self.passes, int(self.weights[0])])
+
+
+def one_pass(source):
+    if isinstance(source, mx.io.DataIter):
+        source.reset()
+        return [batch.data[0].asnumpy().tolist() for batch in source]
+    return [np.asarray(batch).tolist() for batch in source]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ShardSampler(12, num_parts=2, part_index=1),
+        lambda: BatchSampler(Wandering(), 3, "rollover"),
+        lambda: DataLoader(ArrayDataset(DATA), 5, shuffle=True, last_batch="rollover"),
+        lambda: mx.io.NDArrayIter(DATA, None, 5, shuffle=True, last_batch_handle="roll_over"),
+    ],
+)
+def test_a_resumed_sampler_makes_the_passes_that_were_due(make, tmp_path):
+    first, second = make(), make()
+    one_pass(first), one_pass(first)
+    gluon.Checkpoint(first).save(tmp_path / "run")
+    due = [one_pass(first) for _ in range(3)]
+    gluon.Checkpoint(second).load(tmp_path / "run")
+    assert [one_pass(second) for _ in range(3)] == due
+    with pytest.raises(MXNetError, match=r"but \['Wandering'\] were given"):
+        gluon.Checkpoint(Wandering()).load(tmp_path / "run")
+
+
+def test_a_rank_takes_only_what_all_share_from_another_ranks_file(tmp_path, monkeypatch):
+    first, second = (ShardSampler(4, False, num_parts=2, part_index=rank) for rank in (0, 1))
+    first.epoch = 3
+    gluon.Checkpoint(BatchSampler(first, 2)).save(tmp_path / "shared")
+    gluon.Checkpoint(Wandering()).save(tmp_path / "own")
+    monkeypatch.setattr("minigluon.gluon.checkpoint._rank", lambda: 1)
+    gluon.Checkpoint(BatchSampler(second, 2)).load(tmp_path / "shared")
+    assert (second.epoch, list(second)) == (3, [1, 3])
+    with pytest.raises(MXNetError, match="another rank saved the order"):
+        gluon.Checkpoint(Wandering()).load(tmp_path / "own")
+
+
+def test_a_changed_value_is_noticed(tmp_path):
+    gluon.Checkpoint().save(path := tmp_path / "run", best=nd.array([3.5]))
+    path.write_bytes(path.read_bytes().replace(np.float32(3.5).tobytes(), np.float32(3).tobytes()))
+    with pytest.raises(MXNetError, match="checksum"):
+        gluon.Checkpoint().load(path)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_still_loads_and_a_later_one_is_refused(version, tmp_path):
+    """A sample is one step of SGD from a weight of 1 with a gradient of 2, under the seeds 7."""
     net = gluon.nn.Dense(1, use_bias=False)
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.5})
-    checkpoint = gluon.Checkpoint(net, trainer)
-    assert checkpoint.load(SAMPLE) == {"epoch": 1}
+    sampler = ShardSampler(2, num_parts=1, part_index=0)
+    checkpoint = gluon.Checkpoint(net, trainer, sampler)
+    assert checkpoint.load(SAMPLE.with_stem(f"version_{version}")) == {"epoch": 1}
+    assert sampler.epoch == {1: 0, 2: 1}[version]  # Version 1 holds no samplers.
     assert (net.weight.data().asscalar(), trainer.learning_rate) == (0.5, 0.25)
     assert trainer._updaters[0].states[0].asscalar() == -0.5
     assert np.random.rand() == np.random.RandomState(7).rand()

@@ -15,6 +15,11 @@ __all__ = ["BatchSampler", "FilterSampler", "RandomSampler", "Sampler", "Sequent
 class Sampler:
     """The base of samplers. A subclass defines `__iter__` and `__len__`."""
 
+    # For a `Checkpoint`: the attributes that only the constructor sets, and of the others those
+    # that one rank may take from another's file.
+    _not_saved: tuple[str, ...] = ()
+    _same_on_all_ranks: tuple[str, ...] = ()
+
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
 
@@ -24,6 +29,8 @@ class Sampler:
 
 class SequentialSampler(Sampler):
     """The `length` indices from `start` on, in order."""
+
+    _not_saved = ("_length", "_start")
 
     def __init__(self, length: int, start: int = 0) -> None:
         self._length, self._start = integer(self, "length", length), integer(self, "start", start)
@@ -38,6 +45,8 @@ class SequentialSampler(Sampler):
 class RandomSampler(Sampler):
     """The indices below `length`, in a new order each time. `np.random.seed` fixes the orders."""
 
+    _not_saved = ("_length",)
+
     def __init__(self, length: int) -> None:
         self._length = integer(self, "length", length)
 
@@ -50,6 +59,8 @@ class RandomSampler(Sampler):
 
 class FilterSampler(Sampler):
     """The indices of the samples of `dataset` for which `fn(sample)` is true."""
+
+    _not_saved = ("_indices",)
 
     def __init__(self, fn: Callable[[Any], Any], dataset: Any) -> None:
         self._indices = [index for index in range(len(dataset)) if fn(dataset[index])]
@@ -72,6 +83,8 @@ class BatchSampler(Sampler):
     ([[0, 1, 2]], [[3, 4, 0], [1, 2, 3]])
     """
 
+    _not_saved = ("_batch_size", "_last_batch")
+
     def __init__(self, sampler: Any, batch_size: int, last_batch: str = "keep") -> None:
         self._sampler = sampler
         self._batch_size = integer(self, "batch_size", batch_size, 1)
@@ -82,7 +95,7 @@ class BatchSampler(Sampler):
         batch, self._left_over = self._left_over, []
         for index in self._sampler:
             batch.append(index)
-            if len(batch) == self._batch_size:
+            if len(batch) >= self._batch_size:
                 yield batch
                 batch = []
         if self._last_batch == "rollover":
