@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import numbers
 import operator
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -113,17 +112,14 @@ class KVStore(KVStoreBase):
                     self._updater(name, total, self._values[name])
 
     def pull(
-        self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True
+        self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = False
     ) -> None:
         """Copy the stored arrays to `out`. Under `ignore_sparse`, a sparse `out` is left alone."""
         groups = self._known("pull", key, out, "out")
         with autograd.pause():
             for name, arrays in groups.items():
                 for array in arrays:
-                    if ignore_sparse and array.stype != "default":
-                        advice = "Use row_sparse_pull, or pass ignore_sparse=False."
-                        warnings.warn(f"pull: a sparse out is skipped. {advice}", stacklevel=2)
-                    else:
+                    if array.stype == "default" or not ignore_sparse:
                         self._values[name].copyto(array)
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
@@ -131,13 +127,13 @@ class KVStore(KVStoreBase):
         out = value if out is None else out
         self._known("pushpull", key, out, "out")
         self.push(key, value)
-        self.pull(key, out, ignore_sparse=False)
+        self.pull(key, out)
 
     def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
         """Do `init`, then `pull`."""
         _grouped("broadcast", key, out, "out")
         self.init(key, value)
-        self.pull(key, out, ignore_sparse=False)
+        self.pull(key, out)
 
     def row_sparse_pull(
         self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None

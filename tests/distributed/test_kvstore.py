@@ -61,9 +61,10 @@ def test_rows_are_pulled_once_each_and_in_order():
     store.row_sparse_pull("w", outs, row_ids=[nd.array([2, 0, 2]), nd.array([[1]])])
     assert [out.indices.asnumpy().tolist() for out in outs] == [[0, 2], [1]]
     assert_array_equal(outs[0].data, [[0, 1], [4, 5]])
-    with pytest.warns(UserWarning, match="row_sparse_pull"):
-        store.pull("w", outs[1])
+    store.pull("w", outs[1], ignore_sparse=True)
     assert_array_equal(outs[1].indices, [1])
+    store.pull("w", outs[1])
+    assert_array_equal(outs[1].indices, [0, 1, 2])
 
 
 def test_compression_carries_what_it_rounds_away(store):
