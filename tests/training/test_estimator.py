@@ -88,6 +88,17 @@ def test_a_resumed_run_equals_the_unbroken_one(data, tmp_path):
         second.fit(data, epochs=4, event_handlers=saver)
 
 
+@pytest.mark.parametrize("batches", [3, 4])
+def test_a_run_resumed_within_an_epoch_makes_the_rest_of_it(data, tmp_path, batches):
+    unbroken, first, second = (made(0.9) for _ in range(3))
+    unbroken.fit(data, epochs=2)
+    for estimator, length in ((first, {"batches": batches}), (second, {"epochs": 2})):
+        periods = {"epoch_period": None, "batch_period": 1}
+        saver = loop.CheckpointHandler(tmp_path, resume_from_checkpoint=True, **periods)
+        estimator.fit(data, event_handlers=saver, **length)
+    np.testing.assert_array_equal(*(x.net.weight.data().asnumpy() for x in (unbroken, second)))
+
+
 @pytest.mark.parametrize("periods", [{}, {"epoch_period": None, "batch_period": 2}])
 def test_a_run_resumed_by_batches_makes_them_all(data, tmp_path, periods):
     for batches in (2, 4, 7):

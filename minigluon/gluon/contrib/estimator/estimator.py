@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import logging
 import sys
 import warnings
@@ -79,6 +80,7 @@ class Estimator:
         self.max_epoch: int | None = None
         self.max_batch: int | None = None
         self.batch_axis, self._validating = 0, False
+        self._done_of_epoch = 0  # Batches of the first epoch that a resumed run has had already.
 
     def _checked(self, name: str, given: Any, kind: type) -> Any:
         if not isinstance(given, kind):
@@ -159,25 +161,32 @@ class Estimator:
         self.max_batch = None if batches is None else integer("fit", "batches", batches, 1)
         self.batch_axis = batch_axis
         handlers = self._prepare_default_handlers(val_data, event_handlers)
+        self._done_of_epoch = 0
         self._announce("train_begin", handlers)
-        while not self._epoch(train_data, self.batch_processor.fit_batch, batch_axis, handlers):
-            pass
+        run, done = self.batch_processor.fit_batch, self._done_of_epoch
+        while not self._epoch(train_data, run, batch_axis, handlers, done):
+            done = 0
         self._announce("train_end", handlers)
 
     def _epoch(
-        self, data: DataLoader, run: Callable[..., Any], axis: int, handlers: list[Any]
+        self,
+        data: DataLoader,
+        run: Callable[..., Any],
+        axis: int,
+        handlers: list[Any],
+        done: int = 0,
     ) -> bool:
-        """Make one pass over `data`, and tell whether a handler wants it to be the last."""
+        """Pass over `data` but for `done` batches, and tell whether a handler wants to stop."""
         self._announce("epoch_begin", handlers)
         batch = None
-        for batch in data:
+        for batch in itertools.islice(data, done, None):
             self._announce("batch_begin", handlers, batch=batch)
             _, label, pred, loss = run(self, batch, axis)
             if self._announce(
                 "batch_end", handlers, batch=batch, pred=pred, label=label, loss=loss
             ):
                 break
-        if batch is None:
+        if batch is None and not done:
             raise MXNetValueError("Estimator: the DataLoader gave no batch")
         return self._announce("epoch_end", handlers)
 

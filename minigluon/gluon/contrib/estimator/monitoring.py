@@ -110,8 +110,8 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
     The files in `model_dir` are `<model_prefix>-epoch<e>batch<b>.params` and `.states`, of which
     the last `max_checkpoints` pairs stay, and `-symbol.json` for a hybridized network. `save_best`
     keeps `-best` at the best value of `monitor`, with `mode` as in `EarlyStoppingHandler`.
-    `resume_from_checkpoint` loads the latest pair, and trains only for what is left; the epoch
-    of that pair counts as done. `-progress.json` gives it the count of batches and the best value.
+    `resume_from_checkpoint` loads the latest pair, and trains only for what is left, also of
+    an epoch that was under way. `-progress.json` gives it the counts of batches and the best value.
     """
 
     def __init__(
@@ -137,11 +137,13 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
         self.max_checkpoints = integer(self, "max_checkpoints", max_checkpoints, 1)
         self.resume_from_checkpoint = resume_from_checkpoint
         self.current_batch = self.current_epoch = self._past_batches = self._past_epochs = 0
+        self._done_of_epoch = 0
         self.saved_checkpoints: list[str] = []
         os.makedirs(self.model_dir, exist_ok=True)
 
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         self.current_batch = self.current_epoch = self._past_batches = self._past_epochs = 0
+        self._done_of_epoch = 0
         if self.save_best:
             self.best = -self._sign * math.inf
         if self.resume_from_checkpoint:
@@ -150,11 +152,13 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         if self.current_batch == 0:
             self._save_graph(estimator)
+        self._done_of_epoch += 1
         if self.batch_period and (self.current_batch + 1) % self.batch_period == 0:
             self._save_checkpoint(estimator, self.current_batch + 1)
         self.current_batch += 1
 
     def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        self._done_of_epoch = 0
         if self.epoch_period and (self.current_epoch + 1) % self.epoch_period == 0:
             self._save_checkpoint(estimator, self.current_batch)
         self.current_epoch += 1
@@ -205,12 +209,13 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
         has_best = self.save_best and math.isfinite(self.best)
         best = {self.monitor.name: float(self.best)} if has_best else {}
         progress = {"version": _PROGRESS_VERSION, "batches": {stem: batches}, "best": best}
+        progress["of_epoch"] = {stem: self._done_of_epoch}  # 0 if the epoch is over.
         path = self._path(f"{self.model_prefix}-progress.json")
         with opened("CheckpointHandler", path, write=True) as stream:
             stream.write(json.dumps(progress).encode())
 
-    def _read_progress(self) -> tuple[dict[str, int], dict[str, float]]:
-        """Return the batches done by a checkpoint's name, and the best value by a metric's."""
+    def _read_progress(self) -> tuple[dict[str, int], dict[str, int], dict[str, float]]:
+        """Return the batches done, in all and of an epoch, by checkpoint, and the best values."""
         path = self._path(f"{self.model_prefix}-progress.json")
         try:
             with open(path, "rb") as stream:
@@ -218,9 +223,14 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
             if progress["version"] != _PROGRESS_VERSION:
                 raise ValueError(f"version {progress['version']} needs a later minigluon")
             batches = {stem: int(count) for stem, count in progress["batches"].items()}
-            return batches, {name: float(value) for name, value in progress["best"].items()}
+            of_epoch = {stem: max(int(n), 0) for stem, n in progress.get("of_epoch", {}).items()}
+            return (
+                batches,
+                of_epoch,
+                {name: float(value) for name, value in progress["best"].items()},
+            )
         except FileNotFoundError:  # The checkpoints may be MXNet's, or older than this file.
-            return {}, {}
+            return {}, {}, {}
         except _DAMAGE as error:
             raise MXNetError(
                 f"CheckpointHandler: cannot read {path}: {error!r:.200}. Delete it to resume "
@@ -237,9 +247,11 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
             return
         epoch, batch, stem = found[-1]
         by_epochs = estimator.max_epoch is not None
-        counts, bests = self._read_progress()
+        counts, of_epoch, bests = self._read_progress()
+        under_way = of_epoch.get(stem, 0)
+        epochs = epoch if under_way else epoch + 1
         batches = counts.get(stem, batch if by_epochs else batch + 1)
-        limit, done = ("max_epoch", epoch + 1) if by_epochs else ("max_batch", batches)
+        limit, done = ("max_epoch", epochs) if by_epochs else ("max_batch", batches)
         if done >= getattr(estimator, limit):
             raise MXNetValueError(
                 f"CheckpointHandler: {stem} has had all the training that was asked for. Ask for "
@@ -249,7 +261,8 @@ class CheckpointHandler(_Monitoring, TrainBegin, BatchEnd, EpochEnd):
         estimator.net.load_parameters(self._path(f"{stem}.params"), ctx=estimator.context)
         estimator.trainer._restore(*states)
         setattr(estimator, limit, getattr(estimator, limit) - done)
-        self._past_epochs, self._past_batches = epoch + 1, batches
+        self._past_epochs, self._past_batches = epochs, batches
+        self._done_of_epoch = estimator._done_of_epoch = under_way
         if self.save_best and os.path.exists(self._path(f"{self.model_prefix}-best.params")):
             self.best = bests.get(self.monitor.name, self.best)
         estimator.logger.info(f"Resumed from {self._path(stem)}")
