@@ -100,7 +100,7 @@ class Checkpoint:
         for trainer, snapshot in zip(self._trainers, snapshots):
             trainer._restore(snapshot, source)
         for owner, name, value in assignments:
-            vars(owner)[name] = value
+            owner.__dict__[name] = value
         restore_random()
         return notes
 

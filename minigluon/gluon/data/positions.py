@@ -75,7 +75,7 @@ def _encoded(value: Any) -> tuple[str, Any] | None:
 
 
 def _is_index(item: Any) -> bool:
-    return (type(item) is int or isinstance(item, np.integer)) and 0 <= item < 2**63
+    return (type(item) is int or isinstance(item, np.integer)) and 0 <= int(item) < 2**63
 
 
 def _listed(state: Any) -> Any:
@@ -88,7 +88,7 @@ def assignments(source: Any, position: Position, same_rank: bool) -> Iterator[As
     """Yield what brings `source` to `position`. Raise `ValueError` if that is another's."""
     who = type(source).__name__
     for name, (kind, contents) in position.items():
-        current = getattr(source, name, None)
+        current: Any = getattr(source, name, None)
         if name.startswith("__") or callable(current):
             raise ValueError(f"a {who} does not save its {name}")
         if kind == "sampler":
