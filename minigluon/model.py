@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import logging
 import time
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +20,8 @@ from minigluon.module import BucketingModule, Module
 from minigluon.module.base_module import DEFAULT_INITIALIZER, BatchEndParam, NotReady, notify
 from minigluon.module.checkpoints import Given, load_checkpoint, load_params, save_checkpoint
 from minigluon.module.executor_group import is_label
+from minigluon.module.padding import padding_of
+from minigluon.module.parameters import missing_inputs
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
 from minigluon.symbol import Symbol
@@ -113,8 +114,8 @@ class FeedForward:
                 f"FeedForward: the graph has no {extra[0]!r}. Pass allow_extra_params=True."
             )
         given += [x[0] for x in (*data.provide_data, *(data.provide_label or ()))]
-        if missing := [x for x in known if x not in given and not is_label(x)]:
-            warnings.warn(f"FeedForward: there is no array for {missing!s:.300}", stacklevel=3)
+        if missing := missing_inputs(self.symbol, known, given):
+            raise MXNetError(f"FeedForward: there is no array for {missing!s:.300}")
         self._predictor[1].set_params(self.arg_params, self.aux_params, True, allow_extra=True)
         return self._predictor[1]
 
@@ -127,7 +128,7 @@ class FeedForward:
         for outputs, _, batch in self._predicting(data).iter_predict(data, num_batch, reset):
             kinds[0].append([x.asnumpy() for x in outputs])
             for rows, arrays in zip(kinds[1:], (batch.data, batch.label)) if return_data else ():
-                rows.append([x.asnumpy()[: len(x) - (batch.pad or 0)] for x in arrays or ()])
+                rows.append([x.asnumpy()[: len(x) - padding_of(batch)] for x in arrays or ()])
         joined = ([np.concatenate(column) for column in zip(*rows)] for rows in kinds)
         results = tuple(each[0] if len(each) == 1 else each for each in joined)
         return results if return_data else results[0]

@@ -17,7 +17,7 @@ from minigluon.image import decoding
 from minigluon.image.augmenters import CreateAugmenter
 from minigluon.io import formats
 from minigluon.io.arrays import LAST_BATCH_HANDLES
-from minigluon.io.io import DataBatch, DataIter
+from minigluon.io.io import DataBatch, DataIter, RolledOver
 from minigluon.ndarray import dialects
 
 Sample = tuple[np.ndarray, np.ndarray]
@@ -161,7 +161,7 @@ class ImageIter(DataIter):
         return type(error)(f"{type(self).__name__}: {self._place(key)}: {error}")
 
     def next(self) -> DataBatch:
-        pad = self.batch_size - len(self._carried) if self._carried else 0
+        pad: int = RolledOver(self.batch_size - len(self._carried)) if self._carried else 0
         samples = self._carried + self._samples(self.batch_size - len(self._carried))
         self._carried = []
         if len(samples) < self.batch_size:

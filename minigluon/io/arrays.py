@@ -11,7 +11,7 @@ import numpy as np
 from minigluon import ndarray as nd
 from minigluon.arguments import choice, integer
 from minigluon.base import MXNetError, MXNetTypeError, MXNetValueError
-from minigluon.io.io import DataDesc, DataIter
+from minigluon.io.io import DataDesc, DataIter, RolledOver
 
 Named = list[tuple[str, Any]]
 LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")
@@ -177,4 +177,4 @@ class NDArrayIter(DataIter):
     def getpad(self) -> int:
         if self.last_batch_handle == "pad":
             return max(0, self.cursor + self.batch_size - self.num_data)
-        return max(0, -self.cursor)
+        return RolledOver(max(0, -self.cursor))

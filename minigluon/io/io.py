@@ -47,6 +47,10 @@ class DataDesc(_NameAndShape):
         return [DataDesc(name, shape, dtypes[name]) for name, shape in shapes]
 
 
+class RolledOver(int):
+    """A `pad` that marks, as in MXNet, a batch with samples from the pass before. All are real."""
+
+
 class DataBatch:
     """Lists of `data` and `label` arrays. The last `pad` samples only fill the batch."""
 

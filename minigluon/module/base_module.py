@@ -16,6 +16,7 @@ from minigluon.base import MXNetError, MXNetValueError
 from minigluon.initializer import Uniform
 from minigluon.io import DataBatch, DataDesc
 from minigluon.module.checkpoints import Given, Params, read_params, write_params
+from minigluon.module.padding import padding_of
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
 
@@ -130,7 +131,7 @@ class BaseModule:
         epoch: int = 0,
         sparse_row_id_fn: Any = None,
     ) -> list[tuple[str, float]]:
-        """Return the names and values of `eval_metric` over `eval_data`, padding included."""
+        """Return the names and values of `eval_metric` over `eval_data`, without its padding."""
         self._needs("score", "params_initialized")
         eval_metric, nbatch = metric.create(eval_metric), 0
         eval_metric.reset()
@@ -153,7 +154,11 @@ class BaseModule:
         for number, batch in enumerate(
             self._run_over(eval_data, num_batch, reset, sparse_row_id_fn)
         ):
-            yield [x[: len(x) - (batch.pad or 0)].copy() for x in self.get_outputs()], number, batch
+            yield (
+                [x[: len(x) - padding_of(batch)].copy() for x in self.get_outputs()],
+                number,
+                batch,
+            )
 
     def predict(
         self,

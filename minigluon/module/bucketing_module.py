@@ -6,7 +6,6 @@ import functools
 import logging
 import numbers
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,7 +16,8 @@ from minigluon.arguments import refuse
 from minigluon.base import MXNetError
 from minigluon.context import cpu
 from minigluon.module import checkpoints
-from minigluon.module.base_module import BaseModule, shaped_like
+from minigluon.module.base_module import DEFAULT_INITIALIZER, BaseModule, shaped_like
+from minigluon.module.bucket_states import BucketStates
 from minigluon.module.checkpoints import Given
 from minigluon.module.module import Module, Names
 from minigluon.name import NameManager
@@ -75,6 +75,7 @@ class BucketingModule(BaseModule):
         self._monitor: Any = None
         self._buckets: dict[Any, Module] = {}
         self._bound: set[Any] = set()
+        self._states = BucketStates()
         self._curr_bucket_key = default_bucket_key
         self._default = self._curr_module = self._module_for(default_bucket_key)
 
@@ -121,17 +122,13 @@ class BucketingModule(BaseModule):
                     f"bucket {bucket_key!r} has the parameter {own[0]}, which the default bucket "
                     "lacks. Give the layers the same names in every bucket."
                 )
-            if own := sorted(set(module._aux_names) - set(default._aux_names)):
-                warnings.warn(
-                    f"bucket {bucket_key!r} has the state {own[0]}, which the default bucket "
-                    "lacks, so it will not be initialized or saved",
-                    stacklevel=2,
-                )
             modes = self.for_training, self.inputs_need_grad
             module._monitor = self._monitor
             module._bind(data_shapes, label_shapes, *modes, default, self._grad_req)
             self._bound.add(bucket_key)
-        module.params_initialized = default.params_initialized
+        module.params_initialized, module._unloaded = default.params_initialized, default._unloaded
+        if module is not default:
+            self._states.hand_to(module._exec_group, default._aux_names)
         if default.optimizer_initialized:
             module.borrow_optimizer(default)
         self._curr_module, self._curr_bucket_key = module, bucket_key
@@ -162,24 +159,53 @@ class BucketingModule(BaseModule):
 
     # The parameters and the optimizer are the default bucket's
 
-    def _on_default(self, method: str, *args: Any, **kwargs: Any) -> None:
-        getattr(self._default, method)(*args, **kwargs)
+    def _follow_default(self) -> None:
         self.params_initialized = self._default.params_initialized
         self.optimizer_initialized = self._default.optimizer_initialized
         if self.binded:
             self.switch_bucket(self._curr_bucket_key, None)
 
     def get_params(self) -> Any:
-        return self._default.get_params()
+        args, states = self._default.get_params()
+        return args, states | self._states.values() if self._states.newest else states
 
-    def init_params(self, *args: Any, **kwargs: Any) -> None:
-        self._on_default("init_params", *args, **kwargs)
+    def init_params(
+        self,
+        initializer: Any = DEFAULT_INITIALIZER,
+        arg_params: Given = None,
+        aux_params: Given = None,
+        allow_missing: bool = False,
+        force_init: bool = False,
+        allow_extra: bool = False,
+    ) -> None:
+        takes_effect = force_init or not self.params_initialized
+        options = allow_missing, force_init, allow_extra
+        self._default.init_params(initializer, arg_params, aux_params, *options)
+        if takes_effect:
+            if initializer is not None:
+                self._states.initializer, self._states.newest = initializer, {}
+            self._states.take(aux_params, self._default._aux_names)
+        self._follow_default()
 
-    def set_params(self, *args: Any, **kwargs: Any) -> None:
-        self._on_default("set_params", *args, **kwargs)
+    def set_params(
+        self,
+        arg_params: Given,
+        aux_params: Given,
+        allow_missing: bool = False,
+        force_init: bool = True,
+        allow_extra: bool = False,
+    ) -> None:
+        shared = {k: x for k, x in (aux_params or {}).items() if k not in self._states.newest}
+        takes_effect = force_init or not self.params_initialized
+        options = allow_missing, force_init, allow_extra
+        self._default.set_params(arg_params, aux_params and shared, *options)
+        if takes_effect:
+            self._states.take(aux_params, self._default._aux_names)
+        self._follow_default()
 
     def init_optimizer(self, *args: Any, **kwargs: Any) -> None:
-        self._on_default("init_optimizer", *args, **kwargs)
+        self._default.init_optimizer(*args, **kwargs)
+        self._follow_default()
 
     # Files
 
@@ -221,5 +247,6 @@ class BucketingModule(BaseModule):
             module._module_for(key, symbol)
         module._default = module._curr_module = module._buckets[default_bucket_key]
         module._default._adopt(arg_params, aux_params)
+        module._states.take(aux_params, module._default._aux_names)
         module.params_initialized = True
         return module

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from minigluon import ndarray as nd
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.context import Context
 from minigluon.io import DataDesc
+from minigluon.module.padding import first_samples, output_without_padding
 from minigluon.ndarray import NDArray
 from minigluon.symbol import Symbol
 from minigluon.symbol.bound_arrays import in_modes, write
@@ -177,7 +177,7 @@ class ExecutorGroup:
             raise MXNetValueError("set_states: takes either states or value")
         given = [value] * len(self.state_names) if states is None else list(states)
         if left := self.state_names[len(given) :]:
-            warnings.warn(f"set_states: got nothing for {left}, which do not change", stacklevel=3)
+            raise MXNetValueError(f"set_states: got nothing for {left}. Pass each state.")
         self._take_over_states()
         for name, state in zip(self.state_names, given):
             self._load(name, state, axis=-1 if states is None else 0)
@@ -191,14 +191,32 @@ class ExecutorGroup:
             shapes.append((name, tuple(shape)))
         return shapes
 
-    def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool) -> None:
+    def update_metric(
+        self, eval_metric: Any, labels: Any, pre_sliced: bool, padding: list[int]
+    ) -> None:
+        """Score the last outputs. `padding` is that of the whole batch, or of each context's."""
         labels = list(zip(*labels)) if pre_sliced else labels or []
         if labels and not self.label_shapes:
             raise MXNetError("update_metric: the module has no labels. Bind with label_shapes.")
         parts = {x.name: self._parts(y, _batch_axis(x)) for x, y in zip(self.label_shapes, labels)}
-        for at, executor in enumerate(self.execs):
-            outputs = dict(zip(self.output_names, executor.outputs))
-            eval_metric.update_dict({name: each[at] for name, each in parts.items()}, outputs)
+        axes = {x.name: _batch_axis(x) for x in self.label_shapes}
+        for at, (executor, part) in enumerate(zip(self.execs, self.slices)):
+            size, own = part.stop - part.start, {name: each[at] for name, each in parts.items()}
+            if len(padding) > 1:
+                real = size - padding[at]
+            else:
+                real = self.batch_size - padding[0] - part.start
+            if real <= 0:
+                continue
+            outputs = list(executor.outputs)
+            if real < size:
+                guides = [(label, axes[name]) for name, label in own.items()]
+                outputs = [
+                    output_without_padding(output, axis, size, real, guides)
+                    for output, axis in zip(outputs, self._output_axes)
+                ]
+                own = {name: first_samples(x, axes[name], real) for name, x in own.items()}
+            eval_metric.update_dict(own, dict(zip(self.output_names, outputs)))
 
 
 def _copy_overlap(target: NDArray, source: NDArray) -> None:

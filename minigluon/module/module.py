@@ -10,7 +10,7 @@ from typing import Any
 
 from minigluon import atomic
 from minigluon.arguments import refuse
-from minigluon.base import MXNetValueError
+from minigluon.base import MXNetError, MXNetValueError
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.context import Context, cpu
 from minigluon.io import DataDesc
@@ -24,6 +24,7 @@ from minigluon.module.base_module import (
 )
 from minigluon.module.checkpoints import Given, Params
 from minigluon.module.executor_group import ExecutorGroup
+from minigluon.module.padding import padding_of
 from minigluon.module.updating import Update
 from minigluon.ndarray.files import Path, opened
 from minigluon.optimizer.snapshot import Snapshot
@@ -86,6 +87,8 @@ class Module(BaseModule):
         self._exec_group: Any = None
         self._update: Any = None
         self._monitor: Any = None
+        self._unloaded: list[str] = []  # What a checkpoint lacked, and is yet to be set.
+        self._padding = [0]  # Of the last batch, or of each context's.
         self._label_kinds: list[DataDesc] = []
         self._preload_opt_states: str | None = None
 
@@ -239,8 +242,8 @@ class Module(BaseModule):
         elif self.params_initialized:
             loaded = self._arg_params, self._aux_params
             self._copy_in("bind", *loaded)
-            if missing := parameters.left_at_zero(self._exec_group, *loaded):
-                warnings.warn(f"bind: nothing was loaded for {missing}, which are 0", stacklevel=3)
+            names, given = [*self._param_names, *self._aux_names], [*loaded[0], *loaded[1]]
+            self._unloaded = parameters.missing_inputs(self._symbol, names, given)
         self.binded = True
 
     def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
@@ -318,6 +321,7 @@ class Module(BaseModule):
             self._exec_group, initializer, arg_params, aux_params, allow_missing
         )
         self._copy_in("init_params", *complete)
+        self._unloaded = []
         self.params_initialized = True
         self._sync_params_from_devices()
 
@@ -372,6 +376,14 @@ class Module(BaseModule):
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         self._needs("forward", "params_initialized")
+        if self._unloaded:
+            raise MXNetError(
+                f"forward: nothing was loaded for {self._unloaded!s:.300}. Name inputs in "
+                "data_names or label_names. For parameters, call set_params, or init_params with "
+                "allow_missing=True and force_init=True."
+            )
+        parts = data_batch if isinstance(data_batch, list) else [data_batch]
+        self._padding = list(map(padding_of, parts))
         if isinstance(data_batch, list):  # One batch for each context.
             data = list(zip(*(part.data for part in data_batch)))
             labels = list(zip(*(part.label or () for part in data_batch)))
@@ -395,6 +407,10 @@ class Module(BaseModule):
 
     def backward(self, out_grads: Any = None) -> None:
         self._needs("backward", "params_initialized", "for_training")
+        given = [x.name for x in self._exec_group.label_shapes]
+        unfed = [x for x in self._label_names if x not in given and x in self._exec_group.arg_names]
+        if given and unfed:  # The gradients would be those of labels that are all 0.
+            raise MXNetError(f"backward: the graph reads {unfed}, but the labels are named {given}")
         self._exec_group.backward(out_grads)
 
     def update(self) -> None:
@@ -422,7 +438,7 @@ class Module(BaseModule):
 
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
         self._needs("update_metric")
-        self._exec_group.update_metric(eval_metric, labels, pre_sliced)
+        self._exec_group.update_metric(eval_metric, labels, pre_sliced, self._padding)
 
 
 def _for_each_context(group2ctxs: Any, count: int) -> list[Any]:

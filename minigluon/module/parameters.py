@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from minigluon import ndarray as nd
@@ -12,7 +12,9 @@ from minigluon.initializer import InitDesc
 from minigluon.module.checkpoints import Given, Params
 from minigluon.module.executor_group import ExecutorGroup, is_label
 from minigluon.ndarray import NDArray
+from minigluon.symbol import Symbol
 from minigluon.symbol.bound_arrays import write
+from minigluon.symbol.graph import Node, ordered
 
 Copies = Mapping[str, list[NDArray]]
 
@@ -65,17 +67,25 @@ def copied_out(group: ExecutorGroup, args_are_equal: bool) -> tuple[Params, Para
     """Return the arguments and states on the CPU, each as the mean over the contexts."""
     args, states = _copies(group)
     return (
-        {name: _mean(copies[:1] if args_are_equal else copies) for name, copies in args.items()},
-        {name: _mean(copies) for name, copies in states.items()},
+        {name: mean(copies[:1] if args_are_equal else copies) for name, copies in args.items()},
+        {name: mean(copies) for name, copies in states.items()},
     )
 
 
-def _mean(copies: list[NDArray]) -> NDArray:
+def mean(copies: list[NDArray]) -> NDArray:
     copies = [x.as_in_context(cpu()) for x in copies]
     return copies[0].copy() if len(copies) == 1 else nd.add_n(*copies) / len(copies)
 
 
-def left_at_zero(group: ExecutorGroup, args: Given, states: Given) -> list[str]:
-    """Return the names of the parameters for which no array is given."""
-    given = {*(args or ()), *(states or ())}
-    return [x for x in (*group.param_names, *group.aux_names) if x not in given and not is_label(x)]
+def missing_inputs(symbol: Symbol, names: Iterable[str], given: Iterable[str]) -> list[str]:
+    """Return those of `names` that are not `given`, but for labels, which no prediction reads."""
+    missing = {name for name in names if not is_label(name)} - set(given)
+    if not missing:
+        return []
+    labels = [node.inputs.get("label") for node in ordered(symbol._heads) if _is_loss(node)]
+    read = {node.name for node in ordered(symbol._heads, filter(None, labels)) if node.op is None}
+    return sorted(missing & read)
+
+
+def _is_loss(node: Node) -> bool:
+    return node.op is not None and node.op.name.endswith("Output")

@@ -10,6 +10,7 @@ from minigluon import ndarray as nd
 from minigluon.arguments import refuse
 from minigluon.module.base_module import BaseModule
 from minigluon.module.checkpoints import Params
+from minigluon.module.padding import padding_of
 
 
 class PythonModule(BaseModule):
@@ -26,6 +27,7 @@ class PythonModule(BaseModule):
         logger: Any = logging,
     ) -> None:
         super().__init__(logger)
+        self._padding = 0  # Of the last batch.
         self._data_names, self._output_names = list(data_names), list(output_names)
         self._label_names = None if label_names is None else list(label_names)
         self._data_shapes: Any = None
@@ -78,8 +80,12 @@ class PythonModule(BaseModule):
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
         if pre_sliced:
             refuse("update_metric", "pre_sliced", "False for a PythonModule", pre_sliced)
-        if self._label_shapes is not None:
-            eval_metric.update(labels, self.get_outputs())
+        if self._label_shapes is None:
+            return
+        outputs = self.get_outputs()
+        if self._padding:
+            labels, outputs = ([x[: -self._padding] for x in each] for each in (labels, outputs))
+        eval_metric.update(labels, outputs)
 
 
 class PythonLossModule(PythonModule):
@@ -105,7 +111,7 @@ class PythonLossModule(PythonModule):
         return [(self._output_names[0], self._data_shapes[0][1])]
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
-        self._scores = data_batch.data[0]
+        self._scores, self._padding = data_batch.data[0], padding_of(data_batch)
         self._labels = data_batch.label[0] if data_batch.label else None
 
     def backward(self, out_grads: Any = None) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from minigluon import ndarray as nd
 from minigluon import optimizer as optimizers
 from minigluon.arguments import refuse
+from minigluon.base import MXNetValueError
 from minigluon.module.base_module import DEFAULT_RATE
 from minigluon.module.executor_group import ExecutorGroup
 from minigluon.ndarray import NDArray
@@ -49,11 +50,7 @@ class Update:
                 optimizer, sym=group.symbol, param_idx2name=names, **options
             )
         elif optimizer_params and optimizer_params is not DEFAULT_RATE:
-            warnings.warn(
-                f"init_optimizer: the optimizer is made already, so {list(dict(optimizer_params))} "
-                "in optimizer_params are ignored. Give them to its constructor.",
-                stacklevel=3,
-            )
+            _check_agree(optimizer, dict(optimizer_params))
         self.updater, self.optimizer = optimizers.get_updater(optimizer), optimizer
         if optimizer.rescale_grad == 1 != group.batch_size and optimizer.idx2name != names:
             warnings.warn(
@@ -99,6 +96,16 @@ class Update:
             self.kvstore.push(key, grads)
             self.kvstore.pull(key, self._totals[name], ignore_sparse=False)
         return self._totals[name]
+
+
+def _check_agree(optimizer: Any, options: Mapping[str, Any]) -> None:
+    """Refuse options that an optimizer which is made already does not have."""
+    has = {**getattr(optimizer, "__dict__", {}), "learning_rate": getattr(optimizer, "lr", None)}
+    if differing := [name for name in options if name not in has or has[name] != options[name]]:
+        raise MXNetValueError(
+            f"init_optimizer: the optimizer is made already, so {differing} in optimizer_params "
+            "cannot take effect. Give them to its constructor, or leave them out."
+        )
 
 
 def _store(kvstore: Any, compression: Mapping[str, Any] | None) -> Any:

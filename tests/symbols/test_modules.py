@@ -98,8 +98,10 @@ def test_time_major_batches_are_cut_on_their_batch_axis_and_states_last():
     assert module.get_states()[0].asnumpy().tolist() == [7, 13]
 
 
-def test_training_goes_on_from_a_checkpoint(tmp_path):
-    options = {"optimizer_params": RATES | {"momentum": 0.9}}
+@pytest.mark.parametrize("name, settings", [("sgd", {"momentum": 0.9}), ("adam", {})])
+def test_training_goes_on_from_a_checkpoint(name, settings, tmp_path):
+    schedule = {"lr_scheduler": mx.lr_scheduler.FactorScheduler(2, 0.5)}
+    options = {"optimizer": name, "optimizer_params": RATES | settings | schedule}
     whole, prefix = mx.mod.Module(classifier()), tmp_path / "net"
     saving = mx.callback.module_checkpoint(whole, prefix, save_optimizer_states=True)
     fitted(whole, num_epoch=2, epoch_end_callback=saving, **options)
@@ -268,30 +270,96 @@ def test_states_carry_over_to_other_shapes_and_buckets(bucketing):
         module.forward(DataBatch([nd.ones((rows, length))], bucket_key=length))
         assert module.get_outputs()[0].asnumpy().tolist() == want
         module.set_states(module.get_outputs())
-    with pytest.warns(UserWarning, match=r"got nothing for \['state'\]"):
+    with pytest.raises(MXNetError, match=r"got nothing for \['state'\]"):
         module.set_states([])
     assert module.get_states()[0].asnumpy().tolist() == want
     with pytest.raises(MXNetError, match="state needs a part for each of the 1 contexts, got 2"):
         module.set_states([[nd.ones(2), nd.ones(2)]])
 
 
-def test_statistics_that_would_never_be_saved_are_warned_of():
+def test_statistics_that_the_default_bucket_lacks_are_initialized_shared_and_saved(tmp_path):
     def graph(key):
-        mean = sym.var(f"bn{key}_moving_mean")
-        return sym.BatchNorm(sym.var("data"), moving_mean=mean, name="bn"), ["data"], None
+        data = sym.var("data")
+        return (
+            sym.BatchNorm(
+                data, *map(sym.var, ["bn_gamma", "bn_beta"]), name=f"bn{key % 2}", momentum=0.5
+            ),
+            ["data"],
+            None,
+        )
 
-    module = mx.mod.BucketingModule(graph, 3)
-    module.bind([("data", (2, 3))])
-    with pytest.warns(UserWarning, match="bucket 2 has the state bn2_moving_mean"):
-        module.switch_bucket(2, [("data", (2, 3))])
+    def run(module, key, is_train):
+        module.forward(DataBatch([nd.array([[2], [6]])], bucket_key=key), is_train)
+        return module.get_outputs()[0].asnumpy().tolist()
+
+    module = mx.mod.BucketingModule(graph, 1)
+    module.bind([("data", (2, 1))])
+    module.init_params()
+    run(module, 2, True), run(module, 4, True)
+    states = module.get_params()[1]
+    assert [states[f"bn0_moving_{x}"].asscalar() for x in ("mean", "var")] == [3, 3.25]
+    module.save_checkpoint(tmp_path / "net", 1)
+    loaded = mx.mod.BucketingModule.load(tmp_path / "net", 1, graph, 1)
+    loaded.bind([("data", (2, 1))])
+    assert run(loaded, 2, False) == run(module, 2, False)
+    loaded.set_params(module.get_params()[0], states | {"bn0_moving_mean": nd.array([2])})
+    assert run(loaded, 2, False)[0] == [0]
 
 
-def test_options_for_a_finished_optimizer_warn():
-    made = mx.optimizer.SGD(rescale_grad=0.25)
-    with pytest.warns(UserWarning, match=r"\['learning_rate', 'wd'\] in optimizer_params"):
+def test_a_finished_optimizer_refuses_options_that_it_does_not_have():
+    made = mx.optimizer.SGD(rescale_grad=0.25, learning_rate=0.5)
+    with pytest.raises(MXNetError, match=r"\['wd'\] in optimizer_params"):
         mx.mod.Module(classifier()).fit(
             NDArrayIter(X, Y, 4), optimizer=made, optimizer_params=RATES, num_epoch=1
         )
+
+
+def test_labels_under_another_name_are_refused_for_training():
+    with pytest.warns(match="label_names"), pytest.raises(MXNetError, match="labels are named"):
+        mx.mod.Module(classifier()).fit(NDArrayIter(X, Y, 4, label_name="y"), num_epoch=1)
+
+
+def test_a_module_does_not_run_on_what_its_checkpoint_lacks(tmp_path):
+    net = sym.SoftmaxOutput(scores(), sym.var("target"))
+    mx.model.save_checkpoint(tmp_path / "net", 1, net, {"fc_bias": start()["fc_bias"]}, {})
+    module = mx.mod.Module.load(tmp_path / "net", 1, label_names=None)
+    module.bind([("data", X.shape)], for_training=False)
+    with pytest.raises(MXNetError, match=r"nothing was loaded for \['fc_weight'\]"):
+        module.predict(X)
+    module.set_params(start(), {}, allow_missing=True)
+    weight, bias = (array.asnumpy() for array in start().values())
+    np.testing.assert_allclose(module.predict(X), probabilities(X @ weight.T + bias), atol=1e-6)
+
+
+@pytest.mark.parametrize("size, contexts", [(5, 1), (8, 2), (10, 2)])
+def test_a_score_leaves_out_the_padding(size, contexts):
+    module = mx.mod.Module(classifier(), context=[cpu(i) for i in range(contexts)])
+    batches = NDArrayIter(X, Y, size)
+    module.bind(batches.provide_data, batches.provide_label)
+    module.set_params(start(), {})
+    chances = module.predict(batches).asnumpy()[np.arange(12), Y.astype(int)]
+    assert module.score(batches, "ce")[0][1] == pytest.approx(-np.log(chances).mean())
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("layout", ["NT", "TN"])
+def test_padding_is_found_in_a_batch_of_sequences(layout, flat):
+    net, values = sym.var("data") + sym.var("label") * 0, nd.array([[1, 2], [50, 50]])
+    module = mx.mod.Module(net.reshape((-1, 1)) if flat else net, label_names=["label"])
+    module.bind(*([DataDesc(name, (2, 2), layout=layout)] for name in ("data", "label")))
+    module.init_params()
+    values = values if layout == "NT" else values.T
+    module.forward(DataBatch([values], [values], pad=1))
+    module.update_metric(mean := mx.metric.Loss(), [values])
+    assert mean.get()[1] == 1.5
+
+
+def test_samples_that_roll_over_are_no_padding():
+    module = mx.mod.Module(sym.var("data") + 0, label_names=None)
+    batches = NDArrayIter(np.arange(3), None, 2, last_batch_handle="roll_over")
+    module.bind(batches.provide_data, for_training=False)
+    module.init_params()
+    assert [module.predict(batches).asnumpy().tolist() for _ in "ab"] == [[0, 1], [2, 0, 1, 2]]
 
 
 def test_feed_forward_predicts_from_given_parameters_and_names_missing_ones():
@@ -300,5 +368,5 @@ def test_feed_forward_predicts_from_given_parameters_and_names_missing_ones():
     weight, bias = (array.asnumpy() for array in start().values())
     got = mx.model.FeedForward(lambda key: classifier(), arg_params=start()).predict(batches)
     np.testing.assert_allclose(got, probabilities(X @ weight.T + bias), atol=1e-6)
-    with pytest.warns(UserWarning, match=r"no array for \['fc_weight'\]"):
+    with pytest.raises(MXNetError, match=r"no array for \['fc_weight'\]"):
         mx.model.FeedForward(classifier(), arg_params={"fc_bias": nd.ones(2)}).predict(X)
