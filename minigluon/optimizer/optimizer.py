@@ -11,6 +11,7 @@ from minigluon.base import HALVES, MXNetError, MXNetValueError, as_dtype
 from minigluon.lr_scheduler import Annealing
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.registry import Class, Registry
+from minigluon.settled import Settled
 from minigluon.symbol import Symbol
 
 Index = int | str  # What tells an optimizer's weights apart.
@@ -39,6 +40,13 @@ class Optimizer:
     aggregate_num = 0  # MXNet's hint of how many weights to update at once.
     _master_comes_first = True  # In the pair of a float32 copy and its state.
     _decayed_endings: tuple[str, ...] = ("_weight", "_gamma")  # Of names in `param_idx2name`.
+    # The attributes that updates move on. They go with the states: see `Progress`.
+    _run_numbers: tuple[str, ...] = ("num_update", "_schedule_lead")
+    _schedule_lead = 0  # How many updates earlier runs have made of the schedule.
+    _progress: Any = None  # The run that has its turn.
+    _before_any_run: dict[str, Any]
+    _pending: Any = None  # A loss scaler, while only a GPU knows how many steps it has skipped.
+    num_update = Settled()
 
     def __init__(
         self,
@@ -74,7 +82,7 @@ class Optimizer:
         self.idx2name = dict(param_idx2name or {})
         self.param_dict: Mapping[Any, Any] = param_dict or {}
         self.num_update = int(number(self, "begin_num_update", begin_num_update, 0, 2**53))
-        self.begin_num_update = self.num_update
+        self.begin_num_update, self._schedule_lead = self.num_update, 0
         self._index_update_count: dict[Index, int] = {}
         self._all_index_update_counts = {0: self._index_update_count}
         self._declared = {key: _multipliers(sym, key) for key in ("lr_mult", "wd_mult")}
@@ -153,6 +161,10 @@ class Optimizer:
         defaults = dict.fromkeys(exempt, 0.0) | self._declared["wd_mult"]
         self.wd_mult: dict[Index, float] = {**defaults, **args_wd_mult}
 
+    def _settle(self) -> None:
+        if self._pending:
+            self._pending._settle()
+
     def _limit(self, name: str, value: float | None) -> float | None:
         return None if value is None else number(self, name, value)
 
@@ -174,11 +186,16 @@ class Optimizer:
 
     def _update_count(self, index: Any) -> None:
         """Count one update of a weight, or of each in a list."""
-        counts = self._index_update_count
+        if self._pending:
+            self._settle()
+        attributes = self.__dict__  # Past `Settled`, which has nothing left to do.
+        counts, lead = self._index_update_count, self._schedule_lead
+        highest, first = attributes["num_update"] - lead, self.begin_num_update
         for each in index if isinstance(index, (list, tuple)) else [index]:
-            count = counts[each] = counts.get(each, self.begin_num_update) + 1
-            if count > self.num_update:
-                self.num_update = count
+            count = counts[each] = counts.get(each, first) + 1
+            if count > highest:
+                highest = count
+        attributes["num_update"] = highest + lead
 
     def _get_lrs(self, indices: Sequence[Index]) -> list[float]:
         return self._scaled(self.learning_rate, indices, "lr_mult")
@@ -197,12 +214,17 @@ class Optimizer:
             return [0.0] * len(indices)
         parameters, table = self.param_dict, getattr(self, multiplier)
         scaled = [value * getattr(parameters.get(index), multiplier, 1) for index in indices]
-        for position, index in enumerate(indices if table else ()):
-            name = self.idx2name.get(index) or getattr(parameters.get(index), "name", None)
-            scaled[position] *= table.get(index, table.get(name, 1))
+        if not table:
+            return scaled
+        for position, index in enumerate(indices):
+            parameter = parameters.get(index)
+            name = self.idx2name.get(index) or getattr(parameter, "name", None)
+            both = getattr(parameter, multiplier, 1) * table.get(index, table.get(name, 1))
+            scaled[position] = value * both
         return scaled
 
     def __getstate__(self) -> dict[str, Any]:
+        self._settle()
         return {**vars(self), "param_dict": {}}  # A copy of the optimizer is no copy of the model.
 
 

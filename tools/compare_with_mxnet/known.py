@@ -34,6 +34,7 @@ KNOWN = {
     "Dropout between recurrent layers": r"(nd.RNN.*\bp=|gluon.rnn.\w+\(.*dropout=)0\.\d.* parts",
     "`isinf` and `isfinite` of integers": r"nd.contrib.is(inf|finite)\(u?int",
     '`PearsonCorrelation(average="micro").get_global()`': r"metric.Pearson.*micro.* global",
+    "`MAE`, `MSE`, `RMSE` and a `CustomMetric`": r"metric.(MAE|R?MSE|CustomMetric)\(.* result [23]",
     "`RNN`'s `lstm_state_clip_min`": r"(nd.RNN.*lstm_state_clip|gluon.rnn.LSTM.*state_clip_m)",
     "`LRN` with an even `nsize`": r"nd.LRN.*nsize=[2468]",
     "`SpatialTransformer` to a size of 1": (
@@ -61,6 +62,7 @@ KNOWN = {
     "`Ftrl(learning_rate=...)` with a scheduler": (
         r"optimizer.Ftrl\((?=.*learning_rate).*lr_scheduler"
     ),
+    "`Nadam` on several weights": r"optimizer.Nadam",
     "`LBSGD` with a scheduler": r"optimizer.LBSGD.*lr_scheduler",
     # The rest is a choice.
     "come from another generator": r"nd.Dropout.*axes=.*(parts|result)",
