@@ -17,6 +17,7 @@ from minigluon.base import FLOATS, INTEGERS
 from minigluon.config import settings
 from minigluon.grad.loops import loop_gradients
 from minigluon.grad.products import joined_products
+from minigluon.grad.reach import holds_loss, losses_behind
 from minigluon.grad.rules import rule_for
 from minigluon.ir import Graph, Value
 from minigluon.ir.finite import checked_gradient
@@ -46,16 +47,29 @@ def _passes_gradient(node: Value, position: int) -> bool:
 
 
 def gradients(
-    graph: Graph, heads: Sequence[Value | None], wanted: Sequence[Value]
+    graph: Graph,
+    heads: Sequence[Value | None],
+    wanted: Sequence[Value],
+    reached: Sequence[Value] = (),
 ) -> list[Value | None]:
-    """Return the gradient of each of `wanted`, given each output's own. None stands for zero."""
+    """Return the gradient of each of `wanted`, given each output's own. None stands for zero.
+
+    Loss operators act if they lie behind an output that has a head, or behind one of `reached`.
+    """
     active = active_values(graph, wanted)
     parts: dict[Value, list[Value]] = collections.defaultdict(list)
     for output, head in zip(graph.outputs, heads):
         if head is not None and output in active:
             parts[output].append(head)
     items: dict[Value, dict[Value, Value]] = collections.defaultdict(dict)  # By their node.
+    losses: set[Value] = set()
+    if holds_loss(graph.nodes):
+        headed = [output for output, head in zip(graph.outputs, heads) if head is not None]
+        losses = losses_behind([*headed, *reached]) & active
     for node in reversed(graph.nodes):
+        if node in losses and node not in parts:
+            with ir.originating(node.origin):
+                parts[node].append(ir.constant(0, node.dtype, node.shape))
         if node.op == "item" and node in parts:
             items[node.inputs[0]][node] = _total(parts.pop(node))
         elif node in parts or node in items:

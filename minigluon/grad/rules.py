@@ -75,6 +75,7 @@ def _cumsum(g: Value, y: Value, x: Value) -> Value:
 _RULES: dict[str, tuple[Rule | None, ...]] = {
     "cast": (lambda g, y, x: ir.cast(g, x.dtype),),
     "require": (lambda g, y, x, condition: g,),
+    "loss": (lambda g, y, x: g,),
     "broadcast": (_broadcast,),
     "reshape": (lambda g, y, x: ir.reshape(g, x.shape),),
     "transpose": (_transpose,),

@@ -10,7 +10,7 @@ from minigluon.ir.primitives import ELEMENTWISE, GENERATORS, LIBRARY, VIEWS, ben
 # Computing a value again pays while it reads no more than writing and reading it back would.
 _MOST_READS = 2
 _MOST_COST = 64
-_NEVER_SAVED = ("stop_gradient", "loop", "host", "joint_gradient")
+_NEVER_SAVED = ("stop_gradient", "zero_gradient", "loss", "loop", "host", "joint_gradient")
 
 
 def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Value]:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 
 from minigluon import ir
 from minigluon.grad.backward import active_values, gradients
+from minigluon.grad.reach import holds_loss
 from minigluon.grad.saving import to_save
 from minigluon.ir import Graph, Value
 from minigluon.ir.graph import substitute
 from minigluon.ir.simplify import Simplifier
+
+Flags = tuple[bool, ...]  # One for each output.
 
 
 class Split:
@@ -18,6 +21,9 @@ class Split:
 
     `forward` returns the graph's outputs and then the extra values to save. A backward graph
     takes the graph's inputs, the saved values, and the gradients of the outputs that have one.
+
+    `given` says of each output whether it has one. `reached` says whether the backward pass gets
+    to it at all, which matters only if the graph `holds_loss`, and is otherwise empty.
     """
 
     def __init__(self, graph: Graph, wanted: Sequence[Value], results: int) -> None:
@@ -27,10 +33,13 @@ class Split:
         # Outputs past `results` are state updates.
         self.differentiable = tuple(output in active for output in graph.outputs[:results])
         self._heads = [ir.placeholder(*output.type) for output in graph.outputs[:results]]
-        self._gradients: dict[tuple[bool, ...], list[Value | None]] = {}
+        self.holds_loss = holds_loss(active)
+        self._gradients: dict[tuple[Flags, Flags], list[Value | None]] = {}
 
         outputs = self._simplified(graph.outputs)
-        needs = [grad for grad in self._gradients_for(self.differentiable) if grad is not None]
+        everywhere = (True,) * results if self.holds_loss else ()
+        grads = self._gradients_for(self.differentiable, everywhere)
+        needs = [grad for grad in grads if grad is not None]
         position = {_unreshaped(output): i for i, output in enumerate(outputs[:results])}
         needed = to_save(Graph(graph.inputs, tuple(outputs)), needs, set(position))
         extra = [value for value in needed if value not in position]
@@ -38,18 +47,21 @@ class Split:
         self.forward = Graph(graph.inputs, (*outputs[:results], *extra, *outputs[results:]))
         self.saved = [position[value] for value in needed]  # Positions among forward's outputs.
 
-    def _differentiate(self, given: tuple[bool, ...]) -> list[Value | None]:
+    def _differentiate(self, given: Flags, reached: Flags) -> list[Value | None]:
         heads = [head if has else None for head, has in zip(self._heads, given)]
-        return gradients(self._graph, heads, self._wanted)
+        outputs = list(itertools.compress(self._graph.outputs, reached))
+        return gradients(self._graph, heads, self._wanted, outputs)
 
-    def _gradients_for(self, given: tuple[bool, ...]) -> list[Value | None]:
-        if given not in self._gradients:
-            grads = self._differentiate(given)
+    def _gradients_for(self, given: Flags, reached: Flags) -> list[Value | None]:
+        if (given, reached) not in self._gradients:
+            grads = self._differentiate(given, reached)
             simple = iter(self._simplified([grad for grad in grads if grad is not None]))
-            self._gradients[given] = [None if grad is None else next(simple) for grad in grads]
-        return self._gradients[given]
+            self._gradients[given, reached] = [
+                None if grad is None else next(simple) for grad in grads
+            ]
+        return self._gradients[given, reached]
 
-    def backward(self, given: tuple[bool, ...]) -> tuple[Graph, list[int]]:
+    def backward(self, given: Flags, reached: Flags) -> tuple[Graph, list[int]]:
         """Return the graph for the `given` heads, and which of the wanted inputs it serves."""
         saved = [self.forward.outputs[position] for position in self.saved]
         stand_ins = [ir.placeholder(*value.type) for value in saved]
@@ -57,13 +69,13 @@ class Split:
             _unreshaped(value): ir.reshape(stand_in, _unreshaped(value).shape)
             for value, stand_in in zip(saved, stand_ins)
         }
-        grads = {i: g for i, g in enumerate(self._gradients_for(given)) if g is not None}
+        grads = {i: g for i, g in enumerate(self._gradients_for(given, reached)) if g is not None}
         inputs = (*self._graph.inputs, *stand_ins, *itertools.compress(self._heads, given))
         return Graph(inputs, tuple(substitute(list(grads.values()), replacements))), list(grads)
 
-    def differentiable_backward(self, given: tuple[bool, ...]) -> tuple[Graph, list[int]]:
+    def differentiable_backward(self, given: Flags, reached: Flags) -> tuple[Graph, list[int]]:
         """Like `backward`, but from the inputs and heads alone, so that it differentiates too."""
-        grads = {i: g for i, g in enumerate(self._differentiate(given)) if g is not None}
+        grads = {i: g for i, g in enumerate(self._differentiate(given, reached)) if g is not None}
         inputs = (*self._graph.inputs, *itertools.compress(self._heads, given))
         return Graph(inputs, tuple(grads.values())), list(grads)
 

@@ -23,6 +23,7 @@ from minigluon.ir.primitives import (
     gather,
     iota,
     joint_gradient,
+    loss,
     matmul,
     place,
     random_bits,
@@ -35,6 +36,7 @@ from minigluon.ir.primitives import (
     strided_slice,
     transpose,
     window,
+    zero_gradient,
 )
 from minigluon.ir.value import (
     Origin,
@@ -73,6 +75,7 @@ __all__ = [
     "host_call",
     "iota",
     "joint_gradient",
+    "loss",
     "matmul",
     "originating",
     "pad",
@@ -95,4 +98,5 @@ __all__ = [
     "where",
     "widen",
     "window",
+    "zero_gradient",
 ]

@@ -21,7 +21,7 @@ GENERATORS = frozenset({"constant", "iota", "random"})
 # A back end runs each of these as a step of its own.
 LIBRARY = frozenset({"matmul", "scatter_add", "fold", "cumsum", "argsort"})
 # These return their first input, and only steer differentiation.
-MARKERS = frozenset({"stop_gradient", "custom_gradient"})
+MARKERS = frozenset({"stop_gradient", "zero_gradient", "custom_gradient", "loss"})
 
 Region = tuple[tuple[int, int], ...]  # A (start, step) for each axis.
 
@@ -194,6 +194,19 @@ def complaint_of(node: Value) -> MXNetError:
 def stop_gradient(x: Value) -> Value:
     """Return `x` as something that differentiation takes for a constant."""
     return Value("stop_gradient", (x,), x.shape, x.dtype)
+
+
+def zero_gradient(x: Value) -> Value:
+    """Do as `stop_gradient`, but let a backward pass still reach a `loss` behind `x`."""
+    return Value("zero_gradient", (x,), x.shape, x.dtype)
+
+
+def loss(x: Value) -> Value:
+    """Return `x`, which gets a gradient of zeros if a backward pass reaches it without one.
+
+    It marks the result of a `custom_gradient` whose rule sends something back even for zeros.
+    """
+    return Value("loss", (x,), x.shape, x.dtype)
 
 
 def custom_gradient(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _Entries = dict[Entry, Heads]  # Each with the gradients of its results, so far.
 _Totals = dict[Any, "NDArray | None"]  # Those of the leaves.
 _serial, _owner = operator.attrgetter("serial"), operator.attrgetter("owner")
+_holds_loss = operator.attrgetter("holds_loss")
 
 
 def walk(
@@ -43,6 +44,8 @@ def walk(
         entries, uses = _reach(sources)
         if variables is not None:
             _check_reached(variables, entries, uses)
+        if any(map(_holds_loss, entries)):
+            _tell_losses(sources, entries)
         totals: _Totals = dict.fromkeys(uses)
         first = [_ones_like(x) if grad is None else grad for x, grad in zip(heads, head_grads)]
         direct = _prepare_writes(uses, first) if variables is None else {}
@@ -154,6 +157,19 @@ def _reach(sources: list[Source]) -> tuple[_Entries, dict[Leaf, int]]:
             entries[entry] = [None] * entry.results
             pending += entry.parents
     return entries, uses
+
+
+def _tell_losses(sources: list[Source], entries: _Entries) -> None:
+    """Tell each call with a loss operator which of its results the heads were computed from."""
+    reached: set[tuple[Entry, int]] = set()
+    pending: list[Source | None] = list(sources)
+    for source in pending:  # It grows as it is read.
+        if source is None or source.entry is None or (source.entry, source.index) in reached:
+            continue
+        reached.add((source.entry, source.index))
+        pending += source.entry.parents_behind(source.index)
+    for call in filter(_holds_loss, entries):
+        call.reached = tuple((call, index) in reached for index in range(call.results))  # type: ignore[attr-defined]
 
 
 def _check_reached(variables: Sequence[Source], entries: _Entries, uses: dict[Leaf, int]) -> None:

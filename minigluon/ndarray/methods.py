@@ -184,7 +184,7 @@ class Array:
 
     def detach(self) -> Any:
         """Return the same data, cut off from the recorded graph."""
-        return self._as_view(invoke("stop_gradient", self))
+        return self._as_view(invoke("_detach", self))
 
     def as_np_ndarray(self) -> Any:
         """Return this array as one of `mx.np`, with the same memory and place on the tape."""

@@ -54,7 +54,10 @@ def run(
     for position in derivative.saved:
         kept.append(results[position])
     differentiable = derivative.differentiable
-    entry = _Call(parents, program.results, kept if True in differentiable else [], ctx)
+    if derivative.holds_loss:
+        entry: _Call = LossCall(parents, program.results, kept, ctx)
+    else:
+        entry = _Call(parents, program.results, kept if True in differentiable else [], ctx)
     entry.derivative = derivative
     if derivative.notes_line:
         entry.noted = location.here(derivative.operator)
@@ -112,6 +115,11 @@ class _Call(Entry):
 
     derivative: Derivative
     noted: Origin  # Only if the derivative asks for it.
+    reached: tuple[bool, ...] = ()
+
+    def parents_behind(self, result: int) -> Sequence[Source | None]:
+        behind = self.derivative.inputs_behind(result)
+        return [self.parents[at] for at in behind if at < len(self.parents)]  # A key has none.
 
     def origin(self) -> Origin | None:
         if self.derivative.notes_line:
@@ -124,9 +132,9 @@ class _Call(Entry):
         else:
             operands = self.kept + [head._data for head in heads if head is not None]
             given = tuple([head is not None for head in heads])
-            if True not in given:
+            if True not in given and True not in self.reached:
                 return []
-        program, positions = self.derivative.backward(given, create_graph)
+        program, positions = self.derivative.backward(given, create_graph, self.reached)
         if create_graph:
             return self._recorded_backward(program, positions, heads)
         parents = self.parents
@@ -158,6 +166,14 @@ class _Call(Entry):
         inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*self.parents, None])]
         grads = run(program, inputs + [head for head in heads if head is not None])
         return [(self.parents[position], grad) for position, grad in zip(positions, grads)]
+
+
+class LossCall(_Call):
+    """A run with a loss operator in it. The walk tells it which of its results were `reached`."""
+
+    __slots__ = ("reached",)
+
+    holds_loss = True
 
 
 def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:

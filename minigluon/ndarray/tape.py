@@ -58,6 +58,8 @@ class Entry:
 
     __slots__ = ("__weakref__", "ctx", "kept", "parents", "released", "results", "serial")
 
+    holds_loss = False  # Whether it may send gradients back although none arrives.
+
     def __init__(
         self, parents: Sequence[Source | None], results: int, kept: list[np.ndarray], ctx: Context
     ) -> None:
@@ -71,6 +73,10 @@ class Entry:
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         """Return the gradients of the parents that get one. `into` offers arrays to hold some."""
         raise NotImplementedError
+
+    def parents_behind(self, result: int) -> Sequence[Source | None]:
+        """Return the parents that a backward pass reaches from one result: see `grad.reach`."""
+        return self.parents
 
     def origin(self) -> Origin | None:
         """Return what is known of the forward call, for an error in `backward`."""

@@ -113,7 +113,7 @@ class ndarray(NDArray):
         """Return a view that is cut off from the recorded graph."""
         if modes.trace is None:
             return ndarray(self._data, self._ctx)
-        return self._as_view(call("np.BlockGrad", self))
+        return self._as_view(call("np._detach", self))
 
     def item(self, *args: Any) -> Any:
         """Return the only element, or the one at an index, as a Python number."""
@@ -173,7 +173,7 @@ class _Symbol(Symbol):
         return iter([self]) if len(self._heads) == 1 and self._is_list() else super().__iter__()
 
     def detach(self) -> Any:
-        return self._as_view(call("np.BlockGrad", self))
+        return self._as_view(call("np._detach", self))
 
 
 class _NotOneNumber(MXNetTypeError, ValueError):

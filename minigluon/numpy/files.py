@@ -79,6 +79,8 @@ def write(call: Call) -> None:
             return call.emit(_NODES["squeeze"] if op == "squeeze" else op, *inputs, **options)
 
         rewrite(call._replace(op=OPERATORS[name], emit=emit))
+    elif name == "_detach":
+        rewrite(call._replace(op=OPERATORS[name]))
     elif name == "linalg.root":
         call.emit("_npi_power_scalar", *links, scalar=1 / attributes["degree"])
     elif name == "where_number":

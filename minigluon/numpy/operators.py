@@ -35,8 +35,8 @@ Axes = tuple[int, ...] | None
 
 # These differ from their classic namesakes only in that a result may have no axes.
 _TWINS = """
-_subscript BlockGrad Cast SwapAxis cumsum erf erfinv full gamma gammaln gather_nd identity moveaxis
-ones pick relu repeat reshape_like sigmoid smooth_l1 squeeze tile transpose zeros
+_detach _subscript BlockGrad Cast SwapAxis cumsum erf erfinv full gamma gammaln gather_nd identity
+moveaxis ones pick relu repeat reshape_like sigmoid smooth_l1 squeeze tile transpose zeros
 """
 for _name in _TWINS.split():
     operator(f"np.{_name}")(OPERATORS[_name].function)

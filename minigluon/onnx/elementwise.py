@@ -10,6 +10,7 @@ from minigluon import ir
 from minigluon.base import FLOATS, MXNetError, boolean, computing_dtype
 from minigluon.ir import Origin, Value
 from minigluon.ir.graph import ancestors
+from minigluon.ir.primitives import MARKERS
 from minigluon.ir.value import number_of
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
@@ -62,7 +63,7 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "mod": _mod,
 }
 # ONNX broadcasts by itself, so the definition's views change nothing.
-_PASSED = ("copy", "broadcast", "reshape", "stop_gradient", "custom_gradient")
+_PASSED = ("copy", "broadcast", "reshape", *MARKERS)
 
 
 def is_elementwise(op: Operator) -> bool:

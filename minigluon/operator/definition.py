@@ -53,6 +53,7 @@ class _Definition:
             self._prop = prop = prop_class(**options)
             self.arguments, self.outputs = list(prop.list_arguments()), list(prop.list_outputs())
             self.states = list(prop.list_auxiliary_states())
+            self.is_loss = not getattr(prop, "need_top_grad_", True)  # `__init__` may skip ours.
             if not self.outputs:
                 raise ValueError("list_outputs must name an output")
 

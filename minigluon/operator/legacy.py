@@ -75,6 +75,9 @@ def _registered(op: PythonOp, on_numpy: bool) -> str:
             target[:] = contents
 
     class Adapter(CustomOp, CustomOpProp):
+        def __init__(self) -> None:
+            CustomOpProp.__init__(self, op.need_top_grad())
+
         def forward(self, is_train: bool, req: Any, aux: Any, **lists: Any) -> None:  # type: ignore[override]
             call(op.forward, "out_data", **lists)
 

@@ -76,4 +76,5 @@ def softmax_output(
         return [ir.cast(slope * ir.widen(grad) if out_grad else slope, data.dtype), None]
 
     result = softmax(ir.reshape(data, (rows, classes, places)), axis=1)
-    return ir.custom_gradient(ir.reshape(result, data.shape), [data, label], rule)
+    result = ir.custom_gradient(ir.reshape(result, data.shape), [data, label], rule)
+    return result if out_grad else ir.loss(result)

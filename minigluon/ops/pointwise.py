@@ -182,14 +182,25 @@ def identity(data: Value) -> Value:
 
 @operator("BlockGrad", "stop_gradient")
 def stop_gradient(data: Value) -> Value:
-    """Return a copy of `data` through which no gradient flows."""
+    """Return a copy of `data` through which no gradient flows.
+
+    A loss operator behind it, such as `SoftmaxOutput`, still sends its own. `detach` cuts that too.
+    """
+    return ir.zero_gradient(data)
+
+
+@operator("_detach")
+def detach(data: Value) -> Value:
+    """Return `data` cut off from all that it was computed from: `x.detach()` under a trace."""
     return ir.stop_gradient(data)
 
 
 @operator("make_loss")
 def make_loss(data: Value) -> Value:
     """Return a copy of `data` whose gradient is all ones, whatever gradient arrives."""
-    return ir.custom_gradient(data, [data], lambda grad, y, x: [ir.constant(1, x.dtype, x.shape)])
+    return ir.loss(
+        ir.custom_gradient(data, [data], lambda grad, y, x: [ir.constant(1, x.dtype, x.shape)])
+    )
 
 
 @operator("Cast", "cast")

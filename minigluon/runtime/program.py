@@ -13,7 +13,8 @@ from minigluon.base import MXNetError
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.config import settings
 from minigluon.context import Context
-from minigluon.grad.split import Split
+from minigluon.grad import reach
+from minigluon.grad.split import Flags, Split
 from minigluon.ir import Graph
 from minigluon.ir.host import calls_in
 from minigluon.ir.primitives import GENERATORS, VIEWS
@@ -119,8 +120,10 @@ class Derivative:
         graph, self.made_from = program.graph, program.made_from
         self._wanted = [position for position, wants in enumerate(wanted) if wants]
         self._split = Split(graph, [graph.inputs[i] for i in self._wanted], program.results)
-        self._backward: dict[tuple[tuple[bool, ...], bool], tuple[Program, list[int]]] = {}
+        self._backward: dict[tuple[Flags, bool, Flags], tuple[Program, list[int]]] = {}
         self.differentiable, self.saved = self._split.differentiable, self._split.saved
+        self.holds_loss, self._graph = self._split.holds_loss, graph
+        self._inputs_behind: dict[int, list[int]] = {}
         self.forward = Program(
             self._split.forward, program.ctx, program.updates, program.draws, program.imperative
         )
@@ -135,22 +138,35 @@ class Derivative:
             or any(value.size >= _LARGE for value in (*graph.inputs, *graph.outputs))
         )
 
-    def backward(self, given: tuple[bool, ...], create_graph: bool) -> tuple[Program, list[int]]:
+    def inputs_behind(self, result: int) -> list[int]:
+        """Return the positions of the inputs that a backward pass reaches from one result."""
+        if result not in self._inputs_behind:
+            found = reach.reached([self._graph.outputs[result]])
+            self._inputs_behind[result] = [
+                i for i, x in enumerate(self._graph.inputs) if x in found
+            ]
+        return self._inputs_behind[result]
+
+    def backward(
+        self, given: Flags, create_graph: bool, reached: Flags = ()
+    ) -> tuple[Program, list[int]]:
         """Return the program for the `given` heads, and the input that each result belongs to.
 
         It takes the inputs, then the saved values (but not with `create_graph`), then the heads.
+        See `Split` for `reached`.
         """
-        found = self._backward.get((given, create_graph))
+        found = self._backward.get((given, create_graph, reached))
         if found is None:
             split, forward = self._split, self.forward
             differentiate = split.differentiable_backward if create_graph else split.backward
             with collector.paused():
-                graph, served = differentiate(given)
+                graph, served = differentiate(given, reached)
             program = Program(graph, forward.ctx, imperative=forward.imperative)
             program.backward = True
             if create_graph:
                 _refuse_repeated_effects(forward, program)
-            found = self._backward[given, create_graph] = program, [self._wanted[i] for i in served]
+            found = program, [self._wanted[i] for i in served]
+            self._backward[given, create_graph, reached] = found
         return found
 
 

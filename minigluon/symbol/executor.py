@@ -227,9 +227,10 @@ class Executor:
         """Return the gradients that are not zero, by the places of their arguments."""
         assert self._inputs is not None and self._saved is not None
         given = tuple(at < len(heads) and x for at, x in enumerate(derivative.differentiable))
-        if not any(given):
+        if not (any(given) or derivative.holds_loss):
             return {}
-        program, served = derivative.backward(given, False)
+        reached = (True,) * len(heads) if derivative.holds_loss else ()
+        program, served = derivative.backward(given, False, reached)
         places = [positions[at] for at in served]
         data = [head._data for head, used in zip(heads, given) if used]
         busy = {None, *map(storage.owner, data)}

@@ -128,6 +128,8 @@ def _node(entry: dict[str, Any], earlier: list[Node], numpy: bool) -> Node:
 
     texts = _texts(entry, "param") | {key: mixed[key] for key in mixed if key not in noted}
     op, given = _call(spellings.modern_name(spelling), texts, numpy)
+    if op.name in ("BlockGrad", "np.BlockGrad") and "__detach__" in noted:
+        op = OPERATORS[op.name.replace("BlockGrad", "_detach")]
     node.op, node.origin = op, Origin(op.name, node.name)
     bare = len(op.parameters) == len(op.arrays) or op.name in ("ones_like", "zeros_like")
     if bare and not op.variadic:

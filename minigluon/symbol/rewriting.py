@@ -255,6 +255,7 @@ _MODAL = (*signatures.BATCH_NORMS, "Dropout", "RNN")
 _RULES: dict[str, Callable[[Call], Any]] = {
     "Custom": _custom,
     "SequenceReverse": _sequence_reverse,
+    "_detach": lambda call: call.emit("BlockGrad", call.arguments["data"], __detach__=True),
     "_subscript": _subscript,
     "broadcast_like": _broadcast_like,
     "broadcast_to": _broadcast_to,

@@ -85,7 +85,7 @@ def values_at(x: NDArray, keys: np.ndarray, like: BaseSparseNDArray) -> np.ndarr
 @form_of(
     "abs arcsin arcsinh arctan arctanh cbrt ceil degrees expm1 fix floor log1p negative radians",
     "relu rint round sign sin sinh sqrt square tan tanh trunc clip contrib.quadratic",
-    "identity stop_gradient make_loss cast",
+    "identity _detach stop_gradient make_loss cast",
     "add subtract multiply divide equal not_equal greater greater_equal lesser lesser_equal",
 )
 def _on_values(op: Operator, *operands: Any, **attributes: Any) -> NDArray | None:

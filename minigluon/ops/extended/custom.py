@@ -23,6 +23,7 @@ class Definition(Protocol):
     arguments: list[str]
     states: list[str]
     outputs: list[str]
+    is_loss: bool  # Whether `backward` does without the gradients of the outputs.
 
     def shapes(self, arguments: Sequence[Shape]) -> tuple[list[Shape], list[Shape]]:
         """Return the shapes of the inputs and of the outputs. An unknown one is ()."""
@@ -89,6 +90,8 @@ def custom(
     for state, contents in zip(states, results[len(kinds) :]):
         scope.update(state, contents)
     outputs = ir.joint_gradient(results, arguments, rule)[: len(kinds)]
+    if definition.is_loss:
+        outputs = list(map(ir.loss, outputs))
     return outputs[0] if len(outputs) == 1 else outputs
 
 

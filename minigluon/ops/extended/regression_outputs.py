@@ -32,7 +32,7 @@ def _regression(
         share = scale / max(math.prod(data.shape[1:]), 1)
         return [ir.cast(slope(error) * share, data.dtype), None]
 
-    return ir.custom_gradient(result, [data, label], rule)
+    return ir.loss(ir.custom_gradient(result, [data, label], rule))
 
 
 @operator("LinearRegressionOutput", weights=_target_shape)
@@ -83,7 +83,7 @@ def svm_output(
         slope = apply("sign", short) if use_linear else 2 * short
         return [ir.cast(-side * slope * regularization_coefficient, data.dtype), None]
 
-    return ir.custom_gradient(data, [data, label], rule)
+    return ir.loss(ir.custom_gradient(data, [data, label], rule))
 
 
 @operator("MakeLoss")
@@ -108,7 +108,7 @@ def make_scaled_loss(
             slope = slope / apply("maximum", count, 1)
         return [ir.cast(slope, data.dtype)]
 
-    return ir.custom_gradient(checks.floating(data), [data], rule)
+    return ir.loss(ir.custom_gradient(checks.floating(data), [data], rule))
 
 
 def _average_shape(data: Type, **_: Any) -> dict[str, Shape]:
@@ -143,4 +143,4 @@ def identity_with_sparseness_penalty(
         slope = ir.widen(grad) + penalty * ir.reshape(push, data.shape[1:])
         return [ir.cast(slope, data.dtype), None]
 
-    return ir.custom_gradient(data, [data, ir.stop_gradient(average)], rule)
+    return ir.loss(ir.custom_gradient(data, [data, ir.stop_gradient(average)], rule))
