@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 from minigluon.base import MXNetValueError
@@ -47,3 +47,10 @@ def refuse(owner: object, name: str, wanted: str, value: object) -> NoReturn:
     """Raise the error for a wrong argument of `owner`, which is an object or a name."""
     who = owner if isinstance(owner, str) else type(owner).__name__
     raise SettingError(f"{who}: {name} must be {wanted}, got {value!r:.200}")
+
+
+def compresses(compression_params: Any) -> bool:
+    """Tell whether settings ask for compressed gradients. Scripts say no with the type "none"."""
+    if isinstance(compression_params, Mapping) and compression_params.get("type") == "none":
+        return False
+    return bool(compression_params)

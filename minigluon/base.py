@@ -70,9 +70,14 @@ MAX_ELEMENTS = 2**48
 
 
 def as_dtype(spelling: Any) -> DType:
-    """Return the dtype that a name, a class or a NumPy dtype stands for; None means float32."""
+    """Return the dtype that a name, a class or a NumPy dtype stands for; None means float32.
+
+    One of our arrays stands for its own dtype.
+    """
     if spelling is None:
         return float32
+    if hasattr(type(spelling), "asnumpy"):
+        spelling = spelling.dtype
     try:
         return DTYPES[np.dtype(spelling).name]
     except (TypeError, ValueError, KeyError, SyntaxError):

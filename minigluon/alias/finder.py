@@ -15,6 +15,8 @@ from minigluon.alias import environment, layout, private_names, stray_keywords
 from minigluon.base import MXNetError
 
 MXNET_VERSION = "1.9.1"
+# Importing MXNet loads these, so programs get by with importing only their packages.
+_LOADED_BESIDE = ("multiprocessing.pool", "urllib.request")
 
 
 def install() -> None:
@@ -31,6 +33,8 @@ def install() -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
         vars(ours)["__version__"] = MXNET_VERSION
+        for name in _LOADED_BESIDE:
+            importlib.import_module(name)
         private_names.add()
         stray_keywords.tolerate()
         ours.Context._holding_results = ()

@@ -45,9 +45,27 @@ def _sparse_arrays(module: Any) -> None:
 def _modules(module: Any) -> None:
     group = importlib.import_module("minigluon.alias.executor_group")
     module.executor_group.DataParallelExecutorGroup = group.DataParallelExecutorGroup
+    bucketing = module.BucketingModule
+    for name in ("_fixed_param_names", "_state_names", "_context", "_work_load_list"):
+        setattr(bucketing, name, property(operator.attrgetter(f"_default.{name}")))
+
+
+def _loss_scalers(module: Any) -> None:
+    for theirs, ours in {
+        "_loss_scale": "loss_scale",
+        "_next_loss_scale": "loss_scale",
+        "_scale_seq_len": "growth_interval",
+        "_unskipped": "_good_steps",
+    }.items():
+        setattr(module.LossScaler, theirs, _second_name(ours))
+
+
+def _second_name(name: str) -> property:
+    return property(operator.attrgetter(name), lambda self, value: setattr(self, name, value))
 
 
 _ADDITIONS: dict[str, Callable[[Any], None]] = {
+    "contrib.amp.loss_scaler": _loss_scalers,
     "module": _modules,
     "ndarray": _arrays,
     "ndarray.sparse": _sparse_arrays,

@@ -61,6 +61,7 @@ def add() -> None:
             "_kvstore": None,
             "_update_on_kvstore": False,
             "_kv_initialized": True,
+            "_params_to_init": (),
             "_init_kvstore": lambda self: None,
             "_init_params": lambda self: None,
         },

@@ -19,6 +19,7 @@ def _bind(
     op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     if kwargs and len(op.arrays) == len(op.parameters) and not op.name.startswith("np."):
+        kwargs = op.respelled(kwargs)
         # An array is never dropped: it is more likely an operand under a wrong name.
         stray = [k for k, x in kwargs.items() if k not in op.parameters and not hasattr(x, "_ctx")]
         if stray:

@@ -46,7 +46,7 @@ class DistributedTrainer(Trainer):
 
     def allreduce_grads(self) -> None:
         for parameter in self._params if self._predivisor != 1 else ():
-            for array in parameter._data.values():
+            for array in parameter._copies():
                 if parameter.grad_req != "null" and array._fresh_grad:
                     with autograd.pause():
                         grad = parameter.grad(array.context)

@@ -67,9 +67,7 @@ def name_variables(block: HybridBlock, trace: Trace) -> dict[str, NDArray]:
     """Name and describe the trace's inputs. Return the arrays that it captured, by those names."""
     parameters = block.collect_params()
     taken = {*parameters, *_name_arguments(block, trace)}
-    owners = {
-        id(x): parameter for parameter in parameters.values() for x in parameter._data.values()
-    }
+    owners = {id(x): parameter for parameter in parameters.values() for x in parameter._copies()}
     numbered = (f"{block.prefix}constant{number}" for number in itertools.count())
     free_names = (name for name in numbered if name not in taken)
     arrays = {}

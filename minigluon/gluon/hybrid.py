@@ -32,6 +32,8 @@ _HINTS = {
     "inline_limit",
     "forward_bulk_size",
     "backward_bulk_size",
+    "backend_opts",
+    "partition_if_dynamic",
 }
 _NOT_COMPILED = object()  # A block may return anything, None included.
 
@@ -71,8 +73,8 @@ class HybridBlock(Block):
 
         `static_alloc` and MXNet's other performance hints are accepted, and not needed.
         """
-        if kwargs.get("backend") is not None:
-            refuse(self, "backend", "None, since there is one compiler", kwargs["backend"])
+        if kwargs.get("backend") not in (None, "MKLDNN"):  # Others change what is computed.
+            refuse(self, "backend", "None or 'MKLDNN', which only fuses", kwargs["backend"])
         if unknown := sorted(kwargs.keys() - _HINTS - {"backend"}):
             raise MXNetError(
                 f"hybridize: has no option {unknown[0]!r}; it takes {', '.join(sorted(_HINTS))}"

@@ -81,7 +81,7 @@ class Parameter(Declaration):
             name, shape, dtype, lr_mult, wd_mult, init, differentiable, stype, grad_stype
         )
         self._allow_deferred_init = allow_deferred_init
-        self._data: dict[Context, NDArray] = {}
+        self._data: dict[Context, NDArray] | None = None  # Programs ask whether it is None.
         self._deferred_init: _Pending | None = None
         self._grad_req = "null"
         self.grad_req = grad_req
@@ -105,9 +105,13 @@ class Parameter(Declaration):
         choice(self._title, "grad_req", request, GRAD_REQS)
         if self._differentiable and request != self._grad_req:
             with _off_the_record():
-                for array in self._data.values():
+                for array in self._copies():
                     array.attach_grad(request, self._grad_stype)
             self._grad_req = request
+
+    def _copies(self) -> list[NDArray]:
+        """Return the array on each context, or none if there are no values yet."""
+        return list(self._data.values()) if self._data else []
 
     # Getting values
 
@@ -215,9 +219,9 @@ class Parameter(Declaration):
         """Take the values, shape and dtype of `value`: in place if the arrays can stay."""
         self.shape = value.shape
         value = value if value.stype == "default" else value.tostype("default")
-        if set(contexts) == set(self._data) and value.dtype == self._dtype:
+        if self._data and set(contexts) == set(self._data) and value.dtype == self._dtype:
             with _off_the_record():
-                for array in self._data.values():
+                for array in self._copies():
                     value.copyto(array)
         else:
             self._place(value, contexts)
@@ -270,13 +274,13 @@ class Parameter(Declaration):
         attributes, gradients = state
         vars(self).update(attributes)
         # An array is pickled as its values alone.
-        if any(array.grad is None for array in self._data.values()):
+        if self._data and any(array.grad is None for array in self._copies()):
             with _off_the_record():
                 self._adopt(self._data)
                 self._restore(gradients)
 
     def _gradients(self) -> list[NDArray]:
-        return [array.grad for array in self._data.values() if array.grad is not None]
+        return [array.grad for array in self._copies() if array.grad is not None]
 
     def _restore(self, gradients: list[NDArray]) -> None:
         for old, new in zip(gradients, self._gradients()):

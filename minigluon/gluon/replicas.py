@@ -110,7 +110,7 @@ class Replicas:
             filled = [each for each in self._parameters if each._data]
             _broadcast("the first Trainer.step", filled, 0)
             self._started = True
-        mine = [any(array._fresh_grad for array in each._data.values()) for each in trained]
+        mine = [any(array._fresh_grad for array in each._copies()) for each in trained]
         job.agree(what, [len(trained)], ["The number of trained parameters"])
         counts = np.array(mine, np.int32)
         job.sum(counts)

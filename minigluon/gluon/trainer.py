@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from minigluon import autograd
-from minigluon.arguments import number
+from minigluon.arguments import compresses, number
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
@@ -59,14 +59,14 @@ class Trainer:
         optimizer: str | Optimizer,
         optimizer_params: Mapping[str, Any] | None = None,
         kvstore: Any = "device",
-        compression_params: None = None,
+        compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
         self._sums = kvstore is not None
-        if compression_params:
+        if compresses(compression_params):
             raise MXNetValueError(
-                f"Trainer: gradients are never compressed, so compression_params must be None, "
-                f"got {compression_params!r}"
+                f"Trainer: gradients are never compressed, so compression_params must be None "
+                f"or of the type 'none', got {compression_params!r}"
             )
         if not isinstance(optimizer_params, (Mapping, type(None))):
             raise MXNetValueError(
@@ -121,7 +121,7 @@ class Trainer:
         This and then `update` make a `step`, with room between them to clip the gradients.
         """
         for parameter in self._params if self._sums else ():
-            if len(parameter._data) > 1 and parameter.grad_req != "null":
+            if parameter._data and len(parameter._data) > 1 and parameter.grad_req != "null":
                 arrays, home = parameter.list_data(), parameter.list_ctx()[0]
                 fresh = [array for array in arrays if array._fresh_grad] or arrays
                 with autograd.pause():
@@ -210,7 +210,7 @@ class Trainer:
 
     def _due(self, ignore_stale_grad: bool) -> list[_Copy]:
         """Return what to update. Usually that is everything, and the same arrays as last time."""
-        sources = [array._source for each in self._params for array in each._data.values()]
+        sources = [x._source for each in self._params if each._data for x in each._data.values()]
         if sources == self._last_sources:
             for copy in self._last_due:
                 if not all(map(_is_fresh, copy.leaves)):
@@ -228,7 +228,7 @@ class Trainer:
         for index, parameter in enumerate(self._params):
             if parameter.grad_req == "null":
                 continue
-            arrays = parameter._data.values()
+            arrays = parameter._copies()
             stale = [array.context for array in arrays if not array._fresh_grad]
             if stale or not arrays:
                 if not ignore_stale_grad:

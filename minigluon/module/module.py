@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon import atomic
-from minigluon.arguments import refuse
+from minigluon.arguments import compresses, refuse
 from minigluon.base import MXNetValueError
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.context import Context, cpu
@@ -349,7 +349,7 @@ class Module(BaseModule):
         self._needs("init_optimizer", "params_initialized")
         if self._already("optimizer_initialized", force_init, "init_optimizer"):
             return
-        compression = self._compression_params
+        compression = self._compression_params if compresses(self._compression_params) else None
         self._update = Update(self._exec_group, kvstore, optimizer, optimizer_params, compression)
         self._changes[0] += self._update.kvstore is not None  # It may have sent rank 0's weights.
         self.optimizer_initialized = True

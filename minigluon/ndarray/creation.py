@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.backend import storage
-from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError, as_dtype, bfloat16
+from minigluon.base import DTYPES, INTEGERS, DType, MXNetError, MXNetTypeError, as_dtype, bfloat16
 from minigluon.context import Context, cpu
 from minigluon.ndarray import dispatch, methods, ndarray
 from minigluon.ndarray.dialects import switches
@@ -26,9 +26,22 @@ def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
             data = data.astype(np.float64)
     except (ValueError, TypeError, OverflowError) as error:
         raise MXNetError(f"{who} must be numbers in a regular shape: {error}") from None
+    if data.dtype.kind in "SU":
+        data = _parsed(data, dtype, who)
     if data.dtype.kind not in "biuf" and data.dtype != bfloat16:
         raise MXNetTypeError(f"{who} must be real numbers, got {source!r:.100}")
     return storage.convert(data, dtype)
+
+
+def _parsed(texts: np.ndarray, dtype: DType, who: str) -> np.ndarray:
+    """Read numbers that come as text, such as the fields of a line."""
+    try:
+        numbers = texts.astype(np.int64 if dtype in INTEGERS else np.float64)
+    except (ValueError, OverflowError) as error:
+        raise MXNetTypeError(f"{who} must be real numbers: {error}") from None
+    if dtype in INTEGERS and (numbers.astype(dtype) != numbers).any():
+        raise MXNetError(f"{who} must be real numbers in the range of {dtype}")
+    return numbers
 
 
 def is_scipy_sparse(source: Any) -> bool:

@@ -53,6 +53,9 @@ def _shape_for(
             raise MXNetError(f"{op.name}: {error}") from None
         if name in shapes:
             return shapes[name]
+    elif op.name == "Custom":
+        if shape := _custom_shapes(arguments, attributes)[name]:
+            return shape
     elif others and list(op.arrays) == ["lhs", "rhs"] and len(op.parameters) == 2:
         # An elementwise operator: the unknown sizes are those of the other operand.
         other = others[0]._peek().shape
@@ -60,3 +63,18 @@ def _shape_for(
         if len(known) <= len(other):
             return tuple(n or m for n, m in zip(known, other[len(other) - len(known) :]))
     raise parameter.unknown(op.name)
+
+
+def _custom_shapes(arguments: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Shape]:
+    """Return what a user's `infer_shape` makes of the sizes that are known, by argument."""
+    from minigluon.ops.extended.custom import definition_of
+
+    definition, known = definition_of(attributes), []
+    for name in definition.arguments:
+        x = arguments.get(name)
+        if isinstance(x, Deferred):
+            known.append(x.known or ())
+        else:
+            known.append(x._peek().shape if isinstance(x, Array) else ())
+    shapes = zip(definition.arguments + definition.states, definition.shapes(known)[0])
+    return {name: () if 0 in shape else shape for name, shape in shapes}

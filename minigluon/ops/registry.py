@@ -54,6 +54,17 @@ OPERATORS = _Table()
 METHODS: dict[str, Operator] = {}
 
 
+# MXNet names some operands in one way on arrays, and in another on symbols or as a method.
+_LEFT_AND_RIGHT = {"left": "lhs", "right": "rhs"}
+_OTHER_NAMES = {
+    "maximum": _LEFT_AND_RIGHT,
+    "minimum": _LEFT_AND_RIGHT,
+    "hypot": _LEFT_AND_RIGHT,
+    "power": {"base": "lhs", "exp": "rhs"},
+    "broadcast_like": {"other": "rhs"},
+}
+
+
 class Operator:
     """An operator's function, and what its signature says.
 
@@ -93,6 +104,14 @@ class Operator:
     def _readers(self) -> dict[str, Reader]:
         return {n: reader_for(self._hints[n]) for n in self.parameters if n not in self.arrays}
 
+    def respelled(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a call's keywords with each operand under the name that it has here."""
+        names = _OTHER_NAMES.get(self.name, {})
+        for other, own in names.items():
+            if other in kwargs and own in kwargs:
+                raise MXNetError(f"{self.name}: {own} was given twice, once as {other}")
+        return {names.get(name, name): argument for name, argument in kwargs.items()}
+
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -109,7 +128,7 @@ class Operator:
             raise MXNetError(f"{self.name}: takes {self._listing()}, got {len(args)} arguments")
         else:
             arrays, given = {}, dict(zip(self.parameters, args))
-        for name, argument in kwargs.items():
+        for name, argument in self.respelled(kwargs).items():
             if name in given:
                 raise MXNetError(f"{self.name}: {name} was given twice")
             if name not in self.parameters or (self.variadic and name in self.arrays):

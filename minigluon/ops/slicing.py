@@ -46,7 +46,7 @@ def slice_like(data: Value, shape_like: Value, axes: tuple[int, ...] = ()) -> Va
     """Cut the `axes` of `data`, or all, down to the sizes that `shape_like` has there."""
     if not axes and data.ndim != shape_like.ndim:
         raise MXNetError(f"without axes, shape_like must have {data.ndim} axes, got {shape_like}")
-    for axis in axes_of(data, axes, "axes") or range(data.ndim):
+    for axis in [axis_of(data, axis, "axes") for axis in axes] or range(data.ndim):
         size = shape_like.shape[axis_of(shape_like, axis, "axes")]
         if size > data.shape[axis]:
             raise MXNetError(f"shape_like is larger than data on axis {axis}")

@@ -206,6 +206,7 @@ def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
         if trace.typed:
             return on_arrays(*args, **kwargs)
         ctx, out, name = (kwargs.pop(key, None) for key in ("ctx", "out", "name"))
+        kwargs = op.respelled(kwargs)
         annotations = notes.checked(op.name, kwargs.pop("attr", None))
         texts = {key: str(kwargs.pop(key)) for key in list(kwargs) if notes.is_annotation(key)}
         annotations |= notes.checked(op.name, texts)

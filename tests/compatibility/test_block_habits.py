@@ -136,12 +136,13 @@ def test_a_parameter_may_give_blocks_a_changed_copy(hybrid):
     assert y.asscalar() == net.weight.grad().asscalar() == 6
 
 
-def test_hybridize_takes_mxnets_defaults_and_refuses_a_backend():
+def test_hybridize_takes_mxnets_hints_and_refuses_a_backend_that_changes_results():
     net = small_net()
     net.hybridize(backend=None, clear=True)
     assert net[0]._active
+    net.hybridize(backend="MKLDNN", backend_opts={})
     with pytest.raises(MXNetError, match="backend must be None"):
-        net.hybridize(backend="MKLDNN")
+        net.hybridize(backend="MKLDNN_QUANTIZE")
 
 
 def test_save_and_load_serve_blocks_that_choose_their_own_keys(tmp_path):

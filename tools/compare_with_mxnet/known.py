@@ -79,9 +79,11 @@ KNOWN = {
         r"nd.contrib.SyncBatchNorm.*mean_var=True.* (result 2: \d|parts)"
     ),
     "`rrelu` has one output": r"nd.LeakyReLU.*'rrelu'.* parts",
-    "`power` and `hypot` call their arguments": r"nd.power\(\) signature: takes no",
-    "The DLPack functions and `broadcast_like` name their array otherwise": (
-        r"nd.(\w+_dlpack\w*|NDArray.broadcast_like)\(\) signature: takes no (data|dlpack|other)"
+    "`power` and `broadcast_like` take MXNet's keywords too": (
+        r"nd.(power|NDArray.broadcast_like)\(\) signature: takes no (base|exp|other)"
+    ),
+    "The DLPack functions name their array otherwise": (
+        r"nd.\w+_dlpack\w*\(\) signature: takes no (data|dlpack)"
     ),
     "`arange_like` takes `ctx` by name only": r"nd.contrib.arange_like\(\) signature: .* ctx in",
     # What is absent, or cannot be compared.

@@ -74,7 +74,10 @@ class _Published(_Images):
         return path
 
     def __getitem__(self, idx: Any) -> Any:
-        return self._sample(dialects.to_current(self._data[idx]), self._label[idx])
+        label = self._label[idx]
+        if dialects.switches.array:
+            label = nd.np.array(label, ctx=cpu(), dtype=int32)
+        return self._sample(dialects.to_current(self._data[idx]), label)
 
     def __len__(self) -> int:
         return len(self._label)
