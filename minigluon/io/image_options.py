@@ -7,13 +7,13 @@ import math
 import random
 import re
 import typing
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from minigluon.arguments import integer, number, refuse
 from minigluon.base import MXNetValueError
-from minigluon.image import box_augmenters, cropping, resizing
+from minigluon.image import cropping, resizing
 from minigluon.io import image_warps
 from minigluon.io.files import read_option
 from minigluon.ops.pictures import color, layout, resampling
@@ -227,50 +227,3 @@ class ClassifyingOptions(Options):
             return centered
         gain = 1 + dice.uniform(-1, 1) * self.max_random_contrast
         return centered * gain + dice.uniform(-1, 1) * self.max_random_illumination
-
-
-@dataclasses.dataclass
-class DetectingOptions(Options):
-    """The steps are: resize, mirror, pad, and bring to the batch's size."""
-
-    LACKING: typing.ClassVar[dict[str, Any]] = {
-        **dict.fromkeys(("rand_crop_prob", "random_hue_prob", "random_saturation_prob"), 0),
-        **dict.fromkeys(("random_illumination_prob", "random_contrast_prob"), 0),
-        "aug_seq": "det_aug_default",
-    }
-    # These only tune the changes above, so they have no effect while those are off.
-    TUNING: typing.ClassVar[str] = (
-        r"(min|max)_(crop|random)_\w+|num_crop_sampler|crop_emit_mode|emit_overlap_thresh"
-    )
-
-    rand_mirror_prob: float = 0
-    rand_pad_prob: float = 0
-    max_pad_scale: float = 1
-    fill_value: int = 127
-    resize_mode: Literal["force", "fit", "shrink"] = "force"
-
-    def check(self, who: str) -> None:
-        super().check(who)
-        number(who, "max_pad_scale", self.max_pad_scale, 1)
-        integer(who, "fill_value", self.fill_value, 0, 255)
-
-    def prepared(
-        self, image: np.ndarray, objects: np.ndarray, size: Size, dice: random.Random
-    ) -> tuple[np.ndarray, np.ndarray]:
-        image = self.with_short_side(image, dice)
-        if dice.random() < self.rand_mirror_prob:
-            image = layout.flipped(image, layout.LEFT_RIGHT)
-            objects = box_augmenters.mirrored_label(objects)
-        if dice.random() < self.rand_pad_prob:
-            growth, old = dice.uniform(0, self.max_pad_scale - 1), size_of(image)
-            across, down = (int(n * growth) for n in old)
-            left, top = dice.randint(0, across), dice.randint(0, down)
-            border = (top, down - top), (left, across - left), (0, 0)
-            image = np.pad(image, border, constant_values=self.fill_value)
-            objects = box_augmenters.seen_through(objects, (-left, -top, *size_of(image)), old)[0]
-        if self.resize_mode != "force":
-            width, height = size_of(image)
-            ratio = min(size[0] / width, size[1] / height)
-            ratio = min(ratio, 1) if self.resize_mode == "shrink" else ratio
-            size = int(width * ratio + 1e-9), int(height * ratio + 1e-9)
-        return self.resized(image, size, dice), objects

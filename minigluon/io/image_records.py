@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,8 +15,9 @@ from minigluon.base import FLOATS, MXNetError, as_dtype, float32, int8, uint8
 from minigluon.image.decoding import pixels_in
 from minigluon.image.detection import objects_in
 from minigluon.io import formats
+from minigluon.io.detection_options import DetectingOptions
 from minigluon.io.files import MXDataIter, files_at, read_option, read_path, read_shape
-from minigluon.io.image_options import ClassifyingOptions, DetectingOptions, Options
+from minigluon.io.image_options import ClassifyingOptions, Options
 from minigluon.ops.pictures import layout
 from minigluon.ops.pictures.pixels import cast
 
@@ -199,8 +199,9 @@ class ImageRecordInt8Iter(ImageRecordIter):
 class ImageDetRecordIter(_RecordIter):
     """An `ImageRecordIter` for detection, on labels as `image.ImageDetIter` reads them.
 
-    A batch's label is (channels, height, width, length of the stored label, the stored label),
-    filled with `label_pad_value` to the longest in the file, or to `label_pad_width`, plus four.
+    A batch's label is (channels, height, width, length of the label, the label), filled with
+    `label_pad_value` to the longest in the file, or to `label_pad_width`, plus four. It lacks the
+    objects that a crop dropped.
     """
 
     _options: DetectingOptions
@@ -217,9 +218,7 @@ class ImageDetRecordIter(_RecordIter):
         self._room = integer(self, "label_pad_width", label_pad_width, -1)
         self._filling = number(self, "label_pad_value", label_pad_value)
         self._options = DetectingOptions.taken_from(self, options)
-        super().__init__(
-            **{n: v for n, v in options.items() if not re.fullmatch(DetectingOptions.TUNING, n)}
-        )
+        super().__init__(**options)
 
     def _fit_labels(self) -> None:
         longest = 0
@@ -242,5 +241,6 @@ class ImageDetRecordIter(_RecordIter):
     ) -> tuple[np.ndarray, np.ndarray]:
         image, objects = self._options.prepared(image, objects_in(label), self._size, dice)
         height, width, channels = image.shape
-        numbers = [channels, height, width, len(label), *label[: int(label[0])], *objects.flat]
-        return image, np.array(numbers + [self._filling] * (self._room - len(label)), float32)
+        kept = [*label[: int(label[0])], *objects.flat]
+        filling = [self._filling] * (self._room - len(kept))
+        return image, np.array([channels, height, width, len(kept), *kept, *filling], float32)

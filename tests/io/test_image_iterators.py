@@ -166,7 +166,7 @@ def test_each_random_option_follows_the_seed_alone(album, options):
         (ImageRecordIter, {"label_width": 2}, "album.rec, record at byte 0: it has 1 labels"),
         (ImageRecordIter, {"dtype": "uint8", "mean_r": 1}, "a float, to take a mean"),
         (ImageRecordIter, {"rand_crop": "often"}, "rand_crop must be True or False"),
-        (ImageDetRecordIter, {"rand_crop_prob": 0.5}, "rand_crop_prob=0.5 is not supported"),
+        (ImageDetRecordIter, {"aug_seq": "mine"}, "aug_seq='mine' is not supported"),
         (ImageDetIter, {}, "byte 0 of .*album.rec.*a label for detection"),
         (ImageIter, {"aug_list": []}, r"augmenters give \(3, 8, 12\)"),
     ],
