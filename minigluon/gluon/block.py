@@ -49,6 +49,7 @@ class Block:
     """
 
     _refused_replacements: tuple[type, ...] = ()  # For a child or a parameter. The alias has some.
+    _is_wrapper = False  # Whether its one child has the paths that it would have by itself.
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         if prefix is not None and not isinstance(prefix, str):
@@ -262,7 +263,9 @@ class Block:
         start = f"{prefix}." if prefix else ""
         paths = {start + name: parameter for name, parameter in self._reg_params.items()}
         for name, child in self._children.items():
-            paths.update(child._collect_params_with_prefix(start + name))
+            paths.update(
+                child._collect_params_with_prefix(prefix if self._is_wrapper else start + name)
+            )
         return paths
 
     def _warn_of_unregistered_blocks(self) -> None:
@@ -271,7 +274,7 @@ class Block:
             if held and not held <= set(map(id, self._walk())):
                 warnings.warn(
                     f"{type(self).__name__}.{name} is a {type(value).__name__} with blocks that "
-                    "will not be initialized, trained or saved. Keep them in an nn.Sequential, "
+                    "will not be initialized or trained. Keep them in an nn.Sequential, "
                     "or pass each to register_child.",
                     stacklevel=3,
                 )
@@ -300,25 +303,21 @@ class Block:
     def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
         """Write the parameters to a file in MXNet's format, keyed by their attribute paths.
 
-        With `deduplicate`, a shared parameter is written once, under its last path.
+        With `deduplicate`, a shared parameter is written once, under its last path. One that is
+        only in a block's `params`, or in a list or a dict, has a key such as "body.params.scale"
+        or "heads.0.weight".
         """
         paths = self._collect_params_with_prefix()
         last_paths = {parameter: path for path, parameter in paths.items()}
         if deduplicate:
             paths = {path: parameter for parameter, path in last_paths.items()}
+        paths |= {key: x for key, x in self._loose_parameters().items() if x._data}
         nd.save(filename, {path: parameter._reduce() for path, parameter in paths.items()})
-        pathless = [
-            name
-            for block in self._walk()
-            for name, parameter in block.params.items()
-            if parameter not in last_paths
-        ]
-        if pathless:
-            warnings.warn(
-                f"save_parameters left out {pathless}, which are not attributes of any block. "
-                "Assign each to an attribute, or use collect_params().save.",
-                stacklevel=2,
-            )
+
+    def _loose_parameters(self) -> dict[str, Parameter]:
+        from minigluon.gluon.loose_parameters import loose_parameters
+
+        return loose_parameters(self)
 
     def load_parameters(
         self,
@@ -345,15 +344,17 @@ class Block:
             for parameter in (*block.params.values(), *block._reg_params.values())
         }
         by_short_name = {name.removeprefix(self.prefix): by_name[name] for name in by_name}
+        loose = self._loose_parameters()
         load_arrays(
             read_named_arrays(filename),
-            [self._collect_params_with_prefix(), by_name, by_short_name],
+            [self._collect_params_with_prefix() | loose, by_name, by_short_name],
             f"{os.fspath(filename)!r} into {type(self).__name__}",
             ctx,
             allow_missing,
             ignore_extra,
             cast_dtype,
             dtype_source,
+            optional=loose.keys(),
         )
 
     def save(self, prefix: Path) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 
 from minigluon import ndarray as nd
 from minigluon.arguments import choice, refuse
 from minigluon.base import MXNetError
 from minigluon.gluon.errors import MismatchError
-from minigluon.gluon.parameter import Contexts, Parameter, as_contexts
+from minigluon.gluon.parameter import Constant, Contexts, Parameter, as_contexts
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
 
@@ -38,11 +39,13 @@ def load_arrays(
     ignore_extra: bool = False,
     cast_dtype: bool = False,
     dtype_source: str = "current",
+    optional: Collection[str] = (),
 ) -> None:
     """Load `arrays`, which came from `source`, into the parameters of one of `namings`.
 
     Each naming lists the parameters under the keys that one kind of file uses. The first
     that explains the most keys is taken. A shared parameter needs only one of its keys.
+    The `optional` keys are those that MXNet does not write, so a file may lack them.
     """
     owner = f"Loading {source}"
     choice(owner, "dtype_source", dtype_source, ("current", "saved"))
@@ -53,13 +56,11 @@ def load_arrays(
     found = {key: parameter for key, parameter in parameters.items() if key in arrays}
 
     faults = {"These do not fit": _misfits(found, arrays, cast_dtype)}
-    if not allow_missing:
-        covered = set(found.values())
-        faults["These parameters were not saved (allow_missing=True skips them)"] = [
-            f"{key} {parameter.shape}"
-            for key, parameter in parameters.items()
-            if parameter not in covered
-        ]
+    covered = set(found.values())
+    missing = {} if allow_missing else {k: x for k, x in parameters.items() if x not in covered}
+    faults["These parameters were not saved (allow_missing=True skips them)"] = [
+        f"{key} {parameter.shape}" for key, parameter in missing.items() if key not in optional
+    ]
     if not ignore_extra:
         faults["These arrays have no parameter (ignore_extra=True skips them)"] = [
             f"{key} {array.shape}" for key, array in arrays.items() if key not in found
@@ -67,6 +68,9 @@ def load_arrays(
     if any(faults.values()):
         sections = [_section(title, lines) for title, lines in faults.items() if lines]
         raise MismatchError("\n".join([f"{owner} failed, and no parameter changed.", *sections]))
+    if kept := [key for key, x in missing.items() if x._data and not isinstance(x, Constant)]:
+        title = f"{owner}: the file has nothing for these, so they stay as they are"
+        warnings.warn(_section(title, kept), stacklevel=3)
 
     for key, parameter in found.items():
         parameter._load_init(arrays[key], ctx, cast_dtype, dtype_source)

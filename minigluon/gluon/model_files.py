@@ -72,13 +72,13 @@ def load(block: Block, prefix: Path) -> None:
     try:
         with ExitStack() as undo:
             match(block, json.loads(text), undo)
-            paths = block._collect_params_with_prefix()
+            paths, loose = block._collect_params_with_prefix(), block._loose_parameters()
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise MXNetError(
             f"load: {tree_file!r} does not describe a tree like this {type(block).__name__}. "
             "Build the block as it was built for saving."
         ) from None
     what = f"{arrays_file!r} into {type(block).__name__}"
-    load_arrays(read_named_arrays(arrays_file), [paths], what)
+    load_arrays(read_named_arrays(arrays_file), [paths | loose], what, optional=loose.keys())
     for part in active:
         part.hybridize()

@@ -165,12 +165,60 @@ def test_a_failed_save_keeps_the_old_file(path):
     assert path.read_bytes() == before
 
 
-def test_a_parameter_without_a_path_is_not_dropped_in_silence(path):
-    block = nn.Block(prefix="block_")
-    block.params.get("hidden", shape=1)
-    block.initialize()
-    with pytest.warns(UserWarning, match="block_hidden"):
-        block.save_parameters(path)
+class Scattered(nn.HybridBlock):
+    """It has a parameter in each place where one can be, all with the same value."""
+
+    def __init__(self, value):
+        super().__init__()
+        self.dense = nn.Dense(1, use_bias=False, in_units=1)
+        self.params.get("scale", shape=1)
+        self.params.get("never_used", shape=0, allow_deferred_init=True)
+        self.others = {"heads": [nn.Dense(1, use_bias=False, in_units=1), self.dense]}
+        self.others["own"] = mx.gluon.Parameter("own", shape=1)
+        for parameter in self.everything():
+            parameter.initialize(mx.init.Constant(value))
+
+    def everything(self):
+        head = self.others["heads"][0]
+        return [self.dense.weight, self.params.get("scale"), head.weight, self.others["own"]]
+
+    def numbers(self):
+        return [parameter.data().asscalar() for parameter in self.everything()]
+
+
+def inside(block):
+    net = nn.HybridSequential()
+    net.add(block)
+    block.owner = [net]
+    return net
+
+
+@pytest.mark.filterwarnings("error")
+def test_parameters_that_are_no_attributes_are_saved_too(path):
+    inside(nn.Recompute(Scattered(7))).save_parameters(path)
+    keys = ["0.dense.weight", "0.others.heads.0.weight", "0.others.own", "0.params.scale"]
+    assert sorted(nd.load(path)) == keys
+    inside(other := Scattered(1)).load_parameters(path)
+    assert other.numbers() == [7] * 4
+
+    Scattered(3).save(path)
+    other.load(path)
+    assert other.numbers() == [3] * 4
+
+
+def test_a_part_does_not_save_the_owner_that_it_points_to(path):
+    net = inside(part := nn.Flatten())
+    net.add(Scattered(1))
+    part.save_parameters(path)
+    assert not nd.load(path)
+
+
+def test_a_file_without_them_still_loads(path):
+    nd.save(path, {"dense.weight": nd.full((1, 1), 7)})
+    block = Scattered(1)
+    with pytest.warns(UserWarning, match="stay as they are:\n  params.scale"):
+        block.load_parameters(path)
+    assert block.numbers() == [7, 1, 1, 1]
 
 
 def test_a_block_without_parameters_round_trips(path):

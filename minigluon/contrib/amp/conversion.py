@@ -9,7 +9,7 @@ from minigluon.arguments import refuse
 from minigluon.base import MXNetError, as_dtype, float32
 from minigluon.contrib.amp.lists import Conditions, Names, policy_from
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.gluon.parameter import Contexts, Parameter
+from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray.files import Path
 from minigluon.ndarray.modes import modes
 from minigluon.ops import precision
@@ -50,6 +50,8 @@ def convert_hybrid_block(
 class _Converted(HybridBlock):
     """`block` under `policy`. It is always traced, since only traced calls have names."""
 
+    _is_wrapper = True  # So that it and the original read each other's files.
+
     def __init__(self, block: HybridBlock, policy: precision.Policy) -> None:
         super().__init__(prefix=block.prefix)
         self.block, self._policy = block, policy
@@ -71,7 +73,3 @@ class _Converted(HybridBlock):
     def export(self, path: Path, epoch: int = 0, remove_amp_cast: bool = False) -> None:
         """Export with the casts, by default: without them, this is the original block."""
         super().export(path, epoch, remove_amp_cast)
-
-    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
-        """Use the paths of the original, so that the two read each other's files."""
-        return self.block._collect_params_with_prefix(prefix)

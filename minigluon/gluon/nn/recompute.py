@@ -7,7 +7,6 @@ from typing import Any
 from minigluon.base import MXNetError
 from minigluon.config import settings
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.gluon.parameter import Parameter
 from minigluon.ndarray.modes import modes
 from minigluon.symbol.control_flow import recomputed
 
@@ -18,6 +17,8 @@ class Recompute(HybridBlock):
     Values, gradients, dropout masks and running statistics are those of the block alone, and so
     are the keys in a parameter file. While recording, the block is compiled, hybridized or not.
     """
+
+    _is_wrapper = True
 
     def __init__(self, block: HybridBlock, prefix: str | None = None) -> None:
         super().__init__(prefix=prefix)
@@ -31,6 +32,3 @@ class Recompute(HybridBlock):
         if modes.trace is None:
             return self._traces.run(self.name, self._traced, args, kwargs)
         return recomputed(lambda: self.block(*args, **kwargs))
-
-    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
-        return self.block._collect_params_with_prefix(prefix)
