@@ -1,10 +1,10 @@
-"""A bounded cache."""
+"""Caches that take no lock, which a forked child could inherit from another thread."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -32,3 +32,18 @@ class LeastRecentlyUsed(Generic[T]):
         if len(self._entries) > self._limit:
             self._entries.popitem(last=False)
         return entry
+
+
+class cached_property(Generic[T]):
+    """As in `functools`, which before Python 3.12 has one lock for all instances of a class.
+
+    Threads that ask at once may each compute the value, and all get the first that is stored.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from minigluon import cores
 from minigluon.base import MXNetError
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Settings:
     cache_dir: Path
     mxnet_home: Path  # Where datasets and pretrained models are kept.
     threads: int
+    join_seconds: int  # How long a rank waits for the others to join the job.
     check: bool  # Whether compiled results are compared with the reference's.
     finite: str  # What stops a run: "all" that is not finite, only "nan", or nothing.
     profile: bool = False
@@ -74,6 +76,7 @@ def read(environment: Mapping[str, str]) -> Settings:
         cache_dir=Path(environment.get("MINIGLUON_CACHE_DIR") or Path(caches, "minigluon")),
         mxnet_home=Path(environment.get("MXNET_HOME") or os.path.expanduser("~/.mxnet")),
         threads=_thread_count(environment.get("OMP_NUM_THREADS", "")),
+        join_seconds=_join_seconds(environment.get("MINIGLUON_JOIN_TIMEOUT", "").strip()),
         check=choice("MINIGLUON_CHECK", _SWITCH, False),
         finite=choice("MINIGLUON_CHECK_FINITE", _FINITE, ""),
     )
@@ -83,9 +86,13 @@ def _thread_count(asked: str) -> int:
     outermost = asked.split(",")[0].strip()  # OpenMP lists one count for each level of nesting.
     if outermost.isdecimal() and int(outermost) > 0:
         return int(outermost)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return cores.usable()
+
+
+def _join_seconds(asked: str) -> int:
+    if asked and not (asked.isdecimal() and 0 < int(asked) < 10**9):
+        raise MXNetError(f"MINIGLUON_JOIN_TIMEOUT must be whole seconds above 0, got {asked!r}")
+    return int(asked or 300)
 
 
 settings = read(os.environ)

@@ -16,7 +16,7 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,7 +24,19 @@ import numpy as np
 from minigluon import config, extras
 from minigluon.base import MXNetError
 
-_SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
+_MPIEXEC = "mpiexec", "Use the mpiexec of the MPI that mpi4py loads"
+# The variable in which a launcher counts its processes, its name, and what to do if MPI sees only
+# one. The first that is set counts: mpiexec may itself run under srun.
+_LAUNCHERS = {
+    "PMI_SIZE": _MPIEXEC,
+    "OMPI_COMM_WORLD_SIZE": _MPIEXEC,
+    "SLURM_STEP_NUM_TASKS": (
+        "srun",
+        "For separate jobs, unset SLURM_STEP_NUM_TASKS. For one job, use mpiexec, or give srun "
+        "the --mpi=pmi2 or --mpi=pmix that suits the MPI that mpi4py loads",
+    ),
+    "DMLC_NUM_WORKER": ("MXNet's launcher", _MPIEXEC[1]),
+}
 _EAGER_SECONDS = 0.05  # For this long a waiting rank polls. Then it sleeps between looks.
 _LARGEST_MESSAGE = 1 << 30  # Older MPIs count in 32 bits.
 _EXIT = "the end of the program"
@@ -45,9 +57,10 @@ class Job:
         self.rank: int = self._ranks.rank
         self.size: int = self._ranks.size
         if self.size == 1 < launched():
+            launcher, remedy = _LAUNCHERS[_size_variable()]
             raise MXNetError(
-                f"mpiexec started {launched()} processes, but this one is alone in its job. Use "
-                "the mpiexec of the MPI that mpi4py loads: " + mpi.get_vendor()[0]
+                f"{launcher} started {launched()} processes, but this one is alone in its job. "
+                f"{remedy}: {mpi.get_vendor()[0]}"
             )
         neighbours = self._ranks.Split_type(mpi.COMM_TYPE_SHARED, key=self.rank)
         self.local_rank: int = neighbours.rank
@@ -125,11 +138,34 @@ _job: Job | None = None
 
 
 def join() -> Job:
-    """Return the job. The first call waits until every rank has made it."""
+    """Return the job. The first call waits until every rank has made it, up to a limit."""
     global _job
     if _job is None:
-        _job = Job()
+        with _time_limit(config.settings.join_seconds):
+            _job = Job()
     return _job
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: int) -> Iterator[None]:
+    """End this process, and so the job, if joining takes longer than `seconds`."""
+    if launched() == 1 and "PMIX_RANK" not in os.environ:
+        yield
+        return
+    import subprocess
+
+    message = (
+        f"minigluon: ending the job: not every rank joined it within {seconds} seconds. One may "
+        "have exited first. If one is only slow, call distributed.init() at the start of the "
+        "program, or raise MINIGLUON_JOIN_TIMEOUT."
+    )
+    script = os.path.join(os.path.dirname(__file__), "watchdog.py")
+    command = [sys.executable, "-I", "-S", script, str(os.getpid()), str(seconds), message]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
 
 
 def joined() -> Job | None:
@@ -139,8 +175,12 @@ def joined() -> Job | None:
 
 def launched() -> int:
     """Return how many processes a known launcher says it has started, without starting MPI."""
-    counts = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    return max((int(count) for count in counts if count.isdecimal()), default=1)
+    name = _size_variable()
+    return max(int(os.environ[name]), 1) if name else 1
+
+
+def _size_variable() -> str:
+    return next((name for name in _LAUNCHERS if os.environ.get(name, "").isdecimal()), "")
 
 
 def watch_start() -> None:

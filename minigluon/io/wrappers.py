@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from minigluon.arguments import integer
-from minigluon.base import MXNetValueError
+from minigluon.base import MXNetError, MXNetValueError
 from minigluon.io.io import DataBatch, DataDesc, WholeBatchIter
 
 Renamings = Sequence[Mapping[str, str]] | None
@@ -63,10 +64,12 @@ class PrefetchingIter(WholeBatchIter):
         self.n_iter = integer(self, "the number of iterators", len(self.iters), 1)
         self.rename_data, self.rename_label = rename_data, rename_label
         super().__init__(self.provide_data[0][1][0])
-        self._threads = ThreadPoolExecutor(self.n_iter)
+        self._process = 0
         self._work_ahead()
 
     def _work_ahead(self) -> None:
+        if self._process != os.getpid():  # A fork leaves the threads behind.
+            self._threads, self._process = ThreadPoolExecutor(self.n_iter), os.getpid()
         self._ahead = [self._threads.submit(_next_or_none, batches) for batches in self.iters]
 
     def _described(self, what: str, renamings: Renamings) -> list[Any]:
@@ -91,11 +94,14 @@ class PrefetchingIter(WholeBatchIter):
 
     def reset(self) -> None:
         for future, batches in zip(self._ahead, self.iters):
-            future.exception()  # Waits. A batch that nobody asked for fails nobody.
+            if self._process == os.getpid():
+                future.exception()  # Waits. A batch that nobody asked for fails nobody.
             batches.reset()
         self._work_ahead()
 
     def _next_batch(self) -> DataBatch | None:
+        if self._process != os.getpid():
+            raise MXNetError("PrefetchingIter: after a fork, call reset() before the first batch")
         results = [future.result() for future in self._ahead]
         batches = [batch for batch in results if batch is not None]
         if not batches:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 import operator
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 
+from minigluon.cache import cached_property
 from minigluon.ir.value import Value, number_of
 
 
@@ -64,12 +64,12 @@ class Graph:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> list[Value]:
         """The computed values, each after its inputs. The outputs' order plays no part."""
         return ancestors(self.outputs, set(self.inputs))
 
-    @functools.cached_property
+    @cached_property
     def users(self) -> Mapping[Value, list[Value]]:
         """The nodes that read each value, once for each time that they do."""
         users = collections.defaultdict(list)

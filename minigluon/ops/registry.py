@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import inspect
 import pkgutil
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 from minigluon import ir
 from minigluon.base import MXNetError, Shape
+from minigluon.cache import cached_property
 from minigluon.config import settings
 from minigluon.ir import Origin, Value
 from minigluon.ir.finite import checked_result
@@ -86,21 +86,21 @@ class Operator:
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 
-    @functools.cached_property
+    @cached_property
     def _hints(self) -> dict[str, Any]:
         return typing.get_type_hints(self.function, include_extras=True)
 
-    @functools.cached_property
+    @cached_property
     def arrays(self) -> dict[str, tuple[Any, ...]]:
         """The array parameters in order, each with the kinds of argument that it takes."""
         kinds = {n: typing.get_args(self._hints[n]) or (self._hints[n],) for n in self.parameters}
         return {name: kind for name, kind in kinds.items() if Value in kind}
 
-    @functools.cached_property
+    @cached_property
     def variadic(self) -> bool:
         return any(p.kind is p.VAR_POSITIONAL for p in self.parameters.values())
 
-    @functools.cached_property
+    @cached_property
     def _readers(self) -> dict[str, Reader]:
         return {n: reader_for(self._hints[n]) for n in self.parameters if n not in self.arrays}
 

@@ -10,6 +10,7 @@ import os
 import threading
 from typing import Any
 
+from minigluon.forking import at_fork
 from minigluon.runtime.timing import Work
 
 MOST_EVENTS = 500_000  # The trace keeps the latest. The totals count all.
@@ -34,23 +35,26 @@ class _Tally:
         self.min, self.max = min(self.min, amount), max(self.max, amount)
 
 
+_lock = threading.Lock()
+at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
+
+
 class Record:
     """Times are in nanoseconds. Any thread may add to it."""
 
     def __init__(self) -> None:
         self._events: collections.deque[dict[str, Any]] = collections.deque(maxlen=MOST_EVENTS)
         self._tallies: dict[tuple[str, str, str], _Tally] = collections.defaultdict(_Tally)
-        self._lock = threading.Lock()
 
     def count(self, section: str, category: str, name: str, amount: float) -> None:
-        with self._lock:
+        with _lock:
             self._tallies[section, category, name].add(amount)
 
     def event(self, phase: str, category: str, name: str, time: int, **fields: Any) -> None:
         """Add an event in the trace's own format."""
         where = {"pid": os.getpid(), "tid": threading.get_native_id()}
         event = {"ph": phase, "cat": category, "name": name, "ts": time / 1e3, **where, **fields}
-        with self._lock:
+        with _lock:
             self._events.append(event)
 
     def span(self, category: str, name: str, start: int, end: int, **args: Any) -> None:
@@ -70,17 +74,17 @@ class Record:
             self.count("Time", "block", name, (end - start) / 1e6 / len(blocks))
 
     def trace(self) -> bytes:
-        with self._lock:
+        with _lock:
             events = list(self._events)
         return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode()
 
     def forget_events(self) -> None:
-        with self._lock:
+        with _lock:
             self._events.clear()
 
     def totals(self, order: str, ascending: bool, reset: bool) -> dict[str, Any]:
         """Return the figures by section, category and name, in the layout of MXNet's JSON."""
-        with self._lock:
+        with _lock:
             tallies = [(key, dataclasses.replace(x)) for key, x in self._tallies.items()]
             if reset:
                 self._tallies.clear()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import MXNetError
-from minigluon.cache import LeastRecentlyUsed
+from minigluon.cache import LeastRecentlyUsed, cached_property
 from minigluon.config import settings
 from minigluon.context import Context
 from minigluon.grad import reach
@@ -56,7 +55,7 @@ class Program:
         self._when_small: Executable | None = None
         self._derivatives: dict[tuple[bool, ...], Derivative] = {}
 
-    @functools.cached_property
+    @cached_property
     def simplified(self) -> Graph:
         return simplify(self.graph)
 

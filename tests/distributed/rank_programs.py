@@ -354,6 +354,13 @@ def exiting_before_joining():
     mx.distributed.barrier()
 
 
+def vanishing_before_joining():
+    if os.environ["PMI_RANK"] == "1":
+        os._exit(0)
+    mx.config.change(join_seconds=1)
+    mx.distributed.barrier()
+
+
 def never_joining():
     """Neither an exit that is caught nor a subprocess that fails ends the job."""
     with contextlib.suppress(SystemExit):

@@ -14,22 +14,22 @@ import rank_programs
 pytest.importorskip("mpi4py")
 
 ROOT = Path(__file__).parents[2]
+SETTINGS = {
+    "MPIEXEC_TIMEOUT": "280",  # Then the launcher ends its ranks.
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+    "HYDRA_IFACE": "lo",
+    "OMP_NUM_THREADS": "1",
+}
 
 
 def launch(size, *arguments, program=rank_programs.__file__, before=()):
     places = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = [shutil.which("mpiexec", path=places), "-n", str(size), sys.executable, program]
-    settings = {
-        "MPIEXEC_TIMEOUT": "280",  # Then the launcher ends its ranks.
-        "MPIR_CVAR_CH4_NETMOD": "ofi",
-        "FI_PROVIDER": "tcp",
-        "FI_TCP_IFACE": "lo",
-        "HYDRA_IFACE": "lo",
-        "OMP_NUM_THREADS": "1",
-    }
     return subprocess.run(
         [*before, *command, *arguments],
-        env={**os.environ, **(settings if sys.platform == "linux" else {})},
+        env={**os.environ, **(SETTINGS if sys.platform == "linux" else {})},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -57,6 +57,7 @@ def test_ranks_give_the_parameters_of_one_process(size, tmp_path):
         ("raising", "KeyError: 'a bad sample'"),
         ("raising_before_joining", "OSError: no data here"),
         ("exiting_before_joining", "rank 1 of 2 failed before it joined"),
+        ("vanishing_before_joining", "not every rank joined it within 1 seconds"),
         ("leaving", "rank 1 is at the end of the program"),
     ],
 )
@@ -65,6 +66,26 @@ def test_a_rank_that_stops_ends_the_job(program, words):
     assert job.returncode != 0
     assert words in job.stderr
     assert "TIMED OUT" not in job.stdout + job.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"SLURM_STEP_NUM_TASKS": "4"}, "srun started 4 processes, but this one is alone"),
+        ({"DMLC_NUM_WORKER": "2"}, "MXNet's launcher started 2 processes"),
+        ({"SLURM_NTASKS": "4"}, "a job of 1"),  # A batch script that runs Python without srun.
+    ],
+)
+def test_processes_that_mpi_does_not_connect_are_no_jobs_of_one(variables, words):
+    program = "import minigluon as mx; print('a job of', mx.distributed.size())"
+    alone = subprocess.run(
+        [sys.executable, "-c", program],
+        env={**os.environ, **(SETTINGS if sys.platform == "linux" else {}), **variables},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert words in alone.stdout + alone.stderr
 
 
 def test_ranks_need_not_join():

@@ -214,3 +214,22 @@ def test_a_process_killed_while_it_compiles_leaves_no_entry(folder, tmp_path):
     killed.communicate(timeout=120)
     assert killed.returncode == -9 and not entries(folder)
     assert output_of(python(LOAD_THREE, MINIGLUON_CACHE_DIR=str(folder), CC=wrapper)) == "[1, 2, 3]"
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_passing_failure_does_not_settle_the_flags(failures, folder, tmp_path):
+    def flags():
+        command = compiler._toolchain(config.settings.compiler, folder).command
+        return command[command.index(compiler._FLAGS[0]) :]
+
+    best = flags()
+    wrapper = script(
+        tmp_path / "cc",
+        f'case "$*" in *"{" ".join(best)}"*) echo >> {tmp_path}/calls\n'
+        f"[ $(wc -l < {tmp_path}/calls) -gt {failures} ] || {{ echo no memory; exit 1; }};; esac\n"
+        f'exec {real_compiler()} "$@"',
+    )
+    with config.override(compiler=wrapper):
+        assert (flags() == best) == (failures == 1)
+        restart()
+        assert flags() == best

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import minigluon
+from minigluon.cache import cached_property
 
 # Under `mx`. A function or class is described in the first of these that has it.
 MODULES = """
@@ -78,7 +79,7 @@ def _members(owner: str, cls: type) -> Iterator[str]:
     hidden = [base for base in own if not any(issubclass(shown, base) for shown in public)]
     for name in sorted({name for base in hidden for name in vars(base) if name[0] != "_"}):
         member = inspect.getattr_static(cls, name)
-        if isinstance(member, property | functools.cached_property):
+        if isinstance(member, property | cached_property):
             yield from _entry("###", f"{owner}.{name}", member)
         elif inspect.isroutine(method := getattr(cls, name, None)) and method.__doc__:
             yield from _entry("###", f"{owner}.{name}", method)

@@ -19,6 +19,7 @@ from pathlib import Path
 from minigluon.backend import cache
 from minigluon.base import MXNetError
 from minigluon.config import settings
+from minigluon.forking import at_fork
 
 _HEADERS = Path(__file__).parent
 _TIME_LIMIT_SECONDS = 300
@@ -35,15 +36,25 @@ _GCC_FLAGS = (
     "--param=vect-epilogues-nomask=0",  # A narrower loop for each tail is slow to compile.
 )
 _CLANG_FLAGS = ("-Qunused-arguments", "-Wno-parentheses")  # Warnings would bury an error.
-_PROBE = '#include "prelude.h"\nvoid step(const mg_call *call) { *call->fault = 0; }\n'
+_PROBE = """#include "prelude.h"
+/* If this is in the cache, its flags are the best that the compiler takes. */
+void step(const mg_call *call) { *call->fault = 0; }
+"""
+
+# While a compiler starts, this process has the far ends of its pipes. A child that another thread
+# forked then would hold them open, and the compile would seem to go on for as long as it lived.
+_starting = threading.Lock()
+at_fork(
+    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
+)
 
 
 class CompileError(MXNetError):
     """A source did not become a function. The message holds the compiler's own."""
 
 
-class _KilledError(CompileError):
-    """A signal ended the compiler, as Ctrl-C does even where Python goes on."""
+class _FlagError(CompileError):
+    """The compiler refused one of our optional flags by name, and so will every time."""
 
 
 def _command_words(compiler: str | None) -> list[str] | None:
@@ -122,13 +133,13 @@ class _Toolchain:
                     self.libraries.setdefault(source, ctypes.CDLL(str(path)))
         return self.libraries.get(source)
 
-    def build(self, source: str) -> ctypes.CDLL | CompileError:
+    def build(self, source: str, keep: bool = True) -> ctypes.CDLL | CompileError:
         """Compile inside the cache, or in a temporary folder where the cache is of no use."""
         try:
             try:
-                library = self._build_in(cache.open_folder(self.cache_dir), source)
+                library = self._build_in(cache.open_folder(self.cache_dir), source, keep)
             except OSError as trouble:
-                library = self._build_in(None, source)
+                library = self._build_in(None, source, keep)
                 _troubles.setdefault(self.cache_dir, trouble)
         except CompileError as error:
             return error
@@ -136,7 +147,7 @@ class _Toolchain:
             return CompileError(f"cannot build a kernel with {self.command[0]}: {error}")
         return self.libraries.setdefault(source, library)
 
-    def _build_in(self, folder: Path | None, source: str) -> ctypes.CDLL:
+    def _build_in(self, folder: Path | None, source: str, keep: bool) -> ctypes.CDLL:
         import tempfile
 
         key = self._key(source)
@@ -145,30 +156,39 @@ class _Toolchain:
             Path(work, "kernel.c").write_text(source, "utf-8")
             self._compile(Path(work, "kernel.c"), built)
             library = ctypes.CDLL(str(built))
-            if folder:
+            if folder and keep:
                 cache.store(folder, key, built)
         return library
 
     def _compile(self, source: Path, built: Path) -> None:
         import subprocess
 
-        try:
-            done = subprocess.run(
+        with _starting:
+            process = subprocess.Popen(
                 [*self.command, f"-I{_HEADERS}", str(source), "-o", str(built), "-lm"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env={**os.environ, "TMPDIR": str(built.parent), "LC_ALL": "C"},
-                timeout=_TIME_LIMIT_SECONDS,
             )
-        except subprocess.TimeoutExpired:
-            raise CompileError(f"{self.command[0]} ran past {_TIME_LIMIT_SECONDS} s") from None
-        if done.returncode:
-            output = done.stdout.decode(errors="replace").replace(f"{source.parent}{os.sep}", "")
+        with process:
+            try:
+                said = process.communicate(timeout=_TIME_LIMIT_SECONDS)[0]
+            except subprocess.TimeoutExpired:
+                raise CompileError(f"{self.command[0]} ran past {_TIME_LIMIT_SECONDS} s") from None
+            finally:
+                process.kill()
+        if process.returncode:
+            output = said.decode(errors="replace").replace(f"{source.parent}{os.sep}", "")
             if "No space left" in output or "quota exceeded" in output:
                 raise OSError(f"no space left in {source.parent.parent}")
-            kind = CompileError if 0 < done.returncode < 128 else _KilledError
-            raise kind(f"{self.command[0]} failed ({done.returncode}):\n{output[:4000]}")
+            refused = 0 < process.returncode < 128 and self._names_an_optional_flag(output)
+            kind = _FlagError if refused else CompileError
+            raise kind(f"{self.command[0]} failed ({process.returncode}):\n{output[:4000]}")
+
+    def _names_an_optional_flag(self, output: str) -> bool:
+        optional = self.command[self.command.index(_FLAGS[-1]) + 1 :]
+        return any(flag.removeprefix("--param=").partition("=")[0] in output for flag in optional)
 
 
 _troubles: dict[Path, OSError] = {}  # Why a cache was of no use.
@@ -177,7 +197,11 @@ _reported: set[Path] = set()
 
 @functools.cache
 def _toolchain(compiler: str | None, cache_dir: Path) -> _Toolchain | CompileError:
-    """Return the best command that builds a trial kernel. A cached trial counts as proof."""
+    """Return the best command that builds a trial kernel.
+
+    A cached trial counts as proof, and so is kept only if the better commands can never work. A
+    failure that names no flag may be a passing one, such as Ctrl-C or a lack of memory.
+    """
     words = _command_words(compiler) if os.name == "posix" else None
     if words is None:
         return CompileError(f"found no C compiler (tried {compiler or 'cc, gcc and clang'})")
@@ -186,12 +210,14 @@ def _toolchain(compiler: str | None, cache_dir: Path) -> _Toolchain | CompileErr
     for candidate in candidates:
         if candidate.find(_PROBE):
             return candidate
+    is_best = True
     for candidate in candidates:
-        outcome = candidate.build(_PROBE)
-        if isinstance(outcome, _KilledError):  # Worse flags would be cached, and so used for good.
-            outcome = candidate.build(_PROBE)
+        outcome = candidate.build(_PROBE, keep=is_best)
+        if type(outcome) is CompileError:
+            outcome = candidate.build(_PROBE, keep=is_best)
         if not isinstance(outcome, CompileError):
             return candidate
+        is_best = is_best and isinstance(outcome, _FlagError)
     assert isinstance(outcome, CompileError)
     return outcome
 

@@ -69,7 +69,8 @@ _loading_nvrtc = threading.Lock()
 
 
 def _after_fork() -> None:
-    global _forked
+    global _forked, _loading_nvrtc
+    _loading_nvrtc = threading.Lock()
     _forked = _census is not None and _census.devices > 0
     _used.clear()
 

@@ -21,6 +21,7 @@ _lock = threading.Lock()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unread.clear)
+    os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
 
 
 def number_of(complaint: MXNetError) -> int:
