@@ -116,7 +116,7 @@ def _framed(record: bytes) -> bytes:
 
 
 def _index_entries(path: Any, key_type: Callable[[str], Any]) -> Iterator[tuple[Any, int]]:
-    for line, fields in tables.rows(path):
+    for line, fields in tables.rows(tables.lines(path), lambda fields: len(fields) == 2):
         try:
             key, position = fields
             key, start = key_type(key), int(position)

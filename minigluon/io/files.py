@@ -141,6 +141,9 @@ class CSVIter(MXDataIter):
 
     Without `label_csv`, the labels are zeros. `dtype` is float32, float64, int32 or int64. The
     tables are held in memory. The other options are those of `MXDataIter`.
+
+    Titles and column names at the top of each file are left out. If the names may be numbers, pass
+    `header=True`: the first row below any titles then goes. With False, every row is a sample.
     """
 
     def __init__(
@@ -152,10 +155,13 @@ class CSVIter(MXDataIter):
         label_shape: Any = (1,),
         batch_size: Any = None,
         dtype: Any = None,
+        header: bool | None = None,
         **options: Any,
     ) -> None:
         super().__init__(batch_size, **options)
-        self._dtype = as_dtype(dtype)
+        if not isinstance(header, bool | None):  # To pandas, 0 means that there is one.
+            refuse(self, "header", "True, False or None", header)
+        self._dtype, self._header = as_dtype(dtype), header
         if self._dtype.itemsize < 4:
             refuse(self, "dtype", "float32, float64, int32 or int64", dtype)
         self._data = self._table("data", data_csv, data_shape)
@@ -169,7 +175,9 @@ class CSVIter(MXDataIter):
     def _table(self, name: str, path: Any, shape: Any) -> np.ndarray:
         shape = read_shape(self, f"{name}_shape", shape)
         files = files_at(read_path(self, f"{name}_csv", path))
-        tables = [formats.read_csv(file, math.prod(shape), self._dtype) for file in files]
+        tables = [
+            formats.read_csv(file, math.prod(shape), self._dtype, self._header) for file in files
+        ]
         return (np.concatenate(tables) if tables[1:] else tables[0]).reshape(-1, *shape)
 
     def _read(self, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:

@@ -4,38 +4,29 @@ from __future__ import annotations
 
 import array
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigluon import tables
-from minigluon.base import DType, MXNetError
+from minigluon.base import DType
+from minigluon.io.headers import are_numbers, below_titles, is_number, without_comments
 
-# What starts as a number, or is a spreadsheet's mark for a missing one, belongs to no header.
-_DATA = re.compile(r"[^\w#]*\d|\W*(nan|inf|infinity|n/?a|null)$|#\S+[!?]$", re.IGNORECASE)
-Rows = Iterator[tuple[int, list[str]]]
-
-
-def _below_header(path: Any, rows: Rows) -> Rows:
-    """Leave out comments, and the first rows if nothing in them is a number: titles and names."""
-    started = False
-    for line, fields in rows:
-        if fields[0].partition(" ")[0] != "#":
-            started = started or any(map(_DATA.match, fields))
-            if started:
-                yield line, fields
-    if not started:
-        raise MXNetError(f"{path} holds no row of numbers")
+_FRACTION = re.compile(r"\.|[eE]-")
+_FEATURE = re.compile(r"\d+:")
 
 
-def _numbers(path: Any, line: int, fields: Iterable[str], read: Callable[[str], Any]) -> list[Any]:
+def _numbers(
+    path: Any, line: int, fields: Iterable[str], read: Callable[[str], Any], advice: str = ""
+) -> list[Any]:
     numbers = []
     for column, field in enumerate(fields, 1):
         try:
             numbers.append(read(field))
         except (ValueError, OverflowError):
-            advice = " Write it with a decimal point, and no other mark." if "," in field else ""
+            if "," in field:
+                advice = " Write it with a decimal point, and no other mark."
             raise tables.fault(
                 path, line, f"field {column} is {field!r:.60}, which is not a number.{advice}"
             ) from None
@@ -49,12 +40,52 @@ def _truncated(text: str) -> int:
         return int(float(text))
 
 
-def read_csv(path: Any, width: int, dtype: DType) -> np.ndarray:
-    """Return the table of a CSV file whose rows have `width` numbers."""
+def _csv_samples(path: Any, width: int, header: bool | None) -> tables.Rows:
+    """Return the rows of a CSV file that are left below its titles and its header."""
+
+    def is_title(fields: list[str]) -> bool:
+        return len(fields) == 1 < width
+
+    def is_sample(fields: list[str]) -> bool:
+        return are_numbers(fields) and not is_title(fields)
+
+    def may_be_sample(fields: list[str]) -> bool:
+        return are_numbers(fields) or (len(fields) == width and any(map(is_number, fields)))
+
+    rows = tables.rows(without_comments(tables.lines(path)), is_sample)
+    if header is False:
+        return below_titles(path, rows, lambda _: True, may_be_sample, lambda _: False)
+    if header:
+        for _, fields in rows:
+            if not is_title(fields):
+                break
+    rows = below_titles(path, rows, is_sample, may_be_sample, lambda fields: len(fields) == width)
+    return rows if header else _refusing_column_numbers(path, rows)
+
+
+def _refusing_column_numbers(path: Any, rows: tables.Rows) -> tables.Rows:
+    """pandas names its columns 0, 1, 2... Above fractions, such a row is hardly a sample."""
+    line, first = next(rows)
+    yield line, first
+    is_suspect = first == [str(column) for column in range(len(first))]
+    for row in rows:
+        if is_suspect and any(_FRACTION.search(field) for field in row[1]):
+            raise tables.fault(
+                path,
+                line,
+                "these may be the column numbers that pandas writes. Pass header=True to leave "
+                "them out, or header=False to read them as a sample.",
+            )
+        yield row
+
+
+def read_csv(path: Any, width: int, dtype: DType, header: bool | None = None) -> np.ndarray:
+    """Return the table of a CSV file whose rows have `width` numbers. See `CSVIter`."""
     read = _truncated if dtype.kind == "i" else float
     values = array.array(dtype.char)
-    for line, fields in _below_header(path, tables.rows(path)):
-        numbers = _numbers(path, line, fields, read)
+    for line, fields in _csv_samples(path, width, header):
+        advice = " If this row names the columns, pass header=True." if not values else ""
+        numbers = _numbers(path, line, fields, read, advice if header is None else "")
         if len(numbers) != width:
             raise tables.fault(path, line, f"has {len(numbers)} numbers; the shape needs {width}")
         try:
@@ -80,13 +111,25 @@ def read_libsvm(paths: Iterable[Any], width: int) -> SparseRows:
     indices, indptr = array.array("q"), array.array("q", [0])
     for path in paths:
         words = ((line, text.partition("#")[0].split()) for line, text in tables.lines(path))
-        for line, fields in _below_header(path, (row for row in words if row[1])):
+        rows = (row for row in words if row[1])
+        for line, fields in below_titles(
+            path, rows, _is_sparse_row, _has_features, lambda _: False
+        ):
             labels.extend(_numbers(path, line, fields[:1], float))
             row = _features(path, line, fields[1:], width)
             indices.extend(ascending := sorted(row))
             data.extend(map(row.__getitem__, ascending))
             indptr.append(len(indices))
     return SparseRows(width, *map(np.array, (labels, data, indices, indptr)))
+
+
+def _is_sparse_row(fields: list[str]) -> bool:
+    label, *pairs = fields
+    return is_number(label) and (are_numbers(pairs) or ":" in pairs[0])
+
+
+def _has_features(fields: list[str]) -> bool:
+    return any(map(_FEATURE.match, fields[:2]))
 
 
 def _features(path: Any, line: int, pairs: Iterable[str], width: int) -> dict[int, float]:
@@ -111,7 +154,15 @@ def _features(path: Any, line: int, pairs: Iterable[str], width: int) -> dict[in
 def read_image_list(path: Any) -> dict[int, tuple[np.ndarray, str]]:
     """Return the labels and the file name for each key of a `.lst` file, in the file's order."""
     entries = {}
-    for line, fields in _below_header(path, tables.rows(path)):
+
+    def is_entry(fields: list[str]) -> bool:
+        return len(fields) > 2 and are_numbers(fields[:-1])
+
+    def may_be_entry(fields: list[str]) -> bool:
+        return any(map(is_number, fields[:2]))
+
+    rows = tables.rows(without_comments(tables.lines(path)), is_entry)
+    for line, fields in below_titles(path, rows, is_entry, may_be_entry, lambda x: len(x) > 2):
         if len(fields) < 3:
             raise tables.fault(path, line, f"expected a key, labels and a file name, got {fields}")
         (key,) = _numbers(path, line, fields[:1], _truncated)

@@ -1,8 +1,12 @@
 """Loading weights and tokenizers from folders, and what goes wrong with that and with the hub."""
 
 import dataclasses
+import functools
+import http.server
 import json
 import sys
+import threading
+import time
 from importlib import metadata
 from pathlib import Path
 
@@ -115,6 +119,32 @@ def test_being_offline_says_what_to_do(monkeypatch, tmp_path):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(hub.HubUnreachableError, match="hf download google-bert/bert-base-uncased"):
         bert.BERTModel.from_pretrained("google-bert/bert-base-uncased")
+
+
+def test_a_download_that_is_cut_raises_our_error(monkeypatch, tmp_path):
+    class Cutting(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", '"b"')
+            self.send_header("Content-Length", "1000")
+            self.end_headers()
+
+        do_GET = do_HEAD
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # Between the client's retries.
+    with http.server.HTTPServer(("127.0.0.1", 0), Cutting) as server:
+        place = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path}
+        download = functools.partial(huggingface_hub.hf_hub_download, token=False, **place)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            with pytest.raises(mx.MXNetError, match=r"fetching its config\.json .* failed"):
+                hub.ModelFiles("test", "hub", "some/model", None).find("config.json")
+        finally:
+            server.shutdown()
 
 
 def test_a_missing_extra_names_the_command_and_the_project(monkeypatch, tmp_path):

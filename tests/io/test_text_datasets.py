@@ -87,3 +87,31 @@ def test_a_short_vector_is_named(tmp_path):
     (tmp_path / "glove/glove.6B.50d.txt").write_text("a 1 2\nb 3\n")
     with pytest.raises(MXNetError, match=r"50d\.txt, line 2: has 1 numbers, where 2 are due"):
         text.embedding.GloVe("glove.6B.50d.txt", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"3 2\na 1 2\nb 3 4\n", "line 1: promises 3 vectors, but the file has 2"),
+        (b"3 2\n", "line 1: promises 3 vectors, but the file has 0"),
+        (b"1 3\na 1 2\n", "line 1: promises vectors of 3 numbers, but one has 2"),
+        (b"a 1\nb 3 4\n", "line 2: has 2 numbers, where 1 are due"),
+        (b"a 1 2\nn\xe9 3 4\n", "line 2: the file is not text in UTF-8. Pass its own as encoding="),
+    ],
+)
+def test_vectors_that_are_cut_or_in_another_encoding_are_refused(tmp_path, contents, message):
+    (tmp_path / "a.vec").write_bytes(contents)
+    with pytest.raises(MXNetError, match=message):
+        text.embedding.CustomEmbedding(tmp_path / "a.vec")
+
+
+@pytest.mark.parametrize(("saved", "given"), [("cp1252", "cp1252"), ("utf-16", "utf8")])
+def test_tokens_are_read_in_their_encoding(tmp_path, saved, given):
+    (tmp_path / "a.txt").write_text("né 3 4\n", saved)
+    vectors = text.embedding.CustomEmbedding(tmp_path / "a.txt", encoding=given)
+    assert vectors.get_vecs_by_tokens("né").asnumpy().tolist() == [3, 4]
+
+
+def test_a_first_token_that_is_a_number_is_no_header(tmp_path):
+    (tmp_path / "a.txt").write_text("1990 5\n1991 6\n")
+    assert text.embedding.CustomEmbedding(tmp_path / "a.txt").idx_to_token[1:] == ["1990", "1991"]

@@ -33,7 +33,9 @@ SAVINGS = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank rows": lambda text: ("\n" + text.replace("\n", " \n\n")).encode(),
     "unended": lambda text: text.rstrip().encode(),
-    "header": lambda text: ("Données\nx1,x2\n" + text).encode("cp1252"),
+    "header": lambda text: ("Données\nx1,x2\n" + text).encode(),
+    "digits in names": lambda text: ("area,1stFlrSF\n" + text).encode(),
+    "digits in titles": lambda text: ("Sales in 2019\n2020 plan; draft\n" + text).encode(),
     "comment": lambda text: (text + "# 2 rows\n").encode(),
 }
 
@@ -58,6 +60,8 @@ def test_files_read_the_same_however_they_are_saved(saved, text, saving):
     [
         *((CSV, CSV.replace(",", mark)) for mark in (";", "\t", "|", " ", " , ")),
         (CSV, '"1","2.5",\n,,\n"-3","4e2",\n'),
+        (CSV, "2019\nSales,2019\nlow,high\n" + CSV),
+        (CSV, "Sales in 2019\n" + CSV.replace(",", " ")),
         (SVM, "+1 qid:4 2:3\t0:.5 # out of order\n-1 1:2\n"),
         (LIST, LIST.replace("\t", ",")),
         (LIST, '"7.0"\t"1"\t"2.5"\t"a b.png"\n3\t0\t1\tc.png'),
@@ -77,7 +81,16 @@ def test_other_separators_and_spellings(saved, clean, text):
         (CSV, "1,2\n#DIV/0!,4\n", "line 2: field 1 is '#DIV/0!'"),
         (CSV, "NA,#N/A\n1,2\n", "line 1: field 1 is 'NA'"),
         (CSV, "a,b\n", "holds no row of numbers"),
-        (CSV, CSV.encode("utf-16-le"), "line 1: this is not text"),
+        (CSV, "1,2\n3;4\n", "line 2: field 1 is '3;4'"),
+        (CSV, "1\n3,4\n", "line 1: has 1 numbers"),
+        (CSV, "1,2kg\n3,4\n", "line 1: field 2 is '2kg'.*header=True"),
+        (CSV, "?,?\n3,4\n", "line 1: field 1 is '\\?'"),
+        (CSV, "size,kind\n1,cat\n2,dog\n", "line 2: field 2 is 'cat'"),
+        (CSV, "0,1\n2,3\n4,5.5\n", "line 1: these may be the column numbers.*header=True"),
+        pytest.param(CSV, b"1,2\n" * 5000 + b"\xe9", "line 5001: .* not text in UTF-8", id="late"),
+        (SVM, "cat 0:1\n1 0:1\n", "line 1: field 1 is 'cat'"),
+        (LIST, "1\t0\tcafé.png\n".encode("cp1252"), "line 1: the file is not text in UTF-8"),
+        (LIST, "1\tcat\ta.png\n2\t0\tb.png\n", "line 1: field 2 is 'cat'"),
         (SVM, "1 3:1\n", "line 1: has the index 3; .* from 0 to 2"),
         (SVM, "1 0:1\n1 1:1 1:2\n", "line 2: has the index 1 twice"),
         (SVM, "1 0:1 2:", "line 1: expected index:value, got '2:'"),
@@ -106,6 +119,37 @@ def test_damaged_text_is_read_or_refused_by_name(saved, text):
             assert "table.txt" in str(error)
             refused += 1
     assert refused > 100
+
+
+@pytest.mark.parametrize("name", ['"a.png', '"a" b.png', 'a".png', "a, b; c|d.png", "# 1.png"])
+def test_a_listed_name_may_hold_any_mark(saved, name):
+    entries = formats.read_image_list(saved(f"0\t1\t{name}\n1\t0\t{name}\n"))
+    assert [found for _, found in entries.values()] == [name, name]
+
+
+def test_a_name_in_a_list_of_commas_may_hold_other_separators(saved):
+    assert formats.read_image_list(saved("0,1,a;b|c.png\n"))[0][1] == "a;b|c.png"
+
+
+@pytest.mark.parametrize(
+    ("text", "header", "due"),
+    [
+        ("0,1\n5.5,6\n", True, [[5.5, 6]]),
+        ("Sales by year\nid,2019\n5.5,6\n", True, [[5.5, 6]]),
+        ("low,high\n5.5,6\n", True, [[5.5, 6]]),
+        ("0,1\n5.5,6\n", False, [[0, 1], [5.5, 6]]),
+        ("0,1\n5,6\n", None, [[0, 1], [5, 6]]),
+    ],
+)
+def test_header_says_what_the_first_row_is(saved, text, header, due):
+    batches = CSVIter(data_csv=saved(text), data_shape=2, batch_size=1, header=header)
+    assert [batch.data[0].asnumpy()[0].tolist() for batch in batches] == due
+
+
+@pytest.mark.parametrize(("header", "message"), [(False, "field 1 is 'a'"), (0, "True, False or")])
+def test_a_header_option_that_does_not_fit_is_refused(saved, header, message):
+    with pytest.raises(MXNetError, match=message):
+        CSVIter(data_csv=saved("a,b\n" + CSV), data_shape=2, batch_size=1, header=header)
 
 
 def test_with_round_batch_the_next_pass_goes_on_after_the_padding(saved, passes):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import array
 import codecs
 import itertools
+import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from minigluon.base import MXNetValueError
 from minigluon.config import settings
 from minigluon.gluon.contrib.data.archives import published
 from minigluon.gluon.contrib.data.vocabulary import Vocabulary
+from minigluon.io.headers import is_number
 from minigluon.ndarray import dialects
 from minigluon.registry import Registry
 
@@ -97,9 +99,9 @@ def get_pretrained_file_names(embedding_name: str | None = None) -> Any:
 class CustomEmbedding(TokenEmbedding):
     """The vectors of a file: all, or those for the tokens of `vocabulary`.
 
-    A first line of two fields is a header, unless it is a word's vector of one number. If the file
-    lacks `unknown_token`, its vector is `init_unknown_vec(shape=...)`. The other keywords are those
-    of `Vocabulary`.
+    A first line of two fields is a header, unless it is a word's vector of one number. A file with
+    fewer vectors than its header counts is refused. If it lacks `unknown_token`, that token's
+    vector is `init_unknown_vec(shape=...)`. The other keywords are those of `Vocabulary`.
     """
 
     def __init__(
@@ -125,25 +127,42 @@ class CustomEmbedding(TokenEmbedding):
             self._adopt(vocabulary, [self])
 
 
-def _below_header(path: Path, separator: str, encoding: str) -> Iterator[tuple[int, list[str]]]:
-    """Return the number and the fields of each line, but for fastText's count and length."""
+def _rows(path: Path, separator: str, encoding: str) -> tables.Rows:
     try:
         is_usual = codecs.lookup(encoding).name == "utf-8"
     except LookupError:
         refuse("CustomEmbedding", "encoding", "one that Python knows", encoding)
-    lines = tables.lines(path, None if is_usual else encoding)
-    rows = ((line, text.rstrip().split(separator)) for line, text in lines)
-    head = list(itertools.islice(rows, 2))
-    if head and len(first := head[0][1]) == 2:
-        is_vector = len(head[-1][1]) == 2 and not all(map(str.isdigit, first))
-        head = head if is_vector else head[1:]
-    return itertools.chain(head, rows)
+    lines = tables.lines(path, None if is_usual else encoding, "Pass its own as encoding=")
+    return ((line, text.rstrip().split(separator)) for line, text in lines)
+
+
+def _below_header(path: Path, rows: tables.Rows) -> tables.Rows:
+    """Leave out a first line of two names, or of fastText's count and length, which must hold."""
+    top = list(itertools.islice(rows, 2))
+    if not top or len(top[0][1]) != 2:
+        yield from itertools.chain(top, rows)
+        return
+    (line, (count, length)), found = top[0], len(top[-1][1]) - 1
+    is_header = re.fullmatch(r"[0-9]{1,18} [0-9]{1,18}", f"{count} {length}")
+    if not is_header or (found == 1 and length != "1" and top[1:]):
+        is_vector = is_number(length)
+        yield from itertools.chain(top if is_vector else top[1:], rows)
+        return
+    if top[1:] and found != int(length):
+        raise tables.fault(path, line, f"promises vectors of {length} numbers, but one has {found}")
+    vectors = 0
+    for row in itertools.chain(top[1:], rows):
+        vectors += 1
+        yield row
+    if vectors < int(count):
+        cause = f"promises {count} vectors, but the file has {vectors}. Get the whole file"
+        raise tables.fault(path, line, f"{cause} or, if you cut it on purpose, delete this line.")
 
 
 def _read(path: Path, separator: str, encoding: str) -> tuple[list[str], np.ndarray]:
     tokens: dict[str, None] = {}
     numbers, width = array.array("f"), 0
-    for line, (token, *fields) in _below_header(path, separator, encoding):
+    for line, (token, *fields) in _below_header(path, _rows(path, separator, encoding)):
         width = width or len(fields)
         if len(fields) != width or not width:
             raise tables.fault(path, line, f"has {len(fields)} numbers, where {width or 1} are due")

@@ -82,7 +82,7 @@ class ModelFiles:
             ) from error
         except errors.EntryNotFoundError:
             return None
-        except (OSError, ValueError) as error:
+        except Exception as error:  # A cut transfer raises whatever the client's transport does.
             raise MXNetError(
                 f"{self.who}: {self.name!r} is no folder, and fetching its {filename} from the "
                 f"Hugging Face hub failed: {error}"
