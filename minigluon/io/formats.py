@@ -50,7 +50,10 @@ def _csv_samples(path: Any, width: int, header: bool | None) -> tables.Rows:
         return are_numbers(fields) and not is_title(fields)
 
     def may_be_sample(fields: list[str]) -> bool:
-        return are_numbers(fields) or (len(fields) == width and any(map(is_number, fields)))
+        count = sum(map(is_number, fields))
+        if len(fields) == width:
+            return count > 0
+        return are_numbers(fields) or is_number(fields[0]) or count >= max(width, 2)
 
     rows = tables.rows(without_comments(tables.lines(path)), is_sample)
     if header is False:

@@ -83,6 +83,8 @@ def test_other_separators_and_spellings(saved, clean, text):
         (CSV, "a,b\n", "holds no row of numbers"),
         (CSV, "1,2\n3;4\n", "line 2: field 1 is '3;4'"),
         (CSV, "1\n3,4\n", "line 1: has 1 numbers"),
+        (CSV, "1,2,checked\n3,4\n", "line 1: field 3 is 'checked'"),
+        (CSV, "a,1,2\nb,3,4\n", "line 1: field 1 is 'a'"),
         (CSV, "1,2kg\n3,4\n", "line 1: field 2 is '2kg'.*header=True"),
         (CSV, "?,?\n3,4\n", "line 1: field 1 is '\\?'"),
         (CSV, "size,kind\n1,cat\n2,dog\n", "line 2: field 2 is 'cat'"),
