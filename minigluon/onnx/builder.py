@@ -20,7 +20,9 @@ _GIVES = dict.fromkeys(_TESTS, boolean) | dict.fromkeys(("Shape", "ArgMax", "Arg
 _FOLDED: dict[str, Callable[..., np.ndarray]] = {
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Gather": lambda x, index, axis: np.take(x, index, axis),
-    "Reshape": lambda x, shape: x.reshape([n or x.shape[i] for i, n in enumerate(shape)]),
+    "Reshape": lambda x, shape, allowzero=0: x.reshape(
+        shape if allowzero else [n or x.shape[i] for i, n in enumerate(shape)]
+    ),
     "Transpose": lambda x, perm: x.transpose(perm),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
 }
@@ -118,6 +120,10 @@ class Builder:
 
     def product(self, sizes: Sequence[Any]) -> Tensor:
         return functools.reduce(self.Mul, [self.vector([n]) for n in sizes or [1]])
+
+    def reshape(self, x: Tensor, sizes: Any) -> Tensor:
+        """Reshape to sizes that may be 0, which a plain `Reshape` reads as "keep this axis"."""
+        return self.Reshape(x, sizes, allowzero=1)
 
     def count_to(self, size: Tensor, axis: int = 0, ndim: int = 1) -> Tensor:
         """Return 0, 1, ... `size` - 1, laid along one of `ndim` axes."""

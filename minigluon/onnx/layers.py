@@ -25,7 +25,7 @@ def _dot(g: Builder, c: Call) -> Any:
     b = g.move(c.rhs, c.rhs.ndim, -1, 0) if c.transpose_b else c.rhs
     if c.rhs.ndim <= 2:
         return g.MatMul(a, b)
-    return g.Reshape(g.MatMul(a, g.Flatten(b, axis=1)), [g.Shape(a, end=-1), g.Shape(b, start=1)])
+    return g.reshape(g.MatMul(a, g.Flatten(b, axis=1)), [g.Shape(a, end=-1), g.Shape(b, start=1)])
 
 
 @form("batch_dot linalg_gemm2")
@@ -41,7 +41,8 @@ def _batch_dot(g: Builder, c: Call) -> Any:
 def _heads(g: Builder, projection: Tensor, heads: int, count: int, part: int) -> Tensor:
     """Return one of `count` interleaved parts, as (batch * heads, time, width)."""
     rows = g.Mul(g.size(projection, 1), heads)
-    parts = g.Reshape(projection, [0, rows, count, -1])
+    width = g.Div(g.size(projection, 2), heads * count)
+    parts = g.reshape(projection, [g.size(projection, 0), rows, count, width])
     return g.Transpose(g.Gather(parts, g.constant(part, int64), axis=2), perm=[1, 0, 2])
 
 
@@ -52,7 +53,8 @@ def _scores(g: Builder, queries: Tensor, keys: Tensor) -> Tensor:
 
 def _mixed(g: Builder, c: Call, projection: Tensor, count: int) -> Tensor:
     mixed = g.MatMul(c.attention, _heads(g, projection, c.heads, count, count - 1))
-    return g.Reshape(g.Transpose(mixed, perm=[1, 0, 2]), [0, g.size(projection, 1), -1])
+    sizes = [g.size(mixed, 1), g.size(projection, 1), g.Div(g.size(projection, 2), count)]
+    return g.reshape(g.Transpose(mixed, perm=[1, 0, 2]), sizes)
 
 
 @form("softmax log_softmax softmin")
@@ -70,7 +72,7 @@ def _softmax(g: Builder, c: Call) -> Any:
 def _softmax_output(g: Builder, c: Call) -> Any:
     if c.multi_output or c.preserve_shape or c.data.ndim == 2:
         return g.Softmax(c.data, axis=1 if c.multi_output else -1)
-    return g.Reshape(g.Softmax(g.Flatten(c.data, axis=1), axis=1), g.Shape(c.data))
+    return g.reshape(g.Softmax(g.Flatten(c.data, axis=1), axis=1), g.Shape(c.data))
 
 
 @form("BatchNorm contrib.SyncBatchNorm contrib.BatchNormWithReLU")
@@ -95,9 +97,10 @@ def _layer_norm(g: Builder, c: Call) -> Any:
 @form("GroupNorm")
 def _group_norm(g: Builder, c: Call) -> Any:
     lacks(c, "output_mean_var")
-    groups = g.Reshape(c.data, [0, c.num_groups, -1])
+    rows, *rest = g.sizes(c.data)
+    groups = g.reshape(c.data, [rows, c.num_groups, g.Div(g.product(rest), c.num_groups)])
     y = g.InstanceNormalization(groups, c.gamma, c.beta, epsilon=float(c.eps))
-    return g.Reshape(y, g.Shape(c.data))
+    return g.reshape(y, g.Shape(c.data))
 
 
 @form("L2Normalization")
@@ -114,8 +117,9 @@ def _local_response_norm(g: Builder, c: Call) -> Any:
     numbers = {"alpha": float(c.alpha), "beta": float(c.beta), "bias": float(c.knorm)}
     if c.data.ndim == 4:
         return g.LRN(c.data, size=c.nsize, **numbers)
-    y = g.LRN(g.Reshape(c.data, [0, 0, -1, 1]), size=c.nsize, **numbers)
-    return g.Reshape(y, g.Shape(c.data))
+    rows, channels, *rest = g.sizes(c.data)
+    y = g.LRN(g.reshape(c.data, [rows, channels, g.product(rest), 1]), size=c.nsize, **numbers)
+    return g.reshape(y, g.Shape(c.data))
 
 
 FORMS |= {

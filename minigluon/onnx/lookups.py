@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
-from minigluon.base import MXNetError, float64, int64
+import numpy as np
+
+from minigluon.base import FLOATS, MXNetError, float32, float64, int64
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
 from minigluon.ops.subscript import ARRAY, Span, spell_out
@@ -60,7 +63,25 @@ def _subscript(g: Builder, c: Call) -> Any:
     return g.Transpose(x, perm=order)
 
 
-_REDUCED = {"sum": "Sum", "mean": "Mean", "prod": "Prod", "max": "Max", "min": "Min"}
+def reduced(g: Builder, how: str, x: Tensor, axes: Any, keep: int = 1) -> Tensor:
+    """Return the "sum", "prod", "mean", "max" or "min" over `axes`, which may be none.
+
+    Runtimes differ on the mean of nothing and on extremes among NaN. All these are NaN.
+    """
+    options = {"keepdims": keep, "noop_with_empty_axes": 1}
+    result = getattr(g, f"Reduce{how.title()}")(x, axes, **options)
+    if x.dtype in FLOATS and how == "mean":
+        count = g.Squeeze(g.product([g.size(x, axis) for axis in axes]))
+        return g.Where(g.Equal(count, 0), math.nan, result)
+    if x.dtype in FLOATS and how in ("max", "min"):
+        return g.Where(
+            g.Greater(g.ReduceMax(_nan_flags(g, x), axes, **options), 0), math.nan, result
+        )
+    return result
+
+
+def _nan_flags(g: Builder, x: Tensor) -> Tensor:
+    return g.cast(g.IsNaN(x), float32)
 
 
 @form("sum mean prod max min nansum nanprod norm")
@@ -70,23 +91,37 @@ def _reduction(g: Builder, c: Call) -> Any:
     axes = [i for i in range(x.ndim) if not named or (i in named) != exclude]
     if name.startswith("nan"):
         x, name = g.Where(g.IsNaN(x), int(name == "nanprod"), x), name[3:]
-    op = f"ReduceL{c.ord}" if name == "norm" else f"Reduce{_REDUCED[name]}"
-    return getattr(g, op)(x, axes, keepdims=int(c.keepdims)) if axes else x
+    if not axes:
+        return x
+    if name == "norm":
+        return getattr(g, f"ReduceL{c.ord}")(x, axes, keepdims=int(c.keepdims))
+    return reduced(g, name, x, axes, int(c.keepdims))
 
 
 @form("moments")
 def _moments(g: Builder, c: Call) -> Any:
     axes, keep = c.axes or range(c.data.ndim), int(c.keepdims)
     centered = g.Sub(c.data, g.ReduceMean(c.data, axes))
-    return [g.ReduceMean(x, axes, keepdims=keep) for x in (c.data, g.Mul(centered, centered))]
+    return [reduced(g, "mean", x, axes, keep) for x in (c.data, g.Mul(centered, centered))]
 
 
 @form("argmax argmin")
 def _position(g: Builder, c: Call) -> Any:
-    find = g.ArgMax if c.op.name.endswith("max") else g.ArgMin
+    op = "ArgMax" if c.op.name.endswith("max") else "ArgMin"
     if c.axis is None:
-        return g.Reshape(find(g.Reshape(c.data, [-1])), [1] * len(c.results[0].shape))
-    return find(c.data, axis=c.axis, keepdims=int(c.keepdims))
+        found = _first_extreme(g, op, g.Reshape(c.data, [-1]), 0, 1)
+        return g.Reshape(found, [1] * len(c.results[0].shape))
+    return _first_extreme(g, op, c.data, c.axis % c.data.ndim, int(c.keepdims))
+
+
+def _first_extreme(g: Builder, op: str, x: Tensor, axis: int, keep: int) -> Tensor:
+    """A NaN counts as both extremes."""
+    position = getattr(g, op)(x, axis=axis, keepdims=keep)
+    if x.dtype not in FLOATS:
+        return position
+    flags = _nan_flags(g, x)
+    has_nan = g.Greater(g.ReduceMax(flags, [axis], keepdims=keep), 0)
+    return g.Where(has_nan, g.ArgMax(flags, axis=axis, keepdims=keep), position)
 
 
 @form("cumsum")
@@ -102,8 +137,12 @@ def _top(g: Builder, c: Call) -> Any:
     if wanted == "mask":
         raise MXNetError("ONNX has nothing for ret_typ='mask'")
     k = [c.k] if c.settings.get("k", 0) > 0 else g.size(x, axis)
-    values, indices = g.several("TopK", 2, x, k, axis=axis, largest=int(not c.is_ascend))
+    keys = x
+    if x.dtype in FLOATS:  # NaN is larger than infinity.
+        keys = g.Where(g.IsNaN(x), math.inf, g.Min(x, np.finfo(x.dtype).max))
+    indices = g.several("TopK", 2, keys, k, axis=axis, largest=int(not c.is_ascend))[1]
     indices = Tensor(indices.name, int64)
+    values = g.GatherElements(x, indices, axis=axis)
     return {"value": values, "indices": indices, "both": [values, indices]}[wanted]
 
 
@@ -117,5 +156,5 @@ FORMS |= {
     "gather_nd": lambda g, c: g.GatherND(
         c.data, g.move(g.cast(c.indices, int64), c.indices.ndim, 0, -1)
     ),
-    "argmax_channel": lambda g, c: g.ArgMax(c.data, axis=1, keepdims=0),
+    "argmax_channel": lambda g, c: _first_extreme(g, "ArgMax", c.data, 1, 0),
 }

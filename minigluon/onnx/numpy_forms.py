@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.base import MXNetError, boolean, computing_dtype, int64
-from minigluon.onnx import lookups, shapes  # noqa: F401 (they fill the table)
+from minigluon.onnx import lookups, shapes  # noqa: F401 (`shapes` fills the table)
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
 
@@ -32,7 +32,7 @@ def _reduction(g: Builder, c: Call) -> Any:
     axes = range(x.ndim) if c.axis is None or not x.ndim else c.axis
     how = {"keepdims": keep, "noop_with_empty_axes": 1}
     if name not in ("var", "std"):
-        return getattr(g, f"Reduce{name.title()}")(x, axes, **how)
+        return lookups.reduced(g, name, x, axes, keep)
     centered = g.Sub(x, g.ReduceMean(x, axes, noop_with_empty_axes=1))
     count = g.Squeeze(g.Max(g.Sub(g.product([g.size(x, axis) for axis in axes]), c.ddof), 0))
     variance = g.Div(g.ReduceSum(g.Mul(centered, centered), axes, **how), g.cast(count, x.dtype))
@@ -71,7 +71,7 @@ def _dot(g: Builder, c: Call) -> Any:
 
 
 FORMS |= {
-    "np.reshape": lambda g, c: g.Reshape(c.a, c.newshape),
+    "np.reshape": lambda g, c: g.reshape(c.a, c.newshape),
     "np.broadcast_to": lambda g, c: g.Expand(c.array, [1 if n == -2 else n for n in c.shape]),
     "np.stack": lambda g, c: g.Concat(
         *(g.Unsqueeze(x, [c.axis]) for x in _promoted(g, c)), axis=c.axis

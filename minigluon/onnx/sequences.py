@@ -45,10 +45,14 @@ def _recurrent(g: Builder, c: Call) -> Any:
     options |= {"linear_before_reset": 1} if c.mode == "gru" else {}
     options |= {"activations": ["Relu"] * ways} if c.mode == "rnn_relu" else {}
     given = [c.state, c.state_cell] if c.mode == "lstm" else [c.state]
-    states = [g.Expand(state, [1, g.size(x, 1), 1]) for state in given]
+    batch = g.size(x, 1)
+    added = g.Max(g.Sub(1, batch), 0)  # ONNX Runtime aborts on an empty batch, so it gets a row.
+    states = [g.Pad(g.Expand(state, [1, batch, 1]), [0, 0, 0, 0, added, 0]) for state in given]
+    x = g.Pad(x, [0, 0, 0, 0, added, 0])
     lengths = None
     if c.use_sequence_length:  # By position, MXNet skips an absent state_cell.
-        lengths = g.cast(_lengths(g, c.sequence_length or c.state_cell, x, 0), int32)
+        lengths = g.Pad(_lengths(g, c.sequence_length or c.state_cell, x, 0), [0, added])
+        lengths = g.cast(lengths, int32)
     finals = []
     for layer in range(c.num_layers):
         w, r, *biases = (
@@ -63,7 +67,8 @@ def _recurrent(g: Builder, c: Call) -> Any:
             began = g.along(g.Greater(lengths, 0), 1, 3)
             last = [g.Where(began, new, old) for new, old in zip(last, first)]
         finals.append(last)
-    return [x, *(g.Concat(*kind, axis=0) for kind in zip(*finals))] if c.state_outputs else x
+    results = [x, *(g.Concat(*kind, axis=0) for kind in zip(*finals))] if c.state_outputs else [x]
+    return [g.cut(result, 1, None, batch) for result in results]
 
 
 def _steps_and_ends(g: Builder, c: Call) -> tuple[Tensor, Tensor]:
@@ -81,7 +86,7 @@ def _mask(g: Builder, c: Call) -> Any:
 @form("SequenceLast")
 def _last(g: Builder, c: Call) -> Any:
     if not c.use_sequence_length:
-        return g.Gather(c.data, g.constant(-1, int64), axis=c.axis)
+        return g.ReduceSum(g.cut(c.data, c.axis, -1, None), [c.axis], keepdims=0)  # 0 if empty.
     steps, ends = _steps_and_ends(g, c)
     return g.ReduceSum(g.Where(g.Equal(steps, g.Sub(ends, 1)), c.data, 0), [c.axis], keepdims=0)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.base import float64
 from minigluon.ndarray import dispatch
-from minigluon.onnx.builder import Builder, Tensor
+from minigluon.onnx.builder import END, Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
 
 
@@ -16,7 +16,7 @@ def _reshape(g: Builder, c: Call) -> Any:
     if c.target_shape and not codes:
         codes = [n or -1 for n in c.target_shape]
         codes[0] = 0 if c.keep_highest else codes[0]
-    if min(codes, default=0) >= -1 and not c.reverse:
+    if all(code > 0 or code == -1 for code in codes):
         return g.Reshape(c.data, codes or [1])
     way = -1 if c.reverse else 1
     sizes, pending = g.sizes(c.data)[::-way], codes[::-way]  # Stacks, with the next one last.
@@ -33,14 +33,24 @@ def _reshape(g: Builder, c: Call) -> Any:
         else:
             whole, a, b = sizes.pop(), pending.pop(), pending.pop()
             shape += [g.Div(whole, b) if a < 0 else a, g.Div(whole, a) if b < 0 else b]
-    return g.Reshape(c.data, shape[::way] or [1])
+    if -1 in shape and not all(isinstance(size, int) for size in shape):
+        at = shape.index(-1)
+        shape[at] = _inferred(g, g.Shape(c.data), g.vector(shape[:at] + shape[at + 1 :]))
+    return g.reshape(c.data, shape[::way] or [1])
+
+
+def _inferred(g: Builder, whole: Tensor, known: Tensor) -> Tensor:
+    """Return the size of a -1. Beside a 0 ONNX has none, and here the other sizes decide."""
+    beside_zero = g.Equal(g.ReduceMin(known), 0)
+    total = g.ReduceProd(g.Where(beside_zero, g.Max(whole, 1), whole))
+    return g.Div(total, g.ReduceProd(g.Max(known, 1)))
 
 
 @form("reshape_like")
 def _reshape_like(g: Builder, c: Call) -> Any:
     shape = g.sizes(c.lhs)
     shape[c.lhs_begin : c.lhs_end] = g.sizes(c.rhs)[c.rhs_begin : c.rhs_end]
-    return g.Reshape(c.lhs, shape)
+    return g.reshape(c.lhs, shape)
 
 
 @form("squeeze")
@@ -92,6 +102,17 @@ def _slice_like(g: Builder, c: Call) -> Any:
     return g.Slice(c.data, [0] * len(axes), [g.size(c.shape_like, axis) for axis in axes], axes)
 
 
+@form("Crop")
+def _crop(g: Builder, c: Call) -> Any:
+    x, *like = c.arrays.values()
+    size = g.Shape(like[0], start=2) if like else g.vector(c.h_w)
+    start = g.Div(g.Sub(g.Shape(x, start=2), size), 2) if c.center_crop else g.vector(c.offset)
+    for at, axis in enumerate((2, 3)):  # A part that does not fit fails here. A slice would shrink.
+        places = g.Add(g.count_to(g.cut(size, 0, at, at + 1)), g.cut(start, 0, at, at + 1))
+        x = g.Gather(x, g.Where(g.Less(places, 0), END, places), axis=axis)
+    return x
+
+
 @form("reverse")
 def _reverse(g: Builder, c: Call) -> Any:
     x = c.data
@@ -141,7 +162,7 @@ def _filler(g: Builder, c: Call) -> Any:
 def _arange_like(g: Builder, c: Call) -> Any:
     shape = g.sizes(c.data) if c.axis is None else [g.size(c.data, c.axis)]
     steps = g.cast(g.Div(g.count_to(g.product(shape)), c.repeat), float64)
-    return g.Reshape(g.Add(g.Mul(steps, c.step), c.start), shape)
+    return g.reshape(g.Add(g.Mul(steps, c.step), c.start), shape)
 
 
 @form("arange linspace eye")

@@ -215,3 +215,41 @@ def test_all_operators_without_a_form_are_named_and_the_old_file_stays(file):
     with pytest.raises(mx.MXNetError, match=r"gammaln .*test_onnx_models\.py.*\n.*diag"):
         exported(nn.HybridLambda(function), file, normal(2, 3))
     assert file.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda F, x: F.reshape(x, (0, -1)),
+        lambda F, x: F.reshape(x, (-1, 0), reverse=True),
+        lambda F, x: F.reshape(x, (-4, 1, -1, -3)),
+        lambda F, x: F.reshape_like(x, F.transpose(x)),
+        lambda F, x: F.contrib.arange_like(x),
+        lambda F, x: F.mean(x, axis=1),
+        lambda F, x: x.as_np_ndarray().mean(axis=(0, 2)),
+    ],
+)
+def test_any_axis_may_be_empty(file, function):
+    net = exported(nn.HybridLambda(function), file, normal(2, 3, 4))
+    for shape in (3, 5, 2), (0, 3, 4), (2, 0, 4), (2, 3, 0):
+        assert_agrees(file, net, nd.array(np.ones(shape)))
+
+
+@pytest.mark.parametrize("options", [{}, {"offset": (1, 2)}, {"center_crop": True}])
+def test_a_crop_follows_the_size_of_another_array(file, options):
+    net = nn.HybridLambda(lambda F, x, like: F.Crop(x, like, num_args=2, **options))
+    exported(net, file, normal(1, 2, 5, 5), normal(1, 1, 3, 3))
+    assert_agrees(file, net, normal(2, 1, 9, 8), normal(2, 3, 4, 5))
+    with pytest.raises(Exception, match="out of data bounds"):
+        feeds = {"data0": np.ones((1, 1, 2, 2), "f"), "data1": np.ones((1, 1, 4, 4), "f")}
+        session_of(file).run(None, feeds)
+
+
+def test_nan_wins_the_extremes_and_sorts_as_the_largest(file):
+    def forward(F, x):
+        found = [f(x, axis=1) for f in (F.max, F.min, F.argmax, F.argmin)]
+        return [*found, *F.topk(x, k=5, ret_typ="both"), F.argsort(x)]
+
+    net = exported(nn.HybridLambda(forward), file, normal(2, 6))
+    rows = [[1, np.nan, np.inf, -np.inf, np.nan, 2], [np.nan, 3, 1, 2, 4, 5], [2, 1, 3, 0, 5, 4]]
+    assert_agrees(file, net, nd.array(rows))

@@ -59,8 +59,6 @@ def with_a_larger_batch(call):
 @over_samples(refused=False)
 def test_onnx_runtime_gives_an_operators_results(row, call, tmp_path):
     block, inputs = called(row, call)
-    if row.name in ("max", "min", "argmax", "argmin") and np.isnan(inputs[1].asnumpy()).any():
-        pytest.skip("ONNX leaves the extremes of NaN to the runtime")
     mx.onnx.export(block, tmp_path / "op.onnx")
     if call.attributes.get("dtype") == "bfloat16":  # ONNX Runtime cannot hand it to NumPy.
         assert session_of(tmp_path / "op.onnx").get_outputs()[0].type == "tensor(bfloat16)"
@@ -73,6 +71,9 @@ def test_onnx_runtime_gives_an_operators_results(row, call, tmp_path):
         except mx.MXNetError:  # An attribute states the batch size.
             return
         assert_agrees(tmp_path / "op.onnx", block, *larger)
+        empty = arrays_of(host_inputs(call, "float32", empty=True))
+        empty = [x for x in empty if isinstance(x, mx.nd.NDArray)]
+        assert_agrees(tmp_path / "op.onnx", block, mx.nd.zeros(1), *empty)
 
 
 @over_samples(refused=True)
