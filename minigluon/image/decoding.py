@@ -65,7 +65,10 @@ def _decode(who: str, what: str, data: bytes, flag: int, to_rgb: bool, upright: 
 
 
 def pixels_in(who: str, what: str, data: bytes, mode: str | None, upright: bool) -> np.ndarray:
-    """Return the pixels of an image file in the mode "L", "RGB" or "RGBA", or the nearest one."""
+    """Return the pixels of an image file in the mode "L", "RGB" or "RGBA", or the nearest one.
+
+    The nearest, which None asks for, may be grey in 16 bits.
+    """
     pillow = require("PIL.Image", "image", who)
     operations = require("PIL.ImageOps", "image", who)
     try:
@@ -75,7 +78,10 @@ def pixels_in(who: str, what: str, data: bytes, mode: str | None, upright: bool)
             stored.load()
             picture = operations.exif_transpose(stored) if upright else stored
             if picture.mode.startswith(("I", "F")):
-                picture = pillow.fromarray(_upper_bytes(picture, stored.format))
+                deep = _sixteen_bits(picture, stored.format)
+                if mode is None:
+                    return np.atleast_3d(deep)
+                picture = pillow.fromarray((deep >> 8).astype(uint8))  # Pillow's would clip.
             if mode is None:
                 plain = "L" if picture.mode in ("1", "L") else "RGB"
                 mode = "RGBA" if picture.mode.endswith("A") else plain
@@ -109,8 +115,12 @@ def encode_bgr(who: str, image: Any, extension: str, quality: int) -> bytes:
     values = np.atleast_3d(np.asarray(image))
     if np.ndim(image) not in (2, 3) or values.shape[-1] not in (1, 3, 4) or not values.size:
         refuse(who, "the shape of img", "(height, width), or have 1, 3 or 4 channels", values.shape)
-    values = _red_for_blue(np.rint(values).clip(0, 255).astype(uint8))
-    picture = require("PIL.Image", "image", who).fromarray(values)
+    is_deep = values.dtype == np.uint16
+    if not (is_deep and values.shape[-1] == 1 and name in ("PNG", "TIFF")):
+        if is_deep and values.max() > 255:
+            raise MXNetError(f"{who}: only grey images keep 16 bits, and only in PNG and TIFF")
+        values = np.rint(values).clip(0, 255).astype(uint8)
+    picture = require("PIL.Image", "image", who).fromarray(_red_for_blue(values))
     if name == "JPEG" and picture.mode == "RGBA":
         picture = picture.convert("RGB")
     quality, stream = integer(who, "quality", quality, 0, 100), io.BytesIO()
@@ -118,12 +128,12 @@ def encode_bgr(who: str, image: Any, extension: str, quality: int) -> bytes:
     return stream.getvalue()
 
 
-def _upper_bytes(picture: Any, file_format: str) -> np.ndarray:
-    """Return 16-bit grey in 8 bits. Pillow's own conversion would clip it, to nearly all white."""
+def _sixteen_bits(picture: Any, file_format: str) -> np.ndarray:
+    """Return grey pixels of more than 8 bits."""
     # PNG and PPM have no more than 16 bits, though Pillow may hold them in 32.
     if not picture.mode.startswith("I;16") and (picture.mode == "F" or file_format == "TIFF"):
         raise ValueError(
             "its pixels are floats or signed or 32-bit integers, which have no known range. "
             "Read it with another library, and pass the numbers to nd.array"
         )
-    return (np.asarray(picture) >> 8).astype(uint8)
+    return np.asarray(picture).astype(np.uint16)

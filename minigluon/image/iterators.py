@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import random
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ class ImageIter(DataIter):
     The list is the `.lst` file `path_imglist`, or `imglist`: rows of [label, name], with names
     under `path_root`. Beside `path_imgrec`, a list gives the labels. `aug_list` brings each image
     to `data_shape`; without it, the other keywords go to `CreateAugmenter`. `shuffle` follows
-    `random.seed`. Each of `num_parts` readers gets an equal share, and the remainder goes to none.
+    `random.seed`. Each of `num_parts` readers gets an equal share, filled up from the start.
     `last_batch_handle` is as in `NDArrayIter`, and `dtype` is that of the labels.
     """
 
@@ -90,9 +91,9 @@ class ImageIter(DataIter):
             keys = list(self.imglist)
         else:
             refuse(self, "one of path_imgrec, path_imglist and imglist", "given", None)
-        share = len(keys) // integer(self, "num_parts", num_parts, 1)
+        share = math.ceil(len(keys) / integer(self, "num_parts", num_parts, 1))
         start = integer(self, "part_index", part_index, 0, num_parts - 1) * share
-        self._keys, self.seq = keys, keys[start : start + share]
+        self._keys, self.seq = keys, [keys[at % len(keys)] for at in range(start, start + share)]
         self.num_image = len(self.seq)
         self.hard_reset()
 

@@ -198,3 +198,8 @@ def test_boxes_are_drawn(album):
     batches = ImageDetIter(2, (3, 16, 16), album.records(boxes))
     pictures = list(batches.draw_next(color=(1, 2, 3), thickness=1))
     assert len(pictures) == 7 and (pictures[0][4, 2:9] == (1, 2, 3)).all()
+
+
+def test_parts_are_equal_and_leave_no_image_out(album, passes):
+    parts = [ImageIter(3, SHAPE, 1, album.records(), num_parts=3, part_index=i) for i in range(3)]
+    assert [passes(part)[0] for part in parts] == [WHOLE[:1], WHOLE[1:], [([6, 0, 1], 0)]]

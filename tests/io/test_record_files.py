@@ -139,3 +139,14 @@ def test_record_datasets_serve_workers(album, mode):
 def test_a_dataset_needs_no_index(stored):
     stored[0].unlink()
     assert list(RecordFileDataset(stored[1])) == RECORDS
+
+
+@pytest.mark.parametrize("ending", [".png", ".tif"])
+def test_a_depth_map_keeps_its_sixteen_bits(ending):
+    depths = np.array([[0, 255], [256, 65535]], np.uint16)
+    record = recordio.pack_img((0, 0, 0, 0), depths, img_fmt=ending)
+    found = recordio.unpack_img(record)[1]
+    assert (found.dtype, found.tolist()) == (np.uint16, depths.tolist())
+    assert recordio.unpack_img(record, 0)[1].tolist() == [[0, 0], [1, 255]]
+    with pytest.raises(MXNetError, match="only grey images keep 16 bits"):
+        recordio.pack_img((0, 0, 0, 0), np.dstack([depths] * 3), img_fmt=ending)
