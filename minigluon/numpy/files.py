@@ -105,9 +105,9 @@ def write(call: Call) -> None:
         if name == "pad":
             attributes["pad_width"] = str(attributes["pad_width"])
         if name == "take":
-            attributes["mode"] = call.settings["mode"].replace(
-                "raise", "wrap"
-            )  # For negative ones.
+            attributes["mode"] = call.settings["mode"]
+            if attributes["mode"] == "raise":  # MXNet's would refuse negative indices too.
+                attributes |= {"mode": "wrap", "__checked__": True}
         renamed = _ATTRIBUTES.get(name, {})
         call.emit(_NODES[name], *links, **{renamed.get(k, k): x for k, x in attributes.items()})
 

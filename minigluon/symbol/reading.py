@@ -128,8 +128,7 @@ def _node(entry: dict[str, Any], earlier: list[Node], numpy: bool) -> Node:
 
     texts = _texts(entry, "param") | {key: mixed[key] for key in mixed if key not in noted}
     op, given = _call(spellings.modern_name(spelling), texts, numpy)
-    if op.name in ("BlockGrad", "np.BlockGrad") and "__detach__" in noted:
-        op = OPERATORS[op.name.replace("BlockGrad", "_detach")]
+    op, given = _as_it_was_written(op, given, noted)
     node.op, node.origin = op, Origin(op.name, node.name)
     bare = len(op.parameters) == len(op.arrays) or op.name in ("ones_like", "zeros_like")
     if bare and not op.variadic:
@@ -143,6 +142,18 @@ def _node(entry: dict[str, Any], earlier: list[Node], numpy: bool) -> Node:
         if note in ("lr_mult", "wd_mult") and target and target.node.op is None:
             target.node.annotations[f"__{note}__"] = text
     return node
+
+
+def _as_it_was_written(
+    op: Operator, given: dict[str, Any], noted: dict[str, str]
+) -> tuple[Operator, dict[str, Any]]:
+    """Follow the notes with which we mark a node that is only MXNet's nearest to a call of ours."""
+    if op.name in ("BlockGrad", "np.BlockGrad") and "__detach__" in noted:
+        return OPERATORS[op.name.replace("BlockGrad", "_detach")], given
+    if op.name in ("take", "np.take") and "__checked__" in noted:  # An index must be in range.
+        dialects.numpy_module("operators")
+        return OPERATORS["np.take"], given | {"mode": "raise"}
+    return op, given
 
 
 def _call(spelling: str, texts: dict[str, str], numpy: bool) -> tuple[Operator, dict[str, Any]]:

@@ -217,7 +217,8 @@ def _subscript(call: Call) -> None:
 
     items = [item for item in items if not isinstance(item, int)]
     if len(indices) == 1 and not apart:
-        call.emit("take", data, indices[0][1], axis=items.index(ARRAY), mode="wrap")
+        options = {"axis": items.index(ARRAY), "mode": "wrap", "__checked__": True}
+        call.emit("take", data, indices[0][1], **options)
     elif indices:
         _gather(call, data, items, 0 if apart else items.index(ARRAY))
     elif data is start:

@@ -287,3 +287,21 @@ def test_a_weighted_loss_keeps_its_sizes_free(reloaded):
     close(loaded(*inputs), loss(*inputs))
     variables = [sym.var(name) for name in "abc"]
     close(gluon.SymbolBlock(loss(*variables), variables)(*inputs), loss(*inputs))
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [lambda F, x, i: x[:, i], lambda F, x, i: F.np.take(x.as_np_ndarray(), i.as_np_ndarray(), 1)],
+    ids=["subscript", "np.take"],
+)
+def test_an_index_out_of_range_still_raises_after_export(tmp_path, lookup):
+    net, x = nn.HybridLambda(lookup), nd.array([[1, 2, 3]])
+    net.hybridize()
+    net(x, nd.array([0]))
+    for name in ("first", "again"):
+        net.export(tmp_path / name)
+        net = gluon.SymbolBlock.imports(tmp_path / f"{name}-symbol.json", ["data0", "data1"])
+        found = net(x, nd.array([-1, 1]))
+        assert (type(found), found.asnumpy().tolist()) == (nd.NDArray, [[3, 2]])
+        with pytest.raises(mx.MXNetError, match="outside the range"):
+            net(x, nd.array([3]))
