@@ -217,6 +217,17 @@ def _create(owner: object, path: str) -> BinaryIO:
     return stream
 
 
+def _check_writable(path: str) -> None:
+    """Raise what `_create` would, but leave the file as it is."""
+    is_new = not os.path.lexists(path)
+    try:
+        open(path, "ab").close()
+        if is_new:
+            os.remove(path)
+    except OSError as error:
+        raise MXNetError(f"cannot write {path!r}: {error.strerror}") from None
+
+
 def _append(stream: BinaryIO, data: bytes) -> None:
     try:
         atomic.append(stream, data)
@@ -239,6 +250,10 @@ class MXIndexedRecordIO(MXRecordIO):
         super().__init__(uri, flag)
 
     def open(self) -> None:
+        if self.writable:  # Before the records are emptied.
+            if os.path.realpath(self.idx_path) == os.path.realpath(self.uri):
+                raise MXNetValueError(f"{self.uri!r} cannot hold both the records and their index")
+            _check_writable(self.idx_path)
         super().open()
         self.idx = {} if self.writable else read_index(self.idx_path, self.key_type)
         self.keys = list(self.idx)

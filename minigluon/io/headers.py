@@ -46,7 +46,7 @@ def below_titles(path: Any, rows: Rows, is_sample: Test, may_be_sample: Test, na
     Those above it are titles, unless one `may_be_sample`. All that is above a row of column `names`
     is a title.
     """
-    kept = []
+    kept: list[tuple[int, list[str]]] = []
     for line, fields in rows:
         if is_sample(fields):
             return itertools.chain(kept, [(line, fields)], rows)

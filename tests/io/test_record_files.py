@@ -150,3 +150,16 @@ def test_a_depth_map_keeps_its_sixteen_bits(ending):
     assert recordio.unpack_img(record, 0)[1].tolist() == [[0, 0], [1, 255]]
     with pytest.raises(MXNetError, match="only grey images keep 16 bits"):
         recordio.pack_img((0, 0, 0, 0), np.dstack([depths] * 3), img_fmt=ending)
+
+
+@pytest.mark.parametrize(
+    "index, records",
+    [("no/a.idx", "a.rec"), ("a.idx", "no/a.rec"), ("b.idx", "no/a.rec"), ("a.rec", "a.rec")],
+)
+def test_a_writer_that_cannot_start_changes_no_file(tmp_path, index, records):
+    with MXIndexedRecordIO(tmp_path / "a.idx", tmp_path / "a.rec", "w") as writer:
+        writer.write_idx(0, b"kept")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(MXNetError, match="cannot"):
+        MXIndexedRecordIO(tmp_path / index, tmp_path / records, "w")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
