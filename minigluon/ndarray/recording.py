@@ -54,10 +54,9 @@ def run(
     for position in derivative.saved:
         kept.append(results[position])
     differentiable = derivative.differentiable
-    if derivative.holds_loss:
-        entry: _Call = LossCall(parents, program.results, kept, ctx)
-    else:
-        entry = _Call(parents, program.results, kept if True in differentiable else [], ctx)
+    if True not in differentiable and not derivative.holds_loss:
+        kept = []
+    entry = _Call(parents, program.results, kept, ctx)
     entry.derivative = derivative
     if derivative.notes_line:
         entry.noted = location.here(derivative.operator)
@@ -111,11 +110,15 @@ class _Call(Entry):
     All inputs are kept, needed or not, so that any derivative of any order can start from them.
     """
 
-    __slots__ = ("derivative", "noted")
+    __slots__ = ("derivative", "noted", "reached")
 
     derivative: Derivative
     noted: Origin  # Only if the derivative asks for it.
-    reached: tuple[bool, ...] = ()
+    reached: tuple[bool, ...]  # Only if it holds a loss: which results the latest walk reached.
+
+    @property
+    def holds_loss(self) -> bool:
+        return self.derivative.holds_loss
 
     def parents_behind(self, result: int) -> Sequence[Source | None]:
         behind = self.derivative.inputs_behind(result)
@@ -127,14 +130,15 @@ class _Call(Entry):
         return Origin(self.derivative.operator) if self.derivative.operator else None
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        reached = self.reached if self.derivative.holds_loss else ()
         if len(heads) == 1 and heads[0] is not None:
             operands, given = [*self.kept, heads[0]._data], _ONE_HEAD
         else:
             operands = self.kept + [head._data for head in heads if head is not None]
             given = tuple([head is not None for head in heads])
-            if True not in given and True not in self.reached:
+            if True not in given and True not in reached:
                 return []
-        program, positions = self.derivative.backward(given, create_graph, self.reached)
+        program, positions = self.derivative.backward(given, create_graph, reached)
         if create_graph:
             return self._recorded_backward(program, positions, heads)
         parents = self.parents
@@ -166,14 +170,6 @@ class _Call(Entry):
         inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*self.parents, None])]
         grads = run(program, inputs + [head for head in heads if head is not None])
         return [(self.parents[position], grad) for position, grad in zip(positions, grads)]
-
-
-class LossCall(_Call):
-    """A run with a loss operator in it. The walk tells it which of its results were `reached`."""
-
-    __slots__ = ("reached",)
-
-    holds_loss = True
 
 
 def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:

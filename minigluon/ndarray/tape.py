@@ -58,8 +58,6 @@ class Entry:
 
     __slots__ = ("__weakref__", "ctx", "kept", "parents", "released", "results", "serial")
 
-    holds_loss = False  # Whether it may send gradients back although none arrives.
-
     def __init__(
         self, parents: Sequence[Source | None], results: int, kept: list[np.ndarray], ctx: Context
     ) -> None:
@@ -73,6 +71,11 @@ class Entry:
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         """Return the gradients of the parents that get one. `into` offers arrays to hold some."""
         raise NotImplementedError
+
+    @property
+    def holds_loss(self) -> bool:
+        """Whether it may send gradients back although none arrives."""
+        return False
 
     def parents_behind(self, result: int) -> Sequence[Source | None]:
         """Return the parents that a backward pass reaches from one result: see `grad.reach`."""
