@@ -54,7 +54,9 @@ def run(
     for position in derivative.saved:
         kept.append(results[position])
     differentiable = derivative.differentiable
-    entry = _Call(parents, program.results, kept if True in differentiable else [], ctx)
+    if True not in differentiable and not derivative.holds_loss:
+        kept = []
+    entry = _Call(parents, program.results, kept, ctx)
     entry.derivative = derivative
     if derivative.notes_line:
         entry.noted = location.here(derivative.operator)
@@ -108,10 +110,19 @@ class _Call(Entry):
     All inputs are kept, needed or not, so that any derivative of any order can start from them.
     """
 
-    __slots__ = ("derivative", "noted")
+    __slots__ = ("derivative", "noted", "reached")
 
     derivative: Derivative
     noted: Origin  # Only if the derivative asks for it.
+    reached: tuple[bool, ...]  # Only if it holds a loss: which results the latest walk reached.
+
+    @property
+    def holds_loss(self) -> bool:
+        return self.derivative.holds_loss
+
+    def parents_behind(self, result: int) -> Sequence[Source | None]:
+        behind = self.derivative.inputs_behind(result)
+        return [self.parents[at] for at in behind if at < len(self.parents)]  # A key has none.
 
     def origin(self) -> Origin | None:
         if self.derivative.notes_line:
@@ -119,14 +130,15 @@ class _Call(Entry):
         return Origin(self.derivative.operator) if self.derivative.operator else None
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        reached = self.reached if self.derivative.holds_loss else ()
         if len(heads) == 1 and heads[0] is not None:
             operands, given = [*self.kept, heads[0]._data], _ONE_HEAD
         else:
             operands = self.kept + [head._data for head in heads if head is not None]
             given = tuple([head is not None for head in heads])
-            if True not in given:
+            if True not in given and True not in reached:
                 return []
-        program, positions = self.derivative.backward(given, create_graph)
+        program, positions = self.derivative.backward(given, create_graph, reached)
         if create_graph:
             return self._recorded_backward(program, positions, heads)
         parents = self.parents

@@ -72,6 +72,15 @@ class Entry:
         """Return the gradients of the parents that get one. `into` offers arrays to hold some."""
         raise NotImplementedError
 
+    @property
+    def holds_loss(self) -> bool:
+        """Whether it may send gradients back although none arrives."""
+        return False
+
+    def parents_behind(self, result: int) -> Sequence[Source | None]:
+        """Return the parents that a backward pass reaches from one result: see `grad.reach`."""
+        return self.parents
+
     def origin(self) -> Origin | None:
         """Return what is known of the forward call, for an error in `backward`."""
         return None

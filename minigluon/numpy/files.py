@@ -79,6 +79,8 @@ def write(call: Call) -> None:
             return call.emit(_NODES["squeeze"] if op == "squeeze" else op, *inputs, **options)
 
         rewrite(call._replace(op=OPERATORS[name], emit=emit))
+    elif name == "_detach":
+        rewrite(call._replace(op=OPERATORS[name]))
     elif name == "linalg.root":
         call.emit("_npi_power_scalar", *links, scalar=1 / attributes["degree"])
     elif name == "where_number":
@@ -103,9 +105,9 @@ def write(call: Call) -> None:
         if name == "pad":
             attributes["pad_width"] = str(attributes["pad_width"])
         if name == "take":
-            attributes["mode"] = call.settings["mode"].replace(
-                "raise", "wrap"
-            )  # For negative ones.
+            attributes["mode"] = call.settings["mode"]
+            if attributes["mode"] == "raise":  # MXNet's would refuse negative indices too.
+                attributes |= {"mode": "wrap", "__checked__": True}
         renamed = _ATTRIBUTES.get(name, {})
         call.emit(_NODES[name], *links, **{renamed.get(k, k): x for k, x in attributes.items()})
 

@@ -217,7 +217,8 @@ def _subscript(call: Call) -> None:
 
     items = [item for item in items if not isinstance(item, int)]
     if len(indices) == 1 and not apart:
-        call.emit("take", data, indices[0][1], axis=items.index(ARRAY), mode="wrap")
+        options = {"axis": items.index(ARRAY), "mode": "wrap", "__checked__": True}
+        call.emit("take", data, indices[0][1], **options)
     elif indices:
         _gather(call, data, items, 0 if apart else items.index(ARRAY))
     elif data is start:
@@ -255,6 +256,7 @@ _MODAL = (*signatures.BATCH_NORMS, "Dropout", "RNN")
 _RULES: dict[str, Callable[[Call], Any]] = {
     "Custom": _custom,
     "SequenceReverse": _sequence_reverse,
+    "_detach": lambda call: call.emit("BlockGrad", call.arguments["data"], __detach__=True),
     "_subscript": _subscript,
     "broadcast_like": _broadcast_like,
     "broadcast_to": _broadcast_to,

@@ -166,7 +166,7 @@ def test_each_random_option_follows_the_seed_alone(album, options):
         (ImageRecordIter, {"label_width": 2}, "album.rec, record at byte 0: it has 1 labels"),
         (ImageRecordIter, {"dtype": "uint8", "mean_r": 1}, "a float, to take a mean"),
         (ImageRecordIter, {"rand_crop": "often"}, "rand_crop must be True or False"),
-        (ImageDetRecordIter, {"rand_crop_prob": 0.5}, "rand_crop_prob=0.5 is not supported"),
+        (ImageDetRecordIter, {"aug_seq": "mine"}, "aug_seq='mine' is not supported"),
         (ImageDetIter, {}, "byte 0 of .*album.rec.*a label for detection"),
         (ImageIter, {"aug_list": []}, r"augmenters give \(3, 8, 12\)"),
     ],
@@ -198,3 +198,8 @@ def test_boxes_are_drawn(album):
     batches = ImageDetIter(2, (3, 16, 16), album.records(boxes))
     pictures = list(batches.draw_next(color=(1, 2, 3), thickness=1))
     assert len(pictures) == 7 and (pictures[0][4, 2:9] == (1, 2, 3)).all()
+
+
+def test_parts_are_equal_and_leave_no_image_out(album, passes):
+    parts = [ImageIter(3, SHAPE, 1, album.records(), num_parts=3, part_index=i) for i in range(3)]
+    assert [passes(part)[0] for part in parts] == [WHOLE[:1], WHOLE[1:], [([6, 0, 1], 0)]]

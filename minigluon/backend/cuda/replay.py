@@ -9,7 +9,6 @@ cost more than the graph saves, the GPU has work enough to hide plain launches.
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from minigluon.backend.cuda.array import DeviceArray
 from minigluon.backend.cuda.branches import written_by
 from minigluon.backend.cuda.queues import Queue
 from minigluon.backend.cuda.steps import Steps, padded, tasks_of
+from minigluon.cache import cached_property
 from minigluon.codegen.cuda_source import VECTOR_BYTES
 from minigluon.fuse.plan import Plan, Repeat
 
@@ -120,7 +120,7 @@ class Replay:
         except MemoryError:  # Plain launches need a little less.
             return None
 
-    @functools.cached_property
+    @cached_property
     def _layout(self) -> graphs.Layout:
         return graphs.Layout(self._steps, graphs.BRANCHES)
 
