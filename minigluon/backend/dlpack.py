@@ -16,7 +16,7 @@ from minigluon import base
 from minigluon.base import MXNetError
 
 CPU = (1, 0)  # DLPack's device type and number.
-CUDA = 2
+CUDA, CUDA_MANAGED = 2, 13
 
 _HOST_DEVICES = (1, 3)  # Ordinary and pinned memory.
 _INT, _UINT, _FLOAT, _BFLOAT, _BOOL = 0, 1, 2, 4, 6
@@ -130,6 +130,11 @@ def device_of(source: Any) -> tuple[int, int]:
     except (AttributeError, BufferError, RuntimeError, ValueError):
         return CPU  # `adopt` finds out what is wrong, if anything.
     return int(kind), int(number)
+
+
+def is_writable(capsule: Any) -> bool:
+    """Tell whether the memory of an unused capsule may be written."""
+    return _look_inside(capsule)[1]
 
 
 def _consume(source: Any) -> np.ndarray:

@@ -75,6 +75,6 @@ def to_dlpack(data: Any, **options: Any) -> Any:
 def from_dlpack(source: Any) -> tuple[np.ndarray, Context]:
     """Return the memory of a capsule or an exporter, and where it is."""
     kind, number = dlpack.device_of(source)
-    if kind == dlpack.CUDA:
+    if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         return cast(np.ndarray, exchange.adopt(source, number)), context.gpu(number)
     return dlpack.adopt(source), context.cpu()

@@ -146,7 +146,8 @@ class DeviceArray:
             )
         exporter = self.exporter()
         with driver.using(self.device):  # The description names the current stream.
-            return exporter.__cuda_array_interface__
+            description = exporter.__cuda_array_interface__
+        return {**description, "data": (description["data"][0], not self.flags.writeable)}
 
     def span(self) -> range:
         """Return the addresses from the lowest byte to the highest."""
@@ -164,7 +165,10 @@ class DeviceArray:
     def _view(self, shape: Shape, strides: Sequence[int] | None, offset: int = 0) -> DeviceArray:
         memory = self.memory + offset if offset and all(shape) else self.memory
         base = self if self.base is None else self.base
-        return DeviceArray(memory, self.device, shape, self.dtype, strides, base)
+        view = DeviceArray(memory, self.device, shape, self.dtype, strides, base)
+        if not self.flags.writeable:
+            view.flags = view.flags._replace(writeable=False)
+        return view
 
     def reshape(self, shape: Shape | int) -> DeviceArray:
         """Return a view of a dense array. No size is left to be inferred."""

@@ -11,7 +11,7 @@ from simulated_gpu import machine, memory, streams
 
 from cupy.cuda.memory import MemoryPointer, UnownedMemory, alloc
 
-_HOST, _CUDA = 1, 2
+_HOST, _CUDA, _MANAGED = 1, 2, 13
 _UNSIGNED, _BFLOAT, _BOOL = 1, 4, 6
 _CODES = {"i": 0, "u": _UNSIGNED, "f": 2, "V": _BFLOAT, "b": _BOOL}
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -29,6 +29,12 @@ class _Tensor(ctypes.Structure):
         ("ndim", ctypes.c_int32),
         ("code", ctypes.c_uint8),
     )
+
+
+def _tensor_in(capsule: Any) -> _Tensor:
+    if "versioned" in repr(capsule):  # The tensor follows a header of four words.
+        return _Tensor.from_address(_capsule_address(capsule, b"dltensor_versioned") + 32)
+    return _Tensor.from_address(_capsule_address(capsule, b"dltensor"))
 
 
 class _Holder:
@@ -100,8 +106,8 @@ class ndarray:
             raise ValueError(f"the valid stream is None, -1, or a stream's address, got {stream}")
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("the simulator exports without a copy, and to the same device only")
-        capsule = self._bits().__dlpack__()
-        tensor = _Tensor.from_address(_capsule_address(capsule, b"dltensor"))
+        capsule = self._bits().__dlpack__(max_version=max_version)
+        tensor = _tensor_in(capsule)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         tensor.code = _CODES[self.dtype.kind]
         return capsule
@@ -120,13 +126,13 @@ def asarray(a: np.ndarray) -> ndarray:
 
 def from_dlpack(array: Any) -> ndarray:
     kind, device = array.__dlpack_device__()
-    if kind != _CUDA:
+    if kind not in (_CUDA, _MANAGED):
         raise TypeError("CPU arrays cannot be directly imported to CuPy.")
     try:
         capsule = array.__dlpack__(stream=1, max_version=(1, 0), copy=None)
     except TypeError:
         capsule = array.__dlpack__(stream=1)
-    tensor = _Tensor.from_address(_capsule_address(capsule, b"dltensor"))
+    tensor = _tensor_in(capsule)
     code, tensor.code, tensor.device_type, tensor.device_id = tensor.code, _UNSIGNED, _HOST, 0
     bits = np.from_dlpack(_Holder(capsule=capsule))
     letter = next(letter for letter, known in _CODES.items() if known == code)
