@@ -137,18 +137,24 @@ def _streams(kernel: Kernel, ops: Sequence[str] = ("load", "store")) -> list[int
 
 
 def _width(kernel: Kernel, aligned: Sequence[bool]) -> int:
-    """Return the widest pack that most loads and stores can move as a vector."""
+    """Return the widest pack with which most of the bytes can move as vectors."""
     streams = _streams(kernel)
     if math.prod(kernel.sizes) <= _SMALL or not streams:
         return 1
     narrowest = min(kernel.instructions[index].dtype.itemsize for index in streams)
     width = 8 if 8 * narrowest <= VECTOR_BYTES else 4
+    moved = {index: _bytes_of(kernel, index) for index in streams}
     while width > 1:
-        vectors = sum(is_vector(kernel, index, width, aligned) for index in streams)
-        if kernel.sizes[-1] % width == 0 and 2 * vectors >= len(streams):
+        vectors = sum(moved[i] for i in streams if is_vector(kernel, i, width, aligned))
+        if kernel.sizes[-1] % width == 0 and 2 * vectors >= sum(moved.values()):
             break
         width //= 2
     return width
+
+
+def _bytes_of(kernel: Kernel, index: int) -> int:
+    sizes = itertools.compress(kernel.sizes, strides_of(kernel, index) or ())
+    return math.prod(sizes) * kernel.instructions[index].dtype.itemsize
 
 
 def _slots_for_speed(kernel: Kernel, width: int) -> int:

@@ -5,19 +5,25 @@ import pytest
 
 import minigluon as mx
 from minigluon import ir
+from minigluon.backend.cuda import branches
 from minigluon.backend.cuda.cublas import Product
-from minigluon.backend.cuda.steps import works_of
+from minigluon.backend.cuda.steps import tasks_of, works_of
 from minigluon.codegen.cuda_source import reciprocal_of
+from minigluon.fuse.plan import Repeat
 from minigluon.ir.access import Access
 from minigluon.ir.simplify import simplify
 from minigluon.runtime.lowering import plan_for
 
 
-def works(function, *shapes, dtype="float32", aligned=True):
+def plan_of(function, *shapes, dtype="float32"):
     inputs = tuple(ir.placeholder(shape, np.dtype(dtype)) for shape in shapes)
     outputs = function(*inputs)
     graph = simplify(ir.Graph(inputs, outputs if isinstance(outputs, tuple) else (outputs,)))
-    plan = plan_for(graph, (), [Access.dense(x.size) for x in inputs], mx.gpu())
+    return plan_for(graph, (), [Access.dense(x.size) for x in inputs], mx.gpu())
+
+
+def works(function, *shapes, dtype="float32", aligned=True):
+    plan = plan_of(function, *shapes, dtype=dtype)
     return [work for _, work in works_of(plan, [aligned] * (plan.inputs + len(plan.results)), 0)]
 
 
@@ -130,3 +136,21 @@ def test_a_scatter_sorts_equal_lines_of_indices_once():
     stages = ["sort_runs", "merge_runs", "find_starts", "add_chunks", "scatter_add"]
     assert [launch.entry for launch in work.launches] == stages
     assert work.scratch[0] == 100 * 8
+
+
+def test_two_independent_loops_run_on_branches_of_their_own():
+    def both_ways(xs, state):
+        def step(carries, slices):
+            new = ir.apply("tanh", carries[0] + slices[0])
+            return [new], [new]
+
+        (forth,), (back,) = (ir.scan(step, [state], [xs], reverse)[1] for reverse in (False, True))
+        return forth + back
+
+    plan = plan_of(both_ways, (9, 4), (4,))
+    tasks = tasks_of(plan)
+    placements = branches.place(plan, tasks, 4)
+    first, second = (i for i, task in enumerate(tasks) if isinstance(task, Repeat))
+    assert placements[first].branch != placements[second].branch
+    assert first not in placements[second].waits
+    assert placements[-1] == (placements[second].branch, [first])
