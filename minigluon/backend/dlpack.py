@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import base
+from minigluon.backend import outside
 from minigluon.base import MXNetError
 
 CPU = (1, 0)  # DLPack's device type and number.
@@ -102,6 +103,7 @@ def export(
         raise ExportError(f"to_dlpack: {error} Export a copy instead.") from None
     tensor, _ = _look_inside(capsule)
     tensor.code, tensor.bits = encoding
+    outside.share(id(bits.base), bits)  # The capsule, and then its consumer, keep `bits` alive.
     return capsule
 
 

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from minigluon import context
-from minigluon.backend import dlpack
+from minigluon.backend import dlpack, outside
 from minigluon.backend.cpu import memory
 from minigluon.backend.cuda import driver, exchange
 from minigluon.backend.cuda.array import DeviceArray
@@ -52,6 +52,16 @@ def owner(data: np.ndarray) -> int:
     return id(base if type(base) is type(data) else data)
 
 
+def address(data: np.ndarray) -> int:
+    """Return where the first element lies, on its device."""
+    return int(data.memory.ptr if isinstance(data, DeviceArray) else data.ctypes.data)
+
+
+def note_shared(data: np.ndarray) -> None:
+    """Note that another library can write the memory of `data`, for as long as that exists."""
+    outside.share(owner(data), data.base if type(data.base) is type(data) else data)
+
+
 def overlap(first: Any, second: Any) -> bool:
     """Tell whether the spans of memory that two arrays cover meet."""
     if type(first) is DeviceArray or type(second) is DeviceArray:
@@ -68,6 +78,7 @@ def wait(ctx: Context | None = None) -> None:
 def to_dlpack(data: Any, **options: Any) -> Any:
     """Return a capsule that shares `data`. The options are `__dlpack__`'s."""
     if isinstance(data, DeviceArray):
+        note_shared(data)
         return exchange.export(data, **options)
     return dlpack.export(data, **options)
 

@@ -111,6 +111,7 @@ def _sharing(data: np.ndarray, who: str) -> ndarray.NDArray:
 def from_dlpack(dlpack_object: Any) -> ndarray.NDArray:
     """Return an array on the memory of a DLPack capsule or exporter, with its strides."""
     data, ctx = storage.from_dlpack(dlpack_object)
+    storage.note_shared(data)
     if ctx.device_type == "gpu":
         return ndarray.NDArray(data if data.ndim else data.reshape(1), ctx)
     return _sharing(data, "from_dlpack")
@@ -120,6 +121,8 @@ def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> Any:
     """Return an array with the dtype of a NumPy array and, with `zero_copy`, its memory."""
     if not isinstance(ndarray, np.ndarray):
         raise MXNetError(f"from_numpy: needs a NumPy array, got {type(ndarray).__name__}")
-    return _sharing(
-        np.asarray(ndarray) if zero_copy else np.array(ndarray, order="C"), "from_numpy"
-    )
+    if not zero_copy:
+        return _sharing(np.array(ndarray, order="C"), "from_numpy")
+    data = np.asarray(ndarray)
+    storage.note_shared(data)
+    return _sharing(data, "from_numpy")

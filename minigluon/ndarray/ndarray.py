@@ -22,10 +22,10 @@ from minigluon.base import (
 )
 from minigluon.context import Context
 from minigluon.ir import Type
-from minigluon.ndarray import backward, creation, dispatch, keys, recording
+from minigluon.ndarray import backward, creation, dispatch, keys, recording, views
 from minigluon.ndarray.methods import Array, invoke
 from minigluon.ndarray.modes import modes
-from minigluon.ndarray.tape import Leaf, Source, source_of
+from minigluon.ndarray.tape import Leaf, Source, before_write, source_of
 from minigluon.ops.registry import OPERATORS
 from minigluon.ops.shapes import resolve_shape
 from minigluon.runtime.location import locating
@@ -47,10 +47,11 @@ class NDArray(Array):
     [30.0, 41.0, 52.0]
     """
 
-    __slots__ = ("__weakref__", "_ctx", "_data", "_source")
+    __slots__ = ("__weakref__", "_ctx", "_data", "_family", "_source")
 
     def __init__(self, data: np.ndarray, ctx: Context, source: Source | None = None) -> None:
         self._data, self._ctx, self._source = data, ctx, source
+        self._family: views.Family | None = None
 
     @property
     def _type(self) -> Type:
@@ -120,6 +121,7 @@ class NDArray(Array):
         return creation.array, (self.asnumpy(), self._ctx, self._data.dtype.name)
 
     def __dlpack__(self, **options: Any) -> Any:
+        before_write(self._data)  # The other library may write at any time from now on.
         return storage.to_dlpack(self._data, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -128,7 +130,10 @@ class NDArray(Array):
     @property
     def __cuda_array_interface__(self) -> Any:
         """Describes the memory of an array on a GPU, for CuPy, Numba and the like to share."""
-        return self._data.__cuda_array_interface__  # type: ignore[attr-defined]
+        interface = self._data.__cuda_array_interface__  # type: ignore[attr-defined]
+        before_write(self._data)
+        storage.note_shared(self._data)
+        return interface
 
     def to_dlpack_for_read(self) -> Any:
         """Return a DLPack capsule that shares this array's memory."""
@@ -148,9 +153,12 @@ class NDArray(Array):
     def _viewed(self, view: np.ndarray, operator: str, options: dict[str, Any]) -> Any:
         if modes.trace is not None:
             return self._as_view(dispatch.call(OPERATORS[operator], (self,), options))
-        if self._is_watched():
-            return dispatch.call(OPERATORS[operator], (self,), options, view)
-        return NDArray(view, self._ctx)
+        if not self._is_watched():
+            return views.joined(NDArray(view, self._ctx), self)
+        result = dispatch.call(OPERATORS[operator], (self,), options, view)
+        if self._source is not None and self._source.written:
+            result._source.written = True  # What may be written again, may be through a view too.
+        return views.joined(result, self)
 
     @locating
     def __getitem__(self, key: Any) -> Any:
@@ -252,6 +260,8 @@ class NDArray(Array):
     def _assign(self, result: NDArray, who: str) -> None:
         """Take over the contents of `result`, and its place on the tape."""
         recording.prepare_write(self, who)
+        if self._family is not None and result._is_watched():
+            views.refuse_if_in_a_leaf(self, who)
         self._data[...] = result._data
         self._adopt_source(result._source)
 
@@ -260,6 +270,8 @@ class NDArray(Array):
             self._source = source
             if source is not None:
                 source.written = True
+            if self._family is not None:
+                views.pass_on_write(self)
 
     # Gradients
 

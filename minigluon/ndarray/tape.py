@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minigluon.backend import storage
+from minigluon.backend import outside, storage
 from minigluon.context import Context
 from minigluon.ir import Origin
 
@@ -64,6 +64,8 @@ class Entry:
         self.parents, self.results, self.kept = parents, results, kept
         self.ctx, self.released, self.serial = ctx, False, next(_serials)
         _new.append(weakref.ref(self))
+        if outside.holders:
+            _copy_what_is_shared(self)
         if self.serial % 4096 == 0:
             with _lock:
                 _forget_the_dead()
@@ -131,6 +133,27 @@ def before_write_to(owners: set[int]) -> None:
             for position, kept in enumerate(entry.kept):
                 if id(kept) in owners or id(kept.base) in owners:
                     entry.kept[position] = storage.copy(kept, entry.ctx)
+
+
+# The latest copy of each shared array, so that one that many calls read is not held many times.
+_copies: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+
+
+def _copy_what_is_shared(entry: Entry) -> None:
+    """Another library writes without warning, so the entry needs its own copy from the start."""
+    for position, kept in enumerate(entry.kept):
+        if storage.owner(kept) in outside.holders:
+            copy = _copies.get(id(kept))
+            if copy is None or not _same_on_host(copy, kept):
+                copy = _copies[id(kept)] = storage.copy(kept, entry.ctx)
+            entry.kept[position] = copy
+
+
+def _same_on_host(a: np.ndarray, b: np.ndarray) -> bool:
+    """Tell whether two arrays hold the same bits. On a GPU, looking would mean waiting."""
+    if type(a) is not np.ndarray or type(b) is not np.ndarray or a.dtype != b.dtype:
+        return False
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
 
 
 def stop_guarding(entries: Container[Entry | None]) -> None:

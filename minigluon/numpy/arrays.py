@@ -21,7 +21,7 @@ from minigluon.base import (
     boolean,
 )
 from minigluon.context import Context
-from minigluon.ndarray import creation, dispatch, keys
+from minigluon.ndarray import creation, dispatch, keys, views
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
@@ -193,7 +193,7 @@ def twin(x: Any, numpy: bool) -> Any:
         return x
     if isinstance(x, NDArray):
         if modes.trace is None or not modes.trace.typed:
-            return (ndarray if numpy else NDArray)(x._data, x._ctx, x._source)
+            return views.joined((ndarray if numpy else NDArray)(x._data, x._ctx, x._source), x)
         x = modes.trace.symbol_for(x)
     other = object.__new__(_Symbol if numpy else Symbol)
     other.__dict__ = x.__dict__  # So that each sees what is assigned to the other.
