@@ -37,6 +37,10 @@ class NeedsValues(MXNetError):
     """
 
 
+class Untraceable(NeedsValues):
+    """The traced code does something in Python that running its graph again would skip."""
+
+
 class NotImplementedForSymbol(MXNetError):
     """A symbol was asked for what only an array has, such as its values."""
 

@@ -7,6 +7,7 @@ from minigluon.base import MXNetValueError
 from minigluon.context import Context
 from minigluon.ndarray import random as _samplers
 from minigluon.ndarray import streams
+from minigluon.symbol.trace import refuse_to_trace
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
@@ -15,6 +16,7 @@ def seed(seed_state: int, ctx: Context | str = "all") -> None:
         raise MXNetValueError(f"seed: seed_state must be an integer, got {seed_state!r}")
     if not isinstance(ctx, Context) and ctx != "all":
         raise MXNetValueError(f"seed: ctx must be a Context or 'all', got {ctx!r}")
+    refuse_to_trace("it calls mx.random.seed")
     streams.seed(int(seed_state), ctx if isinstance(ctx, Context) else None)
 
 

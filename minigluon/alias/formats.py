@@ -43,7 +43,8 @@ def _format(structure: nesting.Structure) -> Any:
     if nesting.is_array(structure):
         return 0
     assert structure is not None
-    return -1 if structure[0] is None else [_format(item) for item in structure[1]]
+    is_constant = structure[0] is None or nesting.is_object(structure)
+    return -1 if is_constant else [_format(item) for item in structure[1]]
 
 
 def _structure(fmt: Any) -> nesting.Structure:

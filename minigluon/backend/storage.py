@@ -57,7 +57,7 @@ def address(data: np.ndarray) -> int:
     return int(data.memory.ptr if isinstance(data, DeviceArray) else data.ctypes.data)
 
 
-def note_shared(data: np.ndarray) -> None:
+def note_shared(data: Any) -> None:
     """Note that another library can write the memory of `data`, for as long as that exists."""
     outside.share(owner(data), data.base if type(data.base) is type(data) else data)
 

@@ -20,8 +20,9 @@ from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.summary import summarize
 from minigluon.gluon.utils import HookHandle, Hooks
 from minigluon.ndarray.files import Path
+from minigluon.ndarray.modes import modes
 from minigluon.runtime import location
-from minigluon.symbol.trace import invalidate, watch
+from minigluon.symbol.trace import invalidate, observer, refuse_to_trace, watch
 
 __all__ = ["Block"]
 
@@ -50,6 +51,11 @@ class Block:
 
     _refused_replacements: tuple[type, ...] = ()  # For a child or a parameter. The alias has some.
     _is_wrapper = False  # Whether its one child has the paths that it would have by itself.
+    # Traces neither guard these attributes, nor repeat writes to them. See `symbol.state`.
+    _bookkeeping = frozenset({
+        "_active", "_child_counts", "_empty_prefix", "_forward_hooks", "_forward_pre_hooks",
+        "_name", "_params", "_prefix", "_reg_params", "_traces",
+    })  # fmt: skip
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         if prefix is not None and not isinstance(prefix, str):
@@ -64,6 +70,8 @@ class Block:
         self._reg_params: dict[str, Parameter] = {}
         self._forward_pre_hooks: Hooks = {}
         self._forward_hooks: Hooks = {}
+        if (active := observer()) is not None:
+            active.note_new_block(self)
 
     def __repr__(self) -> str:
         lines = "\n".join(f"({name}): {child!r}" for name, child in self._children.items())
@@ -75,7 +83,9 @@ class Block:
     @location.calls_a_block
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, with the hooks before and after it."""
-        watch(self)
+        if modes.trace is not None:
+            self._join_trace()
+            self._refuse_to_trace_hooks()
         if self._forward_pre_hooks:
             for hook in list(self._forward_pre_hooks.values()):  # A hook may detach itself.
                 hook(self, args)
@@ -88,6 +98,19 @@ class Block:
             for hook in list(self._forward_hooks.values()):
                 hook(self, args, output)
         return output
+
+    def _join_trace(self) -> None:
+        """Make the active trace depend on this block."""
+        watch(self)
+        if (active := observer()) is not None:
+            active.watch(self, self._name)
+            for parameter in self._reg_params.values():
+                active.watch(parameter, parameter.name)
+
+    def _refuse_to_trace_hooks(self) -> None:
+        for hooks in (self._forward_pre_hooks, self._forward_hooks):
+            if hooks and (active := observer()) is not None:
+                active.refuse_hooks(hooks, self._name)
 
     def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.forward(*args, **kwargs)
@@ -103,7 +126,7 @@ class Block:
     def register_forward_hook(self, hook: Callable[[Block, Any, Any], object]) -> HookHandle:
         """Call `hook(block, inputs, output)` after each `forward`. What it returns is ignored.
 
-        Inside a hybridized parent, a block's hooks run only while it is traced, on symbols.
+        While a block has hooks, the hybridized blocks around it run imperatively.
         """
         return self._register_hook(self._forward_hooks, hook)
 
@@ -118,6 +141,7 @@ class Block:
     def _register_hook(self, hooks: Hooks, hook: Callable[..., object]) -> HookHandle:
         if not callable(hook):
             refuse(self, "hook", "a function", hook)
+        refuse_to_trace(f"it registers a hook on {self._name}")
         handle = HookHandle()
         handle.attach(hooks, hook)
         invalidate(self)
@@ -162,6 +186,8 @@ class Block:
         elif isinstance(value, Parameter):
             self._reg_params[name] = value
             invalidate(self)
+        elif callable(getattr(type(self), name, None)):  # Traces do not guard our own methods.
+            invalidate(self)
         super().__setattr__(name, value)
         if old is not value:
             self._release(name, old)
@@ -176,7 +202,6 @@ class Block:
         if isinstance(old, Block):
             if self._children.get(name) is old:
                 del self._children[name]
-            invalidate(self)
         elif isinstance(old, Parameter):
             if self._reg_params.get(name) is old:
                 del self._reg_params[name]
@@ -199,7 +224,6 @@ class Block:
                 position += 1
             name = str(position)
         self._children[name] = block
-        invalidate(self)
 
     def _walk(self) -> Iterator[Block]:
         """Yield each block of the tree once, parents first."""

@@ -10,6 +10,7 @@ from minigluon.gluon.hybrid import HybridBlock
 from minigluon.runtime.lowering import access_of
 from minigluon.runtime.report import Report, steps_of
 from minigluon.symbol import retraces
+from minigluon.symbol.compiled import TraceCache
 
 
 def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
@@ -29,7 +30,7 @@ def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
     """
     if not isinstance(block, HybridBlock):
         raise MXNetError(f"explain: block must be a HybridBlock, got {type(block).__name__}")
-    program, arrays, _ = block._prepare(inputs, kwargs)
+    program, arrays = TraceCache().prepare(block.name, block._traced, inputs, kwargs)
     accesses = [access_of(array._data) for array in arrays]
     wanted = tuple(x._source is not None and x._source.differentiable for x in arrays)
     if not any(wanted):

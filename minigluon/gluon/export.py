@@ -60,6 +60,16 @@ def trace_of(block: HybridBlock) -> Trace:
         raise MXNetError(
             f"export: {block.name} assigns to {written[0].name}, which has no form in a file"
         )
+    if trace.has_drawn:
+        raise MXNetError(
+            f"export: {block.name} draws from Python's or NumPy's random generator, and a file "
+            "would hold just one draw. Use the operators of F.random."
+        )
+    if not set(trace.replaced).isdisjoint(ordered(trace.outputs)):
+        raise MXNetError(
+            f"export: {block.name} keeps an array from one call for the next, which has no form in "
+            "a file. Take it as an argument, and return the new one."
+        )
     return trace
 
 

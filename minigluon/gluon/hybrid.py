@@ -10,7 +10,7 @@ from typing import Any
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.arguments import refuse
-from minigluon.base import MXNetError, NeedsValues, Shape
+from minigluon.base import MXNetError, Shape
 from minigluon.config import settings
 from minigluon.context import Context, current_context
 from minigluon.gluon.block import Block
@@ -19,9 +19,9 @@ from minigluon.ndarray import dialects
 from minigluon.ndarray.deferred import Deferred
 from minigluon.ndarray.files import Path
 from minigluon.ndarray.modes import modes
-from minigluon.symbol.compiled import Prepared, TraceCache
-from minigluon.symbol.nesting import flatten
-from minigluon.symbol.trace import invalidate, tracing, watch
+from minigluon.symbol.compiled import NOT_COMPILED, TraceCache
+from minigluon.symbol.state.rebuilding import first_array_in
+from minigluon.symbol.trace import invalidate, setting_up, tracing, watch
 from minigluon.symbol.untyped import UntypedTrace, holds_untyped, in_untyped_trace
 
 # MXNet's hints about memory and scheduling. Planning makes those choices by itself here.
@@ -35,7 +35,6 @@ _HINTS = {
     "backend_opts",
     "partition_if_dynamic",
 }
-_NOT_COMPILED = object()  # A block may return anything, None included.
 
 
 class HybridBlock(Block):
@@ -46,9 +45,10 @@ class HybridBlock(Block):
 
     The Python code runs once for each kind of call: each nesting of the arguments, each value of
     those that are not arrays, each mode and, if it reads a shape or dtype, each set of those.
-    After changing an attribute that it reads, call `hybridize()` again. A call whose first
-    argument is a CSR matrix is not compiled, so that the matrix stays sparse. Nor is a block
-    that makes a shape from values, as a boolean mask does; it warns once.
+    It runs again when an attribute or a variable that it read has changed, and what it assigns to
+    those is assigned in every call. A call whose first argument is a CSR matrix is not compiled,
+    so that the matrix stays sparse. Nor is a block that makes a shape from values, as a boolean
+    mask does, that draws from Python's generator, or whose children have hooks; it warns once.
 
     Called on `sym.var("data")`, the block returns its graph, with variables for the parameters.
 
@@ -107,11 +107,11 @@ class HybridBlock(Block):
         override this and set `self.weight.shape`; it runs before the first forward pass.
         """
         if modes.trace is None:
-            self._prepare(args, {})
+            self._trace_for_types(args)
 
     def infer_type(self, *args: Any) -> None:
         """Raise unless the parameters' dtypes suit these inputs. To change those, call `cast`."""
-        self._prepare(args, {})
+        self._trace_for_types(args)
 
     def export(self, path: Path, epoch: int = 0, remove_amp_cast: bool = True) -> None:
         """Write `<path>-symbol.json` and `<path>-<epoch>.params`, for `SymbolBlock.imports`.
@@ -130,15 +130,16 @@ class HybridBlock(Block):
         """Run `hybrid_forward`, compiled if the block is hybridized."""
         if self._active and modes.trace is None:
             result = self._run_compiled(args, kwargs)
-            if result is not _NOT_COMPILED:
+            if result is not NOT_COMPILED:
                 return result
         own = {}
         if self._reg_params:
+            watch(self)  # A parent may have called this method, and not the block.
             ctx = modes.trace.ctx if modes.trace is not None else _context_of(args, kwargs)
             self._finish_own_parameters(args)
             own = {name: _argument(parameter, ctx) for name, parameter in self._reg_params.items()}
         F = nd if modes.trace is None else sym
-        if dialects.switches.array or (args and getattr(args[0], "_numpy", False)):
+        if dialects.switches.array or (args and getattr(type(args[0]), "_numpy", False)):
             return self._forward_numpy((F, *args), kwargs | own)
         return self.hybrid_forward(F, *args, **kwargs, **own)
 
@@ -166,39 +167,49 @@ class HybridBlock(Block):
                 return self._run_forward(args, kwargs)
         # With both methods, `forward` is imperative code around a compiled `hybrid_forward`.
         if type(self).hybrid_forward is HybridBlock.hybrid_forward:
-            if self._active and (result := self._run_compiled(args, kwargs)) is not _NOT_COMPILED:
+            if self._active and (result := self._run_compiled(args, kwargs)) is not NOT_COMPILED:
                 return result
             self._finish_own_parameters(args)
         return self.forward(*args, **kwargs)
 
     def _run_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Return the results of a call, or `_NOT_COMPILED` if it has to run imperatively."""
-        if not settings.naive and (not args or getattr(args[0], "stype", "") != "csr"):
-            try:
-                return self._traces.run(self.name, self._traced, args, kwargs)
-            except NeedsValues as error:
-                self._traces.give_up(self.name, error)
+        """Return the results of a call, or `NOT_COMPILED` if it has to run imperatively."""
+        if self._traces.owner is not self:
+            self._own_traces()
+        if not settings.naive and (not args or getattr(type(args[0]), "stype", "") != "csr"):
+            return self._traces.attempt(self._name, self._traced, args, kwargs)
         self._traces.note(args, kwargs)
-        return _NOT_COMPILED
+        return NOT_COMPILED
+
+    def _own_traces(self) -> TraceCache:
+        """Return this block's traces. A shallow copy starts out with those of its original."""
+        if self._traces.owner is not self:
+            if self._traces.owner is not None:
+                self._traces = copy.copy(self._traces)
+            self._traces.owner = self
+        return self._traces
 
     def _traced(self, *args: Any, **kwargs: Any) -> Any:
         """The function that is traced when this block is the outermost."""
-        watch(self)
+        self._join_trace()
         if type(self).hybrid_forward is HybridBlock.hybrid_forward:
             return self._run_forward(args, kwargs)
         modes.trace.blocks.append((self.name, self.prefix))
         return HybridBlock.forward(self, *args, **kwargs)
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared:
+    def _trace_for_types(self, args: tuple[Any, ...]) -> None:
         """Trace a call, hybridized or not, without running it."""
-        return TraceCache().prepare(self.name, self._traced, args, kwargs)
+        scratch = TraceCache()
+        scratch.note(args, {})
+        scratch.trace_latest(self._traced)
 
     def _finish_own_parameters(self, args: tuple[Any, ...]) -> None:
         """Let the user's `infer_shape`, if there is one, settle the deferred parameters."""
         if type(self).infer_shape is HybridBlock.infer_shape or in_untyped_trace():
             return
         if waiting := [p for p in self._reg_params.values() if p._deferred_init]:
-            self.infer_shape(*args)
+            with setting_up():
+                self.infer_shape(*args)
             for parameter in waiting:
                 parameter._finish_deferred_init()
 
@@ -206,9 +217,8 @@ class HybridBlock(Block):
 def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
     if args and isinstance(args[0], nd.NDArray):
         return args[0]._ctx
-    arrays: list[nd.NDArray] = []
-    flatten((args, kwargs), arrays)
-    return arrays[0]._ctx if arrays else current_context()
+    array = first_array_in((args, kwargs))
+    return current_context() if array is None else array._ctx
 
 
 def _argument(parameter: Parameter, ctx: Context) -> Any:

@@ -9,7 +9,7 @@ from minigluon.ndarray.modes import modes
 from minigluon.symbol import spellings
 from minigluon.symbol.compiled import TraceCache
 from minigluon.symbol.graph import ordered
-from minigluon.symbol.nesting import flatten
+from minigluon.symbol.state.rebuilding import Recipes
 from minigluon.symbol.symbol import Symbol
 
 OpHook = Callable[[str, str, Any], object]
@@ -25,21 +25,28 @@ class WatchedTraces(TraceCache):
     def __reduce__(self) -> tuple[Any, ...]:
         return WatchedTraces, (self.callback, self.inputs_too)
 
-    def run(self, who: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def run(
+        self,
+        who: str,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any],
+        insist: bool = True,
+    ) -> Any:
         def with_values(*args: Any, **kwargs: Any) -> Any:
             results = function(*args, **kwargs)
             return results, list(self._watched(results))
 
-        results, values = super().run(who, with_values, args, kwargs)
+        results, values = super().run(who, with_values, args, kwargs, insist)
         for name, operator, array in values:
             self.callback(name, operator, array.detach())
         return results
 
     def _watched(self, results: Any) -> Iterator[tuple[str, str, Symbol]]:
         trace = modes.trace
-        arrays: list[Any] = []
-        flatten(results, arrays)
-        for node in ordered([trace.symbol_for(array)._output for array in arrays]):
+        recipes = Recipes()
+        recipes.describe(results)
+        for node in ordered([trace.symbol_for(array)._output for array in recipes.arrays]):
             if node.op is None:
                 continue
             shown = [(f"{node.name}_{key}", x) for key, x in node.inputs.items() if self.inputs_too]

@@ -21,7 +21,15 @@ from minigluon.gluon.errors import DeferredInitializationError, MismatchError
 from minigluon.ndarray import NDArray, dialects
 from minigluon.ndarray.modes import modes
 from minigluon.symbol import Symbol
-from minigluon.symbol.trace import invalidate, untraced, watch
+from minigluon.symbol.trace import (
+    invalidate,
+    note_read,
+    observer,
+    refuse_to_trace,
+    setting_up,
+    untraced,
+    watch,
+)
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
 
@@ -62,6 +70,10 @@ class Parameter(Declaration):
     """
 
     _on_fill: Any = None  # Called with an initializer's result. In a job it writes rank 0's there.
+    # Traces do not guard these attributes, but are told of a change. See `symbol.state`.
+    _bookkeeping = frozenset({
+        "_data", "_deferred_init", "_dtype", "_grad_req", "_scalar", "_shape", "_var", "name",
+    })  # fmt: skip
 
     def __init__(
         self,
@@ -89,6 +101,7 @@ class Parameter(Declaration):
     @property
     def dtype(self) -> DType:
         """The type of the elements. Setting it is the same as `cast`."""
+        note_read(self, "_dtype")
         return self._dtype
 
     @dtype.setter
@@ -98,12 +111,15 @@ class Parameter(Declaration):
     @property
     def grad_req(self) -> str:
         """One of "write", "add" and "null". A change keeps the values and clears the gradient."""
+        note_read(self, "_grad_req")
         return self._grad_req
 
     @grad_req.setter
     def grad_req(self, request: str) -> None:
         choice(self._title, "grad_req", request, GRAD_REQS)
         if self._differentiable and request != self._grad_req:
+            if self._data:
+                refuse_to_trace(f"it sets the grad_req of {self.name}")
             with _off_the_record():
                 for array in self._copies():
                     array.attach_grad(request, self._grad_stype)
@@ -140,6 +156,8 @@ class Parameter(Declaration):
         init = self.init if init is None else init
         init = default_init if init is None else initializer.create(init)
         pending = _Pending(init, default_init, contexts)
+        if modes.trace is not None:
+            modes.trace.stale = True  # It serves this call alone, since a replay would skip this.
         if self._is_shaped():
             self._fill(pending)
         elif self._allow_deferred_init:
@@ -164,7 +182,7 @@ class Parameter(Declaration):
             self._fill(self._deferred_init)
 
     def _fill(self, pending: _Pending) -> None:
-        with _off_the_record():
+        with setting_up(), _off_the_record():
             zeros = nd.np.zeros if dialects.switches.array or self._scalar else nd.zeros
             array = zeros(self._shape, ctx=pending.contexts[0], dtype=self._dtype)
             description = initializer.InitDesc(self.name, {"__init__": pending.init})
@@ -260,6 +278,8 @@ class Parameter(Declaration):
     def cast(self, dtype: Any) -> None:
         """Convert the values and the gradients to `dtype`."""
         dtype = as_dtype(dtype)
+        if dtype != self._dtype:
+            refuse_to_trace(f"it casts {self.name}")
         if dtype != self._dtype and self._data:
             gradients = self._gradients()
             with _off_the_record():
@@ -293,7 +313,7 @@ class Parameter(Declaration):
         if modes.trace is not None:
             if not modes.trace.typed:
                 return self.var()  # type: ignore[return-value]
-            watch(self)
+            self._join_trace()
         arrays = self._data or self._arrays()
         if ctx is None:
             if len(arrays) == 1:
@@ -310,6 +330,13 @@ class Parameter(Declaration):
                 f"{self._title} is on {list(arrays)}, but was asked for on {ctx!r}. Move the "
                 "input with as_in_context, or the parameter with reset_ctx."
             ) from None
+
+    def _join_trace(self) -> None:
+        """Make the active trace depend on this parameter's arrays."""
+        arrays = self._arrays()
+        watch(self)
+        if (active := observer()) is not None:
+            active.note_parameter_arrays(arrays.values())
 
     def row_sparse_data(self, row_id: NDArray) -> NDArray:
         """Return the rows `row_id`, on its context, as a row-sparse copy that passes gradients."""
@@ -330,7 +357,8 @@ class Parameter(Declaration):
 
     def list_data(self) -> list[NDArray]:
         """Return the array on each context, in the order of `list_ctx`."""
-        watch(self)
+        if modes.trace is not None:
+            self._join_trace()
         return list(self._arrays().values())
 
     def grad(self, ctx: Context | None = None) -> NDArray:
@@ -348,6 +376,7 @@ class Parameter(Declaration):
 
     def zero_grad(self) -> None:
         """Set the gradients to zero, if there are any."""
+        refuse_to_trace(f"it calls zero_grad on {self.name}")
         with _off_the_record():
             for gradient in self._gradients():
                 gradient[...] = 0

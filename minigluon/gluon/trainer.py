@@ -246,7 +246,8 @@ class Trainer:
             arrays = parameter._copies()
             stale = [array.context for array in arrays if not array._fresh_grad]
             if stale or not arrays:
-                if not ignore_stale_grad:
+                excused = arrays and all(x._fresh_grad or x._is_unused() for x in arrays)
+                if not ignore_stale_grad and not excused:
                     raise _stale(parameter, f"on {stale[0]}" if stale else "it has no values yet")
                 complete = False
             # A sum reaches every copy, and the copies must stay equal.

@@ -41,16 +41,17 @@ def walk(
     try:
         head_grads = list(map(_shaped_like, heads, head_grads))
         sources = [_source_of_head(head, grad) for head, grad in zip(heads, head_grads)]
-        entries, uses = _reach(sources)
+        entries, uses, passed_by = _reach(sources)
+        unused = _behind(passed_by, entries) if passed_by else set()
         if variables is not None:
-            _check_reached(variables, entries, uses)
+            _check_reached(variables, entries, uses, unused)
         if any(map(_holds_loss, entries)):
             _tell_losses(sources, entries)
         totals: _Totals = dict.fromkeys(uses)
         first = [_ones_like(x) if grad is None else grad for x, grad in zip(heads, head_grads)]
         direct = _prepare_writes(uses, first) if variables is None else {}
         _add(list(zip(sources, first)), entries, totals)
-        asked = {source.entry: entries[source.entry] for source in variables or () if source.entry}
+        asked = [_Asked(x, entries) for x in variables] if variables else []
         for entry in sorted(entries, key=_serial, reverse=True):
             try:
                 _add(entry.backward(entries.pop(entry), direct, create_graph), entries, totals)
@@ -60,11 +61,34 @@ def walk(
             if not retain_graph:
                 entry.release()
         if variables is not None:
-            return [asked[x.entry][x.index] if x.entry else totals[x] for x in variables]
+            return [variable.gradient(totals) for variable in asked]
+        for source in unused:
+            if isinstance(source, Leaf) and not source.fresh:
+                source.unused = True
         _deliver(totals)
         return []
     finally:
         modes.recording, modes.training = before
+
+
+class _Asked:
+    """A variable of `autograd.grad`. It is looked up before the walk frees its entry."""
+
+    def __init__(self, source: Source, entries: _Entries) -> None:
+        self._source = source
+        self._heads: Heads = []
+        self._made_from_it: Sequence[int] = ()
+        if source.entry in entries:
+            self._heads = entries[source.entry]
+            self._made_from_it = source.entry.results_made_from(source.index)
+
+    def gradient(self, totals: _Totals) -> NDArray | None:
+        if any(self._heads[result] is not None for result in self._made_from_it):
+            raise MXNetError(
+                "grad: a variable and a head come out of one hybridized call, inside which the "
+                "gradient is not kept. Split the block there, or call hybridize(False) on it."
+            )
+        return self._heads[self._source.index] if self._heads else totals.get(self._source)
 
 
 def entries_behind(heads: Sequence[NDArray]) -> set[Entry]:
@@ -137,11 +161,13 @@ def _ones_like(head: NDArray) -> NDArray:
     return ndarray.NDArray(data, head._ctx)
 
 
-def _reach(sources: list[Source]) -> tuple[_Entries, dict[Leaf, int]]:
-    """Return the entries behind `sources`, and how often each leaf is used."""
+def _reach(sources: list[Source]) -> tuple[_Entries, dict[Leaf, int], list[Source | None]]:
+    """Return the entries behind `sources`, how often each leaf is used, and the parents that lie
+    only behind other results of those entries."""
     entries: _Entries = {}
     uses: dict[Any, int] = {}
     pending: list[Source | None] = list(sources)
+    partly_visited: list[Entry] = []
     for source in pending:  # It grows as it is read.
         if source is None:
             continue
@@ -155,8 +181,17 @@ def _reach(sources: list[Source]) -> tuple[_Entries, dict[Leaf, int]]:
                     "pass. Give that one retain_graph=True, or record again."
                 )
             entries[entry] = [None] * entry.results
-            pending += entry.parents
-    return entries, uses
+            if entry.results_differ:
+                partly_visited.append(entry)
+                pending += entry.visit(source.index, first=True)
+            else:
+                pending += entry.parents
+        elif entry.results_differ:
+            pending += entry.visit(source.index, first=False)
+    passed_by: list[Source | None] = []
+    for entry in partly_visited:
+        passed_by += entry.passed_by()
+    return entries, uses, passed_by
 
 
 def _tell_losses(sources: list[Source], entries: _Entries) -> None:
@@ -172,9 +207,24 @@ def _tell_losses(sources: list[Source], entries: _Entries) -> None:
         call.reached = tuple((call, index) in reached for index in range(call.results))  # type: ignore[attr-defined]
 
 
-def _check_reached(variables: Sequence[Source], entries: _Entries, uses: dict[Leaf, int]) -> None:
+def _behind(sources: list[Source | None], visited: _Entries) -> set[Source]:
+    """Return `sources` and all that lie behind them, short of the `visited` entries."""
+    found: set[Source] = set()
+    pending, seen = list(sources), set(visited)
+    while pending:
+        if (source := pending.pop()) is not None:
+            found.add(source)
+            if source.entry is not None and source.entry not in seen:
+                seen.add(source.entry)
+                pending += source.entry.parents
+    return found
+
+
+def _check_reached(
+    variables: Sequence[Source], entries: _Entries, uses: dict[Leaf, int], unused: set[Source]
+) -> None:
     for position, source in enumerate(variables):
-        if source not in uses and source.entry not in entries:
+        if source not in uses and source.entry not in entries and source not in unused:
             raise MXNetError(f"grad: the heads were not computed from variables[{position}]")
 
 
@@ -202,4 +252,4 @@ def _deliver(totals: _Totals) -> None:
             leaf.grad[...] = 0 if total is None else total
         elif leaf.accumulates and total is not None:
             leaf.grad += total
-        leaf.fresh = True
+        leaf.fresh, leaf.unused = True, False

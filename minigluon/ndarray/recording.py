@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,8 +13,18 @@ from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.ir import Origin
 from minigluon.ndarray import ndarray, streams
+from minigluon.ndarray.heads import Recorded
 from minigluon.ndarray.modes import modes
-from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, before_write, source_of
+from minigluon.ndarray.tape import (
+    FREED,
+    Entry,
+    Gradients,
+    Heads,
+    Source,
+    Targets,
+    before_write,
+    source_of,
+)
 from minigluon.runtime import location
 from minigluon.runtime.program import Derivative, Program
 
@@ -56,6 +67,8 @@ def run(
     differentiable = derivative.differentiable
     if True not in differentiable and not derivative.holds_loss:
         kept = []
+    if program.dependencies and (heads := program.dependencies.given(tuple(map(bool, parents)))):
+        return _CallWithHeads(parents, kept, ctx, derivative, heads).outputs(results)
     entry = _Call(parents, program.results, kept, ctx)
     entry.derivative = derivative
     if derivative.notes_line:
@@ -129,6 +142,10 @@ class _Call(Entry):
             return self.noted
         return Origin(self.derivative.operator) if self.derivative.operator else None
 
+    def results_made_from(self, index: int) -> Sequence[int]:
+        dependencies = self.derivative.dependencies
+        return dependencies.feeds[index] if dependencies else ()
+
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         reached = self.reached if self.derivative.holds_loss else ()
         if len(heads) == 1 and heads[0] is not None:
@@ -141,18 +158,26 @@ class _Call(Entry):
         program, positions = self.derivative.backward(given, create_graph, reached)
         if create_graph:
             return self._recorded_backward(program, positions, heads)
-        parents = self.parents
+        parents = self._served() if self.results_differ else self.parents
         if into and not into.keys().isdisjoint(parents):
-            return self._backward_into(program, positions, operands, into)
+            served = list(map(parents.__getitem__, positions))
+            return self._backward_into(program, served, operands, into)
         results, found = program.run(operands), []
         for place, position in enumerate(positions):
             found.append((parents[position], ndarray.NDArray(results[place], self.ctx)))
         return found
 
+    def _served(self) -> Sequence[Source | None]:
+        """Return the parents, with None for any that is to get no gradient."""
+        return self.parents
+
     def _backward_into(
-        self, program: Program, positions: list[int], operands: list[np.ndarray], into: Targets
+        self,
+        program: Program,
+        parents: list[Source | None],
+        operands: list[np.ndarray],
+        into: Targets,
     ) -> Gradients:
-        parents = list(map(self.parents.__getitem__, positions))
         targets, memory = list(map(into.get, parents)), []
         for target in targets:
             if target is not None and target.stype != "default":
@@ -169,7 +194,67 @@ class _Call(Entry):
         kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
         inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*self.parents, None])]
         grads = run(program, inputs + [head for head in heads if head is not None])
-        return [(self.parents[position], grad) for position, grad in zip(positions, grads)]
+        parents = self._served()
+        return [(parents[position], grad) for position, grad in zip(positions, grads)]
+
+
+class _CallWithHeads(_Call):
+    """The run of a trace whose results lie on different inputs, or on graphs of their own.
+
+    It follows `ndarray.heads`. A walk first visits it, which decides what `backward` serves, and
+    what `release` frees.
+    """
+
+    __slots__ = ("_heads", "_sources", "_visited", "_visited_parents")
+
+    results_differ = True
+
+    def __init__(
+        self,
+        parents: list[Source | None],
+        kept: list[np.ndarray],
+        ctx: Context,
+        derivative: Derivative,
+        heads: Recorded,
+    ) -> None:
+        super().__init__(parents, len(heads.behind), kept, ctx)
+        self.derivative, self._heads = derivative, heads
+        self._sources: dict[int, weakref.ref[Source]] = {}  # Of the results that are not freed.
+        self._visited: set[int] = set()
+        self._visited_parents: set[int] = set()
+
+    def outputs(self, results: list[np.ndarray]) -> list[ndarray.NDArray]:
+        """Return the results as arrays. One with nothing recorded behind it stays off the tape."""
+        arrays = []
+        for index, behind in enumerate(self._heads.behind):
+            source = None
+            if behind:
+                source = Source(self, index, self.derivative.differentiable[index])
+                self._sources[index] = weakref.ref(source)
+            arrays.append(ndarray.NDArray(results[index], self.ctx, source))
+        return arrays
+
+    def visit(self, index: int, first: bool) -> Sequence[Source | None]:
+        if first:
+            self._visited, self._visited_parents = set(), set()
+        further = [at for at in self._heads.behind[index] if at not in self._visited_parents]
+        self._visited.add(index)
+        self._visited_parents.update(further)
+        return [self.parents[at] for at in further]
+
+    def passed_by(self) -> Sequence[Source | None]:
+        return [x for at, x in enumerate(self.parents) if x and at not in self._visited_parents]
+
+    def _served(self) -> Sequence[Source | None]:
+        """A loop's backward pass may give zeros for inputs that lie behind its other results."""
+        return [x if at in self._visited_parents else None for at, x in enumerate(self.parents)]
+
+    def release(self) -> None:
+        for index in set().union(*(self._heads.shares_with[x] for x in self._visited)):
+            if (reference := self._sources.pop(index, None)) and (source := reference()):
+                source.entry = FREED
+        if not any(reference() for reference in self._sources.values()):
+            super().release()
 
 
 def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:

@@ -27,7 +27,7 @@ class Source:
     the arrays behind it, so that their gradients are set to zero.
     """
 
-    __slots__ = ("differentiable", "entry", "index", "written")
+    __slots__ = ("__weakref__", "differentiable", "entry", "index", "written")
 
     def __init__(self, entry: Entry | None, index: int, differentiable: bool) -> None:
         self.entry, self.index, self.differentiable = entry, index, differentiable
@@ -37,11 +37,12 @@ class Source:
 class Leaf(Source):
     """The source of an array that has a `grad`."""
 
-    __slots__ = ("accumulates", "fresh", "grad", "is_sparse", "owner", "takes_results")
+    __slots__ = ("accumulates", "fresh", "grad", "is_sparse", "owner", "takes_results", "unused")
 
     def __init__(self, grad: NDArray, accumulates: bool, differentiable: bool) -> None:
         super().__init__(None, 0, differentiable)
         self.grad, self.accumulates, self.fresh = grad, accumulates, False
+        self.unused = False  # Whether `backward` last passed it by, behind a block's other result.
         self.is_sparse = grad.stype != "default"
         self.owner = 0 if self.is_sparse else storage.owner(grad._data)
         # Whether a program can write its result straight into `grad`.
@@ -57,6 +58,8 @@ class Entry:
     """One recorded call: the sources of its inputs, and the data that its backward pass reads."""
 
     __slots__ = ("__weakref__", "ctx", "kept", "parents", "released", "results", "serial")
+
+    results_differ = False  # Whether some result has only some of the parents behind it.
 
     def __init__(
         self, parents: Sequence[Source | None], results: int, kept: list[np.ndarray], ctx: Context
@@ -83,12 +86,32 @@ class Entry:
         """Return the parents that a backward pass reaches from one result: see `grad.reach`."""
         return self.parents
 
+    def visit(self, index: int, first: bool) -> Sequence[Source | None]:
+        """If the results differ, return the further parents that a walk finds behind one of them.
+
+        It is the `first` of this entry's results that the walk reaches, or a later one.
+        """
+        raise NotImplementedError
+
+    def passed_by(self) -> Sequence[Source | None]:
+        """If the results differ, return the parents that the latest walk has not visited."""
+        raise NotImplementedError
+
+    def results_made_from(self, index: int) -> Sequence[int]:
+        """Return the results that were computed from this one, out of the tape's sight."""
+        return ()
+
     def origin(self) -> Origin | None:
         """Return what is known of the forward call, for an error in `backward`."""
         return None
 
     def release(self) -> None:
         self.parents, self.kept, self.released = (), [], True
+
+
+# Stands for the entry of a result whose graph is freed, while other results still need theirs.
+FREED = Entry.__new__(Entry)
+FREED.release()
 
 
 def source_of(array: NDArray) -> Source | None:

@@ -35,6 +35,7 @@ class Program:
     """
 
     made_from: Any = None  # For the layer that built it: the call or the trace that it runs.
+    dependencies: Any = None  # For the tape, if it runs a trace: what lies behind each result.
     backward = False  # Whether it computes gradients.
     saved = 0  # How many of its results, at the end, only its backward pass will read.
 
@@ -119,6 +120,7 @@ class Derivative:
 
     def __init__(self, program: Program, wanted: tuple[bool, ...]) -> None:
         graph, self.made_from = program.graph, program.made_from
+        self.dependencies = program.dependencies
         self._wanted = [position for position, wants in enumerate(wanted) if wants]
         self._split = Split(graph, [graph.inputs[i] for i in self._wanted], program.results)
         self._backward: dict[tuple[Flags, bool, Flags], tuple[Program, list[int]]] = {}

@@ -75,7 +75,10 @@ def untyped_bodies(
 
 
 def trace_bodies(
-    trace: Trace, types: Sequence[Type], *functions: Callable[[list[Symbol]], Sequence[Any]]
+    trace: Trace,
+    types: Sequence[Type],
+    *functions: Callable[[list[Symbol]], Sequence[Any]],
+    runs_once: bool = False,
 ) -> tuple[list[Body], list[Symbol]]:
     """Trace functions of parameters of `types`. Return them, and the outer symbols that they use.
 
@@ -88,7 +91,7 @@ def trace_bodies(
     traced = []
     inside = {parameter.node for parameter in parameters}
     for function in functions:
-        with trace.apart(repeats=bool(parameters)) as nodes:
+        with trace.apart(bool(parameters), runs_once) as nodes:
             results = function([Symbol(parameter, trace) for parameter in parameters])
             outputs = [trace.symbol_for(result)._output for result in results]
         traced.append((nodes, outputs))

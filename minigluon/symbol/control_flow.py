@@ -14,7 +14,10 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import precision
 from minigluon.symbol.bodies import trace_bodies, untyped_bodies
+from minigluon.symbol.calls import observed
 from minigluon.symbol.nesting import Structure, flatten, in_order_of, unflatten
+from minigluon.symbol.state.observer import Observer
+from minigluon.symbol.state.rebuilding import Call, Recipes
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.trace import Trace, tracing
 from minigluon.symbol.untyped import UntypedTrace, holds_untyped, in_untyped_trace
@@ -199,15 +202,15 @@ def while_loop(
         states = results[-1][len(results[-1]) - len(states) :]
     if results:
         return step.nested(step.stacked(results, states, limit))
-    return _without_steps(step, states, limit, loop_vars)
+    return _without_steps(func, step, states, limit, loop_vars)
 
 
-def _without_steps(step: _Step, states: list[Any], limit: int, loop_vars: Any) -> Any:
+def _without_steps(func: Any, step: _Step, states: list[Any], limit: int, loop_vars: Any) -> Any:
     """Trace the step for its outputs' types. If it reads values, they cannot be known."""
     ctx = states[0].context
     trace = Trace([x._peek() for x in states], ctx)
     try:
-        with tracing(trace):
+        with observed(trace, Observer((func,), {}, strict=False)):
             types = [x._peek() for x in step(list(trace.arguments))[: -len(states)]]
     except MXNetError:
         return [], loop_vars
@@ -259,16 +262,15 @@ def cond(
 
 def recomputed(function: Callable[[], Any]) -> Any:
     """In a trace, return `function()`, to be run again in the backward pass instead of saved."""
-    nests = []
+    recipes, makers = Recipes(), []
 
     def traced(parameters: Any) -> list[Any]:
-        arrays: list[Any] = []
-        nests.append(flatten(function(), arrays))
-        return arrays
+        makers.append(recipes.describe(function()))
+        return recipes.arrays
 
-    (body,), outer = trace_bodies(modes.trace, [], traced)
+    (body,), outer = trace_bodies(modes.trace, [], traced, runs_once=True)
     # An operator needs an array; a body that uses none gets one to ignore.
     if not outer:
         outer = [invoke("zeros", shape=1)]
         body.inputs.append(outer[0]._output)
-    return unflatten(nests[0], iter(invoke("_recomputed", *outer, body=body)))
+    return makers[0](Call([], invoke("_recomputed", *outer, body=body), {}))

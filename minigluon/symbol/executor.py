@@ -304,7 +304,7 @@ class Executor:
 
         stand_ins = [NDArray(self._memory_of(array), self._ctx) for array in self._arrays]
         with untraced(), in_modes(training), precision.following(self._policy), self._ctx:
-            program, inputs, _ = TraceCache().prepare("bind", graph, stand_ins, {})
+            program, inputs = TraceCache().prepare("bind", graph, stand_ins, {})
         places = {id(array): at for at, array in enumerate(stand_ins)}
         positions = [places[id(array)] for array in inputs if id(array) in places]
         wanted = [at in self._targets and stand_ins[at]._data.dtype in FLOATS for at in positions]

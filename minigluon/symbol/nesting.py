@@ -2,40 +2,70 @@
 
 from __future__ import annotations
 
-import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.ndarray.methods import Array
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.symbol.state.kinds import is_passed_as_it_is
 
 Structure = tuple[Any, ...] | None  # None marks a classic array.
 _NUMPY = ("mx.np", None)
+_OBJECT = "object"
+_NO_OBJECTS: Iterator[Any] = iter(())
 
 
 def is_array(structure: Structure) -> bool:
     return structure is None or structure == _NUMPY
 
 
-def flatten(nest: Any, arrays: list[Any]) -> Structure:
-    """Append the arrays in `nest` to `arrays`, and return all the rest of it."""
+def is_object(structure: Structure) -> bool:
+    return structure is not None and structure[0] is _OBJECT
+
+
+def flatten(nest: Any, arrays: list[Any], objects: list[Any] | None = None) -> Structure:
+    """Append the arrays in `nest` to `arrays`, and return all the rest of it.
+
+    Given `objects`, it puts dataclasses and the like there, and returns only their classes.
+    """
     if isinstance(nest, Array):
         arrays.append(nest)
         return _NUMPY if nest._numpy else None
+    if type(nest) is not tuple and objects is not None and is_passed_as_it_is(type(nest)):
+        objects.append(nest)
+        return _OBJECT, type(nest)
     if isinstance(nest, (list, tuple)):
-        return type(nest), tuple(map(flatten, nest, itertools.repeat(arrays)))
+        return type(nest), tuple(map(flatten, nest, repeat(arrays), repeat(objects)))
     if isinstance(nest, dict):
-        items = tuple([flatten(item, arrays) for item in nest.values()])
+        items = tuple(map(flatten, nest.values(), repeat(arrays), repeat(objects)))
         factory = (nest.default_factory,) if isinstance(nest, defaultdict) else ()
         return type(nest), items, tuple(nest), *factory
     # The type and the text keep 1 apart from True, and 0.0 from -0.0.
     return None, nest, type(nest), repr(nest) if isinstance(nest, float) else None
 
 
-def unflatten(structure: Structure, arrays: Iterator[Any]) -> Any:
-    """Rebuild a nest around the next of `arrays`."""
+def flatten_call(args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[Any], list[Any]]:
+    """Return the structures of `args` and `kwargs` as a pair, their arrays and their objects."""
+    if not kwargs:
+        for argument in args:
+            if type(argument) is not NDArray:
+                break
+        else:  # The commonest call needs no walk.
+            return ((type(args), (None,) * len(args)), None), [*args], []
+    arrays: list[Any] = []
+    objects: list[Any] = []
+    call = flatten(args, arrays, objects), flatten(kwargs, arrays, objects) if kwargs else None
+    return call, arrays, objects
+
+
+def unflatten(
+    structure: Structure, arrays: Iterator[Any], objects: Iterator[Any] = _NO_OBJECTS
+) -> Any:
+    """Rebuild a nest around the next of `arrays` and `objects`. Classes stand for missing ones."""
     if structure is None:
         return next(arrays)
     if structure == _NUMPY:
@@ -43,7 +73,9 @@ def unflatten(structure: Structure, arrays: Iterator[Any]) -> Any:
     kind, contents, *keys = structure
     if kind is None:
         return contents
-    items = [unflatten(item, arrays) for item in contents]
+    if kind is _OBJECT:
+        return next(objects, contents)
+    items = [unflatten(item, arrays, objects) for item in contents]
     if keys:
         return kind(*keys[1:], zip(keys[0], items))
     return kind(*items) if hasattr(kind, "_fields") else kind(items)

@@ -22,6 +22,7 @@ class Miss(NamedTuple):
     line: tuple[str, int]
     traced: bool  # Whether the Python code ran. Otherwise its graph only got a new plan.
     reads_types: bool
+    state: str  # The attribute or variable that had changed, if one had.
 
 
 def reasons(misses: Sequence[Miss]) -> list[str]:
@@ -29,6 +30,8 @@ def reasons(misses: Sequence[Miss]) -> list[str]:
     found = []
     for position, miss in enumerate(misses[1:], 1):
         changes = min((list(_changes(x, miss)) for x in reversed(misses[:position])), key=len)
+        if miss.state:
+            changes.append(f"{miss.state} had changed")
         why = "; ".join(changes) or (
             "a block or parameter in it was changed, or its program had left the cache"
         )

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigluon import ir
 from minigluon.base import MXNetError
@@ -22,11 +22,15 @@ from minigluon.ops.registry import Operator, operator
 from minigluon.ops.scope import Scope
 from minigluon.runtime.location import user_line
 from minigluon.runtime.program import Program
+from minigluon.symbol.dependencies import dependencies_of
 from minigluon.symbol.expansion import Expansion
 from minigluon.symbol.graph import Node, Output, copied, ordered
 from minigluon.symbol.sharing import Sharing
 from minigluon.symbol.signatures import name_stem
 from minigluon.symbol.symbol import Symbol, values_unknown
+
+if TYPE_CHECKING:
+    from minigluon.symbol.state.observer import Observer
 
 _SUBSCRIPTS = ("_subscript", "np._subscript")
 
@@ -40,13 +44,16 @@ def _overwritten(old: Value, new: Value) -> Value:
 class Compiled(NamedTuple):
     """A trace's program. It takes the arguments at `positions`, then the `captured` arrays.
 
-    It writes into its inputs at `written` while recording, so those must be off the tape. Those
-    at `assigned`, recording or not, must share their memory with no other input.
+    A number among those is the position of an array among the things that a call's guards find.
+
+    It writes into its inputs at `written` while recording. Its last results are their new contents,
+    whose places on the tape they take. Those at `assigned`, recording or not, must share their
+    memory with no other input.
     """
 
     program: Program
     positions: list[int]
-    captured: list[NDArray]
+    captured: list[Any]
     written: list[int]
     assigned: list[int]
 
@@ -63,14 +70,18 @@ class Trace:
         self.stale = False
         self.blocks: list[tuple[str, str]] = []  # The name and prefix of each open block.
         self.loop: object = None  # Stands for the loop whose body is being traced, if any.
+        self.observer: Observer | None = None  # Of its Python state, while the code runs.
         self.outputs: list[Output] = []
+        self.kept: list[Output] = []  # Further results, which the code stored in Python state.
+        self.has_drawn = False  # Whether it drew from Python's or NumPy's generator.
+        self.replaced: list[Node] = []  # The captured arrays that it stored others in place of.
         self.nodes: list[Node] = []  # The calls so far, but for those in finished bodies.
         self._recording = modes.recording
         self._names: Counter[str] = Counter()
         self._inputs: dict[Node, Symbol] = {}
-        self._captured: dict[int, tuple[NDArray, Symbol]] = {}
+        self._captured: dict[int, tuple[Any, Symbol]] = {}
         self.captured_by_node: dict[Node, NDArray] = {}
-        self._written: set[Symbol] = set()  # While recording.
+        self._written: set[Node] = set()  # The calls whose results were written while recording.
         self._local: dict[int, NDArray] = {}
         self._sharing = Sharing()
         self.arguments = [self._input(f"data{i}", kind) for i, kind in enumerate(types)]
@@ -135,6 +146,16 @@ class Trace:
         """Note an array that the traced code created: each run starts from the same contents."""
         self._local[id(array)] = array
 
+    def is_made_here(self, array: Array) -> bool:
+        return id(array) in self._local
+
+    def release(self, positions: Mapping[int, int]) -> None:
+        """Hold captured arrays no longer, but their `positions`, by id. See `Compiled`."""
+        for key, (_, symbol) in self._captured.items():
+            if key in positions and key not in self._local:
+                self._captured[key] = positions[key], symbol
+        self.captured_by_node = {}
+
     def check_readable(self, array: NDArray) -> None:
         """Refuse to read values that could differ in a later run."""
         symbol = self._captured.get(id(array), (None, None))[1]
@@ -151,8 +172,8 @@ class Trace:
         return list(self._inputs)[: len(self.arguments)]
 
     @contextlib.contextmanager
-    def apart(self, repeats: bool = False) -> Iterator[list[Node]]:
-        """Trace the body of a loop, which `repeats`, or of a branch.
+    def apart(self, repeats: bool = False, runs_once: bool = False) -> Iterator[list[Node]]:
+        """Trace the body of a loop, which `repeats`, of a branch, or one that just `runs_once`.
 
         The calls in the `with` block go into the list that this yields, and not into `nodes`.
         """
@@ -160,7 +181,11 @@ class Trace:
         self.expansion.scope, self.loop = Scope(scope.training), object() if repeats else loop
         calls: list[Node] = []
         try:
-            yield calls
+            if self.observer is None or runs_once:
+                yield calls
+            else:
+                with self.observer.without_writes():
+                    yield calls
         finally:
             calls += self.nodes[first:]
             del self.nodes[first:]
@@ -237,9 +262,11 @@ class Trace:
     def _write(self, target: Symbol, contents: Symbol) -> None:
         self._sharing.note_write(target)
         if modes.recording:
-            self._written.add(target)
+            self._written.add(contents._output.node)
         elif self._recording:
             contents = invoke("_overwritten", target, contents)
+            if target._output.node in self._written:
+                self._written.add(contents._output.node)
         target._output = contents._output
 
     def assign(self, target: Array, key: Any, value: Any) -> None:
@@ -270,29 +297,34 @@ class Trace:
             expansion = self._replay([*types, *(value.type for value in inputs[len(types) :])])
             inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
         scope = expansion.scope
-        outputs = [scope.latest(expansion.values[output]) for output in self.outputs]
         captured = [array for array, _ in self._captured.values()]
-        assigned = set()
+        assigned, written, results = set(), [], [*self.outputs, *self.kept]
         for value, symbol, array in zip(inputs, self._inputs.values(), [*types, *captured]):
             if id(array) not in self._local:
                 self._sharing.check_current([symbol])  # The caller would see that write.
                 if symbol._output.node.op is not None:
                     scope.updates[value] = ir.stop_gradient(expansion.values[symbol._output])
                     assigned.add(value)
+                    if symbol._output.node in self._written:
+                        written.append(value)
+                        results.append(symbol._output)
+        outputs = [scope.latest(expansion.values[result]) for result in results]
 
         # An input that nothing needs stays off the tape, as it would imperatively.
         needed = {*ancestors([*outputs, *scope.updates.values()]), *scope.updates}
-        reached = self._inputs.keys() & ordered(self.outputs)
+        reached = self._inputs.keys() & ordered(results)
         needed.update(expansion.values[Output(node, 0)] for node in reached)
         used = [i for i, value in enumerate(inputs) if value in needed]
         program = dispatch.program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
-        symbols, nodes = list(self._inputs.values()), list(self._inputs)
-        program.made_from = [Output(nodes[i], 0) for i in used], self.outputs
+        nodes, position = list(self._inputs), {inputs[i]: at for at, i in enumerate(used)}
+        program.made_from = [Output(nodes[i], 0) for i in used], results
+        if self._recording:
+            program.dependencies = dependencies_of(*program.made_from)
         return Compiled(
             program,
             [i for i in used if i < len(types)],
             [captured[i - len(types)] for i in used if i >= len(types)],
-            [at for at in program.updates if symbols[used[at]] in self._written],
+            [position[value] for value in written],
             [at for at in program.updates if inputs[used[at]] in assigned],
         )
 
@@ -330,6 +362,29 @@ def watch(thing: Any) -> None:
     """Note that the active trace, if any, holds only while `thing` stays as it is."""
     if modes.trace is not None:
         _watchers.setdefault(thing, weakref.WeakSet()).add(modes.trace)
+
+
+def observer() -> Observer | None:
+    """Return what watches the Python state of the active trace, if anything does."""
+    return None if modes.trace is None else modes.trace.observer
+
+
+def note_read(thing: Any, name: str) -> None:
+    """Make any active trace guard an attribute that is among the `_bookkeeping` of `thing`."""
+    if (active := observer()) is not None:
+        active.note_read(thing, name)
+
+
+def refuse_to_trace(reason: str) -> None:
+    """Make a block that is being traced for a call run imperatively."""
+    if (active := observer()) is not None:
+        active.refuse(reason)
+
+
+def setting_up() -> contextlib.AbstractContextManager[None]:
+    """Run code that is needed only once, and whose writes and draws are to stay."""
+    active = observer()
+    return contextlib.nullcontext() if active is None else active.setting_up()
 
 
 def invalidate(thing: Any) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from shorthands import times_traced
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, config, gluon, nd
@@ -88,17 +89,14 @@ def test_traced_control_flow_equals_python_control_flow(model, offset, backend):
 
 
 def test_one_trace_of_a_loop_serves_every_length():
-    traces = []
-
     def running_sum(F, x):
-        traces.append(x)
         return F.contrib.foreach(lambda row, total: (total + row,) * 2, x, F.zeros(1))[0]
 
     block = nn.HybridLambda(running_sum)
     block.hybridize()
     for length in (1, 4, 7):
         assert block(nd.ones(length)).asnumpy().ravel().tolist() == list(range(1, length + 1))
-    assert len(traces) == 1
+    assert times_traced(block) == 1
 
 
 class Tower(gluon.HybridBlock):

@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from shorthands import block_of, values
+from shorthands import block_of, times_traced, values
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, config, gluon, nd
@@ -41,15 +41,12 @@ def test_inputs_and_outputs_nest():
 
 @pytest.mark.parametrize("reads_shape, expected", [(False, 1), (True, 3)])
 def test_new_shapes_trace_again_only_if_the_code_read_one(reads_shape, expected):
-    traces = []
-
     def mean(F, x):
-        traces.append(x)
         return x.sum() / len(x) if reads_shape else x.mean()
 
     block = block_of(mean)
     assert [block(nd.arange(n)).asscalar() for n in (2, 3, 5, 2)] == [0.5, 1, 2, 0.5]
-    assert len(traces) == expected
+    assert times_traced(block) == expected
 
 
 def test_a_new_size_or_scalar_compiles_nothing():

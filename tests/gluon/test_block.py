@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from shorthands import times_traced
 
 import minigluon as mx
 from minigluon import autograd, gluon, nd
@@ -165,11 +166,11 @@ def test_set_data_inside_forward_happens_on_every_call(hybridize):
     assert block.total.data().asscalar() == 111
 
 
-def test_a_hook_added_to_a_traced_child_sees_the_next_trace():
+def test_a_hook_added_to_a_traced_child_sees_the_next_call():
     net, outputs = ready_pair(hybridize=True), []
     net.first.register_forward_hook(lambda block, inputs, output: outputs.append(type(output)))
     net(nd.ones((2, 3)))
-    assert outputs == [mx.sym.Symbol]
+    assert outputs == [nd.NDArray]
 
 
 def test_blocks_in_a_plain_container_draw_a_warning_until_registered():
@@ -265,11 +266,11 @@ def test_containers_index_like_lists(container):
 
 
 def test_hybridize_reaches_hybrid_blocks_inside_plain_ones():
-    seen, net = [], nn.Sequential()
-    net.add(nn.Lambda("relu"), nn.HybridLambda(lambda F, x: seen.append(F) or x + 1))
+    net = nn.Sequential()
+    net.add(nn.Lambda("relu"), nn.HybridLambda(lambda F, x: x + 1))
     net.hybridize()
     assert net(nd.array([-1])).asscalar() == 1
-    assert seen == [mx.sym]
+    assert times_traced(net[1]) == 1
 
 
 def test_repr_shows_the_tree_with_learned_sizes():
@@ -288,8 +289,8 @@ def test_repr_shows_the_tree_with_learned_sizes():
 
 @pytest.mark.parametrize("hybridize", [False, True])
 def test_summary_lists_calls_and_counts_shared_parameters_once(hybridize, capsys):
-    net, dense, modes = nn.HybridSequential(), nn.Dense(3), []
-    net.add(dense, nn.BatchNorm(), dense, nn.HybridLambda(lambda F, x: modes.append(F) or x))
+    net, dense = nn.HybridSequential(), nn.Dense(3)
+    net.add(dense, nn.BatchNorm(), dense, nn.HybridLambda(lambda F, x: x))
     net.initialize()
     net.hybridize(hybridize)
     net.summary(nd.ones((2, 3)))
@@ -304,7 +305,7 @@ def test_summary_lists_calls_and_counts_shared_parameters_once(hybridize, capsys
     assert [line.split()[-1] for line in lines[10:15]] == ["36", "30", "6", "12", "24"]
     assert not dense._forward_hooks
     net(nd.ones((2, 3)))
-    assert modes[-1] is (mx.sym if hybridize else nd)
+    assert times_traced(net) == hybridize
 
 
 def test_summary_counts_a_scalar_and_a_wrapped_cell_once(capsys):

@@ -2,6 +2,7 @@
 
 import numpy
 import pytest
+from shorthands import times_traced
 
 import minigluon as mx
 from minigluon import autograd, gluon, np
@@ -160,14 +161,8 @@ def test_shapes_that_depend_on_values_are_imperative_only(text):
 
 
 def test_a_block_with_a_mask_warns_once_and_keeps_its_children_compiled(recwarn):
-    modes = []
-
-    def double(F, x):
-        modes.append(F)
-        return x * 2
-
     net = mx.gluon.nn.HybridSequential()
-    net.add(mx.gluon.nn.HybridLambda(double))
+    net.add(mx.gluon.nn.HybridLambda(lambda F, x: x * 2))
     net.add(mx.gluon.nn.HybridLambda(lambda F, x: F.contrib.boolean_mask(x, x > 0)))
     net.hybridize()
     for data, kept in (([1, -1, 3], [2, 6]), ([-1, 4, -3], [8])):
@@ -178,7 +173,7 @@ def test_a_block_with_a_mask_warns_once_and_keeps_its_children_compiled(recwarn)
         y.backward()
         assert y.asnumpy().tolist() == kept
         assert x.grad.asnumpy().tolist() == [2 * (each > 0) for each in data]
-    assert modes == [mx.sym, mx.sym]  # Once in the parent's trace, and once in its own.
+    assert times_traced(net) == times_traced(net[0]) == 1
     assert len(recwarn) == 2  # The container, and the layer with the mask.
     with pytest.raises(mx.MXNetError, match="depends on values"):
         mx.explain(net, x)

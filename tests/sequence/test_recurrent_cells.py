@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from sequence_tools import Around, assert_close, flat, normal, randomized, values_and_gradients
+from shorthands import times_traced
 
 import minigluon as mx
 from minigluon import autograd, config, nd, sym
@@ -141,16 +142,15 @@ def test_states_follow_cast_and_the_device_of_the_data(name, hybridize):
 
 
 def test_a_traced_unroll_serves_every_batch_size():
-    cell, calls = randomized(CELLS["stack"]()), []
+    cell = randomized(CELLS["stack"]())
 
     def unrolled(F, cell, x):
-        calls.append(F)
         return cell.unroll(2, x, cell.begin_state(func=F.zeros), merge_outputs=True)[0]
 
     net = Around(cell, unrolled)
     for x in (normal(0, 3, 2, 4), normal(1, 5, 2, 4)):
         assert_close(net(x), cell.unroll(2, x, merge_outputs=True)[0])
-    assert calls == [mx.sym]
+    assert times_traced(net) == 1
 
 
 class Counting(rnn.HybridRecurrentCell):

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 from sequence_tools import Around, assert_close, normal, randomized, values_and_gradients
+from shorthands import times_traced
 
 import minigluon as mx
 from minigluon import autograd, config, ir, nd
@@ -60,12 +61,12 @@ def test_a_missing_state_is_zeros_on_the_device_of_the_data(hybridize):
 
 @on_numpy
 def test_one_trace_serves_every_length_and_batch_size():
-    layer, calls = randomized(rnn.LSTM(3, bidirectional=True)), []
-    net = Around(layer, lambda F, layer, x: calls.append(F) or layer(x))
+    layer = randomized(rnn.LSTM(3, bidirectional=True))
+    net = Around(layer, lambda F, layer, x: layer(x))
     for shape in [(4, 2, 5), (7, 1, 5), (2, 6, 5), (3, 0, 5)]:
         x = normal(0, *shape)
         assert_close(net(x), copy.deepcopy(layer)(x))
-    assert calls == [mx.sym]
+    assert times_traced(net) == 1
 
 
 @on_numpy

@@ -28,6 +28,11 @@ def block_of(function, hybridized=True):
     return block
 
 
+def times_traced(block):
+    """Return how often a block's Python code has run on symbols since `hybridize()`."""
+    return sum(miss.traced for miss in block._traces.misses)
+
+
 def run_aliased(text):
     """Run a script in a new process, in which `import mxnet` gives minigluon. It must succeed."""
     root = os.path.dirname(os.path.dirname(mx.__file__))

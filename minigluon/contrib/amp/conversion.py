@@ -13,6 +13,7 @@ from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray.files import Path
 from minigluon.ndarray.modes import modes
 from minigluon.ops import precision
+from minigluon.symbol.compiled import NOT_COMPILED
 
 _WHO = "amp.convert_hybrid_block"
 
@@ -48,7 +49,7 @@ def convert_hybrid_block(
 
 
 class _Converted(HybridBlock):
-    """`block` under `policy`. It is always traced, since only traced calls have names."""
+    """`block` under `policy`. To exclude calls it must be traced, which gives them names."""
 
     _is_wrapper = True  # So that it and the original read each other's files.
 
@@ -57,8 +58,12 @@ class _Converted(HybridBlock):
         self.block, self._policy = block, policy
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if modes.trace is None and self._policy.excluded:
+            return self._own_traces().run(self.name, self._traced, args, kwargs)
         if modes.trace is None:
-            return self._traces.run(self.name, self._traced, args, kwargs)
+            outputs = self._own_traces().attempt(self.name, self._traced, args, kwargs)
+            if outputs is not NOT_COMPILED:
+                return outputs
         with precision.following(self._policy):
             outputs = self.block(*args, **kwargs)
         names = {node.name for node in modes.trace.nodes} if self._policy.excluded else set()

@@ -8,6 +8,7 @@ from minigluon.base import MXNetError
 from minigluon.config import settings
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.ndarray.modes import modes
+from minigluon.symbol.compiled import NOT_COMPILED
 from minigluon.symbol.control_flow import recomputed
 
 
@@ -30,5 +31,6 @@ class Recompute(HybridBlock):
         if not modes.recording or settings.naive:
             return self.block(*args, **kwargs)
         if modes.trace is None:
-            return self._traces.run(self.name, self._traced, args, kwargs)
+            result = self._own_traces().attempt(self.name, self._traced, args, kwargs, insist=True)
+            return self.block(*args, **kwargs) if result is NOT_COMPILED else result
         return recomputed(lambda: self.block(*args, **kwargs))

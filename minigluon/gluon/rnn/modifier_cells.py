@@ -11,7 +11,7 @@ from minigluon.base import MXNetError
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn.container_cells import BidirectionalCell, as_cell
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
-from minigluon.gluon.rnn.states import StateInfo, run_of, traced_loop
+from minigluon.gluon.rnn.states import StateInfo, is_usable_with, known_type, traced_loop
 from minigluon.gluon.rnn.steps import Steps
 from minigluon.ndarray import dialects
 from minigluon.ndarray.methods import Array
@@ -96,8 +96,6 @@ class ZoneoutCell(ModifierCell):
     first step is 0. When stepping by hand, call `reset` before each sequence.
     """
 
-    _remembers = True
-
     def __init__(
         self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0
     ) -> None:
@@ -131,14 +129,18 @@ class ZoneoutCell(ModifierCell):
 
         states = self._checked(states, inputs)
         output, following = self.base_cell(inputs, states)
-        if self.zoneout_outputs:
+        # A graph that is built from `sym.var` learns its mode only when it runs.
+        may_train = modes.training or known_type(output) is None
+        if self.zoneout_outputs and not may_train and traced_loop() is None:
+            self._prev_output = output
+        elif self.zoneout_outputs and may_train:
             if modes.training and traced_loop() not in (None, self._reset_in):
                 raise MXNetError(
                     f"{self.name}: zoneout_outputs needs the last step's output, which a "
                     "hybridized foreach or while_loop does not carry. Use unroll."
                 )
             before = self._prev_output
-            if run_of(before) != run_of(output):
+            if not is_usable_with(before, output):
                 before = F.zeros_like(output)
             output = self._prev_output = mixed(output, before, self.zoneout_outputs)
         return output, [mixed(new, old, self.zoneout_states) for new, old in zip(following, states)]

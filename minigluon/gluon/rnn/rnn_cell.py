@@ -23,8 +23,7 @@ class RecurrentCell(Block):
     Subclasses define `state_info` and `forward`.
     """
 
-    # Whether a step keeps an array in an attribute, for the next step to read.
-    _remembers = False
+    _bookkeeping = Block._bookkeeping | {"_counter", "_reset_in"}
 
     def __init__(self, prefix: str | None = None, params: Any = None) -> None:
         super().__init__(prefix=prefix, params=params)
@@ -115,16 +114,3 @@ class HybridRecurrentCell(RecurrentCell, HybridBlock):
     Hybridized by itself, it compiles one step. Unrolled inside a hybridized block, all its steps
     become part of that block's graph.
     """
-
-    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
-        super().hybridize(active, **kwargs)
-        self._leave_memories_uncompiled()
-
-    def register_child(self, block: Block, name: str | None = None) -> None:
-        super().register_child(block, name)
-        self._leave_memories_uncompiled()
-
-    def _leave_memories_uncompiled(self) -> None:
-        """A compiled step would not run the code that remembers. The parts around it compile."""
-        if any(isinstance(block, RecurrentCell) and block._remembers for block in self._walk()):
-            self._active = False

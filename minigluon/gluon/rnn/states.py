@@ -81,6 +81,8 @@ def traced_loop() -> object:
     return modes.trace and modes.trace.loop
 
 
-def run_of(array: Any) -> tuple[type, Any]:
-    """Tell imperative runs and traces apart: an output of one cannot enter another."""
-    return type(array), getattr(array, "_trace", None)
+def is_usable_with(remembered: Any, x: Any) -> bool:
+    """Tell whether a cell's memory can join `x`. Arrays and graphs of `sym.var` do not mix."""
+    if remembered is None or remembered._numpy != x._numpy:
+        return False
+    return (known_type(remembered) is None) == (known_type(x) is None)

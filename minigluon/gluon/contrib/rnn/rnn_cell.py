@@ -12,7 +12,7 @@ from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError
 from minigluon.gluon.rnn import BidirectionalCell, HybridRecurrentCell, ModifierCell, RecurrentCell
 from minigluon.gluon.rnn.container_cells import as_cell
-from minigluon.gluon.rnn.states import StateInfo, known_type, run_of, traced_loop
+from minigluon.gluon.rnn.states import StateInfo, is_usable_with, known_type, traced_loop
 from minigluon.gluon.rnn.steps import Steps
 from minigluon.ndarray import dialects
 from minigluon.ndarray.modes import modes
@@ -98,8 +98,6 @@ class VariationalDropoutCell(ModifierCell):
     When stepping by hand, call `reset` before each sequence, to draw new masks.
     """
 
-    _remembers = True
-
     def __init__(
         self,
         base_cell: RecurrentCell,
@@ -144,7 +142,7 @@ class VariationalDropoutCell(ModifierCell):
                 f"{self.name}: the masks must last from step to step, and a hybridized foreach or "
                 "while_loop does not carry them. Use unroll."
             )
-        if run_of(mask) != run_of(x):
+        if not is_usable_with(mask, x):
             mask = F.Dropout(F.ones_like(x.detach()), p=rate)
             setattr(self, f"drop_{what}_mask", mask)
         return F.elemwise_mul(x, mask)

@@ -1,0 +1,103 @@
+"""Tracing one call of a Python function: from its arguments to a graph, guards and an outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from minigluon.base import NeedsValues
+from minigluon.context import Context
+from minigluon.ir import Type
+from minigluon.ndarray.methods import Array
+from minigluon.symbol.nesting import flatten, unflatten
+from minigluon.symbol.state.guards import Guards
+from minigluon.symbol.state.observer import Observer
+from minigluon.symbol.state.outcome import Outcome
+from minigluon.symbol.state.rebuilding import Call, Recipes
+from minigluon.symbol.trace import Trace, tracing
+
+# One trace at a time: meanwhile blocks set up their parameters, and attributes hold symbols.
+turn = threading.RLock()
+if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
+    os.register_at_fork(after_in_child=lambda: globals().update(turn=threading.RLock()))
+
+
+class Traced(NamedTuple):
+    """It serves each call that passes the `guards`. With an `obstacle`, they run imperatively."""
+
+    trace: Trace
+    guards: Guards
+    outcome: Outcome | None
+    obstacle: tuple[type[NeedsValues], str] | None = None
+
+
+def _arguments(call: Any, trace: Trace, objects: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+    leaves = iter(trace.arguments), iter(objects)
+    return unflatten(call[0], *leaves), unflatten(call[1], *leaves) if call[1] else {}
+
+
+@contextlib.contextmanager
+def observed(trace: Trace, observer: Observer) -> Iterator[None]:
+    """Trace the `with` block, and afterwards undo what it did to Python state."""
+    with turn:
+        trace.observer = observer
+        try:
+            with tracing(trace), trace.ctx:
+                observer.start()
+                yield
+        finally:
+            trace.observer = None
+            observer.stop()
+            observer.undo()
+
+
+def trace_to_run(
+    function: Callable[..., Any], call: Any, types: list[Type], objects: list[Any], ctx: Context
+) -> Traced:
+    """Trace a call so that it can be replayed. `call` is how its arguments nest."""
+    trace = Trace(types, ctx)
+    args, kwargs = _arguments(call, trace, objects)
+    observer = Observer(args, kwargs, strict=True)
+    ledger = observer.ledger
+    try:
+        with observed(trace, observer):
+            result = function(*args, **kwargs)
+            with observer.paused():
+                changes = observer.changes()
+                traced = Traced(
+                    trace, ledger.guards(changes), Outcome(trace, ledger, result, changes)
+                )
+    except NeedsValues as error:
+        traced = Traced(trace, ledger.guards([]), None, (type(error), str(error)))
+    trace.release(ledger.found_positions())
+    return traced
+
+
+def trace_to_read(
+    function: Callable[..., Any], call: Any, types: list[Type], objects: list[Any], ctx: Context
+) -> Trace:
+    """Trace a call for its graph alone.
+
+    Each array in the arguments is an input, those in objects too, and each in the result an output.
+    """
+    recipes, trace = Recipes(), Trace(types, ctx)
+    args, kwargs = _arguments(call, trace, objects)
+    if objects:
+        make = recipes.describe((args, kwargs))
+        trace = Trace([array._peek() for array in recipes.arrays], ctx)
+        args, kwargs = make(Call([], trace.arguments, {}))
+    observer, results = Observer(args, kwargs, strict=False), Recipes()
+    with observed(trace, observer):
+        result = function(*args, **kwargs)
+        with observer.paused():
+            results.describe(result)
+            trace.outputs = [trace.symbol_for(array)._output for array in results.arrays]
+            replaced: list[Array] = []
+            flatten(observer.ledger.replaced(observer.changes()), replaced)
+            gone = set(map(id, replaced))
+            trace.replaced = [x for x, array in trace.captured_by_node.items() if id(array) in gone]
+            trace.has_drawn = observer.has_drawn()
+    return trace

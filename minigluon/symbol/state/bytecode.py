@@ -1,0 +1,112 @@
+"""The names that a function's code mentions. Python has no way to report a read of a variable."""
+
+from __future__ import annotations
+
+import bisect
+import dis
+import enum
+import functools
+from types import CodeType, FrameType
+
+_GLOBAL_ACCESSES = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
+_VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLASSDEREF")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_WRITES = tuple(
+    f"{verb}_{what}" for verb in ("STORE", "DELETE") for what in ("GLOBAL", "DEREF", "ATTR")
+)
+_CALLS = ("PRECALL", "CALL", "CALL_FUNCTION", "CALL_METHOD")  # By the version of Python.
+_GENERATOR_MAKERS = ("default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence")
+
+
+class Use(enum.IntEnum):
+    """How much of a container or a NumPy array matters to the code that loads it."""
+
+    APPEND = 0  # As in `seen.append(x)`: nothing.
+    SIZE = 1  # As in `len(words)` or `data.shape`.
+    WHOLE = 2
+
+
+class Names:
+    """What `code` and the functions nested in it mention, in any branch.
+
+    >>> def forward(x):
+    ...     seen.append(x)
+    ...     return x * len(settings.words)
+    >>> names = Names(forward.__code__)
+    >>> [use.name for use in (names.variables["seen"], names.attributes["words"])]
+    ['APPEND', 'SIZE']
+    """
+
+    def __init__(self, code: CodeType) -> None:
+        self.globals: set[str] = set()
+        self.variables: dict[str, Use] = {}
+        self.attributes: dict[str, Use] = {}  # With strings, which `getattr` may be given.
+        self.written: set[str] = set()
+        self.imported: set[str] = set()
+        self.makes_unseeded_generator = False
+        waiting = [code]
+        for each in waiting:  # It grows as it is read.
+            waiting += [x for x in each.co_consts if isinstance(x, CodeType)]
+            instructions = _instructions(each)
+            for position in range(len(instructions) - 1):
+                self._add(instructions, position)
+
+    def _add(self, instructions: list[dis.Instruction], position: int) -> None:
+        instruction, following = instructions[position : position + 2]
+        op, name = instruction.opname, instruction.argval
+        if not isinstance(name, str) or not name.replace(".", "_").isidentifier():
+            return
+        use = _use(instructions, position)
+        if op in _GLOBAL_ACCESSES:
+            self.globals.add(name)
+        if op in _VARIABLE_LOADS:
+            self.variables[name] = max(use, self.variables.get(name, use))
+        if op in (*_ATTRIBUTE_LOADS, "STORE_ATTR", "DELETE_ATTR", "LOAD_CONST"):
+            self.attributes[name] = max(use, self.attributes.get(name, use))
+        if op in _WRITES:
+            self.written.add(name)
+        if op == "IMPORT_NAME":
+            self.imported.add(name)
+        if name in _GENERATOR_MAKERS and following.opname in _CALLS and following.arg == 0:
+            self.makes_unseeded_generator = True
+
+
+names_in = functools.lru_cache(maxsize=1024)(Names)
+
+
+def use_in(frame: FrameType, name: str) -> Use:
+    """Return what `frame` is going to do with the attribute `name`, which it is loading."""
+    offsets, partial = _partial_uses(frame.f_code)
+    return partial.get((bisect.bisect_right(offsets, frame.f_lasti) - 1, name), Use.WHOLE)
+
+
+@functools.lru_cache(maxsize=1024)
+def _partial_uses(code: CodeType) -> tuple[list[int], dict[tuple[int, str], Use]]:
+    if {"append", "extend", "len", "shape", "dtype", "ndim"}.isdisjoint(code.co_names):
+        return [], {}
+    instructions = _instructions(code)
+    uses = {
+        (position, instruction.argval): _use(instructions, position)
+        for position, instruction in enumerate(instructions[:-1])
+        if instruction.opname in _ATTRIBUTE_LOADS
+    }
+    return [instruction.offset for instruction in instructions], uses
+
+
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [x for x in dis.get_instructions(code) if x.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+
+
+def _use(instructions: list[dis.Instruction], position: int) -> Use:
+    following = instructions[position + 1]
+    if following.opname in _ATTRIBUTE_LOADS and following.argval in ("append", "extend"):
+        return Use.APPEND
+    if following.opname in _ATTRIBUTE_LOADS and following.argval in ("shape", "dtype", "ndim"):
+        return Use.SIZE
+    if following.opname in _CALLS and following.arg == 1:
+        while instructions[position].opname == "LOAD_ATTR":  # Back to the `a` of `len(a.b.c)`.
+            position -= 1
+        function = instructions[position - 1]
+        if function.opname == "LOAD_GLOBAL" and function.argval == "len":
+            return Use.SIZE
+    return Use.WHOLE

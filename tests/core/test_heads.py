@@ -1,0 +1,178 @@
+"""The results of one hybridized call each have a backward pass, as in imperative code."""
+
+import weakref
+
+import pytest
+from shorthands import block_of, tracked, values
+
+import minigluon as mx
+from minigluon import MXNetError, autograd, gluon, nd
+from minigluon.gluon import nn
+
+pytestmark = pytest.mark.usefixtures("on_reference")
+both = pytest.mark.parametrize("hybridized", [False, True])
+
+
+def in_a_loop(F, a, b):
+    (p, q), _ = F.contrib.foreach(lambda rows, _: ([rows[0] * 2, rows[1] * 3], []), [a, b], [])
+    return p, q
+
+
+def recomputed(F, a, b):
+    return nn.Recompute(nn.HybridLambda(lambda F, a, b: (a * 2, b * 3)))(a, b)
+
+
+@both
+@pytest.mark.parametrize("retain", [False, True])
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+def test_separate_heads_need_no_retained_graph(hybridized, retain, grad_req):
+    a, b = tracked([1], grad_req), tracked([1], grad_req)
+    with autograd.record():
+        p, q = block_of(lambda F, a, b: (a * 2, b * 3), hybridized)(a * 5, b * 7)
+    p.backward(retain_graph=retain)
+    assert (values(a.grad), values(b.grad)) == ([10], [0])
+    q.backward()
+    assert (values(a.grad), values(b.grad)) == ([10], [21])
+    with pytest.raises(MXNetError, match="freed"):
+        q.backward()
+
+
+@both
+@pytest.mark.parametrize("function", [in_a_loop, recomputed])
+def test_heads_that_come_out_of_one_body(hybridized, function):
+    a, b = tracked([1]), tracked([1])
+    with autograd.record():
+        p, q = block_of(function, hybridized)(a, b)
+    p.backward(retain_graph=True)
+    q.backward()
+    assert (values(a.grad), values(b.grad)) == ([2], [3])
+
+
+def test_a_state_that_a_loop_passes_on_late_gets_its_gradient():
+    def rotate(F, a, b, c):
+        return F.contrib.foreach(lambda _, s: ([], [s[1], s[2], s[0]]), F.zeros(2), [a, b, c])[1]
+
+    arrays = [tracked([1]) for _ in range(3)]
+    with autograd.record():
+        block_of(rotate)(*arrays)[0].backward()
+    assert [values(x.grad) for x in arrays] == [[0], [0], [1]]
+
+
+@both
+def test_heads_on_one_trunk(hybridized):
+    def forked(F, w, a, b):
+        trunk = w * w
+        return trunk * a, trunk * b
+
+    w, a, b, block = tracked([3]), tracked([1]), tracked([2]), block_of(forked, hybridized)
+    with autograd.record():
+        p, q = block(w, a, b)
+    p.backward(retain_graph=True)
+    q.backward()
+    assert [values(x.grad) for x in (w, a, b)] == [[12], [9], [9]]
+    with pytest.raises(MXNetError, match="freed"):
+        p.backward()
+
+
+@both
+def test_a_sum_of_heads_does_not_tie_them(hybridized):
+    def with_total(F, a, b):
+        p, q = a * 2, b * 3
+        return p, q, p + q
+
+    a, b = tracked([1]), tracked([1])
+    with autograd.record():
+        p, q, _ = block_of(with_total, hybridized)(a, b)
+    p.backward()
+    with autograd.record():
+        again = p * q  # By now `p` is a constant.
+    again.backward()
+    assert (values(a.grad), values(b.grad)) == ([2], [6])
+
+
+@both
+@pytest.mark.parametrize("cut", [lambda x: x.detach(), autograd.pause()(lambda x: x * 1)])
+def test_a_gradient_behind_a_cut_is_left_alone(hybridized, cut):
+    a, b = tracked([2]), tracked([3])
+    b.grad[:] = 7
+    with autograd.record():
+        y, copy = block_of(lambda F, a, b: (a * cut(b), cut(b)), hybridized)(a, b)
+    y.backward()
+    assert (values(a.grad), values(b.grad)) == ([3], [7])
+    with pytest.raises(MXNetError, match="not recorded"):
+        copy.backward()
+
+
+def test_a_result_that_is_still_held_keeps_no_finished_call_alive():
+    w, x = tracked([3]), nd.ones(1)
+    kept = weakref.ref(x._data)
+    with autograd.record():
+        loss, logits = block_of(lambda F, w, x: ((y := w * x) * y, y + 1))(w, x)
+    del x
+    loss.backward()
+    assert kept() is None and values(logits) == [4]
+
+
+def test_grad_for_one_head():
+    a, b = tracked([2]), tracked([3])
+    with autograd.record():
+        p, _ = block_of(lambda F, a, b: (a**3, b * b))(a, b)
+        slope, other = autograd.grad(p, [a, b], create_graph=True)
+    slope.backward()
+    assert (values(slope), values(other), values(a.grad)) == ([12], [0], [12])
+
+
+def test_grad_of_a_result():
+    def features_and_score(F, x, other):
+        features = x * 2
+        return features, features * 3, other * 5
+
+    block, x = block_of(features_and_score), tracked([1])
+    with autograd.record():
+        features, score, _ = block(x, tracked([1]))
+        total = score * 7
+    with pytest.raises(MXNetError, match="one hybridized call"):
+        autograd.grad(total, [features], retain_graph=True)
+    assert values(autograd.grad(total, [score])[0]) == [7]
+
+
+def test_the_parameters_of_an_unused_head_are_not_updated():
+    class Heads(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.used, self.unused = nn.Dense(1), nn.Dense(1)
+
+        def forward(self, x, other):
+            return self.used(x), self.unused(other)
+
+    net, before = Heads(), nn.Dense(1)
+    parameters = net.collect_params()
+    parameters.update(before.collect_params())
+    parameters.initialize(mx.init.One())
+    net.hybridize()
+    trainer = gluon.Trainer(parameters, "sgd", {"learning_rate": 0.25, "wd": 1})
+    with autograd.record():
+        net(nd.ones((1, 1)), before(nd.ones((1, 1))))[0].backward()
+    trainer.step(1)
+    weights = [layer.weight.data().asscalar() for layer in (net.used, net.unused, before)]
+    assert weights == [0.5, 1, 1]
+    with pytest.raises(UserWarning, match="backward"):
+        trainer.step(1)
+
+
+@both
+@pytest.mark.parametrize("arrays", [nd, mx.np])
+def test_a_recorded_write_into_an_argument_passes_gradients(hybridized, arrays):
+    def accumulate(F, total, x):
+        total += x * x
+        return x
+
+    block, x, totals = block_of(accumulate, hybridized), arrays.array([3]), arrays.zeros((2, 1))
+    x.attach_grad()
+    with autograd.record():
+        block(totals[1], x)
+        block(totals[1], x * 2)
+    totals.backward()
+    assert values(totals) == [[0], [45]] and values(x.grad) == [30]
+    with autograd.record(), pytest.raises(MXNetError, match="cannot write into a recorded"):
+        block(x, x * 1)
