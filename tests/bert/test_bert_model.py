@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from bert_support import BASE, from_hub, narrow, relative_error
+from shorthands import times_traced
 
 import minigluon as mx
 from minigluon import autograd, config, gluon, nd
@@ -61,12 +62,11 @@ def test_a_row_of_only_padding_stays_finite(dtype, on_reference):
 
 
 def test_one_trace_serves_every_shape(on_reference):
-    net, traced = classifier(1), []
-    net.encoder.register_forward_hook(lambda *_: traced.append(1))
+    net = classifier(1)
     net.hybridize()
     for size, length in ((2, 5), (3, 16)):
         assert net(nd.ones((size, length)), None, nd.ones(size)).shape == (size, 3)
-    assert traced == [1]
+    assert times_traced(net) == 1
 
 
 @pytest.mark.parametrize(

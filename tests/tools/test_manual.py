@@ -21,7 +21,7 @@ RUNNABLE = {
     "detection.md": [0],
     "export.md": [0, 1, 2, 3, 4],
     "gpu.md": [0],
-    "hybridize.md": [0],
+    "hybridize.md": [0, 1],
     "numpy.md": [0],
 }
 

@@ -29,7 +29,8 @@ _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _DRAWING_MODULES = ("random", "numpy.random", "minigluon.image", "minigluon.gluon.data")
 _WRAPPERS = (
     types.MethodType, types.BuiltinMethodType, functools.partial, functools.partialmethod,
-    functools.cached_property, type(functools.cache(len)), property, classmethod, staticmethod,
+    type(functools.cache(len)), property, classmethod, staticmethod,
+    functools.cached_property,  # noqa: TID251 (users' classes have it)
 )  # fmt: skip
 _VIEWS_OF_DICTS = (types.MappingProxyType, *map(type, ({}.keys(), {}.values(), {}.items())))
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "func", "args", "keywords", "fget", "fset")

@@ -46,7 +46,7 @@ from minigluon.symbol.state.spying import Spies
 
 # Using one of these changes it, in a way that can be neither seen nor undone.
 _CONSUMED = (Iterator, queue.Queue, queue.SimpleQueue, random.SystemRandom)
-_NOT_CONSUMED = (io.IOBase, *weakref.ProxyTypes)  # They have a `__next__`, but other uses.
+_NOT_CONSUMED = (io.IOBase, weakref.ProxyType, weakref.CallableProxyType)  # Yet with a `__next__`.
 
 DRAWS = "it draws from Python's or NumPy's random generator (those of mx.random compile)"
 
