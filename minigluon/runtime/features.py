@@ -7,12 +7,13 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from minigluon.arguments import choice
-from minigluon.backend.cuda import driver
+from minigluon.backend.cuda import cudnn, driver
+from minigluon.config import settings
 from minigluon.context import num_gpus
 
 # Libraries and build flags of MXNet's that nothing here uses.
 _UNUSED = """
-    CUDNN TENSORRT CPU_SSE CPU_SSE2 CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_SSE4A CPU_AVX CPU_AVX2
+    TENSORRT CPU_SSE CPU_SSE2 CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_SSE4A CPU_AVX CPU_AVX2
     OPENMP SSE F16C JEMALLOC BLAS_OPEN BLAS_ATLAS BLAS_MKL BLAS_APPLE MKLDNN CAFFE
     CXX14 SIGNAL_HANDLER DEBUG TVM_OP
 """
@@ -32,6 +33,7 @@ def feature_list() -> list[Feature]:
     states = {
         "CUDA": gpu,
         "CUDA_RTC": gpu,
+        "CUDNN": gpu and settings.cudnn and not cudnn.absence(),
         "NCCL": gpu and driver.has_nccl(),
         "DIST_KVSTORE": importlib.util.find_spec("mpi4py") is not None,
         "LAPACK": True,
