@@ -41,12 +41,15 @@ def read_by(group: Group) -> set[Value]:
 
 
 class KernelBuilder:
-    """Computes a group's nodes from `locations`. Then `store` some of them, and `finish`."""
+    """Computes a group's nodes from `locations`. Then `store` some of them, and `finish`.
 
-    def __init__(self, group: Group, locations: Mapping[Value, Location]) -> None:
+    If it `narrows`, it reads a widened 16-bit float from before the cast, as `read_by` announces.
+    """
+
+    def __init__(self, group: Group, locations: Mapping[Value, Location], narrows: bool) -> None:
         self.loops = Loops(group.size, group.rows)
         self.reads: list[tuple[Location, int]] = []  # Each with the number of elements read.
-        self._group, self._locations = group, locations
+        self._group, self._locations, self._narrows = group, locations, narrows
         self._lines: dict[Instruction, int] = {}
         self._pointers: dict[Pointer, int] = {}
         self._checks: list[Value] = []
@@ -79,7 +82,8 @@ class KernelBuilder:
             return self._computed[edge.base]
         if edge.base.op == "constant":
             return self._add("scalar", value.dtype, (), *edge.base.attrs)
-        edge = edge.narrowed()
+        if self._narrows:
+            edge = edge.narrowed()
         access = self._access(edge, value.size)
         offset = 0 if access.through or edge.base.op in ("iota", "random") else access.offset
         position = self._position(access._replace(offset=access.offset - offset), value.size)

@@ -152,7 +152,8 @@ class _Planner:
     def _add_copy(self, value: Value, target: Location) -> None:
         if value.size:
             node = copy_of(value)
-            builder = KernelBuilder(Group([node], node.size), self.locations)
+            # No group has announced this read, so what `value` widens may not be in memory.
+            builder = KernelBuilder(Group([node], node.size), self.locations, narrows=False)
             builder.store(node, target)
             self.steps.append(builder.finish())
 
@@ -262,7 +263,7 @@ class _Planner:
         return Repeat(body, loop.length, bindings, guard)
 
     def _add_kernel(self, group: Group, index: int) -> None:
-        builder = KernelBuilder(group, self.locations)
+        builder = KernelBuilder(group, self.locations, narrows=True)
         undecided = []
         for node in group.nodes:
             if node in self.pieces:

@@ -120,3 +120,13 @@ def test_a_column_major_input_needs_no_copy_across_a_cut(naive):
     )
     assert distance(block(*inputs), np.exp(np.tanh(stored.T) @ weight * 0.1)) < 1e-5
     assert "copy" not in [step.kind for step in mx.explain(block, *inputs).forward]
+
+
+def test_a_loop_starts_from_a_widened_state(naive):
+    def running_sums(F, x, state):
+        return F.contrib.foreach(
+            lambda row, total: (total + row,) * 2, x, (-state).astype("float32")
+        )[0]
+
+    sums = block_of(running_sums)(nd.ones((3, 2)), nd.array([1, 2], dtype="float16"))
+    assert sums.asnumpy().tolist() == [[0, -1], [1, 0], [2, 1]]
