@@ -27,6 +27,7 @@ _BUSY_THREADS = 1 << 17  # Enough to fill a large device.
 _TEAMS = (1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512)
 _SLOT_WORDS = 48  # The registers that a thread may fill with packs and columns' totals.
 _ROW_WORDS = 64  # Those that it may fill with the values of its rows.
+_SHARED_BYTES = 48 << 10  # The most that a block may declare.
 _BYTES_IN_FLIGHT = 32  # For each thread.
 _FEWEST_STEPS = 8  # For each thread of a split row, to pay for its partial result.
 _MOST_TERMS = 4096  # That one thread adds in sequence, for accuracy.
@@ -243,7 +244,15 @@ def _by_lanes(kernel: Kernel, width: int) -> Rows:
     rows, slots = size // runs // width, min(_most_slots(kernel, width), 4)
     fills_a_line = _LINE_BYTES // (4 * min(width, 4))
     lanes = min(fills_a_line, WARP, 1 << (rows - 1).bit_length())
+    while lanes > 1 and lanes * _shared_bytes_of_a_lane(kernel, width) > _SHARED_BYTES:
+        lanes //= 2
     return _chunked(Rows(False, width, slots, THREADS // lanes, lanes, rows, runs), 1)
+
+
+def _shared_bytes_of_a_lane(kernel: Kernel, width: int) -> int:
+    """Return the most that a lane needs to combine: a double for each reduction, row and warp."""
+    reductions = sum(line.op == "reduce" for line in kernel.instructions)
+    return 8 * reductions * width * (THREADS // WARP)
 
 
 def _chunked(whole: Rows, terms_in_a_step: int) -> Rows:

@@ -80,6 +80,13 @@ def test_each_schedule_is_right_in_both_thread_orders(kind, monkeypatch):
     np.testing.assert_array_equal(first, second)
 
 
+def test_many_sums_of_columns_fit_into_shared_memory():
+    x = mx.nd.ones((100, 64), GPU, "float64")
+    with as_if_large():
+        sums = block_of(lambda F, x: [F.sum(x * n, axis=0) for n in range(2, 16)])(x)
+    assert [set(each.asnumpy()) for each in sums] == [{100 * n} for n in range(2, 16)]
+
+
 @pytest.mark.parametrize("architecture", ["75", "80", "100"])
 def test_each_schedule_compiles_for_other_architectures(architecture):
     for (shape, function), dtype in zip(SCHEDULES.values(), ["float16", "bfloat16", "float64"] * 9):
