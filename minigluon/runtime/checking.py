@@ -56,11 +56,15 @@ class Case(NamedTuple):
         written = temporaries(arrays)
         for position in self.updates:
             arrays[position][...] = self.arrays[position]
-        return comparing.mismatch(temporaries.graph, self.arrays, written)
+        return comparing.mismatch(temporaries.graph, self.arrays, written, self._has_tf32)
 
     def compare(self, results: Sequence[Any], after: Sequence[Any]) -> comparing.Mismatch | None:
         outputs = [storage.copy(x, cpu()) for x in (*results, *(after[i] for i in self.updates))]
-        return comparing.mismatch(self.graph, self.arrays, outputs)
+        return comparing.mismatch(self.graph, self.arrays, outputs, self._has_tf32)
+
+    @property
+    def _has_tf32(self) -> bool:
+        return config.settings.tf32 and self.ctx.device_type == "gpu"
 
 
 def checked(

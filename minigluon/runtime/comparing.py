@@ -16,12 +16,14 @@ import numpy as np
 
 from minigluon import ir
 from minigluon.backend import reference
-from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float64
+from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, float64
 from minigluon.ir import Graph, Value
 from minigluon.ir.pointwise import POINTWISE
 from minigluon.ir.primitives import CONVOLUTIONS
 
-_SUMS = {"matmul", "scatter_add", "fold", "cumsum", "loop", *CONVOLUTIONS}
+_PRODUCTS = {"matmul", "loop", *CONVOLUTIONS}  # A loop may hold one.
+_SUMS = {*_PRODUCTS, "scatter_add", "fold", "cumsum"}
+_TF32_BITS = 11  # The significant ones.
 _EXACT = {"copy", "neg", "abs", "relu", "where", "maximum", "minimum"}
 _NOISE = 8  # In roundings.
 _MARGIN = 16
@@ -34,9 +36,12 @@ class Mismatch(NamedTuple):
 
 
 def mismatch(
-    graph: Graph, arrays: Sequence[np.ndarray], results: Sequence[np.ndarray]
+    graph: Graph, arrays: Sequence[np.ndarray], results: Sequence[np.ndarray], tf32: bool = False
 ) -> Mismatch | None:
-    """Return the first of `results` that is not what `graph` gives for `arrays`, if any is."""
+    """Return the first of `results` that is not what `graph` gives for `arrays`, if any is.
+
+    With `tf32`, products may have rounded their float32 operands.
+    """
     expected = reference.Executable(graph, ())(arrays)
     shaken: list[list[np.ndarray]] | None = None
     for i, (got, wanted) in enumerate(zip(results, expected, strict=True)):
@@ -47,7 +52,7 @@ def mismatch(
             roundings = 2 * _epsilon(wanted.dtype) + _NOISE * _epsilon(computing_dtype(got.dtype))
             allowed = roundings * sizes + float(ml_dtypes.finfo(wanted.dtype).tiny)
         if (errors > allowed).any():
-            shaken = _shaken_results(graph, arrays) if shaken is None else shaken
+            shaken = _shaken_results(graph, arrays, tf32) if shaken is None else shaken
             allowed = allowed + _MARGIN * _spread([trial[i] for trial in shaken], wanted)
         if (wrong := errors > allowed).any():
             at = tuple(map(int, np.unravel_index(np.where(wrong, errors, 0).argmax(), got.shape)))
@@ -83,23 +88,28 @@ def _spread(trials: Sequence[np.ndarray], wanted: np.ndarray) -> np.ndarray:
     return np.where(unbounded, np.inf, np.where(unbounded, 0, gaps).max())
 
 
-def _shaken_results(graph: Graph, arrays: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+def _shaken_results(
+    graph: Graph, arrays: Sequence[np.ndarray], tf32: bool
+) -> list[list[np.ndarray]]:
     noises: list[Value] = []
 
-    def shake(x: Value) -> Value:
+    def shake(x: Value, to_tf32: bool = False) -> Value:
         if x.dtype not in FLOATS:
             return x
         wide = ir.widen(x)
         noises.append(ir.placeholder(*wide.type))
-        error = _epsilon(x.dtype) / 2 + _NOISE * _epsilon(wide.dtype)
+        error, exact_below = _epsilon(x.dtype) / 2 + _NOISE * _epsilon(wide.dtype), 2**24
+        if to_tf32 and x.dtype == float32:
+            error, exact_below = 2 / 2**_TF32_BITS, 2**_TF32_BITS
         whole = ir.apply("eq", wide, ir.apply("floor", wide))  # It may be an index or a count.
-        exact = whole & (ir.apply("abs", wide) < 2**24)
+        exact = whole & (ir.apply("abs", wide) < exact_below)
         return ir.cast(ir.where(exact, wide, wide * (1 + noises[-1] * error)), x.dtype)
 
     new = {value: value for value in graph.inputs}
     for node in graph.nodes:
         adds = node.op in _SUMS or (node.op == "reduce" and node.attrs[0] in ("sum", "prod"))
-        inputs = [shake(new[x]) if adds else new[x] for x in node.inputs]
+        to_tf32 = tf32 and node.op in _PRODUCTS
+        inputs = [shake(new[x], to_tf32) if adds else new[x] for x in node.inputs]
         rounds = node.op == "item" or (node.op in POINTWISE and node.op not in _EXACT)
         new[node] = shake(node.on(inputs)) if rounds else node.on(inputs)
     outputs = tuple(new[output] for output in graph.outputs)

@@ -36,7 +36,7 @@ graph = Graph({inputs}, {outputs})
 arrays = read(Path(__file__).with_name("inputs.npz"), graph, {strides})
 
 print(graph)
-with config.override(backend="native", fusion={fusion}):
+with config.override(backend="native", fusion={fusion}, cudnn={cudnn}, tf32={tf32}):
     found = Case(graph, arrays, {updates}, Context({kind!r}, {number})).mismatch()
 print(found.description if found else "The kernels agree with the reference.")
 raise SystemExit(1 if found else 0)
@@ -81,6 +81,8 @@ def write(graph: Graph, arrays: Sequence[np.ndarray], updates: Sequence[int], ct
         statements="\n".join(statements),
         strides=[array.strides for array in arrays],
         fusion=settings.fuses,
+        cudnn=settings.cudnn,
+        tf32=settings.tf32,
         updates=tuple(updates),
         kind=ctx.device_type,
         number=ctx.device_id,

@@ -139,3 +139,10 @@ def test_tf32_is_off_until_it_is_asked_for():
         rounded = mx.nd.dot(fine, identity).asnumpy()
     if int(driver.architecture(0)) >= 80:  # Older cards have no TF32.
         np.testing.assert_array_equal(rounded, 1)
+
+
+def test_the_check_of_kernels_allows_for_tf32():
+    a, b = randn(64, 64), randn(64, 64)
+    with config.override(tf32=True, check=True):
+        product = mx.nd.dot(a, b).asnumpy()
+    np.testing.assert_allclose(product, a.asnumpy() @ b.asnumpy(), atol=0.1)
