@@ -196,11 +196,12 @@ def recovery() -> None:
     with np.testing.assert_raises(IndexError):
         nd.ones(4, GPU).take(nd.array([9], GPU), mode="raise").asnumpy()
     step, used = training_step(network(), 4), []
-    for _ in range(10 if SIMULATED else 200):
+    for _ in range(24 if SIMULATED else 200):
         loss = step().asnumpy()
         used.append(need("cupy").get_default_memory_pool().used_bytes())
-    print("bytes in use after the third step and the last:", used[2], used[-1])
-    np.testing.assert_equal((used[-1] <= used[2], np.isfinite(loss).all()), (True, True))
+    settled = used[len(used) // 2]  # CUDA graphs take their memory in the first few steps.
+    print("bytes in use halfway, and at the end:", settled, used[-1])
+    np.testing.assert_equal((used[-1] <= settled, np.isfinite(loss).all()), (True, True))
 
 
 def copies_and_threads() -> None:
