@@ -7,7 +7,7 @@ from test_gpu_training import MODELS, training
 
 import minigluon as mx
 from minigluon import config, gluon
-from minigluon.backend.cuda import driver, graphs
+from minigluon.backend.cuda import driver, graphs, loading
 from minigluon.gluon import nn
 
 CALLS = 12
@@ -150,3 +150,14 @@ def test_a_long_loop_takes_a_few_calls():
         before = counts.total()
         net(x)
     assert counts.total() - before <= 3
+
+
+def test_without_memory_for_a_graph_plain_launches_go_on(replays, monkeypatch):
+    def refuse(*_):
+        raise loading.LibraryError(3, "CUBLAS_STATUS_ALLOC_FAILED in cublasCreate_v2")
+
+    monkeypatch.setattr(graphs.Recorder, "capture", refuse)
+    net, x = deep(), randn(3, 7)
+    for _ in range(CALLS):
+        np.testing.assert_array_equal(net(x).asnumpy(), plainly(net, x))
+    assert not replays

@@ -129,6 +129,11 @@ def check(index: int) -> None:
         raise MXNetError(f"gpu({index}) is not available: {_census.reason}")
 
 
+def lacks_memory(error: BaseException) -> bool:
+    """Tell whether CUDA or one of its libraries found no memory for itself, outside the pool."""
+    return hasattr(error, "status") and str(error).startswith(_NO_MEMORY)
+
+
 class using:
     """Make a GPU the thread's current one for a while, and put CuPy's errors into our words.
 
@@ -177,7 +182,7 @@ class using:
                 f"gpu({self._index}) is out of memory ({error}) Use a smaller batch, or drop "
                 "arrays and recorded graphs that are no longer needed; then work can go on."
             ) from None
-        if status and str(error).startswith(_NO_MEMORY):
+        if lacks_memory(error):
             raise OutOfMemoryError(
                 f"gpu({self._index}) is out of memory for CUDA's own needs ({error}). Drop some "
                 f"arrays and call mx.gpu({self._index}).empty_cache(), or see in nvidia-smi what "

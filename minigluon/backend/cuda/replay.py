@@ -13,7 +13,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from minigluon.backend.cuda import faults, graphs, transfers
+from minigluon.backend.cuda import driver, faults, graphs, transfers
 from minigluon.backend.cuda.array import DeviceArray
 from minigluon.backend.cuda.branches import written_by
 from minigluon.backend.cuda.queues import Queue
@@ -117,8 +117,10 @@ class Replay:
             for staged in (*self._inputs, *self._results):
                 addresses[staged.position] = staged.place(arena.ptr, own)
             return recorder.capture(key, self._steps, layout, addresses, arena)
-        except MemoryError:  # Plain launches need a little less.
-            return None
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, MemoryError) or driver.lacks_memory(error):
+                return None  # Plain launches need less.
+            raise
 
     @cached_property
     def _layout(self) -> graphs.Layout:
