@@ -1,5 +1,7 @@
 """CUDA graphs give what plain launches give, bit for bit, wherever the arrays lie."""
 
+import gc
+
 import numpy as np
 import pytest
 from gpu_harness import GPU, needs_simulator, randn
@@ -161,3 +163,16 @@ def test_without_memory_for_a_graph_plain_launches_go_on(replays, monkeypatch):
     for _ in range(CALLS):
         np.testing.assert_array_equal(net(x).asnumpy(), plainly(net, x))
     assert not replays
+
+
+@needs_simulator
+@pytest.mark.parametrize("make", [lambda x: mx.nd.zeros(x.shape, GPU), lambda x: x.copyto(GPU)])
+def test_graphs_give_their_memory_to_an_array_that_needs_it(make, monkeypatch):
+    from simulated_gpu import memory
+
+    net, x = deep(), randn(3, 7)
+    for _ in range(CALLS):
+        net(x)
+    gc.collect()
+    monkeypatch.setattr(memory, "limit", memory.used[0])
+    assert not make(mx.nd.zeros(4)).asnumpy().any()

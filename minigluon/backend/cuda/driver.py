@@ -243,18 +243,22 @@ def synchronize(index: int) -> None:
 
 def allocate(size: int) -> Memory:
     """Return `size` bytes from the pool, at a multiple of 256. They hold anything."""
-    cuda = _cupy().cuda
-    try:
-        return cuda.alloc(size)
-    except cuda.memory.OutOfMemoryError:
-        for release in releasers:
-            release(cuda.Device().id)
-    return cuda.alloc(size)
+    return _making_room(_cupy().cuda.alloc, size)
 
 
 def upload(host: np.ndarray) -> Memory:
     """Return new memory with the bytes of a dense array. They pass through pinned memory."""
-    return _cupy().asarray(host.reshape(-1).view(np.uint8)).data
+    return _making_room(_cupy().asarray, host.reshape(-1).view(np.uint8)).data
+
+
+def _making_room(take_memory: Callable[[Any], Any], argument: Any) -> Any:
+    """Return `take_memory(argument)`. If the pool is short, give back our caches and try again."""
+    try:
+        return take_memory(argument)
+    except MemoryError:
+        for release in releasers:
+            release(_cupy().cuda.Device().id)
+    return take_memory(argument)
 
 
 def send(address: int, host: np.ndarray) -> None:
