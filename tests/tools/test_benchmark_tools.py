@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from benchmarks import compare, on_minigluon, planning, report
+from benchmarks import compare, gpu_compare, on_minigluon, planning, report
 from benchmarks.workloads import CLASSES, WORKLOADS, target_of
 
 from minigluon import config
@@ -116,3 +116,13 @@ def test_the_planning_report_has_both_depths(capsys):
     with config.override(backend="reference"):
         planning.main(["--layers", "1"])
     assert "| Workload | 1 layers | 10 layers |" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("precision", gpu_compare.PRECISIONS)
+def test_our_side_uses_tf32_exactly_when_the_peers_do(precision, monkeypatch):
+    monkeypatch.setenv("MINIGLUON_TF32", "1")
+    monkeypatch.setattr(subprocess, "Popen", lambda command, env, **_: env)
+    environment = gpu_compare.start(
+        gpu_compare.Job(report.OURS, "mlp", precision), gpu_compare.parse([])
+    )
+    assert config.read(environment).tf32 == (precision == "tf32")

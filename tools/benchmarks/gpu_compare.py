@@ -73,6 +73,7 @@ def start(job: Job, options: argparse.Namespace) -> subprocess.Popen[str]:
         "PYTHONPATH": os.pathsep.join(filter(None, folders)),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # The wave fills the cores already.
         "OMP_NUM_THREADS": "2",
+        "MINIGLUON_TF32": "1" if job.precision == "tf32" else "0",
     }
     command = [sys.executable, "-m", "benchmarks.gpu_measure", json.dumps(request)]
     pipe = subprocess.PIPE
