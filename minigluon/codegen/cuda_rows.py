@@ -17,12 +17,8 @@ from minigluon.codegen.passes import EFFECTS, Passes
 from minigluon.codegen.source import block
 from minigluon.fuse.plan import Kernel
 
-_FREE = (
-    "scalar",
-    "position",
-    "unravel",
-    "lookup",
-)  # These are no dearer to run again than to keep.
+# These are no dearer to run again than to keep.
+_FREE = ("scalar", "position", "unravel", "lookup")
 
 
 class RowPasses:

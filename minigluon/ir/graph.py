@@ -94,9 +94,8 @@ def rewritten(graph: Graph, chosen: Collection[Value], replace: Callable[[Value]
         return graph
     new = {value: value for value in graph.inputs}
     for node in graph.nodes:
-        new[node] = node.on(
-            [new[value] for value in node.inputs]
-        )  # All are new, to keep the order.
+        # Nodes are ordered by when they were made, so all are made anew.
+        new[node] = node.on([new[value] for value in node.inputs])
         if node in chosen:
             with originating(node.origin):
                 new[node] = replace(new[node])

@@ -23,13 +23,12 @@ from minigluon.codegen.cuda_source import VECTOR_BYTES
 from minigluon.fuse.plan import Plan, Repeat
 
 _FEWEST_LAUNCHES = 5
-_PATIENCE = (
-    6  # So many calls without a graph, and the buffers that moved in the last few are staged.
-)
-_SETTLING = 2  # Of those, the first may differ for other reasons.
-_STAGED_BYTES = (
-    1 << 20
-)  # For each launch saved, which takes the host longer than this copy the GPU.
+# After so many calls without a graph, the buffers that moved in the last few are staged.
+_PATIENCE = 6
+_SETTLING = 2  # The first of those calls, whose addresses may differ for other reasons.
+# What may be staged for each launch saved. The GPU copies it faster than the host launches.
+_STAGED_BYTES = 1 << 20
+# Capturing is slow, so after the first few, each capture must be earned by replays.
 _FREE_CAPTURES, _REPLAYS_FOR_A_CAPTURE = 8, 16
 _tokens = itertools.count()
 
@@ -59,7 +58,8 @@ class Replay:
     """Runs `steps`, as a graph where it can."""
 
     def __init__(self, steps: Steps) -> None:
-        self._steps, self._token = steps, next(_tokens)
+        self._steps = steps
+        self._token = next(_tokens)  # Names this plan's graphs, until other buffers are staged.
         plan, tasks = steps.plan, tasks_of(steps.plan)
         used = {pointer.buffer for task in tasks for pointer in task.pointers}
         self._used = sorted(buffer for buffer in used if buffer < plan.inputs + len(plan.results))

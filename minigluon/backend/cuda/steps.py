@@ -131,13 +131,10 @@ def _launch(launch: Launch, function: compiler.Function, table: np.ndarray) -> C
     numbers, first = ctypes.create_string_buffer(launch.arguments), table.ctypes.data
     places = [first + 8 * (number % len(table)) for number in launch.pointers]  # `FAULT` is last.
     parameters = (ctypes.c_void_p * len(widths))(*places, ctypes.addressof(numbers))
-    start, handle, address = (
-        driver.raw_launcher(),
-        function.handle.ptr,
-        ctypes.addressof(parameters),
-    )
-    blocks, threads = launch.blocks, launch.threads
+    start, handle = driver.raw_launcher(), function.handle.ptr
+    address, blocks, threads = ctypes.addressof(parameters), launch.blocks, launch.threads
 
+    # CUDA gets only the bare `address`, so `alive` holds on to all that lies behind it.
     def call(queue: Queue, alive: object = (table, numbers, parameters)) -> None:
         start(handle, blocks, 1, 1, threads, 1, 1, 0, queue.stream, address, 0)
 
