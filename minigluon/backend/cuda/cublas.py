@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from minigluon.backend.cuda import driver, loading
+from minigluon.backend.cuda import loading
 from minigluon.base import FLOATS, DType, Shape, bfloat16, float16, float32, float64
 from minigluon.config import settings
 from minigluon.fuse.plan import LibraryCall
@@ -19,7 +18,7 @@ _DATA_TYPES = {float32: 0, float64: 1, float16: 2, bfloat16: 14}
 _IN_FLOAT32, _IN_FLOAT64, _IN_TF32 = 68, 70, 77  # 16-bit floats use tensor cores with the first.
 _DEFAULT_ALGORITHM = -1
 _FULL_PRECISION_PARTIAL_SUMS = 16
-_WORKSPACE_BYTES = 32 << 20  # What its manual advises from Hopper on.
+WORKSPACE_BYTES = 32 << 20  # What its manual advises from Hopper on.
 
 
 @functools.cache
@@ -28,17 +27,18 @@ def _library() -> loading.SharedLibrary:
 
 
 class Handle:
-    """cuBLAS on one stream of the current device. With its own workspace it can be captured."""
+    """cuBLAS on the current device. With a workspace of ours, its calls can be captured."""
 
-    def __init__(self, stream: int) -> None:
-        library = _library()
-        self._workspace = driver.allocate(_WORKSPACE_BYTES)
-        self.pointer = library.create("cublasCreate_v2")
-        weakref.finalize(self, driver.destroy, library.function("cublasDestroy_v2"), self.pointer)
-        library.call("cublasSetStream_v2", self.pointer, ctypes.c_void_p(stream))
-        workspace = ctypes.c_void_p(self._workspace.ptr), ctypes.c_size_t(_WORKSPACE_BYTES)
-        library.call("cublasSetWorkspace_v2", self.pointer, *workspace)
-        library.call("cublasSetMathMode", self.pointer, _FULL_PRECISION_PARTIAL_SUMS)
+    def __init__(self) -> None:
+        self.pointer, self._place = _library().create("cublasCreate_v2"), (-1, -1)
+        _library().call("cublasSetMathMode", self.pointer, _FULL_PRECISION_PARTIAL_SUMS)
+
+    def move_to(self, stream: int, workspace: int) -> None:
+        if (stream, workspace) != self._place:
+            call, size = _library().call, ctypes.c_size_t(WORKSPACE_BYTES)
+            call("cublasSetStream_v2", self.pointer, ctypes.c_void_p(stream))
+            call("cublasSetWorkspace_v2", self.pointer, ctypes.c_void_p(workspace), size)
+            self._place = stream, workspace
 
 
 def takes(call: Value) -> bool:

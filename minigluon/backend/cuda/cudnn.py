@@ -79,13 +79,15 @@ def version() -> int:
 
 
 class Handle:
-    """cuDNN on one stream of the current device."""
+    """cuDNN on the current device."""
 
-    def __init__(self, stream: int) -> None:
-        library = _library()
-        self.pointer = library.create("cudnnCreate")
-        weakref.finalize(self, driver.destroy, library.function("cudnnDestroy"), self.pointer)
-        library.call("cudnnSetStream", self.pointer, ctypes.c_void_p(stream))
+    def __init__(self) -> None:
+        self.pointer, self._stream = _library().create("cudnnCreate"), 0
+
+    def move_to(self, stream: int) -> None:
+        if stream != self._stream:
+            _library().call("cudnnSetStream", self.pointer, ctypes.c_void_p(stream))
+            self._stream = stream
 
 
 class Problem(NamedTuple):

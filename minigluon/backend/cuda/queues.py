@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Hashable
 
@@ -10,6 +11,9 @@ from minigluon.cache import LeastRecentlyUsed
 
 INBOX_BYTES = 64 << 10  # CUDA sends this much from ordinary memory without waiting.
 _PER_THREAD_STREAM = 2
+# The streams of a device share its handles, so a capture finds them warmed up by plain runs.
+_blas_of = functools.cache(lambda device: cublas.Handle())
+_dnn_of = functools.cache(lambda device: cudnn.Handle())
 
 
 class Queue:
@@ -17,19 +21,20 @@ class Queue:
 
     def __init__(self, device: int, stream: int) -> None:
         self.device, self.stream = device, stream
-        self._blas: cublas.Handle | None = None
-        self._dnn: cudnn.Handle | None = None
+        self._workspace: driver.Memory | None = None
         self._inbox: driver.Memory | None = None
 
     def blas(self) -> cublas.Handle:
-        if self._blas is None:
-            self._blas = cublas.Handle(self.stream)
-        return self._blas
+        if self._workspace is None:
+            self._workspace = driver.allocate(cublas.WORKSPACE_BYTES)
+        handle = _blas_of(self.device)
+        handle.move_to(self.stream, self._workspace.ptr)
+        return handle
 
     def dnn(self) -> cudnn.Handle:
-        if self._dnn is None:
-            self._dnn = cudnn.Handle(self.stream)
-        return self._dnn
+        handle = _dnn_of(self.device)
+        handle.move_to(self.stream)
+        return handle
 
     def inbox(self) -> int:
         """Return the fixed address at which a call's numbers, such as its rates, arrive."""

@@ -35,10 +35,6 @@ def _create(address: int) -> None:
     _handles[handle] = _Handle(machine.current())
 
 
-def _destroy(handle: int) -> None:
-    del _handles[handle]
-
-
 def _set_stream(handle: int, stream: int) -> None:
     _handles[handle].stream, _handles[handle].workspace = stream, 0
 
@@ -123,7 +119,6 @@ def _check_stamps(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
 
 
 library.export("cublasCreate_v2", "p", _create)
-library.export("cublasDestroy_v2", "p", _destroy)
 library.export("cublasSetStream_v2", "pp", _set_stream)
 library.export("cublasSetWorkspace_v2", "ppp", _set_workspace)
 library.export("cublasSetMathMode", "pi", _set_math_mode)

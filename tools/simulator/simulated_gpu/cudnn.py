@@ -196,7 +196,6 @@ def _computed(
 
 library.export("cudnnGetVersion", "", lambda: 91900)
 library.export("cudnnCreate", "p", functools.partial(_create, lambda: _Handle(machine.current())))
-library.export("cudnnDestroy", "p", _destroy)
 library.export("cudnnSetStream", "pp", _set_stream)
 for _kind, _make in (("Tensor", _Tensor), ("Filter", _Tensor), ("Convolution", _Sliding)):
     library.export(f"cudnnCreate{_kind}Descriptor", "p", functools.partial(_create, _make))
