@@ -244,7 +244,9 @@ def tests() -> None:
         sys.exit(subprocess.call([*command, str(folder / "gpu" / "test_gpu_rtc.py")]))
     if importlib.util.find_spec("xdist"):
         command += ["-n", "auto", "--maxprocesses", "12", "--dist", "worksteal", "--durations", "8"]
-    sys.exit(subprocess.call([*command, "-m", "gpu", str(folder)]))
+    # Collecting all the other files would take longer than these tests do.
+    marked = [x for x in folder.glob("*/test_*.py") if "mark.gpu" in x.read_text("utf-8")]
+    sys.exit(subprocess.call([*command, "-m", "gpu", folder / "gpu", *marked]))
 
 
 def benchmark() -> None:
