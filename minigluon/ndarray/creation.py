@@ -13,6 +13,7 @@ from minigluon.context import Context, cpu
 from minigluon.ndarray import dispatch, methods, ndarray
 from minigluon.ndarray.dialects import switches
 from minigluon.ndarray.modes import modes
+from minigluon.ops import scalars
 
 
 def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
@@ -30,6 +31,9 @@ def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
         data = _parsed(data, dtype, who)
     if data.dtype.kind not in "biuf" and data.dtype != bfloat16:
         raise MXNetTypeError(f"{who} must be real numbers, got {source!r:.100}")
+    if dtype in INTEGERS and isinstance(source, int | float | list | tuple) and data.size:
+        for number in (data.min(), data.max()):  # An array is cast, but numbers must not wrap.
+            scalars.fill(number.item(), dtype, f"{who} has a number that")
     return storage.convert(data, dtype)
 
 

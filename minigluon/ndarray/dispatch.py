@@ -12,7 +12,7 @@ import numpy as np
 
 from minigluon import config, context, ir
 from minigluon.backend import storage
-from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError, float32, float64
+from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError
 from minigluon.cache import LeastRecentlyUsed
 from minigluon.config import settings
 from minigluon.context import Context
@@ -23,7 +23,7 @@ from minigluon.ndarray import deferred, methods, ndarray, recording
 from minigluon.ndarray.dialects import switches
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import source_of
-from minigluon.ops import precision
+from minigluon.ops import precision, scalars
 from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
@@ -201,16 +201,6 @@ def _on_numbers(op: Operator, operands: dict[str, Any]) -> Any:
         raise MXNetError(f"{op.name}: {error}, with {operands}") from None
 
 
-def number_dtype(op: Operator, dtypes: Sequence[DType], attributes: dict[str, Any]) -> DType:
-    """Return the dtype that a Python number takes beside arrays of `dtypes`.
-
-    A sampler has a `dtype` of its own, which its numbers follow: 0.5 stays 0.5 beside integers.
-    """
-    if dtypes and "dtype" not in op.parameters:
-        return dtypes[0]
-    return float64 if attributes.get("dtype") is float64 else float32
-
-
 def is_number(argument: Any) -> bool:
     if isinstance(argument, methods.Array):  # The commonest case, and quicker to test.
         return False
@@ -276,18 +266,20 @@ def _prepare(
         if not arrays:
             attributes = completed_from(out, op, attributes)
     ctx = common_context(op.name, contexts, ctx)
-    dtype = number_dtype(op, [array._data.dtype for array in arrays.values()], attributes)
+    dtypes = [array._data.dtype for array in arrays.values()]
 
-    inputs, kinds = [], {}
+    inputs, kinds, numbers = [], {}, {}
     for name, argument in arguments.items():
         if name not in arrays:
             check_number(op, name, argument)
+            dtype = scalars.number_dtype(op, argument, dtypes, attributes)
             if not arrays and op.is_binary:  # Only an array can pass on having no axes.
                 argument = ndarray.NDArray(convert(argument, dtype).reshape(1), ctx)
             elif argument in _LITERALS:
-                kinds[name] = argument
+                kinds[name], numbers[name] = argument, dtype
                 continue
             else:
+                numbers[name] = dtype
                 argument = ndarray.NDArray(convert(argument, dtype), ctx)
         inputs.append(argument)
         kinds[name] = ir.Type(argument._data.shape, argument._data.dtype)
@@ -295,27 +287,32 @@ def _prepare(
     # As text, 0.0 and -0.0 differ, and NaN equals itself.
     exact = [(n, repr(a) if isinstance(a, float) else a) for n, a in attributes.items()]
     key = (op, ctx, modes.training, precision.current.policy, *kinds.items(), *exact)
+    key += tuple(numbers.items())
     origin = None
     if settings.locates:
         origin = Origin(op.name, location.block_path(), *location.user_line(), IMPERATIVE)
         key += origin, settings.finite
     built = _programs.get(key)
-    built = built or _programs.put(key, _build(op, kinds, dtype, attributes, ctx, origin))
+    built = built or _programs.put(key, _build(op, kinds, numbers, attributes, ctx, origin))
     return built, inputs
 
 
 def _build(
     op: Operator,
     kinds: dict[str, Any],
-    dtype: DType,
+    numbers: dict[str, DType],
     attributes: dict[str, Any],
     ctx: Context,
     origin: Origin | None = None,
 ) -> _Built:
-    values = {
-        name: ir.placeholder(*kind) if isinstance(kind, ir.Type) else ir.constant(kind, dtype)
-        for name, kind in kinds.items()
-    }
+    values: dict[str, Value] = {}
+    for name, kind in kinds.items():
+        if name not in numbers:
+            values[name] = ir.placeholder(*kind)
+        elif isinstance(kind, ir.Type):
+            values[name] = scalars.placeholder(numbers[name])
+        else:
+            values[name] = scalars.constant(kind, numbers[name])
     scope = Scope(modes.training)
     result = op.expand(values, attributes, scope, origin or Origin(op.name))
     inputs = [value for value in values.values() if value.op == "input"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +11,22 @@ import numpy as np
 from minigluon.backend import storage
 from minigluon.base import (
     DTYPES,
+    FLOATS,
     INTEGERS,
+    DType,
     MXNetError,
     MXNetIndexError,
     MXNetTypeError,
+    MXNetValueError,
     NeedsValues,
     as_dtype,
     boolean,
+    float32,
+    float64,
+    int64,
 )
 from minigluon.context import Context
+from minigluon.ir.numerics import convert
 from minigluon.ndarray import creation, dispatch, keys, views
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
@@ -270,12 +276,19 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
 def _nearest_dtype(data: np.ndarray | np.generic) -> Any:
     """Return the dtype for NumPy data whose own is not among ours."""
     if data.dtype.kind == "u" and (largest := int(data.max(initial=0))) >= 2**63:
-        warnings.warn(
-            f"array: there is no uint64, and {largest} wraps around in int64. Pass dtype='int64' "
-            "if that is meant, or dtype='float64' to round such values.",
-            stacklevel=3,
+        raise MXNetValueError(
+            f"array: there is no uint64, and int64 cannot hold {largest}. Pass dtype='int64' to "
+            "let such values wrap around, or dtype='float64' to round them."
         )
-    return {"i": np.int32, "u": np.int64}.get(data.dtype.kind)
+    return {"i": np.int32, "u": np.int64, "f": np.float64}.get(data.dtype.kind)
+
+
+def dtype_of_numbers(numbers: Any) -> DType:
+    """Return float32 for Python's numbers, or int64 for integers that float32 would change."""
+    data = np.asarray(numbers)
+    if data.dtype.kind == "i" and (convert(convert(data, float32), int64) != data).any():
+        return int64
+    return float32
 
 
 def asarray(a: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
@@ -289,8 +302,28 @@ def asarray(a: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
 
 def together(*operands: Any) -> list[Any]:
     """Return the operands as arrays. Those that were none go to the context of the others."""
-    ctx = next((x._ctx for x in operands if isinstance(x, NDArray | Symbol)), None)
-    return [asarray(x) if isinstance(x, Array) else array(x, None, ctx) for x in operands]
+    arrays = [x for x in operands if isinstance(x, NDArray | Symbol)]
+    ctx = arrays[0]._ctx if arrays else None
+    return [
+        asarray(x) if isinstance(x, Array) else array(x, _dtype_among(x, arrays), ctx)
+        for x in operands
+    ]
+
+
+def _dtype_among(given: Any, arrays: list[Any]) -> DType | None:
+    """Return the dtype for a number or a list that is not to round `arrays`, nor be rounded."""
+    if isinstance(given, np.ndarray | np.generic) or _holds_arrays(given):
+        return None
+    dtypes = [np.dtype(x.dtype) for x in arrays if not is_untyped(x)]
+    if float64 in dtypes:
+        return float64
+    if not dtypes or not FLOATS.isdisjoint(dtypes):
+        return None
+    try:
+        own = np.asarray(given).dtype
+    except ValueError:  # A ragged list, for which `array` has the words.
+        return None
+    return {"b": boolean, "i": int64}.get(own.kind)
 
 
 def host(x: Any) -> Any:

@@ -14,7 +14,7 @@ from minigluon import ir
 from minigluon.base import MXNetValueError, Shape, int64
 from minigluon.ir import Value
 from minigluon.numpy import operators
-from minigluon.ops import indexing
+from minigluon.ops import indexing, scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.registry import OPERATORS, operator
 
@@ -132,7 +132,7 @@ def pad(
         raise MXNetValueError("pad_width must have two counts for each axis, or for all")
     widths = [(w[0], w[1]) for w in pad_width] * (x.ndim if len(pad_width) == 1 else 1)
     if mode == "constant":
-        return ir.pad(x, widths, constant_value)
+        return ir.pad(x, widths, scalars.fill(constant_value, x.dtype, "constant_values"))
     for axis, (before, after) in enumerate(widths):
         head = [ir.flip(_border(ir.flip(x, axis), axis, before, mode), axis)] if before else []
         tail = [_border(x, axis, after, mode)] if after else []

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.base import MAX_AXES, MXNetError
-from minigluon.numpy import compounds, ufuncs  # noqa: F401 (`compounds` fills the table)
+from minigluon.base import FLOATS, MAX_AXES, DType, MXNetError, float32
+from minigluon.numpy import compounds, operators, ufuncs  # noqa: F401 (`compounds` fills the table)
+from minigluon.ops import scalars
 from minigluon.ops.registry import OPERATORS
 from minigluon.symbol.rewriting import Call, Link, rewrite
 
@@ -18,7 +19,16 @@ _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 _MIRRORED |= {right: left for left, right in _MIRRORED.items()}
 _ORDERED = ("subtract", "true_divide", "mod", "power", "arctan2", "ldexp", "copysign")
 _CLASSIC_PAIRS = {"maximum": "broadcast_maximum", "minimum": "broadcast_minimum"}
-_NOT_IN_MXNET = ("fabs", "floor_divide", "gcd", "logical_and", "logical_or", "logical_xor")
+_NOT_IN_MXNET: tuple[str, ...] = (
+    "fabs",
+    "floor_divide",
+    "fmax",
+    "fmin",
+    "fmod",
+    "gcd",
+    "heaviside",
+)
+_NOT_IN_MXNET += ("logical_and", "logical_or", "logical_xor")
 
 # Each name on the left stands for the operator `np.<name>`.
 _NODES = {
@@ -68,6 +78,21 @@ _NUMBER_NODES = {
 }
 
 
+def _dtype_for(name: str, dtype: DType, number: float) -> DType:
+    """Return the dtype that an array needs in a file, where a number takes the array's."""
+    if dtype in FLOATS:
+        return dtype
+    own = scalars.dtype_beside(number, dtype)
+    if name in ufuncs.COMPARISONS:
+        return scalars.exact_dtype(dtype, own)
+    return float32 if own in FLOATS or name in ufuncs.REAL_PAIRS else own
+
+
+def _cast(call: Call, key: str, dtype: DType) -> Link:
+    link: Link = call.arguments[key]
+    return link if call.types[key].dtype == dtype else call.emit("Cast", link, dtype=dtype)
+
+
 def write(call: Call) -> None:
     """Emit the nodes for a call of one of the operators `np.*`."""
     name = call.op.name.removeprefix("np.").replace("fabs", "absolute")
@@ -85,12 +110,18 @@ def write(call: Call) -> None:
         call.emit("_npi_power_scalar", *links, scalar=1 / attributes["degree"])
     elif name == "where_number":
         side = "l" if attributes["number_first"] else "r"
+        if call.types:
+            dtype = operators.holding(attributes["scalar"], call.types["other"].dtype)
+            links[1] = _cast(call, "other", dtype)
         call.emit(f"_npi_where_{side}scalar", *links, scalar=attributes["scalar"])
     elif name not in _NODES or attributes.pop("batch", None):
         raise MXNetError("MXNet has no such operator, or writes it in a way that we do not")
     elif name in ufuncs.BINARY and len(links) == 1:
         number_first = isinstance(call.arguments["x2"], Link)
         number = call.arguments["x1" if number_first else "x2"] + 0
+        if call.types:
+            key = "x2" if number_first else "x1"
+            links = [_cast(call, key, _dtype_for(name, call.types[key].dtype, number))]
         call.emit(_with_number(name, number_first), *links, scalar=number)
     else:
         attributes |= {

@@ -155,7 +155,7 @@ def _operator(function: Callable[..., Any], form: str = "") -> Callable[[Any, An
         if form == "r":
             return function(other, self)
         if isinstance(other, float) and not is_untyped(self) and self.dtype not in FLOATS:
-            return into(self, function(self, other).astype(self.dtype))  # MXNet allows `i += 1.0`.
+            other = int(other) if other.is_integer() else other  # MXNet allows `i += 1.0`.
         return function(self, other, self)
 
     return method

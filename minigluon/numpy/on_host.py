@@ -24,7 +24,7 @@ from minigluon.symbol.nesting import flatten
 BORROWED = """
 allclose apply_along_axis apply_over_axes argpartition argwhere array_equal array_equiv choose
 compress corrcoef correlate count_nonzero cov cross cumprod digitize divmod extract flatnonzero
-float_power fmax fmin fmod frexp heaviside histogram2d histogram_bin_edges histogramdd i0 interp
+float_power frexp histogram2d histogram_bin_edges histogramdd i0 interp
 intersect1d isclose isin ix_ kron lexsort min_scalar_type modf nanargmax nanargmin nancumprod
 nancumsum nanmax nanmedian nanmin nanpercentile nanprod nanquantile nansum packbits partition
 piecewise poly polyadd polydiv polyfit polyint polymul polysub positive promote_types ptp real

@@ -11,8 +11,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 from minigluon import ir
 from minigluon.base import (
     FLOATS,
@@ -27,7 +25,7 @@ from minigluon.base import (
     int64,
 )
 from minigluon.ir import Value, apply
-from minigluon.ops import indexing, reductions, shapes
+from minigluon.ops import indexing, reductions, scalars, shapes
 from minigluon.ops.attributes import axes_of, axis_of
 from minigluon.ops.registry import OPERATORS, operator
 
@@ -49,13 +47,19 @@ def promoted(dtypes: Sequence[DType]) -> DType:
         return float32
     if floats:
         return max(floats, key=lambda dtype: dtype.itemsize)
-    common = np.result_type(*dtypes)
-    return np.dtype(np.int32) if common == np.int16 else common
+    return scalars.exact_dtype(*dtypes)
 
 
 def promote(*values: Value) -> list[Value]:
     dtype = promoted([x.dtype for x in values])
     return [ir.cast(x, dtype) for x in values]
+
+
+def holding(number: float, dtype: DType) -> DType:
+    """Return the dtype of an array that has `number` among elements of `dtype`."""
+    if dtype in FLOATS or scalars.holds(dtype, number):
+        return dtype
+    return int64 if scalars.holds(int64, number) else float32
 
 
 def as_float(x: Value) -> Value:
@@ -134,15 +138,14 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 
 @operator("np.where_number")
 def where_number(condition: Value, other: Value, scalar: float, number_first: bool) -> Value:
-    whole = math.isfinite(scalar) and scalar == int(scalar)
-    other = other if whole else as_float(other)
-    other = other if scalar in (0, 1) else as_number(other)
+    other = ir.cast(other, holding(scalar, other.dtype))
     return ir.where(condition, *((scalar, other) if number_first else (other, scalar)))
 
 
 @operator("np.full_like")
 def full_like(a: Value, fill_value: float, dtype: DType | None = None) -> Value:
-    return ir.constant(fill_value, a.dtype if dtype is None else dtype, a.shape)
+    dtype = a.dtype if dtype is None else dtype
+    return ir.constant(scalars.fill(fill_value, dtype, "fill_value"), dtype, a.shape)
 
 
 @operator("np.take")

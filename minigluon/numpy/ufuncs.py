@@ -12,14 +12,11 @@ import numpy as np
 from minigluon import ir
 from minigluon.base import (
     FLOATS,
-    INTEGERS,
-    DType,
     MXNetError,
     MXNetTypeError,
     MXNetValueError,
     boolean,
     float32,
-    float64,
     int64,
 )
 from minigluon.ir import Value, apply
@@ -31,12 +28,14 @@ from minigluon.numpy import operators
 from minigluon.numpy.arrays import (
     asarray,
     call,
+    dtype_of_numbers,
     into,
     is_untyped,
     refuse_unless,
     together,
 )
 from minigluon.numpy.operators import as_float, as_number
+from minigluon.ops import scalars
 from minigluon.ops.binary import logic
 from minigluon.ops.registry import OPERATORS, operator
 
@@ -47,20 +46,21 @@ def _classic(name: str, prepare: Formula = lambda x: x) -> Formula:
     return lambda *values: OPERATORS[name].function(*map(prepare, values))
 
 
-def _real(formula: Formula) -> Formula:
-    """Return `formula` for any dtypes. It sees float32 or float64."""
+def _of_reals(name: str) -> Formula:
+    """Return a classic function for any dtype. That of integers is rounded to float32 last."""
 
-    def function(*values: Value) -> Value:
-        floats = list(map(as_float, values))
-        return ir.cast(formula(*map(ir.widen, floats)), floats[0].dtype)
+    def function(x: Value) -> Value:
+        if x.dtype in FLOATS:
+            return OPERATORS[name].function(x)
+        wide = ir.cast(x, scalars.exact_dtype(x.dtype, float32))
+        return ir.cast(OPERATORS[name].function(wide), float32)
 
     return function
 
 
-def _arithmetic(name: str) -> Formula:
+def _arithmetic(primitive: str) -> Formula:
     """Bools add as "or", and multiply as "and"."""
-    formula = _classic(f"broadcast_{name}", as_number)
-    return lambda a, b: ir.cast(formula(a, b), a.dtype)
+    return lambda a, b: ir.cast(apply(primitive, as_number(a), as_number(b)), a.dtype)
 
 
 def _test(formula: Formula) -> Formula:
@@ -96,16 +96,61 @@ def _arctan2(y: Value, x: Value) -> Value:
 
 
 def _copysign(a: Value, b: Value) -> Value:
-    turn = apply("xor", *(_sign_bit(ir.widen(as_float(x))) for x in (a, b)))
-    return ir.where(turn, -a, a)
+    return ir.where(apply("xor", _sign_bit(a), _sign_bit(b)), -a, a)
+
+
+def _ldexp(x: Value, exponent: Value) -> Value:
+    """Scale in three steps, since `2**exponent` can overflow or vanish where the result fits."""
+    info = np.finfo(x.dtype)
+    reach = info.maxexp - info.minexp + info.nmant + 2  # Beyond it, every result is 0 or infinite.
+    exponent = ir.clamp(exponent, -reach, reach)
+    third = apply("trunc", exponent / 3)
+    step = apply("pow", 2, third)
+    return x * step * step * apply("pow", 2, exponent - 2 * third)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    rest = apply("mod", as_number(a), as_number(b))
+    return ir.where(b, rest, math.nan) if rest.dtype in FLOATS else rest
+
+
+def _fmod(a: Value, b: Value) -> Value:
+    """Return the remainder that has the sign of `a`."""
+    a, b = as_number(a), as_number(b)
+    if a.dtype not in FLOATS:
+        return ir.where(b, a - a / b * b, 0)
+    size = _remainder(ir.where(a < 0, -a, a), apply("abs", b))
+    return ir.where(a < 0, -size, size)
+
+
+def _power(a: Value, b: Value) -> Value:
+    a, b = as_number(a), as_number(b)
+    if b.dtype not in FLOATS:
+        complaint = "integers have no negative integer powers. Use a float."
+        b = ir.require(b, b >= 0, complaint, MXNetValueError)
+    return apply("pow", a, b)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
     a, b = as_number(a), as_number(b)
-    if a.dtype in FLOATS:
-        return _real(lambda a, b: whole_quotient(a, b, apply("mod", a, b)))(a, b)
     rest = apply("mod", a, b)
+    if a.dtype in FLOATS:
+        return whole_quotient(a, b, rest)
     return a / b - ir.cast(apply("ne", rest, 0) & apply("ne", a / b * b + rest, a), a.dtype)
+
+
+def _past_nan(primitive: str) -> Formula:
+    """Return "maximum" or "minimum" in the form that gives NaN only for two of them."""
+
+    def formula(a: Value, b: Value) -> Value:
+        chosen = ir.where(apply("ne", b, b), a, _arithmetic(primitive)(a, b))
+        return ir.where(apply("ne", a, a), b, chosen)
+
+    return formula
+
+
+def _heaviside(x: Value, at_zero: Value) -> Value:
+    return ir.where(x, apply("relu", apply("sign", x)), at_zero)
 
 
 def _on_host(function: np.ufunc) -> Formula:
@@ -114,6 +159,10 @@ def _on_host(function: np.ufunc) -> Formula:
         return host_call(lambda a, b: [function(a, b)], [a, b], [kind], function.__name__)[0]
 
     return formula
+
+
+def _rint(x: Value) -> Value:
+    return ir.cast(operators.halves_to_even(ir.widen(x)), x.dtype) if x.dtype in FLOATS else x
 
 
 def _infinite(sign: int) -> Formula:
@@ -126,11 +175,12 @@ _REAL = (
 )
 _EXACT = "negative sign square floor ceil trunc fix"
 UNARY: dict[str, Formula] = {
-    **{name: _classic(name, as_float) for name in _REAL.split()},
+    **{name: _of_reals(name) for name in _REAL.split()},
     **{name: _classic(name, as_number) for name in _EXACT.split()},
-    **{name: _classic("abs", as_number) for name in ("absolute", "fabs")},
+    "absolute": lambda x: x if x.dtype == boolean else _classic("abs")(x),
+    "fabs": _classic("abs", as_float),
     "reciprocal": _classic("reciprocal"),
-    "rint": lambda x: _real(operators.halves_to_even)(x) if x.dtype in FLOATS else x,
+    "rint": _rint,
     "logical_not": lambda x: ~x,
     "bitwise_not": lambda x: ~x if x.dtype == boolean else -_whole(x) - 1,
     "isnan": _test(lambda x: apply("ne", x, x)),
@@ -148,22 +198,29 @@ COMPARISONS: dict[str, Formula] = {
     "less_equal": _test(Value.__le__),
     **{f"logical_{name}": logic(name) for name in ("and", "or", "xor")},
 }
-_REAL_PAIRS: dict[str, Formula] = {
-    "true_divide": _real(Value.__truediv__),
-    "hypot": _classic("broadcast_hypot", as_float),
-    "arctan2": _real(_arctan2),
-    "ldexp": _real(lambda a, b: a * apply("pow", 2, b)),
+# These see float32 or float64, whatever they are given.
+REAL_PAIRS: dict[str, Formula] = {
+    "true_divide": Value.__truediv__,
+    "hypot": lambda a, b: apply("hypot", a, b),
+    "arctan2": _arctan2,
+    "copysign": _copysign,
+    "heaviside": _heaviside,
+    "ldexp": _ldexp,
 }
 BINARY: dict[str, Formula] = {
-    **{name: _arithmetic(name) for name in ("add", "mod", "power", "maximum", "minimum")},
+    **{name: _arithmetic(name) for name in ("add", "maximum", "minimum")},
     "subtract": _arithmetic("sub"),
     "multiply": _arithmetic("mul"),
+    "mod": _remainder,
+    "fmod": _fmod,
+    "power": _power,
+    "fmax": _past_nan("maximum"),
+    "fmin": _past_nan("minimum"),
     "floor_divide": _floor_divide,
-    "copysign": _copysign,
     "lcm": _on_host(np.lcm),
     "gcd": _on_host(np.gcd),
     **{f"bitwise_{name}": _bits(name) for name in ("and", "or", "xor")},
-    **_REAL_PAIRS,
+    **REAL_PAIRS,
     **COMPARISONS,
 }
 _ALIASES = {
@@ -175,13 +232,11 @@ _ALIASES = {
     "remainder": "mod",
 }
 _IN_PLACE = ("add", "subtract", "multiply", "true_divide")
-# For these, wrapping a number into the array's dtype is the same as wrapping the result.
-_WRAPPING = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
-_RANGES = {dtype: range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) for dtype in INTEGERS}
 _DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
 _CHOICES = ("no", "equiv", "safe", "same_kind", "unsafe", "C", "F", "A", "K")
 _NOT_FINITE = ("isnan", "isposinf", "isneginf")
 _NUMBERS: Any = (int, float, np.generic)
+_OPERANDS: Any = (Array, *_NUMBERS)
 
 
 def _check_options(name: str, options: dict[str, Any]) -> None:
@@ -193,31 +248,17 @@ def _check_options(name: str, options: dict[str, Any]) -> None:
         refuse_unless(name, key, given, _DEFAULTS[key])
 
 
-def _dtype_beside(dtype: DType, number: Any) -> DType:
-    """Return the dtype of a result of an array of `dtype` and a number."""
-    if dtype in FLOATS or isinstance(number, bool | np.bool_):
-        return dtype
-    if not isinstance(number, int | np.integer):
-        return float32
-    return int64 if dtype == boolean else dtype
-
-
-def _ready_for(name: str, x: Any, number: Any) -> Any:
-    """Return `x` in a dtype that holds `number`, since an operator gives a number that dtype."""
-    if isinstance(x, NDArray):
-        dtype = x._data.dtype
-    elif is_untyped(x):
-        return x
-    else:
-        dtype = np.dtype(x.dtype)
-    if dtype in FLOATS:
-        return x
-    needed = float32 if name in _REAL_PAIRS else _dtype_beside(dtype, number)
+def _promoted(name: str, formula: Formula, x1: Value, x2: Value) -> Value:
+    """Apply a binary function to any two dtypes. Only the result is rounded to a narrow float."""
     if name in COMPARISONS:
-        needed = float64 if needed in FLOATS else int64
-    elif needed in _RANGES and name not in _WRAPPING and int(number) not in _RANGES[needed]:
-        needed = int64
-    return x if needed == dtype else call("np.Cast", x, dtype=needed)
+        return formula(*scalars.comparable(x1, x2))
+    dtypes = [x1.dtype, x2.dtype]
+    if name not in REAL_PAIRS and FLOATS.isdisjoint(dtypes):
+        return formula(*operators.promote(x1, x2))
+    floats = [x.dtype for x in (x1, x2) if x.dtype in FLOATS and not isinstance(x, scalars.Scalar)]
+    wide = scalars.exact_dtype(*dtypes, float32)
+    result = formula(ir.cast(x1, wide), ir.cast(x2, wide))
+    return ir.cast(result, operators.promoted(floats or [float32]))
 
 
 def _unary(name: str, formula: Formula) -> Callable[..., Any]:
@@ -241,20 +282,17 @@ def _unary(name: str, formula: Formula) -> Callable[..., Any]:
 def _binary(name: str, formula: Formula) -> Callable[..., Any]:
     def expand(x1: Value | float, x2: Value | float) -> Value:
         assert isinstance(x1, Value) and isinstance(x2, Value)  # Numbers arrive as values.
-        return formula(*operators.promote(x1, x2))
+        return _promoted(name, formula, x1, x2)
 
     def function(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs:
             _check_options(name, kwargs)
-        if isinstance(x1, Array) and isinstance(x2, _NUMBERS):
-            x1 = _ready_for(name, x1, x2)
-        elif isinstance(x2, Array) and isinstance(x1, _NUMBERS):
-            x2 = _ready_for(name, x2, x1)
-            if name in ("maximum", "minimum"):
+        if isinstance(x2, Array) and isinstance(x1, _NUMBERS):
+            if name in ("maximum", "minimum", "fmax", "fmin"):
                 x1, x2 = x2, x1  # A tie's gradient goes to the left, and a number has none.
         elif isinstance(x1, _NUMBERS) and isinstance(x2, _NUMBERS):
             return getattr(np, name)(x1, x2)
-        elif not (isinstance(x1, Array) and isinstance(x2, Array)):
+        elif not (isinstance(x1, Array) and isinstance(x2, _OPERANDS)):
             x1, x2 = _operands(name, x1, x2)
         if out is x1 and name in _IN_PLACE and _keeps_dtype(x1, x2):
             return call(spelling, x1, x2, out=out)
@@ -297,23 +335,30 @@ def around(x: Any, decimals: int = 0, out: Any = None) -> Any:
 
 
 def clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
-    """Limit each element. A bound is a number, an array or None."""
+    """Limit each element. A bound is a number, an array or None.
+
+    Integers stay integers between whole bounds.
+    """
     if a_min is None and a_max is None:
         raise MXNetValueError("clip: needs a_min or a_max")
     if isinstance(a, Array) and not is_untyped(a) and np.dtype(a.dtype).kind in "iu":
-        least, most = np.iinfo(a.dtype).min, np.iinfo(a.dtype).max
-        a_min, a_max = (
-            int(min(max(bound, least), most)) if isinstance(bound, _NUMBERS) else bound
-            for bound in (a_min, a_max)
-        )
+        limits = np.iinfo(a.dtype)  # A bound that no element can pass does not change the dtype.
+        if isinstance(a_min, _NUMBERS):
+            a_min = _as_integer(max(a_min, limits.min))
+        if isinstance(a_max, _NUMBERS):
+            a_max = _as_integer(min(a_max, limits.max))
     a = a if a_min is None else FUNCTIONS["maximum"](a, a_min)
     return into(out, a if a_max is None else FUNCTIONS["minimum"](a, a_max))
+
+
+def _as_integer(number: Any) -> Any:
+    return int(number) if scalars.holds(int64, number) else number
 
 
 def choose_by(condition: Any, x: Any, y: Any) -> Any:
     """Take `x` where `condition` is not zero, and `y` elsewhere. All three broadcast."""
     if isinstance(x, _NUMBERS) and isinstance(y, _NUMBERS):
-        x = call("np.full_like", asarray(condition), x + 0, float32)
+        x = call("np.full_like", asarray(condition), x + 0, dtype_of_numbers([x, y]))
     if isinstance(y, _NUMBERS):
         return call("np.where_number", *together(condition, x), y + 0, False)
     if isinstance(x, _NUMBERS):

@@ -14,6 +14,7 @@ from minigluon.ir.primitives import MARKERS
 from minigluon.ir.value import number_of
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
+from minigluon.ops import scalars
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
 
@@ -62,8 +63,8 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "hypot": _hypot,
     "mod": _mod,
 }
-# ONNX broadcasts by itself, so the definition's views change nothing.
-_PASSED = ("copy", "broadcast", "reshape", *MARKERS)
+# ONNX broadcasts by itself, so the definition's views change nothing. It has no way to raise.
+_PASSED = ("copy", "broadcast", "reshape", "require", *MARKERS)
 
 
 def is_elementwise(op: Operator) -> bool:
@@ -73,6 +74,7 @@ def is_elementwise(op: Operator) -> bool:
 
 def from_definition(g: Builder, c: Call) -> Tensor:
     stand_ins = {key: ir.placeholder((1,) * min(x.ndim, 1), x.dtype) for key, x in c.arrays.items()}
+    stand_ins |= {key: scalars.placeholder(number.dtype) for key, number in c.numbers.items()}
     result = c.op.expand(stand_ins, c.settings, Scope(training=False), Origin(c.op.name))
     if not isinstance(result, Value):
         raise MXNetError("it has several results")

@@ -17,8 +17,9 @@ class Call(SimpleNamespace):
     """An operator's arguments by name, defaults included.
 
     It also has the operator `op`, its `arrays` as a dict, those as `given` (not widened), its
-    `settings`, and `results`, the types that it gave in the trace. `inlined(body, tensors)` appends
-    the nodes of a loop's or a branch's body, and returns its results.
+    `settings`, the `numbers` among its arrays, and `results`, the types that it gave in the trace.
+    `inlined(body, tensors)` appends the nodes of a loop's or a branch's body, and returns its
+    results.
     """
 
 

@@ -12,11 +12,11 @@ from minigluon import extras, ir
 from minigluon.base import VERSION, DType, MXNetError, computing_dtype
 from minigluon.ir import Value
 from minigluon.ir.numerics import convert
-from minigluon.ndarray.dispatch import number_dtype
 from minigluon.onnx import control, elementwise, layers, numpy_forms, sequences, spatial  # noqa: F401
 from minigluon.onnx.builder import Builder, Step, Subgraph, Tensor
 from minigluon.onnx.forms import FORMS, Call, Form
 from minigluon.ops.registry import Operator
+from minigluon.ops.scalars import number_dtype
 from minigluon.symbol.bodies import Body
 from minigluon.symbol.expansion import Expansion
 from minigluon.symbol.graph import Node, Output, ordered
@@ -112,15 +112,20 @@ class _Translator:
         g.stem, settings = node.name, settings_of(op, node.attributes)
         if node.training and _depends_on_mode(op.name, settings):
             raise MXNetError("it runs in training mode")
-        dtype = number_dtype(op, [tensors[x].dtype for x in node.inputs.values()], node.attributes)
+        dtypes = [tensors[x].dtype for x in node.inputs.values()]
+        numbers = {
+            key: convert(x, number_dtype(op, x, dtypes, node.attributes))
+            for key, x in node.arguments.items()
+            if not isinstance(x, Output)
+        }
         given = [
-            tensors[x] if isinstance(x, Output) else g.constant(convert(x, dtype))
-            for x in node.arguments.values()
+            tensors[x] if isinstance(x, Output) else g.constant(numbers[key])
+            for key, x in node.arguments.items()
         ]
         arrays = {key: g.cast(x, computing_dtype(x.dtype)) for key, x in zip(node.arguments, given)}
         named: dict[str, Any] = dict.fromkeys(op.arrays) | arrays | settings
         named |= {"arrays": arrays, "given": given, "settings": settings, "results": types}
-        made = form(g, Call(**named, op=op, inlined=self._inlined))
+        made = form(g, Call(**named, op=op, numbers=numbers, inlined=self._inlined))
         results = []
         for x, kind in zip([made] if isinstance(made, Tensor) else made, types, strict=True):
             if kind.shape in ((), (1,)):  # Here and in ONNX, a lone number's axes may differ.

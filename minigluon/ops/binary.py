@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minigluon import ir
-from minigluon.base import MXNetError, boolean
+from minigluon.base import FLOATS, MXNetError, boolean, int64
 from minigluon.ir import Value, apply
-from minigluon.ops import checks
+from minigluon.ops import checks, scalars
 from minigluon.ops.pointwise import as_real
 from minigluon.ops.registry import operator
 
@@ -27,6 +27,7 @@ class _Binary(NamedTuple):
     formula: Formula
     gives: str
     elemwise: bool = False
+    compares: bool = False
 
 
 def _arithmetic(primitive: str) -> Formula:
@@ -42,7 +43,9 @@ def _hypot(a: Value, b: Value) -> Value:
 
 
 def _test(name: str, formula: Formula, holds: str) -> _Binary:
-    return _Binary(name, name, formula, f"1 where {holds} and 0 elsewhere, in their dtype")
+    return _Binary(
+        name, name, formula, f"1 where {holds} and 0 elsewhere, in their dtype", compares=True
+    )
 
 
 _TABLE = [
@@ -95,6 +98,22 @@ ON_NUMBERS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def _with_a_number(row: _Binary, lhs: Value, rhs: Value) -> Value:
+    array, number = (rhs, lhs) if isinstance(lhs, scalars.Scalar) else (lhs, rhs)
+    if row.compares:
+        return ir.cast(row.formula(*scalars.comparable(lhs, rhs)), array.dtype)
+    checks.numeric(array, "lhs" if array is lhs else "rhs")
+    if row.names in ("maximum", "minimum"):
+        lhs, rhs = array, number  # A tie's gradient goes to the left, and a number has none.
+        if array.dtype not in FLOATS and number.dtype != array.dtype:
+            x, bound = scalars.comparable(array, number)
+            return scalars.put(x < bound if row.names == "maximum" else x > bound, number, array)
+    dtype = number.dtype
+    if array.dtype not in FLOATS and dtype in FLOATS:
+        dtype = int64  # As in MXNet, int32 3 * 1.5 is 3.
+    return ir.cast(row.formula(ir.cast(lhs, dtype), ir.cast(rhs, dtype)), array.dtype)
+
+
 def _define(row: _Binary) -> None:
     def broadcasting(lhs: Value, rhs: Value) -> Value:
         dtype = ir.common_dtype(lhs, rhs)
@@ -103,9 +122,9 @@ def _define(row: _Binary) -> None:
 
     def with_numbers(lhs: Value | float, rhs: Value | float) -> Value:
         assert isinstance(lhs, Value) and isinstance(rhs, Value)  # Numbers arrive as values.
-        if row.names in ("maximum", "minimum") and not lhs.shape:
-            lhs, rhs = rhs, lhs  # A tie's gradient goes to the left, and a number has none.
-        return broadcasting(lhs, rhs)
+        if isinstance(lhs, scalars.Scalar) == isinstance(rhs, scalars.Scalar):
+            return broadcasting(lhs, rhs)
+        return _with_a_number(row, lhs, rhs)
 
     def same_shape(lhs: Value, rhs: Value) -> Value:
         if lhs.shape != rhs.shape:
@@ -114,8 +133,10 @@ def _define(row: _Binary) -> None:
 
     first, summary = row.suffixes.split()[0], f"Return {row.gives}.\n\n"
     broadcasting.__doc__ = summary + "The arrays have one dtype, and their shapes broadcast."
-    with_numbers.__doc__ = broadcasting.__doc__ + " A number takes the other's dtype."
-    with_numbers.__doc__ += "\nTwo numbers give a number."
+    with_numbers.__doc__ = broadcasting.__doc__ + " A number leaves that dtype as it is."
+    with_numbers.__doc__ += (
+        "\nArithmetic on integers truncates it first. Two numbers give a number."
+    )
     same_shape.__doc__ = summary + "The arrays have one dtype and one shape."
     operator(*row.names.split())(with_numbers)
     operator(*(f"broadcast_{suffix}" for suffix in row.suffixes.split()))(broadcasting)

@@ -8,6 +8,7 @@ from typing import Literal
 from minigluon import ir
 from minigluon.base import MAX_ELEMENTS, DType, MXNetError, float32, float64, int64
 from minigluon.ir import Value, apply
+from minigluon.ops import scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.registry import operator
 
@@ -31,7 +32,7 @@ def ones(shape: tuple[int, ...], dtype: DType = float32) -> Value:
 @operator("full")
 def full(shape: tuple[int, ...], val: float, dtype: DType = float32) -> Value:
     """Return an array that holds `val` everywhere."""
-    return ir.constant(val, dtype, shape)
+    return ir.constant(scalars.fill(val, dtype, "val"), dtype, shape)
 
 
 def _dtype_of(data: Value, stated: DType | None) -> DType:
@@ -54,6 +55,9 @@ def ones_like(data: Value, *, dtype: DType | None = None) -> Value:
 
 def _progression(length: int, start: float, step: float, repeat: int, dtype: DType) -> Value:
     exact = int64 if isinstance(start, int) and isinstance(step, int) else float64
+    if length:
+        scalars.fill(start, dtype, "start")
+        scalars.fill(start + (length - 1) // repeat * step, dtype, "the last number")
     steps = ir.iota(length) / repeat if repeat > 1 else ir.iota(length)
     return ir.cast(ir.cast(steps, exact) * step + start, dtype)
 
@@ -97,6 +101,8 @@ def linspace(
 ) -> Value:
     """Return `num` evenly spaced numbers from `start` to `stop`, or until before it."""
     intervals = max(at_least(0, "num", num) - endpoint, 1)
+    scalars.fill(start, dtype, "start")
+    scalars.fill(stop if endpoint else stop - (stop - start) / intervals, dtype, "the last number")
     numbers = _progression(num, start, (stop - start) / intervals, 1, float64)
     return ir.cast(ir.where(ir.iota(num) < intervals, numbers, stop), dtype)
 

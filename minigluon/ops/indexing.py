@@ -12,7 +12,7 @@ from minigluon import ir
 from minigluon.base import FLOATS, DType, MXNetError, Shape, boolean, float32, int64, uint8
 from minigluon.ir import Type, Value, apply
 from minigluon.ir.value import check_shape
-from minigluon.ops import checks
+from minigluon.ops import checks, scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.reductions import index_dtype, reduce
 from minigluon.ops.registry import operator
@@ -123,7 +123,8 @@ def one_hot(
     """Add a last axis of size `depth`, with `on_value` at each index and `off_value` elsewhere."""
     index = ir.reshape(as_integers(indices, at_least(0, "depth", depth)), (*indices.shape, 1))
     hot = apply("eq", index, ir.iota(depth, index.dtype))
-    return ir.where(hot, ir.constant(on_value, dtype), off_value)
+    on = ir.constant(scalars.fill(on_value, dtype, "on_value"), dtype)
+    return ir.where(hot, on, scalars.fill(off_value, dtype, "off_value"))
 
 
 def _flat_index(indices: Value, shape: Shape) -> tuple[Value, Shape]:

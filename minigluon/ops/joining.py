@@ -7,7 +7,7 @@ from typing import Literal
 from minigluon import ir
 from minigluon.base import MXNetError
 from minigluon.ir import Value
-from minigluon.ops import checks
+from minigluon.ops import checks, scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.registry import operator
 from minigluon.ops.shapes import broadcast_axis, expand_dims
@@ -68,7 +68,7 @@ def pad(
         raise MXNetError(f"pad_width must be {2 * data.ndim} sizes for {data}, got {pad_width}")
     widths = list(zip(pad_width[::2], pad_width[1::2]))
     if mode == "constant":
-        return ir.pad(data, widths, constant_value)
+        return ir.pad(data, widths, scalars.filler(constant_value, data, "constant_value"))
     for axis, (before, after) in enumerate(widths):
         if not before + after:
             continue

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from minigluon import ir
-from minigluon.base import FLOATS, INTEGERS, DType, MXNetError, float64
+from minigluon.base import FLOATS, DType, MXNetError, float64
 from minigluon.ir import Value, apply
-from minigluon.ops import checks
+from minigluon.ops import checks, scalars
 from minigluon.ops.registry import operator
 
 Formula = Callable[[Value], Value]
@@ -160,11 +160,23 @@ def smooth_l1(data: Value, scalar: float = 1.0) -> Value:
 
 @operator("clip", method=True)
 def clip(data: Value, a_min: float, a_max: float) -> Value:
-    """Limit each element to the range from `a_min` to `a_max`. The gradient passes at both ends."""
-    if checks.numeric(data).dtype in INTEGERS:  # A bound past the dtype's range must not wrap.
-        limits = np.iinfo(data.dtype)
-        a_min, a_max = (min(max(bound, limits.min), limits.max) for bound in (a_min, a_max))
-    return ir.where(data > a_max, a_max, ir.where(data < a_min, a_min, data))
+    """Limit each element to the range from `a_min` to `a_max`. The gradient passes at both ends.
+
+    It is an error if an integer lies beyond a bound that its dtype cannot hold, such as 0.5.
+    """
+    if checks.numeric(data).dtype in FLOATS:
+        return ir.where(data > a_max, a_max, ir.where(data < a_min, a_min, data))
+    limits = np.iinfo(data.dtype)
+    raised = _bounded(data, data, max(a_min, limits.min), Value.__lt__)
+    return _bounded(data, raised, min(a_max, limits.max), Value.__gt__)
+
+
+def _bounded(data: Value, inside: Value, bound: float, beyond: Callable[..., Value]) -> Value:
+    """Return `bound` where the integers `data` are `beyond` it, and `inside` elsewhere."""
+    if scalars.holds(data.dtype, bound):
+        return ir.where(beyond(data, bound), bound, inside)
+    number = scalars.constant(bound, scalars.dtype_beside(bound, data.dtype))
+    return scalars.put(beyond(*scalars.comparable(data, number)), number, inside)
 
 
 @operator("contrib.div_sqrt_dim")

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from minigluon import ir
 from minigluon.base import FLOATS, DType, float32, float64
 from minigluon.ir import Value
+from minigluon.ops.scalars import Scalar
 
 if TYPE_CHECKING:
     from minigluon.ops.registry import Operator
@@ -52,7 +53,7 @@ class Policy:
         self, op: Operator, arrays: dict[str, Value], attributes: Mapping[str, Any]
     ) -> dict[str, Value]:
         """Return the arrays of a call to `op`, each in the dtype that it is to have."""
-        names = [name for name, x in arrays.items() if x.dtype in FLOATS and _may_cast(op, name)]
+        names = [name for name, x in arrays.items() if _is_real_array(x) and _may_cast(op, name)]
         dtypes = {arrays[name].dtype for name in names}
         if float64 in dtypes:  # Nobody has float64 by accident.
             return arrays
@@ -76,6 +77,10 @@ class Policy:
 def governs(op: Operator) -> bool:
     """Tell whether a policy has a say over `op`. An optimizer's step keeps its dtypes."""
     return op.name not in _KEPT_OPERATORS and "_update" not in op.name
+
+
+def _is_real_array(x: Value) -> bool:
+    return x.dtype in FLOATS and not isinstance(x, Scalar)
 
 
 def _may_cast(op: Operator, argument: str) -> bool:

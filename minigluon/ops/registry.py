@@ -69,9 +69,8 @@ class Operator:
     """An operator's function, and what its signature says.
 
     A parameter annotated `Value` takes an array, `Value | None` an optional one, and `*data: Value`
-    any number. `Value | float` also takes a Python number, which arrives as a value with no axes,
-    in the dtype of the first array, or as a float if the operator has a `dtype` of its own.
-    Any other parameter is an attribute (see `attributes`).
+    any number. `Value | float` also takes a Python number, which arrives as a `Scalar`
+    (see `scalars`). Any other parameter is an attribute (see `attributes`).
     The function returns a value or a list of values. One with no axes reaches the user as (1,),
     unless the operator's name starts with "np.", or its arrays had no axes either.
     """

@@ -10,7 +10,7 @@ from __future__ import annotations
 from minigluon import ir
 from minigluon.base import MXNetError
 from minigluon.ir import Value, apply
-from minigluon.ops import checks
+from minigluon.ops import checks, scalars
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.reductions import index_dtype
 from minigluon.ops.registry import operator
@@ -56,7 +56,9 @@ def sequence_mask(
     ends = _ends(data, sequence_length, use_sequence_length, axis)
     if ends is None:
         return apply("copy", data)
-    return ir.where(ir.positions(data, axis, ends.dtype) < ends, data, value)
+    return ir.where(
+        ir.positions(data, axis, ends.dtype) < ends, data, scalars.filler(value, data, "value")
+    )
 
 
 @operator("SequenceLast")

@@ -31,7 +31,7 @@ _RESULT_DTYPES = {
     **dict.fromkeys(("shape_array", "size_array", "contrib.getnnz", "contrib.index_array"), int64),
     "_sample_unique_zipfian": int64,
     "contrib.allclose": uint8,
-    "multi_sum_sq": float32,
+    **dict.fromkeys(("all_finite", "multi_all_finite", "multi_sum_sq"), float32),
 }
 
 

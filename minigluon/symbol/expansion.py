@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon import ir
 from minigluon.ir import Type, Value
-from minigluon.ndarray.dispatch import number_dtype
+from minigluon.ops import scalars
 from minigluon.ops.scope import Scope
 from minigluon.symbol.graph import Node, Output, is_open_filler
 
@@ -41,12 +41,10 @@ class Expansion:
 
     def _expand(self, node: Node, attributes: dict[str, Any]) -> Output | list[Output]:
         assert node.op is not None
-        given = {n: self.values[x] for n, x in node.arguments.items() if isinstance(x, Output)}
-        dtype = number_dtype(node.op, [value.dtype for value in given.values()], attributes)
-        arguments = {
-            name: given[name] if name in given else ir.constant(argument, dtype)
-            for name, argument in node.arguments.items()
+        given = {
+            n: self.values[x] if isinstance(x, Output) else x for n, x in node.arguments.items()
         }
+        arguments = scalars.operands(node.op, given, attributes)
         self.scope.training = node.training
         self.scope.policy = node.policy and node.policy.for_call(node.name)
         result = node.op.expand(arguments, attributes, self.scope, node.origin)

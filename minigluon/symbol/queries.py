@@ -148,9 +148,12 @@ class GraphQueries:
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """Like `infer_type`, with None for an unknown dtype."""
         from minigluon.symbol.dtype_inference import infer_dtypes
+        from minigluon.symbol.shape_inference import dtypes_of_a_run
 
         given = {name: as_dtype(x) for name, x in self._by_name("infer_type", args, kwargs).items()}
-        dtypes = infer_dtypes(ordered(self._heads), given, strict=True)
+        nodes = ordered(self._heads)
+        dtypes = infer_dtypes(nodes, given, strict=True)
+        dtypes |= dtypes_of_a_run(nodes, dtypes)
         return self._report({output: dtype.type for output, dtype in dtypes.items()}, None)
 
     def _by_name(self, who: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from typing import Any
 from minigluon import ir
 from minigluon.base import DType, MXNetError, Shape, float32
 from minigluon.ir import Type, Value
-from minigluon.ndarray.dispatch import number_dtype
+from minigluon.ops import scalars
 from minigluon.ops.scope import Scope
 from minigluon.symbol.annotations import declared_shape, is_declared_scalar, is_exact
 from minigluon.symbol.dtype_inference import infer_dtypes
@@ -34,10 +34,23 @@ def infer_shapes(
 ) -> dict[Output, Shape]:
     """Return the shapes that follow from those `given` by name, with 0 for an unknown size."""
     solver = _Solver(nodes, given, infer_dtypes(nodes, dtypes or {}))
-    while True:
-        with contextlib.suppress(_Learned):
-            solver.run()
-            return {output: solver.shape_of(output) for output in solver.types}
+    solver.solve()
+    return {output: solver.shape_of(output) for output in solver.types}
+
+
+def dtypes_of_a_run(nodes: Sequence[Node], dtypes: Mapping[Output, DType]) -> dict[Output, DType]:
+    """Return the dtypes that the operators give, as far as the variables declare their shapes.
+
+    Some depend on sizes: `argmax` of a long float16 vector is float32.
+    """
+    if any(node.op is None and Output(node, 0) not in dtypes for node in nodes):
+        return {}
+    solver = _Solver(nodes, {}, dtypes)
+    try:
+        solver.solve()
+    except MXNetError:  # Shapes that do not fit are for `infer_shapes` to report.
+        return {}
+    return {output: kind.dtype for output, kind in solver.types.items()}
 
 
 def infer_numpy_shapes(
@@ -85,6 +98,11 @@ class _Solver:
                 self.shapes[node.name] = given.get(node.name) or known or declared_shape(node)
             elif is_open_filler(node):
                 self.shapes[node] = tuple(max(size, 0) for size in node.attributes["shape"])
+
+    def solve(self) -> None:
+        while True:
+            with contextlib.suppress(_Learned):
+                return self.run()
 
     def run(self) -> None:
         """Give a type to each output that can have one, or raise `_Learned`."""
@@ -349,11 +367,11 @@ def _primes(least: int) -> Iterator[int]:
 
 def _result_types(node: Node, inputs: Mapping[str, Type]) -> list[Type]:
     assert node.op is not None
-    dtype = number_dtype(node.op, [kind.dtype for kind in inputs.values()], node.attributes)
-    values = {
-        key: ir.placeholder(*inputs[key]) if isinstance(x, Output) else ir.constant(x, dtype)
+    given = {
+        key: ir.placeholder(*inputs[key]) if isinstance(x, Output) else x
         for key, x in node.arguments.items()
     }
+    values = scalars.operands(node.op, given, node.attributes)
     result = node.op.expand(values, node.attributes, Scope(training=False), node.origin)
     return [value.type for value in ([result] if isinstance(result, Value) else result)]
 

@@ -23,7 +23,7 @@ NAMES = {"np": np, "numpy": numpy, "A": np.array, "inf": math.inf}
         ("A([-5, 5, -5, 5]) // A([inf, inf, -inf, -inf])", [-1, 0, 0, -1]),
         ("A(numpy.array([2**63 - 1], 'uint64'))", [2**63 - 1]),
         ("A(numpy.array([2**63], 'uint64'), 'float64')", [2**63]),
-        ("A([1, 200], 'uint8') + 257", [2, 201]),
+        ("A([1, 200], 'uint8') + 257", [258, 457]),
         ("np.bincount(np.zeros(300, 'uint8'))", [300]),
         ("np.median(A([1, inf, inf]))", math.inf),
         ("np.quantile(A([-inf, 1, 2]), [0, 0.25, 0.75])", [-math.inf, -math.inf, 1.5]),
@@ -52,6 +52,9 @@ def test_values(text, due):
     [
         ("np.rot90(np.ones((2, 3)), 1, (0, -2))", "two different axes"),
         ("np.split(np.ones(4), 2, 3)", "axis 3"),
+        ("A(numpy.array([1, 2**63], 'uint64'))", "no uint64"),
+        ("A(numpy.uint64(2**64 - 1))", "no uint64"),
+        ("A([2**63], 'int64')", "outside the range of int64"),
         ("np.linalg.matrix_power(np.ones(3), 2)", "square"),
         ("np.random.choice(3, 2, False, [0.5, 0.7, -0.2])", "not be negative"),
         ("numpy.cumprod(np.ones(2), 0, None, np.ones(2))", "takes no out"),
@@ -88,8 +91,6 @@ def test_numpys_functions_in_place_reach_the_array(text):
     [
         ("np.stack(np.unravel_index(A([17], 'int64'), (4, 4)))", [[0], [1]]),
         ("np.stack(np.unravel_index(A([-1], 'int64'), (4, 4)))", [[3], [3]]),
-        ("A(numpy.array([1, 2**63], 'uint64'))", [1, -(2**63)]),
-        ("A(numpy.uint64(2**64 - 1))", -1),
     ],
 )
 def test_wrapping_is_warned_of(text, due):

@@ -102,11 +102,9 @@ def run(row, call, arguments, hybridized=False):
         return listed(Traced(function, arguments)(mx.nd.zeros(1), *arrays))
 
 
-def reference_results(row, call, inputs, dtype="float64"):
+def reference_results(row, call, inputs):
     def widened(x):
-        if isinstance(x, np.ndarray):
-            return x.astype(float)
-        return float(bool(x)) if dtype == "bool" else x  # A number takes the array's dtype.
+        return x.astype(float) if isinstance(x, np.ndarray) else x
 
     mode = {"training": True} if call.training else {}
     with np.errstate(all="ignore"):
@@ -132,7 +130,7 @@ def assert_follows(samples, drawn):
 
 def check_results(row, call, inputs, results, dtype):
     """Check the shapes, dtypes and values of `results` against the row's reference."""
-    expected = reference_results(row, call, inputs, dtype)
+    expected = reference_results(row, call, inputs)
     assert len(results) == len(expected)
     dtypes = call.gives if isinstance(call.gives, list) else [call.gives] * len(results)
     for result, due, due_dtype in zip(results, expected, dtypes):
