@@ -13,7 +13,7 @@ from minigluon.ir.graph import ancestors, merge_equal, substitute
 from minigluon.ir.host import calls_in
 from minigluon.ir.loop import Loop, final, stacked
 
-_VANISHED = 2.0**-100  # Its products with weights and slopes are still normal numbers.
+_LEAST_NORMAL = 2.0**-126
 
 Differentiate = Callable[[Graph, Sequence[Value | None], Sequence[Value]], list[Value | None]]
 
@@ -89,13 +89,13 @@ def loop_gradients(
 
 
 def _flushed(grad: Value) -> Value:
-    """Return zero for a gradient that has all but vanished on its way back through the steps.
+    """Return zero for a gradient that has turned denormal on its way back through the steps.
 
-    Left alone it would turn denormal, which some processors take a hundred times as long over.
+    Some processors take a hundred times as long over such numbers, in each step that is left.
     """
     if grad.dtype != float32:
         return grad
-    flushed = ir.where(ir.apply("abs", grad) < _VANISHED, 0, grad)
+    flushed = ir.where(ir.apply("abs", grad) < _LEAST_NORMAL, 0, grad)
     return ir.custom_gradient(flushed, [grad], lambda head, result, grad: [head])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from minigluon import ir
-from minigluon.base import FLOATS
+from minigluon.base import FLOATS, int32, int64
 from minigluon.ir import Value
 from minigluon.ir.convolution import Sliding, convolution, convolution_data, convolution_weight
 from minigluon.ir.pointwise import POINTWISE, Rule
@@ -49,7 +49,18 @@ def _reduce(g: Value, y: Value, x: Value) -> Value:
         return ir.broadcast_to(g, x.shape)
     if how == "prod":
         return g * _product_of_the_others(x, axes)
-    return ir.where(ir.apply("eq", x, y), g, 0)  # Every tied element gets all of it.
+    return _shared_among_ties(g, ir.apply("eq", x, y), axes)
+
+
+def _shared_among_ties(g: Value, tied: Value, axes: tuple[int, ...]) -> Value:
+    """Raising all tied elements by t raises their extreme by t, so their shares add up to `g`."""
+    if g.dtype in FLOATS:
+        count = ir.reduce("sum", ir.cast(tied, int32 if tied.size < 2**31 else int64), axes)
+        share = ir.widen(g) / ir.cast(ir.apply("maximum", count, 1), ir.widen(g).dtype)
+        return ir.where(tied, ir.cast(share, g.dtype), 0)
+    places = ir.reshape(ir.iota(tied.size), tied.shape)  # An integer goes whole to the first.
+    first = ir.reduce("min", ir.where(tied, places, tied.size), axes)
+    return ir.where(ir.apply("eq", places, first), g, 0)
 
 
 def _product_of_the_others(x: Value, axes: tuple[int, ...]) -> Value:

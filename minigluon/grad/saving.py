@@ -17,7 +17,8 @@ def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Va
     """Return the forward values at which `needs` stop computing things again.
 
     Those are what is in memory anyway, what a reduction, a loop or any call made, and the
-    elementwise values that have grown too dear to repeat.
+    elementwise values that have grown too dear to repeat. A value that combines reductions, as a
+    corrected mean does, is saved in their place.
     """
     in_memory = set(returned)
     for node in forward.nodes:
@@ -36,7 +37,8 @@ def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Va
             continue
         large_reads = sum(2 * value.size > node.size for value in reads[node])
         cheap = node.op in ELEMENTWISE and large_reads <= _MOST_READS and cost[node] <= _MOST_COST
-        if node in in_memory or not cheap:
+        reductions = sum(value.op == "reduce" and value.size == node.size for value in reads[node])
+        if node in in_memory or not cheap or reductions > 1:
             kept.add(node)
             reads[node], cost[node] = frozenset([node]), 0
 

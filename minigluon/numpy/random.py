@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import ir
-from minigluon.base import FLOATS, DType, MXNetValueError, Shape, computing_dtype, float32
+from minigluon.base import FLOATS, HALVES, DType, MXNetValueError, Shape, computing_dtype, float32
 from minigluon.context import Context
 from minigluon.ir import Value, apply
 from minigluon.ndarray.methods import Array
@@ -36,10 +36,11 @@ Place = Context | None
 
 
 class _Noise:
-    """Fresh draws from the standard distributions, in one shape and dtype."""
+    """Fresh draws from the standard distributions, in one shape and the `dtype` to compute in."""
 
-    def __init__(self, scope: Scope, shape: Shape, dtype: DType) -> None:
-        self.scope, self.shape, self.dtype = scope, shape, dtype
+    def __init__(self, scope: Scope, shape: Shape, result_dtype: DType) -> None:
+        self.scope, self.shape, self.result_dtype = scope, shape, result_dtype
+        self.dtype = computing_dtype(result_dtype) if result_dtype in FLOATS else float32
 
     def uniform(self) -> Value:
         return sampling.unit_uniform(self.scope, self.shape, self.dtype)
@@ -68,13 +69,8 @@ def _chance(x: Value) -> Value:
     return ir.require(x, (x >= 0) & (x <= 1), "prob must be from 0 to 1", MXNetValueError)
 
 
-def _uniform(noise: _Noise, low: Value, high: Value) -> Value:
-    sample = low + (high - low) * noise.uniform()
-    return ir.where((sample >= high) & (low < high), low, sample)  # It may round up to `high`.
-
-
 _FORMULAS: dict[str, Callable[[_Noise, Value, Value], Value]] = {
-    "uniform": _uniform,
+    "uniform": lambda n, a, b: sampling.between(a, b, n.uniform(), n.result_dtype),
     "normal": lambda n, a, b: a + _scale(b) * n.normal(),
     "lognormal": lambda n, a, b: apply("exp", a + _scale(b) * n.normal()),
     "logistic": lambda n, a, b: a + _scale(b) * n.logistic(),
@@ -103,10 +99,10 @@ def _define(name: str, formula: Callable[[_Noise, Value, Value], Value]) -> None
         assert isinstance(first, Value) and isinstance(second, Value)  # Numbers arrive as values.
         if not name.startswith("bernoulli"):
             checks.floating_dtype(dtype)
-        wide = computing_dtype(dtype) if dtype in FLOATS else float32
         shape = (*batch, *ir.broadcast_shapes(first.shape, second.shape)) if size is None else size
-        a, b = (ir.broadcast_to(ir.cast(x, wide), shape) for x in (first, second))
-        return ir.cast(formula(_Noise(scope, shape, wide), a, b), dtype)
+        noise = _Noise(scope, shape, dtype)
+        a, b = (ir.broadcast_to(ir.cast(x, noise.dtype), shape) for x in (first, second))
+        return ir.cast(formula(noise, a, b), dtype)
 
     operator(f"np.random.{name}")(function)
 
@@ -139,6 +135,8 @@ def uniform(
     out: Any = None,
 ) -> Any:
     """Draw evenly from `low` until below `high`."""
+    if dtype is None and isinstance(out, Array) and out.dtype in HALVES:
+        dtype = out.dtype  # A cast afterwards could round up to `high`.
     return draw("uniform", low, high, size, ctx, out, dtype=dtype)
 
 
@@ -289,10 +287,7 @@ def choice(
     ctx: Place = None,
     out: Any = None,
 ) -> Any:
-    """Draw from a vector, or from the numbers below an integer, with the probabilities `p`.
-
-    Without `replace`, those whose `p` is 0 are drawn once no others are left.
-    """
+    """Draw from a vector, or from the numbers below an integer, with the probabilities `p`."""
     pool = None if np.isscalar(a) else asarray(a, ctx=ctx)
     size = sizes(() if size is None else size)
     length, count = a if pool is None else len(pool), math.prod(size)
@@ -310,6 +305,8 @@ def choice(
     else:  # Exponential clocks at the rates `p` ring in the order of such draws.
         p = asarray(p, ctx=ctx)
         valid = call("np.constraint_check", p >= 0, "p must not be negative")
+        enough = (p > 0).sum() >= count
+        valid = valid & call("np.constraint_check", enough, "fewer of p are above 0 than are drawn")
         drawn = (exponential(size=length, ctx=ctx) / (p * valid)).argsort()[:count]
     drawn = drawn.reshape(size)
     return into(out, drawn if pool is None else shaping.take(pool, drawn, 0))

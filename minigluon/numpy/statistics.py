@@ -73,12 +73,12 @@ def std(
 
 
 def max(a: Any, axis: Any = None, keepdims: bool = False, out: Any = None) -> Any:
-    """Return the maximum over `axis`, or over all. Ties all get its gradient."""
+    """Return the maximum over `axis`, or over all. Ties share its gradient."""
     return _reduce("max", a, axis, keepdims, out)
 
 
 def min(a: Any, axis: Any = None, keepdims: bool = False, out: Any = None) -> Any:
-    """Return the minimum over `axis`, or over all. Ties all get its gradient."""
+    """Return the minimum over `axis`, or over all. Ties share its gradient."""
     return _reduce("min", a, axis, keepdims, out)
 
 

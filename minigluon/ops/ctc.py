@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from minigluon import ir
@@ -66,7 +67,7 @@ def ctc_loss(
     dropped. With `blank_label="first"` the blank is class 0 and labels are padded with 0; with
     "last" it is the last class and they are padded with -1. `label_lengths` replaces the padding.
 
-    As in MXNet, labels that no path can spell, for lack of steps, have a loss and a gradient of 0.
+    Labels that no path can spell, as for lack of steps, have an infinite loss and a gradient of 0.
     """
     if use_label_lengths and not use_data_lengths and label_lengths is None:
         data_lengths, label_lengths = None, data_lengths  # By position, MXNet skips absent arrays.
@@ -108,5 +109,5 @@ def ctc_loss(
     reached = ir.where((places >= 2 * counts - 1) & (places <= 2 * counts), reached, _NEVER)
     top = ir.stop_gradient(ir.reduce("max", reached, [1]))
     total = top + apply("log", ir.reduce("sum", apply("exp", reached - top), [1]))
-    loss = ir.where(total < _NEVER / 2, 0, 0 - total)
+    loss = ir.where(total < _NEVER / 2, math.inf, 0 - total)
     return ir.cast(ir.reshape(loss, (batch,)), data.dtype)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from minigluon import ir
-from minigluon.base import MXNetError, Shape
+from minigluon.base import MXNetError, Shape, float64
 from minigluon.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
-from minigluon.ops.reductions import mean, mean_and_variance
+from minigluon.ops.reductions import mean, mean_and_variance, vector_norm
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 
@@ -123,7 +123,8 @@ def l2_normalization(
     least = {"instance": 1, "channel": 2, "spatial": 3}[mode]
     x = ir.widen(checks.with_axes(checks.floating(data), least, or_more=True))
     axes = {"instance": range(1, x.ndim), "channel": range(1, 2), "spatial": range(2, x.ndim)}[mode]
-    return ir.cast(x * (1 / _deviation(ir.reduce("sum", x * x, axes), eps)), data.dtype)
+    length = apply("hypot", vector_norm(x, 2, axes), _deviation(ir.constant(0, float64), eps))
+    return ir.cast(x * ir.cast(1 / length, x.dtype), data.dtype)
 
 
 def batch_weights(data: Type, axis: int, **_: Any) -> dict[str, Shape]:

@@ -19,8 +19,13 @@ Axes = Sequence[int]
 
 
 def reduce(how: str, x: Value, axes: Axes) -> Value:
-    """Like `ir.reduce`, for bools too."""
-    return ir.cast(ir.reduce(how, ir.cast(x, int64) if x.dtype == boolean else x, axes), x.dtype)
+    """Like `ir.reduce`, for bools too. A product leaves a narrow range only if its result does."""
+    wide = x
+    if x.dtype == boolean:
+        wide = ir.cast(x, int64)
+    elif how == "prod" and x.dtype in FLOATS:
+        wide = ir.cast(x, float64)
+    return ir.cast(ir.reduce(how, wide, axes), x.dtype)
 
 
 def mean(x: Value, axes: Axes) -> Value:
@@ -30,10 +35,16 @@ def mean(x: Value, axes: Axes) -> Value:
 
 
 def mean_and_variance(x: Value, axes: Axes) -> tuple[Value, Value]:
-    """Return the mean and the biased variance over `axes`, which stay with size 1."""
-    center = mean(x, axes)
-    centered = x - center  # E[x*x] - E[x]**2 would lose a small spread on a large offset.
-    return center, mean(centered * centered, axes)
+    """Return the mean and the biased variance over `axes`, which stay with size 1.
+
+    The second pass also measures how far rounding took the first one's mean. So equal elements
+    have exactly their value as the mean, and dividing by a tiny deviation magnifies no error.
+    """
+    rough = ir.stop_gradient(mean(x, axes))
+    centered = x - rough  # E[x*x] - E[x]**2 would lose a small spread on a large offset.
+    error = mean(centered, axes)
+    variance = apply("maximum", mean(centered * centered, axes) - error * error, 0)
+    return rough + _without_nan(error, 0), variance  # An infinite mean has an error of NaN.
 
 
 def root(primitive: str, x: Value) -> Value:
@@ -103,8 +114,28 @@ _define("mean", mean, "the mean. For integers, it is truncated")
 _define("prod", lambda x, axes: reduce("prod", x, axes), "the product")
 _define("nansum", lambda x, axes: reduce("sum", _without_nan(x, 0), axes), "the sum, less NaNs")
 _define("nanprod", lambda x, a: reduce("prod", _without_nan(x, 1), a), "the product, less NaNs")
-_define("max max_axis", lambda x, a: reduce("max", x, a), "the maximum. Ties all get its gradient")
-_define("min min_axis", lambda x, a: reduce("min", x, a), "the minimum. Ties all get its gradient")
+_define("max max_axis", lambda x, a: reduce("max", x, a), "the maximum. Ties share its gradient")
+_define("min min_axis", lambda x, a: reduce("min", x, a), "the minimum. Ties share its gradient")
+
+
+def vector_norm(data: Value, order: float, axes: Axes) -> Value:
+    """Return `sum(abs(data)**order) ** (1 / order)` in float64, with a gradient of 0 at 0.
+
+    No power overflows or vanishes on the way to a result that fits.
+    """
+    x = ir.cast(data, float64)
+    if order == 1 or not x.size:
+        return ir.reduce("sum", apply("abs", x), axes)
+    if order == 2 and data.dtype != float64:  # float64 holds the squares of narrower numbers.
+        return root("sqrt", ir.reduce("sum", x * x, axes))
+    size = apply("abs", x)
+    leading = ir.stop_gradient(ir.reduce("max" if order > 0 else "min", size, axes))
+    unit = ir.where((leading > 0) & (leading < math.inf), leading, 1)
+    total = ir.reduce("sum", apply("pow", size / unit, order), axes)
+    if order == 2:
+        return root("sqrt", total) * unit
+    result = apply("pow", ir.where(leading, total, 1), 1 / order) * unit
+    return ir.where(leading, result, 0)
 
 
 @operator("norm", method=True)
@@ -119,16 +150,7 @@ def norm(
     if ord not in (1, 2):
         raise MXNetError(f"ord must be 1 or 2, got {ord}")
     axes = _chosen_axes(data, axis)
-    x = ir.cast(checks.numeric(data), float64)  # No square of a narrower number overflows it.
-    if ord == 1:
-        result = ir.reduce("sum", apply("abs", x), axes)
-    elif data.dtype == float64 and data.size:
-        largest = ir.stop_gradient(ir.reduce("max", apply("abs", x), axes))
-        unit = ir.where((largest > 0) & (largest < math.inf), largest, 1)
-        scaled = x / unit
-        result = root("sqrt", ir.reduce("sum", scaled * scaled, axes)) * unit
-    else:
-        result = root("sqrt", ir.reduce("sum", x * x, axes))
+    result = vector_norm(checks.numeric(data), ord, axes)
     return _finish(ir.cast(result, data.dtype if out_dtype is None else out_dtype), axes, keepdims)
 
 

@@ -43,6 +43,15 @@ def unit_uniform(scope: Scope, shape: Shape, dtype: DType) -> Value:
     return ir.cast(scope.random_bits(shape) & 2**24 - 1, dtype) * 2.0**-24
 
 
+def between(low: Value, high: Value, share: Value, dtype: DType) -> Value:
+    """Return the point at `share` of the way from `low` to `high`. In `dtype`, it is not `high`."""
+    half = low * 0.5 + (high * 0.5 - low * 0.5) * share  # `high - low` could overflow.
+    sample = ir.cast(half * 2, dtype)
+    # Rounding takes half a step from the first value and gives it to `high`. Give it back.
+    bound = apply("minimum", high, ir.widen(ir.cast(high, dtype)))
+    return ir.where((ir.widen(sample) >= bound) & (low < high), ir.cast(low, dtype), sample)
+
+
 def _unit_exponential(scope: Scope, shape: Shape, dtype: DType) -> Value:
     return 0 - apply("log", 1 - unit_uniform(scope, shape, dtype))
 
@@ -73,9 +82,7 @@ def uniform(
 ) -> Value:
     """Draw evenly from `low` until below `high`. No sample rounds up to `high`, in any dtype."""
     shape, (start, end) = spread_parameters(shape, dtype, low, high)
-    sample = ir.cast(start + (end - start) * unit_uniform(scope, shape, start.dtype), dtype)
-    # Rounding takes half a step from the first value and gives it to `high`. Give it back.
-    return ir.where((ir.widen(sample) >= end) & (start < end), ir.cast(start, dtype), sample)
+    return between(start, end, unit_uniform(scope, shape, start.dtype), dtype)
 
 
 @operator("random.normal", "random_normal", "normal")
@@ -137,7 +144,7 @@ def exponential_like(data: Value, lam: float = 1, *, scope: Scope) -> Value:
 def randint(
     low: int, high: int, shape: tuple[int, ...] = (), dtype: DType = int32, *, scope: Scope
 ) -> Value:
-    """Draw integers from `low` until below `high`, as the remainders of 63 random bits."""
+    """Draw integers evenly from `low` until below `high`."""
     if dtype not in INTEGERS:
         raise MXNetError(f"dtype must be an integer one, got {dtype.name}")
     if not np.iinfo(dtype).min <= low < high <= np.iinfo(dtype).max + 1 or high - low >= 2**63:
@@ -145,7 +152,25 @@ def randint(
             f"low must be below high, by less than 2**63, and both within {dtype.name}, "
             f"got {low} and {high}"
         )
-    return ir.cast(apply("mod", _long_bits(scope, shape), high - low) + low, dtype)
+    return ir.cast(_evenly_below(high - low, scope, shape) + low, dtype)
+
+
+def _evenly_below(span: int, scope: Scope, shape: Shape) -> Value:
+    """Draw int64 numbers below `span`, so that no event's chance is off by as much as 2**-32.
+
+    Each is the remainder of 63 random bits. The last `2**63 % span` of those would make the small
+    remainders more likely. If they are many, each gives way to the remainder of 95 other bits.
+    """
+    surplus = 2**63 % span
+    if surplus < 2**31:
+        return apply("mod", _long_bits(scope, shape), span)
+    bits = _long_bits(scope, (3, *shape))  # The first third is what `shape` alone would get.
+    first, second, third = (ir.reshape(ir.slices(bits, [slice(i, i + 1)]), shape) for i in range(3))
+    rest = apply("mod", second, span)
+    for place in range(32):  # Append a bit to the remainder, with no sum that overflows.
+        rest = rest - (span - rest) + ir.cast(apply("ne", third & 2**place, 0), int64)
+        rest = ir.where(rest < 0, rest + span, rest)
+    return ir.where(first < 2**63 - surplus, apply("mod", first, span), rest)
 
 
 @operator("random.multinomial", "sample_multinomial")

@@ -97,7 +97,7 @@ def ctc_loss(x, labels, data_lengths=None, label_lengths=None, blank_label="firs
             for path in itertools.product(range(x.shape[2]), repeat=steps[row])
             if [symbol for symbol, _ in itertools.groupby(path) if symbol != blank] == due
         )
-        losses[row] = -np.log(total) if total else 0
+        losses[row] = -np.log(total) if total else np.inf
     return losses
 
 
@@ -197,7 +197,7 @@ ROWS = [
             Call(
                 SCORES,
                 Listed([0, 0], [1, 1], [-1, -1], dtype="int32"),
-                Listed(3, 2, 2),
+                Listed(3, 3, 2),
                 use_data_lengths=True,
                 blank_label="last",
             ),

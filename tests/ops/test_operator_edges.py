@@ -25,7 +25,7 @@ def value_and_gradient(function, values, dtype="float32"):
 
 
 GRADIENTS = {
-    "max gives it to all ties": (nd.max, [1, 3, 3], [0, 1, 1]),
+    "max shares it among ties": (nd.max, [1, 3, 3], [0, 0.5, 0.5]),
     "max pooling to the first": (lambda x: nd.Pooling(x, 2), [[[3, 3, 3, 1]]], [[[1, 1, 1, 0]]]),
     "global pooling too": (lambda x: nd.Pooling(x, global_pool=True), [[[1, 3, 3]]], [[[0, 1, 0]]]),
     "clip passes it at its ends": (lambda x: x.clip(0, 1), [-1, 0, 1, 2], [0, 1, 1, 0]),

@@ -2,23 +2,33 @@
 
    A task owns a block of the result. It clears the block, and while that is still in the cache,
    goes through the indices and adds those that land in it. So every sum is in the order of i.
-   library.py defines INDEX, the indices' type. */
+   library.py defines INDEX, the indices' type.
+
+   A sum in float loses digits as it grows: after a million equal terms it is 1% off. So a row's sum
+   moves into a "long sum" of doubles each time it has FEW_TERMS terms. Where each column has its
+   own indices, a long axis adds up in doubles throughout. */
 #include "lines.h"
 
-enum { BLOCK_COLUMNS = 1024, BLOCK_BYTES = 256 << 10 };
+enum { BLOCK_COLUMNS = 1024, BLOCK_BYTES = 256 << 10, FEW_TERMS = 512 };
 
 typedef struct {
     const mg_call *call;
     extents size;   /* Of the updates. */
     int64_t length; /* Of the result's middle axis. */
     lines updates, index;
-    int64_t whole_rows; /* Whether one index serves all of `inner`, as in an embedding. */
+    int64_t whole_rows;  /* Whether one index serves all of `inner`, as in an embedding. */
+    int64_t may_be_long; /* Whether a sum in float may have more than FEW_TERMS. */
     int64_t outers, rows, columns; /* The size of a task's block. */
 } scatter;
 
 MG_INLINE int64_t clipped(int64_t index, int64_t length) {
     return least(most(index, 0), length - 1);
 }
+
+/* A row's terms since it last moved to a long sum, and the number of that sum, from 1. */
+typedef struct {
+    int32_t terms, long_sum;
+} tally;
 
 static void scatter_block(const void *context, int64_t task) {
     const scatter *s = context;
@@ -29,9 +39,18 @@ static void scatter_block(const void *context, int64_t task) {
     int64_t pitch = CONVERTS ? columns : inner;
     /* Whole rows lie end to end, and are cleared and stored as one. */
     int64_t spans = columns == inner ? 1 : rows, span = rows * columns / spans;
-    number *sums = NULL;
-    if (CONVERTS && !(sums = s->call->runtime->scratch(s->call, 0, rows * columns * sizeof *sums)))
-        return;
+
+    /* The scratch memory holds the long sums, the others if they are converted, and the tallies. */
+    int64_t most_long = s->whole_rows ? least(rows, s->size.length / FEW_TERMS) : rows;
+    size_t long_bytes = s->may_be_long ? round_up(most_long * columns * sizeof(double), 64) : 0;
+    size_t sum_bytes = CONVERTS ? rows * columns * sizeof(number) : 0;
+    size_t tally_bytes = s->may_be_long && s->whole_rows ? rows * sizeof(tally) : 0;
+    size_t bytes = long_bytes + sum_bytes + tally_bytes;
+    char *scratch = NULL;
+    if (bytes && !(scratch = s->call->runtime->scratch(s->call, 0, bytes))) return;
+    double *long_sums = (double *)scratch;
+    tally *tallies = tally_bytes ? (tally *)(scratch + long_bytes + sum_bytes) : NULL;
+
     place from[BLOCK_COLUMNS], at[BLOCK_COLUMNS];
     list_places(from, s->updates.inner, j0, columns, 0);
     if (!s->whole_rows) list_places(at, s->index.inner, j0, columns, 0);
@@ -39,24 +58,43 @@ static void scatter_block(const void *context, int64_t task) {
     int64_t end = least(s->size.outer, (task + 1) * s->outers);
     for (int64_t outer = task * s->outers; outer < end; outer++) {
         stored *result = (stored *)s->call->data[2] + (outer * length + top) * inner + j0;
-        if (!CONVERTS) sums = (number *)result;
+        number *sums = CONVERTS ? (number *)(scratch + long_bytes) : (number *)result;
         for (int64_t i = 0; i < spans; i++)
             __builtin_memset(sums + i * pitch, 0, span * sizeof *sums);
         const stored *updates = (const stored *)s->updates.data;
         updates += offset_of(s->updates.outer, outer);
         const INDEX *index = (const INDEX *)s->index.data + offset_of(s->index.outer, outer);
+        int64_t long_rows = s->may_be_long && !s->whole_rows ? rows : 0; /* In use so far. */
+        if (long_bytes) __builtin_memset(long_sums, 0, long_bytes);
+        if (tallies) __builtin_memset(tallies, 0, tally_bytes);
+
         for (int64_t i = 0; i < s->size.length;
              i++, updates += s->updates.stride, index += s->index.stride) {
-            if (s->whole_rows) {
-                uint64_t row = clipped(*index, length) - top;
-                for (int64_t j = 0; row < (uint64_t)rows && j < columns; j += from[j].run)
-                    add_numbers(sums + row * pitch + j, updates + from[j].offset, from[j].run);
+            if (!s->whole_rows) {
+                for (int64_t j = 0; j < columns; j++) {
+                    uint64_t row = clipped(index[at[j].offset], length) - top;
+                    if (row >= (uint64_t)rows) continue;
+                    if (long_rows) long_sums[row * columns + j] += LOAD(updates[from[j].offset]);
+                    else sums[row * pitch + j] += LOAD(updates[from[j].offset]);
+                }
                 continue;
             }
-            for (int64_t j = 0; j < columns; j++) {
-                uint64_t row = clipped(index[at[j].offset], length) - top;
-                if (row < (uint64_t)rows) sums[row * pitch + j] += LOAD(updates[from[j].offset]);
-            }
+            uint64_t row = clipped(*index, length) - top;
+            if (row >= (uint64_t)rows) continue;
+            number *sum = sums + row * pitch;
+            for (int64_t j = 0; j < columns; j += from[j].run)
+                add_numbers(sum + j, updates + from[j].offset, from[j].run);
+            if (!tallies || ++tallies[row].terms < FEW_TERMS) continue;
+            if (!tallies[row].long_sum) tallies[row].long_sum = ++long_rows;
+            double *long_sum = long_sums + (tallies[row].long_sum - 1) * columns;
+            for (int64_t j = 0; j < columns; j++) long_sum[j] += sum[j], sum[j] = 0;
+            tallies[row].terms = 0;
+        }
+
+        for (int64_t row = 0; long_rows && row < rows; row++) {
+            int64_t nth = tallies ? tallies[row].long_sum - 1 : row;
+            for (int64_t j = 0; nth >= 0 && j < columns; j++)
+                sums[row * pitch + j] += long_sums[nth * columns + j];
         }
         for (int64_t i = 0; CONVERTS && i < spans; i++)
             store_numbers(result + i * inner, sums + i * pitch, span);
@@ -69,6 +107,7 @@ void step(const mg_call *call) {
     s.updates = next_lines(call->data[0], &args);
     s.index = next_lines(call->data[1], &args);
     s.whole_rows = s.index.inner->count == 1 && s.index.inner->factors[0].stride == 0;
+    s.may_be_long = _Generic((number)0, float: s.size.length > FEW_TERMS, default: 0);
 
     double per_line = s.length / 8.0 + s.size.length * (s.whole_rows ? 0.25 : 2);
     int64_t wanted = tasks_for(call, per_line * s.size.outer * s.size.inner);

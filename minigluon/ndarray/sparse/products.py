@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import extras
-from minigluon.base import FLOATS, computing_dtype
+from minigluon.base import FLOATS, computing_dtype, float64
 from minigluon.ndarray import creation
 from minigluon.ndarray.methods import invoke
 from minigluon.ndarray.modes import modes
@@ -22,6 +22,8 @@ from minigluon.ndarray.sparse.arrays import (
 from minigluon.ndarray.sparse.forms import found_in, integers
 from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, source_of
 
+_FEW_TERMS = 4096  # SciPy adds a row's terms one by one, which in float32 loses digits beyond it.
+
 
 def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) -> RowSparseNDArray:
     """Multiply a CSR matrix by any other. Only rows in which it has a value are computed."""
@@ -29,7 +31,7 @@ def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) ->
     (keys, values), dtype = matrix._entries, matrix._type.dtype
     rows, columns = np.divmod(keys, max(matrix.shape[1], 1))[:: -1 if transposed else 1]
     result_rows, rows = np.unique(rows, return_inverse=True)
-    wide = computing_dtype(dtype)
+    wide = float64 if np.bincount(rows).max(initial=0) > _FEW_TERMS else computing_dtype(dtype)
     if isinstance(other, CSRNDArray):
         right = other.astype(wide, copy=False).asscipy()
     elif isinstance(other, RowSparseNDArray) and not other_transposed:
@@ -61,6 +63,8 @@ def dot(
         return (
             None if column is None else in_storage(column.reshape(-1), forward_stype or "default")
         )
+    if isinstance(rhs, CSRNDArray) and lhs.ndim == 1 and not transpose_a:
+        return dot(rhs, lhs, not transpose_b, False, forward_stype)
     if not (
         CSRNDArray in (type(lhs), type(rhs))
         and lhs.ndim == rhs.ndim == 2

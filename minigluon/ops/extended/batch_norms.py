@@ -70,7 +70,8 @@ def _standardize_together(x: Value, axes: Sequence[int], eps: float) -> tuple[Va
 
     counts, centers, variances = ir.stop_gradient(column(0)), column(1), column(2)
     shares = counts / ir.reduce("sum", counts, [0])
-    center = ir.reduce("sum", shares * centers, [0])
+    first = ir.slice_along(centers, 0, slice(1))  # Measured from it, equal means stay exact.
+    center = first + ir.reduce("sum", shares * (centers - first), [0])
     offsets = centers - center
     variance = ir.reduce("sum", shares * (variances + offsets * offsets), [0])
     return (x - center) * (1 / apply("sqrt", variance + eps)), center, variance
