@@ -4,17 +4,20 @@ Unless its docstring says otherwise, a loss gives one value per sample: the mean
 but `batch_axis`. Labels may have any shape with as many elements as the predictions. `weight`
 is a number that scales the loss. `sample_weight` is an array that multiplies the elements
 before the mean. It broadcasts, so (batch, 1) weights the whole samples of a (batch, size).
+A weight, a label or a probability of 0 makes its term 0, even beside an infinite prediction.
 """
 
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MAX_AXES
 from minigluon.gluon.hybrid import HybridBlock
+from minigluon.ndarray.methods import invoke
+from minigluon.symbol.symbol import Symbol
+from minigluon.symbol.untyped import composing
 
 __all__ = [
     "CTCLoss",
@@ -40,29 +43,43 @@ _EPSILON = 1e-12
 _LEAST_FLOAT16 = 2.0**-24
 
 
-def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any = None) -> Any:
+def _invoke(name: str, x: Any, *others: Any) -> Any:
+    """Call one of the operators in `ops.losses`, which `F` does not offer."""
+    return (composing(invoke) if isinstance(x, Symbol) else invoke)(name, x, *others)
+
+
+def _apply_weighting(
+    F: Any, loss: Any, weight: Any = None, sample_weight: Any = None, batch_axis: int | None = 0
+) -> Any:
     """Return `loss * sample_weight * weight`, leaving out a factor that is None."""
     if sample_weight is not None:
-        if not hasattr(sample_weight, "reshape_like"):
-            refuse("Loss", "sample_weight", "an NDArray", type(sample_weight))
-        # Sizes are read only where ranks differ, since that fixes them in an export.
-        if len({getattr(x, "ndim", None) for x in (sample_weight, loss)}) > 1:
-            sample_weight = _aligned(F, sample_weight, loss)
-        loss = F.broadcast_mul(loss, sample_weight)
-    return loss if weight is None or weight == 1 else loss * weight
+        loss = _times(F, _aligned(F, sample_weight, loss, batch_axis), loss)
+    if weight is None or weight == 1:
+        return loss
+    return _times(F, F.zeros_like(loss), loss) if weight == 0 else loss * weight
 
 
-def _aligned(F: Any, sample_weight: Any, loss: Any) -> Any:
-    """Give weights (n,) one each to losses (n, 1). Warn where all still pair with all."""
+def _times(F: Any, weight: Any, x: Any) -> Any:
+    """Return `weight * x`, which is 0 where `weight` is, even if `x` is infinite."""
+    return F.broadcast_mul(_invoke("_finite_where_weightless", x, weight), weight)
+
+
+def _aligned(F: Any, sample_weight: Any, loss: Any, batch_axis: int | None) -> Any:
+    """Give weights the axes that they lack, where broadcasting would pair all with all.
+
+    So (n,) serves losses (n, 1) and (n, t, 1), and (n, t) serves (n, t, 1).
+    """
+    if not hasattr(sample_weight, "reshape_like"):
+        refuse("Loss", "sample_weight", "an NDArray", type(sample_weight))
+    # Sizes are read only where ranks differ, since that fixes them in an export.
+    if getattr(sample_weight, "ndim", None) == getattr(loss, "ndim", None):
+        return sample_weight
     if _long_axes(sample_weight) == _long_axes(loss):
         return _reshape_like(F, sample_weight, loss)
-    pairs = zip(reversed(sample_weight.shape), reversed(loss.shape))
-    if sample_weight.ndim < loss.ndim and any(weights > losses == 1 for weights, losses in pairs):
-        warnings.warn(
-            f"Loss: sample_weight {sample_weight.shape} broadcasts with the losses {loss.shape}, "
-            "so each loss takes several weights. Reshape it to as many axes as the losses.",
-            stacklevel=3,
-        )
+    if sample_weight.ndim == 1 and loss.shape[-1] == 1 and batch_axis is not None:
+        axis = batch_axis % loss.ndim
+        if sample_weight.shape == (loss.shape[axis],):
+            return F.reshape(sample_weight, [-1 if i == axis else 1 for i in range(loss.ndim)])
     return sample_weight
 
 
@@ -105,8 +122,15 @@ class Loss(HybridBlock):
         return f"{type(self).__name__}(batch_axis={self._batch_axis}, w={self._weight})"
 
     def _per_sample(self, F: Any, loss: Any, sample_weight: Any) -> Any:
-        loss = _apply_weighting(F, loss, self._weight, sample_weight)
+        loss = _apply_weighting(F, loss, self._weight, sample_weight, self._batch_axis)
         return F.mean(loss, axis=self._batch_axis, exclude=True)
+
+    def _masked(self, F: Any, x: Any, sample_weight: Any) -> Any:
+        """Return `x`, but finite where its weight is 0, so that its gradient there is 0 too."""
+        if sample_weight is None:
+            return x
+        weight = _aligned(F, sample_weight, x, self._batch_axis)
+        return _invoke("_finite_where_weightless", x, weight)
 
 
 class L2Loss(Loss):
@@ -121,7 +145,7 @@ class L2Loss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        error = pred - _reshape_like(F, label, pred)
+        error = self._masked(F, pred - _reshape_like(F, label, pred), sample_weight)
         return self._per_sample(F, F.square(error) * 0.5, sample_weight)
 
 
@@ -132,7 +156,8 @@ class L1Loss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        return self._per_sample(F, F.abs(pred - _reshape_like(F, label, pred)), sample_weight)
+        error = self._masked(F, pred - _reshape_like(F, label, pred), sample_weight)
+        return self._per_sample(F, F.abs(error), sample_weight)
 
 
 class HuberLoss(Loss):
@@ -147,7 +172,7 @@ class HuberLoss(Loss):
             refuse(self, "rho", "a positive number", rho)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        error = F.abs(pred - _reshape_like(F, label, pred))
+        error = F.abs(self._masked(F, pred - _reshape_like(F, label, pred), sample_weight))
         # One formula for both pieces, which never squares a large error.
         near = F.minimum(error, self._rho)
         return self._per_sample(F, near / self._rho * (error - near * 0.5), sample_weight)
@@ -179,8 +204,9 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
         else:
             if_positive, if_negative = _softplus(F, -pred), _softplus(F, pred)
         if pos_weight is not None:
-            if_positive = F.broadcast_mul(if_positive, pos_weight)
-        return self._per_sample(F, label * if_positive + (1 - label) * if_negative, sample_weight)
+            if_positive = _times(F, pos_weight, if_positive)
+        loss = _times(F, label, if_positive) + _times(F, 1 - label, if_negative)
+        return self._per_sample(F, loss, sample_weight)
 
 
 class LogisticLoss(Loss):
@@ -200,7 +226,7 @@ class LogisticLoss(Loss):
         label = _reshape_like(F, label, pred)
         if self._label_format == "signed":
             label = (label + 1) * 0.5
-        loss = label * _softplus(F, -pred) + (1 - label) * _softplus(F, pred)
+        loss = _times(F, label, _softplus(F, -pred)) + _times(F, 1 - label, _softplus(F, pred))
         return self._per_sample(F, loss, sample_weight)
 
 
@@ -210,6 +236,9 @@ class SoftmaxCrossEntropyLoss(Loss):
     `label` holds class numbers of any dtype, in the shape of `pred` without `axis`. With
     `sparse_label=False` it holds a distribution, in the shape of `pred`. `from_logits` means,
     as in MXNet, that `pred` holds log-probabilities already.
+
+    A negative class number is padding: it adds 0, and still counts in the mean. One past the
+    classes is an error, unless its `sample_weight` is 0.
     """
 
     def __init__(
@@ -228,12 +257,14 @@ class SoftmaxCrossEntropyLoss(Loss):
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         log_probability = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        if self._sparse_label:
-            likelihood = F.pick(log_probability, label, axis=self._axis, keepdims=True)
-        else:
-            terms = log_probability * _reshape_like(F, label, pred)
-            likelihood = F.sum(terms, axis=self._axis, keepdims=True)
-        return self._per_sample(F, -likelihood, sample_weight)
+        if not self._sparse_label:
+            terms = _times(F, _reshape_like(F, label, pred), log_probability)
+            return self._per_sample(F, -F.sum(terms, axis=self._axis, keepdims=True), sample_weight)
+        if sample_weight is not None:
+            one_class = F.slice_axis(pred, axis=self._axis, begin=0, end=1)
+            sample_weight = _aligned(F, sample_weight, one_class, self._batch_axis)
+        loss = _invoke("_sparse_cross_entropy", log_probability, label, sample_weight, self._axis)
+        return self._per_sample(F, loss, sample_weight)
 
 
 class KLDivLoss(Loss):
@@ -258,8 +289,8 @@ class KLDivLoss(Loss):
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         label = _reshape_like(F, label, pred)
         log_probability = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        loss = label * (_log(F, label) - log_probability)
-        loss = _apply_weighting(F, loss, self._weight, sample_weight)
+        loss = _times(F, label, _log(F, label) - log_probability)
+        loss = _apply_weighting(F, loss, self._weight, sample_weight, self._batch_axis)
         return F.sum(loss, axis=self._batch_axis, exclude=True)
 
 
@@ -270,12 +301,16 @@ class _MarginLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._margin = number(self, "margin", margin)
 
+    def _shortfall(self, F: Any, pred: Any, label: Any, sample_weight: Any) -> Any:
+        agreement = _times(F, _reshape_like(F, label, pred), pred)
+        return F.relu(self._margin - self._masked(F, agreement, sample_weight))
+
 
 class HingeLoss(_MarginLoss):
     """max(0, margin - pred * label), for labels -1 and 1."""
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        shortfall = F.relu(self._margin - pred * _reshape_like(F, label, pred))
+        shortfall = self._shortfall(F, pred, label, sample_weight)
         return self._per_sample(F, shortfall, sample_weight)
 
 
@@ -283,7 +318,7 @@ class SquaredHingeLoss(_MarginLoss):
     """max(0, margin - pred * label)², for labels -1 and 1."""
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        shortfall = F.relu(self._margin - pred * _reshape_like(F, label, pred))
+        shortfall = self._shortfall(F, pred, label, sample_weight)
         return self._per_sample(F, F.square(shortfall), sample_weight)
 
 
@@ -320,15 +355,16 @@ class PoissonNLLLoss(Loss):
         self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-08
     ) -> Any:
         target = _reshape_like(F, target, pred)
+        pred = self._masked(F, pred, sample_weight)
         if self._from_logits:
-            loss = F.exp(pred) - target * pred
+            loss = F.exp(pred) - _times(F, target, pred)
         else:
-            loss = pred - target * _log(F, pred, epsilon)
+            loss = pred - _times(F, target, _log(F, pred, epsilon))
         if self._compute_full:
             count = F.maximum(target, 1)  # Masking afterwards would leave the NaN of 0 * log(0).
             stirling = (count + 0.5) * F.log(count) - count + 0.5 * math.log(2 * math.pi)
             loss = loss + stirling * (target > 1)
-        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight))
+        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight, self._batch_axis))
 
 
 class CosineEmbeddingLoss(Loss):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
 from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError, computing_dtype
 from minigluon.ndarray.methods import Array
-from minigluon.ndarray.ndarray import NDArray
 from minigluon.numpy import shaping
 from minigluon.numpy.arrays import asarray, call, into, is_untyped, refuse_unless, sizes, together
 from minigluon.numpy.operators import promoted
@@ -262,9 +260,9 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
     if isinstance(indices, int | np.integer):
         return np.unravel_index(indices, shape)
     rest, found = asarray(indices), []
+    inside = (rest >= 0) & (rest < math.prod(sizes(shape)))
+    rest = rest * call("np.constraint_check", inside, f"an index is out of range for shape {shape}")
     for length in reversed(sizes(shape)):
         found.append(rest % length)
         rest = rest // length
-    if isinstance(rest, NDArray) and rest.any():  # A graph has no values to look at.
-        warnings.warn(f"unravel_index: an index wraps around in shape {shape}", stacklevel=2)
     return tuple(found[::-1])

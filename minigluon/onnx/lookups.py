@@ -28,6 +28,19 @@ def _pick(g: Builder, x: Tensor, index: Tensor, axis: int, keep: bool, mode: str
     return picked if keep else g.Squeeze(picked, [axis])
 
 
+@form("Embedding")
+def _embedding(g: Builder, c: Call) -> Any:
+    index = g.cast(c.data, int64)  # Past the table, the runtime raises.
+    return g.Gather(c.weight, g.Where(g.Less(index, -1), c.input_dim, g.Max(index, 0)), axis=0)
+
+
+@form("_sparse_cross_entropy")
+def _sparse_cross_entropy(g: Builder, c: Call) -> Any:
+    picked = _pick(g, c.data, c.label, c.axis, True, "clip")
+    padding = g.Reshape(g.Less(g.cast(c.label, int64), 0), g.Shape(picked))
+    return g.Where(padding, 0, g.Neg(picked))
+
+
 @form("one_hot")
 def _one_hot(g: Builder, c: Call) -> Any:
     hot = g.Equal(g.Unsqueeze(g.cast(c.indices, int64), [-1]), range(c.depth))
@@ -148,9 +161,6 @@ def _top(g: Builder, c: Call) -> Any:
 
 FORMS |= {
     "take": lambda g, c: g.Gather(c.a, _index(g, c.indices, c.a, c.axis, c.mode), axis=c.axis),
-    "Embedding": lambda g, c: g.Gather(
-        c.weight, g.Clip(g.cast(c.data, int64), 0, c.input_dim - 1), axis=0
-    ),
     "pick": lambda g, c: _pick(g, c.data, c.index, c.axis, c.keepdims, c.mode),
     "batch_take": lambda g, c: _pick(g, c.a, c.indices, 1, False, "clip"),
     "gather_nd": lambda g, c: g.GatherND(

@@ -11,6 +11,7 @@ from minigluon.ops import (  # noqa: F401
     indexing,
     joining,
     loss_outputs,
+    losses,
     mixed_precision,
     normalization,
     ordering,

@@ -24,6 +24,11 @@ def as_integers(indices: Value, length: int) -> Value:
     return ir.cast(indices, int64 if indices.dtype == int64 else index_dtype(length))
 
 
+def truly_below(indices: Value, length: int) -> Value:
+    """Tell where an index is below `length`. NaN is not, though it would be cast to 0."""
+    return (as_integers(indices, length) < length) & apply("eq", indices, indices)
+
+
 def _in_range(indices: Value, length: int, mode: str) -> Value:
     if length == 0 and indices.size:
         raise MXNetError("cannot look anything up along an empty axis")
@@ -81,12 +86,21 @@ def embedding(
     dtype: DType = float32,
     sparse_grad: bool = False,
 ) -> Value:
-    """Replace each index in `data` by its row of `weight`. Indices out of range are clipped.
+    """Replace each index in `data` by its row of `weight`. One outside the table is an error.
+
+    The exception is -1, the usual padding, which reads row 0.
 
     `weight` is (input_dim, output_dim). The result has its dtype; `dtype` only says what that is
     while it is unknown. `sparse_grad` is a hint: the storage of the weight's `.grad` decides.
     """
-    return take(checks.shaped(weight, (input_dim, output_dim), "weight"), data)
+    checks.shaped(weight, (input_dim, output_dim), "weight")
+    index = as_integers(data, input_dim)
+    known = (index >= -1) & truly_below(data, input_dim)
+    return look_up(weight, ir.require(index, known, outside_the_table(input_dim)), 0)
+
+
+def outside_the_table(length: int) -> str:
+    return f"a token is outside the table, whose rows are 0 to {length - 1}. Only -1 reads row 0."
 
 
 @operator("pick", "choose_element_0index", method=True)
@@ -99,14 +113,26 @@ def pick(
 ) -> Value:
     """Pick one element along `axis` at each place on the other axes, whose shape `index` has."""
     axis = axis_of(data, axis)
+    index = _in_range(laid_across(index, data, axis, "index"), data.shape[axis], mode)
+    picked = element_at(data, index, axis)
+    return picked if keepdims else squeeze(picked, (axis,))
+
+
+def laid_across(index: Value, data: Value, axis: int, name: str) -> Value:
+    """Return one index for each place on the other axes of `data`, with `axis` of size 1."""
     kept = (*data.shape[:axis], 1, *data.shape[axis + 1 :])
     if index.shape != kept:
-        checks.shaped(index, kept[:axis] + kept[axis + 1 :], "index")
-    index = ir.reshape(_in_range(index, data.shape[axis], mode), kept)
-    # Unlike a gather, this fuses with the reductions that made `data`, such as a log-softmax.
+        checks.shaped(index, kept[:axis] + kept[axis + 1 :], name)
+    return ir.reshape(index, kept)
+
+
+def element_at(data: Value, index: Value, axis: int) -> Value:
+    """Return the element at each integer `index` along `axis`, or 0 if there is none.
+
+    Unlike a gather, this fuses with the reductions that made `data`, such as a log-softmax.
+    """
     chosen = apply("eq", ir.positions(data, axis, index.dtype), index)
-    picked = reduce("sum", ir.where(chosen, data, 0), [axis])
-    return picked if keepdims else squeeze(picked, (axis,))
+    return reduce("sum", ir.where(chosen, data, 0), [axis])
 
 
 @operator("batch_take")

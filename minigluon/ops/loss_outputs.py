@@ -10,6 +10,7 @@ from minigluon.base import MXNetError, Shape
 from minigluon.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.indexing import as_integers
+from minigluon.ops.losses import class_index
 from minigluon.ops.registry import operator
 from minigluon.ops.softmax import softmax
 
@@ -39,7 +40,9 @@ def softmax_output(
     """Return the softmax of `data`, whose gradient is `grad_scale * (result - one_hot(label))`.
 
     The classes are on all axes after the first; with `multi_output` on axis 1, and with
-    `preserve_shape` on the last. A `label` in the shape of `data` holds probabilities.
+    `preserve_shape` on the last. A `label` in the shape of `data` holds probabilities. A
+    negative label gets no gradient. One past the classes is an error in the backward pass, unless
+    it is `ignore_label`.
 
     `use_ignore` gives no gradient where the label is `ignore_label`. `normalization` divides it by
     the number of all labels, or of those not ignored; "null" with `multi_output` divides it by
@@ -57,22 +60,28 @@ def softmax_output(
 
     def rule(grad: Value, result: Value, data: Value, label: Value) -> list[Value | None]:
         predicted = ir.reshape(ir.widen(result), (rows, classes, places))
-        kept = ir.constant(1, predicted.dtype, (rows, 1, places))
+        counted = ir.constant(1, predicted.dtype, (rows, 1, places))
         if soft:
-            wanted = ir.reshape(ir.cast(label, predicted.dtype), predicted.shape)
+            error = predicted - ir.reshape(ir.cast(label, predicted.dtype), predicted.shape)
         else:
-            index = ir.reshape(as_integers(label, classes), kept.shape)
+            label = ir.reshape(label, counted.shape)
+            ignored = exempt = apply("eq", as_integers(label, classes), ignore_label)
+            if out_grad:
+                factors = ir.reshape(apply("abs", ir.widen(grad)), predicted.shape)
+                exempt = ignored | ~ir.reduce("sum", factors, [1])
+            index = class_index(label, classes, exempt)
             hot = apply("eq", ir.positions(predicted, 1, index.dtype), index)
             share = ir.constant(smooth_alpha / max(classes - 1, 1), predicted.dtype)
-            wanted = ir.where(hot, 1 - smooth_alpha, share)
+            kept = (index >= 0) & (index < classes)
             if use_ignore:
-                kept = ir.cast(apply("ne", index, ignore_label), predicted.dtype)
+                kept, counted = kept & ~ignored, ir.cast(~ignored, predicted.dtype)
+            error = ir.where(kept, predicted - ir.where(hot, 1 - smooth_alpha, share), 0)
         count: Value | int = 1 if soft else max(places, 1)
         if normalization == "batch":
             count = max(rows * places, 1)
         elif normalization == "valid":
-            count = apply("maximum", ir.reduce("sum", kept, [0, 2]), 1)
-        slope = ir.reshape((predicted - wanted) * kept * grad_scale / count, data.shape)
+            count = apply("maximum", ir.reduce("sum", counted, [0, 2]), 1)
+        slope = ir.reshape(error * grad_scale / count, data.shape)
         return [ir.cast(slope * ir.widen(grad) if out_grad else slope, data.dtype), None]
 
     result = softmax(ir.reshape(data, (rows, classes, places)), axis=1)

@@ -10,7 +10,7 @@ from minigluon.base import DType, MXNetError, computing_dtype, float64
 from minigluon.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
-from minigluon.ops.indexing import as_integers, pick
+from minigluon.ops.indexing import as_integers
 from minigluon.ops.registry import operator
 
 
@@ -43,7 +43,9 @@ def _softmax(x: Value, axis: int, valid: Value | None = None) -> Value:
 
 def _log_softmax(x: Value, axis: int) -> Value:
     def rule(grad: Value, y: Value, x: Value) -> list[Value]:
-        return [grad - apply("exp", y) * ir.reduce("sum", grad, [axis])]
+        total = ir.reduce("sum", grad, [axis])
+        # A row of padding may be all -inf, and so NaN here. With no gradient, it passes none on.
+        return [grad - apply("exp", ir.where(~total & apply("ne", y, y), 0, y)) * total]
 
     shifted = _shifted(x, axis)
     result = shifted - apply("log", ir.reduce("sum", apply("exp", shifted), [axis]))
@@ -112,11 +114,3 @@ def softmin(
 def softmax_activation(data: Value, mode: Literal["instance", "channel"] = "instance") -> Value:
     """Return the softmax along the last axis, or in mode "channel" along axis 1."""
     return softmax(checks.with_axes(data, 2, or_more=True), axis=1 if mode == "channel" else -1)
-
-
-@operator("softmax_cross_entropy")
-def softmax_cross_entropy(data: Value, label: Value) -> Value:
-    """Return the sum of `-log_softmax(data)[i, label[i]]` over the rows `i` of a matrix."""
-    checks.shaped(label, checks.with_axes(data, 2).shape[:1], "label")
-    chosen = pick(_log_softmax(ir.widen(checks.floating(data)), 1), label)
-    return ir.cast(ir.reduce("sum", -chosen, [0]), data.dtype)

@@ -242,6 +242,21 @@ def _gather(call: Call, data: Link, items: list[Any], place: int) -> None:
         call.emit("transpose", found, axes=(*rest[:place], *range(new), *rest[place:]))
 
 
+def _sparse_cross_entropy(call: Call) -> None:
+    data, label = call.arguments["data"], call.arguments["label"]
+    picked = call.emit("pick", data, label, axis=call.settings["axis"], keepdims=True)
+    padding = call.emit("reshape_like", call.emit("_lesser_scalar", label, scalar=0), picked)
+    call.emit("where", padding, call.emit("zeros_like", picked), call.emit("negative", picked))
+
+
+def _finite_where_weightless(call: Call) -> None:
+    data, weight = call.arguments.values()
+    not_finite = call.emit("_not_equal_scalar", call.emit("elemwise_sub", data, data), scalar=0)
+    dropped = call.emit("broadcast_mul", not_finite, call.emit("_equal_scalar", weight, scalar=0))
+    zeros = call.emit("zeros_like", dropped)
+    call.emit("where", dropped, zeros, call.emit("broadcast_add", data, zeros))
+
+
 # The attributes that we take and MXNet does not.
 _BEYOND_MXNET: dict[str, tuple[Callable[[dict[str, Any]], bool], str]] = {
     "Convolution": (lambda s: s["layout"] == "NWC", "has no layout NWC for it"),
@@ -257,6 +272,8 @@ _RULES: dict[str, Callable[[Call], Any]] = {
     "Custom": _custom,
     "SequenceReverse": _sequence_reverse,
     "_detach": lambda call: call.emit("BlockGrad", call.arguments["data"], __detach__=True),
+    "_finite_where_weightless": _finite_where_weightless,
+    "_sparse_cross_entropy": _sparse_cross_entropy,
     "_subscript": _subscript,
     "broadcast_like": _broadcast_like,
     "broadcast_to": _broadcast_to,

@@ -189,9 +189,3 @@ def test_class_numbers_may_have_any_dtype(dtype):
 def test_wrong_arguments_are_named(call, message):
     with pytest.raises(mx.MXNetError, match=message):
         call()
-
-
-def test_weights_that_pair_with_every_loss_are_warned_of():
-    with pytest.warns(UserWarning, match=r"\(2,\) broadcasts with the losses \(2, 3, 1\)"):
-        output = loss.SoftmaxCELoss()(nd.ones((2, 3, 4)), nd.ones((2, 3)), nd.array([1, 3]))
-    np.testing.assert_allclose(output.asnumpy(), 2 * np.log([4, 4]), 1e-5)

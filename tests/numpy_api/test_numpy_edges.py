@@ -55,6 +55,8 @@ def test_values(text, due):
         ("A(numpy.array([1, 2**63], 'uint64'))", "no uint64"),
         ("A(numpy.uint64(2**64 - 1))", "no uint64"),
         ("np.random.choice(3, 3, False, [0.5, 0, 0.5])", "fewer of p"),
+        ("np.unravel_index(A([16], 'int64'), (4, 4))", "out of range"),
+        ("np.unravel_index(A([-1], 'int64'), (4, 4))", "out of range"),
         ("A([2**63], 'int64')", "outside the range of int64"),
         ("np.linalg.matrix_power(np.ones(3), 2)", "square"),
         ("np.random.choice(3, 2, False, [0.5, 0.7, -0.2])", "not be negative"),
@@ -85,18 +87,6 @@ def test_numpys_functions_in_place_reach_the_array(text):
     ours.attach_grad()
     with autograd.record(), pytest.raises(mx.MXNetError, match="no gradient"):
         eval(text, {**NAMES, "x": ours * 1})
-
-
-@pytest.mark.parametrize(
-    ("text", "due"),
-    [
-        ("np.stack(np.unravel_index(A([17], 'int64'), (4, 4)))", [[0], [1]]),
-        ("np.stack(np.unravel_index(A([-1], 'int64'), (4, 4)))", [[3], [3]]),
-    ],
-)
-def test_wrapping_is_warned_of(text, due):
-    with pytest.warns(UserWarning, match="wraps around"):
-        assert eval(text, dict(NAMES)).tolist() == due
 
 
 def test_beta_draws_what_two_gammas_draw():

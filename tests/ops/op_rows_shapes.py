@@ -341,7 +341,7 @@ ROWS = [
     row(
         "Embedding",
         lambda indices, weight, **_: take(weight, indices),
-        [Call(Index(B, 6, low=-1, high=6), MATRIX, input_dim=4, output_dim=5)],
+        [Call(Index(B, 6, low=-1, high=4), MATRIX, input_dim=4, output_dim=5)],
         {
             "weight must have shape": Call(Given([0]), MATRIX, input_dim=5, output_dim=4),
             "sparse_grad": Call(Given([0]), MATRIX, input_dim=4, output_dim=5, sparse_grad=2),

@@ -10,7 +10,7 @@ from minigluon import autograd, gluon, nd
 from minigluon.backend.cpu import memory
 
 BOTH = False, True
-TOKENS = [[4, 1, 4], [7, 99, -3]]  # The last two are clipped.
+TOKENS = [[4, 1, 4], [7, 8, -1]]
 
 
 def drawn(*shape, seed=0):

@@ -81,7 +81,7 @@ class Dense(HybridBlock):
 class Embedding(HybridBlock):
     """Looks up rows of a weight (input_dim, output_dim): indices (...) give (..., output_dim).
 
-    As in MXNet, an index out of range takes the nearest row. With `sparse_grad`, the weight's
+    An index outside the table is an error, but -1 reads row 0. With `sparse_grad`, the weight's
     gradient is row-sparse: it holds only the rows that were looked up.
     """
 

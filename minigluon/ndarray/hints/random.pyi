@@ -16,7 +16,7 @@ def normal(loc=0, scale=1, shape=(), dtype='float32', ctx=None, out=None, *, nam
 def normal_like(data, loc=0, scale=1, *, ctx=None, out=None, name=None): 'Draw as `normal` does, in the shape and dtype of `data`.'
 def poisson(lam=1, shape=(), dtype='float32', ctx=None, out=None, *, name=None): 'Draw counts, as floats, from the Poisson distribution with mean `lam`.'
 def poisson_like(data, lam=1, *, ctx=None, out=None, name=None): 'Draw as `poisson` does, in the shape and dtype of `data`.'
-def randint(low, high, shape=(), dtype='int32', ctx=None, out=None, *, name=None): 'Draw integers from `low` until below `high`, as the remainders of 63 random bits.'
+def randint(low, high, shape=(), dtype='int32', ctx=None, out=None, *, name=None): 'Draw integers evenly from `low` until below `high`.'
 def shuffle(data, *, ctx=None, out=None, name=None): 'Return the rows of `data` in a random order.'
 def uniform(low=0, high=1, shape=(), dtype='float32', ctx=None, out=None, *, name=None): 'Draw evenly from `low` until below `high`. No sample rounds up to `high`, in any dtype.'
 def uniform_like(data, low=0, high=1, *, ctx=None, out=None, name=None): 'Draw as `uniform` does, in the shape and dtype of `data`.'

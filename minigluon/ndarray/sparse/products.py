@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import extras
-from minigluon.base import FLOATS, computing_dtype, float64
+from minigluon.base import FLOATS, MXNetIndexError, computing_dtype, float64
 from minigluon.ndarray import creation
 from minigluon.ndarray.methods import invoke
 from minigluon.ndarray.modes import modes
@@ -21,6 +21,7 @@ from minigluon.ndarray.sparse.arrays import (
 )
 from minigluon.ndarray.sparse.forms import found_in, integers
 from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, source_of
+from minigluon.ops.indexing import outside_the_table
 
 _FEW_TERMS = 4096  # SciPy adds a row's terms one by one, which in float32 loses digits beyond it.
 
@@ -120,7 +121,10 @@ def embedding(data: NDArray, weight: Any, input_dim: int, output_dim: int, **_: 
     fits = isinstance(weight, RowSparseNDArray) and weight.shape == (input_dim, output_dim)
     if not fits or not data.size:
         return None
-    rows = integers(data).clip(0, input_dim - 1)
+    rows = integers(data)
+    if rows.min() < -1 or rows.max() >= input_dim or np.isnan(on_host(data)).any():
+        raise MXNetIndexError(f"Embedding: {outside_the_table(input_dim)}")
+    rows = rows.clip(0)
     ones = Entries(np.arange(len(rows)) * input_dim + rows, np.ones(len(rows), weight.dtype))
     found = dot(CSRNDArray((len(rows), input_dim), weight._ctx, ones), weight)
     return None if found is None else found.reshape(*data.shape, output_dim)

@@ -27,8 +27,20 @@ def ravel_multi_index(data: Value, shape: tuple[int, ...]) -> Value:
     strides, index = _strides(shape), ir.cast(checks.numeric(data), int64)
     if data.shape[:1] != (len(shape),):
         raise MXNetError(f"data must have one row for each axis of {shape}, got {data}")
-    parts = [ir.slices(index, [slice(axis, axis + 1)]) * by for axis, by in enumerate(strides)]
-    return ir.cast(ir.reshape(sum(parts[1:], parts[0]), data.shape[1:]), data.dtype)
+    flat = ir.constant(0, int64)
+    for axis, (size, stride) in enumerate(zip(shape, strides)):
+        row = ir.slices(index, [slice(axis, axis + 1)])
+        flat = flat + _below(row, size, f"axis {axis} of shape {shape}") * stride
+    result = ir.cast(flat, data.dtype)
+    complaint = f"a flat index is too large for {data.dtype.name}. Use int64."
+    result = ir.require(result, apply("eq", ir.cast(result, int64), flat), complaint)
+    return ir.reshape(result, data.shape[1:])
+
+
+def _below(index: Value, size: int, what: str) -> Value:
+    """Check indices against a size, which is unknown if it is not positive."""
+    inside = (index >= 0) & (index < size) if size > 0 else index >= 0
+    return ir.require(index, inside, f"an index is out of range for {what}")
 
 
 @operator("unravel_index")
@@ -36,6 +48,7 @@ def unravel_index(data: Value, shape: tuple[int, ...]) -> Value:
     """Undo `ravel_multi_index`. The first size of `shape` may be -1."""
     flat = ir.reshape(ir.cast(checks.numeric(data), int64), (1, *data.shape))
     first, *others = (flat / by for by in _strides(shape))
+    first = _below(ir.where(flat < 0, flat, first), shape[0], f"shape {shape}")
     rows = [first, *(apply("mod", row, size) for row, size in zip(others, shape[1:]))]
     return ir.cast(ir.concatenate(rows, 0), data.dtype)
 
@@ -45,6 +58,7 @@ def fill_element_0index(lhs: Value, mhs: Value, rhs: Value) -> Value:
     """Return the matrix `lhs` with `mhs[i]` in row i, at column `rhs[i]`."""
     rows, columns = checks.with_axes(lhs, 2, "lhs").shape
     index = ir.along(as_integers(checks.shaped(rhs, (rows,), "rhs"), columns), 0, 2)
+    index = _below(index, columns, f"{columns} columns")
     chosen = apply("eq", ir.positions(lhs, 1, index.dtype), index)
     return ir.where(chosen, ir.along(checks.shaped(mhs, (rows,), "mhs"), 0, 2), lhs)
 

@@ -10,7 +10,7 @@ from minigluon import ir
 from minigluon.base import MXNetError, Shape
 from minigluon.ir import Type, Value, apply
 from minigluon.ops import checks
-from minigluon.ops.indexing import as_integers
+from minigluon.ops.losses import class_index
 from minigluon.ops.normalization import update_statistics
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
@@ -77,7 +77,7 @@ def svm_output(
 
     def rule(grad: Value, result: Value, data: Value, label: Value) -> list[Value | None]:
         scores = ir.widen(data)
-        index = ir.reshape(as_integers(label, data.shape[-1]), (*label.shape, 1))
+        index = ir.reshape(class_index(label, data.shape[-1]), (*label.shape, 1))
         hot = apply("eq", ir.positions(scores, data.ndim - 1, index.dtype), index)
         side = 2 * ir.cast(hot, scores.dtype) - 1
         short = apply("relu", margin - side * scores)
