@@ -329,7 +329,10 @@ def program_of(
     updates = {i: scope.updates[value] for i, value in enumerate(inputs) if value in scope.updates}
     key = [scope.key] if scope.draws else []
     graph = Graph((*inputs, *key), (*outputs, *updates.values()))
-    return Program(graph, ctx, list(updates), scope.draws, imperative)
+    program = Program(graph, ctx, list(updates), scope.draws, imperative)
+    program.masks = scope.masks.flow(inputs, outputs)
+    program.makes_masks = () in program.masks.results
+    return program
 
 
 def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> None:
@@ -353,7 +356,7 @@ def _run_into(op: Operator, program: Program, inputs: list[ndarray.NDArray], out
     fitting = data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous
     direct = len(targets) == 1 and fitting and not recorded
     if direct and not any(storage.overlap(data, array._data) for array in inputs):
-        recording.run(program, inputs, [data])
+        targets[0]._is_mask = recording.run(program, inputs, [data])[0]._is_mask
         targets[0]._adopt_source(None)
         return out
     for target, result in zip(targets, recording.run(program, inputs)):

@@ -11,6 +11,7 @@ from minigluon.base import MXNetIndexError, boolean, int64
 from minigluon.ir.numerics import convert
 from minigluon.ndarray import creation, methods, ndarray
 from minigluon.ndarray.modes import modes
+from minigluon.ops.masks import refusal
 from minigluon.ops.subscript import ARRAY, Key, Span, spell_out
 
 
@@ -78,6 +79,8 @@ def _host_index(item: Any) -> np.ndarray:
 def for_numpy(items: Key, indices: list[ndarray.NDArray], x: ndarray.NDArray) -> tuple[Any, ...]:
     """Return a parsed key as NumPy takes it. It always selects an array, never a scalar."""
     spell_out(items, x._data.shape)
+    if indices and any(index._is_mask for index in indices):
+        raise refusal()
     arrays = (convert(index._data, int64) for index in indices)
     key = [slice(*i) if isinstance(i, Span) else next(arrays) if i == ARRAY else i for i in items]
     return tuple(key if Ellipsis in items else [*key, ...])

@@ -28,6 +28,7 @@ from minigluon.ndarray.modes import modes
 from minigluon.ndarray.tape import Leaf, Source, before_write, source_of
 from minigluon.ops.registry import OPERATORS
 from minigluon.ops.shapes import resolve_shape
+from minigluon.ops.subscript import Span
 from minigluon.runtime.location import locating
 
 # Programs import these from MXNet's module of this name.
@@ -47,11 +48,14 @@ class NDArray(Array):
     [30.0, 41.0, 52.0]
     """
 
-    __slots__ = ("__weakref__", "_ctx", "_data", "_family", "_source")
+    __slots__ = ("__weakref__", "_ctx", "_data", "_family", "_is_mask", "_source")
 
-    def __init__(self, data: np.ndarray, ctx: Context, source: Source | None = None) -> None:
+    def __init__(
+        self, data: np.ndarray, ctx: Context, source: Source | None = None, is_mask: bool = False
+    ) -> None:
         self._data, self._ctx, self._source = data, ctx, source
         self._family: views.Family | None = None
+        self._is_mask = is_mask  # Whether it comes from a comparison: see `ops.masks`.
 
     @property
     def _type(self) -> Type:
@@ -183,7 +187,9 @@ class NDArray(Array):
 
     def detach(self) -> Any:
         """Return a view that is cut off from the recorded graph."""
-        return NDArray(self._data, self._ctx) if modes.trace is None else super().detach()
+        if modes.trace is not None:
+            return super().detach()
+        return NDArray(self._data, self._ctx, None, self._is_mask)
 
     def _copy_on(self, ctx: Context) -> Any:
         if ctx is self._ctx or modes.trace is not None:
@@ -220,6 +226,8 @@ class NDArray(Array):
             return
         recording.prepare_write(self, "assignment")
         self._store(self._data, index, contents)
+        if items in ((...,), (Span(),)):
+            self._is_mask = isinstance(value, NDArray) and value._is_mask
 
     def slice_assign(self, rhs: NDArray, begin: Any, end: Any, step: Any = ()) -> NDArray:
         """Write `rhs` to the part that `slice(begin, end, step)` reads, and return this array."""
@@ -263,6 +271,7 @@ class NDArray(Array):
         if self._family is not None and result._is_watched():
             views.refuse_if_in_a_leaf(self, who)
         self._data[...] = result._data
+        self._is_mask = result._is_mask
         self._adopt_source(result._source)
 
     def _adopt_source(self, source: Source | None) -> None:

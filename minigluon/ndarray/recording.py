@@ -36,6 +36,7 @@ def run(
     inputs: Sequence[ndarray.NDArray],
     into: Sequence[np.ndarray | None] = (),
     view: np.ndarray | None = None,
+    follows_masks: bool = True,
 ) -> list[ndarray.NDArray]:
     """Return the program's results, recorded if a gradient may flow back through them.
 
@@ -43,9 +44,11 @@ def run(
     """
     make, ctx, recording = ndarray.NDArray, program.ctx, modes.recording
     parents: list[Source | None] = []
-    data, wanted, recorded = [], [], False
+    data, wanted, recorded, has_masks = [], [], False, program.makes_masks
     for array in inputs:  # One plain loop, with `source_of` written out: every operator runs it.
         data.append(array._data)
+        if array._is_mask:
+            has_masks = True
         source = array._source if recording else None
         if source is None or (source.entry is not None and source.entry.released):
             parents.append(None)
@@ -54,6 +57,8 @@ def run(
             parents.append(source)
             wanted.append(source.differentiable)
             recorded = True
+    if has_masks and follows_masks and program.masks is not None:
+        return _run_with_masks(program, inputs, into, view)
     if program.draws:
         data.append(streams.reserve(program.draws, ctx))
     kept = _before_updates(program, inputs, data, recorded) if program.updates else data
@@ -76,6 +81,20 @@ def run(
     if len(differentiable) == 1:
         return [make(results[0], ctx, Source(entry, 0, differentiable[0]))]
     return _outputs_of(entry, results)
+
+
+def _run_with_masks(
+    program: Program,
+    inputs: Sequence[ndarray.NDArray],
+    into: Sequence[np.ndarray | None],
+    view: np.ndarray | None,
+) -> list[ndarray.NDArray]:
+    """Do as `run`, and mark the results that come from comparisons."""
+    marks = program.masks.of_results([array._is_mask for array in inputs])
+    results = run(program, inputs, into, view, follows_masks=False)
+    for result, is_mask in zip(results, marks):
+        result._is_mask = is_mask
+    return results
 
 
 def _outputs_of(entry: _Call, results: list[np.ndarray]) -> list[ndarray.NDArray]:
@@ -262,7 +281,7 @@ def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:
     source = source_of(array) if modes.recording else None
     if source is not None:
         source = Source(_Transfer([source], 1, [], array._ctx), 0, source.differentiable)
-    return ndarray.NDArray(storage.copy(array._data, ctx), ctx, source)
+    return ndarray.NDArray(storage.copy(array._data, ctx), ctx, source, array._is_mask)
 
 
 class _Transfer(Entry):

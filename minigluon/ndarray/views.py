@@ -48,7 +48,7 @@ def joined(view: Any, base: NDArray) -> Any:
     """Put `view` in the family of `base`, and return it."""
     if base._family is None:
         base._family = Family(base)
-    view._family = base._family
+    view._family, view._is_mask = base._family, base._is_mask
     view._family.add(view)
     return view
 

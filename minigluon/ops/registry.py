@@ -196,13 +196,11 @@ class Operator:
                     result = checked_result(result, inputs)
                 elif settings.finite:
                     result = [checked_result(each, inputs) for each in result]
-                if self.name.startswith("np.") or self._maps_a_scalar(inputs):
-                    return result if isinstance(result, Value) else list(result)
-                return (
-                    _with_an_axis(result)
-                    if isinstance(result, Value)
-                    else list(map(_with_an_axis, result))
-                )
+                results = [result] if isinstance(result, Value) else list(result)
+                if not self.name.startswith("np.") and not self._maps_a_scalar(inputs):
+                    results = list(map(_with_an_axis, results))
+                results = [scope.masks.note(self.name, arrays, each) for each in results]
+                return results[0] if isinstance(result, Value) else results
         except MXNetError as error:
             shown = [f"{name}={argument!r}" for name, argument in {**arrays, **attributes}.items()]
             called = ", ".join(shown if len(shown) < 20 else [*shown[:19], "..."])

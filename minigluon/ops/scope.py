@@ -6,6 +6,7 @@ from minigluon import ir
 from minigluon.base import Shape, int64
 from minigluon.ir import Value
 from minigluon.ops import precision
+from minigluon.ops.masks import Masks
 
 
 class Scope:
@@ -19,6 +20,7 @@ class Scope:
         self.policy = precision.current.policy
         self.key = ir.placeholder((2,), int64)
         self.draws = 0
+        self.masks = Masks()
         self.updates: dict[Value, Value] = {}
 
     def random_bits(self, shape: Shape) -> Value:

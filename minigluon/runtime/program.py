@@ -36,6 +36,8 @@ class Program:
 
     made_from: Any = None  # For the layer that built it: the call or the trace that it runs.
     dependencies: Any = None  # For the tape, if it runs a trace: what lies behind each result.
+    masks: Any = None  # For the layer that built it: how masks pass through it (see `ops.masks`).
+    makes_masks = False  # Whether some result is one, whatever the inputs are.
     backward = False  # Whether it computes gradients.
     saved = 0  # How many of its results, at the end, only its backward pass will read.
 

@@ -74,7 +74,7 @@ def test_indexing_writes_as_numpy_does(key):
 
 def test_a_float_array_gathers_rows_and_only_a_bool_array_is_a_mask():
     x = nd.array([5, -1, 7])
-    assert x[x > 0].asnumpy().tolist() == [-1, 5, -1]
+    assert x[nd.array([1, 0, 1])].asnumpy().tolist() == [-1, 5, -1]
     assert x[nd.array([-1, 0.9])].asnumpy().tolist() == [7, 5]
     assert x[(x > 0).astype("bool")].asnumpy().tolist() == [5, 7]
 

@@ -54,6 +54,7 @@ class BaseSparseNDArray(NDArray):
 
     _KEY_AXES: ClassVar[int]  # How many leading axes a key stands for.
     _family = None
+    _is_mask = False
 
     def __init__(
         self, shape: Shape, ctx: Context, contents: Entries | Sequence[np.ndarray]
