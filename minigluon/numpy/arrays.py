@@ -300,6 +300,12 @@ def asarray(a: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
     return a if ctx is None else a.as_in_context(ctx)
 
 
+def as_real(a: Any) -> Any:
+    """Do as `asarray`, with float32 in the place of integers and bools."""
+    a = asarray(a)
+    return a if is_untyped(a) or a.dtype in FLOATS else a.astype(float32)
+
+
 def together(*operands: Any) -> list[Any]:
     """Return the operands as arrays. Those that were none go to the context of the others."""
     arrays = [x for x in operands if isinstance(x, NDArray | Symbol)]
@@ -369,8 +375,8 @@ def refuse_unless(who: str, name: str, given: Any, *allowed: Any) -> None:
     """Refuse a value of one of NumPy's options that has no meaning here."""
     if not any(given is each or (type(given) is type(each) and given == each) for each in allowed):
         choices = " or ".join(map(repr, allowed))
-        raise _Unsupported(f"{who}: {name} must be {choices}, got {given!r:.100}")
+        raise Unsupported(f"{who}: {name} must be {choices}, got {given!r:.100}")
 
 
-class _Unsupported(MXNetError, NotImplementedError):
+class Unsupported(MXNetError, NotImplementedError):
     pass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.base import FLOATS, MAX_AXES, DType, MXNetError, float32
+from minigluon.base import FLOATS, MAX_AXES, DType, MXNetError, float32, float64, int64
 from minigluon.numpy import compounds, operators, ufuncs  # noqa: F401 (`compounds` fills the table)
 from minigluon.ops import scalars
 from minigluon.ops.registry import OPERATORS
@@ -45,6 +45,7 @@ _NODES = {
     "coded_reshape": "_npx_reshape",
     "full": "_full",
     "linalg.det": "_linalg_det",
+    "linalg.pinv": "_npi_pinv",
     "linalg.slogdet": "_linalg_slogdet",
     "linalg.svd": "_npi_svd",
     "linalg.solve": "_npi_solve",
@@ -93,6 +94,17 @@ def _cast(call: Call, key: str, dtype: DType) -> Link:
     return link if call.types[key].dtype == dtype else call.emit("Cast", link, dtype=dtype)
 
 
+def _write_norm(call: Call) -> None:
+    order, options = call.settings["order"], {"keepdims": call.settings["keepdims"]}
+    if call.settings["axis"] is not None:
+        options["axis"] = call.settings["axis"]
+    wide = _cast(call, "x", float64) if call.types else call.arguments["x"]
+    powers = call.emit("_npi_power_scalar", call.emit("_npi_absolute", wide), scalar=order)
+    root = call.emit("_npi_power_scalar", call.emit("_np_sum", powers, **options), scalar=1 / order)
+    if call.types:
+        call.emit("Cast", root, dtype=call.types["x"].dtype)
+
+
 def write(call: Call) -> None:
     """Emit the nodes for a call of one of the operators `np.*`."""
     name = call.op.name.removeprefix("np.").replace("fabs", "absolute")
@@ -108,6 +120,10 @@ def write(call: Call) -> None:
         rewrite(call._replace(op=OPERATORS[name]))
     elif name == "linalg.root":
         call.emit("_npi_power_scalar", *links, scalar=1 / attributes["degree"])
+    elif name == "linalg.vector_norm":
+        _write_norm(call)
+    elif name == "linalg.pinv" and len(links) == 1:
+        call.emit("_npi_pinv_scalar_rcond", *links, rcond=call.arguments["rcond"])
     elif name == "where_number":
         side = "l" if attributes["number_first"] else "r"
         if call.types:
@@ -129,6 +145,9 @@ def write(call: Call) -> None:
             for k, x in call.arguments.items()
             if k in _ATTRIBUTES.get(name, ())
         }
+        widens = name in ("sum", "prod", "cumsum") and "dtype" not in attributes
+        if widens and call.types and call.types["a"].dtype not in FLOATS:
+            links = [_cast(call, "a", int64)]  # MXNet's keep a narrow dtype.
         if call.op.variadic:
             attributes["num_args"] = len(links)
         if name in ("concatenate", "flip"):
@@ -148,6 +167,8 @@ def read(node: str, texts: dict[str, str]) -> tuple[str, dict[str, str]] | None:
     if node in _NUMBER_NODES:
         name, side = _NUMBER_NODES[node]
         return f"np.{name}", {side: texts.get("scalar", "1")}
+    if node == "_npi_pinv_scalar_rcond":
+        return "np.linalg.pinv", {"rcond": "1e-15", **texts}
     if node in ("_npi_where_lscalar", "_npi_where_rscalar"):
         return "np.where_number", {**texts, "number_first": str("_lscalar" in node)}
     if node == "_npi_tensordot_int_axes":

@@ -10,14 +10,22 @@ from typing import Any
 import numpy as np
 
 from minigluon import ir
-from minigluon.base import FLOATS, MXNetError, MXNetValueError
+from minigluon.base import DType, MXNetError, MXNetValueError
 from minigluon.ir import Value, apply
 from minigluon.numpy import creation, on_host, shaping
-from minigluon.numpy.arrays import asarray, call, is_untyped, refuse_unless, sizes, together
-from minigluon.numpy.operators import matmul, promote
-from minigluon.numpy.ufuncs import choose_by
-from minigluon.ops import checks
+from minigluon.numpy.arrays import (
+    as_real,
+    asarray,
+    call,
+    is_untyped,
+    refuse_unless,
+    sizes,
+    together,
+)
+from minigluon.numpy.operators import Axes, as_float, finished, matmul, promote, reduced_axes
+from minigluon.ops import checks, reductions
 from minigluon.ops.extended import factorizations, triangles
+from minigluon.ops.extended.factorizations import inverse_gaps, involved, is_absent
 from minigluon.ops.extended.triangles import transposed
 from minigluon.ops.registry import operator
 
@@ -57,20 +65,26 @@ def _signed_svd(a: np.ndarray) -> list[np.ndarray]:
     return [u * signs.swapaxes(-1, -2), values, v * signs]
 
 
-def _svd_rule(grads: list[Value], results: list[Value], matrix: Value) -> list[Value]:
+def _svd_rule(dtype: DType, grads: list[Value], results: list[Value], matrix: Value) -> list[Value]:
     (of_u, of_values, of_v), (u, values, v) = grads, results
+    middle = triangles.makediag(of_values)
+    if is_absent(of_u) and is_absent(of_v):
+        return [matmul(matmul(u, middle), v)]
     column = ir.reshape(values, (*values.shape, 1))
-    row = transposed(column)
-    inverse_gaps, inverse = (
-        ir.where(x, 1 / ir.where(x, x, 1), 0) for x in (row * row - column * column, column)
-    )
+    row, used = transposed(column), involved(of_values, transposed(of_u), of_v)
     left, right = matmul(transposed(u), of_u), matmul(v, transposed(of_v))
     turns = (left - transposed(left)) * row + column * (right - transposed(right))
-    middle = inverse_gaps * turns + triangles.makediag(of_values)
-    # What lies outside the spans of `u` and of `v`.
-    beside_u = (of_u - matmul(u, left)) * transposed(inverse)
-    beside_v = inverse * (of_v - matmul(transposed(right), v))
-    return [matmul(matmul(u, middle) + beside_u, v) + matmul(u, beside_v)]
+    sums = column + row
+    middle = middle - turns / ir.where(sums, sums, 1) * inverse_gaps(values, used, dtype)
+    inside = matmul(matmul(u, middle), v)
+    # What lies outside the span of the longer vectors. There, a value of 0 is a repeated one.
+    vanished = factorizations.is_lost_in_rounding(column, factorizations.largest_of(column), dtype)
+    inverse = factorizations.inverse_or_nan(column, vanished, used)
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return [inside + matmul((of_u - matmul(u, left)) * transposed(inverse), v)]
+    if matrix.shape[-2] < matrix.shape[-1]:
+        return [inside + matmul(u, inverse * (of_v - matmul(transposed(right), v)))]
+    return [inside]
 
 
 @operator("np.linalg.svd")
@@ -78,7 +92,43 @@ def _svd(a: Value) -> list[Value]:
     *lead, rows, columns = checks.with_axes(checks.floating(a, "a"), 2, "a", or_more=True).shape
     rank = min(rows, columns)
     shapes = [(*lead, rows, rank), (*lead, rank), (*lead, rank, columns)]
-    return factorizations.factors("svd", _signed_svd, a, shapes, _svd_rule)
+    return factorizations.factors(
+        "svd", _signed_svd, a, shapes, functools.partial(_svd_rule, a.dtype)
+    )
+
+
+def _pinv_rule(
+    grad: Value, result: Value, matrix: Value, u: Value, column: Value, v: Value, inverse: Value
+) -> list[Value | None]:
+    """Unlike the SVD's own rule, this divides by no gap between two values that are both kept."""
+    of_result, row, inverse_row = transposed(grad), transposed(column), transposed(inverse)
+    within = matmul(transposed(u), matmul(of_result, transposed(v)))
+    one_kept = apply("xor", ~inverse, ~inverse_row)
+    slope = (inverse - inverse_row) / ir.where(one_kept, column - row, 1)
+    symmetric = ir.where(one_kept, slope, -inverse * inverse_row)
+    skew = (inverse + inverse_row) / ir.where(column + row, column + row, 1)
+    middle = (symmetric * (within + transposed(within)) + skew * (within - transposed(within))) / 2
+    total = matmul(matmul(u, middle), v)
+    if matrix.shape[-2] > matrix.shape[-1]:
+        beside = matmul(of_result, transposed(v)) - matmul(u, within)
+        total = total + matmul(beside * inverse_row * inverse_row, v)
+    elif matrix.shape[-2] < matrix.shape[-1]:
+        beside = matmul(transposed(u), of_result) - matmul(within, v)
+        total = total + matmul(u, beside * inverse * inverse)
+    return [total, None, None, None, None]
+
+
+@operator("np.linalg.pinv")
+def _pinv(a: Value, rcond: Value | float, hermitian: bool = False) -> Value:
+    assert isinstance(rcond, Value)  # Numbers arrive as values.
+    matrix = ir.widen(checks.floating(a, "a"))
+    u, values, v = _svd(matrix)
+    column = ir.reshape(values, (*values.shape, 1))
+    share = ir.reshape(ir.cast(rcond, matrix.dtype), (*rcond.shape, 1, 1))
+    kept = column > ir.broadcast_to(share * factorizations.largest_of(column), column.shape)
+    inverse = ir.where(kept, 1 / ir.where(kept, column, 1), 0)
+    result = matmul(transposed(v * inverse), transposed(u))
+    return ir.cast(ir.custom_gradient(result, [matrix, u, column, v, inverse], _pinv_rule), a.dtype)
 
 
 def _real_eig(a: np.ndarray) -> Sequence[np.ndarray]:
@@ -90,8 +140,15 @@ def _real_eig(a: np.ndarray) -> Sequence[np.ndarray]:
 
 @operator("np.linalg.eig")
 def _eig(a: Value) -> list[Value]:
-    def rule(*_: Any) -> list[Value]:
-        raise MXNetError("eig: has no gradient. Use eigh, or call it on a.detach().")
+    def rule(grads: list[Value], results: list[Value], matrix: Value) -> list[Value]:
+        (of_values, of_vectors), (values, vectors) = grads, results
+        turn = matmul(transposed(vectors), of_vectors)
+        along = ir.reduce("sum", vectors * of_vectors, [a.ndim - 2])
+        turn = turn - matmul(transposed(vectors), vectors) * along  # They keep a length of 1.
+        # Repeated values spoil even their own gradient, since the matrix may lack vectors there.
+        inverses = inverse_gaps(values, involved(of_values, transposed(of_vectors)), a.dtype)
+        middle = triangles.makediag(of_values) - turn * inverses
+        return [_solve(transposed(vectors), matmul(middle, transposed(vectors)))]
 
     shapes = [a.shape[:-1], a.shape]
     return factorizations.factors("eig", _real_eig, triangles.square(a, "a"), shapes, rule)
@@ -100,13 +157,20 @@ def _eig(a: Value) -> list[Value]:
 @operator("np.linalg.root")
 def _root(x: Value, degree: float) -> Value:
     """Take a root whose gradient at 0 is 0, as that of a norm is."""
+    if not degree:
+        raise MXNetValueError("degree must not be 0")
     safe = ir.where(x, x, 1)
     return ir.where(x, apply("sqrt", safe) if degree == 2 else apply("pow", safe, 1 / degree), 0)
 
 
-def _real(a: Any) -> Any:
-    a = asarray(a)
-    return a if is_untyped(a) or a.dtype in FLOATS else a.astype(np.float32)
+@operator("np.linalg.vector_norm")
+def _vector_norm(x: Value, order: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
+    if not 0 < abs(order) < math.inf:
+        raise MXNetValueError(f"order must be finite and not 0, got {order}")
+    axes = reduced_axes(x, axis)
+    return finished(
+        ir.cast(reductions.vector_norm(x, order, axes), as_float(x).dtype), axes, keepdims
+    )
 
 
 def _flipped(a: Any) -> Any:
@@ -115,41 +179,42 @@ def _flipped(a: Any) -> Any:
 
 def cholesky(a: Any) -> Any:
     """Return the lower triangular L for which `L @ L.T` is the positive definite `a`."""
-    return call("linalg_potrf", _real(a))
+    return call("linalg_potrf", as_real(a))
 
 
 def inv(a: Any) -> Any:
     """Return the inverse. A singular matrix is an error."""
-    return call("linalg_inverse", _real(a))
+    return call("linalg_inverse", as_real(a))
 
 
 def det(a: Any) -> Any:
     """Return the determinant."""
-    return call("np.linalg.det", _real(a))
+    return call("np.linalg.det", as_real(a))
 
 
 def slogdet(a: Any) -> Any:
     """Return the sign of the determinant, and the logarithm of its size."""
-    return call("np.linalg.slogdet", _real(a))
+    return call("np.linalg.slogdet", as_real(a))
 
 
 def solve(a: Any, b: Any) -> Any:
     """Return the x for which `a @ x` is `b`, which holds vectors or matrices."""
-    return call("np.linalg.solve", *map(_real, together(a, b)))
+    return call("np.linalg.solve", *map(as_real, together(a, b)))
 
 
 def svd(a: Any) -> tuple[Any, ...]:
     """Return U, the falling singular values S, and V, where `a = U @ diag(S) @ V`.
 
     Unlike NumPy's default, U and V have only as many columns and rows as there are values.
+    A gradient that involves U or V and a repeated value is NaN.
     """
-    return tuple(call("np.linalg.svd", _real(a)))
+    return tuple(call("np.linalg.svd", as_real(a)))
 
 
 def qr(a: Any, mode: str = "reduced") -> tuple[Any, Any]:
     """Return Q with orthonormal columns, and an upper triangular R, where `a = Q @ R`."""
     refuse_unless("qr", "mode", mode, "reduced")
-    a = _real(a)
+    a = as_real(a)
     q = call("linalg_gelqf", _flipped(a[..., : a.shape[-2]]))[0]
     return _flipped(q), shaping.triu(q @ a)
 
@@ -160,7 +225,7 @@ def eigh(a: Any, UPLO: str = "L") -> tuple[Any, Any]:
     Only the lower ("L") or the upper ("U") triangle is read.
     """
     refuse_unless("eigh", "UPLO", UPLO, "L", "U")
-    vectors, values = call("linalg_syevd", _real(a) if UPLO == "L" else _flipped(_real(a)))
+    vectors, values = call("linalg_syevd", as_real(a) if UPLO == "L" else _flipped(as_real(a)))
     return values, _flipped(vectors)
 
 
@@ -170,8 +235,8 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 
 
 def eig(a: Any) -> tuple[Any, ...]:
-    """Return the eigenvalues, which must be real, and the eigenvectors. It has no gradient."""
-    return tuple(call("np.linalg.eig", _real(a)))
+    """Return the eigenvalues, which must be real, and the eigenvectors as columns."""
+    return tuple(call("np.linalg.eig", as_real(a)))
 
 
 def eigvals(a: Any) -> Any:
@@ -181,25 +246,20 @@ def eigvals(a: Any) -> Any:
 
 def pinv(a: Any, rcond: Any = 1e-15, hermitian: bool = False) -> Any:
     """Return the pseudo-inverse. Singular values up to `rcond` times the largest count as 0."""
-    u, values, v = svd(a)
-    share = rcond if np.isscalar(rcond) else asarray(rcond, ctx=values._ctx)[..., None]
-    kept = values > share * values[..., :1]
-    inverse = choose_by(kept, 1 / choose_by(kept, values, 1), 0)
-    return (_flipped(v) * inverse[..., None, :]) @ _flipped(u)
+    a = as_real(a)
+    return call("np.linalg.pinv", a, rcond if np.isscalar(rcond) else asarray(rcond, ctx=a._ctx))
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     """Return the norm of vectors along one axis, or of matrices along two, with NumPy's `ord`."""
-    x = _real(x)
+    x = as_real(x)
     ord = {"inf": math.inf, "-inf": -math.inf}.get(ord, ord)
     if ord is not None and axis is None and not (is_untyped(x) and ord in ("fro", "f")):
         axis = tuple(range(x.ndim))
     axes = None if axis is None else sizes(axis)
     count = 2 if axes is None else len(axes)
     if ord is None or (count, ord) in ((1, 2), (2, "fro"), (2, "f")):
-        wide = x if is_untyped(x) else x.astype(np.float64)  # Where no square overflows.
-        result = call("np.linalg.root", (wide * wide).sum(axes, keepdims=keepdims), 2)
-        return result if wide is x else result.astype(x.dtype)
+        return call("np.linalg.vector_norm", x, 2, axes, keepdims)
     assert axes is not None
     how = "sum" if isinstance(ord, str) else "max" if ord > 0 else "min"
     if count == 1 and not isinstance(ord, str):
@@ -207,7 +267,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
             return (x != 0).sum(axes, x.dtype, keepdims=keepdims)
         if math.isinf(ord):
             return getattr(abs(x), how)(axes, keepdims=keepdims)
-        return call("np.linalg.root", (abs(x) ** ord).sum(axes, keepdims=keepdims), ord)
+        return call("np.linalg.vector_norm", x, ord, axes, keepdims)
     if count == 2 and ord in (1, -1, math.inf, -math.inf):
         sums = abs(x).sum(axes[math.isinf(ord)], keepdims=True)
         return getattr(sums, how)(axes, keepdims=keepdims)
@@ -257,4 +317,19 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     return solve(a.reshape(b.size, math.prod(unknown)), b.reshape(-1)).reshape(unknown)
 
 
-lstsq, matrix_rank = on_host.borrowed(np.linalg.lstsq), on_host.borrowed(np.linalg.matrix_rank)
+@on_host.where_a_gradient_is_due(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, ...]:
+    """Return the x that brings `a @ x` nearest to `b`, the squared errors, the rank of `a`, and its
+    singular values."""
+    a, b = map(as_real, together(a, b))
+    _, errors, rank, _ = on_host.compute(np.linalg.lstsq, a.detach(), b.detach(), rcond)
+    values = svd(a)[1]
+    kept = np.append(values.detach().asnumpy().astype(float), 0)
+    # The cut lies between the last value that NumPy kept and the next.
+    x = pinv(a, (kept[rank - 1] + kept[rank]) / 2 / kept[0] if rank else 1) @ b
+    if errors.size:
+        errors = ((a @ x - b) ** 2).sum(0).reshape(-1)
+    return x, errors, rank, values
+
+
+matrix_rank = on_host.borrowed(np.linalg.matrix_rank)

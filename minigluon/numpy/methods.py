@@ -165,7 +165,7 @@ def _members() -> dict[str, Any]:
     # The classic methods that NumPy lacks stay, for the library's own code.
     members = {name: dialects.for_either_kind(getattr(Array, name)) for name in METHODS}
     for module, names in (
-        (statistics, "argmax argmin argsort cumsum mean prod sort std var"),
+        (statistics, "argmax argmin argsort cumprod cumsum mean prod sort std var"),
         (shaping, "broadcast_to diagonal ravel repeat squeeze swapaxes take trace"),
         (products, "dot"),
         (on_host, "nonzero"),

@@ -1,10 +1,13 @@
-"""The functions of `mx.np` that NumPy itself computes. They cannot be traced or differentiated.
+"""The functions of `mx.np` that NumPy itself computes, on copies. They cannot be traced.
 
 That is so where the shape of a result depends on values, and for the rarely used.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -17,20 +20,18 @@ from minigluon.ndarray.composed import warn_of_a_range_beside_edges
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.modes import modes
 from minigluon.ndarray.ndarray import NDArray
-from minigluon.numpy.arrays import array, asarray, host, refuse_unless
-from minigluon.numpy.ufuncs import choose_by
+from minigluon.numpy.arrays import Unsupported, array, asarray, call, host, refuse_unless
+from minigluon.numpy.ufuncs import FUNCTIONS, choose_by
 from minigluon.symbol.nesting import flatten
 
 BORROWED = """
-allclose apply_along_axis apply_over_axes argpartition argwhere array_equal array_equiv choose
-compress corrcoef correlate count_nonzero cov cross cumprod digitize divmod extract flatnonzero
-float_power frexp histogram2d histogram_bin_edges histogramdd i0 interp
-intersect1d isclose isin ix_ kron lexsort min_scalar_type modf nanargmax nanargmin nancumprod
-nancumsum nanmax nanmedian nanmin nanpercentile nanprod nanquantile nansum packbits partition
-piecewise poly polyadd polydiv polyfit polyint polymul polysub positive promote_types ptp real
-result_type rollaxis roots searchsorted select setdiff1d setxor1d signbit spacing tril_indices_from
-trim_zeros triu_indices_from union1d unpackbits unwrap vander
+allclose argpartition argwhere array_equal array_equiv count_nonzero digitize flatnonzero
+histogram2d histogram_bin_edges histogramdd intersect1d isclose isin ix_ lexsort min_scalar_type
+nanargmax nanargmin packbits promote_types result_type searchsorted setdiff1d setxor1d signbit
+spacing tril_indices_from triu_indices_from union1d unpackbits
 """
+
+Function = Callable[..., Any]
 
 
 # These write to their first argument. "at" is the method of ufuncs.
@@ -49,8 +50,7 @@ def _back(result: Any, ctx: Context | None) -> Any:
 
 def compute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call one of NumPy's functions on copies of the arrays among the arguments."""
-    arrays: list[Any] = []
-    flatten((args, kwargs), arrays)
+    arrays = _arrays_in(args, kwargs)
     name = getattr(function, "__name__", "the function")
     if not all(isinstance(x, NDArray) for x in arrays):
         raise NeedsValues(f"{name}: needs the values of its arrays, which a graph does not have")
@@ -79,6 +79,53 @@ def borrowed(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def _arrays_in(args: Any, kwargs: Any) -> list[Any]:
+    arrays: list[Any] = []
+    flatten((args, kwargs), arrays)
+    return arrays
+
+
+def _with_fallback(
+    ours: Function, theirs: Function, suits: Callable[[list[Any]], bool]
+) -> Function:
+    """Return a function that calls `ours` if it `suits` the arrays and has the options given."""
+    signature = inspect.signature(ours)
+
+    @functools.wraps(ours)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError:
+            return compute(theirs, *args, **kwargs)
+        if suits(_arrays_in(args, kwargs)):
+            with contextlib.suppress(Unsupported):
+                return ours(*args, **kwargs)
+        return compute(theirs, *args, **kwargs)
+
+    return function
+
+
+def in_place_of_numpys(ours: Function) -> Function:
+    """Mark a function that leaves NumPy's rarer options, and calls with no array, to NumPy's."""
+    return _with_fallback(ours, getattr(np, ours.__name__), bool)
+
+
+def where_a_gradient_is_due(theirs: Function) -> Callable[[Function], Function]:
+    """Mark a function that needs values. It runs only for a gradient, since NumPy's is quicker."""
+    return lambda ours: _with_fallback(ours, theirs, _are_recorded)
+
+
+def _are_recorded(arrays: list[Any]) -> bool:
+    return modes.trace is None and any(isinstance(x, NDArray) and x._is_watched() for x in arrays)
+
+
+@where_a_gradient_is_due(np.frexp)
+def frexp(x: Any) -> tuple[Any, Any]:
+    """Return m and the int32 e for which `x` is `m * 2**e`, with `abs(m)` from 0.5 to below 1."""
+    exponents = asarray(compute(np.frexp, x.detach())[1], ctx=x._ctx)
+    return FUNCTIONS["ldexp"](x, -exponents), exponents
+
+
 def _constant(x: Any) -> Any:
     return asarray(x).detach()
 
@@ -104,12 +151,17 @@ def unique(
     return_counts: bool = False,
     axis: int | None = None,
 ) -> Any:
-    """Return the sorted distinct elements, or slices along `axis`, and what else is asked for."""
-    found = compute(np.unique, _constant(ar), return_index, return_inverse, return_counts, axis)
-    if return_inverse:  # Its shape has changed between versions of NumPy.
-        at = 1 + bool(return_index)
-        found = (*found[:at], found[at].reshape(-1), *found[at + 1 :])
-    return found
+    """Return the sorted distinct elements, or slices along `axis`, and what else is asked for.
+
+    The gradient goes to the first of equal elements.
+    """
+    ar = asarray(ar)
+    _, first, inverse, counts = compute(np.unique, ar.detach(), True, True, True, axis)
+    found = call("np.take", ar.reshape(-1) if axis is None else ar, first, axis or 0)
+    inverse = inverse.reshape(-1)  # Its shape has changed between versions of NumPy.
+    options = (return_index, first), (return_inverse, inverse), (return_counts, counts)
+    extras = [extra for wanted, extra in options if wanted]
+    return (found, *extras) if extras else found
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
@@ -118,7 +170,10 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     The result has the dtype of `weights`, or else of `x`, widened if that has under 32 bits.
     """
     x = asarray(x)
-    counts = compute(np.bincount, x.astype(np.int64), weights, minlength)
+    plain = weights.detach() if isinstance(weights, Array) else weights
+    counts = compute(np.bincount, x.astype(np.int64), plain, minlength)
+    if _are_recorded([weights]) and x.size:
+        counts = call("np.add_at", weights, x, len(counts))
     dtype = x.dtype if weights is None else asarray(weights).dtype
     if dtype.itemsize < 4:
         dtype = np.float32 if dtype in FLOATS else np.int64

@@ -20,6 +20,7 @@ from minigluon.base import (
     MXNetValueError,
     Shape,
     boolean,
+    computing_dtype,
     float32,
     float64,
     int64,
@@ -33,7 +34,7 @@ Axes = tuple[int, ...] | None
 
 # These differ from their classic namesakes only in that a result may have no axes.
 _TWINS = """
-_detach _subscript BlockGrad Cast SwapAxis cumsum erf erfinv full gamma gammaln gather_nd identity
+_detach _subscript BlockGrad Cast SwapAxis erf erfinv full gamma gammaln gather_nd identity
 moveaxis ones pick relu repeat reshape_like sigmoid smooth_l1 squeeze tile transpose zeros
 """
 for _name in _TWINS.split():
@@ -117,7 +118,7 @@ def broadcast_to(array: Value, shape: tuple[int, ...]) -> Value:
 
 @operator("np.flip")
 def flip(m: Value, axis: Axes = None) -> Value:
-    return functools.reduce(ir.flip, _axes(m, axis), m)
+    return functools.reduce(ir.flip, reduced_axes(m, axis), m)
 
 
 @operator("np.concatenate")
@@ -167,6 +168,15 @@ def take_along_axis(arr: Value, indices: Value, axis: int) -> Value:
     return ir.gather(arr, ir.where(index < 0, index + length, index), axis_of(arr, axis))
 
 
+@operator("np.add_at")
+def add_at(weights: Value, indices: Value, length: int) -> Value:
+    """Return `length` sums, each of the `weights` whose index is its place."""
+    if weights.ndim != 1 or indices.shape != weights.shape:
+        raise MXNetError("weights and indices must be vectors of one length")
+    index = indexing.from_either_end(indices, length, f"{length} sums")
+    return ir.scatter_add(ir.widen(_summable(weights)), index, 0, length)
+
+
 @operator("np.tril")
 def tril(m: Value, k: int = 0) -> Value:
     if m.ndim == 0:
@@ -184,13 +194,13 @@ def constraint_check(x: Value, msg: str = "Constraint violated.") -> Value:
 # Reductions
 
 
-def _axes(a: Value, axis: Axes) -> Sequence[int]:
+def reduced_axes(a: Value, axis: Axes) -> Sequence[int]:
     if not a.ndim and axis in ((0,), (-1,)):  # NumPy allows these.
         return ()
     return range(a.ndim) if axis is None else axes_of(a, axis)
 
 
-def _finished(result: Value, axes: Sequence[int], keepdims: bool) -> Value:
+def finished(result: Value, axes: Sequence[int], keepdims: bool) -> Value:
     return ir.reshape(result, [n for i, n in enumerate(result.shape) if keepdims or i not in axes])
 
 
@@ -202,11 +212,15 @@ def _all(a: Value, axes: Sequence[int]) -> Value:
     return ~_count(~a, axes)
 
 
-def _variance(a: Value, axes: Sequence[int], ddof: int) -> Value:
-    x = ir.widen(as_float(a))
-    centered = x - reductions.mean(x, axes)
-    count = math.prod(a.shape[axis] for axis in axes)
-    return ir.reduce("sum", centered * centered, axes) / max(count - ddof, 0)
+def _summable(a: Value) -> Value:
+    """As in NumPy, sums and products of bools and integers are int64."""
+    return a if a.dtype in FLOATS else ir.cast(a, int64)
+
+
+def _variance(x: Value, axes: Sequence[int], ddof: int) -> Value:
+    count = math.prod(x.shape[axis] for axis in axes)
+    variance = reductions.mean_and_variance(x, axes)[1]
+    return variance * count / max(count - ddof, 0) if ddof else variance
 
 
 def _define_reduction(name: str, formula: Callable[..., Value], prepare: Any = None) -> None:
@@ -217,33 +231,49 @@ def _define_reduction(name: str, formula: Callable[..., Value], prepare: Any = N
         keepdims: bool = False,
         ddof: int = 0,
     ) -> Value:
-        axes = _axes(a, axis)
+        axes = reduced_axes(a, axis)
         x = ir.cast(a, dtype) if dtype is not None else prepare(a) if prepare else a
-        if name in ("var", "std"):
-            measured = x if x.dtype == float64 else a  # A narrower dtype rounds only the result.
-            return _finished(ir.cast(formula(measured, axes, ddof), x.dtype), axes, keepdims)
-        return _finished(formula(x, axes), axes, keepdims)
+        return finished(formula(x, axes), axes, keepdims)
+
+    operator(f"np.{name}")(function)
+
+
+def _define_statistic(name: str, formula: Callable[[Value, Sequence[int], int], Value]) -> None:
+    """A statistic is computed in float64, where no sum or square of narrower numbers overflows."""
+
+    def function(
+        a: Value,
+        axis: Axes = None,
+        dtype: DType | None = None,
+        keepdims: bool = False,
+        ddof: int = 0,
+    ) -> Value:
+        axes = reduced_axes(a, axis)
+        result = formula(ir.cast(a, float64), axes, ddof)
+        return finished(
+            ir.cast(result, as_float(a).dtype if dtype is None else dtype), axes, keepdims
+        )
 
     operator(f"np.{name}")(function)
 
 
 for _how in ("sum", "prod", "max", "min"):
-    _counts = as_number if _how in ("sum", "prod") else None
+    _counts = _summable if _how in ("sum", "prod") else None
     _define_reduction(_how, functools.partial(reductions.reduce, _how), _counts)
-_define_reduction("mean", reductions.mean, as_float)
-_define_reduction("var", _variance, as_float)
-_define_reduction("std", lambda *given: reductions.root("sqrt", _variance(*given)), as_float)
+_define_statistic("mean", lambda x, axes, ddof: reductions.mean(x, axes))
+_define_statistic("var", _variance)
+_define_statistic("std", lambda *given: reductions.root("sqrt", _variance(*given)))
 _define_reduction("all", _all)
 _define_reduction("any", lambda a, axes: _count(a, axes) > 0)
 
 
 def _define_position(how: str) -> None:
     def function(a: Value, axis: int | None = None, keepdims: bool = False) -> Value:
-        axes = _axes(a, None if axis is None else (axis,))
+        axes = reduced_axes(a, None if axis is None else (axis,))
         if any(a.shape[i] == 0 for i in axes):
             raise MXNetValueError(f"an empty axis has no {how}")
         position = reductions.first_position(a, reductions.reduce(how, a, axes), axes)
-        return _finished(ir.cast(position, int64), axes, keepdims)
+        return finished(ir.cast(position, int64), axes, keepdims)
 
     operator(f"np.arg{how}")(function)
 
@@ -252,14 +282,40 @@ _define_position("max")
 _define_position("min")
 
 
+@operator("np.cumsum")
+def cumsum(a: Value, axis: int | None = None, dtype: DType | None = None) -> Value:
+    return reductions.cumsum(_summable(a) if dtype is None else a, axis, dtype)
+
+
+@operator("np.cumprod")
+def cumprod(a: Value, axis: int | None = None, dtype: DType | None = None) -> Value:
+    """A loop multiplies in order, so its gradient divides by nothing, and is right at zeros."""
+
+    def step(carries: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        product = carries[0] * slices[0]
+        return [product], [product]
+
+    x = _summable(a) if dtype is None else ir.cast(a, dtype)
+    if axis is None:
+        x, axis = ir.reshape(x, (x.size,)), 0
+    axis = axis_of(x, axis)
+    if not x.size:
+        return apply("copy", x)
+    factors = ir.swap_axes(ir.cast(x, float64 if x.dtype in FLOATS else int64), 0, axis)
+    _, (products,) = ir.scan(step, [ir.constant(1, factors.dtype, factors.shape[1:])], [factors])
+    return ir.cast(ir.swap_axes(products, 0, axis), x.dtype)
+
+
 # Products
 
 
 def _product(a: Value, b: Value) -> Value:
     """Multiply (batch, m, k) by (batch, k, n), in any dtypes."""
+    dtype = promoted([a.dtype, b.dtype])
+    if dtype in FLOATS:
+        wide = dtype if a.dtype == b.dtype else computing_dtype(dtype)  # 70000 is no float16.
+        return ir.cast(ir.matmul(ir.cast(a, wide), ir.cast(b, wide)), dtype)
     a, b = promote(a, b)
-    if a.dtype in FLOATS:
-        return ir.matmul(a, b)
     terms = shapes.expand_dims(as_number(a), 3) * shapes.expand_dims(as_number(b), 1)
     return ir.cast(shapes.squeeze(ir.reduce("sum", terms, [2]), (2,)), a.dtype)
 
@@ -312,7 +368,8 @@ def around(x: Value, decimals: int = 0) -> Value:
         return x
     wide, scale = ir.cast(x, float64), 10.0 ** min(abs(decimals), 308)
     whole = halves_to_even(wide * scale if decimals > 0 else wide / scale)
-    return ir.cast(whole / scale if decimals > 0 else whole * scale, x.dtype)
+    rounded = whole / scale if decimals > 0 else whole * scale
+    return ir.cast(ir.where(apply("abs", whole) < math.inf, rounded, wide), x.dtype)
 
 
 def halves_to_even(x: Value) -> Value:

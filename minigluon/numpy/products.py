@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import string
 from collections import Counter
 from typing import Any
@@ -13,7 +14,8 @@ from minigluon.base import MXNetValueError
 from minigluon.ir import Value
 from minigluon.numpy import operators
 from minigluon.numpy.arrays import call, into, is_untyped, together
-from minigluon.numpy.shaping import ravel
+from minigluon.numpy.on_host import in_place_of_numpys
+from minigluon.numpy.shaping import moveaxis, pad, ravel, stack
 from minigluon.ops import reductions, shapes, slicing
 from minigluon.ops.registry import operator
 
@@ -54,13 +56,34 @@ def vdot(a: Any, b: Any) -> Any:
     return dot(*map(ravel, together(a, b)))
 
 
-def polyval(p: Any, x: Any) -> Any:
-    """Evaluate at `x` the polynomial whose coefficients are `p`, from the highest power down."""
-    p, x = together(p, x)
-    result = call("np.full_like", x, 0)
-    for position in range(p.shape[0]):
-        result = result * x + p[position]
-    return result
+@in_place_of_numpys
+def kron(a: Any, b: Any) -> Any:
+    """Return the array of blocks, each of which is `b` times one element of `a`."""
+    a, b = together(a, b)
+    pairs = list(itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1))[::-1]
+    left = a.reshape([size for m, _ in pairs for size in (m, 1)])
+    right = b.reshape([size for _, n in pairs for size in (1, n)])
+    return (left * right).reshape([m * n for m, n in pairs])
+
+
+@in_place_of_numpys
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Any:
+    """Return the cross products of vectors of three elements. Two stand for three with a last 0.
+
+    If both have two, the result is only its last element.
+    """
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = (moveaxis(x, at, -1) for x, at in zip(together(a, b), (axisa, axisb)))
+    if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
+        raise MXNetValueError(f"cross: needs vectors of 2 or 3, got {a.shape} and {b.shape}")
+    if a.shape[-1] == b.shape[-1] == 2:
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    a, b = (pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])]) for x in (a, b))
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return stack(parts, axisc)
 
 
 def einsum(*operands: Any, out: Any = None, optimize: Any = False) -> Any:

@@ -72,6 +72,16 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     return call("np.moveaxis", asarray(a), source, destination)
 
 
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    """Move `axis` to just before the one that is now `start`."""
+    a = asarray(a)
+    length_of(a, axis)
+    axis, start = axis % a.ndim, start + a.ndim if start < 0 else start
+    if not 0 <= start <= a.ndim:
+        raise MXNetValueError(f"rollaxis: start is out of range for shape {a.shape}")
+    return moveaxis(a, axis, start - 1 if axis < start else start)
+
+
 def expand_dims(a: Any, axis: int) -> Any:
     """Insert an axis of size 1."""
     return call("expand_dims", asarray(a), axis)
@@ -337,7 +347,8 @@ def pad(x: Any, pad_width: Any = None, mode: str = "constant", **kwargs: Any) ->
             x = rearranged(x, lambda at, width=width: np.pad(at, width, mode), axis)  # type: ignore[misc,call-overload]
         elif any(width):
             if mode in statistics:
-                summary = getattr(x, statistics[mode])(axis, keepdims=True)
+                exact = {"dtype": np.float64} if mode == "mean" else {}
+                summary = getattr(x, statistics[mode])(axis, keepdims=True, **exact)
                 fill = [summary if x.dtype in FLOATS else round(summary)] * 2
             before, after = (
                 broadcast_to(

@@ -7,10 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError, computing_dtype
+from minigluon.base import MXNetTypeError, MXNetValueError
 from minigluon.ndarray.methods import Array
 from minigluon.numpy import shaping
-from minigluon.numpy.arrays import asarray, call, into, is_untyped, refuse_unless, sizes, together
+from minigluon.numpy.arrays import (
+    as_real,
+    asarray,
+    call,
+    into,
+    is_untyped,
+    refuse_unless,
+    sizes,
+    together,
+)
+from minigluon.numpy.on_host import in_place_of_numpys
 from minigluon.numpy.operators import promoted
 from minigluon.numpy.ufuncs import choose_by
 
@@ -27,7 +37,7 @@ def sum(
     initial: Any = None,
     out: Any = None,
 ) -> Any:
-    """Return the sum over `axis`, or over all. Bools count as int64; other dtypes are kept."""
+    """Return the sum over `axis`, or over all. That of bools or integers is int64."""
     total = _reduce("sum", a, axis, keepdims, None, dtype=dtype)
     return into(out, total if initial is None else total + initial)
 
@@ -108,6 +118,18 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
     return into(out, call("np.cumsum", asarray(a), axis, dtype))
 
 
+@in_place_of_numpys
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    """Return the running products along `axis`, or of the flattened array."""
+    return into(out, call("np.cumprod", asarray(a), axis, dtype))
+
+
+@in_place_of_numpys
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    """Return the maximum less the minimum, over `axis` or over all."""
+    return into(out, max(a, axis, keepdims) - min(a, axis, keepdims))
+
+
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, out: Any = None
 ) -> Any:
@@ -126,7 +148,7 @@ def average(
         weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
     weights = shaping.broadcast_to(weights, a.shape) * 1.0
     dtype = promoted([a.dtype, weights.dtype])
-    wide = weights.astype(computing_dtype(dtype), copy=False)  # Sums outgrow 16 bits.
+    wide = weights.astype(np.float64, copy=False)  # Sums and products outgrow narrower dtypes.
     total = sum(wide, axis)
     result = into(out, (sum(a * wide, axis) / total).astype(dtype, copy=False))
     return [result, total.astype(weights.dtype, copy=False)] if returned else result
@@ -159,32 +181,49 @@ def quantile(
     keepdims: bool = False,
 ) -> Any:
     """Return the values that the fractions `q` of the elements lie below. The axes of `q` lead."""
+    return into(out, quantiles(a, q, axis, interpolation, keepdims, skips_nan=False))
+
+
+def quantiles(
+    a: Any, q: Any, axis: Any, interpolation: str, keepdims: bool, skips_nan: bool
+) -> Any:
     ways = ("linear", "lower", "higher", "midpoint", "nearest")
     refuse_unless("quantile", "interpolation", interpolation, *ways)
     a = asarray(a)
-    a, q = a if a.dtype in FLOATS else a.astype(np.float32), asarray(q, np.float64, a._ctx)
+    q = asarray(q, np.float64, a._ctx)
     axes = tuple(range(a.ndim)) if axis is None else sizes(axis)
     front = shaping.moveaxis(a, axes, tuple(range(len(axes))))
     count, rest = math.prod(front.shape[: len(axes)]), front.shape[len(axes) :]
-    ordered = sort(front.reshape(count, *rest), 0)
+    ordered = sort(front.reshape(count, *rest), 0)  # NaN comes last.
     valid = call("np.constraint_check", (q >= 0) & (q <= 1), "q must be from 0 to 1")
-    place = q * valid * (count - 1)
+    place = (q * valid).reshape(q.shape + (1,) * len(rest))
+    place = place * ((sum(ordered == ordered, 0) - 1).clip(0) if skips_nan else count - 1)
+
+    def at(index: Any) -> Any:
+        if skips_nan:
+            found = shaping.take_along_axis(ordered, index.reshape(q.size, *rest), 0)
+        else:
+            found = shaping.take(ordered, index.reshape(q.shape), 0, "clip")
+        return found.reshape(q.shape + rest).astype(np.float64)
+
     below, above = call("np.floor", place), call("np.ceil", place)
     if interpolation in ("lower", "higher", "nearest"):
-        chosen = {"lower": below, "higher": above, "nearest": call("np.rint", place)}
-        result = shaping.take(ordered, chosen[interpolation], 0, "clip")
+        result = at(
+            {"lower": below, "higher": above, "nearest": call("np.rint", place)}[interpolation]
+        )
     else:
-        low, high = (shaping.take(ordered, index, 0, "clip") for index in (below, above))
-        share = (place - below).astype(a.dtype).reshape(q.shape + (1,) * len(rest))
-        between = low + (high - low) * (share if interpolation == "linear" else 0.5)
+        low, high = at(below), at(above)
+        between = low + (high - low) * (place - below if interpolation == "linear" else 0.5)
         result = choose_by(call("np.isinf", low), low + high, between)  # There, `between` is NaN.
-    result = choose_by(call("np.isnan", ordered[-1]), math.nan, result)
+    if not skips_nan:
+        result = choose_by(call("np.isnan", ordered[-1]), math.nan, result)
+    result = result.astype(as_real(a).dtype)
     if keepdims:
         reduced = [each % a.ndim for each in axes]
         result = result.reshape(
             q.shape + tuple(n ** (i not in reduced) for i, n in enumerate(a.shape))
         )
-    return into(out, result)
+    return result
 
 
 def percentile(
@@ -208,13 +247,6 @@ def median(
     return quantile(a, 0.5, axis, out, keepdims=keepdims)
 
 
-def _beside(x: Any, part: Any) -> Any:
-    """Return `part` on the context of `x`, and in its dtype unless that would cut off fractions."""
-    own = np.dtype(part.dtype) if isinstance(part, Array) else np.asarray(part).dtype
-    has_fractions = own in FLOATS and x.dtype not in FLOATS
-    return asarray(part, None if has_fractions else x.dtype, x._ctx)
-
-
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     """Subtract each element from the next along `axis`, `n` times over."""
     if n < 0:
@@ -225,7 +257,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         return call("np.diff", a, n, axis)
     x = shaping.swapaxes(a, axis, -1)
     if prepend is not None or append is not None:
-        parts = [_beside(x, part) for part in (prepend, a, append) if part is not None]
+        parts = together(*(part for part in (prepend, a, append) if part is not None))
         edge = (*x.shape[:-1], 1)
         x = shaping.concatenate(
             [p.swapaxes(axis, -1) if p.ndim else shaping.broadcast_to(p, edge) for p in parts], -1
@@ -237,11 +269,12 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
     """Integrate along `axis` by trapezoids, between the points `x` or at steps of `dx`."""
-    y = shaping.swapaxes(y, axis, -1) * 1.0  # Sums of small integers would wrap.
+    y = shaping.swapaxes(y, axis, -1) * 0.5  # Halved first, so that no sum wraps or overflows.
     if x is not None:
         x = asarray(x, ctx=y._ctx)
-        dx = diff(x if x.ndim == 1 else x.swapaxes(axis, -1))
-    areas = (y[..., 1:] + y[..., :-1]) * dx / 2
+        dx = diff((x if x.ndim == 1 else x.swapaxes(axis, -1)).astype(np.float64))
+        dx = dx.astype(promoted([x.dtype, y.dtype]))
+    areas = (y[..., 1:] + y[..., :-1]) * dx
     return sum(shaping.swapaxes(areas, axis, -1), axis)
 
 

@@ -17,6 +17,7 @@ from minigluon.base import (
     MXNetValueError,
     boolean,
     float32,
+    float64,
     int64,
 )
 from minigluon.ir import Value, apply
@@ -26,6 +27,7 @@ from minigluon.ndarray.methods import Array
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.numpy import operators
 from minigluon.numpy.arrays import (
+    as_real,
     asarray,
     call,
     dtype_of_numbers,
@@ -179,7 +181,7 @@ UNARY: dict[str, Formula] = {
     **{name: _classic(name, as_number) for name in _EXACT.split()},
     "absolute": lambda x: x if x.dtype == boolean else _classic("abs")(x),
     "fabs": _classic("abs", as_float),
-    "reciprocal": _classic("reciprocal"),
+    "reciprocal": lambda x: _classic("reciprocal")(x) if x.dtype in FLOATS else 1 / as_number(x),
     "rint": _rint,
     "logical_not": lambda x: ~x,
     "bitwise_not": lambda x: ~x if x.dtype == boolean else -_whole(x) - 1,
@@ -341,18 +343,21 @@ def clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
     """
     if a_min is None and a_max is None:
         raise MXNetValueError("clip: needs a_min or a_max")
-    if isinstance(a, Array) and not is_untyped(a) and np.dtype(a.dtype).kind in "iu":
-        limits = np.iinfo(a.dtype)  # A bound that no element can pass does not change the dtype.
-        if isinstance(a_min, _NUMBERS):
-            a_min = _as_integer(max(a_min, limits.min))
-        if isinstance(a_max, _NUMBERS):
-            a_max = _as_integer(min(a_max, limits.max))
-    a = a if a_min is None else FUNCTIONS["maximum"](a, a_min)
-    return into(out, a if a_max is None else FUNCTIONS["minimum"](a, a_max))
+    if a_min is not None:
+        a = FUNCTIONS["maximum"](a, _bound_for(a, a_min, upper=False))
+    if a_max is not None:
+        a = FUNCTIONS["minimum"](a, _bound_for(a, a_max, upper=True))
+    return into(out, a)
 
 
-def _as_integer(number: Any) -> Any:
-    return int(number) if scalars.holds(int64, number) else number
+def _bound_for(a: Any, bound: Any, upper: bool) -> Any:
+    """Return a bound as one that keeps the dtype of integers, if that changes no result."""
+    typed = isinstance(a, Array) and not is_untyped(a)
+    if not (typed and np.dtype(a.dtype).kind in "iu" and isinstance(bound, _NUMBERS)):
+        return bound
+    limits = np.iinfo(a.dtype)
+    bound = min(bound, limits.max) if upper else max(bound, limits.min)
+    return int(bound) if scalars.holds(int64, bound) else bound
 
 
 def choose_by(condition: Any, x: Any, y: Any) -> Any:
@@ -398,5 +403,34 @@ def nan_to_num(
     return into(None if copy else x, result)
 
 
+def positive(x: Any, out: Any = None) -> Any:
+    """Return a copy."""
+    return np.positive(x) if isinstance(x, _NUMBERS) else into(out, asarray(x).copy())
+
+
+def real(val: Any) -> Any:
+    """Return a copy, since no array here is complex."""
+    return positive(val) if isinstance(val, Array) else np.real(val)
+
+
+def float_power(x1: Any, x2: Any, out: Any = None) -> Any:
+    """Do as `power`, in float64."""
+    ctx = together(x1, x2)[0]._ctx
+    return FUNCTIONS["power"](asarray(x1, float64, ctx), asarray(x2, float64, ctx), out)
+
+
+def divmod(x1: Any, x2: Any) -> tuple[Any, Any]:
+    """Return `x1 // x2` and `x1 % x2`."""
+    return FUNCTIONS["floor_divide"](x1, x2), FUNCTIONS["mod"](x1, x2)
+
+
+def modf(x: Any) -> tuple[Any, Any]:
+    """Return the fraction and the whole part of each element, both with its sign."""
+    x = as_real(x)
+    whole = FUNCTIONS["trunc"](x)
+    return choose_by(FUNCTIONS["isinf"](x), 0, x - whole), whole
+
+
+FUNCTIONS |= {each.__name__: each for each in (positive, real, float_power, divmod, modf)}
 FUNCTIONS |= {"around": around, "round": around, "round_": around}
 FUNCTIONS |= {"clip": clip, "nan_to_num": nan_to_num}

@@ -44,7 +44,8 @@ def _hypot(g: Builder, a: Tensor, b: Tensor) -> Tensor:
     a, b = g.Abs(a), g.Abs(b)
     large, small = g.Where(g.Less(a, b), b, a), g.Where(g.Less(a, b), a, b)
     ratio = g.Where(g.Equal(a, b), 1, g.Div(small, large))
-    return g.Mul(large, g.Sqrt(g.Add(g.Mul(ratio, ratio), 1)))
+    infinite = g.Or(g.Equal(a, math.inf), g.Equal(b, math.inf))  # Even beside NaN.
+    return g.Where(infinite, math.inf, g.Mul(large, g.Sqrt(g.Add(g.Mul(ratio, ratio), 1))))
 
 
 def _bitwise(op: str) -> Callable[..., Tensor]:

@@ -8,6 +8,7 @@ import pytest
 from onnx_support import assert_agrees, session_of
 
 import minigluon as mx
+from minigluon.onnx.translation import form_of
 from minigluon.ops.registry import OPERATORS
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "ops"))
@@ -15,11 +16,15 @@ from op_harness import ROWS, Traced, arrays_of, function_named, host_inputs
 from op_records import B
 
 SUPPORTED = set(mx.onnx.get_operator_support())
+LACKING = ("np.erfinv", "np.gamma", "np.gammaln", "np.gcd", "np.lcm")
 OPTIONS = ("output_mean_var", "projection_size", "lstm_state_clip_min", "lstm_state_clip_max")
 
 
 def is_refused(row, call):
     given = call.attributes
+    if row.is_numpy:
+        stacked = row.name == "np.dot" and len(call.inputs[1].shape) > 2
+        return stacked or row.name in LACKING or form_of(OPERATORS[row.name]) is None
     return (
         OPERATORS[row.name].name not in SUPPORTED
         or any(given.get(option) not in (None, False) for option in OPTIONS)

@@ -34,6 +34,7 @@ def every_case():
             label = f"{name[5:]}-{row.name}-{number}"
             # A layer's samples differ in kind; other rows' mostly in their attributes.
             wanted = number == 0 or (test is ALWAYS[0] and row.name[0].isupper())
+            wanted = wanted and not row.is_numpy  # Its kernels are much the same.
             quick = (wanted and test in ALWAYS) or zlib.crc32(label.encode()) % ONE_IN == 0
             marks = [] if quick else [pytest.mark.slow]
             yield pytest.param(test, (row, *call), id=label, marks=marks)

@@ -32,7 +32,7 @@ def test_loads_only_on_use():
         ("(f > 1) * 2", "int64"),
         ("(f > 1).sum()", "int64"),
         ("(f > 1).mean()", "float32"),
-        ("i.sum()", "int32"),
+        ("i.sum()", "int64"),
         ("np.sqrt(i)", "float32"),
         ("np.where(f > 1, 1, 0)", "float32"),
         ("np.array(numpy.arange(2))", "int64"),
@@ -86,7 +86,7 @@ def test_gradients_through_masks_assignments_and_twice():
     slope.backward()
     assert (slope.tolist(), x.grad.tolist()) == ([0, 12, 27], [0, 12, 18])
     with autograd.record(), pytest.raises(mx.MXNetError, match="no gradient"):
-        np.cov(x)
+        np.union1d(x, x)
 
 
 def test_numpy_hands_its_calls_over():

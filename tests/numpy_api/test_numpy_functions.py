@@ -11,6 +11,7 @@ RNG = numpy.random.default_rng(0)
 SHAPES = {"a": (3, 4), "b": (3, 4), "v": (4,), "t": (2, 3, 4), "q": (2, 3, 3), "s": (), "z": (0, 4)}
 DATA = {name: numpy.asarray(RNG.uniform(-2, 2, shape)) for name, shape in SHAPES.items()}
 DATA |= {"p": RNG.uniform(0.1, 0.9, (3, 4)), "i": RNG.integers(-4, 4, (3, 4))}
+DATA["n"] = numpy.where(numpy.eye(3, 4), numpy.nan, DATA["a"])
 
 UNARY = """abs absolute fabs negative sign square floor ceil trunc fix rint sqrt cbrt exp expm1 log
 log1p log2 log10 sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh degrees radians
@@ -18,7 +19,7 @@ deg2rad rad2deg reciprocal logical_not isnan isinf isfinite isposinf isneginf co
 flip flipud fliplr rot90 tril triu diag diagflat diagonal trace sort argsort cumsum diff ediff1d
 zeros_like ones_like atleast_3d nan_to_num median average"""
 BINARY = """add subtract multiply divide mod floor_divide maximum minimum hypot arctan2 copysign
-equal not_equal greater greater_equal less less_equal logical_and logical_or logical_xor"""
+fmod equal not_equal greater greater_equal less less_equal logical_and logical_or logical_xor"""
 REDUCTIONS = "sum prod mean var std max min all any"
 OTHERS = """
 np.arccosh(p + 1); np.power(p, a); 2**a; a**3; s * s + s; np.ldexp(a, 2); -a // 0.3; z + v; i // 3
@@ -60,6 +61,21 @@ np.linalg.matrix_power(q, -3); np.linalg.multi_dot([a, b.T, a]); np.linalg.tenso
 np.linalg.tensorsolve(q[0], v[:3], (0,)); np.linalg.norm(v, 3); np.linalg.norm(a, 0, 1)
 np.linalg.norm(a, -np.inf, 0); np.linalg.norm(a, 1); np.linalg.norm(a, np.inf)
 np.linalg.norm(t, "nuc", (2, 0), True); np.linalg.norm(a, -2); np.linalg.pinv(a.T)
+np.linalg.pinv(q); np.linalg.pinv(a, 0.6); np.linalg.pinv(t, [0.1, 0.7]); np.linalg.norm(a, -1.5, 1)
+np.linalg.eigvals(np.triu(q) + q.swapaxes(1, 2) / 99); np.linalg.eig(a @ a.T + q[0] / 9)[1] ** 2
+np.cumprod(a); t.cumprod(1); np.cumprod(i, 0); np.cumprod(z, 0); np.ptp(t, (0, 2)); np.fmod(i, 3)
+np.nansum(n, 1); np.nanprod(n); np.nancumsum(n, 0); np.nancumprod(n, 1); np.nanmax(n, 1)
+np.nanmin(n, keepdims=True); np.nanmax(i); np.nanmean(n, 0); np.nanvar(n, 1, ddof=1); np.nanstd(n)
+np.nanmedian(n, 1); np.nanquantile(n, [0.2, 0.9], 0, keepdims=True); np.nanpercentile(n, 30)
+np.fmax(n, b); np.fmin(b, n); np.heaviside(a * (a > 0), b); np.float_power(p, a); np.divmod(a, p)
+np.modf(a); np.positive(a); np.real(a); np.rollaxis(t, 2); np.rollaxis(t, 0, -1); np.kron(a, t)
+np.kron(v, s); np.cross(q, q[0]); np.cross(a, b, axis=0); np.cov(a); np.cov(a, b, False, True)
+np.cov(v); np.corrcoef(a); np.corrcoef(v, b[0]); np.correlate(a.ravel(), v); np.i0(a * 9)
+np.correlate(v, a.ravel(), "same"); np.correlate(v, v[:3], "full"); np.convolve(v, a[0, :2], "same")
+np.convolve(v, a.ravel()); np.interp(a, np.sort(v), b[0]); np.interp(a, [-1, 1], v[:2], s, 5)
+np.unwrap(a * 4); np.unwrap(a * 4, 5, 0); np.polyadd(v, s); np.polysub(v[:2], a[0]); np.vander(v)
+np.polyint(v, 2); np.vander(v, 2, True); np.select([a > 1, a < 0], [b, v], s); a + [0.1, 0.2, 1, 2]
+i * [1, 2, 3, 2**40]; np.append(i, 2**40 + 1)
 """
 
 
@@ -96,11 +112,15 @@ def score(results):
 
 @pytest.mark.parametrize("text", EXPRESSIONS)
 def test_agrees_with_numpy(text, on_reference):
+    check_values_and_slopes(text, [False, True])
+
+
+def check_values_and_slopes(text, ways):
     wanted = [numpy.asarray(x) for x in evaluate(text, numpy, DATA)]
     step = {k: RNG.normal(size=x.shape) * 1e-6 for k, x in DATA.items() if k != "i"}
     ends = [{**DATA, **{k: DATA[k] + way * step[k] for k in step}} for way in (1, -1)]
     real = wanted[0].dtype.kind == "f"
-    for hybridized in (False, True):
+    for hybridized in ways:
         block, arrays = Expression(text), {k: np.array(x) for k, x in DATA.items()}
         block.hybridize(hybridized)
         for name in step:
@@ -143,7 +163,7 @@ def test_eig_refuses_complex_values():
 
 BY_VALUES = """
 np.unique(i, True, True, True); np.unique(i > 0, axis=1); np.nonzero(i); np.where(a > 0); a[a > 0]
-t[:, v[:3] > 0]; np.bincount(i[0] + 4, v); np.histogram(a, 3); np.cov(a)
+t[:, v[:3] > 0]; np.bincount(i[0] + 4, v); np.histogram(a, 3); np.partition(v, 1)
 """
 
 
@@ -158,6 +178,28 @@ def test_shapes_that_depend_on_values_are_imperative_only(text):
         results = block(*arrays)
     for ours, theirs in zip(results, evaluate(text, numpy, DATA), strict=True):
         numpy.testing.assert_allclose(ours.asnumpy().ravel(), theirs.ravel())
+
+
+RECORDED = """
+np.compress([1, 0, 1], a, 0); np.extract(a > 0, b); np.choose(i % 2, [a, v]); np.unique(a)
+np.trim_zeros(np.pad(v, 2), "f"); np.sort(np.partition(a, 2)[:, :2]); np.frexp(a)[0]; np.poly(v)
+np.piecewise(a, [a < 0, a > 1], [np.sin, 2, np.exp]); np.apply_along_axis(np.diag, 1, t)
+np.apply_over_axes(np.sum, t, (0, -1)); np.polymul(v, a[0]); np.polydiv(a.ravel()[:6], v)
+np.sort(np.roots(np.poly(v))); np.polyfit(v, a.T, 2); np.polyfit(v, b[0], 1, w=p[0])
+np.linalg.lstsq(a.T, v, None)[:2]; np.linalg.lstsq(a, b, None)[::3]; np.bincount(i[0] + 4, v)
+"""
+
+
+@pytest.mark.parametrize("text", listed(RECORDED))
+def test_functions_that_need_values_have_gradients(text, on_reference):
+    check_values_and_slopes(text, [False])
+
+
+def test_numpys_rarer_options_are_left_to_numpy():
+    x = np.array([1, 2, numpy.nan, 4])
+    assert np.nansum(x, where=x > 1) == 6
+    assert np.nanquantile(x, 0.5, method="inverted_cdf") == 2
+    assert np.cumprod([2, 3]).dtype == numpy.int64
 
 
 def test_a_block_with_a_mask_warns_once_and_keeps_its_children_compiled(recwarn):

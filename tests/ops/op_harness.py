@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from op_records import FLOATS, B, Data, Drawn, Index
 
 import minigluon as mx
 from minigluon import config
+from minigluon.numpy.arrays import call as numpy_call
 from minigluon.ops.registry import OPERATORS
 
 OPERATORS.complete()
@@ -69,6 +71,8 @@ def listed(results):
 
 
 def function_named(name, F=mx.nd):
+    if name.startswith("np."):  # Most of these have a namesake that does more, or none.
+        return functools.partial(numpy_call, name)
     for part in name.split("."):
         F = getattr(F, part)
     return F
@@ -92,7 +96,8 @@ def run(row, call, arguments, hybridized=False):
     """Return the list of the call's results."""
 
     def function(F, *arguments):
-        return function_named(row.name, F)(*arguments, **call.attributes)
+        results = function_named(row.name, F)(*arguments, **call.attributes)
+        return [result.as_nd_ndarray() for result in listed(results)]
 
     mx.random.seed(3)
     with mx.autograd.train_mode() if call.training else mx.autograd.predict_mode():
@@ -132,18 +137,20 @@ def check_results(row, call, inputs, results, dtype):
     """Check the shapes, dtypes and values of `results` against the row's reference."""
     expected = reference_results(row, call, inputs)
     assert len(results) == len(expected)
+    with_axes = np.asarray if row.is_numpy else np.atleast_1d
     dtypes = call.gives if isinstance(call.gives, list) else [call.gives] * len(results)
     for result, due, due_dtype in zip(results, expected, dtypes):
-        actual, due_dtype = result.asnumpy(), due_dtype or dtype
+        actual = result.asnumpy()
+        due_dtype = due_dtype(dtype) if callable(due_dtype) else due_dtype or dtype
         assert actual.dtype.name == due_dtype
         if isinstance(due, Drawn):
             assert_follows(actual.astype(float), due)
         elif due_dtype in FLOATS:
             with np.errstate(all="ignore"):  # What overflows the dtype is due as infinity.
-                due = np.atleast_1d(due).astype(due_dtype).astype(float)
+                due = with_axes(due).astype(due_dtype).astype(float)
             assert_close(actual, due, max(TOLERANCES[due_dtype], TOLERANCES.get(dtype, 0)))
         else:
-            due = np.atleast_1d(due)
+            due = with_axes(due)
             due = due != 0 if due_dtype == "bool" else due.astype(np.int64).astype(due_dtype)
             assert actual.shape == due.shape
             np.testing.assert_array_equal(actual, due)

@@ -68,7 +68,10 @@ def positive(*shape):
 
 
 class Call:
-    """Arguments for one call. Results have the dtype under test, unless `gives` names theirs."""
+    """Arguments for one call. Results have the dtype under test, unless `gives` names theirs.
+
+    That may also be a function of the dtype under test.
+    """
 
     def __init__(self, *inputs, gives=None, training=False, **attributes):
         self.inputs, self.attributes = inputs, attributes
@@ -104,3 +107,7 @@ class Row:
     bad: dict
     dtypes: tuple = FLOATS
     slopes: bool = True
+
+    @property
+    def is_numpy(self):
+        return self.name.startswith("np.")

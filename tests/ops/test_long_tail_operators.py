@@ -92,7 +92,7 @@ def test_factors_of_symmetric_matrices_have_right_gradients(function):
 def test_a_singular_matrix_has_a_determinant_with_a_gradient():
     grad = gradient(nd.linalg.det, [[1, 2], [3, 6]])
     np.testing.assert_allclose(grad, [[18, -9], [-6, 3]], 1e-5)
-    assert not gradient(lambda a: nd.linalg.slogdet(a)[1], [[1, 1], [1, 1]]).any()
+    assert np.isnan(gradient(lambda a: nd.linalg.slogdet(a)[1], [[1, 1], [1, 1]])).all()
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf])

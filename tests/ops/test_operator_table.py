@@ -1,7 +1,8 @@
 """Generic tests over the operator table, on every target of `op_harness`.
 
 Compiling takes time, so by default a compiled target runs each sample's float32 values, each
-row's first gradient, and a few of the rest. `--all` runs everything everywhere.
+row's first gradient, and a few of the rest. It leaves out `mx.np`, whose kernels are much the same.
+`--all` runs everything everywhere.
 """
 
 import functools
@@ -54,7 +55,8 @@ def over_samples(wanted=every, compiled=None, interpreted=every):
         for row in ROWS:
             for i, call in enumerate(row.samples):
                 if wanted(row, call):
-                    marks = [] if quick and quick(row, call) else pytest.mark.slow
+                    repeats = row.is_numpy and target is not REFERENCE
+                    marks = [] if quick and quick(row, call) and not repeats else pytest.mark.slow
                     name = f"{target}-{row.name}-{i}"
                     cases.append(pytest.param(target, row, call, id=name, marks=marks))
     return pytest.mark.parametrize("target, row, call", cases, indirect=["target"])
@@ -133,13 +135,13 @@ def check_gradients(row, call, dtype, **how):
 
 
 def test_every_operator_has_one_row():
-    # Names with an underscore are the insides of `x[...]`, which has tests of its own.
-    public = {op.name for op in OPERATORS.values() if not op.name.startswith(("_", "np."))}
+    # Names with an underscore are the insides of `x[...]` and of losses, with tests of their own.
+    public = {op.name for op in OPERATORS.values() if not op.name.startswith(("_", "np._"))}
     assert sorted(row.name for row in ROWS) == sorted(public)
     assert all(row.samples and row.bad for row in ROWS)
 
 
-@over_rows
+@pytest.mark.parametrize("row", [x for x in ROWS if not x.is_numpy], ids=lambda row: row.name)
 def test_every_spelling_is_offered_and_documented(row):
     op = OPERATORS[row.name]
     for spelling in (name for name, other in OPERATORS.items() if other is op):

@@ -9,10 +9,19 @@ from minigluon.ops.registry import OPERATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore:SymbolBlock. the graph has no input")
 
+NOT_IN_FILES = """
+add_at correlate count_up_to cumprod floor_divide fmax fmin fmod gcd heaviside i0 linalg.eig
+logical_and logical_or logical_xor take_along_axis
+"""
+
 
 def is_refused(row, call):
     """Tell whether the sample asks for what only minigluon can do."""
     attributes, name = call.attributes, OPERATORS[row.name].name
+    if name.startswith("np.random."):
+        return name not in ("np.random.uniform", "np.random.normal")
+    if row.is_numpy:
+        return name.removeprefix("np.") in NOT_IN_FILES.split()
     if name == "Pad":
         return len(attributes["pad_width"]) not in (8, 10) or any(attributes["pad_width"][:4])
     if name in ("zeros", "ones", "full"):
@@ -69,7 +78,10 @@ def test_what_mxnet_cannot_read_is_refused_by_name(row, call, tmp_path):
 @over_samples(lambda row, call: not is_refused(row, call))
 def test_a_graph_without_shapes_infers_the_types_that_a_call_gives(row, call):
     block, inputs, expected = called(row, call)
-    graph = mx.sym.Group(listed(block(*(mx.sym.var(f"x{i}") for i in range(len(inputs))))))
+    # Those of `mx.np` tie no result to an input's dtype, so they need to be expanded.
+    declared = [x.shape if row.is_numpy else None for x in inputs]
+    variables = [mx.sym.var(f"x{i}", shape=shape) for i, shape in enumerate(declared)]
+    graph = mx.sym.Group(listed(block(*variables)))
     given = {f"x{i}": x for i, x in enumerate(inputs) if f"x{i}" in graph.list_inputs()}
     assert len(given) == len(graph.list_inputs())
     dtypes = graph.infer_type(**{name: x.dtype for name, x in given.items()})[1]

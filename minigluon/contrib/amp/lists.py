@@ -33,6 +33,8 @@ _WIDE = """
 # An operator of `mx.np` runs in float32 when its classic namesake does. These have other names.
 _IN_NUMPY = {
     "moments": ("var", "std"),
+    "norm": ("linalg.vector_norm",),
+    "cumsum": ("cumsum", "cumprod"),
     "linalg_det": ("linalg.det",),
     "linalg_slogdet": ("linalg.slogdet",),
 }

@@ -8,14 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from minigluon import ir
-from minigluon.base import MXNetError, Shape
+from minigluon.base import DType, MXNetError, Shape
 from minigluon.ir import Type, Value, apply
+from minigluon.ir.simplify import uniform_number
 from minigluon.ops import checks
 from minigluon.ops.extended.triangles import above_diagonal, makediag, square, transposed, triangle
 from minigluon.ops.products import batch_dot
+from minigluon.ops.reductions import vector_norm
 from minigluon.ops.registry import operator
 
 Array = np.ndarray
@@ -51,6 +54,54 @@ def factors(
     matrix = ir.widen(a)
     results = lapack(name, function, [matrix], shapes, complaint)
     return [ir.cast(x, a.dtype) for x in ir.joint_gradient(results, [matrix], rule)]
+
+
+def is_absent(grad: Value) -> bool:
+    """Tell whether `grad` stands for the gradient of a result that nothing used."""
+    number = uniform_number(grad)
+    return number is not None and bool(number == 0)
+
+
+def is_lost_in_rounding(x: Value, scale: Value, dtype: DType) -> Value:
+    """Tell where dividing by `x` would magnify the rounding of `scale` past a few digits."""
+    return apply("abs", x) <= scale * float(ml_dtypes.finfo(dtype).eps) ** 0.75
+
+
+def inverse_or_nan(x: Value, lost: Value, matters: Value) -> Value:
+    """Return `1 / x`. Where `x` is `lost`, that is NaN if it `matters`, and else 0."""
+    unknown = ir.where(matters, ir.constant(np.nan, x.dtype), 0)
+    return ir.where(lost, unknown, 1 / ir.where(lost, 1, x))
+
+
+def involved(of_values: Value, *of_vectors: Value) -> Value:
+    """Tell, as a column, which values have a gradient, or have one for their vector (a row).
+
+    If none has, all count: the logarithm of the identity matrix has a slope that shows nowhere.
+    """
+    last = of_values.ndim
+    sizes = apply("abs", ir.reshape(of_values, (*of_values.shape, 1)))
+    for rows in of_vectors:
+        sizes = sizes + ir.reduce("sum", apply("abs", rows), [last])
+    return apply("ne", sizes, 0) | ~ir.reduce("sum", sizes, [last - 1])
+
+
+def inverse_gaps(values: Value, used: Value, dtype: DType) -> Value:
+    """Return `1 / (values[i] - values[j])`, with 0 on the diagonal.
+
+    Among repeated values the vectors are arbitrary, and the gradient that arrives for them no
+    longer tells that of the matrix. So such a pair gives NaN, unless neither is `used`.
+    """
+    column = ir.reshape(values, (*values.shape, 1))
+    gaps = column - transposed(column)
+    if not gaps.size:
+        return gaps
+    repeated = is_lost_in_rounding(gaps, largest_of(column), dtype)
+    matters = (used | transposed(used)) & apply("ne", above_diagonal(gaps), 0)
+    return inverse_or_nan(gaps, repeated, matters)
+
+
+def largest_of(column: Value) -> Value:
+    return ir.reduce("max", apply("abs", column), [column.ndim - 2]) if column.size else column
 
 
 def _mirrored(x: Value) -> Value:
@@ -189,13 +240,14 @@ def det(A: Value) -> Value:
 def slogdet(A: Value) -> list[Value]:
     """Return the sign of each determinant, and the logarithm of its size.
 
-    A singular matrix gives 0 and -inf, and gets a gradient of zero.
+    A singular matrix gives 0 and -inf. Any gradient but 0 becomes NaN there.
     """
 
     def rule(grad: Value, size: Value, matrix: Value) -> list[Value]:
         singular = _per_matrix(apply("eq", size, -np.inf))
         regular = ir.where(singular, ir.cast(~above_diagonal(matrix), matrix.dtype), matrix)
-        return [ir.where(singular, 0, _per_matrix(grad) * transposed(inverse(regular)))]
+        slope = ir.where(singular & _per_matrix(apply("ne", grad, 0)), np.nan, _per_matrix(grad))
+        return [slope * transposed(inverse(regular))]
 
     matrix = ir.widen(square(A))
     sign, size = lapack("linalg_slogdet", np.linalg.slogdet, [matrix], [A.shape[:-2]] * 2)
@@ -205,7 +257,10 @@ def slogdet(A: Value) -> list[Value]:
 
 @operator("linalg_gelqf", "linalg.gelqf")
 def gelqf(A: Value) -> list[Value]:
-    """Return Q with orthonormal rows, and a lower triangular L, such that `A = L @ Q`."""
+    """Return Q with orthonormal rows, and a lower triangular L, such that `A = L @ Q`.
+
+    If a row of `A` depends on those before it, the gradient is not finite.
+    """
     *batch, rows, columns = checks.with_axes(checks.floating(A, "A"), 2, "A", or_more=True).shape
     if rows > columns:
         raise MXNetError(f"A must have no more rows than columns, got {A}")
@@ -216,7 +271,10 @@ def gelqf(A: Value) -> list[Value]:
     def rule(grads: list[Value], results: list[Value], matrix: Value) -> list[Value]:
         (of_q, of_factor), q, upper = grads, results[0], transposed(results[1])
         middle = batch_dot(upper, of_factor) - batch_dot(of_q, q, transpose_b=True)
-        return [_solve(upper, of_q + batch_dot(_mirrored(middle), q), lower=False)]
+        lengths = ir.cast(vector_norm(upper, 2, [upper.ndim - 2]), upper.dtype)
+        lost = ~above_diagonal(upper) & is_lost_in_rounding(upper, lengths, upper.dtype)
+        pivoted = ir.where(lost, np.nan, upper)
+        return [_solve(pivoted, of_q + batch_dot(_mirrored(middle), q), lower=False)]
 
     return factors("linalg_gelqf", factorize, A, [A.shape, (*batch, rows, rows)], rule)
 
@@ -233,16 +291,16 @@ def syevd(A: Value) -> list[Value]:
     """Return U and the rising eigenvalues L of a symmetric `A = U.T @ diag(L) @ U`.
 
     Only the lower triangle of `A` is read. The largest element of each row of U is positive.
+    A gradient that involves U and a repeated eigenvalue is NaN.
     """
 
     def rule(grads: list[Value], results: list[Value], matrix: Value) -> list[Value]:
         (of_vectors, of_values), (vectors, values) = grads, results
-        column = ir.reshape(values, (*values.shape, 1))
-        gaps = column - transposed(column)
-        turn = batch_dot(of_vectors, vectors, transpose_b=True)
-        apart = apply("ne", gaps, 0)
-        middle = ir.where(apart, (turn - transposed(turn)) / ir.where(apart, 2 * gaps, 1), 0)
-        middle = middle + makediag(of_values)
+        middle = makediag(of_values)
+        if not is_absent(of_vectors):
+            turn = batch_dot(of_vectors, vectors, transpose_b=True)
+            inverses = inverse_gaps(values, involved(of_values, of_vectors), A.dtype)
+            middle = middle + (turn - transposed(turn)) * inverses / 2
         return [batch_dot(batch_dot(vectors, middle, transpose_a=True), vectors)]
 
     shapes, complaint = [A.shape, A.shape[:-1]], "the eigenvalues did not converge"
