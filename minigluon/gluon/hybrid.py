@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from minigluon import ndarray as nd
@@ -46,9 +46,9 @@ class HybridBlock(Block):
     The Python code runs once for each kind of call: each nesting of the arguments, each value of
     those that are not arrays, each mode and, if it reads a shape or dtype, each set of those.
     It runs again when an attribute or a variable that it read has changed, and what it assigns to
-    those is assigned in every call. A call whose first argument is a CSR matrix is not compiled,
-    so that the matrix stays sparse. Nor is a block that makes a shape from values, as a boolean
-    mask does, that draws from Python's generator, or whose children have hooks; it warns once.
+    those is assigned in every call. A call with a sparse argument is not compiled, so that the
+    array stays sparse. Nor is a block that makes a shape from values, as a boolean mask does, that
+    draws from Python's generator, or whose children have hooks; it warns once.
 
     Called on `sym.var("data")`, the block returns its graph, with variables for the parameters.
 
@@ -176,7 +176,8 @@ class HybridBlock(Block):
         """Return the results of a call, or `NOT_COMPILED` if it has to run imperatively."""
         if self._traces.owner is not self:
             self._own_traces()
-        if not settings.naive and (not args or getattr(type(args[0]), "stype", "") != "csr"):
+        sparse = _holds_sparse(args) or (kwargs and _holds_sparse(kwargs.values()))
+        if not settings.naive and not sparse:
             return self._traces.attempt(self._name, self._traced, args, kwargs)
         self._traces.note(args, kwargs)
         return NOT_COMPILED
@@ -219,6 +220,18 @@ def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
         return args[0]._ctx
     array = first_array_in((args, kwargs))
     return current_context() if array is None else array._ctx
+
+
+def _holds_sparse(arguments: Iterable[Any]) -> bool:
+    for x in arguments:
+        if isinstance(x, nd.NDArray):
+            if x.stype != "default":
+                return True
+        elif isinstance(x, list | tuple | dict) and _holds_sparse(
+            x.values() if isinstance(x, dict) else x
+        ):
+            return True
+    return False
 
 
 def _argument(parameter: Parameter, ctx: Context) -> Any:

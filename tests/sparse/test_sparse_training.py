@@ -187,3 +187,21 @@ def test_a_hybridized_block_keeps_a_csr_input_sparse():
         y = net(nd.sparse.csr_matrix(([2, 3], ([0, 5], [7, 7])), (10**6, 10**6)))
     y.backward()
     assert y.sum().asscalar() == net.weight.grad().data.asscalar() == 5
+
+
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_a_sparse_argument_stays_sparse_in_any_place(stype):
+    class Scaled(gluon.HybridBlock):
+        def forward(self, scale, given):
+            return (given["x"][0] if isinstance(given, dict) else given) * scale
+
+    net, scale, x = Scaled(), nd.array([2]), nd.eye(2).tostype(stype)
+    net.hybridize()
+    for y in (net(scale, x), net(scale, given=x), net(scale, {"x": [x]})):
+        assert (y.stype, y.asnumpy().tolist()) == (stype, [[2, 0], [0, 2]])
+
+
+def test_a_vector_times_a_csr_matrix_makes_no_dense_copy(monkeypatch):
+    matrix = nd.array([[1, 0, 2], [0, 3, 0]]).tostype("csr")
+    monkeypatch.setattr(nd.sparse.CSRNDArray, "_data", None)
+    assert nd.dot(nd.array([1, 2]), matrix).asnumpy().tolist() == [1, 6, 2]
