@@ -18,6 +18,8 @@ KNOWN = {
     "`BatchNorm(scale=False)`": r"nd.\S*BatchNorm.* input afterwards 1: .* \[[1. ]+\] in MXNet",
     "`Dropout(p=1)`": r"nd.Dropout.*p=1\b.*nan",
     "`SDMLLoss(weight=...)`": r"gluon.loss.SDMLLoss.*weight=",
+    "Gradient of tied maxima and minima": r"nd.(max|min)(_axis)?\(.* gradient",
+    "CTC labels that no path can spell": r"(nd.CTCLoss|gluon.loss.CTCLoss).* result.*inf.* here",
     "`mean` of 8-bit integers": r"nd.mean\(u?int8",
     "`SoftmaxActivation` on more than two axes": r"nd.SoftmaxActivation\(\w+\[\d, \d, .* gradient",
     "`BatchNormReLU` in prediction mode": (
