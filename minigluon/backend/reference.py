@@ -265,7 +265,7 @@ def _host(node: Value, *arrays: Array) -> Any:
 
 
 def _require(node: Value, x: Array, condition: Array) -> Array:
-    if not np.all(condition):
+    if not condition.all():
         raise complaint_of(node)
     return x
 

@@ -13,7 +13,7 @@ from minigluon.numpy.ufuncs import choose_by
 
 
 def _filled(a: Any, fill: float) -> Any:
-    return call("np.nan_to_num", asarray(a), nan=fill, posinf=math.inf, neginf=-math.inf)
+    return choose_by(call("np.isnan", asarray(a)), fill, a)
 
 
 def _count(a: Any, axis: Any, keepdims: bool) -> Any:
@@ -61,9 +61,9 @@ def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) ->
 
 
 def _extreme(how: str, fill: float, a: Any, axis: Any, keepdims: bool) -> Any:
-    found = getattr(_filled(a, fill), how)(axis, keepdims=keepdims)
     if a.dtype.kind in "biu":
-        return found
+        return getattr(a, how)(axis, keepdims=keepdims)
+    found = getattr(_filled(a, fill), how)(axis, keepdims=keepdims)
     return choose_by(_count(a, axis, keepdims), found, math.nan)
 
 

@@ -9,7 +9,7 @@ import math
 from typing import Any, Literal
 
 from minigluon import ir
-from minigluon.base import FLOATS, DType, MXNetError, Shape, boolean, float32, int64, uint8
+from minigluon.base import FLOATS, DType, MXNetError, Shape, boolean, float32, float64, int64, uint8
 from minigluon.ir import Type, Value, apply
 from minigluon.ir.value import check_shape
 from minigluon.ops import checks, scalars
@@ -26,7 +26,9 @@ def as_integers(indices: Value, length: int) -> Value:
 
 def truly_below(indices: Value, length: int) -> Value:
     """Tell where an index is below `length`. NaN is not, though it would be cast to 0."""
-    return (as_integers(indices, length) < length) & apply("eq", indices, indices)
+    if indices.dtype not in FLOATS:
+        return as_integers(indices, length) < length
+    return (ir.widen(indices) if length <= 2**24 else ir.cast(indices, float64)) < length
 
 
 def _in_range(indices: Value, length: int, mode: str) -> Value:

@@ -59,9 +59,11 @@ class Flow(NamedTuple):
 
     def of_results(self, given: Sequence[bool]) -> list[bool]:
         """Tell which results are masks, if the `given` inputs are. An index must be none."""
-        if any(all(given[at] for at in condition) for condition in self.indices):
-            raise refusal()
-        return [x is not None and all(given[at] for at in x) for x in self.results]
+        is_mask = given.__getitem__
+        for condition in self.indices:
+            if all(map(is_mask, condition)):
+                raise refusal()
+        return [x is not None and all(map(is_mask, x)) for x in self.results]
 
 
 class Masks:
