@@ -33,7 +33,7 @@ _TESTS = _BINARY_TESTS | {f"broadcast_{name}" for name in _BINARY_TESTS}
 _TESTS |= _names("logical_not contrib.isnan contrib.isinf contrib.isfinite")
 # These give elements of their first array, or "any" and "all" of them.
 _MOVING = _names(
-    """_subscript BlockGrad Cast Flatten Reshape SliceChannel SwapAxis broadcast_axis
+    """_detach _subscript BlockGrad Cast Flatten Reshape SliceChannel SwapAxis broadcast_axis
     broadcast_like broadcast_to expand_dims identity max min moveaxis prod repeat reshape_like
     reverse slice slice_axis slice_like split_v2 squeeze take tile transpose"""
 )
