@@ -246,7 +246,8 @@ def tests() -> None:
         command += ["-n", "auto", "--maxprocesses", "12", "--dist", "worksteal", "--durations", "8"]
     # Collecting all the other files would take longer than these tests do.
     marked = [x for x in folder.glob("*/test_*.py") if "mark.gpu" in x.read_text("utf-8")]
-    sys.exit(subprocess.call([*command, "-m", "gpu", folder / "gpu", *marked]))
+    command += ["-m", "gpu", "-o", "addopts=--strict-markers"]
+    sys.exit(subprocess.call([*command, folder / "gpu", *marked]))
 
 
 def benchmark() -> None:

@@ -15,7 +15,10 @@ from mkdocs.structure.files import File, Files
 from manual import reference
 
 ROOT = Path(__file__).parents[2]
-_WRITTEN = ("README.md", "CONTRIBUTING.md", "docs/*.md", "docs/*.svg", "tutorials/README.md")
+_WRITTEN = (
+    *("README.md", "CHANGELOG.md", "CONTRIBUTING.md"),
+    *("docs/*.md", "docs/*.svg", "tutorials/README.md"),
+)
 
 
 def on_config(config: Any) -> None:
