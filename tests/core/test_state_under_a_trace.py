@@ -160,6 +160,12 @@ READS = {
         in_state(lambda s: delattr(s, "gain")),
     ),
     "vars": (lambda: Fields(a=2), lambda s: sum(vars(s).values()), in_state(setting("b", 3))),
+    "copied": (lambda: Fields(gain=2), lambda s: copy.copy(s).gain, in_state(setting("gain", 5))),
+    "deep copy": (
+        lambda: Fields(inner=Fields(gain=2)),
+        lambda s: copy.deepcopy(s).inner.gain,
+        in_state(lambda s: setattr(s.inner, "gain", 5)),
+    ),
     "slots": (lambda: Slots(2), lambda s: s.gain, in_state(setting("gain", 5))),
     "__getattr__": (
         lambda: Indirect(2),
@@ -619,6 +625,12 @@ def test_the_arrays_in_an_argument_are_inputs(kind):
         assert values(y)[0] == step * (step + 1) and values(x.grad)[0] == 2 * step + 1
     gc.collect()
     assert times_traced(block) == 12 and sum(ref() is not None for ref in seen) == 1
+
+
+def test_the_arrays_in_a_copy_of_an_argument_are_inputs():
+    block = block_of(lambda F, batch: copy.copy(batch).logits * 2)
+    assert [block(Output(nd.array([x]))).asscalar() for x in (1, 2, 3)] == [2, 4, 6]
+    assert times_traced(block) == 1
 
 
 def test_an_argument_on_another_context():

@@ -47,6 +47,8 @@ from minigluon.symbol.state.spying import Spies
 # Using one of these changes it, in a way that can be neither seen nor undone.
 _CONSUMED = (Iterator, queue.Queue, queue.SimpleQueue, random.SystemRandom)
 _NOT_CONSUMED = (io.IOBase, weakref.ProxyType, weakref.CallableProxyType)  # Yet with a `__next__`.
+# Code that asks for one of these gets all the fields: `vars`, `copy` and `pickle` do.
+_ALL_FIELDS = ("__dict__", "__getstate__", "__reduce__", "__reduce_ex__")
 
 DRAWS = "it draws from Python's or NumPy's random generator (those of mx.random compile)"
 
@@ -214,7 +216,7 @@ class Observer:
         with self.paused():
             if not is_special(name):
                 self._read_attribute(thing, name, bytecode.use_in(caller, name))
-            elif name == "__dict__" and hasattr(thing, name) and not _is_ours(caller):
+            elif name in _ALL_FIELDS and hasattr(thing, "__dict__") and not _is_ours(caller):
                 self.ledger.read_all_fields(self._position(thing))
 
     def before_write(self, thing: Any, name: str) -> None:
