@@ -98,6 +98,11 @@ class Trace:
         self._sharing.check_current([symbol])
         return symbol
 
+    def refuse(self, reason: str) -> None:
+        """If this trace is to be run, give it up, so that its block runs imperatively."""
+        if self.observer is not None:
+            self.observer.refuse(reason)
+
     def note_view(self, view: Symbol, base: Array) -> None:
         """Note that, imperatively, `view` would have all the memory of `base`."""
         if self.typed:
@@ -106,6 +111,8 @@ class Trace:
     def _symbol_for(self, array: Array, name: str | None = None) -> Symbol:
         if isinstance(array, NDArray):
             if id(array) not in self._captured:
+                if array.stype != "default":
+                    self.refuse(f"it uses a {array.stype} array, which a graph would make dense")
                 name = name or f"array{len(self._captured)}"
                 dispatch.common_context(self._path(), {"the input": self.ctx, name: array._ctx})
                 symbol = self._input(name, array._type)
@@ -377,8 +384,8 @@ def note_read(thing: Any, name: str) -> None:
 
 def refuse_to_trace(reason: str) -> None:
     """Make a block that is being traced for a call run imperatively."""
-    if (active := observer()) is not None:
-        active.refuse(reason)
+    if modes.trace is not None:
+        modes.trace.refuse(reason)
 
 
 def setting_up() -> contextlib.AbstractContextManager[None]:

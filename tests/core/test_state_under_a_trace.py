@@ -769,6 +769,17 @@ def test_what_a_replay_would_skip_runs_imperatively(name):
         assert results(hybridized(function, state=make())) == results(Net(function, state=make()))
 
 
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+@pytest.mark.parametrize("in_argument", [False, True])
+def test_a_sparse_array_in_an_object_stays_sparse(stype, in_argument):
+    net = hybridized(lambda self, batch: (batch or self.state).logits * 2, state=Output(None))
+    with pytest.warns(UserWarning, match=f"{stype} array"):
+        for each in ("default", stype, stype, "default"):
+            net.state.logits = nd.array([[1, 0]]).tostype(each)
+            result = net(net.state if in_argument else None)
+            assert (result.stype, values(result)) == (each, [[2, 0]])
+
+
 def test_a_generator_without_a_seed():
     block = block_of(lambda F, x: x * np.random.default_rng().random())
     with pytest.warns(UserWarning, match="runs imperatively"):
