@@ -54,6 +54,22 @@ def observed(trace: Trace, observer: Observer) -> Iterator[None]:
             observer.undo()
 
 
+@contextlib.contextmanager
+def _keeping_writes_before_an_error(trace: Trace, observer: Observer) -> Iterator[None]:
+    """If the code raises after a write, have it run imperatively, where that write stays."""
+    try:
+        yield
+    except NeedsValues:
+        raise
+    except Exception as error:
+        with observer.paused():
+            has_written = bool(observer.ledger.changes() or trace.overwritten())
+        if has_written:
+            trace.stale = True  # The error may be this call's alone.
+            observer.refuse(f"it changes state, and then raises {type(error).__name__}: {error}")
+        raise
+
+
 def trace_to_run(
     function: Callable[..., Any], call: Any, types: list[Type], objects: list[Any], ctx: Context
 ) -> Traced:
@@ -64,7 +80,8 @@ def trace_to_run(
     ledger = observer.ledger
     try:
         with observed(trace, observer):
-            result = function(*args, **kwargs)
+            with _keeping_writes_before_an_error(trace, observer):
+                result = function(*args, **kwargs)
             with observer.paused():
                 changes = observer.changes()
                 traced = Traced(

@@ -204,6 +204,8 @@ def _from_lists(rows: list[Any], heads: list[tuple[int, int]], numpy: bool = Fal
 
 def values_unknown(what: str) -> MXNetError:
     file, line = user_line()
+    if modes.trace is not None and modes.trace.observer is not None:
+        modes.trace.observer.obstacle = f"{file}:{line} reads values, and catches the error"
     return MXNetError(
         f"{file}:{line} reads the values of {what} while its block is being hybridized, when only "
         "shapes are known. Choose by value with F.where or F.contrib.cond, or do it outside. "

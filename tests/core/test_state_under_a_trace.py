@@ -569,9 +569,20 @@ def test_looking_at_a_block_changes_no_state(tmp_path):
     mx.explain(net, nd.ones(2))
     net.infer_shape(nd.ones(2))
     net.export(tmp_path / "net")
-    with pytest.raises(MXNetError, match="shape"):
-        inside_another(Net(lambda self, x: net(x) + nd.ones(3)))(nd.ones(2))
     assert plain(net.state) == plain([{"sum": nd.array([2])}])
+
+
+def test_what_was_written_before_an_error_stays_written():
+    def checking(self, x):
+        self.state.append(x.sum())
+        self.total += x.sum()
+        return x + nd.ones(2)
+
+    net = hybridized(checking, state=[], total=nd.zeros(1))
+    with pytest.raises(MXNetError, match="shape"):
+        net(nd.ones(3))
+    assert values(net(nd.ones(2))) == [2, 2] and net._traces.misses[-1].traced
+    assert list(map(values, net.state)) == [[3], [2]] and values(net.total) == [5]
 
 
 def test_what_infer_shape_sets_stays_set():
@@ -733,6 +744,14 @@ def seeding(self, x):
     return before + nd.random.uniform(shape=1)
 
 
+def reading_if_it_can(self, x):
+    self.state += 1
+    try:
+        return x * self.state.asscalar()
+    except MXNetError:
+        return x
+
+
 def hooking(self, x):
     handle = self.state.register_forward_hook(lambda block, inputs, y: y.__imul__(2))
     y = self.state(x)
@@ -751,6 +770,7 @@ IMPERATIVE = {
     "loop": (counted_in_a_loop, lambda: 0),
     "branch": (logged_in_a_branch, list),
     "NumPy array": (counted_in_numpy, lambda: np.zeros(1)),
+    "caught error": (reading_if_it_can, lambda: nd.ones(1)),
     "seed": (seeding, lambda: None),
     "hook": (hooking, lambda: nn.Activation("relu")),
 }
