@@ -290,6 +290,8 @@ class NDArray(Array):
         The array is cut off from whatever it was computed from. The gradient has the storage type
         `stype`, by default the array's own.
         """
+        if modes.trace is not None:
+            modes.trace.refuse("it calls attach_grad")
         grad, stype = None, stype or self.stype
         if stype != "default":
             grad = invoke("zeros", shape=self.shape, ctx=self._ctx, dtype=self.dtype, stype=stype)
@@ -308,6 +310,8 @@ class NDArray(Array):
     @property
     def grad(self) -> Any:
         """The gradient, after `attach_grad`; otherwise None."""
+        if modes.trace is not None:  # No guard would notice a later `attach_grad`.
+            modes.trace.refuse("it reads the grad of an array")
         source = self._source
         return source.grad if isinstance(source, Leaf) else None
 

@@ -231,6 +231,8 @@ class Trace:
         name: str | None,
     ) -> Any:
         """Record one call, and return its symbol or symbols."""
+        if modes.recording and not self._recording:
+            self.refuse("it starts recording")
         if ctx is not None:
             dispatch.common_context(op.name, {"the block's input": self.ctx}, ctx)
         operands = {}

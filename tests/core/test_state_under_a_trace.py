@@ -800,6 +800,51 @@ def test_a_sparse_array_in_an_object_stays_sparse(stype, in_argument):
             assert (result.stype, values(result)) == (each, [[2, 0]])
 
 
+def recording_inside(self, x):
+    with autograd.record():
+        return x * x
+
+
+def test_a_block_that_records_by_itself():
+    net = hybridized(recording_inside)
+    with pytest.warns(UserWarning, match="starts recording"):
+        for x in (tracked([3]), tracked([4])):
+            net(x).backward()
+            assert values(x.grad) == values(2 * x)
+
+
+def test_a_block_that_switches_the_mode_for_its_caller():
+    net = hybridized(lambda self, x: x * autograd.set_training(False))
+    with pytest.warns(UserWarning, match="training switched"):
+        for _ in range(3):
+            with autograd.train_mode():
+                assert values(net(nd.ones(1))) == [1] and not autograd.is_training()
+
+
+def test_an_array_that_forward_attaches_a_gradient_to():
+    def lazy_weight(self, x):
+        if self.weight is None:
+            self.weight = nd.array([2])
+            self.weight.attach_grad()
+        return x * self.weight
+
+    net = hybridized(lazy_weight, weight=None)
+    for x in (3, 5):
+        with autograd.record():
+            net(nd.array([x])).backward()
+        assert values(net.weight.grad) == [x]
+
+
+def test_a_gradient_that_forward_reads_may_be_replaced():
+    weight = gluon.Parameter("weight", shape=1)
+    weight.initialize()
+    net = hybridized(lambda self, x: x + weight.grad())
+    with pytest.warns(UserWarning, match="reads the grad"):
+        for value, weight.grad_req in enumerate(("write", "write", "add")):
+            weight.grad()[:] = value
+            assert values(net(nd.zeros(1))) == [value]
+
+
 def test_a_generator_without_a_seed():
     block = block_of(lambda F, x: x * np.random.default_rng().random())
     with pytest.warns(UserWarning, match="runs imperatively"):

@@ -64,6 +64,7 @@ class Observer:
         self._spies, self._spied = Spies(self), set[int]()
         self._new_blocks: dict[int, Any] = {}
         self._parameter_arrays: list[Any] = []
+        self._modes = modes.recording, modes.training
         self._is_paused = False
 
     @contextlib.contextmanager
@@ -165,6 +166,8 @@ class Observer:
         if self.obstacle:
             self.refuse(self.obstacle)
         self._refuse_draws()
+        if (modes.recording, modes.training) != self._modes:
+            self.refuse("it leaves recording or training switched")
         for place, _ in ledger.changes():
             if place.access is BYTES:
                 self.refuse(f"it writes into a NumPy array, {ledger.labels[place.holder]}")
@@ -179,6 +182,7 @@ class Observer:
     def undo(self) -> None:
         """Leave all as it was before the trace."""
         self.ledger.undo()
+        modes.recording, modes.training = self._modes
         self._generators.take_back(self._follower.may_draw)
 
     # What turns up
