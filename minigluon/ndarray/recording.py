@@ -211,9 +211,9 @@ class _Call(Entry):
 
     def _recorded_backward(self, program: Program, positions: list[int], heads: Heads) -> Gradients:
         kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
-        inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*self.parents, None])]
-        grads = run(program, inputs + [head for head in heads if head is not None])
         parents = self._served()
+        inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*parents, None])]
+        grads = run(program, inputs + [head for head in heads if head is not None])
         return [(parents[position], grad) for position, grad in zip(positions, grads)]
 
 

@@ -122,6 +122,17 @@ def test_grad_for_one_head():
     assert (values(slope), values(other), values(a.grad)) == ([12], [0], [12])
 
 
+@both
+def test_a_penalty_on_one_heads_gradient_leaves_the_other_head_alone(hybridized):
+    a, b = tracked([2]), tracked([3])
+    b.grad[:] = 7
+    with autograd.record():
+        p, _ = block_of(lambda F, a, b: (a**3, b * b), hybridized)(a, b)
+        (slope,) = autograd.grad(p, [a], create_graph=True)
+    slope.backward()
+    assert (values(a.grad), values(b.grad)) == ([12], [7])
+
+
 def test_grad_of_a_result():
     def features_and_score(F, x, other):
         features = x * 2
