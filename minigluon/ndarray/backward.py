@@ -195,7 +195,12 @@ def _reach(sources: list[Source]) -> tuple[_Entries, dict[Leaf, int], list[Sourc
 
 
 def _tell_losses(sources: list[Source], entries: _Entries) -> None:
-    """Tell each call with a loss operator which of its results the heads were computed from."""
+    """Tell each call with a loss operator which of its results the heads were computed from.
+
+    This walk is narrower than that of `_reach`, which passes from any operator to all its arrays.
+    From `zeros_like(y)`, that one goes on to zero the gradients behind `y`. This one stops, as the
+    same walk inside a trace does, since the zeros were not computed from `y`.
+    """
     reached: set[tuple[Entry, int]] = set()
     pending: list[Source | None] = list(sources)
     for source in pending:  # It grows as it is read.

@@ -84,6 +84,7 @@ SHOWN = {
     "detach": (lambda F, y: y.detach(), [[0, 0]]),
     "numpy detach": (lambda F, y: y.as_np_ndarray().detach().as_nd_ndarray(), [[0, 0]]),
     "detach of BlockGrad": (lambda F, y: F.BlockGrad(y).detach(), [[0, 0]]),
+    "zeros_like": (lambda F, y: F.zeros_like(y), [[0, 0]]),
     "pause": (paused, [[0, 0]]),
 }
 
