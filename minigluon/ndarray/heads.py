@@ -12,7 +12,7 @@ backward pass of its own. A set is held as a bit mask: bit `i` stands for input 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -26,11 +26,20 @@ class Recorded(NamedTuple):
 class Dependencies:
     """`behind` has the inputs of each result. `calls` has, for each operator call that several
     results need, its inputs and those results. `feeds` has, for each result, the others that
-    are computed from it."""
+    are computed from it.
+
+    If the trace has branches, `behind` counts them all as taken. Its last result then tells which
+    ran, and `behind_after` takes that and gives the inputs that lie behind each result indeed.
+    """
 
     def __init__(
-        self, behind: Sequence[int], calls: Iterable[tuple[int, int]], feeds: Sequence[int]
+        self,
+        behind: Sequence[int],
+        calls: Iterable[tuple[int, int]],
+        feeds: Sequence[int],
+        behind_after: Callable[[tuple[bool, ...]], Sequence[int]] | None = None,
     ) -> None:
+        self.behind_after = behind_after
         self._behind, self._calls, self.feeds = behind, set(calls), list(map(_members, feeds))
         self._recorded: dict[tuple[bool, ...], Recorded | None] = {}
 

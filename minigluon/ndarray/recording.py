@@ -224,7 +224,7 @@ class _CallWithHeads(_Call):
     what `release` frees.
     """
 
-    __slots__ = ("_heads", "_sources", "_visited", "_visited_parents")
+    __slots__ = ("_heads", "_runs", "_sources", "_visited", "_visited_parents")
 
     results_differ = True
 
@@ -239,11 +239,14 @@ class _CallWithHeads(_Call):
         super().__init__(parents, len(heads.behind), kept, ctx)
         self.derivative, self._heads = derivative, heads
         self._sources: dict[int, weakref.ref[Source]] = {}  # Of the results that are not freed.
+        self._runs: np.ndarray | None = None  # How often each branch ran, if there are any.
         self._visited: set[int] = set()
         self._visited_parents: set[int] = set()
 
     def outputs(self, results: list[np.ndarray]) -> list[ndarray.NDArray]:
         """Return the results as arrays. One with nothing recorded behind it stays off the tape."""
+        if self.derivative.dependencies.behind_after:
+            self._runs = results[self.results - 1]
         arrays = []
         for index, behind in enumerate(self._heads.behind):
             source = None
@@ -256,10 +259,19 @@ class _CallWithHeads(_Call):
     def visit(self, index: int, first: bool) -> Sequence[Source | None]:
         if first:
             self._visited, self._visited_parents = set(), set()
-        further = [at for at in self._heads.behind[index] if at not in self._visited_parents]
+        further = [at for at in self._behind(index) if at not in self._visited_parents]
         self._visited.add(index)
         self._visited_parents.update(further)
         return [self.parents[at] for at in further]
+
+    def _behind(self, index: int) -> list[int]:
+        """Return the positions of the parents behind a result, less those of skipped branches."""
+        if self._runs is None:
+            return self._heads.behind[index]
+        self._runs = np.asarray(self._runs)  # On a GPU this waits once, as each branch does.
+        ran = tuple(map(bool, self._runs.tolist()))
+        inputs = self.derivative.dependencies.behind_after(ran)[index]
+        return [at for at in self._heads.behind[index] if inputs >> at & 1]
 
     def passed_by(self) -> Sequence[Source | None]:
         return [x for at, x in enumerate(self.parents) if x and at not in self._visited_parents]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from minigluon import ir
-from minigluon.base import MXNetError, boolean
+from minigluon.base import MXNetError, boolean, int32
 from minigluon.ir import Value
 from minigluon.ops import precision
 from minigluon.ops.attributes import Reader
@@ -19,7 +19,10 @@ Body = Annotated[Function, Reader(lambda body: body, "a traced function")]
 
 
 class _Effects:
-    """A body as a pure function: its random key is an argument, and its updates are results."""
+    """A body as a pure function: its random key is an argument, and its updates are results.
+
+    After those come the `Scope.runs` of the `inner` bodies.
+    """
 
     def __init__(self, body: Function, like: Sequence[Value], outer: Scope) -> None:
         self._body, self._training = body, outer.training
@@ -27,12 +30,14 @@ class _Effects:
         self.results = body(inputs, trial)  # For their types.
         self.draws = trial.draws
         self.updated = [i for i, value in enumerate(inputs) if value in trial.updates]
+        self.inner = list(trial.runs)
 
     def __call__(self, inputs: Sequence[Value], key: Sequence[Value]) -> list[Value]:
         scope = Scope(self._training)
         scope.key = key[0] if key else scope.key
         results = self._body(inputs, scope)
-        return [*results, *(scope.updates[inputs[i]] for i in self.updated)]
+        updates = [scope.updates[inputs[i]] for i in self.updated]
+        return [*results, *updates, *(scope.runs[body] for body in self.inner)]
 
     def in_region(
         self, inputs: Sequence[Value], scope: Scope, guard: Value | None, recomputed: bool = False
@@ -44,6 +49,9 @@ class _Effects:
         for position, new in zip(self.updated, results[len(self.results) :]):
             old = scope.latest(inputs[position])
             scope.update(old, new if guard is None else ir.where(guard, new, old))
+        scope.runs.update(zip(self.inner, results[len(self.results) + len(self.updated) :]))
+        if guard is not None:
+            scope.runs[self._body] = ir.reshape(ir.cast(guard, int32), (1,))
         return results[: len(self.results)]
 
 
@@ -65,14 +73,17 @@ def _scan(
         results = effects(
             [*shaped, *carries[: len(states)], *current.values()], slices[len(data) :]
         )
-        return results[outputs:], results[:outputs]
+        end = outputs + len(carries)
+        return results[outputs:end], [*results[:outputs], *results[end:]]
 
     length = data[0].shape[0] if length is None else length
     sequences = [*data, *scope.keys_for_steps(length, effects.draws)]
     last, stacks = ir.scan(body, [*states, *(others[i] for i in updated)], sequences, length=length)
     for position, contents in zip(updated, last[len(states) :]):
         scope.update(others[position], contents)
-    return [*stacks, *last[: len(states)]]
+    for inner, runs in zip(effects.inner, stacks[outputs:]):
+        scope.runs[inner] = ir.reshape(ir.reduce("sum", runs, [0]), (1,))
+    return [*stacks[:outputs], *last[: len(states)]]
 
 
 def _truth(value: Value, what: str) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from minigluon import ir
 from minigluon.base import Shape, int64
 from minigluon.ir import Value
@@ -22,6 +24,8 @@ class Scope:
         self.draws = 0
         self.masks = Masks()
         self.updates: dict[Value, Value] = {}
+        # For each body that may be skipped, such as a branch, how often it ran: an int32[1].
+        self.runs: dict[Hashable, Value] = {}
 
     def random_bits(self, shape: Shape) -> Value:
         """Return fresh, uniform int32 bits. Fused and unfused runs get the same ones."""

@@ -160,7 +160,8 @@ class TraceCache:
         traced, compiled, inputs, things = self._prepare(who, function, args, kwargs, insist)
         arrays = recording.run(compiled.program, inputs)
         if compiled.written:
-            for position, contents in zip(compiled.written, arrays[-len(compiled.written) :]):
+            first = len(traced.trace.outputs) + len(traced.trace.kept)
+            for position, contents in zip(compiled.written, arrays[first:]):
                 inputs[position]._adopt_source(contents._source)
         outcome = traced.outcome
         assert outcome is not None

@@ -46,9 +46,9 @@ class Compiled(NamedTuple):
 
     A number among those is the position of an array among the things that a call's guards find.
 
-    It writes into its inputs at `written` while recording. Its last results are their new contents,
-    whose places on the tape they take. Those at `assigned`, recording or not, must share their
-    memory with no other input.
+    It writes into its inputs at `written` while recording. After the trace's own results come their
+    new contents, whose places on the tape they take. Those at `assigned`, recording or not, must
+    share their memory with no other input.
     """
 
     program: Program
@@ -318,6 +318,9 @@ class Trace:
                         written.append(value)
                         results.append(symbol._output)
         outputs = [scope.latest(expansion.values[result]) for result in results]
+        skippable = list(scope.runs) if self._recording else []
+        if skippable:  # A last result tells the tape which branches ran.
+            outputs.append(ir.concatenate(list(scope.runs.values()), 0))
 
         # An input that nothing needs stays off the tape, as it would imperatively.
         needed = {*ancestors([*outputs, *scope.updates.values()]), *scope.updates}
@@ -326,9 +329,10 @@ class Trace:
         used = [i for i, value in enumerate(inputs) if value in needed]
         program = dispatch.program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
         nodes, position = list(self._inputs), {inputs[i]: at for at, i in enumerate(used)}
-        program.made_from = [Output(nodes[i], 0) for i in used], results
+        starts = [Output(nodes[i], 0) for i in used]
+        program.made_from = starts, results
         if self._recording:
-            program.dependencies = dependencies_of(*program.made_from)
+            program.dependencies = dependencies_of(starts, results, skippable)
         return Compiled(
             program,
             [i for i in used if i < len(types)],

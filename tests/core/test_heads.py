@@ -171,6 +171,55 @@ def test_the_parameters_of_an_unused_head_are_not_updated():
         trainer.step(1)
 
 
+def branch(F, x, choice, a, b, c):
+    return F.contrib.cond(choice == 0, lambda: x * a, lambda: x * b)
+
+
+def nested_branches(F, x, choice, a, b, c):
+    return F.contrib.cond(choice == 2, lambda: x * c, lambda: branch(F, x, choice, a, b, c))
+
+
+def branches_in_a_loop(F, x, choice, a, b, c):
+    def step(row, x):
+        return [], nested_branches(F, x, row, a, b, c)
+
+    return F.contrib.foreach(step, F.concat(choice, choice * 0, dim=0), x)[1]
+
+
+def recomputed_branch(F, *arrays):
+    return nn.Recompute(nn.HybridLambda(branch))(*arrays)
+
+
+def loop_of_some_steps(F, x, choice, a, b, c):
+    def step(left, x):
+        return [], [left - 1, x * a]
+
+    return F.contrib.while_loop(lambda left, x: left > 0, step, [choice, x * b], 3)[1][1]
+
+
+@pytest.mark.parametrize(
+    "function", [branch, nested_branches, branches_in_a_loop, recomputed_branch, loop_of_some_steps]
+)
+def test_the_parameters_of_a_branch_that_was_not_taken_are_not_updated(function):
+    def trained(block, ignore_stale_grad):
+        weights = [gluon.Parameter(name, shape=1, init="ones") for name in "abc"]
+        for weight in weights:
+            weight.initialize()
+        trainer = gluon.Trainer(weights, "sgd", {"momentum": 0.5, "wd": 1})
+        for choice in (0, 1, 2, 0):
+            with autograd.record():
+                arrays = [weight.data() for weight in weights]
+                y = block(nd.array([2]), nd.array([choice]), *arrays)
+            y.backward()
+            trainer.step(1, ignore_stale_grad)
+            yield from (array.asscalar() for x in arrays for array in (x, x.grad))
+
+    expected = list(trained(block_of(function, False), True))
+    assert list(trained(block_of(function), True)) == pytest.approx(expected)
+    if function in (nested_branches, branches_in_a_loop):  # These may use every weight.
+        assert list(trained(block_of(function), False)) == pytest.approx(expected)
+
+
 @both
 @pytest.mark.parametrize("arrays", [nd, mx.np])
 def test_a_recorded_write_into_an_argument_passes_gradients(hybridized, arrays):

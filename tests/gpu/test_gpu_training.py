@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gpu_harness import GPU, needs_simulator, needs_two_gpus, python, randn
+from shorthands import block_of, tracked, values
 
 import minigluon as mx
 from minigluon import autograd, gluon
@@ -139,3 +140,14 @@ def test_the_quickstart_learns_and_its_parameters_load_on_the_cpu(epochs, due, t
     net.load_parameters(saved, mx.cpu())
     guesses = net(mx.nd.array(digits.images[:, None] / 16)).argmax(1).asnumpy()
     assert 100 * (guesses == digits.target).mean() > due
+
+
+def test_a_branch_that_was_not_taken_leaves_its_gradients_alone():
+    def choose(F, choice, a, b):
+        return F.contrib.cond(choice, lambda: a * 2, lambda: b * 3)
+
+    block, a, b = block_of(choose), tracked([1], ctx=GPU), tracked([1], ctx=GPU)
+    for choice, grads in ((1, [[2], [0]]), (0, [[2], [3]])):
+        with autograd.record():
+            block(mx.nd.array([choice], GPU), a, b).backward()
+        assert [values(a.grad), values(b.grad)] == grads
