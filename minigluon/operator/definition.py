@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from minigluon.backend import storage
 from minigluon.base import DType, MXNetError, Shape, as_dtype
 from minigluon.ir import Type
 from minigluon.ndarray import NDArray, dispatch
+from minigluon.ndarray.tape import before_write
 from minigluon.operator.classes import CustomOp
 from minigluon.ops.extended.custom import DEFINERS
 from minigluon.runtime import effects
@@ -43,6 +43,7 @@ class _Loan:
 
     instance: CustomOp
     training: bool
+    states: list[np.ndarray]  # The memory of the caller's states, if `backward` can reach it.
 
 
 class _Definition:
@@ -85,7 +86,12 @@ class _Definition:
         return self._infer("infer_type", [dtype.type for dtype in arguments], as_dtype)
 
     def forward(
-        self, inputs: Sequence[np.ndarray], outputs: Sequence[Type], training: bool, reuse: bool
+        self,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[Type],
+        training: bool,
+        reuse: bool,
+        states_are_arrays: bool,
     ) -> list[np.ndarray]:
         arguments, states = _split(_arrays(inputs), len(self.arguments))
         results = _arrays([np.zeros(shape or (1,), dtype) for shape, dtype in outputs])
@@ -95,7 +101,8 @@ class _Definition:
             shapes, dtypes = [list(x.shape) for x in arguments], [x.dtype for x in arguments]
             with self._calling("create_operator"):
                 instance = self._prop.create_operator(effects.device(), shapes, dtypes)
-        loan = _Loan(instance, training)
+        memory = effects.operands()[len(arguments) :] if states_are_arrays else []
+        loan = _Loan(instance, training, memory)
         if reuse:
             weakref.finalize(loan, self._idle.append, instance)
         with self._calling("forward"), autograd.pause(training):
@@ -123,14 +130,21 @@ class _Definition:
                 in_grad=list(grads),
                 aux=states,
             )
-        for name, state, before in zip(self.states, states, arrays[-1 - len(states) :]):
+        for position, (state, before) in enumerate(zip(states, arrays[-1 - len(states) :])):
             if state.asnumpy().tobytes() != before.tobytes():
-                warnings.warn(
-                    f"Custom({self._name}): what backward writes into the state {name} is not "
-                    "kept. Write it in forward, or keep it on the operator.",
-                    stacklevel=1,
-                )
+                self._write_state(loan, position, state, before)
         return [grad.asnumpy() for grad in grads]
+
+    def _write_state(self, loan: _Loan, position: int, new: NDArray, before: np.ndarray) -> None:
+        """Pass on what `backward` wrote into its copy of a state, which had the values `before`."""
+        if not loan.states or np.array(loan.states[position]).tobytes() != before.tobytes():
+            raise MXNetError(
+                f"Custom({self._name}): backward cannot write the state {self.states[position]} "
+                "if that has changed since this call's forward, or if the call lies in a traced "
+                "loop, branch or Recompute. Write it in forward."
+            )
+        before_write(loan.states[position])
+        loan.states[position][...] = new._data.reshape(before.shape)
 
 
 def _arrays(data: Sequence[np.ndarray]) -> list[NDArray]:

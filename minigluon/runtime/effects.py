@@ -1,4 +1,4 @@
-"""What a host call with effects can reach: its device, and a place for state until its gradient.
+"""What a host call with effects can reach: its device, its operands, and a place for state.
 
 Only arrays pass from a forward graph to a backward one. So a call trades a Python object for an
 int64 ticket, which it returns. The object lives as long as the array that holds the ticket.
@@ -21,6 +21,7 @@ from minigluon.context import Context
 class _Run(threading.local):
     ctx: Context
     kept: list[Any]
+    operands: list[np.ndarray]
 
 
 _run = _Run()
@@ -31,6 +32,11 @@ _by_ticket: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary(
 def device() -> Context:
     """Return the context of the graph that is making this call."""
     return _run.ctx
+
+
+def operands() -> list[np.ndarray]:
+    """Return the very memory of this call's operands, on the device. In a loop there is none."""
+    return _run.operands
 
 
 def keep(thing: Any) -> np.ndarray:
@@ -46,13 +52,16 @@ def redeem(ticket: np.ndarray) -> Any:
 
 
 def allowing(
-    stage: Callable[..., list[np.ndarray]], ctx: Context
+    stage: Callable[..., list[np.ndarray]], ctx: Context, positions: Sequence[int]
 ) -> Callable[..., list[np.ndarray]]:
-    """Return `stage`, made so that its calls can use this module."""
+    """Return `stage`, made so that its calls can use this module.
+
+    If it is just one call, `positions` has the places of that call's operands among its inputs.
+    """
 
     def run(arrays: Sequence[np.ndarray], into: Any) -> list[np.ndarray]:
         outer, kept = vars(_run).copy(), list[Any]()
-        _run.ctx, _run.kept = ctx, kept
+        _run.ctx, _run.kept, _run.operands = ctx, kept, [arrays[at] for at in positions]
         try:
             results = stage(arrays, into)
         finally:

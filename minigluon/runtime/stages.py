@@ -130,4 +130,7 @@ def on_host(graph: Graph, ctx: Context) -> Callable[..., list[np.ndarray]]:
         return [storage.copy(result, ctx) for result in results]
 
     stage = through_the_host if ctx.device_type == "gpu" else run
-    return effects.allowing(stage, ctx) if any(x.effect for x in calls_in(graph.nodes)) else stage
+    if not any(call.effect for call in calls_in(graph.nodes)):
+        return stage
+    operands = [value for node in graph.nodes if node.op == "host" for value in node.inputs]
+    return effects.allowing(stage, ctx, list(map(graph.inputs.index, operands)))

@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from shorthands import block_of
+from shorthands import block_of, values
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, gluon, nd, sym
@@ -78,8 +78,8 @@ class LossProp(CustomOpProp):
         return Loss()
 
 
-def tracked(values=X, ctx=None):
-    x = nd.array(values, ctx)
+def tracked(data=X, ctx=None):
+    x = nd.array(data, ctx)
     x.attach_grad()
     return x
 
@@ -253,28 +253,65 @@ def test_an_executor_runs_forward_once_and_follows_each_grad_req(training):
     assert executor.grad_dict["y"] is None
 
 
-def test_a_custom_operator_is_told_that_backward_cannot_write_its_state():
-    class Counting(mx.operator.CustomOp):
-        def forward(self, is_train, req, in_data, out_data, aux):
-            self.assign(out_data[0], req[0], in_data[0])
+class Summing(mx.operator.CustomOp):
+    """Its state is the sum of the gradients so far."""
 
-        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
-            aux[0][:] += 1
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0])
 
-    @mx.operator.register("counting_backward")
-    class Prop(mx.operator.CustomOpProp):
-        def list_auxiliary_states(self):
-            return ["count"]
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], out_grad[0])
+        aux[0][:] += out_grad[0].sum()
 
-        def infer_shape(self, in_shape):
-            return in_shape, in_shape, [(1,)]
 
-        def create_operator(self, ctx, shapes, dtypes):
-            return Counting()
+@mx.operator.register("summing_backward")
+class SummingProp(mx.operator.CustomOpProp):
+    def list_auxiliary_states(self):
+        return ["total"]
 
-    x = nd.ones(2)
-    x.attach_grad()
+    def infer_shape(self, in_shape):
+        return in_shape, in_shape, [(1,)]
+
+    def create_operator(self, ctx, shapes, dtypes):
+        return Summing()
+
+
+def summed(F, x, total):
+    return F.Custom(x, total, op_type="summing_backward") * 3
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_backward_may_write_a_state(hybridized):
+    block, x, total = block_of(summed, hybridized), tracked([1, 1]), nd.zeros(1)
+    for expected in (6, 12):
+        with autograd.record():
+            y, scaled = block(x, total), x * total
+        y.backward()
+        scaled.backward()
+        assert values(total) == [expected] and values(x.grad) == [expected - 6] * 2
+
+
+def test_backward_may_write_a_state_of_an_executor():
+    net = mx.sym.Custom(mx.sym.var("x"), op_type="summing_backward")
+    executor = net.simple_bind(mx.cpu(), x=(2,))
+    for expected in (2, 4):
+        executor.forward(is_train=True)
+        executor.backward()
+        assert values(executor.aux_arrays[0]) == [expected]
+
+
+def summed_twice(F, x, total):
+    return summed(F, summed(F, x, total), total)
+
+
+def summed_in_a_loop(F, x, total):
+    return F.contrib.foreach(lambda row, _: (summed(F, row, total), []), x, [])[0]
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+@pytest.mark.parametrize("function", [summed_twice, summed_in_a_loop])
+def test_a_write_in_backward_that_would_be_lost_is_refused(function, hybridized):
     with autograd.record():
-        y = nd.Custom(x, nd.zeros(1), op_type="counting_backward")
-    with pytest.warns(UserWarning, match="state count is not kept"):
+        y = block_of(function, hybridized)(tracked([1, 1]), nd.zeros(1))
+    with pytest.raises(mx.MXNetError, match="cannot write the state total"):
         y.backward()

@@ -32,9 +32,17 @@ class Definition(Protocol):
         """Return the dtypes of the inputs and of the outputs."""
 
     def forward(
-        self, inputs: Sequence[np.ndarray], outputs: Sequence[Type], training: bool, reuse: bool
+        self,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[Type],
+        training: bool,
+        reuse: bool,
+        states_are_arrays: bool,
     ) -> list[np.ndarray]:
-        """Return the outputs, the new states, and a ticket for `backward`."""
+        """Return the outputs, the new states, and a ticket for `backward`.
+
+        `states_are_arrays` says that no state is a value that the graph computed.
+        """
 
     def backward(self, *arrays: np.ndarray) -> list[np.ndarray]:
         """Return the arguments' gradients, given theirs of the outputs, them, and `forward`'s."""
@@ -80,8 +88,9 @@ def custom(
         inputs = [*grads[: len(kinds)], *arguments, *results]
         return ir.host_call(definition.backward, inputs, [x.type for x in arguments], title, True)
 
+    states_are_arrays = all(state.op == "input" for state in states)
     results = ir.host_call(
-        lambda *arrays: definition.forward(arrays, kinds, training, reuse),
+        lambda *arrays: definition.forward(arrays, kinds, training, reuse, states_are_arrays),
         data,
         [*kinds, *(state.type for state in states), _TICKET],
         title,
