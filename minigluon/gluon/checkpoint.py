@@ -59,8 +59,9 @@ class Checkpoint:
 
     def save(self, fname: Path, /, **notes: Any) -> None:
         """Write the file atomically. `notes` are numbers, strings, NDArrays or containers."""
+        loose = {key: x for key, x in self._loose_parameters().items() if x._data}
         content = {
-            "parameters": {key: _entry_for(x) for key, x in self._parameters().items()},
+            "parameters": {key: _entry_for(x) for key, x in (self._parameters() | loose).items()},
             "trainers": [trainer._snapshot().as_tree() for trainer in self._trainers],
             "samplers": [(type(x).__name__, positions.position_of(x)) for x in self._sources],
             "rank": _rank(),
@@ -92,11 +93,12 @@ class Checkpoint:
             trainer._check_fits(snapshot, source)
         assignments = self._assignments(content, source)
 
-        parameters = self._parameters()
+        loose = self._loose_parameters()
+        parameters = self._parameters() | loose
         firsts = {key: values[0] for key, (values, _) in entries.items()}
-        load_arrays(firsts, [parameters], f"'{fname}'")
-        for key, parameter in parameters.items():
-            _restore_copies(parameter, *entries[key])
+        load_arrays(firsts, [parameters], f"'{fname}'", optional=loose.keys())
+        for key in parameters.keys() & entries.keys():
+            _restore_copies(parameters[key], *entries[key])
         for trainer, snapshot in zip(self._trainers, snapshots):
             trainer._restore(snapshot, source)
         for owner, name, value in assignments:
@@ -132,6 +134,16 @@ class Checkpoint:
             for parameter in trainer._params:
                 keys.setdefault(parameter, f"#{len(keys)}")
         return {key: parameter for parameter, key in keys.items()}
+
+    def _loose_parameters(self) -> dict[str, Parameter]:
+        """Return the further ones in the blocks' lists and dicts, which version 1 lacks."""
+        known = set(self._parameters().values())
+        return {
+            f"{number}.{key}": parameter
+            for number, block in enumerate(self._blocks)
+            for key, parameter in block._loose_parameters().items()
+            if parameter not in known
+        }
 
 
 def _rank() -> int:

@@ -128,6 +128,24 @@ def test_mistakes_are_named(tmp_path):
         gluon.Checkpoint(net.collect_params())
 
 
+def test_parameters_in_lists_and_dicts_come_back(tmp_path):
+    def listing(value):
+        net = gluon.Block()
+        net.scales = [gluon.Parameter("scale", shape=1), gluon.Parameter("never_initialized")]
+        net.heads = {"a": gluon.nn.Dense(1, use_bias=False, in_units=1)}
+        for part in (net.scales[0], net.heads["a"]):
+            part.initialize(mx.init.Constant(value))
+        return net
+
+    gluon.Checkpoint(listing(7)).save(tmp_path / "run")
+    gluon.Checkpoint(net := listing(1)).load(tmp_path / "run")
+    assert [x.data().asscalar() for x in (net.scales[0], net.heads["a"].weight)] == [7, 7]
+
+    gluon.Checkpoint(gluon.Block()).save(tmp_path / "without")
+    with pytest.warns(UserWarning, match="nothing for these"):
+        gluon.Checkpoint(net).load(tmp_path / "without")
+
+
 class Wandering(Sampler):
     """A user's sampler, with each kind of state."""
 
