@@ -101,8 +101,8 @@ class Checkpoint:
             _restore_copies(parameters[key], *entries[key])
         for trainer, snapshot in zip(self._trainers, snapshots):
             trainer._restore(snapshot, source)
-        for owner, name, value in assignments:
-            owner.__dict__[name] = value
+        for assign in assignments:
+            assign()
         restore_random()
         return notes
 

@@ -1,4 +1,5 @@
 import random
+from collections import Counter, deque
 from pathlib import Path
 
 import numpy as np
@@ -187,6 +188,25 @@ def test_a_resumed_sampler_makes_the_passes_that_were_due(make, tmp_path):
     assert [one_pass(second) for _ in range(3)] == due
     with pytest.raises(MXNetError, match=r"but \['Wandering'\] were given"):
         gluon.Checkpoint(Wandering()).load(tmp_path / "run")
+
+
+def test_a_samplers_sets_queues_counters_and_arrays_come_back(tmp_path):
+    first, second = Sampler(), Sampler()
+    plain = {"seen": {1, 2}, "recent": deque([3], maxlen=2), "counts": Counter(a=4)}
+    vars(first).update(plain, losses=nd.array([5, 6]), best=mx.np.array(7))
+    second.counts = Counter(b=1)
+    gluon.Checkpoint(first).save(tmp_path / "run")
+    gluon.Checkpoint(second).load(tmp_path / "run")
+    assert repr(vars(second)) == repr({"counts": None} | vars(first))
+
+
+def test_a_generator_that_a_sampler_shares_goes_on_for_all_who_hold_it(tmp_path):
+    sampler = Wandering()
+    generators = sampler.dice, sampler.old_dice, sampler.coin
+    gluon.Checkpoint(sampler).save(tmp_path / "run")
+    due = [generator.random() for generator in generators]
+    gluon.Checkpoint(sampler).load(tmp_path / "run")
+    assert [generator.random() for generator in generators] == due
 
 
 def test_a_rank_takes_only_what_all_share_from_another_ranks_file(tmp_path, monkeypatch):

@@ -1,15 +1,18 @@
 """What a sampler, a loader or an iterator carries from one pass to the next.
 
-That is each of its attributes that is a number, a string, a container of those, a NumPy array, a
-random generator or another sampler. Anything else, such as a dataset, is left alone, and so are
-the attributes that its class lists in `_not_saved`.
+That is each of its attributes that is a number, a string, a container of those, an array, a random
+generator or another sampler. Anything else, such as a dataset, is left alone, and so are the
+attributes that its class lists in `_not_saved`.
 """
 
 from __future__ import annotations
 
 import copy
+import functools
+import operator
 import random
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,9 +22,10 @@ from minigluon.context import cpu
 from minigluon.gluon.data.dataloader import DataLoader
 from minigluon.gluon.data.sampler import Sampler
 from minigluon.ndarray.creation import array
+from minigluon.ndarray.ndarray import NDArray
 
 Position = dict[str, tuple[str, Any]]  # By attribute, its kind and its contents.
-Assignment = tuple[Any, str, Any]  # An owner, an attribute's name and its value.
+Assignment = Callable[[], object]  # It restores one attribute, and cannot fail.
 
 
 def has_position(part: Any) -> bool:
@@ -71,6 +75,14 @@ def _encoded(value: Any) -> tuple[str, Any] | None:
         return "numpy", _listed(value.bit_generator.state)
     if type(value) is random.Random:
         return "python", value.getstate()
+    if isinstance(value, NDArray):
+        return "ndarray", (value, value.shape, value._numpy)
+    if type(value) is set and _is_plain(list(value)):
+        return "set", list(value)
+    if type(value) is deque and _is_plain(list(value)):
+        return "deque", (list(value), value.maxlen)
+    if isinstance(value, dict) and type(value) is not dict and _is_plain(dict(value)):
+        return "items", dict(value)  # Of a `Counter` or the like.
     return ("plain", value) if _is_plain(value) else None
 
 
@@ -105,7 +117,12 @@ def assignments(source: Any, position: Position, same_rank: bool) -> Iterator[As
             )
         if name == "_order" and _is_array_iterator(source) and len(value) != len(current):
             raise ValueError(f"{len(value)} samples were saved, but the {who} has {len(current)}")
-        yield source, name, value
+        if kind == "numpy":  # A generator stays the same object, since other code may share it.
+            yield functools.partial(_set_numpy_state, current, contents)
+        elif kind == "python" and type(current) is random.Random:
+            yield functools.partial(current.setstate, contents)
+        else:
+            yield functools.partial(operator.setitem, vars(source), name, value)
 
 
 def _decoded(kind: str, contents: Any, current: Any) -> Any:
@@ -119,11 +136,24 @@ def _decoded(kind: str, contents: Any, current: Any) -> Any:
         generator.setstate(contents)
         return generator
     if kind == "numpy":
-        return _numpy_generator(copy.deepcopy(current), contents)
+        return _set_numpy_state(copy.deepcopy(current), contents)
+    if kind == "ndarray":
+        values, shape, is_numpy = contents
+        values = values.as_in_context(getattr(current, "context", cpu()))
+        return values.as_np_ndarray().reshape(shape) if is_numpy else values
+    if kind == "set":
+        return set(contents)
+    if kind == "deque":
+        return deque(*contents)
+    if kind == "items" and isinstance(current, dict):
+        mapping = copy.copy(current)
+        mapping.clear()
+        mapping.update(contents)
+        return mapping
     return contents
 
 
-def _numpy_generator(generator: Any, state: Any) -> Any:
+def _set_numpy_state(generator: Any, state: Any) -> Any:
     position = state["state"].get("pos", 0), state.get("buffer_pos", 0)
     if not (0 <= position[0] <= 624 and 0 <= position[1] <= 4):
         raise ValueError("a generator is out of range")  # NumPy would read past its end.
