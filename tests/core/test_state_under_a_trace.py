@@ -193,6 +193,21 @@ READS = {
         lambda s: s.gain,
         in_state(setting("gain", 5)),
     ),
+    "new in a class": (
+        lambda: type("Settings", (), {}),
+        lambda s: getattr(s, "gain", 2),
+        in_state(setting("gain", 5)),
+    ),
+    "new in a module": (
+        lambda: types.ModuleType("settings"),
+        lambda s: 5 if hasattr(s, "gain") else 2,
+        in_state(setting("gain", 5)),
+    ),
+    "metaclass": (
+        lambda: type("Meta", (type,), {"gain": 2})("Settings", (), {}),
+        lambda s: s.gain,
+        in_state(lambda s: setting("gain", 5)(type(s))),
+    ),
     "inherited": (
         lambda: type("Child", (type("Base", (), {"gain": 2}),), {})(),
         lambda s: s.gain,

@@ -41,6 +41,7 @@ class Names:
         self.globals: set[str] = set()
         self.variables: dict[str, Use] = {}
         self.attributes: dict[str, Use] = {}  # With strings, which `getattr` may be given.
+        self.strings: set[str] = set()
         self.written: set[str] = set()
         self.imported: set[str] = set()
         self.makes_unseeded_generator = False
@@ -63,6 +64,8 @@ class Names:
             self.variables[name] = max(use, self.variables.get(name, use))
         if op in (*_ATTRIBUTE_LOADS, "STORE_ATTR", "DELETE_ATTR", "LOAD_CONST"):
             self.attributes[name] = max(use, self.attributes.get(name, use))
+        if op == "LOAD_CONST":
+            self.strings.add(name)
         if op in _WRITES:
             self.written.add(name)
         if op == "IMPORT_NAME":

@@ -45,6 +45,7 @@ class Follower:
         self._namespaces: dict[int, Access] = {}
         self._instantiated: set[type] = set()
         self._mentioned = {"forward": Use.WHOLE, "hybrid_forward": Use.WHOLE}  # Of attributes.
+        self._optional: set[str] = set()  # Those that may be asked for, whether they exist or not.
 
     def _follows(self, module: Any) -> bool:
         source, package = source_of(str(module)), str(module).partition(".")[0]
@@ -87,7 +88,7 @@ class Follower:
             self._follows(type(thing).__module__)
 
     def _follow_class(self, cls: type) -> None:
-        for base in cls.__mro__:
+        for base in (*cls.__mro__, *type(cls).__mro__):  # A class has its metaclass's attributes.
             if not self._follows(base.__module__):
                 continue
             self._add_namespace(self._ledger.give(base, base.__name__), CLASS_ITEM)
@@ -125,8 +126,13 @@ class Follower:
             ledger.hold(sys.modules.get(name), name)
         if vars(function):
             self._add_namespace(ledger.give(vars(function), function.__name__), ITEM)
+        self._mention_attributes(names)
+
+    def _mention_attributes(self, names: bytecode.Names) -> None:
+        optional = names.strings if names.globals & {"getattr", "hasattr"} else set()
+        self._optional |= optional
         for name, use in names.attributes.items():
-            is_news = use > self._mentioned.get(name, -1) or name in names.written
+            is_news = use > self._mentioned.get(name, -1) or name in names.written | optional
             if is_news and not is_special(name):
                 self._mentioned[name] = max(use, self._mentioned.get(name, use))
                 for namespace in self._namespaces:
@@ -140,8 +146,13 @@ class Follower:
 
     def _read_member(self, position: int, name: str) -> None:
         ledger, access = self._ledger, self._namespaces[position]
-        if name in ledger.stored_names or access.get(ledger.things[position], name) is not MISSING:
-            self._read_variable(Place(position, access, name), self._mentioned[name])
+        place, use = Place(position, access, name), self._mentioned[name]
+        exists = access.get(ledger.things[position], name) is not MISSING
+        if name in self._optional:
+            ledger.touch_variable(place)
+            ledger.read(place, use)
+        elif name in ledger.stored_names or exists:
+            self._read_variable(place, use)
 
     def _read_variable(self, place: Place, use: Use) -> None:
         """One that is missing, such as the name of a built-in, is guarded only if it appears."""
