@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextvars
 import copy
 import dataclasses
 import enum
@@ -98,6 +99,14 @@ class Indirect:
         return self.gain
 
 
+class Proxy:
+    def __init__(self, gain):
+        self.target = Fields(gain=gain)
+
+    def __getattr__(self, name):
+        return getattr(object.__getattribute__(self, "target"), name)
+
+
 class AttributeDict(dict):
     def __init__(self, **items):
         super().__init__(**items)
@@ -172,6 +181,18 @@ READS = {
         lambda s: s(),
         in_state(lambda s: s._values.update(gain=5)),
     ),
+    "proxy": (lambda: Proxy(2), lambda s: s.gain, in_state(lambda s: setattr(s.target, "gain", 5))),
+    "weak keys": (
+        lambda: weakref.WeakKeyDictionary({Fields: 2}),
+        lambda s: s[Fields],
+        in_state(lambda s: s.update({Fields: 5})),
+    ),
+    "context variable": (
+        lambda: contextvars.ContextVar("gain", default=2),
+        lambda s: s.get(),
+        in_state(lambda s: s.set(5)),
+    ),
+    "event": (threading.Event, lambda s: 5 if s.is_set() else 2, in_state(threading.Event.set)),
     "attribute dict": (
         lambda: AttributeDict(gain=2),
         lambda s: s.gain,

@@ -12,9 +12,11 @@ Only the program's own code is followed, and that of installed packages which de
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import gc
 import sys
+import threading
 import types
 import weakref
 from typing import Any
@@ -23,7 +25,16 @@ from minigluon.symbol.state import bytecode
 from minigluon.symbol.state.bytecode import Use
 from minigluon.symbol.state.kinds import Source, is_special, source_of
 from minigluon.symbol.state.ledger import Ledger
-from minigluon.symbol.state.places import ATTRIBUTE, CLASS_ITEM, ITEM, MISSING, Access, Place
+from minigluon.symbol.state.places import (
+    ATTRIBUTE,
+    CLASS_ITEM,
+    CONTEXT_VALUE,
+    IS_SET,
+    ITEM,
+    MISSING,
+    Access,
+    Place,
+)
 
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _DRAWING_MODULES = ("random", "numpy.random", "minigluon.image", "minigluon.gluon.data")
@@ -74,6 +85,10 @@ class Follower:
             self._ledger.hold(thing.__repr__.__self__, label)
         elif type(thing) in _VIEWS_OF_DICTS:
             self._ledger.hold(gc.get_referents(thing)[0], label)
+        elif type(thing) is contextvars.ContextVar:
+            self._ledger.read(Place(position, CONTEXT_VALUE))
+        elif type(thing) is threading.Event:
+            self._ledger.read(Place(position, IS_SET))
         elif isinstance(thing, types.FunctionType):
             self._follow_function(thing, position)
         elif isinstance(thing, type):

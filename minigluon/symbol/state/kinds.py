@@ -49,7 +49,9 @@ BARE_NAMESPACES = (
 
 _IMMUTABLE_TYPE = 1 << 8  # Among a class's `__flags__`. Those written in C have it.
 # The rest of the standard library makes loggers, locks and the like, which hold no model state.
-_STANDARD_DATA_MODULES = ("abc", "argparse", "collections", "configparser", "optparse", "types")
+_STANDARD_DATA_MODULES = (
+    "abc", "argparse", "collections", "configparser", "optparse", "types", "weakref",
+)  # fmt: skip
 _OUR_MACHINERY = tuple(
     f"minigluon.{name}"
     for name in ("attribute", "autograd", "name", "ndarray", "ops", "runtime", "symbol", "util")

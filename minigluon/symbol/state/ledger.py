@@ -27,6 +27,7 @@ from minigluon.symbol.state.places import (
     MISSING,
     SIZE,
     Place,
+    is_only_read,
     settings_of,
 )
 from minigluon.symbol.symbol import Symbol
@@ -220,7 +221,7 @@ class Ledger:
         changes: list[Change] = []
         for place, old in self._before.items():
             new = self._current(place)
-            if place.access is SIZE:
+            if is_only_read(place):
                 continue
             if place.access is BYTES:
                 if new != old:

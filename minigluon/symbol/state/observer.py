@@ -49,6 +49,7 @@ _CONSUMED = (Iterator, queue.Queue, queue.SimpleQueue, random.SystemRandom)
 _NOT_CONSUMED = (io.IOBase, weakref.ProxyType, weakref.CallableProxyType)  # Yet with a `__next__`.
 # Code that asks for one of these gets all the fields: `vars`, `copy` and `pickle` do.
 _ALL_FIELDS = ("__dict__", "__getstate__", "__reduce__", "__reduce_ex__")
+_LOOKUPS = ("__getattr__", "__getattribute__")
 
 DRAWS = "it draws from Python's or NumPy's random generator (those of mx.random compile)"
 
@@ -200,6 +201,8 @@ class Observer:
             self._follower.note_instance(cls)
             self._spies.place_in(cls)
             self._spied.add(id(thing))
+            if _may_bypass_spies(cls) and hasattr(thing, "__dict__"):
+                self.ledger.read_all_fields(position)
         elif issubclass(cls, _CONSUMED) and not issubclass(cls, _NOT_CONSUMED):
             self.refuse(f"using {self.ledger.labels[position]}, a {cls.__name__}, changes it")
         else:
@@ -272,6 +275,13 @@ class Observer:
 
 def _inherited(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+
+
+def _may_bypass_spies(cls: type) -> bool:
+    """Tell whether `cls` fetches fields with `object.__getattribute__`, as proxies do."""
+    methods = (vars(base).get(name) for base in cls.__mro__ for name in _LOOKUPS)
+    functions = [x for x in methods if isinstance(x, types.FunctionType)]
+    return any("__getattribute__" in function.__code__.co_names for function in functions)
 
 
 def _is_ours(frame: types.FrameType) -> bool:

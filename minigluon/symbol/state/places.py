@@ -101,7 +101,15 @@ CONTENTS = Access(contents_of, _put_contents)
 FIELD_NAMES = Access(lambda holder, key: tuple(vars(holder)), _never)
 SIZE = Access(_size, _never)
 BYTES = Access(_bytes, _put_bytes)  # Of a NumPy array or the like.
+# What the standard library's holders of one value hold.
+CONTEXT_VALUE = Access(lambda variable, key: variable.get(MISSING), _never)
+IS_SET = Access(lambda event, key: event.is_set(), _never)
 END = Access(_never, _extend)  # Of a list, where `append` writes.
+
+
+def is_only_read(place: Place) -> bool:
+    """Tell whether a trace can guard `place`, but neither undo nor repeat a write to it."""
+    return place.access.put is _never
 
 
 def field_places(thing: Any) -> Iterator[tuple[Access, str]]:
