@@ -231,8 +231,7 @@ class Trace:
         name: str | None,
     ) -> Any:
         """Record one call, and return its symbol or symbols."""
-        if modes.recording and not self._recording:
-            self.refuse("it starts recording")
+        self._check_may_call()
         if ctx is not None:
             dispatch.common_context(op.name, {"the block's input": self.ctx}, ctx)
         operands = {}
@@ -267,6 +266,14 @@ class Trace:
         for target, symbol in zip(targets, symbols):
             self._write(self._symbol_for(target), symbol.astype(target.dtype, copy=False))
         return out
+
+    def _check_may_call(self) -> None:
+        if modes.recording and not self._recording:
+            self.refuse("it starts recording")
+        if self.observer is not None and (function := self.observer.memoized_caller()):
+            # Its cache would keep symbols. An imperative call fills it, for the next trace to read.
+            self.stale = True
+            self.refuse(f"it fills the cache of {function}")
 
     def _write(self, target: Symbol, contents: Symbol) -> None:
         self._sharing.note_write(target)

@@ -525,6 +525,17 @@ def test_a_constant_that_is_kept_in_an_attribute():
     assert list(map(values, net.table)) == [[1, 5], [0, 1]]
 
 
+def test_a_memoized_function_keeps_arrays():
+    @functools.lru_cache
+    def projection(size):
+        return nd.random.uniform(shape=size)
+
+    block = block_of(lambda F, x: x * projection(len(x)))
+    for size in (2, 2, 3, 3, 2):
+        assert values(block(nd.ones(size))) == values(projection(size))
+    assert mx.explain(block, nd.ones(3)).forward
+
+
 def test_an_assignment_of_the_same_value_is_repeated():
     net = hybridized(lambda self, x: setattr(self, "ran", True) or x, ran=True)
     net(nd.ones(1))

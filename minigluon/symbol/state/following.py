@@ -38,9 +38,10 @@ from minigluon.symbol.state.places import (
 
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _DRAWING_MODULES = ("random", "numpy.random", "minigluon.image", "minigluon.gluon.data")
+_MEMOIZER = type(functools.cache(len))
 _WRAPPERS = (
     types.MethodType, types.BuiltinMethodType, functools.partial, functools.partialmethod,
-    type(functools.cache(len)), property, classmethod, staticmethod,
+    _MEMOIZER, property, classmethod, staticmethod,
     functools.cached_property,  # noqa: TID251 (users' classes have it)
 )  # fmt: skip
 _VIEWS_OF_DICTS = (types.MappingProxyType, *map(type, ({}.keys(), {}.values(), {}.items())))
@@ -51,6 +52,7 @@ class Follower:
     def __init__(self, ledger: Ledger) -> None:
         self.may_draw = False  # Whether the code has a way to Python's or NumPy's generator.
         self.makes_unseeded_generator = False
+        self.memoized: set[types.CodeType] = set()  # The code of functions under `lru_cache`.
         self._ledger = ledger
         self._packages: set[str] = set()
         self._namespaces: dict[int, Access] = {}
@@ -97,6 +99,8 @@ class Follower:
             if self._follows(thing.__name__):
                 self._add_namespace(self._ledger.give(vars(thing), thing.__name__), ITEM)
         elif isinstance(thing, _WRAPPERS):
+            if type(thing) is _MEMOIZER and isinstance(thing.__wrapped__, types.FunctionType):
+                self.memoized.add(thing.__wrapped__.__code__)
             for name in _WRAPPED:
                 self._ledger.hold(getattr(thing, name, None), label)
         else:

@@ -7,6 +7,7 @@ handed. An object's attributes are noted as they are read. A container is read a
 from __future__ import annotations
 
 import contextlib
+import inspect
 import io
 import queue
 import random
@@ -90,6 +91,14 @@ class Observer:
         if self.strict:
             self.obstacle = reason
             raise Untraceable(reason)
+
+    def memoized_caller(self) -> str | None:
+        """Return the name of a function under `lru_cache` that is running now, if one is."""
+        memoized = self._follower.memoized
+        frame = inspect.currentframe() if memoized else None
+        while frame is not None and frame.f_code not in memoized:
+            frame = frame.f_back
+        return None if frame is None else frame.f_code.co_name
 
     # What blocks and parameters tell
 
