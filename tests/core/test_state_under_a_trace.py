@@ -892,8 +892,17 @@ def test_a_gradient_that_forward_reads_may_be_replaced():
             assert values(net(nd.zeros(1))) == [value]
 
 
-def test_a_generator_without_a_seed():
-    block = block_of(lambda F, x: x * np.random.default_rng().random())
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda seed: np.random.default_rng(),
+        lambda seed: np.random.RandomState(None),
+        lambda seed: np.random.default_rng(seed=seed),
+        lambda seed: np.random.Generator(np.random.PCG64()),
+    ],
+)
+def test_a_generator_without_a_seed(make):
+    block = block_of(lambda F, x: x * make(None).random())
     with pytest.warns(UserWarning, match="runs imperatively"):
         assert len({block(nd.ones(1)).asscalar() for _ in range(4)}) > 1
 

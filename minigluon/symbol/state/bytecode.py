@@ -15,7 +15,10 @@ _WRITES = tuple(
     f"{verb}_{what}" for verb in ("STORE", "DELETE") for what in ("GLOBAL", "DEREF", "ATTR")
 )
 _CALLS = ("PRECALL", "CALL", "CALL_FUNCTION", "CALL_METHOD")  # By the version of Python.
-_GENERATOR_MAKERS = ("default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence")
+_GENERATOR_MAKERS = (
+    "default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence",
+    "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64",
+)  # fmt: skip
 
 
 class Use(enum.IntEnum):
@@ -70,7 +73,8 @@ class Names:
             self.written.add(name)
         if op == "IMPORT_NAME":
             self.imported.add(name)
-        if name in _GENERATOR_MAKERS and following.opname in _CALLS and following.arg == 0:
+        is_loaded = op in (*_VARIABLE_LOADS, *_ATTRIBUTE_LOADS) and op != "IMPORT_FROM"
+        if name in _GENERATOR_MAKERS and is_loaded and _may_lack_a_seed(following):
             self.makes_unseeded_generator = True
 
 
@@ -98,6 +102,18 @@ def _partial_uses(code: CodeType) -> tuple[list[int], dict[tuple[int, str], Use]
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:
     return [x for x in dis.get_instructions(code) if x.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+
+
+def _may_lack_a_seed(following: dis.Instruction) -> bool:
+    """Judge a generator's maker by the instruction that follows its name.
+
+    `default_rng()` has no seed, and `default_rng(self.seed)` may be given None.
+    """
+    if following.opname in _CALLS:
+        return following.arg == 0  # Else it is an argument itself, as of `isinstance`.
+    if following.opname == "LOAD_CONST":
+        return following.argval is None
+    return following.opname.startswith(("LOAD_FAST", *_VARIABLE_LOADS))
 
 
 def _use(instructions: list[dis.Instruction], position: int) -> Use:

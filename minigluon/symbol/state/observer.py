@@ -217,7 +217,7 @@ class Observer:
         else:
             self._follower.follow(position)
             if self._follower.makes_unseeded_generator:
-                self.refuse("it makes a random generator without a seed")
+                self.refuse("it makes a random generator whose seed may be missing")
 
     # What the spies tell
 
