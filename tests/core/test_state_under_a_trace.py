@@ -477,6 +477,12 @@ def through_vars(self, x):
     return x
 
 
+def through_vars_and_back(self, x):
+    vars(self).setdefault("added", []).append(x * 2)
+    self.state = self.added.pop()
+    return x
+
+
 def new_block(self, x):
     seen = []
     nn.HybridLambda(lambda F, x: seen.append(x * 2))(x)
@@ -498,6 +504,7 @@ WRITES = {
     "closure": (closure_cached, lambda: None, 2),
     "toggling": (toggling, lambda: False, 2),
     "vars": (through_vars, lambda: None, 2),
+    "vars and back": (through_vars_and_back, lambda: None, 2),
     "new block": (new_block, lambda: None, 1),
 }
 

@@ -124,8 +124,13 @@ class Ledger:
     def touch(self, place: Place) -> Any:
         """Return what `place` held at the start. From now on, a change of it is noticed."""
         if place not in self._before:
-            self._before[place] = self._current(place)
+            self._before[place] = MISSING if self._is_new_field(place) else self._current(place)
         return self._before[place]
+
+    def _is_new_field(self, place: Place) -> bool:
+        """Tell whether the code has put this field into a `__dict__` that it was given."""
+        names = self._field_names.get(place.holder)
+        return place.access is FIELD and names is not None and place.key not in names
 
     def touch_variable(self, place: Place) -> Any:
         """Do as `touch` for a global or the like, which other threads may well assign to."""
@@ -217,7 +222,7 @@ class Ledger:
         """Return the writes so far. Of a list that was not read, only the new items count."""
         for position, names in self._field_names.items():
             for name in vars(self.things[position]).keys() - names:
-                self._before.setdefault(Place(position, FIELD, name), MISSING)
+                self.touch(Place(position, FIELD, name))
         changes: list[Change] = []
         for place, old in self._before.items():
             new = self._current(place)
