@@ -25,13 +25,20 @@ if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on
     os.register_at_fork(after_in_child=lambda: globals().update(turn=threading.RLock()))
 
 
+class Obstacle(NamedTuple):
+    """Why code cannot be replayed. The error itself would keep the call's frames alive."""
+
+    error: type[NeedsValues]
+    reason: str
+
+
 class Traced(NamedTuple):
     """It serves each call that passes the `guards`. With an `obstacle`, they run imperatively."""
 
     trace: Trace
     guards: Guards
     outcome: Outcome | None
-    obstacle: tuple[type[NeedsValues], str] | None = None
+    obstacle: Obstacle | None = None
 
 
 def _arguments(call: Any, trace: Trace, objects: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
@@ -84,11 +91,10 @@ def trace_to_run(
                 result = function(*args, **kwargs)
             with observer.paused():
                 changes = observer.changes()
-                traced = Traced(
-                    trace, ledger.guards(changes), Outcome(trace, ledger, result, changes)
-                )
+                guards = ledger.guards(changes)
+                traced = Traced(trace, guards, Outcome(trace, ledger, result, changes))
     except NeedsValues as error:
-        traced = Traced(trace, ledger.guards([]), None, (type(error), str(error)))
+        traced = Traced(trace, ledger.guards([]), None, Obstacle(type(error), str(error)))
     trace.release(ledger.found_positions())
     return traced
 

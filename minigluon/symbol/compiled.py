@@ -41,9 +41,7 @@ Function = Callable[..., Any]
 
 class _Entry(NamedTuple):
     traced: Traced
-    compiled: Compiled | None = (
-        None  # With an obstacle, or for no types in particular, it has none.
-    )
+    compiled: Compiled | None = None  # None with an obstacle, or if it serves all types.
     variable: Sequence[int] = ()  # Where among its captured arrays are those that guards find.
 
 
@@ -205,7 +203,7 @@ class TraceCache:
         traced, compiled, variable = entry
         if compiled is None:
             assert traced.obstacle is not None
-            raise traced.obstacle[0](traced.obstacle[1])
+            raise traced.obstacle.error(traced.obstacle.reason)
         self.latest = call, types, objects
         inputs = [*map(arrays.__getitem__, compiled.positions), *compiled.captured]
         for at in variable:
@@ -228,19 +226,23 @@ class TraceCache:
         mode = modes.training, modes.recording, precision.current.policy
         trace_key = (request.call, *mode, ctx)
         known = _search(self._traces.get(trace_key), request)
+        is_new = not isinstance(known, tuple)
         if isinstance(known, tuple):
-            traced, things, is_new = known[0].traced, known[1], False
+            entry, things = known
+            traced = entry.traced
         else:
-            change, is_new = change or known, True
+            change = change or known
             traced, things = self._trace(request, types, ctx, change)
             if not traced.trace.reads_types:
                 _keep(self._traces, trace_key, _Entry(traced), change)
         entry = _Entry(traced) if traced.obstacle else _compile(traced, types)
         _keep(self._programs, key, entry, change)
-        how = is_new, traced.trace.reads_types, change.label if change else ""
-        self.misses.append(Miss(request.call, types, ctx, *mode, user_line(), *how))
-        if is_new and traced.obstacle and traced.obstacle[0] is Untraceable:
-            raise _Passing(traced.obstacle[1])
+        reads_types, changed = traced.trace.reads_types, change.label if change else ""
+        self.misses.append(
+            Miss(request.call, types, ctx, *mode, user_line(), is_new, reads_types, changed)
+        )
+        if is_new and traced.obstacle and traced.obstacle.error is Untraceable:
+            raise _Passing(traced.obstacle.reason)  # Only a call that meets it again warns.
         return entry, things
 
     def _trace(
@@ -255,8 +257,8 @@ class TraceCache:
             self._backoff.note_retrace(f"{things.label} is not what it was in the trace")
             raise _Passing(self._backoff.reason)
         if traced.obstacle:
-            self._backoff.note_retrace(traced.obstacle[1])
-            if traced.obstacle[1].startswith(DRAWS) and not is_only_thread():
+            self._backoff.note_retrace(traced.obstacle.reason)
+            if traced.obstacle.reason.startswith(DRAWS) and not is_only_thread():
                 raise _Passing(DRAWS)  # Another thread may have drawn, so trace again next time.
         elif traced.trace.stale:
             self._backoff.note_retrace("it initializes parameters in call after call")

@@ -42,10 +42,8 @@ _ATOMS = (
 CONTAINERS = (
     list, tuple, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict,
 )  # fmt: skip
-BARE_NAMESPACES = (
-    types.SimpleNamespace,
-    threading.local,
-)  # Written in C, yet they hold only fields.
+# These are written in C, yet they hold only fields.
+BARE_NAMESPACES = (types.SimpleNamespace, threading.local)
 
 _IMMUTABLE_TYPE = 1 << 8  # Among a class's `__flags__`. Those written in C have it.
 # The rest of the standard library makes loggers, locks and the like, which hold no model state.
