@@ -211,6 +211,9 @@ class Trainer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "_progress" not in state:  # Release 1801422 also left the last step's scale in place.
+            self._progress = self._updaters[0]._progress
+            self._optimizer.rescale_grad = self._scale
         self.optimizer.param_dict = dict(enumerate(self._params))
 
     def _rescale_for(self, batch_size: float) -> float:

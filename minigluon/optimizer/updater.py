@@ -137,6 +137,11 @@ class Updater:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_step": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_progress" not in state:  # Release 1801422 kept the counts in the optimizer alone.
+            self._progress = self.optimizer._progress or Progress(self.optimizer)
+
 
 def get_updater(optimizer: Optimizer) -> Updater:
     """Return an `Updater` for `optimizer`."""
