@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from collections.abc import Callable
@@ -33,6 +34,13 @@ def convert(x: Any, dtype: DType) -> np.ndarray:
             source = np.where(source >= edge, limits.max, inside)
             source = np.where(np.asarray(x).astype(np.float64) <= -edge, limits.min, source)
         return source.astype(dtype)
+
+
+def converter(source: DType, dtype: DType) -> Callable[[np.ndarray], np.ndarray]:
+    """Return `convert` for two dtypes, for a caller that has turned NumPy's warnings off."""
+    if source in HALVES or dtype in HALVES or (source in FLOATS and dtype in INTEGERS):
+        return functools.partial(convert, dtype=dtype)
+    return functools.partial(np.asarray, dtype=dtype)  # It gives the same, and is much quicker.
 
 
 def divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:

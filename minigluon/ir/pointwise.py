@@ -159,11 +159,12 @@ POINTWISE: dict[str, Pointwise] = {
 
 def numpy_form(node: Value) -> Callable[..., np.ndarray]:
     """Return the function that computes a cast, or a row of the table, on NumPy arrays."""
-    dtype = node.dtype
+    dtype, given = node.dtype, node.inputs[-1].dtype
     if node.op == "cast":
-        return lambda x: numerics.convert(x, dtype)
-    function, given = POINTWISE[node.op].numpy, node.inputs[-1].dtype
-    if given not in HALVES and given != boolean:
+        return numerics.converter(given, dtype)
+    row = POINTWISE[node.op]
+    function, suits_bools = row.numpy, row.compares or node.op in ("and", "or", "xor", "where")
+    if given not in HALVES and (given != boolean or suits_bools):
         return function
     wide = int8 if given == boolean else float32
     return lambda *arrays: function(*(x.astype(wide) for x in arrays)).astype(dtype)

@@ -9,7 +9,9 @@ from shorthands import block_of, values
 
 import minigluon as mx
 from minigluon import autograd, nd, np, sym
+from minigluon.base import DTYPES
 from minigluon.contrib import amp
+from minigluon.ir import numerics
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 both = pytest.mark.parametrize("hybridized", [False, True])
@@ -157,3 +159,12 @@ def test_inferred_dtypes_are_those_of_a_run(text):
     ran = eval(text, {"F": nd, "x": nd.zeros(3000, dtype="float16")})
     graph = eval(text, {"F": sym, "x": sym.var("x", shape=(3000,))})
     assert graph.infer_type(x="float16")[1] == [ran.dtype]
+
+
+@pytest.mark.parametrize("source", DTYPES.values(), ids=str)
+def test_the_quick_cast_gives_what_the_careful_one_does(source):
+    x = numerics.convert([0, 1, -1, 0.5, -300, 2**24 + 1, 1e12, 1e300, numpy.nan], source)
+    for dtype in DTYPES.values():
+        with numpy.errstate(all="ignore"):
+            got = numerics.converter(source, dtype)(x)
+        assert (got.dtype, got.tobytes()) == (dtype, numerics.convert(x, dtype).tobytes())
