@@ -78,7 +78,9 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
         if modes.trace is not None:
             return source_array.astype(dtype)
     ctx = dispatch.common_context("array", {}, ctx)
-    if isinstance(source_array, ndarray.NDArray) and source_array._is_watched():
+    if isinstance(source_array, ndarray.NDArray) and (
+        source_array._is_watched() or source_array._is_mask
+    ):
         return source_array.astype(_dtype_for("array", dtype)).as_in_context(ctx)
     data = host_array(source_array, _dtype_for("array", dtype), "array: source_array")
     data = data if data.ndim or switches.shape else data.reshape(1)

@@ -331,7 +331,7 @@ def program_of(
     graph = Graph((*inputs, *key), (*outputs, *updates.values()))
     program = Program(graph, ctx, list(updates), scope.draws, imperative)
     program.masks = scope.masks.flow(inputs, outputs)
-    program.makes_masks = () in program.masks.results
+    program.makes_masks = frozenset() in program.masks.results
     return program
 
 

@@ -64,6 +64,8 @@ def _bound(bound: Any) -> int | None:
 
 
 def _host_index(item: Any) -> np.ndarray:
+    if isinstance(item, list) and item and getattr(item[0], "_is_mask", False):
+        raise refusal()
     try:
         host = np.asarray(item)
     except ValueError:  # A ragged list.

@@ -90,7 +90,7 @@ def _run_with_masks(
     view: np.ndarray | None,
 ) -> list[ndarray.NDArray]:
     """Do as `run`, and mark the results that come from comparisons."""
-    marks = program.masks.of_results([array._is_mask for array in inputs])
+    marks = program.masks.of_results({at for at, array in enumerate(inputs) if array._is_mask})
     results = run(program, inputs, into, view, follows_masks=False)
     for result, is_mask in zip(results, marks):
         result._is_mask = is_mask

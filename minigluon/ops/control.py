@@ -28,7 +28,7 @@ class _Effects:
         self._body, self._training = body, outer.training
         inputs, trial = [ir.placeholder(*value.type) for value in like], Scope(outer.training)
         self.results = body(inputs, trial)  # For their types.
-        self.draws = trial.draws
+        self.draws, self.masks = trial.draws, trial.masks.flow(inputs, self.results)
         self.updated = [i for i, value in enumerate(inputs) if value in trial.updates]
         self.inner = list(trial.runs)
 
@@ -52,6 +52,7 @@ class _Effects:
         scope.runs.update(zip(self.inner, results[len(self.results) + len(self.updated) :]))
         if guard is not None:
             scope.runs[self._body] = ir.reshape(ir.cast(guard, int32), (1,))
+        scope.masks.note_call(self.masks, inputs, results[: len(self.results)])
         return results[: len(self.results)]
 
 
@@ -83,13 +84,21 @@ def _scan(
         scope.update(others[position], contents)
     for inner, runs in zip(effects.inner, stacks[outputs:]):
         scope.runs[inner] = ir.reshape(ir.reduce("sum", runs, [0]), (1,))
-    return [*stacks[:outputs], *last[: len(states)]]
+    results, carried = [*stacks[:outputs], *last[: len(states)]], slice(len(data), first_other)
+    scope.masks.note_loop(effects.masks, [*data, *states, *others], results, carried, length)
+    return results
 
 
 def _truth(value: Value, what: str) -> Value:
     if value.size != 1:
         raise MXNetError(f"{what} must have one element, got {value}")
     return ir.reshape(ir.cast(value, boolean), ())
+
+
+def _either(
+    chosen: Value, then: Sequence[Value], otherwise: Sequence[Value], scope: Scope
+) -> list[Value]:
+    return [scope.masks.joined(ir.where(chosen, a, b), (a, b)) for a, b in zip(then, otherwise)]
 
 
 @operator("_foreach")
@@ -114,7 +123,7 @@ def while_loop(
         outputs, new = results[: len(results) - states], results[len(results) - states :]
         if [x.type for x in new] != [x.type for x in inputs[:states]]:
             raise MXNetError(f"func must keep the types of {inputs[:states]}, but returns {new}")
-        return [*outputs, running, *(ir.where(running, a, b) for a, b in zip(new, inputs))]
+        return [*outputs, running, *_either(running, new, inputs, scope)]
 
     start = [ir.constant(True, boolean), *arrays[:states]]
     results = _scan(step, start, [], arrays[states:], scope, max_iterations)
@@ -136,7 +145,7 @@ def cond(*arrays: Value, then_func: Body, else_func: Body, scope: Scope) -> list
             then[i], otherwise[i] = ir.widen(a), ir.widen(b)
     if [x.type for x in then] != [x.type for x in otherwise]:
         raise MXNetError(f"the branches must return the same types, got {then} and {otherwise}")
-    return [ir.where(chosen, a, b) for a, b in zip(then, otherwise)]
+    return _either(chosen, then, otherwise, scope)
 
 
 @operator("_recomputed")

@@ -8,12 +8,13 @@ stays one while it is only moved about or combined with other masks:
     x[keep.astype("int32")]   # Rows 0 and 1.
 
 A graph serves inputs that are masks and inputs that are not. So each of its values has a
-condition: the inputs that must all be masks for it to be one.
+condition: the inputs that must all be masks for it to be one. The body of a loop or a branch is
+such a graph too, and the graph around it applies its conditions to what goes in.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from minigluon.base import MXNetIndexError, boolean, int32, int64
@@ -26,6 +27,8 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+Condition = frozenset[Value] | None  # None for a value that is never a mask.
+
 _BINARY_TESTS = _names(
     "equal not_equal greater greater_equal lesser lesser_equal logical_and logical_or logical_xor"
 )
@@ -33,13 +36,14 @@ _TESTS = _BINARY_TESTS | {f"broadcast_{name}" for name in _BINARY_TESTS}
 _TESTS |= _names("logical_not contrib.isnan contrib.isinf contrib.isfinite")
 # These give elements of their first array, or "any" and "all" of them.
 _MOVING = _names(
-    """_detach _subscript BlockGrad Cast Flatten Reshape SliceChannel SwapAxis broadcast_axis
-    broadcast_like broadcast_to expand_dims identity max min moveaxis prod repeat reshape_like
-    reverse slice slice_axis slice_like split_v2 squeeze take tile transpose"""
+    """_detach _subscript BlockGrad Cast Flatten Pad Reshape SequenceLast SequenceMask
+    SequenceReverse SliceChannel SwapAxis abs amp_cast batch_take broadcast_axis broadcast_like
+    broadcast_to diag expand_dims gather_nd identity max min moveaxis pick prod repeat reshape_like
+    reverse sign slice slice_axis slice_like sort split_v2 squeeze take tile transpose"""
 )
 # These are "and", "or" and "not" on masks, or join them.
 _COMBINING = _names(
-    """add subtract multiply maximum minimum broadcast_add broadcast_sub broadcast_mul
+    """add add_n subtract multiply maximum minimum broadcast_add broadcast_sub broadcast_mul
     broadcast_maximum broadcast_minimum elemwise_add elemwise_sub elemwise_mul Concat stack"""
 )
 
@@ -54,16 +58,15 @@ def refusal() -> MXNetIndexError:
 class Flow(NamedTuple):
     """The conditions in a finished graph, each as the positions of some inputs."""
 
-    results: tuple[tuple[int, ...] | None, ...]  # None for one that is never a mask.
-    indices: tuple[tuple[int, ...], ...]  # Those of the arrays that stand inside `[]`.
+    results: tuple[frozenset[int] | None, ...]  # None for one that is never a mask.
+    indices: tuple[frozenset[int], ...]  # Those of the arrays that stand inside `[]`.
 
-    def of_results(self, given: Sequence[bool]) -> list[bool]:
-        """Tell which results are masks, if the `given` inputs are. An index must be none."""
-        is_mask = given.__getitem__
+    def of_results(self, masks: Set[int]) -> list[bool]:
+        """Tell which results are masks, given the positions of the inputs that are."""
         for condition in self.indices:
-            if all(map(is_mask, condition)):
+            if condition <= masks:
                 raise refusal()
-        return [x is not None and all(map(is_mask, x)) for x in self.results]
+        return [condition is not None and condition <= masks for condition in self.results]
 
 
 class Masks:
@@ -73,7 +76,7 @@ class Masks:
         self._conditions: dict[Value, frozenset[Value]] = {}
         self._indices: list[frozenset[Value]] = []
 
-    def _condition(self, value: Value) -> frozenset[Value] | None:
+    def _condition(self, value: Value) -> Condition:
         while value.op == "stop_gradient":
             value = value.inputs[0]
         if value.dtype == boolean or isinstance(value, Scalar):
@@ -84,39 +87,90 @@ class Masks:
         """Follow one result of the operator `name`, and return it."""
         operands = list(arrays.values())
         if name in ("_subscript", "np._subscript"):
-            self._note_indices(operands[1:])
+            for index in operands[1:]:
+                self._note_index(self._condition(index))
         if name == "Cast" and result.dtype in (int32, int64):  # The way to ask for positions.
             return apply("copy", result) if result is operands[0] else result
         if name in _TESTS:
             sources = []
         elif name in _MOVING:
             sources = operands[:1]
+        elif name == "where":
+            sources = operands[1:]
         elif name in _COMBINING:
             sources = operands[1:] if name == "subtract" and _is_one(operands[0]) else operands
         else:
             return result
-        conditions = [x for x in map(self._condition, sources) if x is not None]
-        if len(conditions) == len(sources):
-            self._conditions[result] = frozenset().union(*conditions)
+        return self.joined(result, sources)
+
+    def joined(self, result: Value, sources: Sequence[Value]) -> Value:
+        """Return `result`, which is a mask if all of `sources` are."""
+        self._mark([result], [_all_of(map(self._condition, sources))])
         return result
 
-    def _note_indices(self, indices: Sequence[Value]) -> None:
-        for condition in map(self._condition, indices):
-            if condition == frozenset():
-                raise refusal()
+    def _mark(self, values: Sequence[Value], conditions: Sequence[Condition]) -> None:
+        for value, condition in zip(values, conditions):
             if condition is not None:
-                self._indices.append(condition)
+                self._conditions[value] = condition
+
+    def _note_index(self, condition: Condition) -> None:
+        if condition == frozenset():
+            raise refusal()
+        if condition is not None:
+            self._indices.append(condition)
+
+    def _through(self, body: Flow, given: Sequence[Condition]) -> list[Condition]:
+        """Return the conditions of a body's results, from those of its inputs."""
+        for index in body.indices:
+            self._note_index(_all_of(given[at] for at in index))
+        return [None if x is None else _all_of(given[at] for at in x) for x in body.results]
+
+    def note_call(self, body: Flow, inputs: Sequence[Value], results: Sequence[Value]) -> None:
+        """Follow a body that runs once."""
+        self._mark(results, self._through(body, list(map(self._condition, inputs))))
+
+    def note_loop(
+        self,
+        body: Flow,
+        inputs: Sequence[Value],
+        results: Sequence[Value],
+        states: slice,
+        length: int,
+    ) -> None:
+        """Follow a body whose last results are the next step's `inputs[states]`.
+
+        A state may become a mask in a later step, so this goes on until a step brings nothing new.
+        """
+        given, steps = list(map(self._condition, inputs)), []
+        outputs = len(results) - len(given[states])
+        for _ in range(max(length, 1)):
+            step = self._through(body, given)
+            if step in steps:
+                break
+            steps.append(step)
+            given[states] = step[outputs:]
+        stacked = [_all_of(column) for column in zip(*steps)]
+        self._mark(results, stacked[:outputs] + step[outputs:])
 
     def flow(self, inputs: Sequence[Value], results: Sequence[Value]) -> Flow:
         places = {value: at for at, value in enumerate(inputs)}
 
-        def positions(condition: frozenset[Value] | None) -> tuple[int, ...] | None:
+        def positions(condition: Condition) -> frozenset[int] | None:
             if condition is None or not condition <= places.keys():
                 return None
-            return tuple(places[value] for value in condition)
+            return frozenset(places[value] for value in condition)
 
         indices = tuple(x for x in map(positions, self._indices) if x is not None)
         return Flow(tuple(positions(self._condition(x)) for x in results), indices)
+
+
+def _all_of(conditions: Iterable[Condition]) -> Condition:
+    inputs: frozenset[Value] = frozenset()
+    for condition in conditions:
+        if condition is None:
+            return None
+        inputs |= condition
+    return inputs
 
 
 def _is_one(value: Value) -> bool:
