@@ -5,19 +5,24 @@ but `batch_axis`. Labels may have any shape with as many elements as the predict
 is a number that scales the loss. `sample_weight` is an array that multiplies the elements
 before the mean. It broadcasts, so (batch, 1) weights the whole samples of a (batch, size).
 A weight, a label or a probability of 0 makes its term 0, even beside an infinite prediction.
+A loss of 16-bit predictions is computed in float32, and only its result is rounded.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from minigluon.arguments import choice, integer, number, refuse
-from minigluon.base import MAX_AXES
+from minigluon.base import HALVES, MAX_AXES, DType, float32
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.ndarray.methods import invoke
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.ops import precision
 from minigluon.symbol.symbol import Symbol
-from minigluon.symbol.untyped import composing
+from minigluon.symbol.untyped import composing, in_untyped_trace
 
 __all__ = [
     "CTCLoss",
@@ -48,20 +53,52 @@ def _invoke(name: str, x: Any, *others: Any) -> Any:
     return (composing(invoke) if isinstance(x, Symbol) else invoke)(name, x, *others)
 
 
+def _in_float32(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a `hybrid_forward` widen 16-bit arrays: in float16, the square of 256 is infinite.
+
+    Under mixed precision the result stays in float32. A symbol from `sym.var` has no dtype to ask.
+    """
+
+    @functools.wraps(formula)
+    def hybrid_forward(self: Loss, F: Any, *args: Any, **kwargs: Any) -> Any:
+        dtype = _narrow_dtype(args[0]) if args else None
+        if dtype is None:
+            return formula(self, F, *args, **kwargs)
+        kwargs = {name: _widened(x) for name, x in kwargs.items()}
+        loss = formula(self, F, *map(_widened, args), **kwargs)
+        return loss.astype(dtype) if precision.current.policy is None else loss
+
+    return hybrid_forward
+
+
+def _narrow_dtype(x: Any) -> DType | None:
+    if isinstance(x, NDArray):
+        dtype = x._type.dtype
+    elif isinstance(x, Symbol) and not in_untyped_trace():
+        dtype = x._without_sizes().dtype
+    else:
+        return None
+    return dtype if dtype in HALVES else None
+
+
+def _widened(x: Any) -> Any:
+    return x if _narrow_dtype(x) is None else x.astype(float32)
+
+
 def _apply_weighting(
     F: Any, loss: Any, weight: Any = None, sample_weight: Any = None, batch_axis: int | None = 0
 ) -> Any:
     """Return `loss * sample_weight * weight`, leaving out a factor that is None."""
     if sample_weight is not None:
-        loss = _times(F, _aligned(F, sample_weight, loss, batch_axis), loss)
+        loss = _times(_aligned(F, sample_weight, loss, batch_axis), loss)
     if weight is None or weight == 1:
         return loss
-    return _times(F, F.zeros_like(loss), loss) if weight == 0 else loss * weight
+    return _times(F.zeros_like(loss), loss) if weight == 0 else loss * weight
 
 
-def _times(F: Any, weight: Any, x: Any) -> Any:
+def _times(weight: Any, x: Any) -> Any:
     """Return `weight * x`, which is 0 where `weight` is, even if `x` is infinite."""
-    return F.broadcast_mul(_invoke("_finite_where_weightless", x, weight), weight)
+    return _invoke("_weighted", x, weight)
 
 
 def _aligned(F: Any, sample_weight: Any, loss: Any, batch_axis: int | None) -> Any:
@@ -93,7 +130,7 @@ def _reshape_like(F: Any, x: Any, y: Any) -> Any:
 
 
 def _nonzero(x: Any) -> Any:
-    """Lift zeros off zero. Only float16 has any left, since an epsilon vanishes in it."""
+    """Lift zeros off zero. An epsilon does that, but not in a graph that is run in float16."""
     return x + (x == 0) * _LEAST_FLOAT16
 
 
@@ -144,6 +181,7 @@ class L2Loss(Loss):
     def __init__(self, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         error = self._masked(F, pred - _reshape_like(F, label, pred), sample_weight)
         return self._per_sample(F, F.square(error) * 0.5, sample_weight)
@@ -155,6 +193,7 @@ class L1Loss(Loss):
     def __init__(self, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         error = self._masked(F, pred - _reshape_like(F, label, pred), sample_weight)
         return self._per_sample(F, F.abs(error), sample_weight)
@@ -171,6 +210,7 @@ class HuberLoss(Loss):
         if self._rho <= 0:
             refuse(self, "rho", "a positive number", rho)
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         error = F.abs(self._masked(F, pred - _reshape_like(F, label, pred), sample_weight))
         # One formula for both pieces, which never squares a large error.
@@ -195,17 +235,19 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._from_sigmoid = from_sigmoid
 
+    @_in_float32
     def hybrid_forward(
         self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None
     ) -> Any:
-        label = _reshape_like(F, label, pred)
+        label = self._masked(F, _reshape_like(F, label, pred), sample_weight)
+        pred = self._masked(F, pred, sample_weight)
         if self._from_sigmoid:
             if_positive, if_negative = -_log(F, pred), -_log(F, 1 - pred)
         else:
             if_positive, if_negative = _softplus(F, -pred), _softplus(F, pred)
         if pos_weight is not None:
-            if_positive = _times(F, pos_weight, if_positive)
-        loss = _times(F, label, if_positive) + _times(F, 1 - label, if_negative)
+            if_positive = _times(pos_weight, if_positive)
+        loss = _times(label, if_positive) + _times(1 - label, if_negative)
         return self._per_sample(F, loss, sample_weight)
 
 
@@ -222,11 +264,13 @@ class LogisticLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._label_format = choice(self, "label_format", label_format, ("signed", "binary"))
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        label = _reshape_like(F, label, pred)
+        label = self._masked(F, _reshape_like(F, label, pred), sample_weight)
+        pred = self._masked(F, pred, sample_weight)
         if self._label_format == "signed":
             label = (label + 1) * 0.5
-        loss = _times(F, label, _softplus(F, -pred)) + _times(F, 1 - label, _softplus(F, pred))
+        loss = _times(label, _softplus(F, -pred)) + _times(1 - label, _softplus(F, pred))
         return self._per_sample(F, loss, sample_weight)
 
 
@@ -255,10 +299,11 @@ class SoftmaxCrossEntropyLoss(Loss):
         self._sparse_label = sparse_label
         self._from_logits = from_logits
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         log_probability = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
         if not self._sparse_label:
-            terms = _times(F, _reshape_like(F, label, pred), log_probability)
+            terms = _times(_reshape_like(F, label, pred), log_probability)
             return self._per_sample(F, -F.sum(terms, axis=self._axis, keepdims=True), sample_weight)
         if sample_weight is not None:
             one_class = F.slice_axis(pred, axis=self._axis, begin=0, end=1)
@@ -286,10 +331,11 @@ class KLDivLoss(Loss):
         self._from_logits = from_logits
         self._axis = integer(self, "axis", axis, low=-MAX_AXES)
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        label = _reshape_like(F, label, pred)
+        label = self._masked(F, _reshape_like(F, label, pred), sample_weight)
         log_probability = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        loss = _times(F, label, _log(F, label) - log_probability)
+        loss = _times(label, _log(F, label) - log_probability)
         loss = _apply_weighting(F, loss, self._weight, sample_weight, self._batch_axis)
         return F.sum(loss, axis=self._batch_axis, exclude=True)
 
@@ -302,13 +348,15 @@ class _MarginLoss(Loss):
         self._margin = number(self, "margin", margin)
 
     def _shortfall(self, F: Any, pred: Any, label: Any, sample_weight: Any) -> Any:
-        agreement = _times(F, _reshape_like(F, label, pred), pred)
+        label = self._masked(F, _reshape_like(F, label, pred), sample_weight)
+        agreement = _times(label, pred)
         return F.relu(self._margin - self._masked(F, agreement, sample_weight))
 
 
 class HingeLoss(_MarginLoss):
     """max(0, margin - pred * label), for labels -1 and 1."""
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         shortfall = self._shortfall(F, pred, label, sample_weight)
         return self._per_sample(F, shortfall, sample_weight)
@@ -317,6 +365,7 @@ class HingeLoss(_MarginLoss):
 class SquaredHingeLoss(_MarginLoss):
     """max(0, margin - pred * label)², for labels -1 and 1."""
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         shortfall = self._shortfall(F, pred, label, sample_weight)
         return self._per_sample(F, F.square(shortfall), sample_weight)
@@ -325,6 +374,7 @@ class SquaredHingeLoss(_MarginLoss):
 class TripletLoss(_MarginLoss):
     """max(0, ‖pred - positive‖² - ‖pred - negative‖² + margin) for each sample."""
 
+    @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any) -> Any:
         near = F.square(pred - _reshape_like(F, positive, pred))
         far = F.square(pred - _reshape_like(F, negative, pred))
@@ -351,15 +401,16 @@ class PoissonNLLLoss(Loss):
         self._from_logits = from_logits
         self._compute_full = compute_full
 
+    @_in_float32
     def hybrid_forward(
         self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-08
     ) -> Any:
-        target = _reshape_like(F, target, pred)
+        target = self._masked(F, _reshape_like(F, target, pred), sample_weight)
         pred = self._masked(F, pred, sample_weight)
         if self._from_logits:
-            loss = F.exp(pred) - _times(F, target, pred)
+            loss = F.exp(pred) - _times(target, pred)
         else:
-            loss = pred - _times(F, target, _log(F, pred, epsilon))
+            loss = pred - _times(target, _log(F, pred, epsilon))
         if self._compute_full:
             count = F.maximum(target, 1)  # Masking afterwards would leave the NaN of 0 * log(0).
             stirling = (count + 0.5) * F.log(count) - count + 0.5 * math.log(2 * math.pi)
@@ -379,6 +430,7 @@ class CosineEmbeddingLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._margin = number(self, "margin", margin)
 
+    @_in_float32
     def hybrid_forward(
         self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None
     ) -> Any:
@@ -421,6 +473,7 @@ class SDMLLoss(Loss):
         self.smoothing_parameter = number(self, "smoothing_parameter", smoothing_parameter, 0, 1)
         self.kl_loss = KLDivLoss(from_logits=False, prefix=self.prefix + "kldivloss0_")
 
+    @_in_float32
     def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
         if x1.shape != x2.shape or len(x1.shape) != 2 or x1.shape[0] < 2:
             wanted = "of one shape (batch, features), with a batch of 2 or more"

@@ -142,7 +142,7 @@ def _clip(g: Builder, c: Call) -> Any:
     return g.Clip(c.data, c.a_min, c.a_max) if plain else from_definition(g, c)
 
 
-form("_finite_where_weightless")(from_definition)
+form("_finite_where_weightless _weighted")(from_definition)
 form("MakeLoss LinearRegressionOutput MAERegressionOutput SVMOutput")(lambda g, c: c.data)
 form("contrib.gradientmultiplier IdentityAttachKLSparseReg")(lambda g, c: c.data)
 FORMS |= {

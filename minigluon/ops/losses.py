@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from minigluon import ir
-from minigluon.base import FLOATS, MXNetError, int32
+from minigluon.base import FLOATS, MXNetError, boolean, int32
 from minigluon.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
@@ -37,12 +37,10 @@ def sparse_cross_entropy(
     axis = axis_of(data, axis)
     label, weightless = laid_across(label, data, axis, "label"), None
     if weight is not None:
-        weighted = ir.broadcast_to(
-            ir.cast(apply("ne", weight, 0), int32), _shape_with(label, weight)
-        )
-        extra = weighted.ndim - label.ndim
-        spread = [i for i in range(weighted.ndim) if i < extra or label.shape[i - extra] == 1]
-        weightless = ~ir.reshape(ir.reduce("sum", weighted, spread), label.shape)
+        counts = ir.broadcast_to(ir.cast(apply("ne", weight, 0), int32), _shape_with(label, weight))
+        extra = counts.ndim - label.ndim
+        spread = [i for i in range(counts.ndim) if i < extra or label.shape[i - extra] == 1]
+        weightless = ~ir.reshape(ir.reduce("sum", counts, spread), label.shape)
     return 0 - element_at(
         checks.numeric(data), class_index(label, data.shape[axis], weightless), axis
     )
@@ -77,4 +75,11 @@ def finite_where_weightless(data: Value, weight: Value) -> Value:
     if data.dtype not in FLOATS:
         return data
     finite = apply("abs", ir.widen(data)) < math.inf
-    return ir.where(~weight & ~finite, 0, data)
+    return ir.where(finite | ir.cast(weight, boolean), data, 0)
+
+
+@operator("_weighted")
+def weighted(data: Value, weight: Value) -> Value:
+    """Return `data * weight`, which is 0 where `weight` is, even if `data` is not finite."""
+    dtype = ir.common_dtype(data, weight)
+    return ir.cast(finite_where_weightless(ir.widen(data), weight) * ir.widen(weight), dtype)

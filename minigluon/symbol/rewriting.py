@@ -249,12 +249,16 @@ def _sparse_cross_entropy(call: Call) -> None:
     call.emit("where", padding, call.emit("zeros_like", picked), call.emit("negative", picked))
 
 
-def _finite_where_weightless(call: Call) -> None:
+def _finite_where_weightless(call: Call) -> Any:
     data, weight = call.arguments.values()
     not_finite = call.emit("_not_equal_scalar", call.emit("elemwise_sub", data, data), scalar=0)
     dropped = call.emit("broadcast_mul", not_finite, call.emit("_equal_scalar", weight, scalar=0))
     zeros = call.emit("zeros_like", dropped)
-    call.emit("where", dropped, zeros, call.emit("broadcast_add", data, zeros))
+    return call.emit("where", dropped, zeros, call.emit("broadcast_add", data, zeros))
+
+
+def _weighted(call: Call) -> None:
+    call.emit("broadcast_mul", _finite_where_weightless(call), call.arguments["weight"])
 
 
 # The attributes that we take and MXNet does not.
@@ -275,6 +279,7 @@ _RULES: dict[str, Callable[[Call], Any]] = {
     "_finite_where_weightless": _finite_where_weightless,
     "_sparse_cross_entropy": _sparse_cross_entropy,
     "_subscript": _subscript,
+    "_weighted": _weighted,
     "broadcast_like": _broadcast_like,
     "broadcast_to": _broadcast_to,
     "contrib.isfinite": _magnitude_test("_lesser_scalar"),

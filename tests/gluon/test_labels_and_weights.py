@@ -60,6 +60,39 @@ def test_a_sample_of_weight_zero_adds_nothing(name, filler, hybridized):
     assert [x.tolist() for x in got] == [x.tolist() for x in due]
 
 
+@both
+@pytest.mark.parametrize("name", WEIGHTED.split())
+def test_a_missing_label_of_weight_zero_leaves_the_gradient_finite(name, hybridized):
+    loss, pred = getattr(losses, f"{name}Loss")(), [[0.5, 0.2]]
+    got = value_and_gradient(loss, hybridized, pred, [[1, math.nan]], [[1, 0]])
+    due = value_and_gradient(loss, hybridized, pred, [[1, 1]], [[1, 0]])
+    assert [x.tolist() for x in got] == [x.tolist() for x in due]
+
+
+@both
+@pytest.mark.parametrize(
+    ("loss", "arguments"),
+    [
+        (losses.L2Loss(), ([[300, 0]], [[0, 0]])),
+        (losses.L2Loss(weight=1e6), ([[2**-13]], [[0]])),
+        (losses.L1Loss(), ([[60000, 0]], [[-60000, 0]])),
+        (losses.HuberLoss(), ([[60000, 0]], [[-60000, 0]])),
+        (losses.SquaredHingeLoss(), ([[-300, 2]], [[1, 1]])),
+        (losses.TripletLoss(), ([[300, 0]], [[0, 0]], [[1, 0]])),
+        (losses.PoissonNLLLoss(compute_full=True), ([[9.25]], [[10000]])),
+        (losses.SDMLLoss(), ([[300, 0], [300, 1]], [[0, 0], [0, 1]])),
+        (losses.SigmoidBCELoss(), ([[-60000, 0]], [[1, 0]], [[2, 2]])),
+        (losses.SoftmaxCELoss(sparse_label=False), ([[60000, -60000]], [[0.75, 0.25]])),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_a_float16_loss_overflows_only_if_its_result_does(loss, arguments, hybridized):
+    loss.hybridize(hybridized)
+    got, due = (loss(*(nd.array(x, dtype=t) for x in arguments)) for t in ("float16", "float64"))
+    assert got.dtype == np.float16
+    np.testing.assert_allclose(got.asnumpy(), due.asnumpy(), 2e-3)
+
+
 def test_a_label_of_zero_still_has_its_gradient():
     label = tracked([[1, 0]])
     with autograd.record():
