@@ -54,7 +54,7 @@ def whole_quotient(a: Value, b: Value, rest: Value) -> Value:
     return where(infinite, -1, apply("floor", (a - where(infinite, 0, rest)) / b + 0.5))
 
 
-def _digamma(x: Value) -> Value:
+def digamma(x: Value) -> Value:
     """Reflect to the positive side, step up by six, and sum the asymptotic series."""
     reflected = x < 0
     z = where(reflected, 1 - x, x)
@@ -151,8 +151,8 @@ POINTWISE: dict[str, Pointwise] = {
     "erf": _function("erf", numerics.erf, lambda g, y, x: g * _ERF_SLOPE * apply("exp", -x * x)),
     "erfinv": _function(
         "erfinv", numerics.erfinv, lambda g, y, x: g / _ERF_SLOPE * apply("exp", y * y)),
-    "gamma": _function("tgamma", numerics.gamma, lambda g, y, x: g * y * _digamma(x)),
-    "lgamma": _function("lgamma", numerics.lgamma, lambda g, y, x: g * _digamma(x)),
+    "gamma": _function("tgamma", numerics.gamma, lambda g, y, x: g * y * digamma(x)),
+    "lgamma": _function("lgamma", numerics.lgamma, lambda g, y, x: g * digamma(x)),
 }
 # fmt: on
 

@@ -1,7 +1,6 @@
 """`mx.np.random`: samplers whose parameters broadcast to `size`. `npx.random.seed` fixes them.
 
-A sample is a formula of its parameters and of noise, so gradients reach the parameters. Those of
-`gamma`, `beta`, `chisquare` and the discrete samplers are the exception.
+Gradients reach the parameters of every sampler that is not discrete.
 """
 
 from __future__ import annotations
@@ -22,6 +21,7 @@ from minigluon.numpy.arrays import array, asarray, call, into, is_untyped, refus
 from minigluon.numpy.linalg import cholesky
 from minigluon.numpy.ufuncs import choose_by
 from minigluon.ops import checks, sampling
+from minigluon.ops.extended.rejection_sampling import standard_gamma
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 from minigluon.random import seed as seed
@@ -61,8 +61,8 @@ def _scale(x: Value) -> Value:
     return ir.require(x, x >= 0, "the scale must not be negative", MXNetValueError)
 
 
-def _positive(x: Value) -> Value:
-    return ir.require(x, x > 0, "a must be positive", MXNetValueError)
+def _positive(x: Value, name: str = "a") -> Value:
+    return ir.require(x, x > 0, f"{name} must be positive", MXNetValueError)
 
 
 def _chance(x: Value) -> Value:
@@ -81,6 +81,7 @@ _FORMULAS: dict[str, Callable[[_Noise, Value, Value], Value]] = {
     "weibull": lambda n, a, _: apply("pow", n.exponential(), 1 / _positive(a)),
     "pareto": lambda n, a, _: apply("expm1", n.exponential() / _positive(a)),
     "power": lambda n, a, _: apply("exp", -n.exponential() / _positive(a)),
+    "gamma": lambda n, a, b: standard_gamma(_positive(a, "shape"), n.scope) * _positive(b, "scale"),
     "bernoulli": lambda n, a, _: n.uniform() < _chance(a),
     "bernoulli_logit": lambda n, a, _: n.uniform() < apply("sigmoid", a),
 }
@@ -217,12 +218,7 @@ def gamma(
     out: Any = None,
 ) -> Any:
     """Draw from the gamma distribution, whose mean is `shape * scale`."""
-    ctx = ctx or next((x._ctx for x in (shape, scale, out) if isinstance(x, Array)), None)
-    given = [asarray(x, np.float64, ctx) for x in (shape, scale)]
-    size = ir.broadcast_shapes(*(x.shape for x in given)) if size is None else sizes(size)
-    valid = call("np.constraint_check", (given[0] > 0) & (given[1] > 0), "needs shape, scale > 0")
-    flat = (shaping.broadcast_to(x * valid, size).reshape(-1) for x in given)
-    return into(out, call("random.gamma", *flat, dtype=dtype).reshape(size))
+    return draw("gamma", shape, scale, size, ctx, out, dtype=dtype)
 
 
 def beta(a: Any, b: Any, size: Any = None, dtype: Any = None, ctx: Place = None) -> Any:
@@ -233,9 +229,10 @@ def beta(a: Any, b: Any, size: Any = None, dtype: Any = None, ctx: Place = None)
     # The exponential `spare` shares y's draw, since a third would shift what a seed gives later.
     y, spare = gamma(shaping.stack([b, call("np.full_like", b, 1)]), dtype=np.float64)
     total = x + y
-    # For tiny parameters both may round to 0. The share is then 1, with the chance of its mean.
+    # For tiny parameters both may all but vanish. The share is then 1, with the chance of its mean.
+    usual = total > 1e-290
     extreme = call("np.exp", -spare) * (a + b) < a
-    return choose_by(total, x / choose_by(total, total, 1), extreme).astype(dtype)
+    return choose_by(usual, x / choose_by(usual, total, 1), extreme).astype(dtype)
 
 
 def chisquare(df: Any, size: Any = None, dtype: Any = None, ctx: Place = None) -> Any:

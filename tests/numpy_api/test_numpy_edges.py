@@ -4,6 +4,8 @@ import math
 
 import numpy
 import pytest
+from scipy import stats
+from shorthands import block_of
 
 import minigluon as mx
 from minigluon import autograd, np, npx, sym
@@ -127,9 +129,42 @@ def test_beta_draws_what_two_gammas_draw():
     assert [np.random.beta(2, 3, (2, 3), "float64").tolist(), np.random.uniform().tolist()] == due
 
 
+@pytest.mark.parametrize("shape", [0.02, 0.5, 1, 3, 40, 1e5])
+def test_a_gamma_sample_moves_with_its_quantile(shape):
+    mx.random.seed(0)
+    a, scale = np.full(200, shape, "float64"), np.full(200, 2, "float64")
+    a.attach_grad(), scale.attach_grad()
+    with autograd.record():
+        sample = np.random.gamma(a, scale, dtype="float64")
+    sample.backward()
+    chance, step = stats.gamma.cdf(sample.asnumpy() / 2, shape), shape * 1e-6
+    above, below = (stats.gamma.ppf(chance, shape + each, scale=2) for each in (step, -step))
+    numpy.testing.assert_allclose(a.grad.asnumpy(), (above - below) / (2 * step), 1e-5)
+    numpy.testing.assert_allclose(scale.grad.asnumpy(), sample.asnumpy() / 2)
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_the_means_of_beta_and_chisquare_have_their_gradients(hybridized):
+    def means(F, x):
+        return F.np.random.beta(x[0], x[1], 4000).mean() + F.np.random.chisquare(x[2], 4000).mean()
+
+    mx.random.seed(0)
+    x = np.array([1, 3, 5])
+    x.attach_grad()
+    with autograd.record():
+        y = block_of(means, hybridized)(x)
+    y.backward()
+    numpy.testing.assert_allclose(x.grad.asnumpy(), [3 / 16, -1 / 16, 1], 0.05)
+
+
 def test_beta_with_tiny_parameters_keeps_its_mean():
     mx.random.seed(0)
-    assert float(np.random.beta(1e-4, 3e-4, 4000).mean()) == pytest.approx(0.25, abs=0.03)
+    a = np.array(1e-4)
+    a.attach_grad()
+    with autograd.record():
+        mean = np.random.beta(a, 3e-4, 4000).mean()
+    mean.backward()
+    assert float(mean) == pytest.approx(0.25, abs=0.03) and math.isfinite(a.grad)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ ROWS = [
     sampler("weibull", 2, 1, stats.weibull_min(2), SHAPE),
     sampler("pareto", 3, 1, stats.lomax(3), SHAPE),
     sampler("power", 3, 1, stats.powerlaw(3), SHAPE),
+    sampler("gamma", 3, 2, stats.gamma(3, 0, 2), SHAPE),
     sampler("bernoulli", 0.25, 1, stats.bernoulli(0.25), {"from 0 to 1": Call(2, 1)}),
     sampler("bernoulli_logit", 1, 1, stats.bernoulli(special.expit(1))),
 ]

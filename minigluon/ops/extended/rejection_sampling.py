@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from minigluon import ir
-from minigluon.base import DType, MXNetError, Shape, float32, int64
-from minigluon.ir import Type, Value
+from minigluon.base import DType, MXNetError, Shape, float32, float64, int64
+from minigluon.ir import Type, Value, apply
+from minigluon.ir.pointwise import digamma
 from minigluon.ops import checks, sampling
 from minigluon.ops.attributes import at_least
 from minigluon.ops.registry import OPERATORS, operator
@@ -91,6 +92,35 @@ def gamma(
 ) -> Value:
     """Draw from the gamma distribution with shape `alpha` and scale `beta`."""
     return _drawn("random.gamma", _gamma, shape, dtype, scope, alpha=alpha, beta=beta)
+
+
+def standard_gamma(alpha: Value, scope: Scope) -> Value:
+    """Draw from the gamma distribution of scale 1 for each `alpha`, to which a gradient flows."""
+
+    def rule(grad: Value, sample: Value, alpha: Value) -> list[Value]:
+        slope = _slope_of_quantile(ir.cast(sample, float64), ir.cast(alpha, float64))
+        return [grad * ir.cast(slope, grad.dtype)]
+
+    return ir.custom_gradient(gamma(alpha, 1, (), alpha.dtype, scope=scope), [alpha], rule)
+
+
+def _slope_of_quantile(sample: Value, alpha: Value) -> Value:
+    """Return how a gamma sample z moves with `alpha`, if the chance below it is to stay the same.
+
+    That is implicit reparameterization. With the density p, the slope is the integral of
+    `p(t) / p(z) * (log(t) - digamma(alpha))` from z to either end, 0 or infinity. This takes the
+    thinner tail, puts `t = z * exp(s)`, and sums over points whose |s| grow by a fixed factor.
+    """
+    z, a = (ir.reshape(x, (*x.shape, 1)) for x in (ir.where(sample, sample, 1), alpha))
+    upward = z > apply("maximum", a, 1)
+    # The integrand falls off over about 1 / rate. The points reach from e^-20 to e^5 times that.
+    rate = apply("minimum", apply("abs", a - z) + apply("sqrt", a), ir.where(upward, z, a))
+    count, step = 128, 0.2
+    size = apply("exp", ir.cast(ir.iota(count), float64) * step - 20) / rate
+    s = ir.where(upward, size, -size)
+    terms = apply("exp", a * s - z * apply("expm1", s)) * (apply("log", z) + s - digamma(a))
+    total = ir.reduce("sum", terms * s * step, [sample.ndim])
+    return sample * ir.reshape(total, sample.shape)
 
 
 @operator(*_spellings("poisson"))
