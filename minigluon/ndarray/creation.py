@@ -48,6 +48,15 @@ def _parsed(texts: np.ndarray, dtype: DType, who: str) -> np.ndarray:
     return numbers
 
 
+def arrays_in(nest: Any) -> list[methods.Array]:
+    """Return the arrays in nested lists and tuples. A long row of numbers is passed quickly."""
+    if isinstance(nest, methods.Array):
+        return [nest]
+    if not isinstance(nest, list | tuple) or set(map(type, nest)) <= {int, float}:
+        return []
+    return [x for item in nest for x in arrays_in(item)]
+
+
 def is_scipy_sparse(source: Any) -> bool:
     scipy = sys.modules.get("scipy.sparse")  # If it is not loaded, nobody has made such a matrix.
     return scipy is not None and scipy.issparse(source)
@@ -63,8 +72,9 @@ def _dtype_for(who: str, dtype: Any) -> DType:
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> ndarray.NDArray:
     """Return a copy of a list, a NumPy array or an NDArray.
 
-    The dtype defaults to float32, even for NumPy input; only an NDArray keeps its own, and
-    passes its gradient on. A sparse array, ours or SciPy's, stays sparse and keeps its dtype.
+    The dtype defaults to float32, even for NumPy input; only an NDArray keeps its own. It
+    passes its gradient on, from a list too. A sparse array, ours or SciPy's, stays sparse and
+    keeps its dtype.
 
     >>> array([[1, 2]]).dtype
     <class 'numpy.float32'>
@@ -77,6 +87,9 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
         dtype = source_array._type.dtype if dtype is None else dtype
         if modes.trace is not None:
             return source_array.astype(dtype)
+    elif (modes.recording or modes.trace is not None) and arrays_in(source_array):
+        dtype = _dtype_for("array", dtype)
+        return methods.invoke("stack", *(array(item, ctx, dtype) for item in source_array))
     ctx = dispatch.common_context("array", {}, ctx)
     if isinstance(source_array, ndarray.NDArray) and (
         source_array._is_watched() or source_array._is_mask

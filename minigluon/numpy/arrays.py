@@ -93,7 +93,7 @@ class ndarray(NDArray):
         if _is_flag(key):
             if key:
                 self[...] = value
-        elif isinstance(value, list | tuple) and _holds_arrays(value):
+        elif isinstance(value, list | tuple) and creation.arrays_in(value):
             self[key] = array(value, self.dtype, self._ctx)
         else:
             super().__setitem__(key, value)
@@ -246,22 +246,20 @@ def is_untyped(x: Any) -> bool:
     return isinstance(x, Symbol) and x._trace is None
 
 
-def _holds_arrays(nest: Any) -> bool:
-    if isinstance(nest, list | tuple):
-        return bool(nest) and not np.isscalar(nest[0]) and any(map(_holds_arrays, nest))
-    return isinstance(nest, Array)
-
-
 def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
     """Return a copy of an array, a number or nested lists, which may hold arrays.
 
-    Python's numbers become float32 by default. NumPy's arrays and scalars keep their dtype.
+    Python's numbers become float32 by default, and so do lists, unless they hold a float64 array
+    of ours. NumPy's arrays and scalars keep their dtype.
     """
     if isinstance(object, Array):
         x = object.as_np_ndarray()
         x = x.copy() if dtype is None else x.astype(dtype)
         return x if ctx is None else x.as_in_context(ctx)
-    if _holds_arrays(object):
+    if held := creation.arrays_in(object):
+        if dtype is None and any(not is_untyped(x) and x.dtype == float64 for x in held):
+            dtype = float64
+        ctx = ctx or held[0]._ctx
         return call("np.stack", *(array(item, as_dtype(dtype), ctx) for item in object))
     if dtype is None and isinstance(object, np.ndarray | np.generic) and object.dtype.kind != "O":
         dtype = object.dtype if object.dtype.name in DTYPES else _nearest_dtype(object)
@@ -318,7 +316,7 @@ def together(*operands: Any) -> list[Any]:
 
 def _dtype_among(given: Any, arrays: list[Any]) -> DType | None:
     """Return the dtype for a number or a list that is not to round `arrays`, nor be rounded."""
-    if isinstance(given, np.ndarray | np.generic) or _holds_arrays(given):
+    if isinstance(given, np.ndarray | np.generic) or creation.arrays_in(given):
         return None
     dtypes = [np.dtype(x.dtype) for x in arrays if not is_untyped(x)]
     if float64 in dtypes:

@@ -10,7 +10,8 @@ import numpy as np
 from minigluon.base import MXNetTypeError, MXNetValueError, as_dtype
 from minigluon.context import Context
 from minigluon.ndarray.methods import Array
-from minigluon.numpy.arrays import array, asarray, call, into, refuse_unless, sizes
+from minigluon.ndarray.ndarray import NDArray
+from minigluon.numpy.arrays import array, asarray, call, into, refuse_unless, sizes, together
 
 Place = Context | None
 
@@ -101,6 +102,11 @@ def _count(who: str, name: str, given: Any) -> int:
     return int(given)
 
 
+def _is_in_a_graph(x: Any) -> bool:
+    """Tell whether `x` is traced or recorded, so that it must not be read as a plain number."""
+    return x._is_watched() if isinstance(x, NDArray) else isinstance(x, Array)
+
+
 def linspace(
     start: Any,
     stop: Any,
@@ -113,8 +119,13 @@ def linspace(
 ) -> Any:
     """Return `num` evenly spaced numbers between two numbers and, with `retstep`, their spacing."""
     refuse_unless("linspace", "axis", axis, 0)
-    start, stop = sizes((start, stop))
-    result = call("linspace", start, stop, num, endpoint, dtype=dtype, ctx=ctx)
+    if _is_in_a_graph(start) or _is_in_a_graph(stop):
+        start, stop = (asarray(x, np.float64, ctx).reshape(()) for x in together(start, stop))
+        shares = call("linspace", 0, 1, num, endpoint, dtype=np.float64, ctx=start._ctx)
+        result = (start * (1 - shares) + stop * shares).astype(dtype)
+    else:
+        start, stop = sizes((start, stop))
+        result = call("linspace", start, stop, num, endpoint, dtype=dtype, ctx=ctx)
     intervals = num - bool(endpoint)
     return (result, (stop - start) / intervals if intervals > 0 else np.nan) if retstep else result
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from minigluon import ir
 from minigluon.base import FLOATS, MXNetValueError
+from minigluon.ndarray.creation import arrays_in
 from minigluon.ndarray.methods import Array
 from minigluon.ndarray.ndarray import NDArray
 from minigluon.numpy import compounds  # noqa: F401 (it fills the table)
@@ -341,8 +342,11 @@ def pad(x: Any, pad_width: Any = None, mode: str = "constant", **kwargs: Any) ->
         rows = np.atleast_2d(widths)
         value = {"constant_value": fills} if mode == "constant" else {}
         return call("np.pad", x, np.broadcast_to(rows, (len(rows), 2)).tolist(), mode, **value)
-    pairs = (np.broadcast_to(each, (x.ndim, 2)).tolist() for each in (widths, fills))
-    for axis, (width, fill) in enumerate(zip(*pairs)):
+    if arrays_in(fills):  # They keep their gradient.
+        fills = broadcast_to(asarray(fills, x.dtype, x._ctx), (x.ndim, 2))
+    else:
+        fills = np.broadcast_to(fills, (x.ndim, 2)).tolist()
+    for axis, (width, fill) in enumerate(zip(np.broadcast_to(widths, (x.ndim, 2)).tolist(), fills)):
         if mode != "constant" and mode not in statistics:
             x = rearranged(x, lambda at, width=width: np.pad(at, width, mode), axis)  # type: ignore[misc,call-overload]
         elif any(width):

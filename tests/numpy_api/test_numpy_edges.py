@@ -121,6 +121,33 @@ def test_numpys_functions_in_place_reach_the_array(text):
         eval(text, {**NAMES, "x": ours * 1})
 
 
+@pytest.mark.parametrize("hybridized", [False, True])
+@pytest.mark.parametrize(
+    ("text", "total", "slope"),
+    [
+        ("np.array([[1, 0], [0, x]])", 3, 1),
+        ("np.dot(np.ones(2), [1, x * x])", 5, 4),
+        ("mx.nd.array([mx.nd.ones(1), x.reshape(1).as_nd_ndarray()])", 3, 1),
+        ("np.linspace(x, 8, 4)", 20, 2),
+        ("np.logspace(0, x, 2, base=math.e)", 1 + math.e**2, math.e**2),
+        ("np.pad(np.ones(1), (1, 2), constant_values=x)", 7, 3),
+    ],
+)
+def test_an_array_in_the_place_of_a_number_keeps_its_gradient(text, total, slope, hybridized):
+    x = np.array(2)
+    x.attach_grad()
+    with autograd.record():
+        y = block_of(eval(f"lambda F, x: {text}"), hybridized)(x)
+    y.backward()
+    assert [y.asnumpy().sum(), x.grad.item()] == pytest.approx([total, slope])
+
+
+def test_a_list_of_float64_arrays_is_not_rounded():
+    x = np.array([0.1], "float64")
+    assert np.array([x, [0.3]]).tolist() == [[0.1], [0.3]]
+    assert np.sum([x, x]).item() == 0.2
+
+
 def test_beta_draws_what_two_gammas_draw():
     mx.random.seed(1)
     x, y = (np.random.gamma(each, size=(2, 3), dtype="float64") for each in (2, 3))
