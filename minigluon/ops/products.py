@@ -6,7 +6,7 @@ import math
 from typing import Any, Literal
 
 from minigluon import ir
-from minigluon.base import MXNetError, Shape
+from minigluon.base import MXNetError, Shape, float16
 from minigluon.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
@@ -79,8 +79,10 @@ def gemm2(
     if axis_of(A, axis) == A.ndim - 1:
         raise MXNetError(f"axis must not be the last, which holds the columns, got {axis}")
     a, b = (moveaxis(x, (axis,), (-2,)) for x in (A, B))
+    if alpha != 1 and ir.common_dtype(a, b) == float16:  # It may not hold the product alone.
+        a, b = ir.widen(a), ir.widen(b)
     product = moveaxis(batch_dot(a, b, transpose_a, transpose_b), (-2,), (axis,))
-    return product if alpha == 1 else scaled(product, alpha)
+    return product if alpha == 1 else ir.cast(scaled(product, alpha), A.dtype)
 
 
 def add_bias(product: Value, bias: Value | None, no_bias: bool, axis: int) -> Value:

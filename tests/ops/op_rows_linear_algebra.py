@@ -98,7 +98,7 @@ ROWS = [
         "syrk",
         lambda a, transpose=False, alpha=1: alpha * T(a, transpose) @ T(a, not transpose),
         [Call(Data(B, 2, 3)), Call(Data(2, 3), transpose=True, alpha=2)],
-        {"needs matrices": Call(Data(3))},
+        {"2 or more axes": Call(Data(3))},
     ),
     row("trmm", triangular, TRIANGULAR, {"square": Call(Data(2, 3), Data(3, 2))}),
     row(

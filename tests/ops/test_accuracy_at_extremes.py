@@ -144,3 +144,13 @@ def test_a_huge_span_takes_the_same_part_of_the_stream(on_reference):
     (bits, after_bits), (samples, after_samples) = drawn(2**63 - 1), drawn(3 * 2**61)
     kept = bits < 3 * 2**61
     assert kept.any() and (samples[kept] == bits[kept]).all() and after_samples == after_bits
+
+
+def test_a_factor_brings_a_float16_product_back_into_range(on_reference):
+    x, factor = nd.array([[1024]], dtype="float16"), {"alpha": 2**-10}
+    got = (
+        nd.linalg.gemm2(x, x, **factor),
+        nd.linalg.syrk(x, **factor),
+        nd.linalg.trmm(x, x, **factor),
+    )
+    assert [(y.dtype, y.asscalar()) for y in got] == [(numpy.float16, 1024)] * 3

@@ -11,8 +11,7 @@ from minigluon import ir
 from minigluon.base import MXNetError, float64, int64
 from minigluon.ir import Value, apply
 from minigluon.ops import checks
-from minigluon.ops.pointwise import scaled
-from minigluon.ops.products import batch_dot, gemm2
+from minigluon.ops.products import gemm2
 from minigluon.ops.registry import OPERATORS, operator
 from minigluon.ops.slicing import diag, on_diagonal
 
@@ -58,7 +57,7 @@ def gemm(
 @operator("linalg_syrk", "linalg.syrk")
 def syrk(A: Value, transpose: bool = False, alpha: float = 1.0) -> Value:
     """Return `alpha * A @ A.T`, or with `transpose`, `alpha * A.T @ A`."""
-    return scaled(batch_dot(A, A, transpose, not transpose), alpha)
+    return gemm2(A, A, transpose, not transpose, alpha)
 
 
 @operator("linalg_trmm", "linalg.trmm")
@@ -73,7 +72,7 @@ def trmm(
     """Return `alpha * T @ B`, or with `rightside` `alpha * B @ T`, where T is a triangle of `A`."""
     factor = triangle(square(A), lower)
     factor = transposed(factor) if transpose else factor
-    return scaled(batch_dot(B, factor) if rightside else batch_dot(factor, B), alpha)
+    return gemm2(B, factor, alpha=alpha) if rightside else gemm2(factor, B, alpha=alpha)
 
 
 def _check_offset(A: Value, offset: int) -> int:
