@@ -60,8 +60,6 @@ class MXDataIter(WholeBatchIter):
     `num_parts` readers share the samples, and this one gets the run number `part_index`.
     """
 
-    _KEEPS_SHORT_BATCH = True
-
     def __init__(
         self,
         batch_size: Any,
@@ -114,7 +112,7 @@ class MXDataIter(WholeBatchIter):
     def _next_batch(self) -> DataBatch | None:
         rows = self._order[self._cursor : self._cursor + self.batch_size]
         pad = self.batch_size - len(rows)
-        if not len(rows) or (pad and not self._KEEPS_SHORT_BATCH):
+        if not len(rows):
             return None
         self._cursor += self.batch_size
         if pad:
@@ -234,10 +232,9 @@ def _csr(matrix: formats.SparseRows, rows: np.ndarray) -> Any:
 class MNISTIter(MXDataIter):
     """Batches of MNIST's IDX files, compressed or not: (1, 28, 28) or `flat`, divided by 256.
 
-    `shuffle` draws one order from `seed`, for all passes. A short last batch is dropped.
+    `shuffle` draws one order from `seed`, for all passes. A short last batch is filled from the
+    start, and `pad` says by how much.
     """
-
-    _KEEPS_SHORT_BATCH = False
 
     def __init__(
         self,
@@ -249,9 +246,10 @@ class MNISTIter(MXDataIter):
         flat: Any = False,
         seed: Any = 0,
         dtype: Any = None,
+        round_batch: Any = False,
         **options: Any,
     ) -> None:
-        super().__init__(batch_size, **options)
+        super().__init__(batch_size, round_batch, **options)
         images = read_idx(read_path(self, "image", image), 3)
         self._labels = read_idx(read_path(self, "label", label), 1)
         _check_counts(self, len(images), len(self._labels), label)

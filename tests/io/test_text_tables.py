@@ -196,7 +196,7 @@ def test_mnist_files_give_whole_batches_in_one_order(saved, passes):
     images = saved(struct.pack(">4I", 2051, 7, 1, 2) + bytes(range(0, 224, 16)), "images")
     options = {"image": images, "label": saved(struct.pack(">2I", 2049, 7) + bytes(range(7)))}
     batches = MNISTIter(**options, batch_size=3, shuffle=False, silent=True)
-    assert passes(batches) == [[([0, 1, 2], 0), ([3, 4, 5], 0)]]
+    assert passes(batches, 2) == [[([0, 1, 2], 0), ([3, 4, 5], 0), ([6, 0, 1], 2)]] * 2
     assert batches.next().data[0].asnumpy()[1].tolist() == [[[32 / 256, 48 / 256]]]
     first, second = passes(MNISTIter(**options, batch_size=7, flat=True), 2)
     assert first == second and first[0][0] != sorted(first[0][0]) == list(range(7))
