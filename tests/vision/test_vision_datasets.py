@@ -237,6 +237,17 @@ def test_damaged_cifar_files_are_named(tmp_path, name, contents, cause):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+def test_the_folders_inside_a_class_belong_to_it(tmp_path):
+    names = ["cat/a.png", "cat/tabby/young/b.png", "dog/images/c.png"]
+    for name in (*names, "cat/.cache/d.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(PHOTOS[0]).save(tmp_path / name)
+    (tmp_path / "cat" / "tabby" / "all").symlink_to(tmp_path)
+    with pytest.warns(UserWarning, match=r"ignoring 1 .*all"):
+        dataset = vision.ImageFolderDataset(tmp_path)
+    assert dataset.items == [(str(tmp_path / name), y) for name, y in zip(names, [0, 0, 1])]
+
+
 def test_folders_become_classes_in_the_order_of_their_names(tmp_path):
     for name in ("dog/b.PNG", "dog/a.bmp", "cat/c.png", ".checkpoints/d.png", "cat/._c.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pathlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -176,6 +176,7 @@ class ImageFolderDataset(_Images):
     """The images at `root/<class>/<file>`, read on demand by `image.imread(path, flag)`.
 
     `synsets` lists the classes by name, in the order of their labels; `items` lists (path, label).
+    Folders inside a class's folder belong to that class.
     Names that start with a dot are passed over. Anything else that is no image gets a warning.
     """
 
@@ -190,7 +191,7 @@ class ImageFolderDataset(_Images):
             if not folder.is_dir():
                 ignored.append(folder.path)
                 continue
-            for entry in _visible_entries(folder.path):
+            for entry in _files_below(folder.path, (os.path.realpath(self._root),)):
                 if entry.is_file() and entry.name.lower().endswith(extensions):
                     self.items.append((entry.path, len(self.synsets)))
                 else:
@@ -239,6 +240,16 @@ class ImageRecordDataset(RecordFileDataset):
 
 class _NoFolder(MXNetError, OSError):
     """MXNet lets the system's error through, and scripts catch it."""
+
+
+def _files_below(folder: str, above: tuple[str, ...]) -> Iterator[os.DirEntry[str]]:
+    """Yield the files at any depth. A link to one of the folders `above` would never end."""
+    above = (*above, os.path.realpath(folder))
+    for entry in _visible_entries(folder):
+        if entry.is_dir() and os.path.realpath(entry.path) not in above:
+            yield from _files_below(entry.path, above)
+        else:
+            yield entry
 
 
 def _visible_entries(folder: str) -> list[os.DirEntry[str]]:
