@@ -58,7 +58,8 @@ class BucketSentenceIter(DataIter):
     """Shuffled batches for a language model: the label of each word is the next one.
 
     A sentence is padded with `invalid_label` to the first of the lengths `buckets` that holds it.
-    By default those are the lengths that fill a batch. Incomplete batches are left out.
+    By default those are the lengths that fill a batch, and the longest. A bucket's short last batch
+    is filled with `pad` empty sentences.
     """
 
     def __init__(
@@ -76,7 +77,9 @@ class BucketSentenceIter(DataIter):
         self.layout, self.dtype = choice(self, "layout", layout, ("NT", "TN")), dtype
         self.data_name, self.label_name, self.invalid_label = data_name, label_name, invalid_label
         counts = Counter(map(len, sentences))
-        lengths = sorted(buckets or (n for n in counts if n and counts[n] >= batch_size))
+        longest = max(counts, default=0)
+        usual = (n for n in counts if n and (counts[n] >= batch_size or n == longest))
+        lengths = sorted(buckets or usual)
         rows: list[list[Any]] = [[] for _ in lengths]
         for sentence in sentences:
             if (at := bisect.bisect_left(lengths, len(sentence))) < len(lengths):
@@ -86,7 +89,7 @@ class BucketSentenceIter(DataIter):
         if not self.buckets:
             raise MXNetValueError(
                 f"BucketSentenceIter: none of the {len(sentences)} sentences fits a bucket of "
-                f"{lengths}. Give buckets, or a smaller batch_size."
+                f"{lengths}"
             )
         if dropped := len(sentences) - sum(map(len, rows)):
             warnings.warn(
@@ -98,7 +101,7 @@ class BucketSentenceIter(DataIter):
         self.idx = [
             (bucket, start)
             for bucket, each in enumerate(self.data)
-            for start in range(0, len(each) - batch_size + 1, batch_size)
+            for start in range(0, len(each), batch_size)
         ]
         self.reset()
 
@@ -118,6 +121,8 @@ class BucketSentenceIter(DataIter):
         bucket, start = self.idx[self.curr_idx]
         self.curr_idx += 1
         words = self.data[bucket][start : start + self.batch_size]
+        pad = self.batch_size - len(words)
+        words = np.pad(words, [(0, pad), (0, 0)], constant_values=self.invalid_label)
         following = np.full_like(words, self.invalid_label)
         following[:, :-1] = words[:, 1:]
         data, label = (
@@ -126,4 +131,4 @@ class BucketSentenceIter(DataIter):
         )
         key = self.buckets[bucket]
         shapes = (self._described(name, key) for name in (self.data_name, self.label_name))
-        return DataBatch(data, label, 0, None, key, *shapes)
+        return DataBatch(data, label, pad, None, key, *shapes)

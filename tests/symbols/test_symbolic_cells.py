@@ -96,18 +96,28 @@ def test_sentences_are_padded_to_their_buckets_and_labelled_with_the_next_word()
     assert batches.provide_data == [("data", (4, 1))]
 
 
-def test_a_language_model_learns_to_count():
+def test_no_sentence_is_lost_to_a_short_batch_or_to_the_default_buckets():
+    batches = rnn.BucketSentenceIter([[1, 2]] * 3 + [[3, 4, 5]], 2)
+    assert sorted((x.data[0].asnumpy().tolist(), x.pad) for x in batches) == [
+        ([[1, 2], [-1, -1]], 1),
+        ([[1, 2], [1, 2]], 0),
+        ([[3, 4, 5], [-1, -1, -1]], 1),
+    ]
+
+
+@pytest.mark.parametrize("layout", ["NT", "TN"])
+def test_a_language_model_learns_to_count(layout):
     cell = rnn.LSTMCell(8)
 
     def generate(length):
         words = sym.Embedding(sym.var("data"), input_dim=6, output_dim=4)
-        outputs = cell.unroll(length, words, merge_outputs=True)[0].reshape((-1, 8))
-        labels = sym.var("softmax_label").reshape(-1)
+        outputs = cell.unroll(length, words, layout=f"{layout}C", merge_outputs=True)[0]
+        outputs, labels = outputs.reshape((-1, 8)), sym.var("softmax_label").reshape(-1)
         net = sym.SoftmaxOutput(sym.FullyConnected(outputs, num_hidden=6), labels, name="softmax")
         return net, ["data"], ["softmax_label"]
 
     mx.random.seed(0)
-    batches = rnn.BucketSentenceIter([[4, 5], [3, 4, 5]] * 2, 2, invalid_label=0)
+    batches = rnn.BucketSentenceIter([[4, 5], [3, 4, 5]] * 3, 2, invalid_label=0, layout=layout)
     module = mx.mod.BucketingModule(generate, batches.default_bucket_key)
     metric, options = mx.metric.Perplexity(None), {"learning_rate": 0.1}
     module.fit(
@@ -120,3 +130,4 @@ def test_a_language_model_learns_to_count():
         initializer=mx.init.Xavier(),
     )
     assert module.score(batches, metric)[0][1] < 1.1
+    assert metric.num_inst == 15
