@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -55,15 +56,26 @@ def _csv_samples(path: Any, width: int, header: bool | None) -> tables.Rows:
             return count > 0
         return are_numbers(fields) or is_number(fields[0]) or count >= max(width, 2)
 
-    rows = tables.rows(without_comments(tables.lines(path)), is_sample)
+    lines = tables.lines(path)
+    top = list(itertools.islice(lines, 1))
+    rows = tables.rows(without_comments(itertools.chain(top, lines)), is_sample)
     if header is False:
         return below_titles(path, rows, lambda _: True, may_be_sample, lambda _: False)
-    if header:
+    if header and not any(_is_commented_header(text, width) for _, text in top):
         for _, fields in rows:
             if not is_title(fields):
                 break
     rows = below_titles(path, rows, is_sample, may_be_sample, lambda fields: len(fields) == width)
     return rows if header else _refusing_column_numbers(path, rows)
+
+
+def _is_commented_header(text: str, width: int) -> bool:
+    """Tell whether a line is one like "# x,y", which is how NumPy's `savetxt` writes a header."""
+
+    def fits(fields: list[str]) -> bool:
+        return len(fields) == width
+
+    return text.startswith("# ") and any(fits(x) for _, x in tables.rows([(1, text[2:])], fits))
 
 
 def _refusing_column_numbers(path: Any, rows: tables.Rows) -> tables.Rows:

@@ -137,6 +137,9 @@ def test_a_name_in_a_list_of_commas_may_hold_other_separators(saved):
     ("text", "header", "due"),
     [
         ("0,1\n5.5,6\n", True, [[5.5, 6]]),
+        ("# x,y\n1,2\n5.5,6\n", True, [[1, 2], [5.5, 6]]),
+        ("# x y\n1 2\n5.5 6\n", True, [[1, 2], [5.5, 6]]),
+        ("# Sales by year\n2019,2020\n5.5,6\n", True, [[5.5, 6]]),
         ("Sales by year\nid,2019\n5.5,6\n", True, [[5.5, 6]]),
         ("low,high\n5.5,6\n", True, [[5.5, 6]]),
         ("0,1\n5.5,6\n", False, [[0, 1], [5.5, 6]]),
