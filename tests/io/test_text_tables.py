@@ -195,7 +195,7 @@ def test_libsvm_batches_are_sparse(saved):
     assert (label.stype, label.asnumpy().tolist()) == ("csr", due)
 
 
-def test_mnist_files_give_whole_batches_in_one_order(saved, passes):
+def test_mnist_files_give_every_sample_in_one_order(saved, passes):
     images = saved(struct.pack(">4I", 2051, 7, 1, 2) + bytes(range(0, 224, 16)), "images")
     options = {"image": images, "label": saved(struct.pack(">2I", 2049, 7) + bytes(range(7)))}
     batches = MNISTIter(**options, batch_size=3, shuffle=False, silent=True)

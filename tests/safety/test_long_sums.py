@@ -116,6 +116,18 @@ def test_long_float32_sums_stay_accurate(way, count):
     assert {name: error for name, error in errors.items() if not error < 5e-5} == {}
 
 
+@pytest.mark.parametrize("way", ["reference", "imperative", "hybridized"])
+@pytest.mark.parametrize("count", [pytest.param(10**8, marks=pytest.mark.slow), 10**6])
+def test_the_gradient_of_a_much_read_row_stays_accurate(way, count):
+    table = nd.zeros((2, 1))
+    table.attach_grad()
+    with running(way, lambda F, x, table: F.Embedding(x, table, 2, 1)) as block:
+        with autograd.record():
+            y = block(nd.from_numpy(np.zeros(count, np.int32)), table)
+        y.backward(nd.from_numpy(np.full((count, 1), 0.1, np.float32)))
+    np.testing.assert_allclose(table.grad.asnumpy(), [[count * 0.1], [0]], 5e-5)
+
+
 TRAINING = """
 import hashlib, sys
 import numpy as np
