@@ -22,15 +22,20 @@ def _deviation(variance: Value, eps: float) -> Value:
     return apply("sqrt", variance + eps)
 
 
+def inverse_deviation(variance: Value, eps: float) -> Value:
+    """Return `1 / sqrt(variance + eps)`, but NaN after an overflow: 0 would pass for a result."""
+    return _deviation(variance, eps) / (variance + eps)
+
+
 def _standardize(x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
     """Return `x` with mean 0 and variance 1 over `axes`, and the mean and variance that it had."""
 
     def rule(grad: Value, unit: Value, x: Value) -> list[Value]:
-        scale = 1 / _deviation(mean_and_variance(x, axes)[1], eps)
+        scale = inverse_deviation(mean_and_variance(x, axes)[1], eps)
         return [(grad - mean(grad, axes) - unit * mean(grad * unit, axes)) * scale]
 
     center, variance = mean_and_variance(x, axes)
-    unit = (x - center) * (1 / _deviation(variance, eps))
+    unit = (x - center) * inverse_deviation(variance, eps)
     return ir.custom_gradient(unit, [x], rule), center, variance
 
 

@@ -55,6 +55,12 @@ def test_equal_elements_are_standardized_to_zero(backend, value):
     assert [numpy.abs(y.asnumpy()).max() for y in results] == [0] * 5
 
 
+def test_a_variance_that_overflows_gives_nan_and_not_zeros(backend):
+    x = nd.array([[1e18, -1e18], [1e20, -1e20]])
+    got = nd.LayerNorm(x, nd.ones(2), nd.zeros(2)).asnumpy()
+    numpy.testing.assert_allclose(got, [[1, -1], [math.nan] * 2], 1e-6)
+
+
 def test_an_infinite_mean_stays_infinite(on_reference):
     assert values(nd.moments(nd.array([1, math.inf]))[0]) == [math.inf]
 

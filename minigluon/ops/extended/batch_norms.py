@@ -11,7 +11,12 @@ from minigluon import ir
 from minigluon.backend import mpi
 from minigluon.base import MXNetError, Shape
 from minigluon.ir import Type, Value, apply
-from minigluon.ops.normalization import batch_norm, batch_weights, normalize_batch
+from minigluon.ops.normalization import (
+    batch_norm,
+    batch_weights,
+    inverse_deviation,
+    normalize_batch,
+)
 from minigluon.ops.reductions import mean_and_variance
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
@@ -74,7 +79,7 @@ def _standardize_together(x: Value, axes: Sequence[int], eps: float) -> tuple[Va
     center = first + ir.reduce("sum", shares * (centers - first), [0])
     offsets = centers - center
     variance = ir.reduce("sum", shares * (variances + offsets * offsets), [0])
-    return (x - center) * (1 / apply("sqrt", variance + eps)), center, variance
+    return (x - center) * inverse_deviation(variance, eps), center, variance
 
 
 def _summed(table: np.ndarray, what: str) -> np.ndarray:
