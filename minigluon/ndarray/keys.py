@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import MXNetIndexError, boolean, int64
+from minigluon.base import FLOATS, MXNetIndexError, boolean, int64
 from minigluon.ir.numerics import convert
 from minigluon.ndarray import creation, methods, ndarray
 from minigluon.ndarray.modes import modes
@@ -78,11 +78,17 @@ def _host_index(item: Any) -> np.ndarray:
     return host
 
 
+def _has_nan(index: ndarray.NDArray) -> bool:
+    return index._data.dtype in FLOATS and bool(np.isnan(index.asnumpy()).any())
+
+
 def for_numpy(items: Key, indices: list[ndarray.NDArray], x: ndarray.NDArray) -> tuple[Any, ...]:
     """Return a parsed key as NumPy takes it. It always selects an array, never a scalar."""
     spell_out(items, x._data.shape)
     if indices and any(index._is_mask for index in indices):
         raise refusal()
+    if indices and any(_has_nan(index) for index in indices):
+        raise MXNetIndexError("indexing: an index is NaN, which is out of range")
     arrays = (convert(index._data, int64) for index in indices)
     key = [slice(*i) if isinstance(i, Span) else next(arrays) if i == ARRAY else i for i in items]
     return tuple(key if Ellipsis in items else [*key, ...])

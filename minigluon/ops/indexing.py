@@ -39,7 +39,7 @@ def _in_range(indices: Value, length: int, mode: str) -> Value:
         index = apply("mod", ir.cast(indices, int64) if indices.dtype in FLOATS else index, length)
     elif mode == "raise":
         complaint = f"an index is outside the range from 0 to {length - 1}"
-        index = ir.require(index, (index >= 0) & (index < length), complaint)
+        index = ir.require(index, (index >= 0) & truly_below(indices, length), complaint)
     else:
         index = ir.clamp(index, 0, length - 1)
     return ir.cast(index, index_dtype(length))
@@ -48,7 +48,7 @@ def _in_range(indices: Value, length: int, mode: str) -> Value:
 def from_either_end(indices: Value, length: int, axis_name: str) -> Value:
     """Return int64 indices from the front. Negative ones count from the end, and all must fit."""
     index = ir.cast(indices, int64)
-    inside = (index >= -length) & (index < length)
+    inside = (index >= -length) & truly_below(indices, length)
     complaint = f"an index is out of range for {axis_name}"
     return ir.require(ir.where(index < 0, index + length, index), inside, complaint)
 

@@ -186,6 +186,10 @@ def test_a_token_outside_the_table_raises(token, backend):
 @pytest.mark.parametrize(
     "text",
     [
+        "nd.ones(2)[nd.array([math.nan])]",
+        "nd.ones(2).__setitem__(nd.array([math.nan]), 0)",
+        "nd.gather_nd(nd.ones(2), nd.array([[math.nan]]))",
+        "nd.take(nd.ones(2), nd.array([math.nan]), mode='raise')",
         "nd.unravel_index(nd.array([6]), shape=(2, 3))",
         "nd.unravel_index(nd.array([-1]), shape=(-1, 3))",
         "nd.ravel_multi_index(nd.array([[0], [3]]), shape=(2, 3))",
@@ -194,5 +198,7 @@ def test_a_token_outside_the_table_raises(token, backend):
     ],
 )
 def test_a_position_outside_its_shape_raises(text):
-    with pytest.raises(mx.MXNetError, match=r"out of range|too large for float32"):
+    with pytest.raises(
+        mx.MXNetError, match=r"out of range|outside the range|too large for float32"
+    ):
         eval(text)
