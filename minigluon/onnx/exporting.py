@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -165,7 +164,7 @@ def export_model(
     """Export a symbol or its file, with its parameters or their file. Return `onnx_file_path`.
 
     `in_shapes` and `in_types` (formerly `input_shape` and `input_type`) describe the inputs in the
-    graph's order. With `dynamic`, the sizes that are None in `dynamic_input_shapes` are free.
+    graph's order. The sizes that are None in `dynamic_input_shapes` are free.
     `run_shape_inference` also stores the types of intermediate values.
     """
     who = "onnx.export_model"
@@ -182,7 +181,7 @@ def export_model(
         for name, shape, dtype in zip(names, shapes, dtypes)
     }
     free = {}
-    if dynamic:
+    if dynamic or dynamic_input_shapes is not None:
         patterns = _shapes(who, "dynamic_input_shapes", dynamic_input_shapes, names)
         for name, shape, pattern in zip(names, shapes, patterns):
             if len(pattern) != len(shape) or any(
@@ -190,8 +189,6 @@ def export_model(
             ):
                 refuse(who, f"the dynamic shape of {name}", f"{shape} with some None", pattern)
             free[name] = [axis for axis, n in enumerate(pattern) if n is None]
-    elif dynamic_input_shapes is not None:
-        warnings.warn(f"{who}: dynamic_input_shapes needs dynamic=True", stacklevel=2)
     write_graph(who, graph, arrays, inputs, onnx_file_path, free)
     if run_shape_inference:
         onnx = extras.require("onnx", "onnx", who)

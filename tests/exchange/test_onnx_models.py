@@ -97,7 +97,7 @@ def test_an_old_recurrent_checkpoint_needs_no_label_and_no_batch_size(fused, fil
     scores = sym.FullyConnected(steps, num_hidden=5)
     shapes = zip(scores.list_arguments(), scores.infer_shape(data=(2, 3, 6))[0])
     arrays = {name: normal(*shape) for name, shape in shapes if name != "data"}
-    free = {"dynamic": True, "dynamic_input_shapes": [(None, 3, 6)], "run_shape_inference": True}
+    free = {"dynamic": fused, "dynamic_input_shapes": [(None, 3, 6)], "run_shape_inference": True}
     mx.contrib.onnx.export_model(
         sym.SoftmaxOutput(scores), arrays, [(2, 3, 6)], "float32", file, **free
     )
