@@ -40,7 +40,9 @@ class Split:
         everywhere = (True,) * results if self.holds_loss else ()
         grads = self._gradients_for(self.differentiable, everywhere)
         needs = [grad for grad in grads if grad is not None]
-        position = {_unreshaped(output): i for i, output in enumerate(outputs[:results])}
+        # Of several outputs that are one value, the oldest is saved, in whatever order they come.
+        youngest_first = sorted(range(results), key=lambda i: -outputs[i].serial)
+        position = {_unreshaped(outputs[i]): i for i in youngest_first}
         needed = to_save(Graph(graph.inputs, tuple(outputs)), needs, set(position))
         extra = [value for value in needed if value not in position]
         position.update((value, results + i) for i, value in enumerate(extra))

@@ -198,6 +198,8 @@ class ImageIter(DataIter):
     def read_image(self, fname: str) -> bytes:
         """Return the contents of the file `fname` under `path_root`."""
         path = os.path.join(self.path_root or "", fname)
+        if "\0" in path:
+            raise MXNetError("cannot open it: its name holds a zero byte")
         if not os.path.exists(path):
             path = path.replace("\\", "/")  # A list that was made on Windows.
         try:

@@ -134,7 +134,10 @@ class Drawing:
         )
         names = ["add", "multiply", "subtract"]
         if self.exact[x] and (isinstance(y, float) or self.exact[y]):
-            names += ["maximum", "minimum", "greater"]
+            names.append("greater")
+            # Integers refuse a bound that they cannot hold.
+            if not isinstance(y, float) or self.values[x].dtype not in (np.int32, np.int8):
+                names += ["maximum", "minimum"]
         return self.call(self.choose(names), x, y)
 
     def cast(self, x):

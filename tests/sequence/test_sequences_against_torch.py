@@ -135,4 +135,6 @@ def test_ctc_loss_agrees(torch, dtype, tolerance):
     due = torch.nn.functional.ctc_loss(
         x.log_softmax(2).swapaxes(0, 1), torch.tensor(labels), steps, counts, 6, "none", True
     )
+    assert found[0][2] == np.inf  # Its 20 labels do not fit into 9 steps. PyTorch is asked for 0.
+    found[0][2] = 0
     assert_close(found, differentiate(torch, [due], [x]), tolerance)

@@ -1,6 +1,6 @@
 """Counts what a training step asks of a GPU, on a simulated one whose kernels do nothing.
 
-The host's time is minigluon's own, with none of a real driver's.
+The host's time is that of minigluon and of the simulator's stand-ins, with none of a real driver's.
 """
 
 from __future__ import annotations
