@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import minigluon as mx
-from minigluon.ndarray import dispatch
+from minigluon.core import dispatch
 from minigluon.ops.extended.custom import DEFINERS
 
 settings.register_profile(

@@ -1,32 +1,37 @@
 """minigluon: MXNet's Gluon API, on fused kernels that are compiled at run time."""
 
+import sys
+
+# These two open the circles of imports that `core` shares with them.
+from minigluon import ndarray, symbol
+
+# isort: split
 from minigluon import (
-    attribute,
     autograd,
     base,
     context,
     contrib,
     gluon,
     initializer,
-    lazy,
     lr_scheduler,
     metric,
-    name,
-    ndarray,
     optimizer,
     random,
     rtc,
-    symbol,
 )
-from minigluon.attribute import AttrScope
-from minigluon.backend.mpi import watch_start as _watch_start
 from minigluon.base import MXNetError
 from minigluon.context import Context, cpu, cpu_pinned, current_context, gpu
 from minigluon.gluon.explaining import explain
+from minigluon.support import config as config
+from minigluon.support import homes, lazy
+from minigluon.support.mpi import watch_start as _watch_start
+from minigluon.symbol import attribute, name
+from minigluon.symbol.attribute import AttrScope
 
 __version__ = base.VERSION
 
 _watch_start()
+sys.meta_path.insert(0, homes.Finder)
 
 init, nd, rnd, sym = initializer, ndarray, random, symbol
 
@@ -50,6 +55,8 @@ __getattr__ = lazy.submodules(
     "io",
     "kvstore",
     "recordio",
+    "registry",
+    "runtime",
     "test_utils",
     "numpy",
     "numpy_extension",
@@ -77,7 +84,7 @@ def alias_as_mxnet() -> None:
 
     This is `minigluon run` for a notebook. Call it before anything imports mxnet.
     """
-    from minigluon.alias import finder
+    from minigluon.classic.alias import finder
 
     finder.install()
 

@@ -16,16 +16,16 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon import lazy
 from minigluon.base import FLOATS, MXNetError
-from minigluon.ir import Origin
-from minigluon.ndarray import dialects
-from minigluon.ndarray.backward import walk
-from minigluon.ndarray.methods import invoke
-from minigluon.ndarray.modes import modes
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, source_of
-from minigluon.runtime import location
+from minigluon.compiler.ir import Origin
+from minigluon.compiler.runtime import location
+from minigluon.core import dialects
+from minigluon.core.backward import walk
+from minigluon.core.methods import invoke
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import Entry, Gradients, Heads, Source, Targets, source_of
+from minigluon.support import lazy
 
 _OWN = [
     "Function",

@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.arguments import choice, number
 from minigluon.base import MXNetValueError
+from minigluon.core.creation import array
+from minigluon.core.ndarray import NDArray
 from minigluon.ndarray import files, random
-from minigluon.ndarray.creation import array
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.registry import Registry
+from minigluon.support.arguments import choice, number
+from minigluon.support.registry import Registry
 from minigluon.symbol.fused_weights import GATES, part_places
 
 __all__ = [

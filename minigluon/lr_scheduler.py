@@ -11,8 +11,8 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from minigluon.arguments import choice, number
 from minigluon.base import MXNetValueError
+from minigluon.support.arguments import choice, number
 
 __all__ = [
     "CosineScheduler",

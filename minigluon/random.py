@@ -5,9 +5,9 @@ from typing import Any
 
 from minigluon.base import MXNetValueError
 from minigluon.context import Context
+from minigluon.core import streams
+from minigluon.core.tracing.trace import refuse_to_trace
 from minigluon.ndarray import random as _samplers
-from minigluon.ndarray import streams
-from minigluon.symbol.trace import refuse_to_trace
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:

@@ -16,9 +16,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from minigluon import atomic, tables
-from minigluon.arguments import choice
 from minigluon.base import MXNetError, MXNetValueError
+from minigluon.formats import tables
+from minigluon.support import atomic
+from minigluon.support.arguments import choice
 
 __all__ = [
     "IRHeader",

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon import base
-from minigluon.backend.cuda import compiler, driver
-from minigluon.backend.cuda.executable import wait_for
 from minigluon.base import DType, MXNetError, MXNetValueError, Shape
-from minigluon.config import settings
+from minigluon.compiler.backend.cuda import compiler, driver
+from minigluon.compiler.backend.cuda.executable import wait_for
+from minigluon.compiler.ir.numerics import convert
 from minigluon.context import Context
-from minigluon.ir.numerics import convert
-from minigluon.ndarray import recording
-from minigluon.ndarray.modes import modes
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core import recording
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.support.config import settings
 
 __all__ = ["CudaKernel", "CudaModule"]
 

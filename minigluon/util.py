@@ -10,7 +10,7 @@ from typing import Any
 
 from minigluon.base import MXNetValueError
 from minigluon.context import gpu_memory_info, num_gpus
-from minigluon.ndarray.dialects import Switches, switches
+from minigluon.core.dialects import Switches, switches
 
 __all__ = [
     "get_gpu_count",

@@ -10,7 +10,7 @@ import re
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.base import DType, MXNetError, Shape, as_dtype
-from minigluon.ir import Type
+from minigluon.compiler.ir import Type
 from minigluon.util import np_shape
 
 _ARRAYS = (".params", ".safetensors")

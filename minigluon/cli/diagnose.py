@@ -14,14 +14,15 @@ from pathlib import Path
 
 import numpy as np
 
-from minigluon import config, ir
-from minigluon.backend import cache
-from minigluon.backend.cpu import compiler
-from minigluon.backend.cuda import cudnn, driver
 from minigluon.base import VERSION, float32
-from minigluon.config import settings
+from minigluon.compiler import ir
+from minigluon.compiler.backend import cache
+from minigluon.compiler.backend.cpu import compiler
+from minigluon.compiler.backend.cuda import cudnn, driver
+from minigluon.compiler.debug.checking import Case
 from minigluon.context import Context, cpu, gpu
-from minigluon.runtime.checking import Case
+from minigluon.support import config
+from minigluon.support.config import settings
 
 _PACKAGES = ("numpy", "ml_dtypes", "scipy", "pillow", "safetensors", "onnx", "mpi4py", "mxnet")
 # By name, since others that begin alike, such as a mirror's address, may hold a password.

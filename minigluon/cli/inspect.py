@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from minigluon import extras
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.base import MXNetError, as_dtype
+from minigluon.core.tracing.graph import ordered
 from minigluon.ndarray.files import opened
-from minigluon.symbol.graph import ordered
+from minigluon.support import extras
 from minigluon.util import np_shape
 
 

@@ -10,8 +10,8 @@ import os
 import subprocess
 import sys
 
-from minigluon.alias import environment
 from minigluon.base import MXNetError
+from minigluon.classic.alias import environment
 
 USAGE = """\
 usage: minigluon run SCRIPT [ARGS]

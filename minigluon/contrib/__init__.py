@@ -1,8 +1,8 @@
 """`mx.contrib`: the parts that MXNet keeps outside its main namespace."""
 
-from minigluon import lazy
 from minigluon.contrib import amp
 from minigluon.ndarray import contrib as ndarray
+from minigluon.support import lazy
 from minigluon.symbol import contrib as symbol
 
 nd, sym = ndarray, symbol

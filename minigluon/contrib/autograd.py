@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon import autograd
-from minigluon.arguments import refuse
 from minigluon.autograd import mark_variables
 from minigluon.ndarray import NDArray
+from minigluon.support.arguments import refuse
 
 __all__ = [
     "backward",

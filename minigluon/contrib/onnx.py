@@ -1,7 +1,7 @@
 """`mx.contrib.onnx`: where MXNet had `export_model` before 1.9."""
 
-from minigluon import lazy
 from minigluon.onnx import export_model
+from minigluon.support import lazy
 
 __getattr__ = lazy.submodules(__name__)  # Tells what is left out.
 

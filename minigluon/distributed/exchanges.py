@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from minigluon import autograd
-from minigluon.arguments import integer, refuse
-from minigluon.backend import mpi, storage
+from minigluon.compiler.backend import storage
 from minigluon.kvstore import collectives
 from minigluon.ndarray import NDArray
+from minigluon.support import mpi
+from minigluon.support.arguments import integer, refuse
 
 
 def init() -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from minigluon.arguments import integer, number, refuse
 from minigluon.distributed.exchanges import grouped_allreduce_
 from minigluon.optimizer import Optimizer
+from minigluon.support.arguments import integer, number, refuse
 
 
 class DistributedOptimizer(Optimizer):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minigluon.arguments import integer
-from minigluon.backend import mpi
 from minigluon.gluon.data import Sampler
+from minigluon.support import mpi
+from minigluon.support.arguments import integer
 
 
 class ShardSampler(Sampler):

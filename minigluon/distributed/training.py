@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigluon import autograd
-from minigluon.arguments import integer, refuse
-from minigluon.backend import mpi
 from minigluon.distributed.exchanges import checked_root
 from minigluon.distributed.optimizer import DistributedOptimizer, checked_factor
 from minigluon.gluon import Parameter, ParameterDict, Trainer, replicas
 from minigluon.kvstore import collectives
 from minigluon.ndarray import NDArray
+from minigluon.support import mpi
+from minigluon.support.arguments import integer, refuse
 
 
 class DistributedTrainer(Trainer):

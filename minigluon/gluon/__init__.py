@@ -1,6 +1,5 @@
 """Gluon: blocks that own parameters, ready-made layers and losses, and what trains them."""
 
-from minigluon import lazy
 from minigluon.gluon import block, data, loss, model_zoo, nn, parameter, rnn, utils
 from minigluon.gluon.block import Block
 from minigluon.gluon.checkpoint import Checkpoint
@@ -11,6 +10,7 @@ from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.symbol_block import SymbolBlock
 from minigluon.gluon.trainer import Trainer
 from minigluon.ndarray import NDArray as _NDArray
+from minigluon.support import lazy
 from minigluon.symbol import Symbol as _Symbol
 
 tensor_types = (_Symbol, _NDArray)

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from minigluon import ndarray as nd
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError, MXNetTypeError, as_dtype
+from minigluon.compiler.runtime import location
+from minigluon.core.modes import modes
+from minigluon.core.tracing.trace import invalidate, observer, refuse_to_trace, watch
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.naming import NameScope, name_block
 from minigluon.gluon.parameter import Contexts, Parameter
@@ -20,9 +22,7 @@ from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.summary import summarize
 from minigluon.gluon.utils import HookHandle, Hooks
 from minigluon.ndarray.files import Path
-from minigluon.ndarray.modes import modes
-from minigluon.runtime import location
-from minigluon.symbol.trace import invalidate, observer, refuse_to_trace, watch
+from minigluon.support.arguments import refuse
 
 __all__ = ["Block"]
 

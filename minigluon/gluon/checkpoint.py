@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from minigluon import autograd
-from minigluon.arguments import refuse
-from minigluon.backend import mpi
 from minigluon.base import MXNetError
 from minigluon.context import Context
+from minigluon.core import streams
 from minigluon.gluon.block import Block
 from minigluon.gluon.data import positions
 from minigluon.gluon.loading import load_arrays
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.trainer import Trainer
-from minigluon.ndarray import NDArray, streams
+from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path, opened
 from minigluon.optimizer import state_format
 from minigluon.optimizer.snapshot import Snapshot
+from minigluon.support import mpi
+from minigluon.support.arguments import refuse
 
 __all__ = ["Checkpoint"]
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from minigluon import initializer
-from minigluon.arguments import choice, refuse
 from minigluon.base import STYPES, MXNetError, Shape, as_dtype
+from minigluon.core import dialects
 from minigluon.gluon.errors import MismatchError
-from minigluon.ndarray import NDArray, dialects
+from minigluon.ndarray import NDArray
+from minigluon.support.arguments import choice, refuse
 from minigluon.symbol import Symbol, var
 
 

@@ -10,10 +10,10 @@ import urllib.parse
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from minigluon.arguments import integer, refuse
-from minigluon.atomic import replacing
 from minigluon.base import MXNetError
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import integer, refuse
+from minigluon.support.atomic import replacing
 
 _CHUNK_BYTES = 1 << 18
 _TIMEOUT_SECONDS = 30

@@ -6,11 +6,11 @@ from typing import Any
 
 from minigluon import autograd
 from minigluon.base import FLOATS, MXNetError
+from minigluon.compiler.debug.report import Report, steps_of
+from minigluon.compiler.runtime.lowering import access_of
+from minigluon.core.tracing import retraces
+from minigluon.core.tracing.compiled import TraceCache
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.runtime.lowering import access_of
-from minigluon.runtime.report import Report, steps_of
-from minigluon.symbol import retraces
-from minigluon.symbol.compiled import TraceCache
 
 
 def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:

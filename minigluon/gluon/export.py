@@ -7,19 +7,20 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 
-from minigluon import atomic, autograd
+from minigluon import autograd
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
-from minigluon.arguments import integer, refuse
 from minigluon.base import HALVES, MXNetError, float32
+from minigluon.core.tracing.graph import Node, Output, auxiliary_names, ordered
+from minigluon.core.tracing.trace import Trace
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.symbol_block import FIXED_SHAPE, SymbolBlock
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path, opened
 from minigluon.ops import precision
-from minigluon.symbol.graph import Node, Output, auxiliary_names, ordered
-from minigluon.symbol.trace import Trace
-from minigluon.symbol.writing import to_json
+from minigluon.support import atomic
+from minigluon.support.arguments import integer, refuse
+from minigluon.symbol.files.writing import to_json
 
 
 def export(block: HybridBlock, path: Path, epoch: int, remove_amp_cast: bool) -> None:

@@ -9,19 +9,19 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError, Shape
-from minigluon.config import settings
 from minigluon.context import Context, current_context
+from minigluon.core import dialects
+from minigluon.core.deferred import Deferred
+from minigluon.core.modes import modes
+from minigluon.core.tracing.compiled import NOT_COMPILED, TraceCache
+from minigluon.core.tracing.state.rebuilding import first_array_in
+from minigluon.core.tracing.trace import invalidate, setting_up, tracing, watch
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
-from minigluon.ndarray import dialects
-from minigluon.ndarray.deferred import Deferred
 from minigluon.ndarray.files import Path
-from minigluon.ndarray.modes import modes
-from minigluon.symbol.compiled import NOT_COMPILED, TraceCache
-from minigluon.symbol.state.rebuilding import first_array_in
-from minigluon.symbol.trace import invalidate, setting_up, tracing, watch
+from minigluon.support.arguments import refuse
+from minigluon.support.config import settings
 from minigluon.symbol.untyped import UntypedTrace, holds_untyped, in_untyped_trace
 
 # MXNet's hints about memory and scheduling. Planning makes those choices by itself here.

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 
 from minigluon import ndarray as nd
-from minigluon.arguments import choice, refuse
 from minigluon.base import MXNetError
 from minigluon.gluon.errors import MismatchError
 from minigluon.gluon.parameter import Constant, Contexts, Parameter, as_contexts
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import choice, refuse
 
 _MOST_LISTED = 12
 

@@ -15,12 +15,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import HALVES, MAX_AXES, DType, float32
+from minigluon.core.methods import invoke
+from minigluon.core.ndarray import NDArray
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.ndarray.methods import invoke
-from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops import precision
+from minigluon.support.arguments import choice, integer, number, refuse
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.untyped import composing, in_untyped_trace
 

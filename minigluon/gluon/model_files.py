@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from minigluon import atomic
 from minigluon.base import MXNetError
 from minigluon.gluon.block import Block
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.ndarray.files import Path, opened
+from minigluon.support import atomic
 
 MOST_BYTES = 16 * 2**20  # Of the tree's file: some 50,000 blocks.
 

@@ -11,7 +11,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from minigluon.gluon.parameter_dict import ParameterDict
-from minigluon.name import NameManager, Prefix
+from minigluon.symbol.name import NameManager, Prefix
 
 if TYPE_CHECKING:
     from minigluon.gluon.block import Block

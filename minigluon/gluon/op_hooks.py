@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from minigluon.ndarray.modes import modes
-from minigluon.symbol import spellings
-from minigluon.symbol.compiled import TraceCache
-from minigluon.symbol.graph import ordered
-from minigluon.symbol.state.rebuilding import Recipes
+from minigluon.core.modes import modes
+from minigluon.core.tracing.compiled import TraceCache
+from minigluon.core.tracing.graph import ordered
+from minigluon.core.tracing.state.rebuilding import Recipes
+from minigluon.symbol.files import spellings
 from minigluon.symbol.symbol import Symbol
 
 OpHook = Callable[[str, str, Any], object]

@@ -13,15 +13,11 @@ import numpy as np
 
 from minigluon import autograd, initializer
 from minigluon import ndarray as nd
-from minigluon.arguments import choice, refuse
 from minigluon.base import GRAD_REQS, DType, MXNetError, MXNetValueError, as_dtype
 from minigluon.context import Context, cpu, current_context, resolve
-from minigluon.gluon.declaration import Declaration
-from minigluon.gluon.errors import DeferredInitializationError, MismatchError
-from minigluon.ndarray import NDArray, dialects
-from minigluon.ndarray.modes import modes
-from minigluon.symbol import Symbol
-from minigluon.symbol.trace import (
+from minigluon.core import dialects
+from minigluon.core.modes import modes
+from minigluon.core.tracing.trace import (
     invalidate,
     note_read,
     observer,
@@ -30,6 +26,11 @@ from minigluon.symbol.trace import (
     untraced,
     watch,
 )
+from minigluon.gluon.declaration import Declaration
+from minigluon.gluon.errors import DeferredInitializationError, MismatchError
+from minigluon.ndarray import NDArray
+from minigluon.support.arguments import choice, refuse
+from minigluon.symbol import Symbol
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
 

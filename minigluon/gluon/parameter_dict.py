@@ -10,7 +10,6 @@ import numpy as np
 
 from minigluon import initializer
 from minigluon import ndarray as nd
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.context import Context
 from minigluon.gluon.errors import MismatchError
@@ -18,6 +17,7 @@ from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.parameter import Constant, Contexts, Parameter
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import refuse
 
 __all__ = ["ParameterDict"]
 

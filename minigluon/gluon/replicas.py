@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from minigluon import autograd, kvstore
-from minigluon.arguments import refuse
-from minigluon.backend import mpi
 from minigluon.base import MXNetValueError
 from minigluon.gluon.parameter import Parameter
 from minigluon.kvstore import collectives
 from minigluon.ndarray import NDArray
+from minigluon.support import mpi
+from minigluon.support.arguments import refuse
 
 
 def connect(store: Any, parameters: list[Parameter]) -> Replicas | None:

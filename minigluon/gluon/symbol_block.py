@@ -9,20 +9,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minigluon import symbol as sym
-from minigluon.arguments import refuse
 from minigluon.base import FLOATS, DType, MXNetError, Shape, as_dtype, computing_dtype, float32
+from minigluon.core import dialects, dispatch
+from minigluon.core.methods import Array
+from minigluon.core.modes import modes
+from minigluon.core.tracing import signatures
+from minigluon.core.tracing.graph import Node, Output, auxiliary_names, is_open_filler, ordered
+from minigluon.core.tracing.nesting import flatten, unflatten
+from minigluon.core.tracing.replay import replay
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
-from minigluon.ndarray import dialects, dispatch
 from minigluon.ndarray.files import Path
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
-from minigluon.symbol import Symbol, signatures
+from minigluon.support.arguments import refuse
+from minigluon.symbol import Symbol
 from minigluon.symbol.annotations import declared_shape
-from minigluon.symbol.graph import Node, Output, auxiliary_names, is_open_filler, ordered
-from minigluon.symbol.nesting import flatten, unflatten
-from minigluon.symbol.replay import replay
 
 __all__ = ["SymbolBlock"]
 
@@ -114,7 +115,7 @@ class SymbolBlock(HybridBlock):
             warnings.warn(message, stacklevel=3)
 
     def _add_parameters(self) -> None:
-        from minigluon.symbol.dtype_inference import infer_dtypes
+        from minigluon.symbol.inference.dtype_inference import infer_dtypes
 
         nodes = self._nodes()
         dtypes, trained = infer_dtypes(nodes, {}), set(_trainable_names(nodes, self._graph._heads))
@@ -165,7 +166,7 @@ class SymbolBlock(HybridBlock):
 
     def _settle_shapes(self, nodes: list[Node], inputs: dict[str, Array]) -> dict[Node, Shape]:
         """Finish the deferred parameters, and return the shapes of `zeros` with open sizes."""
-        from minigluon.symbol.shape_inference import infer_shapes
+        from minigluon.symbol.inference.shape_inference import infer_shapes
 
         fixed = [node for node in nodes if FIXED_SHAPE in node.annotations and node.name in inputs]
         for node in fixed:

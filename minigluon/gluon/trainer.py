@@ -9,18 +9,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from minigluon import autograd
-from minigluon.arguments import compresses, number
 from minigluon.base import MXNetError, MXNetValueError
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import Leaf, Source
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.ndarray.files import Path, opened
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.ndarray.tape import Leaf, Source
 from minigluon.optimizer import Optimizer, Updater, create
 from minigluon.optimizer.fused import FusedStep
 from minigluon.optimizer.optimizer import UsageError
 from minigluon.optimizer.progress import Progress
 from minigluon.optimizer.snapshot import Snapshot
+from minigluon.support.arguments import compresses, number
 
 __all__ = ["Trainer"]
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from minigluon import autograd
 from minigluon import ndarray as nd
-from minigluon.arguments import integer, number, refuse
 from minigluon.base import FLOATS, MXNetValueError, as_dtype, computing_dtype, float32, float64
 from minigluon.context import Context
+from minigluon.core import dialects
 from minigluon.gluon.downloading import check_sha1, download, replace_file
-from minigluon.ndarray import NDArray, dialects
+from minigluon.ndarray import NDArray
+from minigluon.support.arguments import integer, number, refuse
 
 __all__ = [
     "HookHandle",

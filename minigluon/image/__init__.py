@@ -1,6 +1,5 @@
 """`mx.image`: reading, changing and batching images, which are (height, width, channel) arrays."""
 
-from minigluon import lazy
 from minigluon.image.augmenters import (
     Augmenter,
     BrightnessJitterAug,
@@ -46,6 +45,7 @@ from minigluon.image.detection import (
 from minigluon.image.iterators import ImageIter
 from minigluon.image.resizing import imresize, resize_short
 from minigluon.image.rotation import imrotate, random_rotate
+from minigluon.support import lazy
 
 __getattr__ = lazy.submodules(__name__, "image")
 

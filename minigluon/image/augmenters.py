@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import number, refuse
 from minigluon.base import MXNetValueError
 from minigluon.image import cropping, pixels, resizing
 from minigluon.ops.pictures import color, layout
 from minigluon.ops.pictures.pixels import Pixels, Size, narrowed, widened
+from minigluon.support.arguments import number, refuse
 
 _IMAGENET = {"mean": (123.68, 116.28, 103.53), "std": (58.395, 57.12, 57.375)}
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.arguments import integer, number, refuse
 from minigluon.base import MXNetValueError
 from minigluon.image import augmenters, cropping
 from minigluon.image.augmenters import Augmenter, Described
 from minigluon.image.cropping import Box
 from minigluon.ops.pictures.pixels import Size, size_of
+from minigluon.support.arguments import integer, number, refuse
 
 Sample = tuple[Any, np.ndarray]
 

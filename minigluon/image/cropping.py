@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.arguments import integer, number, refuse
 from minigluon.base import as_dtype, float64, int32
 from minigluon.image import pixels
 from minigluon.image.resizing import read_method
 from minigluon.ops.pictures.pixels import Pixels, Size, cast, constant, functions, size_of
 from minigluon.ops.pictures.resampling import CUBIC, resized
+from minigluon.support.arguments import integer, number, refuse
 
 Box = tuple[int, int, int, int]  # Left, top, width and height.
 Range = tuple[float, float]

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import choice, integer, refuse
 from minigluon.base import MXNetError, MXNetValueError, uint8
-from minigluon.extras import require
-from minigluon.ndarray import dialects
+from minigluon.core import dialects
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import choice, integer, refuse
+from minigluon.support.extras import require
 
 # Pillow's names and the usual extensions. It knows more, but runs a program to read some of those.
 FORMATS = {

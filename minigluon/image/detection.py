@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError, MXNetValueError
-from minigluon.extras import require
 from minigluon.image.augmenters import per_channel
 from minigluon.image.box_augmenters import (
     CreateDetAugmenter,
@@ -22,6 +20,8 @@ from minigluon.image.box_augmenters import (
     DetRandomSelectAug,
 )
 from minigluon.image.iterators import ImageIter
+from minigluon.support.arguments import refuse
+from minigluon.support.extras import require
 
 __all__ = [
     "CreateDetAugmenter",

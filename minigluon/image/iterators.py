@@ -12,14 +12,14 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon import recordio
-from minigluon.arguments import choice, integer, refuse
 from minigluon.base import MXNetError, MXNetValueError, as_dtype
+from minigluon.core import dialects
 from minigluon.image import decoding
 from minigluon.image.augmenters import CreateAugmenter
 from minigluon.io import formats
 from minigluon.io.arrays import LAST_BATCH_HANDLES
 from minigluon.io.io import DataBatch, DataIter, RolledOver
-from minigluon.ndarray import dialects
+from minigluon.support.arguments import choice, integer, refuse
 
 Sample = tuple[np.ndarray, np.ndarray]
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer
 from minigluon.base import MXNetValueError
-from minigluon.ndarray.methods import Array
+from minigluon.core.methods import Array
 from minigluon.ops.pictures.pixels import (
     Dialect,
     Draw,
@@ -20,6 +19,7 @@ from minigluon.ops.pictures.pixels import (
     one_for_each,
     working_dtype,
 )
+from minigluon.support.arguments import integer
 
 
 @dialect.register(Array)

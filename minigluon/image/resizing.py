@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import integer
 from minigluon.base import MXNetValueError
 from minigluon.image import pixels
 from minigluon.ops.pictures.pixels import size_of
@@ -17,6 +16,7 @@ from minigluon.ops.pictures.resampling import (
     resized,
     with_short_side,
 )
+from minigluon.support.arguments import integer
 
 
 def imresize(src: Any, w: int, h: int, interp: int = LINEAR) -> Any:

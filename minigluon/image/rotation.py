@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.arguments import number, refuse
 from minigluon.base import MXNetTypeError, MXNetValueError, int64
 from minigluon.image import pixels
 from minigluon.ops.pictures.pixels import Pixels, constant, functions
+from minigluon.support.arguments import number, refuse
 
 
 def imrotate(src: Any, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False) -> Any:

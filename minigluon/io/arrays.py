@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import choice, integer
 from minigluon.base import MXNetError, MXNetTypeError, MXNetValueError
 from minigluon.io.io import DataDesc, DataIter, RolledOver
+from minigluon.support.arguments import choice, integer
 
 Named = list[tuple[str, Any]]
 LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")

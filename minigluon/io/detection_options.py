@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from minigluon.arguments import integer, number, refuse
 from minigluon.image import box_augmenters
 from minigluon.io import detection_crops, image_warps
 from minigluon.io.detection_crops import Sampler
 from minigluon.io.image_options import Options
 from minigluon.ops.pictures import layout
 from minigluon.ops.pictures.pixels import Size, narrowed, size_of
+from minigluon.support.arguments import integer, number, refuse
 
 Sample = tuple[np.ndarray, np.ndarray]  # An image, and a row for each object.
 

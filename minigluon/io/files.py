@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer, refuse
 from minigluon.base import MXNetError, Shape, as_dtype, float32
+from minigluon.formats.idx_format import read_idx
 from minigluon.io import formats
-from minigluon.io.idx_format import read_idx
 from minigluon.io.io import DataBatch, DataDesc, WholeBatchIter
 from minigluon.ops.attributes import reader_for
+from minigluon.support.arguments import integer, refuse
 
 _HINTS = {"ctx", "device_id", "prefetch_buffer", "preprocess_threads", "silent", "verbose"}
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon import tables
 from minigluon.base import DType
+from minigluon.formats import tables
 from minigluon.io.headers import are_numbers, below_titles, is_number, without_comments
 
 _FRACTION = re.compile(r"\.|[eE]-")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon.base import MXNetError
-from minigluon.tables import Lines, Rows
+from minigluon.formats.tables import Lines, Rows
 
 Test = Callable[[list[str]], bool]
 

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minigluon.arguments import integer, number, refuse
 from minigluon.base import MXNetValueError
 from minigluon.image import cropping, resizing
 from minigluon.io import image_warps
 from minigluon.io.files import read_option
 from minigluon.ops.pictures import color, layout, resampling
 from minigluon.ops.pictures.pixels import Size, size_of
+from minigluon.support.arguments import integer, number, refuse
 
 Chosen = TypeVar("Chosen", bound="Options")
 

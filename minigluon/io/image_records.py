@@ -10,7 +10,6 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon import recordio
-from minigluon.arguments import integer, number, refuse
 from minigluon.base import FLOATS, MXNetError, as_dtype, float32, int8, uint8
 from minigluon.image.decoding import pixels_in
 from minigluon.image.detection import objects_in
@@ -20,6 +19,7 @@ from minigluon.io.files import MXDataIter, files_at, read_option, read_path, rea
 from minigluon.io.image_options import ClassifyingOptions, Options
 from minigluon.ops.pictures import layout
 from minigluon.ops.pictures.pixels import cast
+from minigluon.support.arguments import integer, number, refuse
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigluon.extras import require
 from minigluon.ops.pictures import color, resampling
 from minigluon.ops.pictures.pixels import Size, narrowed, size_of
+from minigluon.support.extras import require
 
 _MARGIN = 2  # How far cubic interpolation reaches, so that edges blend into the fill.
 

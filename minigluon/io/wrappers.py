@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from minigluon.arguments import integer
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.io.io import DataBatch, DataDesc, WholeBatchIter
+from minigluon.support.arguments import integer
 
 Renamings = Sequence[Mapping[str, str]] | None
 

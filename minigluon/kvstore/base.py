@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any, ClassVar
 
-from minigluon.arguments import refuse
+from minigluon.support.arguments import refuse
 
 
 class KVStoreBase:

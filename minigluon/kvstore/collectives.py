@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from minigluon import autograd
-from minigluon.backend import storage
-from minigluon.backend.cuda import driver
-from minigluon.backend.mpi import Job
 from minigluon.base import FLOATS, DType, as_dtype, float32, float64, int64
+from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.cuda import driver
 from minigluon.context import Context, cpu
+from minigluon.core.recording import prepare_write
 from minigluon.ndarray import NDArray
-from minigluon.ndarray.recording import prepare_write
+from minigluon.support.mpi import Job
 
 BUCKET_BYTES = 4 << 20
 # Whether MPI sums one bucket while the next is packed. tools/scaling times both ways.

@@ -10,14 +10,14 @@ from typing import Any
 
 from minigluon import autograd
 from minigluon import ndarray as nd
-from minigluon.arguments import choice, number, refuse
-from minigluon.backend import mpi
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.kvstore import collectives
 from minigluon.kvstore.base import KVStoreBase
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path, opened
 from minigluon.optimizer import Updater
+from minigluon.support import mpi
+from minigluon.support.arguments import choice, number, refuse
 
 Key = int | str
 

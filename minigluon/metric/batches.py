@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from minigluon import ir
-from minigluon.backend import storage
 from minigluon.base import float64
+from minigluon.compiler import ir
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir import Type, Value
+from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context, cpu
-from minigluon.ir import Type, Value
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.runtime.program import Program
+from minigluon.core.ndarray import NDArray
 
 # It takes a value for each array, then its settings, and returns numbers or values of one element.
 Formula = Callable[..., Sequence[Value | float]]

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
-from minigluon.arguments import integer
 from minigluon.base import FLOATS, MXNetValueError, boolean, float64, int32
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.context import cpu
-from minigluon.ir import Value
+from minigluon.core.ndarray import NDArray
 from minigluon.metric import batches
 from minigluon.metric.metric import EvalMetric, Names, alias, register
 from minigluon.metric.pooled import PooledMetric
-from minigluon.ndarray.ndarray import NDArray
 from minigluon.ops.reductions import first_position, numbering, reduce
+from minigluon.support.arguments import integer
 
 Score = Callable[[Value, Value, Value, Value], Value]
 _TWO_CLASSES = "labels must have two classes"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from minigluon.arguments import integer
 from minigluon.metric.custom import CustomMetric
 from minigluon.metric.metric import EvalMetric, Names, alias, register, registry
+from minigluon.support.arguments import integer
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:

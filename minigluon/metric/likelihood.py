@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
-from minigluon.arguments import integer, number
 from minigluon.base import MXNetValueError, float64, int64
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.metric import batches
 from minigluon.metric.metric import EvalMetric, Names, alias, register
+from minigluon.support.arguments import integer, number
 
 
 def _surprise(

@@ -10,11 +10,11 @@ import numpy as np
 
 from minigluon.base import DTYPES, HALVES, MXNetValueError, float64
 from minigluon.context import Context, cpu
+from minigluon.core.creation import array
+from minigluon.core.ndarray import NDArray
 from minigluon.metric import batches
-from minigluon.ndarray.creation import array
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.registry import Registry
-from minigluon.settled import Settled
+from minigluon.support.registry import Registry
+from minigluon.support.settled import Settled
 
 Names = Sequence[str] | None
 

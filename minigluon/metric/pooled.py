@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import choice
 from minigluon.metric.metric import EvalMetric, Names
+from minigluon.support.arguments import choice
 
 
 class PooledMetric(EvalMetric):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import Shape, float64
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.metric import batches
 from minigluon.metric.metric import EvalMetric, Names, alias, register
 from minigluon.metric.pooled import PooledMetric

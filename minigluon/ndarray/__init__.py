@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 from minigluon.ops import subscript as _subscript  # noqa: F401
 
 # isort: split
-from minigluon.ndarray import methods as _methods  # noqa: F401
+from minigluon.core import methods as _methods  # noqa: F401
 
 # isort: split
-from minigluon.backend import storage as _storage
-from minigluon.ndarray import contrib, dialects, image, linalg, namespaces, random
+from minigluon.compiler.backend import storage as _storage
+from minigluon.core import dialects
+from minigluon.core.creation import array, concatenate, empty, from_dlpack, from_numpy
+from minigluon.core.ndarray import NDArray
+from minigluon.ndarray import contrib, image, linalg, namespaces, random
 from minigluon.ndarray.composed import histogram, onehot_encode, reset_arrays
-from minigluon.ndarray.creation import array, concatenate, empty, from_dlpack, from_numpy
 from minigluon.ndarray.files import load, load_frombuffer, save
-from minigluon.ndarray.ndarray import NDArray
 
 to_dlpack_for_read = NDArray.to_dlpack_for_read
 to_dlpack_for_write = NDArray.to_dlpack_for_write

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import MXNetError, MXNetTypeError, NeedsValues
-from minigluon.ndarray import creation
-from minigluon.ndarray.methods import Array, invoke
-from minigluon.ndarray.modes import modes
+from minigluon.core import creation
+from minigluon.core.methods import Array, invoke
+from minigluon.core.modes import modes
 
 
 def _check_arrays(who: str, named: dict[str, Any]) -> None:

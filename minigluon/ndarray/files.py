@@ -8,13 +8,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
-from minigluon.atomic import replacing
-from minigluon.backend.cpu.memory import OutOfMemoryError
 from minigluon.base import MXNetError
+from minigluon.compiler.backend.cpu.memory import OutOfMemoryError
 from minigluon.context import resolve
-from minigluon.ndarray import binary_format, dialects, safetensors_format
-from minigluon.ndarray.creation import array
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core import dialects
+from minigluon.core.creation import array
+from minigluon.core.ndarray import NDArray
+from minigluon.formats import binary_format, safetensors_format
+from minigluon.support.atomic import replacing
 
 __all__ = ["load", "load_frombuffer", "save"]
 

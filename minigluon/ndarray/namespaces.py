@@ -6,10 +6,10 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from minigluon import left_out
-from minigluon.ndarray.dispatch import function_for
-from minigluon.ndarray.methods import Array
+from minigluon.core.dispatch import function_for
+from minigluon.core.methods import Array
 from minigluon.ops.registry import METHODS, OPERATORS, Operator
+from minigluon.support import left_out
 
 
 def offer(

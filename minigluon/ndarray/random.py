@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from minigluon.ndarray import methods, namespaces
+from minigluon.core import methods
+from minigluon.ndarray import namespaces
 
 
 def randn(*shape: int, **options: Any) -> Any:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minigluon.base import MXNetError, computing_dtype
-from minigluon.ndarray import creation
-from minigluon.ndarray.methods import Array, invoke
+from minigluon.core import creation
+from minigluon.core.methods import Array, invoke
 
 Arrays = Sequence[Any]
 

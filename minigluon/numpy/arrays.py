@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigluon.backend import storage
 from minigluon.base import (
     DTYPES,
     FLOATS,
@@ -25,17 +24,18 @@ from minigluon.base import (
     float64,
     int64,
 )
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir.numerics import convert
+from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
-from minigluon.ir.numerics import convert
-from minigluon.ndarray import creation, dispatch, keys, views
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core import creation, dispatch, keys, views
+from minigluon.core.methods import Array
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing.trace import tracing
 from minigluon.numpy import operators  # noqa: F401
 from minigluon.ops.registry import OPERATORS
-from minigluon.runtime.location import locating
 from minigluon.symbol.symbol import Symbol
-from minigluon.symbol.trace import tracing
 from minigluon.symbol.untyped import UntypedTrace
 
 

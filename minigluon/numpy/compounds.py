@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import MXNetValueError, Shape, int64
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.numpy import operators
 from minigluon.ops import indexing, scalars
 from minigluon.ops.attributes import at_least, axis_of

@@ -9,8 +9,8 @@ import numpy as np
 
 from minigluon.base import MXNetTypeError, MXNetValueError, as_dtype
 from minigluon.context import Context
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.methods import Array
+from minigluon.core.ndarray import NDArray
 from minigluon.numpy.arrays import array, asarray, call, into, refuse_unless, sizes, together
 
 Place = Context | None

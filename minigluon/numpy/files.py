@@ -8,7 +8,7 @@ from minigluon.base import FLOATS, MAX_AXES, DType, MXNetError, float32, float64
 from minigluon.numpy import compounds, operators, ufuncs  # noqa: F401 (`compounds` fills the table)
 from minigluon.ops import scalars
 from minigluon.ops.registry import OPERATORS
-from minigluon.symbol.rewriting import Call, Link, rewrite
+from minigluon.symbol.files.rewriting import Call, Link, rewrite
 
 
 def _prefixed(prefix: str, names: str) -> dict[str, str]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import DType, MXNetError, MXNetValueError
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.numpy import creation, on_host, shaping
 from minigluon.numpy.arrays import (
     as_real,

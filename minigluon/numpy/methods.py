@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import FLOATS, MXNetError, as_dtype
-from minigluon.ndarray import dialects
-from minigluon.ndarray.methods import Array
+from minigluon.core import dialects
+from minigluon.core.methods import Array
 from minigluon.numpy import on_host, products, shaping, statistics
 from minigluon.numpy.arrays import (
     _Symbol,

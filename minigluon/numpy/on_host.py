@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.backend import storage
 from minigluon.base import DTYPES, FLOATS, MXNetError, NeedsValues
+from minigluon.compiler.backend import storage
 from minigluon.context import Context
+from minigluon.core.methods import Array
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing.nesting import flatten
 from minigluon.ndarray.composed import warn_of_a_range_beside_edges
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
-from minigluon.ndarray.ndarray import NDArray
 from minigluon.numpy.arrays import Unsupported, array, asarray, call, host, refuse_unless
 from minigluon.numpy.ufuncs import FUNCTIONS, choose_by
-from minigluon.symbol.nesting import flatten
 
 BORROWED = """
 allclose argpartition argwhere array_equal array_equiv count_nonzero digitize flatnonzero

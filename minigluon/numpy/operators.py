@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from minigluon import ir
 from minigluon.base import (
     FLOATS,
     HALVES,
@@ -25,7 +24,8 @@ from minigluon.base import (
     float64,
     int64,
 )
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import indexing, reductions, scalars, shapes
 from minigluon.ops.attributes import axes_of, axis_of
 from minigluon.ops.registry import OPERATORS, operator

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import MXNetValueError
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.numpy import operators
 from minigluon.numpy.arrays import call, into, is_untyped, together
 from minigluon.numpy.on_host import in_place_of_numpys

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import FLOATS, HALVES, DType, MXNetValueError, Shape, computing_dtype, float32
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.context import Context
-from minigluon.ir import Value, apply
-from minigluon.ndarray.methods import Array
+from minigluon.core.methods import Array
 from minigluon.numpy import products, shaping
 from minigluon.numpy.arrays import array, asarray, call, into, is_untyped, refuse_unless, sizes
 from minigluon.numpy.linalg import cholesky

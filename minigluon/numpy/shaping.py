@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import FLOATS, MXNetValueError
-from minigluon.ndarray.creation import arrays_in
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.compiler import ir
+from minigluon.core.creation import arrays_in
+from minigluon.core.methods import Array
+from minigluon.core.ndarray import NDArray
 from minigluon.numpy import compounds  # noqa: F401 (it fills the table)
 from minigluon.numpy.arrays import (
     array,

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import MXNetValueError, computing_dtype, float64, int64
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.numpy import operators, shaping, statistics
 from minigluon.numpy.arrays import as_real, asarray, call, together
 from minigluon.numpy.on_host import in_place_of_numpys

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import MXNetTypeError, MXNetValueError
-from minigluon.ndarray.methods import Array
+from minigluon.core.methods import Array
 from minigluon.numpy import shaping
 from minigluon.numpy.arrays import (
     as_real,

@@ -9,7 +9,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import (
     FLOATS,
     MXNetError,
@@ -20,11 +19,12 @@ from minigluon.base import (
     float64,
     int64,
 )
-from minigluon.ir import Value, apply
-from minigluon.ir.host import host_call
-from minigluon.ir.pointwise import whole_quotient
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.ir.host import host_call
+from minigluon.compiler.ir.pointwise import whole_quotient
+from minigluon.core.methods import Array
+from minigluon.core.ndarray import NDArray
 from minigluon.numpy import operators
 from minigluon.numpy.arrays import (
     as_real,

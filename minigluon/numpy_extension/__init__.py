@@ -14,7 +14,7 @@ from minigluon.context import (
     gpu_memory_info,
     num_gpus,
 )
-from minigluon.ndarray import dialects as _dialects
+from minigluon.core import dialects as _dialects
 from minigluon.ndarray import files as _files
 from minigluon.ndarray import waitall
 from minigluon.numpy import arrays as _arrays

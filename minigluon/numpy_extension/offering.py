@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from minigluon.ndarray.dispatch import function_for
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
+from minigluon.core.dispatch import function_for
+from minigluon.core.methods import Array
+from minigluon.core.modes import modes
 from minigluon.ndarray.namespaces import missing
 from minigluon.numpy.arrays import call, claimed, is_untyped
 from minigluon.ops.registry import OPERATORS

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from minigluon import ir
 from minigluon.base import FLOATS, MXNetError, boolean, computing_dtype
-from minigluon.ir import Origin, Value
-from minigluon.ir.graph import ancestors
-from minigluon.ir.primitives import MARKERS
-from minigluon.ir.value import number_of
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Origin, Value
+from minigluon.compiler.ir.graph import ancestors
+from minigluon.compiler.ir.primitives import MARKERS
+from minigluon.compiler.ir.value import number_of
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
 from minigluon.ops import scalars

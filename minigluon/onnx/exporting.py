@@ -8,23 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import extras, symbol
-from minigluon.arguments import integer, refuse
+from minigluon import symbol
 from minigluon.base import MXNetError, as_dtype, float32
+from minigluon.compiler.ir import Type
+from minigluon.core.tracing.expansion import Expansion
+from minigluon.core.tracing.graph import Node, Output, copied, ordered
 from minigluon.gluon import HybridBlock, SymbolBlock
 from minigluon.gluon.export import name_variables, trace_of
 from minigluon.gluon.loading import read_named_arrays, without_roles
 from minigluon.gluon.symbol_block import FIXED_SHAPE
-from minigluon.ir import Type
 from minigluon.ndarray.files import Path, opened
 from minigluon.onnx.translation import OPSET, Sizes, Source, form_of, serialized
 from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS
+from minigluon.support import extras
+from minigluon.support.arguments import integer, refuse
 from minigluon.symbol.annotations import declared_shape
-from minigluon.symbol.dtype_inference import infer_dtypes
-from minigluon.symbol.expansion import Expansion
-from minigluon.symbol.graph import Node, Output, copied, ordered
-from minigluon.symbol.shape_inference import infer_shapes
+from minigluon.symbol.inference.dtype_inference import infer_dtypes
+from minigluon.symbol.inference.shape_inference import infer_shapes
 
 FreeAxes = Mapping[str, Sequence[int] | Mapping[int, str]]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.base import float64
-from minigluon.ndarray import dispatch
+from minigluon.core import dispatch
 from minigluon.onnx.builder import END, Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
 

@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon import extras, ir
 from minigluon.base import VERSION, DType, MXNetError, computing_dtype
-from minigluon.ir import Value
-from minigluon.ir.numerics import convert
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
+from minigluon.compiler.ir.numerics import convert
+from minigluon.core.tracing.bodies import Body
+from minigluon.core.tracing.expansion import Expansion
+from minigluon.core.tracing.graph import Node, Output, ordered
+from minigluon.core.tracing.signatures import BATCH_NORMS, settings_of
 from minigluon.onnx import control, elementwise, layers, numpy_forms, sequences, spatial  # noqa: F401
 from minigluon.onnx.builder import Builder, Step, Subgraph, Tensor
 from minigluon.onnx.forms import FORMS, Call, Form
 from minigluon.ops.registry import Operator
 from minigluon.ops.scalars import number_dtype
-from minigluon.symbol.bodies import Body
-from minigluon.symbol.expansion import Expansion
-from minigluon.symbol.graph import Node, Output, ordered
-from minigluon.symbol.signatures import BATCH_NORMS, settings_of
+from minigluon.support import extras
 
 OPSET, _IR_VERSION = 18, 8
 _MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the nodes.

@@ -1,6 +1,5 @@
 """`mx.operator`: operators written in Python, and facts about those that are built in."""
 
-from minigluon import lazy as _lazy
 from minigluon.operator.catalogue import (
     OperatorArguments,
     get_all_registered_operators,
@@ -9,6 +8,7 @@ from minigluon.operator.catalogue import (
 from minigluon.operator.classes import CustomOp, CustomOpProp
 from minigluon.operator.definition import register
 from minigluon.operator.legacy import NDArrayOp, NumpyOp, PythonOp
+from minigluon.support import lazy as _lazy
 
 _OWN = (
     CustomOp, CustomOpProp, NDArrayOp, NumpyOp, OperatorArguments, PythonOp,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from minigluon.base import MXNetError
 from minigluon.ops.registry import OPERATORS, Operator
-from minigluon.symbol import spellings
+from minigluon.symbol.files import spellings
 
 _WORDS = {bool: "boolean", int: "int", float: "float", str: "string", tuple: "Shape(tuple)"}
 

@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minigluon import autograd
-from minigluon.backend import storage
 from minigluon.base import DType, MXNetError, Shape, as_dtype
-from minigluon.ir import Type
-from minigluon.ndarray import NDArray, dispatch
-from minigluon.ndarray.tape import before_write
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir import Type
+from minigluon.compiler.runtime import effects
+from minigluon.core import dispatch
+from minigluon.core.tape import before_write
+from minigluon.ndarray import NDArray
 from minigluon.operator.classes import CustomOp
 from minigluon.ops.extended.custom import DEFINERS
-from minigluon.runtime import effects
 
 PropClass = TypeVar("PropClass", bound=Callable[..., Any])
 

@@ -7,9 +7,9 @@ Scores and attention weights are (batch * heads, queries, keys).
 
 from __future__ import annotations
 
-from minigluon import ir
 from minigluon.base import MXNetError
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.pointwise import div_sqrt_dim

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from minigluon.base import DType, MXNetError, MXNetValueError, as_dtype
-from minigluon.ir import Type, Value
+from minigluon.compiler.ir import Type, Value
 
 
 class Reader(typing.NamedTuple):

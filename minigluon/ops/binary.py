@@ -11,9 +11,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from minigluon import ir
 from minigluon.base import FLOATS, MXNetError, boolean, int64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks, scalars
 from minigluon.ops.pointwise import as_real
 from minigluon.ops.registry import operator

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 from minigluon.base import FLOATS, DType, MXNetError, Shape, boolean
-from minigluon.ir import Type, Value
+from minigluon.compiler.ir import Type, Value
 
 Typed = TypeVar("Typed", Value, Type)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
-from minigluon import ir
 from minigluon.base import MXNetError, boolean, int32
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops import precision
 from minigluon.ops.attributes import Reader
 from minigluon.ops.registry import operator

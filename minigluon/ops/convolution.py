@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any, Literal
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape
-from minigluon.ir import Type, Value
-from minigluon.ir.convolution import Sliding, convolution_data
-from minigluon.ir.convolution import convolution as correlate
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value
+from minigluon.compiler.ir.convolution import Sliding, convolution_data
+from minigluon.compiler.ir.convolution import convolution as correlate
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.products import add_bias

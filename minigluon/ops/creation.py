@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from minigluon import ir
 from minigluon.base import MAX_ELEMENTS, DType, MXNetError, float32, float64, int64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.registry import operator

@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-from minigluon import ir
 from minigluon.base import FLOATS, DType, MXNetError, Shape, boolean, float32, float64, int64, uint8
-from minigluon.ir import Type, Value, apply
-from minigluon.ir.value import check_shape
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
+from minigluon.compiler.ir.value import check_shape
 from minigluon.ops import checks, scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.reductions import index_dtype, reduce

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-from minigluon import ir
 from minigluon.base import MXNetError
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops import checks, scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.registry import operator

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from minigluon import ir
 from minigluon.base import FLOATS, MXNetError, boolean, int32
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.indexing import as_integers, element_at, laid_across, truly_below

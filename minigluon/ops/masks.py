@@ -18,8 +18,8 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from minigluon.base import MXNetIndexError, boolean, int32, int64
-from minigluon.ir import Value, apply
-from minigluon.ir.value import number_of
+from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.ir.value import number_of
 from minigluon.ops.scalars import Scalar
 
 

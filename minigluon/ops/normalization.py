@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape, float64
-from minigluon.ir import Type, Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.reductions import mean, mean_and_variance, vector_norm

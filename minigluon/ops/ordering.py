@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-from minigluon import ir
 from minigluon.base import DType, MXNetError, float32, int32
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.reductions import holds_indices
 from minigluon.ops.registry import operator

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import FLOATS, DType, MXNetError, float64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks, scalars
 from minigluon.ops.registry import operator
 

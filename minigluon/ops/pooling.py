@@ -9,9 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import FLOATS, DType, MXNetError, Shape
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.reductions import first_position, numbering, root
 from minigluon.ops.registry import operator

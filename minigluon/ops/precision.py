@@ -12,9 +12,9 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from minigluon import ir
 from minigluon.base import FLOATS, DType, float32, float64
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops.scalars import Scalar
 
 if TYPE_CHECKING:

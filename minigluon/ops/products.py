@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape, float16
-from minigluon.ir import Type, Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.pointwise import scaled

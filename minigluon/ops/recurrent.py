@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape
-from minigluon.ir import Type, Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.activations import dropout
 from minigluon.ops.attributes import at_least

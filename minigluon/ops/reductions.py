@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import ml_dtypes
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import FLOATS, DType, MXNetError, boolean, float32, float64, int32, int64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import axes_of, axis_of
 from minigluon.ops.registry import operator

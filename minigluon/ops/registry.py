@@ -9,14 +9,14 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape
-from minigluon.cache import cached_property
-from minigluon.config import settings
-from minigluon.ir import Origin, Value
-from minigluon.ir.finite import checked_result
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Origin, Value
+from minigluon.compiler.ir.finite import checked_result
 from minigluon.ops.attributes import Reader, reader_for
 from minigluon.ops.scope import Scope
+from minigluon.support.cache import cached_property
+from minigluon.support.config import settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 WeightRule = Callable[..., Mapping[str, Shape]]

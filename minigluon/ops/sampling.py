@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import (
     INTEGERS,
     DType,
@@ -21,8 +20,9 @@ from minigluon.base import (
     int32,
     int64,
 )
-from minigluon.ir import Value, apply
-from minigluon.ir.value import as_value, check_shape
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.ir.value import as_value, check_shape
 from minigluon.ops import checks
 from minigluon.ops.indexing import look_up
 from minigluon.ops.reductions import holds_indices, index_dtype

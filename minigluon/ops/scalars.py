@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import (
     FLOATS,
     HALVES,
@@ -26,7 +25,8 @@ from minigluon.base import (
     int32,
     int64,
 )
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 
 if TYPE_CHECKING:
     from minigluon.ops.registry import Operator

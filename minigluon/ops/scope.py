@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from minigluon import ir
 from minigluon.base import Shape, int64
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops import precision
 from minigluon.ops.masks import Masks
 

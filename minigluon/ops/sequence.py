@@ -7,9 +7,9 @@ as 0, and one past the end counts as the whole sequence.
 
 from __future__ import annotations
 
-from minigluon import ir
 from minigluon.base import MXNetError
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks, scalars
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.reductions import index_dtype

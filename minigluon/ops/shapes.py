@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from minigluon import ir
 from minigluon.base import MXNetError, MXNetValueError, Shape, int64
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axes_of, axis_of
 from minigluon.ops.registry import operator

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from typing import Annotated, Any
 
-from minigluon import ir
 from minigluon.base import MXNetError, MXNetValueError
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops.attributes import Reader, at_least, axes_of, axis_of, reader_for
 from minigluon.ops.registry import operator
 from minigluon.ops.shapes import moveaxis, squeeze

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from minigluon import ir
 from minigluon.base import DType, MXNetError, computing_dtype, float64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.indexing import as_integers

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape
-from minigluon.ir import Type, Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value
 from minigluon.ops.shapes import moveaxis
 
 Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"]

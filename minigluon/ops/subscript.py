@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Annotated, Any, NamedTuple
 
-from minigluon import ir
 from minigluon.base import MAX_AXES, MXNetIndexError, NeedsValues, Shape, boolean, int64
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops.attributes import Reader
 from minigluon.ops.indexing import from_either_end
 from minigluon.ops.registry import operator

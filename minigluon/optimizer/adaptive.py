@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import number
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.fused import FusedOptimizer
 from minigluon.optimizer.optimizer import DefaultRate, Index, register
 from minigluon.optimizer.rules import ADAM_RATE, TwoMeansOptimizer, correction
+from minigluon.support.arguments import number
 
 _ADAMAX_RATE, _FTRL_RATE = DefaultRate(0.002), DefaultRate(0.1)
 

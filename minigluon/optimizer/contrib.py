@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import number
 from minigluon.base import MXNetValueError, Shape
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.ndarray import NDArray
 from minigluon.optimizer.adaptive import AdaGrad
 from minigluon.optimizer.optimizer import register
+from minigluon.support.arguments import number
 
 __all__ = ["GroupAdaGrad"]
 

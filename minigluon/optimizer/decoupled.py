@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import number, refuse
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.optimizer import Index, register
 from minigluon.optimizer.rules import ADAM_RATE, Adam, correction
+from minigluon.support.arguments import number, refuse
 
 
 class _Decoupled(Adam):

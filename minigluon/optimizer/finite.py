@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from minigluon.base import computing_dtype
-from minigluon.config import settings
-from minigluon.ir.finite import NotFiniteError, sought
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.compiler.ir.finite import NotFiniteError, sought
+from minigluon.compiler.runtime import location
+from minigluon.core.ndarray import NDArray
 from minigluon.optimizer.optimizer import Index, Optimizer
-from minigluon.runtime import location
+from minigluon.support.config import settings
 
 
 class Operands(NamedTuple):

@@ -13,19 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon import config, ir
 from minigluon import ndarray as nd
-from minigluon.backend import storage
 from minigluon.base import FLOATS, DType, MXNetError, Shape, computing_dtype, float32, float64
+from minigluon.compiler import ir
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir import Type, Value
+from minigluon.compiler.runtime import collector
+from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
-from minigluon.ir import Type, Value
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.ndarray.tape import before_write_to
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import before_write_to
 from minigluon.ops.update_rules import Rule
 from minigluon.optimizer import finite
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
-from minigluon.runtime import collector
-from minigluon.runtime.program import Program
+from minigluon.support import config
 
 # What a step on all weights at once goes around.
 _HOOKS = ("update", "update_multi_precision", "_get_lr", "_get_wd", "_update_count")

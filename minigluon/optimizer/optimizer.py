@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from minigluon import ndarray as nd
-from minigluon.arguments import number
 from minigluon.base import HALVES, MXNetError, MXNetValueError, as_dtype
+from minigluon.core.ndarray import NDArray
 from minigluon.lr_scheduler import Annealing
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.registry import Class, Registry
-from minigluon.settled import Settled
+from minigluon.support.arguments import number
+from minigluon.support.registry import Class, Registry
+from minigluon.support.settled import Settled
 from minigluon.symbol import Symbol
 
 Index = int | str  # What tells an optimizer's weights apart.

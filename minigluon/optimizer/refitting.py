@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.base import MXNetError
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.ndarray import NDArray
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
 
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minigluon.arguments import number
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.fused import FusedOptimizer
 from minigluon.optimizer.optimizer import DefaultRate, Index, register
+from minigluon.support.arguments import number
 
 ADAM_RATE = DefaultRate(0.001)  # Also that of its relatives, and of RMSProp.
 

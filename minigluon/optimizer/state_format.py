@@ -19,9 +19,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from minigluon.base import MXNetError
-from minigluon.ndarray import binary_format
-from minigluon.ndarray.creation import array
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.creation import array
+from minigluon.core.ndarray import NDArray
+from minigluon.formats import binary_format
 
 VERSION = 2
 PLAIN = (type(None), bool, int, float, str)

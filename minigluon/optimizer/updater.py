@@ -8,7 +8,7 @@ from typing import Any
 from minigluon import autograd
 from minigluon.base import MXNetError, MXNetValueError, Shape
 from minigluon.context import Context
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.ndarray import NDArray
 from minigluon.optimizer.fused import FusedOptimizer, FusedStep, check_pair
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
 from minigluon.optimizer.progress import Progress

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import choice, integer, number
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.ndarray import NDArray
 from minigluon.ops import update_rules
 from minigluon.optimizer.optimizer import DefaultRate, Index, Optimizer, register
 from minigluon.optimizer.rules import SGD, MomentumOptimizer
+from minigluon.support.arguments import choice, integer, number
 
 _SIGNUM_RATE = DefaultRate(0.01)
 _WARM_UP_POWERS = {"linear": 1, "power2": 2, "sqrt": 0.5}

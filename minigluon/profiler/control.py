@@ -10,11 +10,11 @@ import warnings
 from time import perf_counter_ns
 from typing import Any
 
-from minigluon import atomic, config
-from minigluon.arguments import choice, number, refuse
 from minigluon.base import MXNetError
+from minigluon.compiler.debug import timing
 from minigluon.profiler.record import ORDERS, record, table
-from minigluon.runtime import timing
+from minigluon.support import atomic, config
+from minigluon.support.arguments import choice, number, refuse
 
 
 @dataclasses.dataclass

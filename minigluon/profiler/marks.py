@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from time import perf_counter_ns
 
-from minigluon.arguments import integer, refuse
 from minigluon.base import MXNetError
-from minigluon.config import settings
 from minigluon.profiler.record import record
+from minigluon.support.arguments import integer, refuse
+from minigluon.support.config import settings
 
 _SCOPES = {"global": "g", "process": "p", "thread": "t", "task": "t", "marker": "t"}
 

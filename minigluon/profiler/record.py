@@ -10,8 +10,8 @@ import os
 import threading
 from typing import Any
 
-from minigluon.forking import at_fork
-from minigluon.runtime.timing import Work
+from minigluon.compiler.debug.timing import Work
+from minigluon.support.forking import at_fork
 
 MOST_EVENTS = 500_000  # The trace keeps the latest. The totals count all.
 ORDERS = ("total", "avg", "min", "max", "count")

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from minigluon import ndarray as _on_arrays
 from minigluon.base import MXNetError
-from minigluon.ndarray import dialects, namespaces
+from minigluon.core import dialects
+from minigluon.core.tracing import control_flow
+from minigluon.ndarray import namespaces
 from minigluon.ndarray.files import Path
-from minigluon.symbol import contrib, control_flow, image, linalg, random, untyped
+from minigluon.symbol import contrib, image, linalg, random, untyped
 from minigluon.symbol.symbol import Symbol
 from minigluon.symbol.untyped import Group, var
 
@@ -17,14 +19,14 @@ np, npx = (dialects.Namespace(package, untyped.composing) for package in dialect
 
 def load(fname: Path) -> Symbol:
     """Return the graph in a symbol file of MXNet 0.8 to 1.9, or of ours. Loading runs no code."""
-    from minigluon.symbol.reading import read_file
+    from minigluon.symbol.files.reading import read_file
 
     return read_file(fname)
 
 
 def load_json(json_str: str) -> Symbol:
     """Do as `load`, given the text of a file."""
-    from minigluon.symbol.reading import read_text
+    from minigluon.symbol.files.reading import read_text
 
     if not isinstance(json_str, str):
         raise MXNetError(f"load_json: json_str must be a string, got {type(json_str).__name__}")

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigluon.base import MAX_AXES, STYPES, DType, MXNetError, MXNetValueError, Shape, as_dtype
-from minigluon.ndarray.binary_format import DTYPE_CODES, DTYPES_BY_CODE
-from minigluon.ndarray.dialects import switches
+from minigluon.core.dialects import switches
+from minigluon.core.tracing.graph import Node
+from minigluon.formats.binary_format import DTYPE_CODES, DTYPES_BY_CODE
 from minigluon.ops.attributes import reader_for
-from minigluon.symbol.graph import Node
 
 # Older versions of MXNet wrote these without the underscores, and all versions take both.
 _BARE = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from minigluon.base import MXNetError
 from minigluon.context import Context, current_context
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core.ndarray import NDArray
 
 if TYPE_CHECKING:
-    from minigluon.symbol.executor import Executor
+    from minigluon.symbol.executors.executor import Executor
 
 Arrays = Sequence[Any] | Mapping[str, Any]
 Requests = str | Sequence[str] | Mapping[str, str]
@@ -33,7 +33,7 @@ class Binding:
         "add" or "null". Arrays may also lie on the contexts in `group2ctx`, but all operators run
         on `ctx`. `shared_exec` is a hint about memory, which plans do not need.
         """
-        from minigluon.symbol.binding import bind
+        from minigluon.symbol.executors.binding import bind
 
         return bind(self, ctx, args, args_grad, grad_req, aux_states, group2ctx)
 
@@ -54,7 +54,7 @@ class Binding:
         It shares the auxiliary states of `shared_exec`, and its arguments `shared_arg_names`.
         Other arguments reuse the memory in `shared_buffer`, to which new arrays are added.
         """
-        from minigluon.symbol.binding import simple_bind
+        from minigluon.symbol.executors.binding import simple_bind
 
         return simple_bind(
             self, ctx, kwargs, grad_req, type_dict or {}, stype_dict or {}, group2ctx,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.base import MXNetError
-from minigluon.ir import Type
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.ndarray.tape import Entry, Source, source_of
+from minigluon.compiler.ir import Type
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import Entry, Source, source_of
+from minigluon.core.tracing.graph import Node, Output, copied, ordered
 from minigluon.ops.registry import Operator
-from minigluon.symbol.graph import Node, Output, copied, ordered
 from minigluon.symbol.symbol import Symbol
 
 

@@ -7,10 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon.base import MXNetError, as_dtype
-from minigluon.ndarray.dialects import switches
+from minigluon.core.dialects import switches
+from minigluon.core.tracing.graph import (
+    Node,
+    Output,
+    auxiliary_names,
+    ordered,
+    with_inferable_fillers,
+)
 from minigluon.ndarray.files import Path, opened
 from minigluon.symbol import annotations as notes
-from minigluon.symbol.graph import Node, Output, auxiliary_names, ordered, with_inferable_fillers
 
 Inferred = tuple[Any, Any, Any]  # Lists for the arguments, the outputs and the auxiliary states.
 
@@ -133,7 +139,7 @@ class GraphQueries:
 
         Under `np_shape`, those are -1 and None.
         """
-        from minigluon.symbol.shape_inference import infer_numpy_shapes, infer_shapes
+        from minigluon.symbol.inference.shape_inference import infer_numpy_shapes, infer_shapes
 
         given = self._by_name("infer_shape", args, kwargs)
         shapes = {name: notes.as_shape(f"infer_shape: {name}", x) for name, x in given.items()}
@@ -147,8 +153,8 @@ class GraphQueries:
 
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """Like `infer_type`, with None for an unknown dtype."""
-        from minigluon.symbol.dtype_inference import infer_dtypes
-        from minigluon.symbol.shape_inference import dtypes_of_a_run
+        from minigluon.symbol.inference.dtype_inference import infer_dtypes
+        from minigluon.symbol.inference.shape_inference import dtypes_of_a_run
 
         given = {name: as_dtype(x) for name, x in self._by_name("infer_type", args, kwargs).items()}
         nodes = ordered(self._heads)
@@ -183,7 +189,7 @@ class GraphQueries:
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
         """Return the graph in MXNet's format, by default without its `amp_cast` nodes."""
-        from minigluon.symbol.writing import to_json
+        from minigluon.symbol.files.writing import to_json
 
         return to_json(with_inferable_fillers(self._heads), remove_amp_cast=remove_amp_cast)
 

@@ -14,17 +14,17 @@ from minigluon.base import (
     NotImplementedForSymbol,
     as_dtype,
 )
+from minigluon.compiler.ir import Type
+from minigluon.compiler.runtime.location import user_line
 from minigluon.context import Context, current_context
-from minigluon.ir import Type
-from minigluon.ndarray.methods import Array, invoke
-from minigluon.ndarray.modes import modes
-from minigluon.runtime.location import user_line
+from minigluon.core.methods import Array, invoke
+from minigluon.core.modes import modes
+from minigluon.core.tracing.graph import Node, Output, copied, linked, listed, ordered
 from minigluon.symbol.bindable import Binding
-from minigluon.symbol.graph import Node, Output, copied, linked, listed, ordered
 from minigluon.symbol.queries import GraphQueries
 
 if TYPE_CHECKING:
-    from minigluon.symbol.trace import Trace
+    from minigluon.core.tracing.trace import Trace
 
 __all__ = ["Node", "Output", "Symbol", "values_unknown"]
 

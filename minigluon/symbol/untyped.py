@@ -7,25 +7,25 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from minigluon.arguments import choice
-from minigluon.attribute import AttrScope
 from minigluon.base import MXNetError, MXNetTypeError
+from minigluon.compiler.ir import Origin
+from minigluon.compiler.runtime.location import user_line
 from minigluon.context import current_context
-from minigluon.ir import Origin
-from minigluon.name import NameManager
-from minigluon.ndarray import dispatch
-from minigluon.ndarray.dispatch import function_for
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
+from minigluon.core import dispatch
+from minigluon.core.dispatch import function_for
+from minigluon.core.methods import Array
+from minigluon.core.modes import modes
+from minigluon.core.tracing import signatures
+from minigluon.core.tracing.graph import MOST_OUTPUTS, Node, Output
+from minigluon.core.tracing.nesting import flatten
+from minigluon.core.tracing.trace import Trace, tracing
 from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import OPERATORS, Operator
-from minigluon.runtime.location import user_line
+from minigluon.support.arguments import choice
 from minigluon.symbol import annotations as notes
-from minigluon.symbol import signatures
-from minigluon.symbol.graph import MOST_OUTPUTS, Node, Output
-from minigluon.symbol.nesting import flatten
+from minigluon.symbol.attribute import AttrScope
+from minigluon.symbol.name import NameManager
 from minigluon.symbol.symbol import Symbol
-from minigluon.symbol.trace import Trace, tracing
 
 _LEFT_OUT = object()
 _INITIALIZERS = {

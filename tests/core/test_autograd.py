@@ -8,10 +8,11 @@ import pytest
 from shorthands import tracked, values
 
 import minigluon as mx
-from minigluon import MXNetError, autograd, ir, nd
+from minigluon import MXNetError, autograd, nd
 from minigluon.base import float32, int32
+from minigluon.compiler import ir
+from minigluon.compiler.grad.backward import gradients
 from minigluon.gluon import nn
-from minigluon.grad.backward import gradients
 
 
 @pytest.fixture(params=[False, True], ids=["imperative", "hybridized"])

@@ -10,7 +10,7 @@ from shorthands import tracked, values
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, nd
-from minigluon.backend import outside
+from minigluon.compiler.backend import dlpack, outside
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 
@@ -115,11 +115,11 @@ def test_what_numpy_writes_after_the_forward_pass_is_not_seen(way, square):
     x = getattr(nd, way)(theirs[:]) if way.startswith("from") else nd.array(theirs)
     x.attach_grad()
     if way == "lent before":
-        theirs = mx.backend.dlpack.adopt(x)  # Some versions of NumPy would lock it.
+        theirs = dlpack.adopt(x)  # Some versions of NumPy would lock it.
     with autograd.record():
         y = square(x[1:])
     if way == "lent after":
-        theirs = mx.backend.dlpack.adopt(x)
+        theirs = dlpack.adopt(x)
     theirs *= 10
     y.backward()
     assert values(x.grad) == [0, 4, 6] and values(x) == [10, 20, 30]

@@ -1,13 +1,9 @@
 """These tests run on `mx.gpu(0)`, real or simulated. Without one they are not collected."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
 import minigluon as mx
 
-sys.path.append(str(Path(__file__).parent.with_name("fusion")))
 collect_ignore_glob = [] if mx.context.num_gpus() else ["*.py"]
 
 

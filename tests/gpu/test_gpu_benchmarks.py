@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from gpu_harness import needs_simulator, python
 
-from minigluon.backend.cuda import compiler, driver
+from minigluon.compiler.backend.cuda import compiler, driver
 
 # Under `machine.idle` nothing is computed, so these run at their real sizes, in their own process.
 COUNTS = """
@@ -18,7 +18,7 @@ print(json.dumps(gpu_counts.count({name!r}, "standard")._asdict()))
 SOURCES = """
 import json, minigluon as mx
 from benchmarks import on_minigluon, workloads
-from minigluon.backend.cuda import compiler
+from minigluon.compiler.backend.cuda import compiler
 from simulated_gpu import machine
 workload = workloads.WORKLOADS[{name!r}]
 with machine.idle(), mx.config.override(cudnn=True):

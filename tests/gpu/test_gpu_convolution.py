@@ -6,9 +6,10 @@ from gpu_harness import GPU, SIMULATED, needs_simulator, python, randn
 from shorthands import block_of
 
 import minigluon as mx
-from minigluon import config, ir
-from minigluon.backend.cuda import cudnn, driver, loading
-from minigluon.ir import convolution
+from minigluon.compiler import ir
+from minigluon.compiler.backend.cuda import cudnn, driver, loading
+from minigluon.compiler.ir import convolution
+from minigluon.support import config
 
 needs_cudnn = pytest.mark.skipif(bool(cudnn.absence()), reason="cuDNN is not installed")
 SLIDING = {"stride": 1, "dilate": 1, "pad": 0}

@@ -5,7 +5,7 @@ import pytest
 from gpu_harness import GPU, needs_simulator
 
 import minigluon as mx
-from minigluon.backend import dlpack
+from minigluon.compiler.backend import dlpack
 
 
 class Offer:

@@ -12,11 +12,11 @@ from shorthands import block_of
 from test_random_graphs import tolerance, values_and_gradients
 
 import minigluon as mx
-from minigluon import config
-from minigluon.backend.cuda import compiler, driver
-from minigluon.codegen import cuda
-from minigluon.codegen.cuda_schedule import Flat, Rows
-from minigluon.codegen.cuda_source import PRELUDE
+from minigluon.compiler.backend.cuda import compiler, driver
+from minigluon.compiler.codegen.cuda import kernels
+from minigluon.compiler.codegen.cuda.schedule import Flat, Rows
+from minigluon.compiler.codegen.cuda.source import PRELUDE
+from minigluon.support import config
 
 
 class OnGpu:
@@ -68,8 +68,8 @@ SCHEDULES = {
 
 @pytest.mark.parametrize("kind", SCHEDULES)
 def test_each_schedule_is_right_in_both_thread_orders(kind, monkeypatch):
-    (shape, function), chosen, schedule = SCHEDULES[kind], [], cuda.schedule
-    monkeypatch.setattr(cuda, "schedule", lambda *k: chosen.append(schedule(*k)) or chosen[-1])
+    (shape, function), chosen, schedule = SCHEDULES[kind], [], kernels.schedule
+    monkeypatch.setattr(kernels, "schedule", lambda *k: chosen.append(schedule(*k)) or chosen[-1])
     x, block = randn(*shape), block_of(function)
     with as_if_large():  # The simulator alternates its order.
         first, second = block(x).asnumpy(), block(x).asnumpy()

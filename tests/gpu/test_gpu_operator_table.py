@@ -10,8 +10,8 @@ import test_operator_table as table
 from gpu_harness import GPU
 from op_harness import REFERENCE, Target
 
-from minigluon.ir import primitives
-from minigluon.runtime import program
+from minigluon.compiler.ir import primitives
+from minigluon.compiler.runtime import program
 
 ONE_IN = 40
 ALWAYS = (table.test_values_match_the_reference, table.test_gradients_match_finite_differences)

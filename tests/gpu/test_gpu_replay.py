@@ -8,9 +8,10 @@ from gpu_harness import GPU, needs_simulator, randn
 from test_gpu_training import MODELS, training
 
 import minigluon as mx
-from minigluon import config, gluon
-from minigluon.backend.cuda import driver, graphs, loading
+from minigluon import gluon
+from minigluon.compiler.backend.cuda import driver, graphs, loading
 from minigluon.gluon import nn
+from minigluon.support import config
 
 CALLS = 12
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gpu_harness import SIMULATED, needs_simulator, python
 
-from minigluon.backend.cuda import cublas, driver, queues, transfers
 from minigluon.base import float32
+from minigluon.compiler.backend.cuda import cublas, driver, queues, transfers
 
 pytestmark = needs_simulator
 if SIMULATED:

@@ -11,7 +11,7 @@ from shorthands import block_of, tracked, values
 
 import minigluon as mx
 from minigluon import autograd, gluon
-from minigluon.backend.cuda import compiler, driver
+from minigluon.compiler.backend.cuda import compiler, driver
 from minigluon.gluon import nn
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from op_records import FLOATS, B, Data, Drawn, Index
 
 import minigluon as mx
-from minigluon import config
 from minigluon.numpy.arrays import call as numpy_call
 from minigluon.ops.registry import OPERATORS
+from minigluon.support import config
 
 OPERATORS.complete()
 _TOPICS = sorted(path.stem for path in Path(__file__).parent.glob("op_rows_*.py"))

@@ -8,6 +8,7 @@ from op_harness import REFERENCE, finite_differences
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, gluon, nd, sym
+from minigluon.core.methods import invoke
 
 X = [[0.5, -2, 1.5], [0.25, 0.3, -0.4]]
 LABELS = [[0, 1, 0], [1, 1, 1]]
@@ -152,7 +153,7 @@ def test_zipfian_classes_follow_their_expected_counts():
     sampled, true, expected = nd.contrib.rand_zipfian(nd.arange(5), 4000, 5)
     np.testing.assert_allclose(np.bincount(sampled.asnumpy()), true.asnumpy(), 0.2)
     np.testing.assert_allclose(expected.asnumpy(), true.asnumpy()[sampled.asnumpy()])
-    classes, tries = mx.ndarray.methods.invoke("_sample_unique_zipfian", 9, (2, 9))
+    classes, tries = invoke("_sample_unique_zipfian", 9, (2, 9))
     assert (np.sort(classes.asnumpy()) == np.arange(9)).all() and (tries.asnumpy() > 9).all()
 
 

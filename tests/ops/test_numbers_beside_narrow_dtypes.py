@@ -10,8 +10,8 @@ from shorthands import block_of, values
 import minigluon as mx
 from minigluon import autograd, nd, np, sym
 from minigluon.base import DTYPES
+from minigluon.compiler.ir import numerics
 from minigluon.contrib import amp
-from minigluon.ir import numerics
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 both = pytest.mark.parametrize("hybridized", [False, True])

@@ -6,9 +6,9 @@ import random
 import pytest
 from op_harness import ROWS, host_inputs
 
-from minigluon import ir
 from minigluon.base import DTYPES, MXNetError
-from minigluon.grad.backward import gradients
+from minigluon.compiler import ir
+from minigluon.compiler.grad.backward import gradients
 from minigluon.ops.registry import OPERATORS
 from minigluon.ops.scope import Scope
 

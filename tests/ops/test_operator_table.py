@@ -29,7 +29,7 @@ from op_harness import (
 from op_records import FLOATS, Data, Fixed, Given, State
 
 import minigluon as mx
-from minigluon import ir
+from minigluon.compiler import ir
 from minigluon.ops.registry import METHODS, OPERATORS
 
 pytestmark = pytest.mark.filterwarnings(

@@ -15,7 +15,7 @@ import pytest
 from benchmarks import compare, gpu_compare, on_minigluon, planning, report
 from benchmarks.workloads import CLASSES, WORKLOADS, target_of
 
-from minigluon import config
+from minigluon.support import config
 
 ROOT = Path(__file__).parents[2]
 
@@ -98,7 +98,7 @@ def test_kernel_diff_shows_what_a_change_does_and_compiles_nothing(tmp_path):
     revision = run("git", "write-tree").stdout.strip()
     assert [line.split()[-1] for line in kernel_diff(revision).stdout.splitlines()] == ["same"] * 2
 
-    with open(tmp_path / "minigluon" / "config.py", "a") as file:
+    with open(tmp_path / "minigluon" / "support" / "config.py", "a") as file:
         file.write("settings.fusion = False\n")
     printed = kernel_diff(revision).stdout
     before, after = re.search(r"forward +steps: +(\d+) -> +(\d+)  changed", printed).groups()

@@ -17,8 +17,8 @@ from unittest import mock
 import minigluon as mx
 from benchmarks import on_minigluon, report
 from benchmarks.workloads import SIZES, WORKLOADS, Setup
-from minigluon.backend.cuda.executable import Executable
-from minigluon.fuse.plan import Kernel, LibraryCall, Plan, Repeats
+from minigluon.compiler.backend.cuda.executable import Executable
+from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Plan, Repeats
 
 _WARM_STEPS = 12  # By then every graph has been captured.
 

@@ -8,7 +8,7 @@ import sys
 import minigluon as mx
 from benchmarks import on_minigluon
 from benchmarks.workloads import WORKLOADS
-from minigluon import autograd, config
+from minigluon import autograd
 
 
 def steps_of(name: str) -> dict[str, list[tuple[str, str]]]:
@@ -26,5 +26,5 @@ def steps_of(name: str) -> dict[str, list[tuple[str, str]]]:
 
 
 if __name__ == "__main__":
-    with config.override(backend="reference"):  # Compiles nothing.
+    with mx.config.override(backend="reference"):  # Compiles nothing.
         print(json.dumps({k: v for name in sys.argv[1:] for k, v in steps_of(name).items()}))

@@ -15,9 +15,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import minigluon as mx
-from minigluon import autograd, config, distributed, gluon, nd
+from minigluon import autograd, distributed, gluon, nd
 from minigluon.base import Shape
 from minigluon.kvstore import collectives
+from minigluon.support import config
 
 
 def _mlp() -> gluon.Block:

@@ -15,7 +15,7 @@ import numpy as np
 
 import minigluon as mx
 from compare_with_mxnet.cases import Case
-from minigluon.ir import Type
+from minigluon.compiler.ir import Type
 from minigluon.ops.registry import OPERATORS, Operator
 
 _TABLE = Path(__file__).parents[2] / "tests" / "ops"

@@ -21,8 +21,8 @@ import minigluon as mx
 from first_contact import BENCHMARK_SECONDS, SIMULATED, SKIPPED, Skip, need, need_hardware
 from first_contact.models import network, training_step
 from first_contact.ranks import collectives
-from minigluon.backend.cuda import driver
 from minigluon.base import DTYPES
+from minigluon.compiler.backend.cuda import driver
 
 __all__ = ["collectives"]
 
@@ -58,7 +58,7 @@ def versions() -> None:
     print("free and total bytes", driver.memory_info(0))
     with tempfile.TemporaryDirectory() as folder:
         script = (
-            "import pathlib, minigluon as mx; from minigluon.backend.cuda import driver;"
+            "import pathlib, minigluon as mx; from minigluon.compiler.backend.cuda import driver;"
             f"mx.config.settings.cache_dir = pathlib.Path({folder!r}); %s;"
             "assert (mx.nd.ones(5, mx.gpu(0)) * 3).sum().asscalar() == 15"
         )

@@ -13,9 +13,9 @@ import numpy as np
 
 import minigluon as mx
 from first_contact import SIMULATED, Skip, need
-from minigluon.backend import mpi
-from minigluon.backend.cuda import driver
+from minigluon.compiler.backend.cuda import driver
 from minigluon.kvstore.collectives import BUCKET_BYTES, nccl_peers
+from minigluon.support import mpi
 
 nd: Any = mx.nd
 # The ranks share a machine, so MPICH needs no other interface.

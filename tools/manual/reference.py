@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import minigluon
-from minigluon.cache import cached_property
+from minigluon.support.cache import cached_property
 
 # Under `mx`. A function or class is described in the first of these that has it.
 MODULES = """

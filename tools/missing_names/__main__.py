@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import minigluon
-from minigluon import left_out
+from minigluon.support import left_out
 
 PAGE = Path(__file__).parents[2] / "docs" / "migrating.md"
 MARK = "<!-- The rest is written by tools/list_missing. -->\n"

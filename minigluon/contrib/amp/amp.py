@@ -16,7 +16,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minigluon import autograd
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError
 from minigluon.contrib.amp.conversion import convert_hybrid_block
 from minigluon.contrib.amp.graphs import convert_bucketing_module, convert_model, convert_symbol
@@ -32,6 +31,7 @@ from minigluon.contrib.amp.loss_scaler import LossScaler
 from minigluon.gluon.trainer import Trainer
 from minigluon.ndarray import NDArray
 from minigluon.ops import precision
+from minigluon.support.arguments import refuse
 
 __all__ = [
     "LossScaler",

@@ -5,15 +5,15 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError, as_dtype, float32
 from minigluon.contrib.amp.lists import Conditions, Names, policy_from
+from minigluon.core.modes import modes
+from minigluon.core.tracing.compiled import NOT_COMPILED
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray.files import Path
-from minigluon.ndarray.modes import modes
 from minigluon.ops import precision
-from minigluon.symbol.compiled import NOT_COMPILED
+from minigluon.support.arguments import refuse
 
 _WHO = "amp.convert_hybrid_block"
 

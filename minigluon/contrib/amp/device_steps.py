@@ -22,17 +22,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon import config, ir, lr_scheduler
+from minigluon import lr_scheduler
 from minigluon import ndarray as nd
 from minigluon import optimizer as optimizers
-from minigluon.backend import storage
 from minigluon.base import DType, float32, float64, int32
+from minigluon.compiler import ir
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir import Value
+from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
-from minigluon.ir import Value
 from minigluon.ndarray import NDArray
 from minigluon.optimizer.fused import FusedStep
 from minigluon.optimizer.optimizer import Index
-from minigluon.runtime.program import Program
+from minigluon.support import config
 
 # Powers of two, so that scaling and unscaling round nothing.
 LARGEST_SCALE, SMALLEST_SCALE = 2.0**24, 2.0**-8

@@ -6,15 +6,15 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from minigluon import ir
-from minigluon.arguments import refuse
 from minigluon.base import DType, MXNetError, float32
+from minigluon.compiler import ir
 from minigluon.contrib.amp.lists import Conditions, Names, policy_from
+from minigluon.core.tracing.graph import Node, Output, ordered
 from minigluon.ndarray import NDArray
 from minigluon.ops.registry import OPERATORS
+from minigluon.support.arguments import refuse
 from minigluon.symbol import Symbol
 from minigluon.symbol.annotations import declared_dtype, dtype_code
-from minigluon.symbol.graph import Node, Output, ordered
 
 Params = Mapping[str, NDArray]
 
@@ -34,7 +34,7 @@ def convert_symbol(
     With `cast_optional_params`, a variable that is only ever cast to `target_dtype` is declared
     in that dtype, unless it is among `data_names`.
     """
-    from minigluon.symbol.dtype_inference import infer_dtypes
+    from minigluon.symbol.inference.dtype_inference import infer_dtypes
 
     if not isinstance(sym, Symbol):
         refuse("amp.convert_symbol", "sym", "a Symbol", type(sym))
@@ -122,7 +122,7 @@ def convert_bucketing_module(
     cast_optional_params: bool = False,
 ) -> Any:
     """Return a new `BucketingModule`, yet to be bound, whose buckets go through `convert_model`."""
-    from minigluon.module import BucketingModule
+    from minigluon.classic.module import BucketingModule
 
     if not isinstance(bucketing_mod, BucketingModule):
         refuse("amp.convert_bucketing_module", "bucketing_mod", "a BucketingModule", bucketing_mod)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from minigluon.arguments import refuse
 from minigluon.base import HALVES, DType, MXNetError, as_dtype
 from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS, Operator
+from minigluon.support.arguments import refuse
 
 Names = Iterable[str]
 Conditions = Iterable[tuple[str, str, Iterable[Any]]]

@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon import tables
-from minigluon.arguments import choice, refuse
 from minigluon.base import MXNetValueError
-from minigluon.config import settings
+from minigluon.core import dialects
+from minigluon.formats import tables
 from minigluon.gluon.contrib.data.archives import published
 from minigluon.gluon.contrib.data.vocabulary import Vocabulary
 from minigluon.io.headers import is_number
-from minigluon.ndarray import dialects
-from minigluon.registry import Registry
+from minigluon.support.arguments import choice, refuse
+from minigluon.support.config import settings
+from minigluon.support.registry import Registry
 
 # For each archive: its SHA-1, and the lengths of the vectors in its files.
 _GLOVE = {

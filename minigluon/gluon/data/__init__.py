@@ -1,6 +1,5 @@
 """Datasets, the samplers that order them, and the loader that turns them into batches."""
 
-from minigluon import lazy
 from minigluon.gluon.data.dataloader import DataLoader
 from minigluon.gluon.data.dataset import ArrayDataset, Dataset, SimpleDataset
 from minigluon.gluon.data.records import RecordFileDataset
@@ -11,6 +10,7 @@ from minigluon.gluon.data.sampler import (
     Sampler,
     SequentialSampler,
 )
+from minigluon.support import lazy
 
 __getattr__ = lazy.submodules(__name__, "vision")
 

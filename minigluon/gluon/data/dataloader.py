@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer, number
 from minigluon.base import DTYPES, MXNetIndexError, MXNetValueError
+from minigluon.core import dialects
+from minigluon.core.creation import array
+from minigluon.core.ndarray import NDArray
 from minigluon.gluon.data.dataset import ArrayDataset, indexable
 from minigluon.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from minigluon.ndarray import dialects
-from minigluon.ndarray.creation import array
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.support.arguments import integer, number
 
 __all__ = ["DataLoader", "default_batchify_fn", "default_mp_batchify_fn"]
 

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
-from minigluon.arguments import integer
 from minigluon.base import MXNetValueError
+from minigluon.core.ndarray import NDArray
 from minigluon.gluon.data.sampler import FilterSampler
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.support.arguments import integer
 
 __all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
 

@@ -13,8 +13,8 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from minigluon.context import Context, cpu_pinned
+from minigluon.core.ndarray import NDArray
 from minigluon.gluon.data import workers
-from minigluon.ndarray.ndarray import NDArray
 
 __all__ = ["ForkingPickler", "_MultiWorkerIter", "_as_in_context"]
 

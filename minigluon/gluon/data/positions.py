@@ -19,10 +19,10 @@ import numpy as np
 
 from minigluon.base import DTYPES, int64
 from minigluon.context import cpu
+from minigluon.core.creation import array
+from minigluon.core.ndarray import NDArray
 from minigluon.gluon.data.dataloader import DataLoader
 from minigluon.gluon.data.sampler import Sampler
-from minigluon.ndarray.creation import array
-from minigluon.ndarray.ndarray import NDArray
 
 Position = dict[str, tuple[str, Any]]  # By attribute, its kind and its contents.
 Assignment = Callable[[], object]  # It restores one attribute, and cannot fail.

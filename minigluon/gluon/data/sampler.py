@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.arguments import choice, integer
+from minigluon.support.arguments import choice, integer
 
 __all__ = ["BatchSampler", "FilterSampler", "RandomSampler", "Sampler", "SequentialSampler"]
 

@@ -27,7 +27,7 @@ import numpy as np
 
 from minigluon.base import MXNetError
 from minigluon.context import cpu
-from minigluon.ndarray import streams
+from minigluon.core import streams
 
 Load = Callable[[Sequence[int]], Any]
 Task = tuple[Future[Any], Sequence[int]]

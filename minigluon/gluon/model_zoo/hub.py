@@ -7,9 +7,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from minigluon import extras
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError
+from minigluon.support import extras
+from minigluon.support.arguments import refuse
 
 Source = str | os.PathLike[str]
 

@@ -6,13 +6,13 @@ import pathlib
 import shutil
 import tempfile
 
-from minigluon.arguments import choice
-from minigluon.atomic import replacing
 from minigluon.base import MXNetError
-from minigluon.config import settings
+from minigluon.formats.zip_archive import ZipArchive
 from minigluon.gluon import downloading
-from minigluon.gluon.zip_archive import ZipArchive
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import choice
+from minigluon.support.atomic import replacing
+from minigluon.support.config import settings
 
 __all__ = ["get_model_file", "purge"]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon import initializer
-from minigluon.arguments import integer, number, refuse
 from minigluon.gluon.hybrid import HybridBlock
+from minigluon.support.arguments import integer, number, refuse
 
 __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "Swish"]
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer, number, refuse
 from minigluon.base import MAX_AXES
+from minigluon.core import dialects
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
 from minigluon.gluon.parameter import Parameter
-from minigluon.ndarray import dialects
+from minigluon.support.arguments import integer, number, refuse
 
 __all__ = ["Dense", "Dropout", "Embedding", "Flatten", "HybridLambda", "Lambda"]
 

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from minigluon.arguments import integer
 from minigluon.base import MXNetIndexError
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
+from minigluon.support.arguments import integer
 
 __all__ = ["HybridSequential", "Sequential"]
 

@@ -11,11 +11,11 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any
 
-from minigluon.arguments import choice, integer
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
 from minigluon.gluon.nn.windows import LAYOUTS, Sizes, check_groups, sizes
 from minigluon.gluon.parameter import Parameter
+from minigluon.support.arguments import choice, integer
 
 __all__ = [
     "Conv1D",

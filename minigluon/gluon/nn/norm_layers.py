@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import integer, number
 from minigluon.base import MAX_AXES, as_dtype, computing_dtype
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Parameter
+from minigluon.support.arguments import integer, number
 
 __all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm"]
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import choice
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.windows import LAYOUTS, Sizes, sizes
+from minigluon.support.arguments import choice
 
 __all__ = [
     "AvgPool1D",

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.base import MXNetError
-from minigluon.config import settings
+from minigluon.core.modes import modes
+from minigluon.core.tracing.compiled import NOT_COMPILED
+from minigluon.core.tracing.control_flow import recomputed
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.ndarray.modes import modes
-from minigluon.symbol.compiled import NOT_COMPILED
-from minigluon.symbol.control_flow import recomputed
+from minigluon.support.config import settings
 
 
 class Recompute(HybridBlock):

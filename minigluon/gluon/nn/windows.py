@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from minigluon.arguments import integer, refuse
+from minigluon.support.arguments import integer, refuse
 
 Sizes = int | Sequence[int]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import choice, integer, refuse
 from minigluon.base import MXNetError
+from minigluon.core.methods import Array
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell
 from minigluon.gluon.rnn.states import StateInfo, known_type
-from minigluon.ndarray.methods import Array
+from minigluon.support.arguments import choice, integer, refuse
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell"]
 

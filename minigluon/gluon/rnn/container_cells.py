@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import refuse
 from minigluon.base import MXNetError
+from minigluon.core import dialects
 from minigluon.gluon.nn.containers import Chain
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
 from minigluon.gluon.rnn.steps import Steps
-from minigluon.ndarray import dialects
+from minigluon.support.arguments import refuse
 
 __all__ = ["BidirectionalCell", "HybridSequentialRNNCell", "SequentialRNNCell"]
 

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import number, refuse
 from minigluon.base import MXNetError
+from minigluon.core import dialects
+from minigluon.core.methods import Array
+from minigluon.core.modes import modes
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn.container_cells import BidirectionalCell, as_cell
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo, is_usable_with, known_type, traced_loop
 from minigluon.gluon.rnn.steps import Steps
-from minigluon.ndarray import dialects
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
+from minigluon.support.arguments import number, refuse
 
 __all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "ZoneoutCell"]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon.base import Shape
+from minigluon.core import dialects
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.rnn.states import StateInfo, given_states, make_states, zeros_for
 from minigluon.gluon.rnn.steps import Steps
-from minigluon.ndarray import dialects
 
 __all__ = ["HybridRecurrentCell", "RecurrentCell"]
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError, MXNetValueError
+from minigluon.core.methods import Array, invoke
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.rnn.states import StateInfo, given_states, known_type, make_states, zeros_for
-from minigluon.ndarray.methods import Array, invoke
 from minigluon.ops.recurrent import Architecture, Clipping
+from minigluon.support.arguments import choice, integer, number, refuse
 
 __all__ = ["GRU", "LSTM", "RNN"]
 

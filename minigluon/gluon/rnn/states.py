@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import refuse
 from minigluon.base import FLOATS, Shape
-from minigluon.ir import Type
-from minigluon.ndarray import dialects
-from minigluon.ndarray.methods import Array
-from minigluon.ndarray.modes import modes
+from minigluon.compiler.ir import Type
+from minigluon.core import dialects
+from minigluon.core.methods import Array
+from minigluon.core.modes import modes
+from minigluon.support.arguments import refuse
 from minigluon.symbol import Symbol
 
 StateInfo = list[dict[str, Any]]

@@ -7,9 +7,9 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
-from minigluon.arguments import integer, refuse
+from minigluon.core.methods import Array
 from minigluon.gluon.rnn.states import known_type
-from minigluon.ndarray.methods import Array
+from minigluon.support.arguments import integer, refuse
 
 
 class Steps:

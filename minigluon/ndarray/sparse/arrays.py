@@ -14,16 +14,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from minigluon import context, extras
-from minigluon.backend import storage
+from minigluon import context
 from minigluon.base import MXNetError, MXNetIndexError, MXNetValueError, Shape, computing_dtype
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir import Type
 from minigluon.context import Context
-from minigluon.ir import Type
-from minigluon.ndarray import creation, recording
-from minigluon.ndarray.methods import Array, invoke
-from minigluon.ndarray.modes import modes
-from minigluon.ndarray.ndarray import NDArray
-from minigluon.ndarray.tape import source_of
+from minigluon.core import creation, recording
+from minigluon.core.methods import Array, invoke
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import source_of
+from minigluon.support import extras
 
 
 class Entries(NamedTuple):

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.arguments import choice, refuse
 from minigluon.base import DType, MXNetValueError, Shape, as_dtype, int64
 from minigluon.context import Context, resolve
-from minigluon.ndarray import creation
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core import creation
+from minigluon.core.ndarray import NDArray
 from minigluon.ndarray.sparse.arrays import (
     CLASSES,
     BaseSparseNDArray,
@@ -20,6 +19,7 @@ from minigluon.ndarray.sparse.arrays import (
     RowSparseNDArray,
     summed,
 )
+from minigluon.support.arguments import choice, refuse
 
 
 def _shape(who: str, given: Any) -> Shape:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.base import MXNetError
-from minigluon.ndarray import dispatch
-from minigluon.ndarray.modes import modes
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core import dispatch
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import source_of
 from minigluon.ndarray.sparse import products, rows
 from minigluon.ndarray.sparse.arrays import BaseSparseNDArray, in_storage
 from minigluon.ndarray.sparse.building import zeros
 from minigluon.ndarray.sparse.forms import FORMS, Form
-from minigluon.ndarray.tape import source_of
 from minigluon.ops.registry import Operator
 
 Named = dict[str, Any]

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import FLOATS, MXNetIndexError, int64
-from minigluon.ndarray import creation, dispatch
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core import creation, dispatch
+from minigluon.core.ndarray import NDArray
 from minigluon.ndarray.sparse.arrays import (
     BaseSparseNDArray,
     CSRNDArray,

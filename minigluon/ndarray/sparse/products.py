@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import extras
 from minigluon.base import FLOATS, MXNetIndexError, computing_dtype, float64
-from minigluon.ndarray import creation
-from minigluon.ndarray.methods import invoke
-from minigluon.ndarray.modes import modes
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.core import creation
+from minigluon.core.methods import invoke
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import Entry, Gradients, Heads, Source, Targets, source_of
 from minigluon.ndarray.sparse.arrays import (
     CSRNDArray,
     Entries,
@@ -20,8 +20,8 @@ from minigluon.ndarray.sparse.arrays import (
     on_host,
 )
 from minigluon.ndarray.sparse.forms import found_in, integers
-from minigluon.ndarray.tape import Entry, Gradients, Heads, Source, Targets, source_of
 from minigluon.ops.indexing import outside_the_table
+from minigluon.support import extras
 
 _FEW_TERMS = 4096  # SciPy adds a row's terms one by one, which in float32 loses digits beyond it.
 

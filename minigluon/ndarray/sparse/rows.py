@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import int64
-from minigluon.ir import Value
-from minigluon.ndarray import creation
-from minigluon.ndarray.methods import invoke
-from minigluon.ndarray.ndarray import NDArray
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
+from minigluon.compiler.runtime.program import Program
+from minigluon.core import creation
+from minigluon.core.methods import invoke
+from minigluon.core.ndarray import NDArray
 from minigluon.ndarray.sparse.arrays import Entries, RowSparseNDArray, in_storage, summed
 from minigluon.ndarray.sparse.forms import integers, padded_length
-from minigluon.runtime.program import Program
 
 # For each backward program and choice of sparse results: its variant, and each result's count of
 # (rows, values) pairs there. A count of 0 means that the result stays dense.

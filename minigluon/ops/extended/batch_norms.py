@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
-from minigluon.backend import mpi
 from minigluon.base import MXNetError, Shape
-from minigluon.ir import Type, Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops.normalization import (
     batch_norm,
     batch_weights,
@@ -20,6 +19,7 @@ from minigluon.ops.normalization import (
 from minigluon.ops.reductions import mean_and_variance
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
+from minigluon.support import mpi
 
 
 def _weights(data: Type, **_: Any) -> dict[str, Shape]:

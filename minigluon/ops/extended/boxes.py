@@ -13,9 +13,9 @@ from typing import Literal
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import MXNetError, int32
-from minigluon.ir import Type, Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.registry import operator
 

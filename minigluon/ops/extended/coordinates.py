@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import FLOATS, MXNetError, float32, int64
-from minigluon.ir import Type, Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.indexing import as_integers, scatter_nd

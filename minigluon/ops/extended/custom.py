@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import DType, MXNetError, Shape, int64
-from minigluon.ir import Origin, Type, Value
-from minigluon.ir.value import IMPERATIVE
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Origin, Type, Value
+from minigluon.compiler.ir.value import IMPERATIVE
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.scope import Scope
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minigluon import ir
 from minigluon.base import float64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import update_rules as rules
 from minigluon.ops.extended.update_steps import advance, corrections, fitted, settings, step, stored
 from minigluon.ops.registry import operator

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 
-from minigluon import ir
 from minigluon.base import DType, MXNetError
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.registry import operator
 

@@ -11,10 +11,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import DType, MXNetError, Shape
-from minigluon.ir import Type, Value, apply
-from minigluon.ir.simplify import uniform_number
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
+from minigluon.compiler.ir.simplify import uniform_number
 from minigluon.ops import checks
 from minigluon.ops.extended.triangles import above_diagonal, makediag, square, transposed, triangle
 from minigluon.ops.products import batch_dot

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from minigluon import ir
 from minigluon.base import MXNetError, float32, float64, uint8
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.pointwise import scaled
 from minigluon.ops.registry import OPERATORS, operator

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import MXNetError
-from minigluon.ir import Type, Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.registry import operator
 

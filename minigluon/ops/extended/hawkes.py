@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from minigluon import ir
 from minigluon.base import int64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.registry import operator

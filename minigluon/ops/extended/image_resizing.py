@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape, int32
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.convolution import deconvolution

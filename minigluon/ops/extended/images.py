@@ -5,9 +5,9 @@ Random choices are made for each image. Integers round to the nearest, and stop 
 
 from __future__ import annotations
 
-from minigluon import ir
 from minigluon.base import MXNetError
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops import sampling
 from minigluon.ops.attributes import at_least
 from minigluon.ops.pictures import color, layout, pixels, resampling

@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import MXNetError
-from minigluon.ir import Type, Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.extended.boxes import decoded, greedy_pairs, overlaps, ranking, survivors
 from minigluon.ops.registry import operator

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from minigluon import ir
 from minigluon.base import MXNetError
-from minigluon.ir import Type, Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.extended.image_resizing import feature_maps

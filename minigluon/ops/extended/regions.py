@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape, int32, int64
-from minigluon.ir import Type, Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.extended.image_resizing import feature_maps, pair

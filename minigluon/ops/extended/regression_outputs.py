@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-from minigluon import ir
 from minigluon.base import MXNetError, Shape
-from minigluon.ir import Type, Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.losses import class_index
 from minigluon.ops.normalization import update_statistics

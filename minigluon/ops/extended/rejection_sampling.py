@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import DType, MXNetError, Shape, float32, float64, int64
-from minigluon.ir import Type, Value, apply
-from minigluon.ir.pointwise import digamma
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value, apply
+from minigluon.compiler.ir.pointwise import digamma
 from minigluon.ops import checks, sampling
 from minigluon.ops.attributes import at_least
 from minigluon.ops.registry import OPERATORS, operator

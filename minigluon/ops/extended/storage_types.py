@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-from minigluon import ir
 from minigluon.base import float32, int64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.registry import operator

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 
-from minigluon import ir
 from minigluon.base import MXNetError, float64, int64
-from minigluon.ir import Value, apply
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.products import gemm2
 from minigluon.ops.registry import OPERATORS, operator

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minigluon import ir
 from minigluon.base import MXNetError, computing_dtype
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops import update_rules as rules
 from minigluon.ops.attributes import at_least

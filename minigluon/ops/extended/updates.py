@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon import ir
-from minigluon.ir import Value
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops import update_rules as rules
 from minigluon.ops.extended.update_steps import corrections, fitted, settings, step, stored

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon import ir
 from minigluon.base import FLOATS, DType, as_dtype, computing_dtype, float32
-from minigluon.ir import Value
-from minigluon.ir.numerics import convert
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
+from minigluon.compiler.ir.numerics import convert
 from minigluon.ops.reductions import mean
 from minigluon.ops.slicing import split
 

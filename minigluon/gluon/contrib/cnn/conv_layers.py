@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minigluon.arguments import choice, integer, refuse
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
 from minigluon.gluon.nn.windows import Sizes, check_groups, sizes
 from minigluon.gluon.parameter import Parameter
+from minigluon.support.arguments import choice, integer, refuse
 
 __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]
 

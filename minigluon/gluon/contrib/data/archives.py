@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path, PurePosixPath
 
+from minigluon.formats.zip_archive import ZipArchive
 from minigluon.gluon.downloading import Checksum, fetch, repository_file_url
-from minigluon.gluon.zip_archive import ZipArchive
 
 
 def published(path: Path, namespace: str, archive_name: str, sha1: str) -> Path:

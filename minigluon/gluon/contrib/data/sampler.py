@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from minigluon.arguments import integer
 from minigluon.gluon.data.sampler import Sampler
+from minigluon.support.arguments import integer
 
 
 class IntervalSampler(Sampler):

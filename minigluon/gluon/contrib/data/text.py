@@ -11,13 +11,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon import tables
-from minigluon.arguments import choice, integer
-from minigluon.config import settings
+from minigluon.core import dialects
+from minigluon.formats import tables
 from minigluon.gluon.contrib.data.archives import published
 from minigluon.gluon.contrib.data.vocabulary import Vocabulary
 from minigluon.gluon.data.dataset import Dataset
-from minigluon.ndarray import dialects
+from minigluon.support.arguments import choice, integer
+from minigluon.support.config import settings
 
 __all__ = ["WikiText2", "WikiText103"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from minigluon.arguments import integer, refuse
+from minigluon.support.arguments import integer, refuse
 
 
 class Vocabulary:

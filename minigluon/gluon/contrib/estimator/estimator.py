@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import metric
-from minigluon.arguments import integer, refuse
 from minigluon.base import MXNetValueError
 from minigluon.context import Context, cpu, gpu, num_gpus
 from minigluon.gluon.contrib.estimator import events
@@ -27,6 +26,7 @@ from minigluon.gluon.data import DataLoader
 from minigluon.gluon.loss import Loss, SoftmaxCrossEntropyLoss
 from minigluon.gluon.parameter import as_contexts
 from minigluon.gluon.trainer import Trainer
+from minigluon.support.arguments import integer, refuse
 
 __all__ = ["Estimator"]
 

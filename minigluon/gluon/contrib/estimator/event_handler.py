@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from minigluon.arguments import integer
 from minigluon.gluon.contrib.estimator.events import (
     BatchBegin,
     BatchEnd,
@@ -21,6 +20,7 @@ from minigluon.gluon.contrib.estimator.events import (
 )
 from minigluon.gluon.contrib.estimator.monitoring import CheckpointHandler, EarlyStoppingHandler
 from minigluon.metric import Loss
+from minigluon.support.arguments import integer
 
 __all__ = [
     "BatchBegin",

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import refuse
 from minigluon.metric import CompositeEvalMetric, EvalMetric
+from minigluon.support.arguments import refuse
 
 
 class EventHandler:

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import atomic
-from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.gluon.contrib.estimator.events import BatchEnd, EpochEnd, TrainBegin, TrainEnd
 from minigluon.metric import EvalMetric
 from minigluon.ndarray.files import opened
+from minigluon.support import atomic
+from minigluon.support.arguments import choice, integer, number, refuse
 
 _PROGRESS_VERSION = 1
 _DAMAGE = (

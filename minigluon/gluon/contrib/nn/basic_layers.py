@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer
 from minigluon.base import MAX_AXES
+from minigluon.core import dialects
 from minigluon.gluon import nn
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.windows import Sizes, sizes
-from minigluon.ndarray import dialects
+from minigluon.support.arguments import integer
 
 __all__ = [
     "Concurrent",

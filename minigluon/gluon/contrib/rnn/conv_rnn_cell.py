@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon.arguments import choice, integer, refuse
 from minigluon.gluon.nn.windows import LAYOUTS, Sizes, sizes
 from minigluon.gluon.rnn import HybridRecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
+from minigluon.support.arguments import choice, integer, refuse
 
 
 class _ConvCell(HybridRecurrentCell):

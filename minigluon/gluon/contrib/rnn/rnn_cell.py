@@ -8,14 +8,14 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
-from minigluon.arguments import choice, integer, number, refuse
 from minigluon.base import MXNetError
+from minigluon.core import dialects
+from minigluon.core.modes import modes
 from minigluon.gluon.rnn import BidirectionalCell, HybridRecurrentCell, ModifierCell, RecurrentCell
 from minigluon.gluon.rnn.container_cells import as_cell
 from minigluon.gluon.rnn.states import StateInfo, is_usable_with, known_type, traced_loop
 from minigluon.gluon.rnn.steps import Steps
-from minigluon.ndarray import dialects
-from minigluon.ndarray.modes import modes
+from minigluon.support.arguments import choice, integer, number, refuse
 
 __all__ = ["LSTMPCell", "VariationalDropoutCell"]
 

@@ -11,19 +11,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import integer, refuse
 from minigluon.base import MXNetError, int32, uint8
-from minigluon.config import settings
 from minigluon.context import cpu
+from minigluon.core import dialects
+from minigluon.formats.idx_format import damaged, read_idx
 from minigluon.gluon.data.dataset import Dataset
 from minigluon.gluon.data.records import RecordFileDataset
 from minigluon.gluon.data.vision import formats
 from minigluon.gluon.downloading import Checksum, fetch
 from minigluon.image.decoding import FORMATS, imdecode, imread
-from minigluon.io.idx_format import damaged, read_idx
-from minigluon.ndarray import dialects
 from minigluon.ndarray.files import Path
 from minigluon.recordio import unpack
+from minigluon.support.arguments import integer, refuse
+from minigluon.support.config import settings
 
 __all__ = [
     "CIFAR10",

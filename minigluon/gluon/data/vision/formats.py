@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from minigluon.atomic import replacing
 from minigluon.base import uint8
-from minigluon.io.idx_format import damaged
+from minigluon.formats.idx_format import damaged
+from minigluon.support.atomic import replacing
 
 _READ_ERRORS = (OSError, EOFError, zlib.error, tarfile.TarError)
 _CHUNK_BYTES = 1 << 20

@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.arguments import number, refuse
 from minigluon.base import MXNetValueError, as_dtype
+from minigluon.core.methods import Array
 from minigluon.gluon import nn
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.image import cropping, pixels, resizing, rotation
-from minigluon.ndarray.methods import Array
 from minigluon.ops.pictures import color, layout, resampling
 from minigluon.ops.pictures.pixels import Pixels, Size, cast, size_of
+from minigluon.support.arguments import number, refuse
 
 __all__ = [
     "Cast",

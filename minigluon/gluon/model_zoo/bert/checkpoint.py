@@ -6,8 +6,9 @@ import re
 
 from minigluon import ndarray as nd
 from minigluon.context import cpu
+from minigluon.formats import safetensors_format
 from minigluon.gluon.model_zoo.hub import ModelFiles
-from minigluon.ndarray import NDArray, safetensors_format
+from minigluon.ndarray import NDArray
 
 # Replacements in a saved name, in order.
 _RENAMINGS = [

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from minigluon.arguments import integer, number, refuse
+from minigluon.support.arguments import integer, number, refuse
 
 # What a config.json may choose, and the one choice that is built here.
 _FIXED = {

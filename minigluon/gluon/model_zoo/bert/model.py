@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from minigluon.arguments import integer, refuse
 from minigluon.base import MXNetError
 from minigluon.gluon import nn
 from minigluon.gluon.hybrid import HybridBlock
@@ -18,6 +17,7 @@ from minigluon.gluon.model_zoo.bert.config import BERTConfig, config_from
 from minigluon.gluon.model_zoo.hub import ModelFiles, Source
 from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray import NDArray
+from minigluon.support.arguments import integer, refuse
 
 _HIDDEN_SCORE = -6e4  # Finite in float16 too, so that a row of nothing but padding gives no NaN.
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from minigluon import extras
 from minigluon import ndarray as nd
-from minigluon.arguments import integer, refuse
 from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.gluon.model_zoo.hub import ModelFiles, Source
 from minigluon.ndarray import NDArray
+from minigluon.support import extras
+from minigluon.support.arguments import integer, refuse
 
 _WHO = "BERTTokenizer"
 

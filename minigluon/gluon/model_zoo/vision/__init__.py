@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from minigluon.arguments import choice
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.model_zoo.vision import (
     densenet,
@@ -21,6 +20,7 @@ from minigluon.gluon.model_zoo.vision.mobilenet import *  # noqa: F403
 from minigluon.gluon.model_zoo.vision.resnet import *  # noqa: F403
 from minigluon.gluon.model_zoo.vision.squeezenet import *  # noqa: F403
 from minigluon.gluon.model_zoo.vision.vgg import *  # noqa: F403
+from minigluon.support.arguments import choice
 
 __all__ = ["AlexNet", "alexnet", "get_model"]
 __all__ += densenet.__all__

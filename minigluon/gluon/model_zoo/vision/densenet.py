@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon.arguments import refuse
 from minigluon.gluon import nn
 from minigluon.gluon.contrib.nn import Identity
 from minigluon.gluon.hybrid import HybridBlock
@@ -20,6 +19,7 @@ from minigluon.gluon.model_zoo.vision.parts import (
 )
 from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import refuse
 
 __all__ = ["DenseNet", "densenet121", "densenet161", "densenet169", "densenet201"]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon.context import cpu
+from minigluon.formats import safetensors_format
 from minigluon.gluon import nn
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.loading import load_arrays
@@ -14,7 +15,6 @@ from minigluon.gluon.model_zoo.hub import ModelFiles, Source
 from minigluon.gluon.model_zoo.vision.parts import norm_relu, same_conv
 from minigluon.gluon.model_zoo.vision.resnet import BasicBlockV1, BottleneckV1, ResNetV1
 from minigluon.gluon.parameter import Contexts
-from minigluon.ndarray import safetensors_format
 
 __all__ = ["resnet18", "resnet50"]
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigluon.arguments import refuse
 from minigluon.gluon import nn
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.model_zoo.vision.parts import (
@@ -22,6 +21,7 @@ from minigluon.gluon.model_zoo.vision.parts import (
 )
 from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import refuse
 
 # By depth: the units in each of the four stages, and whether they are bottlenecks.
 _DEPTHS = {

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.arguments import choice
 from minigluon.gluon import nn
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.model_zoo.vision.parts import Classifier, branches, chain, loaded, named
 from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import choice
 
 __all__ = ["SqueezeNet", "squeezenet1_0", "squeezenet1_1"]
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon.arguments import refuse
 from minigluon.gluon import nn
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.model_zoo.vision.parts import Classifier, chain, loaded, named
 from minigluon.gluon.parameter import Contexts
 from minigluon.initializer import Xavier
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import refuse
 
 __all__ = [
     "VGG",

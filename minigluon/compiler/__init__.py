@@ -1,0 +1,1 @@
+"""From graphs of primitives to running kernels. Nothing here knows MXNet."""

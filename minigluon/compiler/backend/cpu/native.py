@@ -1,0 +1,157 @@
+"""Runs a table of compiled steps in one call to runtime.c, which owns the threads and scratch."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from minigluon.compiler.backend.cpu import compiler
+from minigluon.compiler.backend.cpu.memory import OutOfMemoryError
+from minigluon.compiler.fuse.plan import Repeat
+from minigluon.support.config import settings
+
+SOURCE = '#include "runtime.c"\n'  # Load it beside the first kernels, and it compiles with them.
+
+_OUT_OF_MEMORY, _NOT_PLAIN_ARRAYS, _INTERRUPTED = -1, -2, -3
+_WORD_MASK = 2**64 - 1
+_MOST_ARRAYS_ON_STACK = 1 << 14
+_LIGHT_WORK = 1 << 22  # A step of a loop that costs less gains little from several threads.
+
+
+class Step(NamedTuple):
+    """One call of a compiled `step` function."""
+
+    function: int
+    operands: Sequence[tuple[int, int]]  # (buffer, byte offset); an offset may be negative.
+    args: Sequence[int]
+    writes_state: bool = False  # Ctrl-C then waits for the step's end.
+
+
+def _object_layout() -> list[int] | None:
+    """Return runtime.c's `object_layout`, or None if samples show that it is wrong here."""
+    if sys.implementation.name != "cpython":
+        return None
+    header = object.__basicsize__
+    type_at, items_at = header - ctypes.sizeof(ctypes.c_void_p), tuple.__basicsize__
+
+    def field(holder: object, at: int) -> int:
+        return ctypes.c_size_t.from_address(id(holder) + at).value
+
+    samples = (np.zeros(3), np.zeros((4, 5), np.int8)[::-1, 2:])
+    found = [field(samples, type_at), field(samples, header), field(samples, items_at)]
+    expected = [id(tuple), len(samples), id(samples[0])]
+    for sample in samples:
+        found += [field(sample, type_at), field(sample, header)]
+        expected += [id(np.ndarray), sample.ctypes.data]
+    layout = [type_at, header, items_at, header, id(tuple), id(np.ndarray)]
+    return layout if found == expected else None
+
+
+class _Runtime:
+    """runtime.c's entry points. Each releases the GIL while it runs."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self.library, self.threads = library, 0
+        library.mg_run.restype = library.mg_run_arrays.restype = ctypes.c_int64
+        library.mg_run_arrays.argtypes = (ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
+        self.layout = _object_layout()
+        if self.layout:
+            library.mg_set_layout((ctypes.c_int64 * len(self.layout))(*self.layout))
+
+    def follow_settings(self) -> None:
+        self.threads = settings.threads
+        self.library.mg_set_threads(min(self.threads, 1 << 30))
+
+
+_loaded: list[_Runtime] = []  # The first entry serves the process, so that there is one pool.
+
+
+def _runtime() -> _Runtime:
+    if not _loaded:
+        (library,) = compiler.load_libraries([SOURCE])
+        if isinstance(library, compiler.CompileError):
+            raise library
+        _loaded.append(_Runtime(library))
+    return _loaded[0]
+
+
+class Table:
+    """Steps that run in order, on the caller's arrays and on temporaries.
+
+    Buffers 0 to `external` - 1 are the arrays given to `run`. Buffer `external + i` lies at byte
+    `temporaries[i]` of an arena of `arena_bytes`, which belongs to the running thread and is
+    aligned to 64 bytes. Several threads may run one table at once.
+    """
+
+    __slots__ = ("_address", "_external", "_run_arrays", "_runtime", "_words")
+
+    def __init__(
+        self, steps: Sequence[Step], external: int, temporaries: Sequence[int], arena_bytes: int
+    ) -> None:
+        most_operands = max((len(step.operands) for step in steps), default=0)
+        words = [len(steps), external, arena_bytes, most_operands]
+        for function, operands, args, writes_state in steps:
+            words += function, writes_state, len(operands), len(args)
+            for buffer, offset in operands:
+                if buffer < external:
+                    words += buffer, offset
+                else:
+                    words += -1, temporaries[buffer - external] + offset
+            words += args
+        self._words = array.array("Q", [int(word) & _WORD_MASK for word in words])
+        self._address = self._words.buffer_info()[0]
+        self._external = external
+        self._runtime = _runtime()
+        self._run_arrays: Callable[[int, object, bool], int] = lambda *_: _NOT_PLAIN_ARRAYS
+        if self._runtime.layout and external <= _MOST_ARRAYS_ON_STACK:
+            self._run_arrays = self._runtime.library.mg_run_arrays
+
+    def run(
+        self, arrays: tuple[np.ndarray, ...], stoppable: bool = False
+    ) -> tuple[int, int] | None:
+        """Run the steps. Stop at the first that reports a fault, and return (its index, code)."""
+        if self._runtime.threads != settings.threads:
+            self._runtime.follow_settings()
+        outcome = self._run_arrays(self._address, arrays, stoppable)
+        if outcome == _NOT_PLAIN_ARRAYS:
+            outcome = self._run_portably(arrays, stoppable)
+        if not outcome:
+            return None
+        if outcome == _OUT_OF_MEMORY:
+            raise OutOfMemoryError("out of memory for temporary values. Use smaller arrays.")
+        if outcome == _INTERRUPTED:  # Python's own handler has most likely raised it already.
+            raise KeyboardInterrupt
+        return self.fault_in(outcome)
+
+    def run_until_interrupted(self, arrays: tuple[np.ndarray, ...]) -> tuple[int, int] | None:
+        """Like `run`, but end early if Ctrl-C is going to raise KeyboardInterrupt here."""
+        in_main = threading.current_thread() is threading.main_thread()
+        return self.run(
+            arrays, in_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+
+    def fault_in(self, outcome: int) -> tuple[int, int]:
+        code, step = divmod(outcome, self._words[0])
+        return step, code
+
+    def _run_portably(self, arrays: Sequence[np.ndarray], stoppable: bool) -> int:
+        assert len(arrays) == self._external
+        buffers = (ctypes.c_void_p * len(arrays))(*(each.ctypes.data for each in arrays))
+        return self._runtime.library.mg_run(ctypes.c_void_p(self._address), buffers, stoppable)
+
+
+def loops(repeats: Sequence[Repeat], bodies: Sequence[Table]) -> tuple[int, list[int]]:
+    """Return the function and the args of the step that runs `repeats`, as loops.h reads them."""
+    args = [len(repeats), repeats[0].body.work < _LIGHT_WORK]
+    for repeat, body in zip(repeats, bodies):
+        args += body._address, repeat.times, repeat.guard is not None, len(repeat.bindings)
+        for pointer, stride, alternates in repeat.bindings:
+            args += stride * pointer.dtype.itemsize, 1 if alternates else -1
+    return ctypes.c_void_p.from_buffer(_runtime().library.mg_run_loops).value or 0, args

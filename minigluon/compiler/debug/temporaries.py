@@ -1,0 +1,57 @@
+"""Seeing what a plan's kernels write on the way to its results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon.base import uint8
+from minigluon.compiler.backend import storage
+from minigluon.compiler.fuse.plan import Plan
+from minigluon.compiler.ir import Graph, Type, Value
+from minigluon.compiler.ir.access import Access
+from minigluon.compiler.runtime.lowering import compile_for_gpu, compile_plan
+from minigluon.context import Context, cpu
+
+
+def with_temporaries_as_results(plan: Plan) -> Plan:
+    """Return a plan that gives each temporary's bytes too. They are numbered straight after the
+    results, so no step has to change."""
+    sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in plan.contents]
+    results = [*plan.results, *(Type((size,), uint8) for size in sizes)]
+    return Plan(plan.inputs, results, [], 0, plan.steps)
+
+
+class Temporaries:
+    """Runs the steps of `plan`, with each temporary in memory of its own, and reads them back.
+
+    `graph` computes the same values from the plan's `inputs`, in the order in which they are
+    written. What a loop keeps between its own steps is not among them.
+    """
+
+    def __init__(self, plan: Plan, inputs: Sequence[Value], ctx: Context) -> None:
+        self._seen = {
+            len(plan.results) + number: (value, access)
+            for number, (value, access) in enumerate(plan.contents)
+            if value.size and (value.op != "input" or value in inputs)
+        }
+        exposed, on_gpu = with_temporaries_as_results(plan), ctx.device_type == "gpu"
+        self._run = compile_for_gpu(exposed, ctx) if on_gpu else compile_plan(exposed)
+        values = [value for value, _ in self._seen.values()] if self._run else []
+        self.graph = Graph(tuple(inputs), tuple(values))
+
+    def __call__(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """Return the outputs of `graph`, on the host. The plan's updates are written as usual."""
+        if self._run is None or not self._seen:
+            return []
+        buffers = self._run(arrays)
+        return [_read(buffers[i], value, access) for i, (value, access) in self._seen.items()]
+
+
+def _read(buffer: Any, value: Value, access: Access) -> np.ndarray:
+    sizes = [size for size, _ in access.factors]
+    strides = [stride * value.dtype.itemsize for _, stride in access.factors]
+    memory = storage.copy(buffer, cpu())
+    return np.ndarray(sizes, value.dtype, memory.data, 0, strides).reshape(value.shape)

@@ -1,0 +1,58 @@
+"""Packing a plan's temporaries into one block of memory."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+from collections.abc import Sequence
+
+from minigluon.compiler.fuse.plan import Step
+
+ALIGNMENT = 256
+
+
+def pack(steps: Sequence[Step], first: int, sizes: Sequence[int]) -> tuple[list[int], int]:
+    """Return the offsets of the buffers from number `first` on, and the bytes that they need.
+
+    Buffers share memory when no step falls in both their lifetimes.
+    """
+    born: dict[int, int] = {}
+    last_use: dict[int, int] = {}
+    for index, step in enumerate(steps):
+        for pointer in step.pointers:
+            if pointer.buffer >= first:
+                born.setdefault(pointer.buffer - first, index)
+                last_use[pointer.buffer - first] = index
+    events = collections.defaultdict(list)
+    for buffer in born:
+        events[born[buffer], "take"].append(buffer)
+        events[last_use[buffer] + 1, "free"].append(buffer)
+
+    sizes = [max(1, -(-size // ALIGNMENT)) * ALIGNMENT for size in sizes]
+    offsets, top = [0] * len(sizes), 0
+    gaps = [(0, 1 << 62)]  # (start, end), in order. The last is all that lies above.
+    for (_, event), buffers in sorted(events.items()):
+        for buffer in buffers:
+            if event == "free":
+                _free(gaps, offsets[buffer], offsets[buffer] + sizes[buffer])
+            else:
+                offsets[buffer] = _take(gaps, sizes[buffer])
+                top = max(top, offsets[buffer] + sizes[buffer])
+    return offsets, top
+
+
+def _take(gaps: list[tuple[int, int]], size: int) -> int:
+    _, index = min((end - start, i) for i, (start, end) in enumerate(gaps) if end - start >= size)
+    start, end = gaps[index]
+    gaps[index : index + 1] = [(start + size, end)] if start + size < end else []
+    return start
+
+
+def _free(gaps: list[tuple[int, int]], start: int, end: int) -> None:
+    index = bisect.bisect(gaps, (start, end))
+    if gaps[index][0] == end:
+        end = gaps.pop(index)[1]
+    if index and gaps[index - 1][1] == start:
+        index -= 1
+        start = gaps.pop(index)[0]
+    gaps.insert(index, (start, end))

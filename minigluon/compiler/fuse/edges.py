@@ -1,0 +1,81 @@
+"""What the fusion passes need to know of views and reductions."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from minigluon.base import HALVES, float32
+from minigluon.compiler.ir import Value
+from minigluon.compiler.ir.access import Access
+from minigluon.compiler.ir.primitives import LIBRARY, VIEWS
+
+CALLS = LIBRARY | {"loop"}  # Each is a step, or steps, of its own.
+ALIASES = frozenset({"place", "item"})  # Their inputs write them, so they need no step.
+
+_SMALL = 1 << 15  # Elements that one thread gets through before a second would be of use.
+
+
+class Edge(NamedTuple):
+    """An operand, as the value that is computed or stored, and the views on top of it."""
+
+    base: Value
+    views: tuple[Value, ...]
+
+    @staticmethod
+    def of(value: Value) -> Edge:
+        views = []
+        while value.op in VIEWS:
+            views.append(value)
+            value = value.inputs[0]
+        return Edge(value, tuple(reversed(views)))
+
+    def access(self, of_base: Access | None = None) -> Access:
+        """Return where the operand lies, given where its base does (by default, row-major)."""
+        access = Access.dense(self.base.size) if of_base is None else of_base
+        for view in self.views:
+            access = access.viewed(view)
+        return access
+
+    def narrowed(self) -> Edge:
+        """Return the 16-bit float that this operand only widens, or else the operand itself.
+
+        A kernel reads that, and widens it again, rather than have twice the bytes stored for it.
+        """
+        base = self.base
+        if base.op != "cast" or base.dtype != float32 or base.inputs[0].dtype not in HALVES:
+            return self
+        below = Edge.of(base.inputs[0])
+        return Edge(below.base, below.views + self.views)
+
+    def keeps_order(self) -> bool:
+        return all(view.op == "reshape" for view in self.views)
+
+
+def rows_of(reduction: Value) -> Access:
+    """Return the map from each element of a reduction's input to the result that it goes into.
+
+    Reductions with equal maps work on the same rows, whatever their shapes.
+    """
+    shape = reduction.inputs[0].shape
+    return Access.dense(reduction.size).broadcast(reduction.shape, shape)
+
+
+def gathers_partials(reduction: Value) -> bool:
+    """Tell whether a reduction is better done in chunks that are added up at the end.
+
+    That suits column sums and a few long rows. It fits into a kernel with any rows, but the result
+    is ready only afterwards. Other reductions go row by row, and their results can be used at once.
+    """
+    factors, total = rows_of(reduction).factors, reduction.inputs[0].size
+    if factors[0][1] == 0 and factors[-1][1] != 0:
+        return total <= _SMALL or total // reduction.size >= 64
+    return reduction.size < 4 and total > _SMALL
+
+
+def is_row_reduction(node: Value) -> bool:
+    return node.op == "reduce" and not gathers_partials(node)
+
+
+def reads_memory(node: Value, position: int) -> bool:
+    """Tell whether `node` needs its operand at `position` whole, rather than element by element."""
+    return node.op in CALLS or (node.op in ("gather", "random") and position == 0)

@@ -1,0 +1,161 @@
+"""Describing a group of nodes as one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from minigluon.base import DType, int64
+from minigluon.compiler.fuse.edges import Edge, is_row_reduction, reads_memory, rows_of
+from minigluon.compiler.fuse.loops import Loops
+from minigluon.compiler.fuse.plan import Instruction, Kernel, Pointer
+from minigluon.compiler.fuse.segment import Group
+from minigluon.compiler.ir import Origin, Value
+from minigluon.compiler.ir.access import Access
+from minigluon.compiler.ir.primitives import GENERATORS
+
+
+class Location(NamedTuple):
+    buffer: int
+    access: Access
+
+
+def origins_of(nodes: Iterable[Value]) -> list[Origin]:
+    """Return the operator calls that `nodes`, and the views that they read, belong to."""
+    values = list(nodes)
+    for edge in [Edge.of(value) for node in values for value in node.inputs]:
+        # Equal constants are merged, so theirs may be any call's.
+        values += edge.views if edge.base.op not in GENERATORS else ()
+    found = dict.fromkeys(value.origin for value in values if value.origin is not None)
+    return sorted(found, key=lambda origin: origin.call)
+
+
+def read_by(group: Group) -> set[Value]:
+    """Return the values that the step of a group reads from memory."""
+    own, found = set(group.nodes), set()
+    for node in group.nodes:
+        for position, edge in enumerate(map(Edge.of, node.inputs)):
+            if edge.base not in own:
+                found.add(edge.base if reads_memory(node, position) else edge.narrowed().base)
+    return found
+
+
+class KernelBuilder:
+    """Computes a group's nodes from `locations`. Then `store` some of them, and `finish`.
+
+    If it `narrows`, it reads a widened 16-bit float from before the cast, as `read_by` announces.
+    """
+
+    def __init__(self, group: Group, locations: Mapping[Value, Location], narrows: bool) -> None:
+        self.loops = Loops(group.size, group.rows)
+        self.reads: list[tuple[Location, int]] = []  # Each with the number of elements read.
+        self._group, self._locations, self._narrows = group, locations, narrows
+        self._lines: dict[Instruction, int] = {}
+        self._pointers: dict[Pointer, int] = {}
+        self._checks: list[Value] = []
+        self._computed: dict[Value, int] = {}
+        for node in group.nodes:
+            self._computed[node] = self._compute(node)
+
+    def _add(self, op: str, dtype: DType, operands: Iterable[int] = (), *detail: Any) -> int:
+        return self._lines.setdefault(
+            Instruction(op, dtype, tuple(operands), detail), len(self._lines)
+        )
+
+    def _pointer(self, buffer: int, offset: int, dtype: DType) -> int:
+        return self._pointers.setdefault(Pointer(buffer, offset, dtype), len(self._pointers))
+
+    def _compute(self, node: Value) -> int:
+        if node.op == "gather":
+            return self._gather(node)
+        operands = [self._operand(value) for value in node.inputs]
+        if node.op == "copy" or (node.op == "reduce" and not is_row_reduction(node)):
+            return operands[0]  # The latter is gathered where it is stored.
+        if node.op == "require":
+            self._checks.append(node)
+            return self._add("require", node.dtype, operands, len(self._checks))
+        return self._add(node.op, node.dtype, operands, *node.attrs[:1])
+
+    def _operand(self, value: Value) -> int:
+        edge = Edge.of(value)
+        if edge.base in self._computed:
+            return self._computed[edge.base]
+        if edge.base.op == "constant":
+            return self._add("scalar", value.dtype, (), *edge.base.attrs)
+        if self._narrows:
+            edge = edge.narrowed()
+        access = self._access(edge, value.size)
+        offset = 0 if access.through or edge.base.op in ("iota", "random") else access.offset
+        position = self._position(access._replace(offset=access.offset - offset), value.size)
+        fetched = self._fetch(edge.base, position, offset)
+        return (
+            fetched if edge.base.dtype == value.dtype else self._add("cast", value.dtype, [fetched])
+        )
+
+    def _gather(self, node: Value) -> int:
+        (data, index), (axis,) = node.inputs, node.attrs
+        edge = Edge.of(data)
+        if edge.base.op == "constant":
+            return self._operand(data)
+        access, stride = self._access(edge, -1).pinned(data.shape, axis, node.shape[axis])
+        operands = [self._position(access._replace(through=None), node.size), self._operand(index)]
+        position = self._add("lookup", int64, operands, data.shape[axis], stride)
+        return self._fetch(edge.base, self._unravel(position, access.through), 0)
+
+    def _access(self, edge: Edge, size: int) -> Access:
+        if edge.base.op in ("iota", "random"):
+            return edge.access()
+        buffer, of_base = self._locations[edge.base]
+        self.reads.append((Location(buffer, edge.access(of_base)), size))
+        return self.reads[-1][0].access
+
+    def _position(self, access: Access, size: int) -> int:
+        """Until the axes are final, a position holds its whole access."""
+        access = self.loops.admit(access, size)
+        return self._unravel(self._add("position", int64, (), *access[:2]), access.through)
+
+    def _unravel(self, position: int, through: Access | None) -> int:
+        while through is not None:
+            position = self._add("unravel", int64, [position], through.offset, through.factors)
+            through = through.through
+        return position
+
+    def _fetch(self, base: Value, position: int, offset: int) -> int:
+        if base.op == "iota":
+            return self._add("cast", base.dtype, [position])
+        if base.op == "random":
+            key = self._pointer(self._locations[base.inputs[0]].buffer, 0, int64)
+            return self._add("random", base.dtype, [position], key, *base.attrs)
+        pointer = self._pointer(self._locations[base].buffer, offset, base.dtype)
+        return self._add("load", base.dtype, [position], pointer)
+
+    def store(self, node: Value, location: Location) -> None:
+        access, value = location.access, self._computed[node]
+        offset = 0 if access.through else access.offset
+        pointer = self._pointer(location.buffer, offset, node.dtype)
+        if node.op == "reduce" and not is_row_reduction(node):
+            position = self._position(rows_of(node), self._group.size)
+            self._add(
+                "accumulate", node.dtype, [position, value], pointer, node.attrs[0], node.size
+            )
+        else:
+            position = self._position(access._replace(offset=access.offset - offset), node.size)
+            self._add("store", node.dtype, [position, value], pointer)
+
+    def finish(self) -> Kernel:
+        loops = self.loops
+        instructions = [
+            line._replace(detail=(line.detail[0], loops.strides(Access(*line.detail))))
+            if line.op == "position"
+            else line
+            for line in self._lines
+        ]
+        return Kernel(
+            loops.sizes,
+            loops.reduced,
+            loops.fastest(),
+            instructions,
+            list(self._pointers),
+            self._checks,
+            origins_of(self._group.nodes),
+        )

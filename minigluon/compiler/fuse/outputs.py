@@ -1,0 +1,96 @@
+"""Making sure that one node writes each result, straight into its buffer where it can."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from minigluon.compiler import ir
+from minigluon.compiler.fuse.edges import Edge, is_row_reduction
+from minigluon.compiler.fuse.kernel import Location
+from minigluon.compiler.fuse.library import Library
+from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.access import Access
+from minigluon.compiler.ir.primitives import CONVOLUTIONS, GENERATORS, LIBRARY, VIEWS, beneath_views
+
+_MOST_VIEWS = 12  # Each may add a round of divisions to an address, so a longer chain is cut.
+
+
+class Claims(NamedTuple):
+    """The nodes that write results: at a given place, or into a buffer in whatever layout suits."""
+
+    places: dict[Value, Location]
+    buffers: dict[Value, int]
+
+
+def copy_of(value: Value, origin: ir.Origin | None = None) -> Value:
+    return Value("copy", (value,), value.shape, value.dtype, (), origin or value.origin)
+
+
+def give_outputs_nodes(
+    graph: Graph, results: int, saved: int, library: Library
+) -> tuple[Graph, Claims]:
+    """Return a graph in which one node writes each output and each piece of a `place`.
+
+    The last `saved` results may lie in any order. A copy costs nothing inside its input's kernel.
+    """
+    new = {value: value for value in graph.inputs}
+    depth: dict[Value, int] = {}
+    for node in graph.nodes:
+        inputs = [new[value] for value in node.inputs]
+        if node.op == "place":
+            inputs[1:] = [copy_of(piece, node.origin) for piece in inputs[1:]]
+        new[node] = node if tuple(inputs) == node.inputs else node.on(inputs)
+        if node.op in VIEWS:
+            depth[node] = depth.get(node.inputs[0], 0) + (node.op != "reshape")
+            if depth[node] >= _MOST_VIEWS and node.size <= beneath_views(new[node]).size:
+                new[node], depth[node] = copy_of(new[node]), 0
+
+    outputs = [new[output] for output in graph.outputs]
+    claims = Claims({}, {})
+    for index in sorted(range(len(outputs)), key=lambda index: outputs[index].serial):
+        edge, buffer = Edge.of(outputs[index]), len(graph.inputs) + index
+        taken = edge.base in claims.places or edge.base in claims.buffers
+        computed = edge.base.op != "input" and edge.base.op not in GENERATORS
+        if index >= results:
+            outputs[index] = copy_of(outputs[index])
+        elif computed and not taken and index >= results - saved and not edge.views:
+            claims.buffers[edge.base] = buffer
+        elif computed and not taken and (access := _writing_through(edge, library)):
+            claims.places[edge.base] = Location(buffer, access)
+        else:
+            outputs[index] = copy_of(outputs[index])
+            claims.places[outputs[index]] = Location(buffer, Access.dense(outputs[index].size))
+    return Graph(graph.inputs, tuple(outputs)), claims
+
+
+def _leaving_dense(edge: Edge) -> Access | None:
+    """Return the layout of the base that leaves the view dense, if the view only rearranges it."""
+    if any(view.op not in ("transpose", "reshape") for view in edge.views):
+        return None
+    access = Access.dense(edge.base.size)
+    for view in reversed(edge.views):
+        if view.op == "transpose":
+            access = access.transposed(view.shape, [view.attrs.index(i) for i in range(view.ndim)])
+    return access
+
+
+def _writing_through(edge: Edge, library: Library) -> Access | None:
+    """Return the layout that leaves the view dense, if the base can be written so."""
+    base, access, dense = edge.base, _leaving_dense(edge), Access.dense(edge.base.size)
+    if access is None:
+        return None
+    if base.op == "matmul" or base.op in CONVOLUTIONS:
+        return access if library.suits(base, access, base) else None
+    needs_dense = (
+        base.op in LIBRARY
+        or base.op == "item"
+        or (base.op == "reduce" and not is_row_reduction(base))
+    )
+    return None if access.through or (needs_dense and access != dense) else access
+
+
+def operand_layouts(graph: Graph) -> dict[Value, Access]:
+    """For each input that a product takes second, return the layout that makes it dense there."""
+    edges = [Edge.of(node.inputs[1]) for node in graph.nodes if node.op == "matmul"]
+    layouts = {edge.base: _leaving_dense(edge) for edge in edges if edge.base.op == "input"}
+    return {base: access for base, access in layouts.items() if access and not access.through}

@@ -1,0 +1,168 @@
+"""What a back end is given to run: buffers, and steps that read and write them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+from minigluon.base import DType, Shape
+from minigluon.compiler.ir import Origin, Type, Value
+from minigluon.compiler.ir.access import Access
+
+
+class Operand(NamedTuple):
+    """A value as it lies in one of a plan's buffers."""
+
+    buffer: int
+    access: Access
+    shape: Shape
+    dtype: DType
+
+
+class Pointer(NamedTuple):
+    """An element of one of a plan's buffers."""
+
+    buffer: int
+    offset: int
+    dtype: DType
+
+
+@dataclasses.dataclass
+class LibraryCall:
+    """One primitive of `ir.primitives.LIBRARY`. No operand is empty, and none has `through`.
+
+    The operands of a `matmul`, its result too, split into their three axes, each of which may have
+    several factors. Other primitives get one stride for each axis, and a dense result, which is
+    row-major unless their `Library` says otherwise.
+    """
+
+    node: Value
+    inputs: list[Operand]
+    result: Operand
+    origins: list[Origin]
+
+    @property
+    def pointers(self) -> list[Pointer]:
+        return [Pointer(x.buffer, x.access.offset, x.dtype) for x in (*self.inputs, self.result)]
+
+
+class Instruction(NamedTuple):
+    """One line of a kernel. Its operands are earlier lines, by number.
+
+    | `op`         | Operands        | `detail`             | Gives                              |
+    | ------------ | --------------- | -------------------- | ---------------------------------- |
+    | position     |                 | offset, strides      | offset + loop indices · strides    |
+    | unravel      | position        | offset, factors      | that position, through an `Access` |
+    | lookup       | position, index | length, stride       | position + clipped index · stride  |
+    | scalar       |                 | bits                 | a constant                         |
+    | load         | position        | pointer              | an element of memory               |
+    | random       | position        | key's pointer, draw  | an element of a random stream      |
+    | cast, table  | values          |                      | the pointwise primitive            |
+    | require      | value, check    | fault code           | the value                          |
+    | reduce       | value           | how                  | the result for this row            |
+    | store        | position, value | pointer              |                                    |
+    | accumulate   | position, value | pointer, how, count  | (one of `count` dense results)     |
+    """
+
+    op: str
+    dtype: DType
+    operands: tuple[int, ...] = ()
+    detail: tuple[Any, ...] = ()
+
+
+@dataclasses.dataclass
+class Kernel:
+    """A fused loop nest, for any back end to schedule. A row is what the `reduced` axes span."""
+
+    sizes: tuple[int, ...]
+    reduced: tuple[bool, ...]
+    fastest: int  # The axis along which memory is most nearly contiguous.
+    instructions: list[Instruction]
+    pointers: list[Pointer]
+    checks: list[Value]  # The `require` node of each fault code, from 1.
+    origins: list[Origin]
+
+    @property
+    def only_copies(self) -> bool:
+        moves = ("position", "unravel", "load", "store")
+        return all(instruction.op in moves for instruction in self.instructions)
+
+
+class Binding(NamedTuple):
+    """Where a buffer of a loop's body starts in step `t`: `t * stride` elements past `pointer`.
+
+    If it `alternates`, `t` counts 0, 1, 0, 1...
+    """
+
+    pointer: Pointer
+    stride: int = 0
+    alternates: bool = False
+
+
+class Repeat(NamedTuple):
+    """Runs `body` so many `times`, unless there is a `guard` and the bool there is false.
+
+    The bindings are for the body's inputs, its results, and last its arena.
+    """
+
+    body: Plan
+    times: int
+    bindings: list[Binding]
+    guard: Pointer | None
+
+    @property
+    def pointers(self) -> list[Pointer]:
+        return [*(binding.pointer for binding in self.bindings), *filter(None, [self.guard])]
+
+
+class Repeats(NamedTuple):
+    """Loops of equal work that do not depend on each other, and so may run side by side."""
+
+    loops: list[Repeat]
+
+    @property
+    def pointers(self) -> list[Pointer]:
+        return [pointer for loop in self.loops for pointer in loop.pointers]
+
+
+Step = Kernel | LibraryCall | Repeats
+
+
+@dataclasses.dataclass
+class Plan:
+    """The buffers are numbered: the inputs, then the results, then the temporaries."""
+
+    inputs: int
+    results: list[Type]
+    temporaries: list[int]  # Where each starts in the arena, in bytes.
+    arena_bytes: int
+    steps: list[Step]
+    # What each temporary holds, and how. A loop's own buffers have placeholders of their size.
+    contents: list[tuple[Value, Access]] = dataclasses.field(default_factory=list)
+    # How the last results lie, which only the backward pass will read. The others are row-major.
+    saved: list[Access] = dataclasses.field(default_factory=list)
+
+    @property
+    def leaves(self) -> list[Kernel | LibraryCall]:
+        """The steps that need code, in order. A loop's body counts once."""
+        found: list[Kernel | LibraryCall] = []
+        for step in self.steps:
+            if isinstance(step, Repeats):
+                found += [leaf for loop in step.loops for leaf in loop.body.leaves]
+            else:
+                found.append(step)
+        return found
+
+    @property
+    def work(self) -> int:
+        """The cost of a run, in additions, roughly."""
+        return sum(map(_work_of, self.steps))
+
+
+def _work_of(step: Step) -> int:
+    if isinstance(step, Repeats):
+        return sum(loop.times * loop.body.work for loop in step.loops)
+    if isinstance(step, Kernel):
+        return math.prod(step.sizes) * len(step.instructions)
+    return step.node.size * (step.node.inputs[0].shape[2] if step.node.op == "matmul" else 8)

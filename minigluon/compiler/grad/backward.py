@@ -1,0 +1,152 @@
+"""The backward-graph builder.
+
+Only values that depend on a requested input get a gradient. No node is made for others. An integer
+gets one only if it comes from a requested integer, as those of `mx.np` can be.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+
+from minigluon.base import FLOATS, INTEGERS
+from minigluon.compiler import ir
+from minigluon.compiler.grad.loops import loop_gradients
+from minigluon.compiler.grad.products import joined_products
+from minigluon.compiler.grad.reach import holds_loss, losses_behind
+from minigluon.compiler.grad.rules import rule_for
+from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.finite import checked_gradient
+from minigluon.compiler.ir.primitives import Region, result_of
+from minigluon.compiler.ir.value import number_of
+from minigluon.support.config import settings
+
+
+def active_values(graph: Graph, wanted: Sequence[Value]) -> set[Value]:
+    """Return the values through which a gradient can flow to one of `wanted`."""
+    active = {value for value in wanted if value.dtype in FLOATS or value.dtype in INTEGERS}
+    for node in graph.nodes:
+        if any(
+            value in active and _passes_gradient(node, i) for i, value in enumerate(node.inputs)
+        ):
+            active.add(node)
+    return active
+
+
+def _passes_gradient(node: Value, position: int) -> bool:
+    if node.dtype not in FLOATS and not {node.dtype, node.inputs[position].dtype} <= INTEGERS:
+        return False
+    if node.op == "custom_gradient":
+        return position > 0
+    if node.op == "joint_gradient":
+        return bool(position >= node.attrs[1])
+    return node.op in ("loop", "item") or rule_for(node, position) is not None
+
+
+def gradients(
+    graph: Graph,
+    heads: Sequence[Value | None],
+    wanted: Sequence[Value],
+    reached: Sequence[Value] = (),
+) -> list[Value | None]:
+    """Return the gradient of each of `wanted`, given each output's own. None stands for zero.
+
+    Loss operators act if they lie behind an output that has a head, or behind one of `reached`.
+    """
+    active = active_values(graph, wanted)
+    parts: dict[Value, list[Value]] = collections.defaultdict(list)
+    for output, head in zip(graph.outputs, heads):
+        if head is not None and output in active:
+            parts[output].append(head)
+    items: dict[Value, dict[Value, Value]] = collections.defaultdict(dict)  # By their node.
+    losses: set[Value] = set()
+    if holds_loss(graph.nodes):
+        headed = [output for output, head in zip(graph.outputs, heads) if head is not None]
+        losses = losses_behind([*headed, *reached]) & active
+    for node in reversed(graph.nodes):
+        if node in losses and node not in parts:
+            with ir.originating(node.origin):
+                parts[node].append(ir.constant(0, node.dtype, node.shape))
+        if node.op == "item" and node in parts:
+            items[node.inputs[0]][node] = _total(parts.pop(node))
+        elif node in parts or node in items:
+            with ir.originating(node.origin):
+                for value, part in (
+                    loop_gradients(node, items[node], active, gradients)
+                    if node.op == "loop"
+                    else _pass_back_jointly(node, items[node], active)
+                    if node.op == "joint_gradient"
+                    else _pass_back(node, _total(parts.pop(node)), active)
+                ):
+                    assert part.type == value.type, f"the gradient of {node.op} has another type"
+                    leaves = settings.finite and value.origin != node.origin
+                    parts[value].append(checked_gradient(part) if leaves else part)
+    return [_final(parts[value]) if value in parts else None for value in wanted]
+
+
+def _final(parts: list[Value]) -> Value:
+    """Return an input's gradient. Checked parts can overflow in a sum that no operator sees."""
+    total = _total(parts)
+    if settings.finite and len(parts) > 1 and any(part.op == "require" for part in parts):
+        with ir.originating(parts[-1].origin):
+            return checked_gradient(total)
+    return total
+
+
+def _pass_back(node: Value, grad: Value, active: set[Value]) -> Iterator[tuple[Value, Value]]:
+    if node.op == "custom_gradient":
+        inputs = node.inputs[1:]
+        for value, part in zip(inputs, node.attrs[0](grad, node, *inputs), strict=True):
+            if part is not None and value in active:
+                yield value, part
+        return
+    for position, value in enumerate(node.inputs):
+        if value in active and (rule := rule_for(node, position)):
+            yield value, rule(grad, node, *node.inputs)
+
+
+def _pass_back_jointly(
+    node: Value, items: dict[Value, Value], active: set[Value]
+) -> Iterator[tuple[Value, Value]]:
+    rule, count = node.attrs
+    results = [result_of(node, i, value.type) for i, value in enumerate(node.inputs[:count])]
+    grads = []
+    for result in results:
+        parts = [grad for item, grad in items.items() if item.attrs == result.attrs]
+        grads.append(_total(parts) if parts else ir.constant(0, result.dtype, result.shape))
+    inputs = node.inputs[count:]
+    for value, part in zip(inputs, rule(grads, results, *inputs), strict=True):
+        if part is not None and value in active:
+            yield value, part
+
+
+def _total(parts: list[Value]) -> Value:
+    """Add up the gradients of a value's uses, in float32 at least."""
+    if len(parts) == 1:
+        return parts[0]
+    with ir.originating(parts[-1].origin):
+        padded = [p for p in parts if p.op == "place" and not number_of(p.inputs[0])]
+        pieces = [pair for part in padded for pair in zip(part.inputs[1:], part.attrs)]
+        if len(padded) > 1 and _disjoint(pieces):  # The slices of a split go back side by side.
+            joined = ir.place([p for p, _ in pieces], [r for _, r in pieces], parts[0].shape)
+            merged = set(padded)
+            parts = [*(part for part in parts if part not in merged), joined]
+        parts = joined_products(parts)
+        if len(parts) == 1:
+            return parts[0]
+        return ir.cast(functools.reduce(operator.add, map(ir.widen, parts)), parts[0].dtype)
+
+
+def _disjoint(pieces: list[tuple[Value, Region]]) -> bool:
+    """Tell whether some axis keeps all the pieces apart."""
+    for axis in range(pieces[0][0].ndim):
+        spans = []
+        for piece, region in pieces:
+            start, step = region[axis]
+            spans.append(sorted((start, start + (piece.shape[axis] - 1) * step)))
+        if all(a[1] < b[0] for a, b in itertools.pairwise(sorted(spans))):
+            return True
+    return False

@@ -1,0 +1,49 @@
+"""What a forward pass saves, and what the backward pass computes again."""
+
+from __future__ import annotations
+
+from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.graph import ancestors
+from minigluon.compiler.ir.pointwise import cost_of
+from minigluon.compiler.ir.primitives import ELEMENTWISE, GENERATORS, LIBRARY, VIEWS, beneath_views
+
+# Computing a value again pays while it reads no more than writing and reading it back would.
+_MOST_READS = 2
+_MOST_COST = 64
+_NEVER_SAVED = ("stop_gradient", "zero_gradient", "loss", "loop", "host", "joint_gradient")
+
+
+def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Value]:
+    """Return the forward values at which `needs` stop computing things again.
+
+    Those are what is in memory anyway, what a reduction, a loop or any call made, and the
+    elementwise values that have grown too dear to repeat. A value that combines reductions, as a
+    corrected mean does, is saved in their place.
+    """
+    in_memory = set(returned)
+    for node in forward.nodes:
+        if node.op in LIBRARY:
+            in_memory.update(map(beneath_views, node.inputs))
+
+    # For each value: the values in memory that computing it again would read, and at what cost.
+    reads: dict[Value, frozenset[Value]] = {value: frozenset([value]) for value in forward.inputs}
+    cost = dict.fromkeys(forward.inputs, 0)
+    kept = set()
+    for node in forward.nodes:
+        inputs = node.inputs[:1] if node.op == "custom_gradient" else node.inputs
+        reads[node] = frozenset().union(*(reads[value] for value in inputs))
+        cost[node] = cost_of(node) + sum(cost[value] for value in set(inputs))
+        if node.op in VIEWS or node.op in GENERATORS or node.op in _NEVER_SAVED:
+            continue
+        large_reads = sum(2 * value.size > node.size for value in reads[node])
+        cheap = node.op in ELEMENTWISE and large_reads <= _MOST_READS and cost[node] <= _MOST_COST
+        reductions = sum(value.op == "reduce" and value.size == node.size for value in reads[node])
+        if node in in_memory or not cheap or reductions > 1:
+            kept.add(node)
+            reads[node], cost[node] = frozenset([node]), 0
+
+    # The backward pass may ask a forward loop for items that the forward pass had no use for.
+    recomputed = ancestors(needs, kept)
+    kept.update(node for node in recomputed if node.op == "item" and node.inputs[0] in reads)
+    used = {*needs, *(value for node in ancestors(needs, kept) for value in node.inputs)}
+    return sorted(kept & used, key=lambda value: value.serial)

@@ -1,0 +1,86 @@
+"""Splitting a differentiated graph into a forward graph and backward graphs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from minigluon.compiler import ir
+from minigluon.compiler.grad.backward import active_values, gradients
+from minigluon.compiler.grad.reach import holds_loss
+from minigluon.compiler.grad.saving import to_save
+from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.graph import substitute
+from minigluon.compiler.ir.simplify import Simplifier
+
+Flags = tuple[bool, ...]  # One for each output.
+
+
+class Split:
+    """The forward and backward graphs of `graph`, for the gradients of its `wanted` inputs.
+
+    `forward` returns the graph's outputs and then the extra values to save. A backward graph
+    takes the graph's inputs, the saved values, and the gradients of the outputs that have one.
+
+    `given` says of each output whether it has one. `reached` says whether the backward pass gets
+    to it at all, which matters only if the graph `holds_loss`, and is otherwise empty.
+    """
+
+    def __init__(self, graph: Graph, wanted: Sequence[Value], results: int) -> None:
+        self._graph, self._wanted = graph, wanted
+        self._simplified = Simplifier(graph.inputs)
+        active = active_values(graph, wanted)
+        # Outputs past `results` are state updates.
+        self.differentiable = tuple(output in active for output in graph.outputs[:results])
+        self._heads = [ir.placeholder(*output.type) for output in graph.outputs[:results]]
+        self.holds_loss = holds_loss(active)
+        self._gradients: dict[tuple[Flags, Flags], list[Value | None]] = {}
+
+        outputs = self._simplified(graph.outputs)
+        everywhere = (True,) * results if self.holds_loss else ()
+        grads = self._gradients_for(self.differentiable, everywhere)
+        needs = [grad for grad in grads if grad is not None]
+        # Of several outputs that are one value, the oldest is saved, in whatever order they come.
+        youngest_first = sorted(range(results), key=lambda i: -outputs[i].serial)
+        position = {_unreshaped(outputs[i]): i for i in youngest_first}
+        needed = to_save(Graph(graph.inputs, tuple(outputs)), needs, set(position))
+        extra = [value for value in needed if value not in position]
+        position.update((value, results + i) for i, value in enumerate(extra))
+        self.forward = Graph(graph.inputs, (*outputs[:results], *extra, *outputs[results:]))
+        self.saved = [position[value] for value in needed]  # Positions among forward's outputs.
+
+    def _differentiate(self, given: Flags, reached: Flags) -> list[Value | None]:
+        heads = [head if has else None for head, has in zip(self._heads, given)]
+        outputs = list(itertools.compress(self._graph.outputs, reached))
+        return gradients(self._graph, heads, self._wanted, outputs)
+
+    def _gradients_for(self, given: Flags, reached: Flags) -> list[Value | None]:
+        if (given, reached) not in self._gradients:
+            grads = self._differentiate(given, reached)
+            simple = iter(self._simplified([grad for grad in grads if grad is not None]))
+            self._gradients[given, reached] = [
+                None if grad is None else next(simple) for grad in grads
+            ]
+        return self._gradients[given, reached]
+
+    def backward(self, given: Flags, reached: Flags) -> tuple[Graph, list[int]]:
+        """Return the graph for the `given` heads, and which of the wanted inputs it serves."""
+        saved = [self.forward.outputs[position] for position in self.saved]
+        stand_ins = [ir.placeholder(*value.type) for value in saved]
+        replacements = {
+            _unreshaped(value): ir.reshape(stand_in, _unreshaped(value).shape)
+            for value, stand_in in zip(saved, stand_ins)
+        }
+        grads = {i: g for i, g in enumerate(self._gradients_for(given, reached)) if g is not None}
+        inputs = (*self._graph.inputs, *stand_ins, *itertools.compress(self._heads, given))
+        return Graph(inputs, tuple(substitute(list(grads.values()), replacements))), list(grads)
+
+    def differentiable_backward(self, given: Flags, reached: Flags) -> tuple[Graph, list[int]]:
+        """Like `backward`, but from the inputs and heads alone, so that it differentiates too."""
+        grads = {i: g for i, g in enumerate(self._differentiate(given, reached)) if g is not None}
+        inputs = (*self._graph.inputs, *itertools.compress(self._heads, given))
+        return Graph(inputs, tuple(grads.values())), list(grads)
+
+
+def _unreshaped(value: Value) -> Value:
+    return value.inputs[0] if value.op == "reshape" else value

@@ -1,0 +1,102 @@
+"""A graph of primitives, and the walks over it. They are loops: graphs outgrow Python's stack."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import operator
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
+
+from minigluon.compiler.ir.value import Value, number_of, originating
+from minigluon.support.cache import cached_property
+
+
+def ancestors(values: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
+    """Return `values` and all that they need, oldest first, short of the `known` values."""
+    found: set[Value] = set()
+    stack = list(values)
+    while stack:
+        value = stack.pop()
+        if value not in found and value not in known:
+            found.add(value)
+            stack.extend(value.inputs)
+    return sorted(found, key=operator.attrgetter("serial"))
+
+
+def substitute(values: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    """Return a copy of `values` that is computed from the replacements."""
+    new = dict(replacements)
+    for value in ancestors(values, new):
+        new[value] = value.on([new[x] for x in value.inputs]) if value.inputs else value
+    return [new[value] for value in values]
+
+
+class Merger:
+    """Hands out one value for each way of building a node."""
+
+    def __init__(self) -> None:
+        self._by_structure: dict[Hashable, Value] = {}
+
+    def on(self, node: Value, inputs: tuple[Value, ...]) -> Value:
+        """Like `node.on(inputs)`, but with the same value for equal requests."""
+        structure = (node.op, inputs, node.attrs, node.shape, node.dtype)
+        found = self._by_structure.get(structure)
+        if found is None:
+            found = node if inputs == node.inputs else node.on(inputs)
+            self._by_structure[structure] = found
+        return found
+
+
+def merge_equal(values: Sequence[Value]) -> list[Value]:
+    """Return `values` with equal nodes made one. Unlike simplifying, this keeps derivatives."""
+    new: dict[Value, Value] = {}
+    merger = Merger()
+    for value in ancestors(values):
+        inputs = tuple(new[x] for x in value.inputs)
+        new[value] = value if value.op == "input" else merger.on(value, inputs)
+    return [new[value] for value in values]
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """What `outputs` need, from `inputs`. A value that no output needs is not part of it."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @cached_property
+    def nodes(self) -> list[Value]:
+        """The computed values, each after its inputs. The outputs' order plays no part."""
+        return ancestors(self.outputs, set(self.inputs))
+
+    @cached_property
+    def users(self) -> Mapping[Value, list[Value]]:
+        """The nodes that read each value, once for each time that they do."""
+        users = collections.defaultdict(list)
+        for node in self.nodes:
+            for value in node.inputs:
+                users[value].append(node)
+        return users
+
+    def __str__(self) -> str:
+        names = {value: f"v{i}" for i, value in enumerate((*self.inputs, *self.nodes))}
+        lines = [f"graph({', '.join(f'{names[value]}: {value}' for value in self.inputs)}):"]
+        for node in self.nodes:
+            attrs = [number_of(node).item()] if node.op == "constant" else node.attrs
+            arguments = ", ".join([*(names[value] for value in node.inputs), *map(repr, attrs)])
+            lines.append(f"    {names[node]}: {node} = {node.op}({arguments})")
+        return "\n".join([*lines, f"    return {', '.join(names[v] for v in self.outputs)}"])
+
+
+def rewritten(graph: Graph, chosen: Collection[Value], replace: Callable[[Value], Value]) -> Graph:
+    """Return `graph` with `replace(node)` for each `chosen` node, once that has its new inputs."""
+    if not chosen:
+        return graph
+    new = {value: value for value in graph.inputs}
+    for node in graph.nodes:
+        # Nodes are ordered by when they were made, so all are made anew.
+        new[node] = node.on([new[value] for value in node.inputs])
+        if node in chosen:
+            with originating(node.origin):
+                new[node] = replace(new[node])
+    return Graph(graph.inputs, tuple(new[output] for output in graph.outputs))

@@ -1,0 +1,78 @@
+"""Calls of Python functions on NumPy arrays, for what no primitive expresses.
+
+A `host` node holds the call, and its results are `item`s. No kernel sees one: the runtime cuts the
+graph around it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon.base import MXNetError, float32
+from minigluon.compiler.ir.graph import ancestors
+from minigluon.compiler.ir.numerics import convert
+from minigluon.compiler.ir.primitives import result_of
+from minigluon.compiler.ir.value import Type, Value, check_shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class HostCall:
+    """One call. It equals only itself, so two calls are never merged."""
+
+    function: Callable[..., Sequence[Any]]
+    results: tuple[Type, ...]
+    name: str
+    effect: bool
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *arrays: np.ndarray) -> dict[Any, np.ndarray]:
+        """Return new, dense arrays, each under the attributes of its item."""
+        views = [np.asarray(array).view() for array in arrays]
+        for view in views:
+            view.flags.writeable = False
+        results = [np.asarray(result) for result in self.function(*views)]
+        shapes, declared = [x.shape for x in results], [kind.shape for kind in self.results]
+        if shapes != declared:
+            raise MXNetError(f"{self.name}: the results must have shapes {declared}, got {shapes}")
+        return {
+            ("result", i): np.array(convert(result, kind.dtype), order="C")
+            for i, (result, kind) in enumerate(zip(results, self.results))
+        }
+
+
+def host_call(
+    function: Callable[..., Sequence[Any]],
+    inputs: Sequence[Value],
+    results: Sequence[Type],
+    name: str,
+    effect: bool = False,
+) -> list[Value]:
+    """Return what `function(*arrays)` returns: one NumPy array for each type of `results`.
+
+    It gets read-only arrays of any strides, which it must copy to keep. Its results are cast to
+    their dtypes. They have no gradient until `custom_gradient` or `joint_gradient` gives them one.
+    A call whose results are unused or empty does not run. One with an `effect` never runs a second
+    time for the sake of a gradient.
+    """
+    kinds = tuple(Type(tuple(shape), np.dtype(dtype)) for shape, dtype in results)
+    for kind in kinds:
+        check_shape(kind.shape)
+    node = Value("host", inputs, (), float32, (HostCall(function, kinds, name, effect),))
+    return [result_of(node, i, kind) for i, kind in enumerate(kinds)]
+
+
+def calls_in(nodes: Iterable[Value]) -> list[HostCall]:
+    """Return the host calls among `nodes`, and in the bodies of their loops."""
+    calls = []
+    for node in nodes:
+        if node.op == "host":
+            calls.append(node.attrs[0])
+        elif node.op == "loop":
+            calls += calls_in(ancestors((*node.attrs[0].nexts, *node.attrs[0].outputs)))
+    return calls

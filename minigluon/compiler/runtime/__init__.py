@@ -1,0 +1,1 @@
+"""Programs: typed graphs with their cached plans and derivatives."""

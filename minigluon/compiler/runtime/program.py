@@ -1,0 +1,186 @@
+"""A typed graph that is ready to run, and its derivatives. Each is built on first use."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigluon.base import MXNetError
+from minigluon.compiler.debug.timing import Role
+from minigluon.compiler.grad import reach
+from minigluon.compiler.grad.split import Flags, Split
+from minigluon.compiler.ir import Graph
+from minigluon.compiler.ir.host import calls_in
+from minigluon.compiler.ir.primitives import GENERATORS, VIEWS
+from minigluon.compiler.ir.simplify import simplify
+from minigluon.compiler.runtime import collector, location
+from minigluon.compiler.runtime.lowering import Executable, access_of, build, is_small, prepared
+from minigluon.context import Context
+from minigluon.support.cache import LeastRecentlyUsed, cached_property
+from minigluon.support.config import settings
+
+_strides = operator.attrgetter("strides")
+_LARGE = 1 << 24  # Elements, beside which the microseconds to read Python's stack do not count.
+
+
+class Program:
+    """A graph on one device.
+
+    Its last `len(updates)` outputs are not returned, but written into the inputs at the positions
+    `updates`. If it makes random `draws`, its last input is their key. An `imperative` program is
+    a single operator, which runs straight on NumPy when it is small.
+    """
+
+    made_from: Any = None  # For the layer that built it: the call or the trace that it runs.
+    dependencies: Any = None  # For the tape, if it runs a trace: what lies behind each result.
+    masks: Any = None  # For the layer that built it: how masks pass through it (see `ops.masks`).
+    makes_masks = False  # Whether some result is one, whatever the inputs are.
+    backward = False  # Whether it computes gradients.
+    saved = 0  # How many of its results, at the end, only its backward pass will read.
+
+    def __init__(
+        self,
+        graph: Graph,
+        ctx: Context,
+        updates: Sequence[int] = (),
+        draws: int = 0,
+        imperative: bool = False,
+    ) -> None:
+        self.graph, self.ctx, self.updates = prepared(graph, ctx), ctx, tuple(updates)
+        self.draws, self.imperative = draws, imperative
+        self.results = len(graph.outputs) - len(updates)
+        self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
+        # Two shortcuts past that cache: the latest call's entry, which spares hashing a key, and
+        # for a small operator its NumPy form, which takes any strides and so needs no key at all.
+        self._latest: tuple[Hashable, Any] = None, None
+        self._when_small: Executable | None = None
+        self._derivatives: dict[tuple[bool, ...], Derivative] = {}
+
+    @cached_property
+    def simplified(self) -> Graph:
+        return simplify(self.graph)
+
+    def run(
+        self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
+    ) -> list[np.ndarray]:
+        """Return the results for `arrays`, which have the inputs' types and any strides.
+
+        Results are dense, and row-major but for the `saved`. `into` may supply the memory for some
+        of them, which must not overlap an input.
+        """
+        try:
+            if self._when_small and settings.small_is_plain:
+                return self._when_small(arrays, into)
+            key, (latest, executable) = (settings.variant, *map(_strides, arrays)), self._latest
+            if key != latest:
+                executable = self.executable_for(arrays)
+                self._latest = key, executable
+            return executable(arrays, into)
+        except MXNetError as error:
+            if isinstance(error, MemoryError) and not error.located:
+                self._name_largest_value(error)
+            location.add_to(error)
+            raise
+
+    def _name_largest_value(self, error: MXNetError) -> None:
+        """A plan takes its memory before it runs, so no one operator is at work when that fails."""
+        graph = self.simplified
+        computed = (node for node in graph.nodes if node.op not in (*VIEWS, *GENERATORS, "input"))
+        values = [value for value in (*graph.outputs, *computed) if value.origin]
+        if values and not (self.imperative and self.backward):  # There the tape names the call.
+            largest = max(values, key=lambda value: value.size)
+            error.args = (f"{error}\n  the largest value is {largest.type}, from {largest.origin}",)
+
+    def executable_for(self, arrays: Sequence[np.ndarray]) -> Executable:
+        """Return what `run` calls for arrays with these strides, while `settings.variant` holds."""
+        key = (settings.variant, *map(_strides, arrays))
+        return self._executables.get(key) or self._executables.put(key, self._build(arrays))
+
+    def _build(self, arrays: Sequence[np.ndarray]) -> Executable:
+        accesses = [access_of(x) for x in arrays]
+        role = Role(self.imperative, self.backward, self.saved)
+        with collector.paused():
+            executable = build(self.simplified, self.updates, accesses, role, self.ctx)
+        if settings.small_is_plain and is_small(self.simplified, self.imperative, self.ctx):
+            self._when_small = executable.__call__
+        return executable
+
+    def derivative(self, wanted: tuple[bool, ...]) -> Derivative:
+        """Return the programs that give the gradients of the `wanted` inputs."""
+        derivative = self._derivatives.get(wanted)
+        if derivative is None:
+            with collector.paused():
+                derivative = self._derivatives[wanted] = Derivative(self, wanted)
+        return derivative
+
+
+class Derivative:
+    """A forward program that also returns what to save, and backward programs to match."""
+
+    def __init__(self, program: Program, wanted: tuple[bool, ...]) -> None:
+        graph, self.made_from = program.graph, program.made_from
+        self.dependencies = program.dependencies
+        self._wanted = [position for position, wants in enumerate(wanted) if wants]
+        self._split = Split(graph, [graph.inputs[i] for i in self._wanted], program.results)
+        self._backward: dict[tuple[Flags, bool, Flags], tuple[Program, list[int]]] = {}
+        self.differentiable, self.saved = self._split.differentiable, self._split.saved
+        self.holds_loss, self._graph = self._split.holds_loss, graph
+        self._inputs_behind: dict[int, list[int]] = {}
+        self.forward = Program(
+            self._split.forward, program.ctx, program.updates, program.draws, program.imperative
+        )
+        self.forward.backward = program.backward
+        self.forward.saved = self.forward.results - program.results
+        self.forward.simplified = self._split.forward
+        # An imperative call's graph has no line. What can fail in its backward pass is Python code,
+        # or finding much memory, so only calls with those note where they were made.
+        origins = [node.origin for node in graph.nodes if program.imperative and node.origin]
+        self.operator = origins[-1].operator if origins else ""
+        self.notes_line = bool(origins) and (
+            bool(calls_in(graph.nodes))
+            or any(value.size >= _LARGE for value in (*graph.inputs, *graph.outputs))
+        )
+
+    def inputs_behind(self, result: int) -> list[int]:
+        """Return the positions of the inputs that a backward pass reaches from one result."""
+        if result not in self._inputs_behind:
+            found = reach.reached([self._graph.outputs[result]])
+            self._inputs_behind[result] = [
+                i for i, x in enumerate(self._graph.inputs) if x in found
+            ]
+        return self._inputs_behind[result]
+
+    def backward(
+        self, given: Flags, create_graph: bool, reached: Flags = ()
+    ) -> tuple[Program, list[int]]:
+        """Return the program for the `given` heads, and the input that each result belongs to.
+
+        It takes the inputs, then the saved values (but not with `create_graph`), then the heads.
+        See `Split` for `reached`.
+        """
+        found = self._backward.get((given, create_graph, reached))
+        if found is None:
+            split, forward = self._split, self.forward
+            differentiate = split.differentiable_backward if create_graph else split.backward
+            with collector.paused():
+                graph, served = differentiate(given, reached)
+            program = Program(graph, forward.ctx, imperative=forward.imperative)
+            program.backward = True
+            if create_graph:
+                _refuse_repeated_effects(forward, program)
+            found = program, [self._wanted[i] for i in served]
+            self._backward[given, create_graph, reached] = found
+        return found
+
+
+def _refuse_repeated_effects(forward: Program, backward: Program) -> None:
+    effects = {call for call in calls_in(forward.graph.nodes) if call.effect}
+    for call in calls_in(backward.simplified.nodes) if effects else ():
+        if call in effects:
+            raise MXNetError(
+                f"{call.name}: create_graph=True would run its Python code a second time. "
+                "Write it with operators to differentiate it twice."
+            )

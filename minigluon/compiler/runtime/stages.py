@@ -1,0 +1,136 @@
+"""A graph with host calls, cut into stages that have none. Each stage is fused as usual."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigluon.compiler import ir
+from minigluon.compiler.backend import reference, storage
+from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.access import Access
+from minigluon.compiler.ir.graph import ancestors, substitute
+from minigluon.compiler.ir.host import calls_in
+from minigluon.compiler.ir.primitives import GENERATORS, VIEWS
+from minigluon.compiler.runtime import effects
+from minigluon.context import Context, cpu
+
+Build = Callable[[Graph, Sequence[int], Sequence[Access]], Callable[..., list[np.ndarray]]]
+
+
+class Stage(NamedTuple):
+    """What runs in one go. `reads` and `writes` are values of the whole graph."""
+
+    graph: Graph
+    reads: list[Value]
+    writes: list[Value]
+    updates: Sequence[int] = ()
+    host: Value | None = None  # A host call, or a loop with one, if that is all the stage holds.
+
+    def accesses(self, of_inputs: dict[Value, Access]) -> list[Access]:
+        return [of_inputs[x] if x in of_inputs else Access.dense(x.size) for x in self.reads]
+
+
+def cut(graph: Graph, updates: Sequence[int]) -> list[Stage]:
+    """Return the stages in running order. Only the last one writes into the inputs."""
+    hosts = {node for node in graph.nodes if calls_in([node])}
+    depth = dict.fromkeys(graph.inputs, 0)
+    rounds: dict[int, list[Value]] = {}
+    for node in graph.nodes:
+        depth[node] = max((depth[value] for value in node.inputs), default=0) + (node in hosts)
+        if node in hosts:
+            rounds.setdefault(depth[node], []).append(node)
+
+    # A value belongs to the first stage that needs it, but views and generators are made again.
+    known = set(graph.inputs)
+    parts: list[tuple[Value | None, list[Value]]] = []
+    for _, nodes in sorted(rounds.items()):
+        operands = [value for node in nodes for value in node.inputs]
+        made = {x for x in ancestors(operands, known) if x.op not in VIEWS | GENERATORS}
+        made.update([item for x in made if x.op == "loop" for item in graph.users[x]])
+        made.update(value for value in operands if value not in known)
+        parts.append((None, sorted(made, key=lambda value: value.serial)))
+        parts += [(node, graph.users[node]) for node in nodes]
+        known.update(made, *(graph.users[node] for node in nodes))
+
+    # Results that are in memory already are returned as they are.
+    results, ready = len(graph.outputs) - len(updates), known - set(graph.inputs)
+    rest = [x for x in dict.fromkeys(graph.outputs[:results]) if x not in ready]
+    stages = [_stage([*rest, *graph.outputs[results:]], known, graph.inputs if updates else ())]
+    stages[0] = stages[0]._replace(writes=rest, updates=updates)
+    needed = {*graph.outputs, *stages[0].reads}
+    for host, values in reversed(parts):
+        known.difference_update(values)
+        stages.append(_stage([x for x in values if x in needed], known)._replace(host=host))
+        needed.update(stages[-1].reads)
+    return [stage for stage in reversed(stages) if stage.graph.outputs]
+
+
+def _stage(outputs: list[Value], known: set[Value], first: Iterable[Value] = ()) -> Stage:
+    used = [*outputs, *(value for node in ancestors(outputs, known) for value in node.inputs)]
+    reads = list(dict.fromkeys([*first, *(value for value in used if value in known)]))
+    inputs = tuple(ir.placeholder(*value.type) for value in reads)
+    graph = Graph(inputs, tuple(substitute(outputs, dict(zip(reads, inputs)))))
+    return Stage(graph, reads, outputs)
+
+
+class Executable:
+    """Runs the stages in turn. `build` makes those with no host call, `build_host` the rest."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        updates: Sequence[int],
+        accesses: Sequence[Access],
+        ctx: Context,
+        build: Build,
+        build_host: Callable[[Graph], Callable[..., list[np.ndarray]]],
+    ) -> None:
+        self._inputs, self._ctx = graph.inputs, ctx
+        self._results = graph.outputs[: len(graph.outputs) - len(updates)]
+        stages, of_inputs = cut(graph, updates), dict(zip(graph.inputs, accesses))
+        last_use = {value: i for i, stage in enumerate(stages) for value in stage.reads}
+        self._steps = [
+            (
+                build_host(stage.graph)
+                if stage.host is not None
+                else build(stage.graph, stage.updates, stage.accesses(of_inputs)),
+                stage,
+                {x for x in stage.reads if last_use[x] == i}.difference(self._results),
+            )
+            for i, stage in enumerate(stages)
+        ]
+
+    def __call__(self, arrays: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
+        values = dict(zip(self._inputs, arrays))
+        for run, stage, spent in self._steps:
+            values.update(zip(stage.writes, run([values[x] for x in stage.reads], ())))
+            for value in spent:
+                del values[value]
+        results, returned = [], set()
+        for value, target in zip(self._results, into or [None] * len(self._results)):
+            if target is not None:
+                target[...] = values[value]
+            else:
+                target = values[value]
+                target = storage.copy(target, self._ctx) if value in returned else target
+                returned.add(value)
+            results.append(target)
+        return results
+
+
+def on_host(graph: Graph, ctx: Context) -> Callable[..., list[np.ndarray]]:
+    run = reference.Executable(graph, ())
+
+    def through_the_host(arrays: Sequence[np.ndarray], into: Any) -> list[np.ndarray]:
+        storage.wait(ctx)
+        results = run([storage.copy(array, cpu()) for array in arrays])
+        return [storage.copy(result, ctx) for result in results]
+
+    stage = through_the_host if ctx.device_type == "gpu" else run
+    if not any(call.effect for call in calls_in(graph.nodes)):
+        return stage
+    operands = [value for node in graph.nodes if node.op == "host" for value in node.inputs]
+    return effects.allowing(stage, ctx, list(map(graph.inputs.index, operands)))

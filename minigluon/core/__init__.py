@@ -1,0 +1,1 @@
+"""What runs a call: the array, dispatch, the tape and the tracer."""

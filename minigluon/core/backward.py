@@ -1,0 +1,260 @@
+"""The backward walk over the tape."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from minigluon.base import DType, MXNetError, Shape
+from minigluon.compiler import ir
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir.finite import checked_gradient
+from minigluon.compiler.runtime.program import Program
+from minigluon.context import Context
+from minigluon.core import ndarray
+from minigluon.core.modes import modes
+from minigluon.core.tape import Entry, Gradients, Heads, Leaf, Source, Targets, before_write_to
+from minigluon.support.config import settings
+
+if TYPE_CHECKING:
+    from minigluon.core.ndarray import NDArray
+
+_Entries = dict[Entry, Heads]  # Each with the gradients of its results, so far.
+_Totals = dict[Any, "NDArray | None"]  # Those of the leaves.
+_serial, _owner = operator.attrgetter("serial"), operator.attrgetter("owner")
+_holds_loss = operator.attrgetter("holds_loss")
+
+
+def walk(
+    heads: Sequence[NDArray],
+    head_grads: Sequence[NDArray | None],
+    retain_graph: bool,
+    train_mode: bool,
+    create_graph: bool = False,
+    variables: Sequence[Source] | None = None,
+) -> list[NDArray | None]:
+    """Pass gradients back from `heads`, into `.grad`; or return those of `variables` instead."""
+    before = modes.recording, modes.training
+    modes.recording, modes.training = create_graph, train_mode
+    try:
+        head_grads = list(map(_shaped_like, heads, head_grads))
+        sources = [_source_of_head(head, grad) for head, grad in zip(heads, head_grads)]
+        entries, uses, passed_by = _reach(sources)
+        unused = _behind(passed_by, entries) if passed_by else set()
+        if variables is not None:
+            _check_reached(variables, entries, uses, unused)
+        if any(map(_holds_loss, entries)):
+            _tell_losses(sources, entries)
+        totals: _Totals = dict.fromkeys(uses)
+        first = [_ones_like(x) if grad is None else grad for x, grad in zip(heads, head_grads)]
+        direct = _prepare_writes(uses, first) if variables is None else {}
+        _add(list(zip(sources, first)), entries, totals)
+        asked = [_Asked(x, entries) for x in variables] if variables else []
+        for entry in sorted(entries, key=_serial, reverse=True):
+            try:
+                _add(entry.backward(entries.pop(entry), direct, create_graph), entries, totals)
+            except MXNetError as error:
+                _name_forward_call(error, entry)
+                raise
+            if not retain_graph:
+                entry.release()
+        if variables is not None:
+            return [variable.gradient(totals) for variable in asked]
+        for source in unused:
+            if isinstance(source, Leaf) and not source.fresh:
+                source.unused = True
+        _deliver(totals)
+        return []
+    finally:
+        modes.recording, modes.training = before
+
+
+class _Asked:
+    """A variable of `autograd.grad`. It is looked up before the walk frees its entry."""
+
+    def __init__(self, source: Source, entries: _Entries) -> None:
+        self._source = source
+        self._heads: Heads = []
+        self._made_from_it: Sequence[int] = ()
+        if source.entry in entries:
+            self._heads = entries[source.entry]
+            self._made_from_it = source.entry.results_made_from(source.index)
+
+    def gradient(self, totals: _Totals) -> NDArray | None:
+        if any(self._heads[result] is not None for result in self._made_from_it):
+            raise MXNetError(
+                "grad: a variable and a head come out of one hybridized call, inside which the "
+                "gradient is not kept. Split the block there, or call hybridize(False) on it."
+            )
+        return self._heads[self._source.index] if self._heads else totals.get(self._source)
+
+
+def entries_behind(heads: Sequence[NDArray]) -> set[Entry]:
+    """Return the recorded calls that a walk from `heads` would pass."""
+    return set(_reach([_source_of_head(head, None) for head in heads])[0])
+
+
+def _name_forward_call(error: MXNetError, entry: Entry) -> None:
+    origin = entry.origin()
+    if origin is not None and len(error.args) == 1 and str(origin) not in str(error):
+        error.args = (f"{error}\n  in the backward pass of {origin}",)
+
+
+def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:
+    for source, grad in grads:
+        if source is None or not source.differentiable:
+            continue
+        if source.entry is None:
+            total = totals[source]
+            totals[source] = grad if total is None else _sum(total, grad)
+        else:
+            heads = entries[source.entry]
+            total = heads[source.index]
+            heads[source.index] = grad if total is None else _sum(total, grad)
+
+
+def _sum(a: NDArray, b: NDArray) -> NDArray:
+    if not modes.recording and type(a) is type(b) is ndarray.NDArray:
+        # It skips the operator's checks of its arguments.
+        program = _adder(a._data.shape, a._data.dtype, a._ctx, settings.finite)
+        return ndarray.NDArray(program.run((a._data, b._data))[0], a._ctx)
+    return (a if a.shape else a.as_np_ndarray()) + b  # A classic sum has at least one axis.
+
+
+def _shaped_like(head: NDArray, grad: NDArray | None) -> NDArray | None:
+    """Let a gradient differ from its output in axes of size 1."""
+    if grad is None or grad.shape == head.shape:
+        return grad
+    same = [n for n in grad.shape if n != 1] == [n for n in head.shape if n != 1]
+    return grad.as_np_ndarray().reshape(head.shape).as_nd_ndarray() if same else grad
+
+
+@functools.lru_cache(maxsize=1024)
+def _adder(shape: Shape, dtype: DType, ctx: Context, finite: str) -> Program:
+    a, b = ir.placeholder(shape, dtype), ir.placeholder(shape, dtype)
+    with ir.originating(ir.Origin("add")):
+        total = checked_gradient(a + b) if finite else a + b
+        program = Program(ir.Graph((a, b), (total,)), ctx, imperative=True)
+    program.backward = True
+    return program
+
+
+def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:
+    if head._source is None:
+        raise MXNetError(
+            f"backward: this {head._type} was not recorded. Compute it inside "
+            "`with autograd.record():`, from parameters or arrays that called attach_grad()."
+        )
+    if grad is not None and (grad._ctx is not head._ctx or grad._type != head._type):
+        raise MXNetError(
+            f"backward: out_grad must be like its output, {head._type} on {head._ctx}, "
+            f"got {grad._type} on {grad._ctx}"
+        )
+    return head._source
+
+
+def _ones_like(head: NDArray) -> NDArray:
+    data = storage.empty(head._data.shape, head._data.dtype, head._ctx)
+    data.fill(1)
+    return ndarray.NDArray(data, head._ctx)
+
+
+def _reach(sources: list[Source]) -> tuple[_Entries, dict[Leaf, int], list[Source | None]]:
+    """Return the entries behind `sources`, how often each leaf is used, and the parents that lie
+    only behind other results of those entries."""
+    entries: _Entries = {}
+    uses: dict[Any, int] = {}
+    pending: list[Source | None] = list(sources)
+    partly_visited: list[Entry] = []
+    for source in pending:  # It grows as it is read.
+        if source is None:
+            continue
+        entry = source.entry
+        if entry is None:
+            uses[source] = uses.get(source, 0) + 1
+        elif entry not in entries:
+            if entry.released:
+                raise MXNetError(
+                    "backward: this graph, or a part of it, was freed by an earlier backward "
+                    "pass. Give that one retain_graph=True, or record again."
+                )
+            entries[entry] = [None] * entry.results
+            if entry.results_differ:
+                partly_visited.append(entry)
+                pending += entry.visit(source.index, first=True)
+            else:
+                pending += entry.parents
+        elif entry.results_differ:
+            pending += entry.visit(source.index, first=False)
+    passed_by: list[Source | None] = []
+    for entry in partly_visited:
+        passed_by += entry.passed_by()
+    return entries, uses, passed_by
+
+
+def _tell_losses(sources: list[Source], entries: _Entries) -> None:
+    """Tell each call with a loss operator which of its results the heads were computed from.
+
+    This walk is narrower than that of `_reach`, which passes from any operator to all its arrays.
+    From `zeros_like(y)`, that one goes on to zero the gradients behind `y`. This one stops, as the
+    same walk inside a trace does, since the zeros were not computed from `y`.
+    """
+    reached: set[tuple[Entry, int]] = set()
+    pending: list[Source | None] = list(sources)
+    for source in pending:  # It grows as it is read.
+        if source is None or source.entry is None or (source.entry, source.index) in reached:
+            continue
+        reached.add((source.entry, source.index))
+        pending += source.entry.parents_behind(source.index)
+    for call in filter(_holds_loss, entries):
+        call.reached = tuple((call, index) in reached for index in range(call.results))  # type: ignore[attr-defined]
+
+
+def _behind(sources: list[Source | None], visited: _Entries) -> set[Source]:
+    """Return `sources` and all that lie behind them, short of the `visited` entries."""
+    found: set[Source] = set()
+    pending, seen = list(sources), set(visited)
+    while pending:
+        if (source := pending.pop()) is not None:
+            found.add(source)
+            if source.entry is not None and source.entry not in seen:
+                seen.add(source.entry)
+                pending += source.entry.parents
+    return found
+
+
+def _check_reached(
+    variables: Sequence[Source], entries: _Entries, uses: dict[Leaf, int], unused: set[Source]
+) -> None:
+    for position, source in enumerate(variables):
+        if source not in uses and source.entry not in entries and source not in unused:
+            raise MXNetError(f"grad: the heads were not computed from variables[{position}]")
+
+
+def _prepare_writes(uses: dict[Leaf, int], head_grads: list[NDArray]) -> Targets:
+    """Copy what lies in a leaf's `.grad`, on the tape or among `head_grads`, before that changes.
+
+    Return the leaves whose one gradient can be computed straight into `.grad`. Those with a sparse
+    `.grad` are among them too, which only asks for gradients of that kind.
+    """
+    owners = set(map(_owner, uses))
+    before_write_to(owners)
+    for position, grad in enumerate(head_grads):
+        if storage.owner(grad._data) in owners:
+            head_grads[position] = grad.copy()
+    return {
+        leaf: leaf.grad
+        for leaf, count in uses.items()
+        if (count == 1 and leaf.takes_results) or leaf.is_sparse
+    }
+
+
+def _deliver(totals: _Totals) -> None:
+    for leaf, total in totals.items():
+        if total is not leaf.grad and not leaf.accumulates:
+            leaf.grad[...] = 0 if total is None else total
+        elif leaf.accumulates and total is not None:
+            leaf.grad += total
+        leaf.fresh, leaf.unused = True, False

@@ -1,0 +1,80 @@
+"""Parameters that learn their shape from the first operator that meets them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from minigluon.base import MXNetError, Shape
+from minigluon.compiler.ir import Type
+from minigluon.core.methods import Array
+from minigluon.ops.registry import Operator
+
+
+class Deferred(Array):
+    """Stands for a parameter whose `known` shape has zeros. `create(shape)` makes its array."""
+
+    def __init__(self, name: str, known: Shape | None, create: Callable[[Shape], Array]) -> None:
+        self.name, self.known, self.create = name, known, create
+        self.array: Array | None = None
+
+    @property
+    def _type(self) -> Type:
+        if self.array is None:
+            raise self.unknown("reading its shape")
+        return self.array._type
+
+    def unknown(self, use: str) -> MXNetError:
+        return MXNetError(
+            f"{use} cannot tell the shape of parameter {self.name}, known so far as {self.known}. "
+            "Give the shape in full, or set it in the block's infer_shape(self, *inputs)."
+        )
+
+
+def resolve(op: Operator, arguments: dict[str, Any], attributes: dict[str, Any]) -> None:
+    """Put each deferred parameter's array in its place in `arguments`."""
+    waiting = {name: x for name, x in arguments.items() if isinstance(x, Deferred)}
+    for name, parameter in waiting.items():
+        if parameter.array is None:
+            parameter.array = parameter.create(_shape_for(op, name, arguments, attributes))
+        arguments[name] = parameter.array
+
+
+def _shape_for(
+    op: Operator, name: str, arguments: dict[str, Any], attributes: dict[str, Any]
+) -> Shape:
+    parameter = arguments[name]
+    others = [x for x in arguments.values() if isinstance(x, Array) and not isinstance(x, Deferred)]
+    if others and op.weights is not None:
+        defaults = {n: p.default for n, p in op.parameters.items() if n not in op.arrays}
+        try:
+            shapes = op.weights(others[0]._peek(), **defaults | attributes)
+        except MXNetError as error:
+            raise MXNetError(f"{op.name}: {error}") from None
+        if name in shapes:
+            return shapes[name]
+    elif op.name == "Custom":
+        if shape := _custom_shapes(arguments, attributes)[name]:
+            return shape
+    elif others and list(op.arrays) == ["lhs", "rhs"] and len(op.parameters) == 2:
+        # An elementwise operator: the unknown sizes are those of the other operand.
+        other = others[0]._peek().shape
+        known = parameter.known or (0,) * len(other)
+        if len(known) <= len(other):
+            return tuple(n or m for n, m in zip(known, other[len(other) - len(known) :]))
+    raise parameter.unknown(op.name)
+
+
+def _custom_shapes(arguments: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Shape]:
+    """Return what a user's `infer_shape` makes of the sizes that are known, by argument."""
+    from minigluon.ops.extended.custom import definition_of
+
+    definition, known = definition_of(attributes), []
+    for name in definition.arguments:
+        x = arguments.get(name)
+        if isinstance(x, Deferred):
+            known.append(x.known or ())
+        else:
+            known.append(x._peek().shape if isinstance(x, Array) else ())
+    shapes = zip(definition.arguments + definition.states, definition.shapes(known)[0])
+    return {name: () if 0 in shape else shape for name, shape in shapes}

@@ -1,0 +1,94 @@
+"""Reading what stands between the brackets of `x[...]`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from minigluon.base import FLOATS, MXNetIndexError, boolean, int64
+from minigluon.compiler.ir.numerics import convert
+from minigluon.core import creation, methods, ndarray
+from minigluon.core.modes import modes
+from minigluon.ops.masks import refusal
+from minigluon.ops.subscript import ARRAY, Key, Span, spell_out
+
+
+def parse(key: Any, x: methods.Array) -> tuple[Key, list[Any]]:
+    """Return `key` as the `_subscript` operator takes it, and its index arrays."""
+    given = key if isinstance(key, tuple) else (key,)
+    items: list[Any] = []
+    indices: list[Any] = []
+    masks = []
+    for item in given:
+        if item is None or item is Ellipsis or type(item) is int:
+            items.append(item)
+        elif isinstance(item, slice):
+            items.append(Span(*map(_bound, (item.start, item.stop, item.step))))
+            if items[-1].step == 0:
+                raise MXNetIndexError("indexing: a slice's step must not be 0")
+        elif isinstance(item, np.integer):
+            items.append(int(item))
+        elif isinstance(item, methods.Array) and not _is_readable_mask(item):
+            items.append(ARRAY)
+            indices.append(item)
+        else:
+            host = _host_index(item)
+            if host.dtype == boolean:
+                masks.append((len(indices), host.shape))
+            parts = host.nonzero() if host.dtype == boolean else [convert(host, int64)]
+            items += [ARRAY] * len(parts)
+            indices += [creation.array(part, x._ctx, int64) for part in parts]
+    for first, shape in masks:
+        axes = [item for item in spell_out(tuple(items), x.shape) if item is not None]
+        axis = [axis for axis, item in enumerate(axes) if item == ARRAY][first]
+        if x.shape[axis : axis + len(shape)] != shape:
+            raise MXNetIndexError(
+                f"indexing: a mask of shape {shape} does not fit shape {x.shape} at axis {axis}"
+            )
+    return tuple(items), indices
+
+
+def _is_readable_mask(array: methods.Array) -> bool:
+    return (
+        modes.trace is None and isinstance(array, ndarray.NDArray) and array._data.dtype == boolean
+    )
+
+
+def _bound(bound: Any) -> int | None:
+    try:
+        return None if bound is None else operator.index(bound)
+    except TypeError:
+        raise MXNetIndexError(f"indexing: slice bounds must be integers, got {bound!r}") from None
+
+
+def _host_index(item: Any) -> np.ndarray:
+    if isinstance(item, list) and item and getattr(item[0], "_is_mask", False):
+        raise refusal()
+    try:
+        host = np.asarray(item)
+    except ValueError:  # A ragged list.
+        host = np.asarray(None)
+    if host.ndim == 0 or host.dtype.kind not in "biuf":
+        raise MXNetIndexError(
+            "indexing: an index must be an integer, a slice, None, Ellipsis, or an array or list "
+            f"of numbers, got {item!r:.100}"
+        )
+    return host
+
+
+def _has_nan(index: ndarray.NDArray) -> bool:
+    return index._data.dtype in FLOATS and bool(np.isnan(index.asnumpy()).any())
+
+
+def for_numpy(items: Key, indices: list[ndarray.NDArray], x: ndarray.NDArray) -> tuple[Any, ...]:
+    """Return a parsed key as NumPy takes it. It always selects an array, never a scalar."""
+    spell_out(items, x._data.shape)
+    if indices and any(index._is_mask for index in indices):
+        raise refusal()
+    if indices and any(_has_nan(index) for index in indices):
+        raise MXNetIndexError("indexing: an index is NaN, which is out of range")
+    arrays = (convert(index._data, int64) for index in indices)
+    key = [slice(*i) if isinstance(i, Span) else next(arrays) if i == ARRAY else i for i in items]
+    return tuple(key if Ellipsis in items else [*key, ...])

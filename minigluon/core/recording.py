@@ -1,0 +1,303 @@
+"""Running a program on arrays, and putting the call on the tape."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from minigluon.base import MXNetError
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir import Origin
+from minigluon.compiler.runtime import location
+from minigluon.compiler.runtime.program import Derivative, Program
+from minigluon.context import Context
+from minigluon.core import ndarray, streams
+from minigluon.core.heads import Recorded
+from minigluon.core.modes import modes
+from minigluon.core.tape import (
+    FREED,
+    Entry,
+    Gradients,
+    Heads,
+    Source,
+    Targets,
+    before_write,
+    source_of,
+)
+
+_ONE_HEAD: tuple[bool, ...] = (True,)
+
+
+def run(
+    program: Program,
+    inputs: Sequence[ndarray.NDArray],
+    into: Sequence[np.ndarray | None] = (),
+    view: np.ndarray | None = None,
+    follows_masks: bool = True,
+) -> list[ndarray.NDArray]:
+    """Return the program's results, recorded if a gradient may flow back through them.
+
+    With `view`, the one result is that view of the input, and nothing needs to run.
+    """
+    make, ctx, recording = ndarray.NDArray, program.ctx, modes.recording
+    parents: list[Source | None] = []
+    data, wanted, recorded, has_masks = [], [], False, program.makes_masks
+    for array in inputs:  # One plain loop, with `source_of` written out: every operator runs it.
+        data.append(array._data)
+        if array._is_mask:
+            has_masks = True
+        source = array._source if recording else None
+        if source is None or (source.entry is not None and source.entry.released):
+            parents.append(None)
+            wanted.append(False)
+        else:
+            parents.append(source)
+            wanted.append(source.differentiable)
+            recorded = True
+    if has_masks and follows_masks and program.masks is not None:
+        return _run_with_masks(program, inputs, into, view)
+    if program.draws:
+        data.append(streams.reserve(program.draws, ctx))
+    kept = _before_updates(program, inputs, data, recorded) if program.updates else data
+    if not recorded:
+        return list(map(make, program.run(data, into), itertools.repeat(ctx)))
+
+    derivative = program.derivative(tuple(wanted))
+    results = derivative.forward.run(data, into) if view is None else [view]
+    for position in derivative.saved:
+        kept.append(results[position])
+    differentiable = derivative.differentiable
+    if True not in differentiable and not derivative.holds_loss:
+        kept = []
+    if program.dependencies and (heads := program.dependencies.given(tuple(map(bool, parents)))):
+        return _CallWithHeads(parents, kept, ctx, derivative, heads).outputs(results)
+    entry = _Call(parents, program.results, kept, ctx)
+    entry.derivative = derivative
+    if derivative.notes_line:
+        entry.noted = location.here(derivative.operator)
+    if len(differentiable) == 1:
+        return [make(results[0], ctx, Source(entry, 0, differentiable[0]))]
+    return _outputs_of(entry, results)
+
+
+def _run_with_masks(
+    program: Program,
+    inputs: Sequence[ndarray.NDArray],
+    into: Sequence[np.ndarray | None],
+    view: np.ndarray | None,
+) -> list[ndarray.NDArray]:
+    """Do as `run`, and mark the results that come from comparisons."""
+    marks = program.masks.of_results({at for at, array in enumerate(inputs) if array._is_mask})
+    results = run(program, inputs, into, view, follows_masks=False)
+    for result, is_mask in zip(results, marks):
+        result._is_mask = is_mask
+    return results
+
+
+def _outputs_of(entry: _Call, results: list[np.ndarray]) -> list[ndarray.NDArray]:
+    return [
+        ndarray.NDArray(results[i], entry.ctx, Source(entry, i, differentiable))
+        for i, differentiable in enumerate(entry.derivative.differentiable)
+    ]
+
+
+def _before_updates(
+    program: Program, inputs: Sequence[ndarray.NDArray], data: list[np.ndarray], recorded: bool
+) -> list[np.ndarray]:
+    """Get the inputs that the program writes ready, and return what the tape is to keep."""
+    kept = data.copy()
+    for position in program.updates:
+        prepare_write(inputs[position], "a state update", inputs[position].grad is not None)
+        if recorded:
+            kept[position] = storage.copy(data[position], program.ctx)
+    return kept
+
+
+def prepare_write(array: ndarray.NDArray, what: str, even_recorded: bool = False) -> None:
+    """Check that `array` may be written now, and keep the tape from seeing the change."""
+    if not array._data.flags.writeable:
+        raise MXNetError(
+            f"{what}: this {array._type} is sparse, or shares memory that is read-only. "
+            "Use a dense copy."
+        )
+    source = source_of(array) if modes.recording and not even_recorded else None
+    if source is not None and not source.written:
+        raise write_refused(array, what)
+    before_write(array._data)
+
+
+def write_refused(array: ndarray.NDArray, what: str) -> MXNetError:
+    return MXNetError(
+        f"{what}: cannot write into a recorded {array._type} inside autograd.record(). "
+        "Make a new array (y = y + 1), or write under autograd.pause()."
+    )
+
+
+class _Call(Entry):
+    """A program's run. It keeps the inputs, then the saved values.
+
+    All inputs are kept, needed or not, so that any derivative of any order can start from them.
+    """
+
+    __slots__ = ("derivative", "noted", "reached")
+
+    derivative: Derivative
+    noted: Origin  # Only if the derivative asks for it.
+    reached: tuple[bool, ...]  # Only if it holds a loss: which results the latest walk reached.
+
+    @property
+    def holds_loss(self) -> bool:
+        return self.derivative.holds_loss
+
+    def parents_behind(self, result: int) -> Sequence[Source | None]:
+        behind = self.derivative.inputs_behind(result)
+        return [self.parents[at] for at in behind if at < len(self.parents)]  # A key has none.
+
+    def origin(self) -> Origin | None:
+        if self.derivative.notes_line:
+            return self.noted
+        return Origin(self.derivative.operator) if self.derivative.operator else None
+
+    def results_made_from(self, index: int) -> Sequence[int]:
+        dependencies = self.derivative.dependencies
+        return dependencies.feeds[index] if dependencies else ()
+
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        reached = self.reached if self.derivative.holds_loss else ()
+        if len(heads) == 1 and heads[0] is not None:
+            operands, given = [*self.kept, heads[0]._data], _ONE_HEAD
+        else:
+            operands = self.kept + [head._data for head in heads if head is not None]
+            given = tuple([head is not None for head in heads])
+            if True not in given and True not in reached:
+                return []
+        program, positions = self.derivative.backward(given, create_graph, reached)
+        if create_graph:
+            return self._recorded_backward(program, positions, heads)
+        parents = self._served() if self.results_differ else self.parents
+        if into and not into.keys().isdisjoint(parents):
+            served = list(map(parents.__getitem__, positions))
+            return self._backward_into(program, served, operands, into)
+        results, found = program.run(operands), []
+        for place, position in enumerate(positions):
+            found.append((parents[position], ndarray.NDArray(results[place], self.ctx)))
+        return found
+
+    def _served(self) -> Sequence[Source | None]:
+        """Return the parents, with None for any that is to get no gradient."""
+        return self.parents
+
+    def _backward_into(
+        self,
+        program: Program,
+        parents: list[Source | None],
+        operands: list[np.ndarray],
+        into: Targets,
+    ) -> Gradients:
+        targets, memory = list(map(into.get, parents)), []
+        for target in targets:
+            if target is not None and target.stype != "default":
+                from minigluon.ndarray.sparse import rows
+
+                return list(zip(parents, rows.gradients(program, operands, targets)))
+            memory.append(target if target is None else target._data)
+        for place, data in enumerate(program.run(operands, memory)):
+            if targets[place] is None:
+                targets[place] = ndarray.NDArray(data, self.ctx)
+        return list(zip(parents, targets))  # type: ignore[arg-type]
+
+    def _recorded_backward(self, program: Program, positions: list[int], heads: Heads) -> Gradients:
+        kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
+        parents = self._served()
+        inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*parents, None])]
+        grads = run(program, inputs + [head for head in heads if head is not None])
+        return [(parents[position], grad) for position, grad in zip(positions, grads)]
+
+
+class _CallWithHeads(_Call):
+    """The run of a trace whose results lie on different inputs, or on graphs of their own.
+
+    It follows `ndarray.heads`. A walk first visits it, which decides what `backward` serves, and
+    what `release` frees.
+    """
+
+    __slots__ = ("_heads", "_runs", "_sources", "_visited", "_visited_parents")
+
+    results_differ = True
+
+    def __init__(
+        self,
+        parents: list[Source | None],
+        kept: list[np.ndarray],
+        ctx: Context,
+        derivative: Derivative,
+        heads: Recorded,
+    ) -> None:
+        super().__init__(parents, len(heads.behind), kept, ctx)
+        self.derivative, self._heads = derivative, heads
+        self._sources: dict[int, weakref.ref[Source]] = {}  # Of the results that are not freed.
+        self._runs: np.ndarray | None = None  # How often each branch ran, if there are any.
+        self._visited: set[int] = set()
+        self._visited_parents: set[int] = set()
+
+    def outputs(self, results: list[np.ndarray]) -> list[ndarray.NDArray]:
+        """Return the results as arrays. One with nothing recorded behind it stays off the tape."""
+        if self.derivative.dependencies.behind_after:
+            self._runs = results[self.results - 1]
+        arrays = []
+        for index, behind in enumerate(self._heads.behind):
+            source = None
+            if behind:
+                source = Source(self, index, self.derivative.differentiable[index])
+                self._sources[index] = weakref.ref(source)
+            arrays.append(ndarray.NDArray(results[index], self.ctx, source))
+        return arrays
+
+    def visit(self, index: int, first: bool) -> Sequence[Source | None]:
+        if first:
+            self._visited, self._visited_parents = set(), set()
+        further = [at for at in self._behind(index) if at not in self._visited_parents]
+        self._visited.add(index)
+        self._visited_parents.update(further)
+        return [self.parents[at] for at in further]
+
+    def _behind(self, index: int) -> list[int]:
+        """Return the positions of the parents behind a result, less those of skipped branches."""
+        if self._runs is None:
+            return self._heads.behind[index]
+        self._runs = np.asarray(self._runs)  # On a GPU this waits once, as each branch does.
+        ran = tuple(map(bool, self._runs.tolist()))
+        inputs = self.derivative.dependencies.behind_after(ran)[index]
+        return [at for at in self._heads.behind[index] if inputs >> at & 1]
+
+    def passed_by(self) -> Sequence[Source | None]:
+        return [x for at, x in enumerate(self.parents) if x and at not in self._visited_parents]
+
+    def _served(self) -> Sequence[Source | None]:
+        """A loop's backward pass may give zeros for inputs that lie behind its other results."""
+        return [x if at in self._visited_parents else None for at, x in enumerate(self.parents)]
+
+    def release(self) -> None:
+        for index in set().union(*(self._heads.shares_with[x] for x in self._visited)):
+            if (reference := self._sources.pop(index, None)) and (source := reference()):
+                source.entry = FREED
+        if not any(reference() for reference in self._sources.values()):
+            super().release()
+
+
+def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:
+    """Return a copy of `array` on `ctx`. Its gradient travels back."""
+    source = source_of(array) if modes.recording else None
+    if source is not None:
+        source = Source(_Transfer([source], 1, [], array._ctx), 0, source.differentiable)
+    return ndarray.NDArray(storage.copy(array._data, ctx), ctx, source, array._is_mask)
+
+
+class _Transfer(Entry):
+    __slots__ = ()
+
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        return [(self.parents[0], transfer(head, self.ctx)) for head in heads if head is not None]

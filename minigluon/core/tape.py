@@ -1,0 +1,199 @@
+"""The tape: what recording keeps, and how it is kept safe from later writes."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minigluon.compiler.backend import outside, storage
+from minigluon.compiler.ir import Origin
+from minigluon.context import Context
+
+if TYPE_CHECKING:
+    from minigluon.core.ndarray import NDArray
+
+
+class Source:
+    """Where an array's gradient goes: to result `index` of `entry`, or with none, to a `Leaf`.
+
+    A source that is not `differentiable` carries no gradient. It only leads the backward walk to
+    the arrays behind it, so that their gradients are set to zero.
+    """
+
+    __slots__ = ("__weakref__", "differentiable", "entry", "index", "written")
+
+    def __init__(self, entry: Entry | None, index: int, differentiable: bool) -> None:
+        self.entry, self.index, self.differentiable = entry, index, differentiable
+        self.written = False  # Whether the array got its contents from a recorded write.
+
+
+class Leaf(Source):
+    """The source of an array that has a `grad`."""
+
+    __slots__ = ("accumulates", "fresh", "grad", "is_sparse", "owner", "takes_results", "unused")
+
+    def __init__(self, grad: NDArray, accumulates: bool, differentiable: bool) -> None:
+        super().__init__(None, 0, differentiable)
+        self.grad, self.accumulates, self.fresh = grad, accumulates, False
+        self.unused = False  # Whether `backward` last passed it by, behind a block's other result.
+        self.is_sparse = grad.stype != "default"
+        self.owner = 0 if self.is_sparse else storage.owner(grad._data)
+        # Whether a program can write its result straight into `grad`.
+        self.takes_results = not (self.is_sparse or accumulates) and grad._data.flags.c_contiguous
+
+
+Heads = list["NDArray | None"]  # The gradient of each result, if it has one.
+Targets = Mapping["Source | None", "NDArray"]
+Gradients = list[tuple["Source | None", "NDArray"]]
+
+
+class Entry:
+    """One recorded call: the sources of its inputs, and the data that its backward pass reads."""
+
+    __slots__ = ("__weakref__", "ctx", "kept", "parents", "released", "results", "serial")
+
+    results_differ = False  # Whether some result has only some of the parents behind it.
+
+    def __init__(
+        self, parents: Sequence[Source | None], results: int, kept: list[np.ndarray], ctx: Context
+    ) -> None:
+        self.parents, self.results, self.kept = parents, results, kept
+        self.ctx, self.released, self.serial = ctx, False, next(_serials)
+        _new.append(weakref.ref(self))
+        if outside.holders:
+            _copy_what_is_shared(self)
+        if self.serial % 4096 == 0:
+            with _lock:
+                _forget_the_dead()
+
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        """Return the gradients of the parents that get one. `into` offers arrays to hold some."""
+        raise NotImplementedError
+
+    @property
+    def holds_loss(self) -> bool:
+        """Whether it may send gradients back although none arrives."""
+        return False
+
+    def parents_behind(self, result: int) -> Sequence[Source | None]:
+        """Return the parents that a backward pass reaches from one result: see `grad.reach`."""
+        return self.parents
+
+    def visit(self, index: int, first: bool) -> Sequence[Source | None]:
+        """If the results differ, return the further parents that a walk finds behind one of them.
+
+        It is the `first` of this entry's results that the walk reaches, or a later one.
+        """
+        raise NotImplementedError
+
+    def passed_by(self) -> Sequence[Source | None]:
+        """If the results differ, return the parents that the latest walk has not visited."""
+        raise NotImplementedError
+
+    def results_made_from(self, index: int) -> Sequence[int]:
+        """Return the results that were computed from this one, out of the tape's sight."""
+        return ()
+
+    def origin(self) -> Origin | None:
+        """Return what is known of the forward call, for an error in `backward`."""
+        return None
+
+    def release(self) -> None:
+        self.parents, self.kept, self.released = (), [], True
+
+
+# Stands for the entry of a result whose graph is freed, while other results still need theirs.
+FREED = Entry.__new__(Entry)
+FREED.release()
+
+
+def source_of(array: NDArray) -> Source | None:
+    """Return the array's source. After its graph's backward pass, an array is a constant."""
+    source = array._source
+    return None if source is None or (source.entry and source.entry.released) else source
+
+
+# Recording only notes an entry. Most meet at most one write, which looks through them. Those that
+# live to meet a second are indexed by the memory that they keep.
+_serials = itertools.count(1)
+_new: list[weakref.ref[Entry]] = []
+_seen_once: list[weakref.ref[Entry]] = []
+_readers: dict[int, list[weakref.ref[Entry]]] = {}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
+    os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
+_kept, _base = operator.attrgetter("kept"), operator.attrgetter("base")
+
+
+def before_write(*arrays: np.ndarray) -> None:
+    """Give every live entry its own copy of what it keeps in the memory of `arrays`."""
+    before_write_to(set(map(storage.owner, arrays)))
+
+
+def before_write_to(owners: set[int]) -> None:
+    """Do as `before_write`, given the `storage.owner` of each array."""
+    with _lock:
+        for reference in _seen_once:
+            for kept in entry.kept if (entry := reference()) else ():
+                _readers.setdefault(storage.owner(kept), []).append(reference)
+        _seen_once[:] = _new
+        del _new[: len(_seen_once)]  # Other threads may append meanwhile.
+        entries: list[Entry] = []
+        if _seen_once:
+            held = list(itertools.chain.from_iterable(map(_kept, _living(_seen_once))))
+            if not owners.isdisjoint(map(id, itertools.chain(held, map(_base, held)))):
+                entries += _living(_seen_once)
+        for owner in owners & _readers.keys() if _readers else ():
+            entries += _living(_readers.pop(owner))
+        for entry in entries:
+            for position, kept in enumerate(entry.kept):
+                if id(kept) in owners or id(kept.base) in owners:
+                    entry.kept[position] = storage.copy(kept, entry.ctx)
+
+
+# The latest copy of each shared array, so that one that many calls read is not held many times.
+_copies: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+
+
+def _copy_what_is_shared(entry: Entry) -> None:
+    """Another library writes without warning, so the entry needs its own copy from the start."""
+    for position, kept in enumerate(entry.kept):
+        if storage.owner(kept) in outside.holders:
+            copy = _copies.get(id(kept))
+            if copy is None or not _same_on_host(copy, kept):
+                copy = _copies[id(kept)] = storage.copy(kept, entry.ctx)
+            entry.kept[position] = copy
+
+
+def _same_on_host(a: np.ndarray, b: np.ndarray) -> bool:
+    """Tell whether two arrays hold the same bits. On a GPU, looking would mean waiting."""
+    if type(a) is not np.ndarray or type(b) is not np.ndarray or a.dtype != b.dtype:
+        return False
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
+
+
+def stop_guarding(entries: Container[Entry | None]) -> None:
+    """Let later writes reach what `entries` keep, rather than cost a copy of it."""
+    with _lock:
+        for references in (_new, _seen_once, *_readers.values()):
+            count = len(references)
+            references[:count] = [r for r in references[:count] if r() not in entries]
+
+
+def _living(references: list[weakref.ref[Entry]]) -> Iterator[Entry]:
+    return filter(None, map(weakref.ref.__call__, references))
+
+
+def _forget_the_dead() -> None:
+    for references in (_new, *_readers.values()):
+        count = len(references)
+        references[:count] = [r for r in references[:count] if (entry := r()) and entry.kept]
+    for owner in [owner for owner, references in _readers.items() if not references]:
+        del _readers[owner]

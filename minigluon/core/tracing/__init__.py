@@ -1,0 +1,1 @@
+"""Running Python code on symbols once, and replaying its graph after that."""

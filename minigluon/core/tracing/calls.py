@@ -1,0 +1,126 @@
+"""Tracing one call of a Python function: from its arguments to a graph, guards and an outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from minigluon.base import NeedsValues
+from minigluon.compiler.ir import Type
+from minigluon.context import Context
+from minigluon.core.methods import Array
+from minigluon.core.tracing.nesting import flatten, unflatten
+from minigluon.core.tracing.state.guards import Guards
+from minigluon.core.tracing.state.observer import Observer
+from minigluon.core.tracing.state.outcome import Outcome
+from minigluon.core.tracing.state.rebuilding import Call, Recipes
+from minigluon.core.tracing.trace import Trace, tracing
+
+# One trace at a time: meanwhile blocks set up their parameters, and attributes hold symbols.
+turn = threading.RLock()
+if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
+    os.register_at_fork(after_in_child=lambda: globals().update(turn=threading.RLock()))
+
+
+class Obstacle(NamedTuple):
+    """Why code cannot be replayed. The error itself would keep the call's frames alive."""
+
+    error: type[NeedsValues]
+    reason: str
+
+
+class Traced(NamedTuple):
+    """It serves each call that passes the `guards`. With an `obstacle`, they run imperatively."""
+
+    trace: Trace
+    guards: Guards
+    outcome: Outcome | None
+    obstacle: Obstacle | None = None
+
+
+def _arguments(call: Any, trace: Trace, objects: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+    leaves = iter(trace.arguments), iter(objects)
+    return unflatten(call[0], *leaves), unflatten(call[1], *leaves) if call[1] else {}
+
+
+@contextlib.contextmanager
+def observed(trace: Trace, observer: Observer) -> Iterator[None]:
+    """Trace the `with` block, and afterwards undo what it did to Python state."""
+    with turn:
+        trace.observer = observer
+        try:
+            with tracing(trace), trace.ctx:
+                observer.start()
+                yield
+        finally:
+            trace.observer = None
+            observer.stop()
+            observer.undo()
+
+
+@contextlib.contextmanager
+def _keeping_writes_before_an_error(trace: Trace, observer: Observer) -> Iterator[None]:
+    """If the code raises after a write, have it run imperatively, where that write stays."""
+    try:
+        yield
+    except NeedsValues:
+        raise
+    except Exception as error:
+        with observer.paused():
+            has_written = bool(observer.ledger.changes() or trace.overwritten())
+        if has_written:
+            trace.stale = True  # The error may be this call's alone.
+            observer.refuse(f"it changes state, and then raises {type(error).__name__}: {error}")
+        raise
+
+
+def trace_to_run(
+    function: Callable[..., Any], call: Any, types: list[Type], objects: list[Any], ctx: Context
+) -> Traced:
+    """Trace a call so that it can be replayed. `call` is how its arguments nest."""
+    trace = Trace(types, ctx)
+    args, kwargs = _arguments(call, trace, objects)
+    observer = Observer(args, kwargs, strict=True)
+    ledger = observer.ledger
+    try:
+        with observed(trace, observer):
+            with _keeping_writes_before_an_error(trace, observer):
+                result = function(*args, **kwargs)
+            with observer.paused():
+                changes = observer.changes()
+                guards = ledger.guards(changes)
+                traced = Traced(trace, guards, Outcome(trace, ledger, result, changes))
+    except NeedsValues as error:
+        traced = Traced(trace, ledger.guards([]), None, Obstacle(type(error), str(error)))
+    trace.release(ledger.found_positions())
+    return traced
+
+
+def trace_to_read(
+    function: Callable[..., Any], call: Any, types: list[Type], objects: list[Any], ctx: Context
+) -> Trace:
+    """Trace a call for its graph alone.
+
+    Each array in the arguments is an input, those in objects too, and each in the result an output.
+    """
+    recipes, trace = Recipes(), Trace(types, ctx)
+    args, kwargs = _arguments(call, trace, objects)
+    if objects:
+        make = recipes.describe((args, kwargs))
+        trace = Trace([array._peek() for array in recipes.arrays], ctx)
+        args, kwargs = make(Call([], trace.arguments, {}))
+    observer, results = Observer(args, kwargs, strict=False), Recipes()
+    with observed(trace, observer):
+        result = function(*args, **kwargs)
+        with observer.paused():
+            results.describe(result)
+            trace.outputs = [trace.symbol_for(array)._output for array in results.arrays]
+            replaced: list[Array] = []
+            flatten(observer.ledger.replaced(observer.changes()), replaced)
+            gone = set(map(id, replaced))
+            trace.replaced = [x for x, array in trace.captured_by_node.items() if id(array) in gone]
+            trace.has_drawn = observer.has_drawn()
+    return trace

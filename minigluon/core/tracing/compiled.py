@@ -1,0 +1,280 @@
+"""A Python function that is traced once for each kind of call, and then runs as a program."""
+
+from __future__ import annotations
+
+import collections
+import operator
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from minigluon.base import MXNetError, MXNetValueError, NeedsValues, Untraceable
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir import Type
+from minigluon.compiler.runtime import collector
+from minigluon.compiler.runtime.location import user_line
+from minigluon.compiler.runtime.program import Program
+from minigluon.context import Context, current_context
+from minigluon.core import dispatch, recording, views
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import source_of
+from minigluon.core.tracing import calls
+from minigluon.core.tracing.calls import Traced
+from minigluon.core.tracing.nesting import flatten_call
+from minigluon.core.tracing.retraces import Miss
+from minigluon.core.tracing.state.generators import is_only_thread
+from minigluon.core.tracing.state.guards import Mismatch
+from minigluon.core.tracing.state.observer import DRAWS
+from minigluon.core.tracing.state.rebuilding import first_array_in
+from minigluon.core.tracing.trace import Compiled, Trace
+from minigluon.core.tracing.variants import Backoff, Variants
+from minigluon.ops import precision
+
+NOT_COMPILED = object()  # A function may return anything, None included.
+
+_STATES_PER_CALL = 8
+_kind = operator.attrgetter("_data.shape", "_data.dtype", "_ctx")
+
+Function = Callable[..., Any]
+
+
+class _Entry(NamedTuple):
+    traced: Traced
+    compiled: Compiled | None = None  # None with an obstacle, or if it serves all types.
+    variable: Sequence[int] = ()  # Where among its captured arrays are those that guards find.
+
+
+class _Request(NamedTuple):
+    """A call that has no program yet."""
+
+    who: str
+    function: Function
+    args: Any
+    kwargs: dict[str, Any]
+    call: Any  # How the arguments nest.
+    arrays: list[NDArray]
+    objects: list[Any]
+    insist: bool
+
+
+class _Passing(Untraceable):
+    """An obstacle that may be gone in the next call, as when the code fills a cache."""
+
+
+def _check_apart(who: str, inputs: list[NDArray], assigned: list[int]) -> None:
+    """Refuse a write that another input would see: a program reads all before it writes any."""
+    data = [array._data for array in inputs]
+    if len(set(map(storage.owner, data))) == len(data):
+        return
+    for at in assigned:
+        if any(storage.overlap(data[at], other) for other in data[:at] + data[at + 1 :]):
+            raise MXNetError(
+                f"{who}: writes to a {inputs[at]._type} that shares memory with another of its "
+                "arguments or parameters, which a hybridized block cannot follow. Pass a .copy()."
+            )
+
+
+def _search(entries: list[_Entry], request: _Request) -> tuple[_Entry, list[Any]] | Mismatch | None:
+    """Return the entry that serves a call and its things, or else why the newest one does not."""
+    mismatches = []
+    for entry in _valid(entries):
+        things = entry.traced.guards.check(request.args, request.kwargs)
+        if isinstance(things, list):
+            return entry, things
+        mismatches.append(things)
+    return mismatches[0] if mismatches else None
+
+
+def _valid(entries: list[_Entry]) -> list[_Entry]:
+    return [entry for entry in entries if not entry.traced.trace.stale]
+
+
+def _keep(cache: Variants[_Entry], key: Hashable, entry: _Entry, change: Mismatch | None) -> None:
+    entries = [entry, *_valid(cache.get(key))]
+    if change is None or not change.is_new_shape:
+        del entries[_STATES_PER_CALL:]
+    cache.put(key, entries)
+
+
+def _compile(traced: Traced, types: list[Type]) -> _Entry:
+    with collector.paused():
+        compiled = traced.trace.compile(types)
+    captured = enumerate(compiled.captured, len(compiled.positions))
+    return _Entry(traced, compiled, [at for at, array in captured if isinstance(array, int)])
+
+
+def _context_of(who: str, contexts: list[Context], objects: list[Any]) -> Context:
+    if not contexts and (array := first_array_in(objects)) is not None:
+        contexts = [array._ctx]
+    return dispatch.common_context(who, {f"input {i}": ctx for i, ctx in enumerate(contexts)})
+
+
+class TraceCache:
+    """The traces and programs of one function. Copying or pickling it gives an empty one.
+
+    A key holds what is known of a call from its arguments and the modes. Under one key there is an
+    entry for each Python state that the function has met, and guards tell which one applies.
+    """
+
+    def __init__(self) -> None:
+        self._traces: Variants[_Entry] = Variants(16)  # Each serves all types.
+        self._programs: Variants[_Entry] = Variants(256)
+        self._backoff, self._has_warned = Backoff(), False
+        self.owner: Any = None  # The block whose state the guards look at.
+        self.latest: tuple[Any, ...] | None = None  # The last call's nesting, types and objects.
+        self.misses: collections.deque[Miss] = collections.deque(maxlen=32)  # For `explain`.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TraceCache, ()
+
+    def attempt(
+        self, who: str, function: Function, args: Any, kwargs: dict[str, Any], insist: bool = False
+    ) -> Any:
+        """Do as `run`, or return `NOT_COMPILED` if the caller is to run the function imperatively.
+
+        The first time, it says so.
+        """
+        try:
+            return self.run(who, function, args, kwargs, insist)
+        except NeedsValues as error:
+            reason = "" if isinstance(error, _Passing) else str(error)
+        self.note(args, kwargs)
+        if reason and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{who} runs imperatively, though its hybridized children stay compiled: {reason}",
+                stacklevel=5,
+            )
+        return NOT_COMPILED
+
+    def run(
+        self, who: str, function: Function, args: Any, kwargs: dict[str, Any], insist: bool = True
+    ) -> Any:
+        """Return `function(*args, **kwargs)`, or raise `NeedsValues` before anything has happened.
+
+        Without `insist`, it raises that too where it would have to trace in nearly every call.
+        """
+        traced, compiled, inputs, things = self._prepare(who, function, args, kwargs, insist)
+        arrays = recording.run(compiled.program, inputs)
+        if compiled.written:
+            first = len(traced.trace.outputs) + len(traced.trace.kept)
+            for position, contents in zip(compiled.written, arrays[first:]):
+                inputs[position]._adopt_source(contents._source)
+        outcome = traced.outcome
+        assert outcome is not None
+        if outcome.writes:
+            with calls.turn:  # A trace in another thread would take them for its own.
+                return outcome.finish(things, arrays)
+        return arrays[0] if outcome.is_one_array else outcome.finish(things, arrays)
+
+    def prepare(
+        self, who: str, function: Function, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Program, list[NDArray]]:
+        """Return the program for this call and its inputs, and run nothing."""
+        _, compiled, inputs, _ = self._prepare(who, function, args, kwargs, True)
+        return compiled.program, inputs
+
+    def _prepare(
+        self, who: str, function: Function, args: Any, kwargs: dict[str, Any], insist: bool
+    ) -> tuple[Traced, Compiled, list[NDArray], list[Any]]:
+        call, arrays, objects = flatten_call(args, kwargs)
+        try:
+            types = list(map(_kind, arrays))
+            where: Sequence[Any] = types if arrays else [current_context()]
+            key = (call, modes.training, modes.recording, precision.current.policy, *where)
+            entries = self._programs.get(key)
+        except (TypeError, AttributeError):
+            got = ", ".join(type(x).__name__ for x in (*args, *kwargs.values()))
+            raise MXNetValueError(
+                f"{who}: a hybridized block takes NDArrays, hashable constants, and lists, tuples, "
+                f"dicts and objects that hold those, got ({got}). "
+                "Convert NumPy data with nd.array()."
+            ) from None
+        for entry in entries:
+            things = entry.traced.guards.check(args, kwargs)
+            if type(things) is list and not entry.traced.trace.stale:
+                self._backoff.hits += 1
+                break
+        else:
+            with calls.turn:
+                request = _Request(who, function, args, kwargs, call, arrays, objects, insist)
+                entry, things = self._new_entry(key, request)
+        traced, compiled, variable = entry
+        if compiled is None:
+            assert traced.obstacle is not None
+            raise traced.obstacle.error(traced.obstacle.reason)
+        self.latest = call, types, objects
+        inputs = [*map(arrays.__getitem__, compiled.positions), *compiled.captured]
+        for at in variable:
+            inputs[at] = things[inputs[at]]
+        if compiled.assigned:
+            _check_apart(who, inputs, compiled.assigned)
+            for position in compiled.written:
+                if (source := source_of(inputs[position])) is not None and not source.written:
+                    raise recording.write_refused(inputs[position], who)
+                views.refuse_if_in_a_leaf(inputs[position], who)
+        return traced, compiled, inputs, things
+
+    def _new_entry(self, key: Hashable, request: _Request) -> tuple[_Entry, list[Any]]:
+        """Make the program for a call, from an earlier trace if one serves."""
+        change = _search(self._programs.get(key), request)
+        if isinstance(change, tuple):  # Another thread has made it meanwhile.
+            return change
+        ctx = _context_of(request.who, [x._ctx for x in request.arrays], request.objects)
+        types = [array._type for array in request.arrays]
+        mode = modes.training, modes.recording, precision.current.policy
+        trace_key = (request.call, *mode, ctx)
+        known = _search(self._traces.get(trace_key), request)
+        is_new = not isinstance(known, tuple)
+        if isinstance(known, tuple):
+            entry, things = known
+            traced = entry.traced
+        else:
+            change = change or known
+            traced, things = self._trace(request, types, ctx, change)
+            if not traced.trace.reads_types:
+                _keep(self._traces, trace_key, _Entry(traced), change)
+        entry = _Entry(traced) if traced.obstacle else _compile(traced, types)
+        _keep(self._programs, key, entry, change)
+        reads_types, changed = traced.trace.reads_types, change.label if change else ""
+        self.misses.append(
+            Miss(request.call, types, ctx, *mode, user_line(), is_new, reads_types, changed)
+        )
+        if is_new and traced.obstacle and traced.obstacle.error is Untraceable:
+            raise _Passing(traced.obstacle.reason)  # Only a call that meets it again warns.
+        return entry, things
+
+    def _trace(
+        self, request: _Request, types: list[Type], ctx: Context, change: Mismatch | None
+    ) -> tuple[Traced, list[Any]]:
+        """Return a new trace and this call's things, unless traces have been of too little use."""
+        if self._backoff.skips() and not request.insist:
+            raise Untraceable(self._backoff.reason)
+        traced = calls.trace_to_run(request.function, request.call, types, request.objects, ctx)
+        things = traced.guards.check(request.args, request.kwargs)
+        if isinstance(things, Mismatch):  # As when one list is both an argument and an attribute.
+            self._backoff.note_retrace(f"{things.label} is not what it was in the trace")
+            raise _Passing(self._backoff.reason)
+        if traced.obstacle:
+            self._backoff.note_retrace(traced.obstacle.reason)
+            if traced.obstacle.reason.startswith(DRAWS) and not is_only_thread():
+                raise _Passing(DRAWS)  # Another thread may have drawn, so trace again next time.
+        elif traced.trace.stale:
+            self._backoff.note_retrace("it initializes parameters in call after call")
+        elif change is not None and not change.is_new_shape:
+            self._backoff.note_retrace(f"{change.label} changes from call to call")
+        return traced, things
+
+    def note(self, args: Any, kwargs: dict[str, Any]) -> None:
+        """Remember a call that runs without a trace, for `trace_latest`."""
+        call, arrays, objects = flatten_call(args, kwargs)
+        self.latest = call, [(*x._type, x._ctx) for x in arrays], objects
+
+    def trace_latest(self, function: Function) -> Trace | None:
+        """Return a new trace of the last call in the current modes, or None before any call."""
+        if self.latest is None:
+            return None
+        call, kinds, objects = self.latest
+        ctx = _context_of("export", [kind[2] for kind in kinds[:1]], objects)
+        return calls.trace_to_read(function, call, [Type(*x[:2]) for x in kinds], objects, ctx)

@@ -1,0 +1,231 @@
+"""Checking, in each call, that what a trace read is as it was.
+
+The reads are in order, and each names its holder by a position in a list of things. A few of those
+are given, such as the blocks. A check finds the others afresh, so `self.config.sizes` may lead to
+another object and another list, if only their contents are equal:
+
+    things[1].config is a Config, and becomes things[2]
+    things[2].sizes is a list, and becomes things[3]
+    things[3] holds (3, 4)
+
+Most reads find a constant in a given holder. As long as the very same objects lie in all those
+places, which a `_Poll` tells quickly, only the remaining reads are checked.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from operator import is_not
+from typing import Any, NamedTuple
+
+from minigluon.core.tracing.state.kinds import CONTAINERS, same_constant
+from minigluon.core.tracing.state.places import (
+    ATTRIBUTE,
+    CLASS_ITEM,
+    CONTENTS,
+    FIELD,
+    ITEM,
+    MISSING,
+    Place,
+)
+
+ARGUMENTS = 0  # The position of a call's `(args, kwargs)` among the things.
+
+
+class Found(NamedTuple):
+    """A value that becomes `things[position]`. It must be a `cls`, and be described as before."""
+
+    position: int
+    cls: type | None = None  # None admits anything.
+    describe: Callable[[Any], Any] | None = None
+    description: Any = None
+
+
+class Again(NamedTuple):
+    """A value that must be `things[position]`, which an earlier read found."""
+
+    position: int
+
+
+class Read(NamedTuple):
+    place: Place
+    expected: Any  # A constant, a `Found` or an `Again`. For contents, a tuple of those.
+    label: str  # What a user would call the place.
+
+
+@dataclasses.dataclass
+class Mismatch:
+    label: str
+    is_new_shape: bool = False  # Whether an array in an argument has just another type.
+
+
+def _matches(expected: Any, value: Any, things: list[Any]) -> bool:
+    if type(expected) is Found:
+        position, cls, describe, description = expected
+        things[position] = value
+        if cls is not None and type(value) is not cls:
+            return False
+        return describe is None or describe(value) == description
+    if type(expected) is Again:
+        return value is things[expected.position]
+    return same_constant(expected, value)
+
+
+def _first_failing(reads: Sequence[Read], things: list[Any]) -> Read | None:
+    for read in reads:
+        (holder, access, key), expected, _ = read
+        value = access.get(things[holder], key)
+        if access is not CONTENTS:
+            if value is not expected and not _matches(expected, value, things):
+                return read
+        elif len(value) != len(expected):
+            return read
+        else:
+            for wanted, item in zip(expected, value):
+                if item is not wanted and not _matches(wanted, item, things):
+                    return read
+    return None
+
+
+class _Poll:
+    """The very objects that some reads find now. Each loop here runs in every call of a block."""
+
+    def __init__(self, reads: Sequence[Read], things: list[Any]) -> None:
+        self._items: list[tuple[Mapping[str, Any], str, Any]] = []
+        self._absent: list[tuple[Mapping[str, Any], str]] = []
+        self._attributes: list[tuple[Any, str, Any]] = []
+        self._views: list[tuple[Any, list[Any]]] = []  # Each shows contents as they change.
+        for (position, access, key), _, _ in reads:
+            holder = things[position]
+            if access is CONTENTS:
+                views = [holder, holder.values()] if isinstance(holder, dict) else [holder]
+                self._views += [(view, list(view)) for view in views]
+            elif access is ATTRIBUTE:
+                self._attributes.append((holder, key, access.get(holder, key)))
+            else:
+                mapping = holder if access is ITEM else vars(holder)
+                if key in mapping:
+                    self._items.append((mapping, key, mapping[key]))
+                else:
+                    self._absent.append((mapping, key))
+
+    def holds(self) -> bool:
+        try:
+            for mapping, key, value in self._items:
+                if mapping[key] is not value:
+                    return False
+        except KeyError:
+            return False
+        for mapping, key in self._absent:
+            if key in mapping:
+                return False
+        for holder, key, value in self._attributes:
+            if getattr(holder, key, MISSING) is not value:
+                return False
+        for view, items in self._views:
+            if len(view) != len(items) or any(map(is_not, view, items)):
+                return False
+        return True
+
+
+class Guards:
+    """The `reads` of one trace. `given` has the things that no read finds, and None for the others.
+
+    The things at `exclusive` were objects, or were changed, so each must be found only once among
+    those and the `shared` ones. `resizable` are the arrays inside the arguments.
+    """
+
+    def __init__(
+        self,
+        reads: Sequence[Read],
+        given: list[Any],
+        exclusive: Sequence[int],
+        shared: Sequence[int],
+        resizable: set[int],
+    ) -> None:
+        self._reads, self._given, self._resizable = reads, given, resizable
+        self._exclusive, self._shared = exclusive, shared
+        self._flat = _flat_containers(reads, given)
+        self._polled: list[Read] = []
+        self._others: list[Read] = []
+        for read in reads:
+            (self._polled if self._can_poll(read) else self._others).append(read)
+        # The latest poll, with the things that go with it: the given ones and the flat containers.
+        self._latest: tuple[_Poll, list[Any]] | None = None
+        self._culprit: Read | None = None  # A constant that was wrong last time is likely so again.
+
+    def _can_poll(self, read: Read) -> bool:
+        holder, access, _ = read.place
+        if access is CONTENTS:
+            return holder in self._flat
+        if self._given[holder] is None or access not in (ITEM, FIELD, CLASS_ITEM, ATTRIBUTE):
+            return False
+        return type(read.expected) not in (Found, Again) or read.expected.position in self._flat
+
+    def check(self, args: Any, kwargs: Any) -> list[Any] | Mismatch:
+        """Return the things of this call, or what has changed."""
+        latest = self._latest
+        if self._culprit is not None:
+            if _first_failing([self._culprit], self._given):
+                return Mismatch(self._culprit.label)
+            self._culprit = None
+        if latest is None or not latest[0].holds():
+            return self._check_all(args, kwargs)
+        if not self._others and not self._exclusive:
+            return latest[1]
+        return self._check(self._others, latest[1], args, kwargs)
+
+    def _check(
+        self, reads: Sequence[Read], start: list[Any], args: Any, kwargs: Any
+    ) -> list[Any] | Mismatch:
+        things = start.copy()
+        things[ARGUMENTS] = args, kwargs
+        if (failed := _first_failing(reads, things)) is not None:
+            return self._mismatch(failed, things)
+        if self._exclusive:
+            identities = {id(things[position]) for position in self._exclusive}
+            others = (id(things[position]) for position in self._shared)
+            if len(identities) < len(self._exclusive) or not identities.isdisjoint(others):
+                return Mismatch("which objects are one and the same")
+        return things
+
+    def _check_all(self, args: Any, kwargs: Any) -> list[Any] | Mismatch:
+        self._latest = None
+        things = self._check(self._reads, self._given, args, kwargs)
+        if isinstance(things, list):
+            settled = self._given.copy()
+            for position in self._flat:
+                settled[position] = things[position]
+            poll = _Poll(self._polled, settled)
+            if not _first_failing(self._polled, settled.copy()):  # Another thread may have written.
+                self._latest = poll, settled
+        return things
+
+    def _mismatch(self, read: Read, things: list[Any]) -> Mismatch:
+        holder, access, _ = read.place
+        expected = read.expected if access is CONTENTS else [read.expected]
+        if self._given[holder] is not None and _all_constant(expected):
+            self._culprit = read
+        for item in expected:
+            if type(item) is Found and item.position in self._resizable:
+                value = things[item.position]
+                if type(value) is item.cls and not _matches(item, value, things):
+                    return Mismatch(read.label, is_new_shape=True)
+        return Mismatch(read.label)
+
+
+def _all_constant(expected: Sequence[Any]) -> bool:
+    return {Found, Again}.isdisjoint(map(type, expected))
+
+
+def _flat_containers(reads: Sequence[Read], given: list[Any]) -> set[int]:
+    """Return the plain containers that lie right in a given holder, and hold only constants."""
+    direct, flat = set(), set()
+    for (holder, access, _), expected, _ in reads:
+        if access is CONTENTS:
+            if holder in direct and _all_constant(expected):
+                flat.add(holder)
+        elif given[holder] is not None and type(expected) is Found and expected.cls in CONTAINERS:
+            direct.add(expected.position)
+    return flat

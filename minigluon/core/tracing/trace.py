@@ -1,0 +1,414 @@
+"""Running Python code on symbols, to record the operators that it calls."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from minigluon.base import MXNetError
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Origin, Type, Value
+from minigluon.compiler.ir.graph import ancestors
+from minigluon.compiler.runtime.location import user_line
+from minigluon.compiler.runtime.program import Program
+from minigluon.context import Context
+from minigluon.core import creation, dispatch
+from minigluon.core.methods import Array, invoke
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing.dependencies import dependencies_of
+from minigluon.core.tracing.expansion import Expansion
+from minigluon.core.tracing.graph import Node, Output, copied, ordered
+from minigluon.core.tracing.sharing import Sharing
+from minigluon.core.tracing.signatures import name_stem
+from minigluon.ops import precision
+from minigluon.ops.registry import Operator, operator
+from minigluon.ops.scope import Scope
+from minigluon.symbol.symbol import Symbol, values_unknown
+
+if TYPE_CHECKING:
+    from minigluon.core.tracing.state.observer import Observer
+
+_SUBSCRIPTS = ("_subscript", "np._subscript")
+
+
+@operator("_overwritten")
+def _overwritten(old: Value, new: Value) -> Value:
+    """An array after a paused write. It has the `new` values, and its `old` place on the tape."""
+    return ir.custom_gradient(new, [old], lambda grad, result, old: [grad])
+
+
+class Compiled(NamedTuple):
+    """A trace's program. It takes the arguments at `positions`, then the `captured` arrays.
+
+    A number among those is the position of an array among the things that a call's guards find.
+
+    It writes into its inputs at `written` while recording. After the trace's own results come their
+    new contents, whose places on the tape they take. Those at `assigned`, recording or not, must
+    share their memory with no other input.
+    """
+
+    program: Program
+    positions: list[int]
+    captured: list[Any]
+    written: list[int]
+    assigned: list[int]
+
+
+class Trace:
+    """The operator graph of one call. Arrays that the code reaches for become further inputs."""
+
+    typed = True  # Whether its symbols have shapes and dtypes.
+
+    def __init__(self, types: Sequence[Type], ctx: Context) -> None:
+        self.ctx, self.expansion = ctx, Expansion()
+        self.reads_types = False  # If the code never looked, the graph serves all shapes.
+        self.reads_sizes = False  # If it saw only dtypes and ranks, an export has free sizes.
+        self.stale = False
+        self.blocks: list[tuple[str, str]] = []  # The name and prefix of each open block.
+        self.loop: object = None  # Stands for the loop whose body is being traced, if any.
+        self.observer: Observer | None = None  # Of its Python state, while the code runs.
+        self.outputs: list[Output] = []
+        self.kept: list[Output] = []  # Further results, which the code stored in Python state.
+        self.has_drawn = False  # Whether it drew from Python's or NumPy's generator.
+        self.replaced: list[Node] = []  # The captured arrays that it stored others in place of.
+        self.nodes: list[Node] = []  # The calls so far, but for those in finished bodies.
+        self._recording = modes.recording
+        self._names: Counter[str] = Counter()
+        self._inputs: dict[Node, Symbol] = {}
+        self._captured: dict[int, tuple[Any, Symbol]] = {}
+        self.captured_by_node: dict[Node, NDArray] = {}
+        self._written: set[Node] = set()  # The calls whose results were written while recording.
+        self._local: dict[int, NDArray] = {}
+        self._sharing = Sharing()
+        self.arguments = [self._input(f"data{i}", kind) for i, kind in enumerate(types)]
+
+    def _input(self, name: str, kind: Type) -> Symbol:
+        node = Node(name)
+        self.expansion.add_input(node, kind)
+        self._inputs[node] = Symbol(Output(node, 0), self)
+        return self._inputs[node]
+
+    def symbol_for(self, array: Array, name: str | None = None) -> Symbol:
+        """Return the symbol that stands for `array` in this trace, in order to read it."""
+        symbol = self._symbol_for(array, name)
+        self._sharing.check_current([symbol])
+        return symbol
+
+    def refuse(self, reason: str) -> None:
+        """If this trace is to be run, give it up, so that its block runs imperatively."""
+        if self.observer is not None:
+            self.observer.refuse(reason)
+
+    def note_view(self, view: Symbol, base: Array) -> None:
+        """Note that, imperatively, `view` would have all the memory of `base`."""
+        if self.typed:
+            self._sharing.note_view(view, self._symbol_for(base))
+
+    def _symbol_for(self, array: Array, name: str | None = None) -> Symbol:
+        if isinstance(array, NDArray):
+            if id(array) not in self._captured:
+                if array.stype != "default":
+                    self.refuse(f"it uses a {array.stype} array, which a graph would make dense")
+                name = name or f"array{len(self._captured)}"
+                dispatch.common_context(self._path(), {"the input": self.ctx, name: array._ctx})
+                symbol = self._input(name, array._type)
+                self._captured[id(array)] = array, symbol
+                self.captured_by_node[symbol._output.node] = array
+            return self._captured[id(array)][1]
+        if isinstance(array, Symbol) and array._output not in self.expansion.values:
+            array = self._adopted(array)
+        if isinstance(array, Symbol) and array._trace is None:
+            raise MXNetError(
+                f"{self._path()}: {array!r} has no shape, so it cannot join a hybridized call on "
+                "arrays. Wrap its graph in a gluon.SymbolBlock."
+            )
+        if not isinstance(array, Symbol) or array._output not in self.expansion.values:
+            raise MXNetError(
+                f"{self._path()}: a symbol is left over from an earlier trace, or from the body of "
+                "a loop or branch. Return values, rather than keeping them in an attribute."
+            )
+        return array
+
+    def _adopted(self, symbol: Symbol) -> Symbol:
+        """Repeat the calls behind a symbol from elsewhere, if it depends on no input.
+
+        Blocks keep such constants in attributes, and one block is traced several times.
+        """
+        nodes = ordered(symbol._heads)
+        if any(node.op is None or node.bodies for node in nodes):
+            return symbol
+        twins = copied(nodes, {})
+        for node in nodes:
+            twin = twins[Output(node, 0)].node
+            twin.training, twin.policy = modes.training, precision.current.policy
+            self.expansion.add(twin)
+            self.nodes.append(twin)
+        return Symbol(twins[symbol._output], self)
+
+    def made_here(self, array: NDArray) -> None:
+        """Note an array that the traced code created: each run starts from the same contents."""
+        self._local[id(array)] = array
+
+    def is_made_here(self, array: Array) -> bool:
+        return id(array) in self._local
+
+    def release(self, positions: Mapping[int, int]) -> None:
+        """Hold captured arrays no longer, but their `positions`, by id. See `Compiled`."""
+        for key, (_, symbol) in self._captured.items():
+            if key in positions and key not in self._local:
+                self._captured[key] = positions[key], symbol
+        self.captured_by_node = {}
+
+    def check_readable(self, array: NDArray) -> None:
+        """Refuse to read values that could differ in a later run."""
+        symbol = self._captured.get(id(array), (None, None))[1]
+        if id(array) not in self._local or (symbol is not None and symbol._output.node.op):
+            raise values_unknown(f"an NDArray, {array._type},")
+
+    def note_sizes_read(self, output: Output) -> None:
+        """Note that the code saw the sizes of `output`. Only a captured array's never vary."""
+        self.reads_sizes |= output.node not in self.captured_by_node
+
+    @property
+    def argument_nodes(self) -> list[Node]:
+        """The inputs that stand for the call's own arrays, whatever was written into those."""
+        return list(self._inputs)[: len(self.arguments)]
+
+    @contextlib.contextmanager
+    def apart(self, repeats: bool = False, runs_once: bool = False) -> Iterator[list[Node]]:
+        """Trace the body of a loop, which `repeats`, of a branch, or one that just `runs_once`.
+
+        The calls in the `with` block go into the list that this yields, and not into `nodes`.
+        """
+        first, scope, loop = len(self.nodes), self.expansion.scope, self.loop
+        self.expansion.scope, self.loop = Scope(scope.training), object() if repeats else loop
+        calls: list[Node] = []
+        try:
+            if self.observer is None or runs_once:
+                yield calls
+            else:
+                with self.observer.without_writes():
+                    yield calls
+        finally:
+            calls += self.nodes[first:]
+            del self.nodes[first:]
+            self.expansion.scope, self.loop = scope, loop
+        if not {symbol._output.node for symbol in self._inputs.values()}.isdisjoint(calls):
+            raise MXNetError(
+                "a control-flow body may not write into outer arrays; return new states"
+            )
+
+    def _name_for(
+        self, op: Operator, operands: dict[str, Any], name: Any, spelling: str | None = None
+    ) -> str:
+        """Name a node as MXNet does: the block's prefix, then `name` or a numbered stem."""
+        prefix = self.blocks[-1][1] if self.blocks else ""
+        if name is not None and not isinstance(name, str):
+            raise MXNetError(f"{op.name}: name must be a string, got {name!r:.100}")
+        if name:
+            return prefix + name
+        stem = name_stem(op, operands, spelling)
+        return f"{prefix}{stem}{self._next_number(prefix, stem)}"
+
+    def _next_number(self, prefix: str, stem: str) -> int:
+        self._names[prefix + stem] += 1
+        return self._names[prefix + stem] - 1
+
+    def _path(self) -> str:
+        return "/".join(name for name, _ in self.blocks)
+
+    def apply(
+        self,
+        op: Operator,
+        arguments: dict[str, Any],
+        attributes: dict[str, Any],
+        ctx: Any,
+        out: Any,
+        name: str | None,
+    ) -> Any:
+        """Record one call, and return its symbol or symbols."""
+        self._check_may_call()
+        if ctx is not None:
+            dispatch.common_context(op.name, {"the block's input": self.ctx}, ctx)
+        operands = {}
+        for key, argument in arguments.items():
+            if not isinstance(argument, Array):
+                dispatch.check_number(op, key, argument)
+            operands[key] = (
+                self.symbol_for(argument)._output if isinstance(argument, Array) else argument
+            )
+        count = len(self.nodes)
+        node = Node(
+            self._name_for(op, operands, name),
+            op,
+            operands,
+            attributes,
+            Origin(op.name, self._path(), *user_line(), count),
+            modes.training,
+            paused=self._recording and not modes.recording and op.function is not _overwritten,
+        )
+        result = self.expansion.add(node)
+        self.nodes.append(node)
+        symbols = [Symbol(x, self) for x in ([result] if isinstance(result, Output) else result)]
+        if op.name in _SUBSCRIPTS and len(arguments) == 1:
+            (base,) = arguments.values()
+            self._sharing.note_view(symbols[0], self._symbol_for(base), attributes["key"])
+        if out is None:
+            return symbols[0] if isinstance(result, Output) else symbols
+        targets = list(out) if isinstance(out, list | tuple) else [out]
+        reads_sizes = self.reads_sizes  # The check leaves no size in the graph.
+        dispatch.check_out(op.name, targets, [symbol._type for symbol in symbols])
+        self.reads_sizes = reads_sizes
+        for target, symbol in zip(targets, symbols):
+            self._write(self._symbol_for(target), symbol.astype(target.dtype, copy=False))
+        return out
+
+    def _check_may_call(self) -> None:
+        if modes.recording and not self._recording:
+            self.refuse("it starts recording")
+        if self.observer is not None and (function := self.observer.memoized_caller()):
+            # Its cache would keep symbols. An imperative call fills it, for the next trace to read.
+            self.stale = True
+            self.refuse(f"it fills the cache of {function}")
+
+    def _write(self, target: Symbol, contents: Symbol) -> None:
+        self._sharing.note_write(target)
+        if modes.recording:
+            self._written.add(contents._output.node)
+        elif self._recording:
+            contents = invoke("_overwritten", target, contents)
+            if target._output.node in self._written:
+                self._written.add(contents._output.node)
+        target._output = contents._output
+
+    def assign(self, target: Array, key: Any, value: Any) -> None:
+        """Record `target[key] = value`."""
+        if key is not Ellipsis and not (isinstance(key, slice) and key == slice(None)):
+            raise MXNetError(
+                f"{self._path()}: a hybridized block can assign only to a whole array "
+                "(x[:] = ...). Build the result with F.where or F.concat."
+            )
+        shape, dtype = target._type
+        if not isinstance(value, Array):
+            value = creation.array(value, self.ctx, dtype)
+        invoke("broadcast_to", value.astype(dtype), shape=shape, out=target)
+
+    def overwritten(self) -> list[Node]:
+        """Return the inputs of the captured arrays that the code assigns to, beyond its own."""
+        return [
+            node
+            for node, array in self.captured_by_node.items()
+            if self._inputs[node]._output.node is not node and id(array) not in self._local
+        ]
+
+    def compile(self, types: Sequence[Type]) -> Compiled:
+        """Return the program for arguments of `types`."""
+        expansion = self.expansion
+        inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
+        if [value.type for value in inputs[: len(types)]] != list(types):
+            expansion = self._replay([*types, *(value.type for value in inputs[len(types) :])])
+            inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
+        scope = expansion.scope
+        captured = [array for array, _ in self._captured.values()]
+        assigned, written, results = set(), [], [*self.outputs, *self.kept]
+        for value, symbol, array in zip(inputs, self._inputs.values(), [*types, *captured]):
+            if id(array) not in self._local:
+                self._sharing.check_current([symbol])  # The caller would see that write.
+                if symbol._output.node.op is not None:
+                    scope.updates[value] = ir.stop_gradient(expansion.values[symbol._output])
+                    assigned.add(value)
+                    if symbol._output.node in self._written:
+                        written.append(value)
+                        results.append(symbol._output)
+        outputs = [scope.latest(expansion.values[result]) for result in results]
+        skippable = list(scope.runs) if self._recording else []
+        if skippable:  # A last result tells the tape which branches ran.
+            outputs.append(ir.concatenate(list(scope.runs.values()), 0))
+
+        # An input that nothing needs stays off the tape, as it would imperatively.
+        needed = {*ancestors([*outputs, *scope.updates.values()]), *scope.updates}
+        reached = self._inputs.keys() & ordered(results)
+        needed.update(expansion.values[Output(node, 0)] for node in reached)
+        used = [i for i, value in enumerate(inputs) if value in needed]
+        program = dispatch.program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
+        nodes, position = list(self._inputs), {inputs[i]: at for at, i in enumerate(used)}
+        starts = [Output(nodes[i], 0) for i in used]
+        program.made_from = starts, results
+        if self._recording:
+            program.dependencies = dependencies_of(starts, results, skippable)
+        return Compiled(
+            program,
+            [i for i in used if i < len(types)],
+            [captured[i - len(types)] for i in used if i >= len(types)],
+            [position[value] for value in written],
+            [at for at in program.updates if inputs[used[at]] in assigned],
+        )
+
+    def _replay(self, types: Sequence[Type]) -> Expansion:
+        expansion = Expansion()
+        for node, kind in zip(self._inputs, types):
+            expansion.add_input(node, kind)
+        for node in self.nodes:
+            try:
+                expansion.add(node)
+            except MXNetError as error:  # The user's line is not on the stack this time.
+                raise type(error)(f"{error}\n  at {node.origin.file}:{node.origin.line}") from None
+        return expansion
+
+
+@contextlib.contextmanager
+def tracing(trace: Trace | None) -> Iterator[None]:
+    """Send this thread's operator calls to `trace`."""
+    before, modes.trace = modes.trace, trace
+    try:
+        yield
+    finally:
+        modes.trace = before
+
+
+def untraced() -> contextlib.AbstractContextManager[None]:
+    """Run operators at once, even in the middle of a trace."""
+    return tracing(None)
+
+
+_watchers: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Trace]] = weakref.WeakKeyDictionary()
+
+
+def watch(thing: Any) -> None:
+    """Note that the active trace, if any, holds only while `thing` stays as it is."""
+    if modes.trace is not None:
+        _watchers.setdefault(thing, weakref.WeakSet()).add(modes.trace)
+
+
+def observer() -> Observer | None:
+    """Return what watches the Python state of the active trace, if anything does."""
+    return None if modes.trace is None else modes.trace.observer
+
+
+def note_read(thing: Any, name: str) -> None:
+    """Make any active trace guard an attribute that is among the `_bookkeeping` of `thing`."""
+    if (active := observer()) is not None:
+        active.note_read(thing, name)
+
+
+def refuse_to_trace(reason: str) -> None:
+    """Make a block that is being traced for a call run imperatively."""
+    if modes.trace is not None:
+        modes.trace.refuse(reason)
+
+
+def setting_up() -> contextlib.AbstractContextManager[None]:
+    """Run code that is needed only once, and whose writes and draws are to stay."""
+    active = observer()
+    return contextlib.nullcontext() if active is None else active.setting_up()
+
+
+def invalidate(thing: Any) -> None:
+    """Make the finished traces that watched `thing` stale, so that their blocks trace again."""
+    for trace in list(_watchers.get(thing, ())):
+        if trace is not modes.trace:
+            trace.stale = True

@@ -1,0 +1,60 @@
+"""Named NumPy arrays in safetensors files, through the library of that name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import BinaryIO
+
+import numpy as np
+
+from minigluon.base import DTYPES, MXNetError, boolean
+from minigluon.support import extras
+
+EXTENSION = ".safetensors"
+_CODES = {"F16", "BF16", "F32", "F64", "I8", "U8", "I32", "I64", "BOOL"}
+
+
+def is_named_by(path: object) -> bool:
+    """Tell whether `path` ends in this format's extension."""
+    is_path = isinstance(path, str | bytes | os.PathLike)
+    return is_path and os.fsdecode(path).lower().endswith(EXTENSION)  # type: ignore[arg-type]
+
+
+def is_in(stream: BinaryIO) -> bool:
+    """Tell whether a file may have this format. MXNet writes its own under any name."""
+    return stream.read(9)[8:] != b"\0"
+
+
+def encoded(who: str, arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Return the bytes of a file that holds `arrays`."""
+    if "__metadata__" in arrays:
+        raise MXNetError(f"{who}: safetensors keeps the name '__metadata__' for itself")
+    library = extras.require("safetensors.numpy", "safetensors", who)
+    # The library reads an array's memory as it lies.
+    return bytes(library.save({name: np.asarray(x, order="C") for name, x in arrays.items()}))
+
+
+def read(
+    who: str,
+    path: str | os.PathLike[str],
+    wanted: Callable[[str], object] = lambda name: True,
+    extra: str = "safetensors",
+) -> dict[str, np.ndarray]:
+    """Return the arrays whose names are `wanted`. The library checks all sizes before it reads."""
+    library = extras.require("safetensors", extra, who)
+    failure, arrays = f"{who}: cannot read {os.fsdecode(path)}", {}
+    try:
+        with library.safe_open(os.fsdecode(path), framework="np") as saved:
+            for name in filter(wanted, saved.keys()):
+                if (code := saved.get_slice(name).get_dtype()) not in _CODES:
+                    raise MXNetError(
+                        f"{failure}: {name!r} has the dtype {code}. Convert it to one of "
+                        f"{', '.join(DTYPES)}."
+                    )
+                x = saved.get_tensor(name)
+                # Kernels count on a bool's byte being 0 or 1.
+                arrays[name] = np.asarray(x.view(np.uint8) != 0) if x.dtype == boolean else x
+    except (library.SafetensorError, OSError, ValueError, OverflowError) as error:
+        raise MXNetError(f"{failure}: {error}. Replace or delete the file.") from None
+    return arrays

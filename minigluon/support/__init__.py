@@ -1,0 +1,1 @@
+"""Settings, caches, optional imports and checks of arguments."""

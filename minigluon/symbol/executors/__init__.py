@@ -1,0 +1,1 @@
+"""Running a graph on the arrays that it is bound to."""

@@ -1,0 +1,388 @@
+"""`Executor`: a graph together with the arrays that it reads and writes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError, Shape
+from minigluon.compiler.backend import storage
+from minigluon.compiler.ir.host import calls_in
+from minigluon.compiler.runtime.program import Derivative, Program
+from minigluon.context import Context
+from minigluon.core import streams
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import before_write
+from minigluon.core.tracing.compiled import TraceCache
+from minigluon.core.tracing.graph import Node, Output, is_open_filler, ordered
+from minigluon.core.tracing.replay import replay
+from minigluon.core.tracing.trace import untraced
+from minigluon.ops import precision
+from minigluon.symbol.executors.bound_arrays import in_modes, write, zeros
+from minigluon.symbol.executors.resizing import new_shapes, resized
+from minigluon.symbol.inference.shape_inference import infer_shapes
+from minigluon.symbol.symbol import Symbol
+
+__all__ = ["Executor"]
+
+
+class _Compiled(NamedTuple):
+    program: Program
+    positions: list[int]  # Of its inputs among the arguments and states, then the constants.
+    constants: list[NDArray]
+    wanted: tuple[bool, ...]
+    saves: bool  # Whether a forward pass keeps what `backward` needs, rather than being repeated.
+
+
+class Executor:
+    """Runs a symbol as fused kernels, on arrays that stay bound to it.
+
+    `Symbol.bind` and `simple_bind` make one. Each `forward` reads `arg_arrays` and overwrites
+    `outputs`, and each `backward` writes or adds to `grad_arrays`.
+
+    >>> from minigluon import cpu, nd, sym
+    >>> executor = sym.square(sym.var("x")).simple_bind(cpu(), x=(2,))
+    >>> executor.forward(is_train=True, x=nd.array([1, 3]))[0].asnumpy().tolist()
+    [1.0, 9.0]
+    >>> executor.backward(nd.ones(2))
+    >>> executor.grad_dict["x"].asnumpy().tolist()
+    [2.0, 6.0]
+    """
+
+    def __init__(
+        self,
+        symbol: Symbol,
+        ctx: Context,
+        args: list[NDArray],
+        grads: list[NDArray | None],
+        requests: list[str],
+        states: list[NDArray],
+    ) -> None:
+        self._symbol, self._ctx, self._requests = symbol, ctx, requests
+        self.arg_arrays, self.aux_arrays = args, states
+        self.grad_arrays: list[Any] = grads
+        arguments, auxiliary = symbol._variables()
+        self._nodes, self._variables = ordered(symbol._heads), [*arguments, *auxiliary]
+        self._arrays = [*args, *states]
+        # Variables with one name, one array and one gradient are one input.
+        firsts: dict[tuple[str, int, int], int] = {}
+        self._places = [
+            firsts.setdefault((node.name, id(array), id(grad)), at)
+            for at, (node, array, grad) in enumerate(
+                zip_longest(self._variables, self._arrays, grads)
+            )
+        ]
+        self._targets = {
+            at: grad
+            for at, grad in enumerate(grads)
+            if grad is not None and requests[at] != "null" and self._places[at] == at
+        }
+        owners = Counter(map(_owner, [*self._arrays, *self._targets.values()]))
+        self._direct = {  # The gradients that a program can write by itself.
+            at: _owner(grad)
+            for at, grad in self._targets.items()
+            if requests[at] == "write" and owners[_owner(grad)] == 1 and self._is_plain(grad)
+        }
+        self._policy = precision.current.policy
+        self._sizes = self._filler_shapes()
+        self._programs: dict[bool, _Compiled] = {}
+        self._watched: list[tuple[str, Output]] = []
+        self._monitor_callback: Callable[[str, NDArray], Any] | None = None
+        self._training = False
+        self._inputs: list[np.ndarray] | None = None  # Of the last pass, with its random key.
+        self._saved: list[np.ndarray] | None = None
+        self._ones: dict[int, NDArray] = {}
+        outputs = self._first_outputs()
+        self.outputs = [x.as_np_ndarray() for x in outputs] if symbol._numpy else outputs
+
+    def _first_outputs(self) -> list[NDArray]:
+        results = self._compiled(bool(self._targets)).program.graph.outputs
+        return [zeros(*result.type, self._ctx) for result in results[: len(self._symbol._heads)]]
+
+    # The arrays by name
+
+    @property
+    def arg_dict(self) -> dict[str, NDArray]:
+        return _named(self._variables, self.arg_arrays)
+
+    @property
+    def grad_dict(self) -> dict[str, Any]:
+        """Each argument's gradient, or None if it has none."""
+        return _named(self._variables, self.grad_arrays)
+
+    @property
+    def aux_dict(self) -> dict[str, NDArray]:
+        return _named(self._variables[len(self.arg_arrays) :], self.aux_arrays)
+
+    @property
+    def output_dict(self) -> dict[str, NDArray]:
+        return _named(self._symbol._heads, self.outputs)
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, NDArray],
+        aux_params: Mapping[str, NDArray] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        """Copy arrays into the arguments and states of their names: all of them, or none."""
+        copies = []
+        for given, own, kind in (
+            (arg_params, self.arg_dict, "argument"),
+            (aux_params or {}, self.aux_dict, "auxiliary state"),
+        ):
+            for name, array in given.items():
+                if name in own:
+                    copies.append(_checked_copy("copy_params_from", name, array, own[name]))
+                elif not allow_extra_params:
+                    raise MXNetValueError(
+                        f"copy_params_from: the graph has no {kind} {name!r}. "
+                        "Pass allow_extra_params=True to skip such arrays."
+                    )
+        for source, target in copies:
+            write(target, source)
+
+    # Running
+
+    def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
+        """Copy `kwargs` into the arguments of those names, and compute and return `outputs`."""
+        own = self.arg_dict if kwargs else {}
+        if unknown := sorted(kwargs.keys() - own.keys()):
+            raise MXNetTypeError(f"forward: the graph has no argument {unknown[0]!r}")
+        for source, target in [_checked_copy("forward", n, x, own[n]) for n, x in kwargs.items()]:
+            write(target, source)
+        self._training = bool(is_train)
+        watched = self._forward()
+        if self._monitor_callback is not None:
+            for (name, _), array in zip(self._watched, watched):
+                self._monitor_callback(name, array)
+        return self.outputs
+
+    def _forward(self) -> list[NDArray]:
+        """Fill `outputs`, and return the values that are watched."""
+        program, positions, constants, wanted, saves = self._compiled(self._training)
+        arrays = [self._arrays[at] for at in positions] + constants
+        inputs = [self._memory_of(array) for array in arrays]
+        if program.draws:
+            inputs.append(streams.reserve(program.draws, self._ctx))
+        into = [output._data for output in self.outputs]
+        before_write(*into, *(inputs[at] for at in program.updates))
+        self._inputs, self._saved = inputs.copy(), None
+        if saves:
+            for at in program.updates:
+                self._inputs[at] = storage.copy(inputs[at], self._ctx)
+            results = self._run_and_save(program.derivative(wanted), inputs, into)
+        else:
+            results = _run(program, inputs, into)
+        for at in program.updates:
+            if inputs[at] is not arrays[at]._data:
+                write(arrays[at], NDArray(inputs[at], self._ctx))
+        return [NDArray(result, self._ctx) for result in results[len(into) :]]
+
+    def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
+        """Compute the gradients of the last forward pass, in that pass's mode.
+
+        `out_grads` has the gradients of the outputs: one array, a list, or a dict by name. Those
+        that are left out are ones, which is what a loss output such as `SoftmaxOutput` needs.
+        """
+        heads = self._heads(out_grads)
+        if self._targets:
+            self._backward(heads)
+
+    def _backward(self, heads: list[NDArray]) -> None:
+        if self._inputs is None:
+            self._forward()
+        assert self._inputs is not None
+        program, positions, _, wanted, _ = self._compiled(self._training)
+        found: dict[int, np.ndarray] = {}
+        before_write(*(grad._data for at, grad in self._targets.items() if at in self._direct))
+        if any(wanted):
+            derivative = program.derivative(wanted)
+            if self._saved is None:
+                self._run_and_save(derivative, self._inputs, [])
+            found = self._run_backward(derivative, positions, heads)
+        for at, grad in self._targets.items():
+            adds = self._requests[at] == "add"
+            if at not in found:
+                if not adds:
+                    write(grad, 0)
+            elif not (at in self._direct and found[at] is grad._data):
+                result = NDArray(found[at], self._ctx).as_in_context(grad.context)
+                with in_modes():
+                    write(grad, grad + result if adds else result)
+
+    def _run_and_save(
+        self, derivative: Derivative, inputs: list[np.ndarray], into: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        results = _run(derivative.forward, inputs, into)
+        self._saved = [results[at] for at in derivative.saved]
+        return results
+
+    def _run_backward(
+        self, derivative: Derivative, positions: list[int], heads: list[NDArray]
+    ) -> dict[int, np.ndarray]:
+        """Return the gradients that are not zero, by the places of their arguments."""
+        assert self._inputs is not None and self._saved is not None
+        given = tuple(at < len(heads) and x for at, x in enumerate(derivative.differentiable))
+        if not (any(given) or derivative.holds_loss):
+            return {}
+        reached = (True,) * len(heads) if derivative.holds_loss else ()
+        program, served = derivative.backward(given, False, reached)
+        places = [positions[at] for at in served]
+        data = [head._data for head, used in zip(heads, given) if used]
+        busy = {None, *map(storage.owner, data)}
+        into = [None if self._direct.get(at) in busy else self._targets[at]._data for at in places]
+        return dict(zip(places, program.run(self._inputs + self._saved + data, into)))
+
+    def _heads(self, out_grads: Any) -> list[NDArray]:
+        if isinstance(out_grads, Mapping):
+            names = self._symbol.list_outputs()
+            if unknown := sorted(out_grads.keys() - set(names)):
+                raise MXNetValueError(f"backward: there is no output {unknown[0]!r} in {names}")
+            out_grads = [out_grads.get(name) for name in names]
+        elif not isinstance(out_grads, list | tuple):
+            out_grads = [out_grads]
+        if any(grad is not None for grad in out_grads[len(self.outputs) :]):
+            raise MXNetValueError(
+                f"backward: got {len(out_grads)} out_grads for {len(self.outputs)} outputs"
+            )
+        heads = []
+        for at, output in enumerate(self.outputs):
+            grad = out_grads[at] if at < len(out_grads) else None
+            if grad is None:
+                if at not in self._ones:
+                    self._ones[at] = zeros(output.shape, output._type.dtype, self._ctx)
+                    write(self._ones[at], 1)
+                grad = self._ones[at]
+            elif not isinstance(grad, NDArray):
+                raise MXNetTypeError(
+                    f"backward: out_grads must be NDArrays, got {type(grad).__name__}"
+                )
+            elif grad.shape != output.shape:
+                raise MXNetValueError(
+                    f"backward: out_grads[{at}] must have its output's shape, {output.shape}, "
+                    f"got {grad.shape}"
+                )
+            heads.append(grad.as_in_context(self._ctx).astype(output.dtype, copy=False))
+        return heads
+
+    def _is_plain(self, array: NDArray) -> bool:
+        return (
+            array.stype == "default" and array._ctx is self._ctx and array._data.flags.c_contiguous
+        )
+
+    def _memory_of(self, array: NDArray) -> np.ndarray:
+        return array._data if array._ctx is self._ctx else storage.copy(array._data, self._ctx)
+
+    # Compiling
+
+    def _filler_shapes(self) -> dict[Node, Shape]:
+        fillers = [node for node in self._nodes if is_open_filler(node)]
+        if not fillers:
+            return {}
+        arrays = {node.name: array for node, array in zip(self._variables, self._arrays)}
+        shapes = infer_shapes(
+            self._nodes,
+            {name: array.shape for name, array in arrays.items()},
+            {name: np.dtype(array.dtype) for name, array in arrays.items()},
+        )
+        return {node: shapes.get(Output(node, 0), node.attributes["shape"]) for node in fillers}
+
+    def _compiled(self, training: bool) -> _Compiled:
+        if training not in self._programs:
+            self._programs[training] = self._compile(training)
+        return self._programs[training]
+
+    def _compile(self, training: bool) -> _Compiled:
+        def graph(*symbols: Symbol) -> list[Symbol]:
+            inputs = {Output(x, 0): symbols[at] for x, at in zip(self._variables, self._places)}
+            values = replay(self._nodes, inputs, self._sizes)
+            return [values[x] for x in (*self._symbol._heads, *(x for _, x in self._watched))]
+
+        stand_ins = [NDArray(self._memory_of(array), self._ctx) for array in self._arrays]
+        with untraced(), in_modes(training), precision.following(self._policy), self._ctx:
+            program, inputs = TraceCache().prepare("bind", graph, stand_ins, {})
+        places = {id(array): at for at, array in enumerate(stand_ins)}
+        positions = [places[id(array)] for array in inputs if id(array) in places]
+        wanted = [at in self._targets and stand_ins[at]._data.dtype in FLOATS for at in positions]
+        constants = inputs[len(positions) :]
+        wanted += [False] * len(constants)
+        runs_once = any(call.effect for call in calls_in(program.graph.nodes))  # As `Custom` does.
+        saves = any(wanted) and (training or runs_once)
+        return _Compiled(program, positions, constants, tuple(wanted), saves)
+
+    # Looking inside
+
+    def set_monitor_callback(
+        self, callback: Callable[[str, NDArray], Any], monitor_all: bool = False
+    ) -> None:
+        """Call `callback(name, array)` with each operator's outputs, after each forward pass.
+
+        `monitor_all` adds their inputs. Watched values go through memory, which costs time.
+        """
+        self._monitor_callback, self._watched = callback, []
+        for node in (node for node in self._nodes if node.op is not None):
+            for key, x in node.inputs.items() if monitor_all else ():
+                self._watched += [(x.name, x)] if x.node.op is None else []
+                self._watched.append((f"{node.name}_{key}", x))
+            self._watched += [(x.name, x) for x in node.outputs]
+        self._programs, self._inputs = {}, None
+
+    def debug_str(self) -> str:
+        """Return the graph as text, and how much memory is bound to it."""
+        arrays = [*self._arrays, *self._targets.values(), *self.outputs]
+        size = sum(array.size * np.dtype(array.dtype).itemsize for array in arrays)
+        return f"{self._symbol.debug_str()}Total {size >> 20} MB allocated\n"
+
+    def get_optimized_symbol(self) -> Symbol:
+        """Return the bound symbol. Fusion happens below the level of its operators."""
+        return self._symbol
+
+    def reshape(
+        self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Shape
+    ) -> Executor:
+        """Return an executor for the new shapes `kwargs`, which shares this one's memory.
+
+        Other arrays may change shape only with `partial_shaping`. Any may grow, and so get new
+        memory, only with `allow_up_sizing`.
+        """
+        names, count = [node.name for node in self._variables], len(self.arg_arrays)
+        shapes = new_shapes(self._nodes, dict(zip(names, self._arrays)), kwargs, partial_shaping)
+        arrays = resized(names, self._arrays, shapes, allow_up_sizing)
+        grads = resized(names, self.grad_arrays, shapes, allow_up_sizing)
+        with precision.following(self._policy):
+            return type(self)(
+                self._symbol, self._ctx, arrays[:count], grads, self._requests, arrays[count:]
+            )
+
+
+def _run(program: Program, inputs: list[np.ndarray], into: list[np.ndarray]) -> list[np.ndarray]:
+    """Run `program`, with memory given for its first results."""
+    return program.run(inputs, [*into, *[None] * (program.results - len(into))])
+
+
+def _owner(array: NDArray) -> int:
+    return storage.owner(array._data) if array.stype == "default" else id(array)
+
+
+def _named(owners: Sequence[Node | Output], arrays: Sequence[Any]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for owner, array in zip(owners, arrays):
+        if named.setdefault(owner.name, array) is not array:
+            raise MXNetValueError(f"two arrays are named {owner.name!r}. Use the list of them.")
+    return named
+
+
+def _checked_copy(who: str, name: str, source: Any, target: NDArray) -> tuple[Any, NDArray]:
+    if not isinstance(source, NDArray | np.ndarray):
+        raise MXNetValueError(
+            f"{who}: {name} must be an NDArray or a NumPy array, got {type(source).__name__}"
+        )
+    if source.shape != target.shape:
+        raise MXNetValueError(
+            f"{who}: {name} is bound with the shape {target.shape}, got {source.shape}"
+        )
+    return source, target

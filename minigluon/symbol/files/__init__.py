@@ -1,0 +1,1 @@
+"""MXNet's symbol files, read and written."""

@@ -1,0 +1,1 @@
+"""The shapes and dtypes in a graph, from those of a few of its variables."""

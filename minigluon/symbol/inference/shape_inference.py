@@ -1,0 +1,383 @@
+"""The shapes in a graph, from those of a few of its variables.
+
+Operators have no shape rule but their expansion, which needs every size. So each unknown size
+gets a stand-in, a large prime. Where an operator refuses a stand-in, or meets a known size beside
+it, the size that fits is learned and the pass starts again. Each type has a twin, for stand-ins
+twice as large, and a size is known if the two agree on it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from minigluon.base import DType, MXNetError, Shape, float32
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value
+from minigluon.core.tracing.graph import Node, Output, copied, is_open_filler, ordered
+from minigluon.core.tracing.signatures import custom_definition, settings_of
+from minigluon.ops import scalars
+from minigluon.ops.scope import Scope
+from minigluon.symbol.annotations import declared_shape, is_declared_scalar, is_exact
+from minigluon.symbol.inference.dtype_inference import infer_dtypes
+
+Source = str | Node  # What has a shape of its own: a variable, by name, or a filler.
+Place = tuple[Source, int]  # One axis of a source.
+
+
+def infer_shapes(
+    nodes: Sequence[Node], given: Mapping[str, Shape], dtypes: Mapping[str, DType] | None = None
+) -> dict[Output, Shape]:
+    """Return the shapes that follow from those `given` by name, with 0 for an unknown size."""
+    solver = _Solver(nodes, given, infer_dtypes(nodes, dtypes or {}))
+    solver.solve()
+    return {output: solver.shape_of(output) for output in solver.types}
+
+
+def dtypes_of_a_run(nodes: Sequence[Node], dtypes: Mapping[Output, DType]) -> dict[Output, DType]:
+    """Return the dtypes that the operators give, as far as the variables declare their shapes.
+
+    Some depend on sizes: `argmax` of a long float16 vector is float32.
+    """
+    if any(node.op is None and Output(node, 0) not in dtypes for node in nodes):
+        return {}
+    solver = _Solver(nodes, {}, dtypes)
+    try:
+        solver.solve()
+    except MXNetError:  # Shapes that do not fit are for `infer_shapes` to report.
+        return {}
+    return {output: kind.dtype for output, kind in solver.types.items()}
+
+
+def infer_numpy_shapes(
+    nodes: Sequence[Node], given: Mapping[str, Any], classic: Mapping[str, Shape]
+) -> dict[Output, Shape]:
+    """Do as `infer_shapes` on `classic`, but with -1 for an unknown size, as `given` has."""
+    shapes = infer_shapes(nodes, classic)
+    found = {x: tuple(size or -1 for size in shape) for x, shape in shapes.items()}
+    dtypes = infer_dtypes(nodes, {})
+    for node in nodes:  # What follows from empty arrays, and from those without axes.
+        if node.op is None and is_exact(given.get(node.name)):
+            found[Output(node, 0)] = tuple(given[node.name])
+        elif node.op is None and node.name not in given and is_declared_scalar(node):
+            found[Output(node, 0)] = ()
+        elif node.op and not all(is_exact(found.get(x)) for x in node.outputs):
+            needed = [found.get(x) for x in node.inputs.values()] or [node.attributes.get("shape")]
+            if all(map(is_exact, needed)):
+                types = {
+                    key: Type(found[x], dtypes.get(x, float32)) for key, x in node.inputs.items()
+                }
+                found.update(zip(node.outputs, (x.shape for x in _result_types(node, types))))
+    return found
+
+
+def settled(shape: Shape | None) -> bool:
+    """Tell whether an inferred shape is known in full."""
+    return bool(shape and all(shape))
+
+
+class _Learned(Exception):
+    """Something is now known about a source that the pass has already left behind."""
+
+
+class _Solver:
+    def __init__(
+        self, nodes: Sequence[Node], given: Mapping[str, Shape], dtypes: Mapping[Output, DType]
+    ) -> None:
+        self.nodes, self.dtypes = nodes, dtypes
+        self.shapes: dict[Source, Shape] = {}
+        self.equal: dict[Place, Place] = {}  # Unknown sizes that turned out to be one.
+        self.consumers = Counter(_source(x.node) for node in nodes for x in node.inputs.values())
+        for node in nodes:
+            if node.op is None:
+                known = self.shapes.get(node.name)
+                self.shapes[node.name] = given.get(node.name) or known or declared_shape(node)
+            elif is_open_filler(node):
+                self.shapes[node] = tuple(max(size, 0) for size in node.attributes["shape"])
+
+    def solve(self) -> None:
+        while True:
+            with contextlib.suppress(_Learned):
+                return self.run()
+
+    def run(self) -> None:
+        """Give a type to each output that can have one, or raise `_Learned`."""
+        taken = {size for shape in self.shapes.values() for size in shape}
+        self.primes = (prime for prime in _primes(1000) if prime not in taken)
+        self.stand_ins: dict[int, Place] = {}
+        self.standing_for: dict[Place, int] = {}
+        self.beside_one: list[int] = []
+        self.types: dict[Output, Type] = {}
+        self.twins: dict[Output, Type] = {}
+        for node in self.nodes:
+            if _source(node) in self.shapes:
+                self._add_source(node)
+            else:
+                self._add_operator(node)
+        for stand_in in self.beside_one:  # It could have broadcast, but nothing else decides it.
+            if isinstance(self.stand_ins[stand_in][0], Node):
+                self._learn(stand_in, 1)
+
+    def shape_of(self, output: Output) -> Shape:
+        return _agreed(self.types[output].shape, self.twins[output].shape)
+
+    def _add_source(self, node: Node) -> None:
+        if shape := self.shapes[_source(node)]:
+            output, dtype = Output(node, 0), self.dtypes.get(Output(node, 0), float32)
+            sizes = tuple(self._size((_source(node), axis)) for axis in range(len(shape)))
+            self.types[output] = Type(sizes, dtype)
+            self.twins[output] = Type(tuple(n * (1 + (n in self.stand_ins)) for n in sizes), dtype)
+
+    def _size(self, place: Place) -> int:
+        while not self.shapes[place[0]][place[1]] and place in self.equal:
+            place = self.equal[place]
+        if size := self.shapes[place[0]][place[1]]:
+            return size
+        if place not in self.standing_for:
+            self.standing_for[place] = next(self.primes)
+            self.stand_ins[self.standing_for[place]] = place
+        return self.standing_for[place]
+
+    def _add_operator(self, node: Node) -> None:
+        for key, shape in self._expected_shapes(node).items():
+            if key in node.inputs:
+                self._expect(node.inputs[key], shape)
+        if not all(output in self.types for output in node.inputs.values()):
+            return
+        inputs = {key: self.types[output] for key, output in node.inputs.items()}
+        twins = {key: self.twins[output] for key, output in node.inputs.items()}
+        if inputs != twins and _is_elementwise(node):
+            self._align([kind.shape for kind in inputs.values()])
+        elif inputs != twins and node.op and node.op.name == "where":
+            ndim = len(inputs["x"].shape)  # A condition with one axis may choose rows.
+            self._align([kind.shape for kind in inputs.values() if len(kind.shape) == ndim])
+        try:
+            results = _result_types(node, inputs)
+            twin_results = results if inputs == twins else _result_types(node, twins)
+        except MXNetError as error:
+            if inputs == twins:
+                raise type(error)(f"{error}\n  at the node {node.name!r}") from None
+            self._search(node, inputs)
+        else:
+            self.types.update(zip(node.outputs, results))
+            self.twins.update(zip(node.outputs, twin_results))
+
+    def _expected_shapes(self, node: Node) -> Mapping[str, Shape]:
+        """Return what the inputs that have a shape say about the others."""
+        assert node.op is not None
+        if node.bodies:
+            return self._expected_by_bodies(node)
+        if node.op.name == "Custom":
+            return self._expected_by_user(node)
+        known = [x for x in node.inputs.values() if x in self.types]
+        if _is_elementwise(node) and known:
+            unknown = [key for key, x in node.inputs.items() if x not in self.types]
+            return dict.fromkeys(unknown, self.shape_of(known[0]))
+        if node.op.name == "where" and (
+            like := [x for x in known if x != node.inputs["condition"]]
+        ):
+            unknown = [key for key, x in node.inputs.items() if x not in self.types]
+            return dict.fromkeys(unknown, self.shape_of(like[0]))
+        data = next(iter(node.inputs.values()), None)
+        if node.op.name.startswith("Sequence") and data in known:
+            batch = 1 - settings_of(node.op, node.attributes)["axis"]
+            return {"sequence_length": self.shape_of(data)[batch : batch + 1]}
+        if node.op.weights is None or data is None or data not in self.types:
+            return {}
+        settings = settings_of(node.op, node.attributes)
+        try:
+            shapes, twins = (node.op.weights(x[data], **settings) for x in (self.types, self.twins))
+        except MXNetError as error:
+            if self.types[data] != self.twins[data]:
+                return {}
+            raise MXNetError(f"{node.op.name}: {error}\n  at the node {node.name!r}") from None
+        return {key: _agreed(shapes[key], twins[key]) for key in shapes}
+
+    def _expected_by_user(self, node: Node) -> dict[str, Shape]:
+        """Return what a `Custom` operator's own rule makes of the shapes that are known."""
+        definition = custom_definition(node.attributes)
+        arguments = [node.inputs[key] for key in definition.arguments if key in node.inputs]
+        try:
+            shapes, twins = (
+                definition.shapes([known[x].shape if x in known else () for x in arguments])[0]
+                for known in (self.types, self.twins)
+            )
+        except MXNetError:  # It needs more shapes. With all of them, expanding it will complain.
+            return {}
+        return {key: _agreed(a, b) for key, a, b in zip(node.inputs, shapes, twins) if a}
+
+    def _expected_by_bodies(self, node: Node) -> dict[str, Shape]:
+        """Return what the bodies of a loop or a branch make of the shapes of its inputs."""
+        shapes = {
+            key: self.shape_of(x) if x in self.types else () for key, x in node.inputs.items()
+        }
+        if all(map(settled, shapes.values())):
+            return {}
+        rows = list(shapes)[: node.attributes.get("data", 0)]
+        steps = max((shapes[key][0] for key in rows if shapes[key]), default=0)
+        shapes |= {key: shapes[key][1:] or (1,) for key in rows if shapes[key]}
+        for body in node.bodies:
+            keys = list(shapes)[len(shapes) - len(body.inputs) :]
+            own = {x: Output(Node(key), 0) for x, key in zip(body.inputs, keys)}
+            new = copied(body.nodes, own)
+            ends = [new[x] for x in body.outputs]
+            dtypes = {key: self.dtypes.get(node.inputs[key], float32) for key in keys}
+            found = infer_shapes(ordered([*own.values(), *ends]), shapes, dtypes)
+            shapes |= {x.name: found[x] for x in own.values() if x in found}
+            if body is node.bodies[-1]:  # A state keeps its shape.
+                states = keys[len(rows) :][: node.attributes.get("states", 0)]
+                pairs = zip(reversed(states), reversed(ends))
+                shapes |= {key: found[x] for key, x in pairs if x in found and not shapes[key]}
+        shapes |= {key: (steps, *shapes[key]) for key in rows if shapes[key]}
+        known_rows = [key for key in rows if node.inputs[key] in self.types]
+        return {key: shape for key, shape in shapes.items() if shape and key not in known_rows}
+
+    def _expect(self, output: Output, shape: Shape) -> None:
+        """Fill in the unknown sizes of the sources behind `output`."""
+        pending, seen = [output], set()
+        while pending:
+            behind = pending.pop()
+            if behind in seen or (behind in self.types and settled(self.shape_of(behind))):
+                continue
+            seen.add(behind)
+            node = behind.node
+            if node.op is None or not self._keeps_shape(node, len(shape)):
+                self._expect_of(node, shape, direct=behind is output)
+            elif len(node.inputs) == 1 or not any(x in self.types for x in node.inputs.values()):
+                pending += node.inputs.values()
+
+    def _keeps_shape(self, node: Node, ndim: int) -> bool:
+        """Tell whether the inputs of `node` have the shape of its result, by trying some."""
+        assert node.op is not None
+        if node.op.weights or node.bodies or node.op.name.startswith("broadcast_"):
+            return False
+        if len(node.inputs) != 1:
+            return _is_elementwise(node)
+        ((key, x),) = node.inputs.items()
+        for shape in ((5, 7, 11, 13, 17, 19, 23)[: ndim + more] for more in (0, 1)):
+            try:
+                kinds = _result_types(node, {key: Type(shape, self.dtypes.get(x, float32))})
+            except MXNetError:
+                return False
+            if any(kind.shape != shape for kind in kinds):
+                return False
+        return True
+
+    def _expect_of(self, node: Node, shape: Shape, direct: bool) -> None:
+        if node.op is not None and node.op.name == "_rnn_param_concat":
+            self._share_out(node, math.prod(shape))
+        old = self.shapes.get(_source(node))
+        if old is None or (old and len(old) != len(shape)):
+            return
+        new = tuple(n or m for n, m in zip(old, shape)) if old else shape
+        if new != old:
+            self.shapes[_source(node)] = new
+            self._add_source(node)
+            if self.consumers[_source(node)] > 1 or not direct:
+                raise _Learned
+
+    def _share_out(self, node: Node, total: int) -> None:
+        """Learn the input size of a recurrent layer, whose joined weights have `total` elements."""
+        known, unknown = 0, []
+        for part in node.inputs.values():
+            if part not in self.types:
+                return
+            size = self.types[part].shape[0]
+            if self.types[part] == self.twins[part]:
+                known += size
+            else:
+                unknown += [(prime, size // prime) for prime in self.stand_ins if size % prime == 0]
+        rows = sum(count for _, count in unknown)
+        if rows and total > known and (total - known) % rows == 0:
+            self._learn(unknown[0][0], (total - known) // rows)
+
+    def _align(self, shapes: list[Shape]) -> None:
+        """Learn the sizes that face known ones in an elementwise operator."""
+        for sizes in zip(*(shape[::-1] for shape in shapes)):
+            for size, other in itertools.permutations(set(sizes), 2):
+                if size in self.stand_ins and other == 1:
+                    self.beside_one.append(size)
+                elif size in self.stand_ins:
+                    self._learn(size, other)
+
+    def _search(self, node: Node, inputs: dict[str, Type]) -> None:
+        """Look among the inputs' sizes for one that the operator takes in place of stand-ins."""
+        sizes = dict.fromkeys(size for kind in inputs.values() for size in kind.shape)
+        unknown = [size for size in sizes if size in self.stand_ins]
+        choices = [[size] for size in unknown] + [unknown] * (len(unknown) > 1)
+        for replaced, size in itertools.product(choices, sizes):
+            trial = {
+                key: Type(tuple(size if n in replaced else n for n in shape), dtype)
+                for key, (shape, dtype) in inputs.items()
+            }
+            if size not in replaced and _accepts(node, trial):
+                # An operator that takes another size as well has only refused the prime itself.
+                if not _accepts(node, _doubled(trial, inputs, replaced)):
+                    # Of several, some may only need to equal each other.
+                    needs = (
+                        n for n in replaced if _accepts(node, _only(n, size, inputs, replaced))
+                    )
+                    self._learn(next(needs, replaced[0]), size)
+                return
+
+    def _learn(self, stand_in: int, size: int) -> None:
+        source, axis = place = self.stand_ins[stand_in]
+        if size in self.stand_ins:
+            self.equal[place] = self.stand_ins[size]
+        else:
+            shape = self.shapes[source]
+            self.shapes[source] = (*shape[:axis], size, *shape[axis + 1 :])
+        raise _Learned
+
+
+def _doubled(trial: dict[str, Type], inputs: dict[str, Type], sizes: list[int]) -> dict[str, Type]:
+    """Return `trial` with twice the size wherever `inputs` has one of `sizes`."""
+    return {
+        key: Type(tuple(n * (1 + (m in sizes)) for n, m in zip(shape, inputs[key].shape)), dtype)
+        for key, (shape, dtype) in trial.items()
+    }
+
+
+def _only(chosen: int, size: int, inputs: dict[str, Type], sizes: list[int]) -> dict[str, Type]:
+    """Return `inputs` with `size` for `chosen`, and `chosen` for each other one of `sizes`."""
+    new = dict.fromkeys(sizes, chosen) | {chosen: size}
+    return {key: Type(tuple(new.get(n, n) for n in x.shape), x.dtype) for key, x in inputs.items()}
+
+
+def _agreed(shape: Shape, twin: Shape) -> Shape:
+    return tuple(size if size == other else 0 for size, other in zip(shape, twin))
+
+
+def _source(node: Node) -> Source:
+    return node.name if node.op is None else node
+
+
+def _is_elementwise(node: Node) -> bool:
+    assert node.op is not None
+    return node.op.is_binary or node.op.name == "add_n"
+
+
+def _primes(least: int) -> Iterator[int]:
+    return (n for n in itertools.count(least) if all(n % k for k in range(2, math.isqrt(n) + 1)))
+
+
+def _result_types(node: Node, inputs: Mapping[str, Type]) -> list[Type]:
+    assert node.op is not None
+    given = {
+        key: ir.placeholder(*inputs[key]) if isinstance(x, Output) else x
+        for key, x in node.arguments.items()
+    }
+    values = scalars.operands(node.op, given, node.attributes)
+    result = node.op.expand(values, node.attributes, Scope(training=False), node.origin)
+    return [value.type for value in ([result] if isinstance(result, Value) else result)]
+
+
+def _accepts(node: Node, inputs: Mapping[str, Type]) -> bool:
+    try:
+        return bool(_result_types(node, inputs))
+    except MXNetError:
+        return False

@@ -1,0 +1,128 @@
+"""scatter_add, fold, cumsum and argsort against NumPy, over dtypes, sizes and layouts."""
+
+import numpy as np
+import pytest
+from native_harness import needs_compiler, run_library, scrambled, whole_numbers
+
+from minigluon.base import DTYPES, computing_dtype
+from minigluon.support import config
+
+pytestmark = needs_compiler
+
+COMMON = ("float32", "float16", "int8", "int64")
+each_dtype = pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param(dtype, id=name, marks=[] if name in COMMON else pytest.mark.slow)
+        for name, dtype in DTYPES.items()
+    ],
+)
+SHAPES = [(1,), (37,), (5, 19), (3, 1, 4), (2, 9, 3, 5), (130, 7), (3, 2100), (40, 50, 30)]
+
+
+def widened(x):
+    return x.astype(computing_dtype(x.dtype))
+
+
+def check(op, inputs, attrs, expected, dtype):
+    for threads in (1, 3):
+        result = whole_numbers(np.random.default_rng(1), expected.shape, dtype)
+        with config.override(threads=threads):
+            run_library(op, inputs, result, attrs)
+        np.testing.assert_array_equal(widened(result), widened(expected.astype(dtype)))
+
+
+def check_scatter(updates, index, axis, length):
+    places = list(np.indices(updates.shape, sparse=True))
+    places[axis] = np.clip(index, 0, length - 1)
+    shape = (*updates.shape[:axis], length, *updates.shape[axis + 1 :])
+    expected = np.zeros(shape, computing_dtype(updates.dtype))
+    np.add.at(expected, tuple(places), widened(updates))
+    check("scatter_add", [updates, index], (axis,), expected, updates.dtype)
+
+
+@each_dtype
+def test_scatter_add_sums_at_clipped_indices(dtype):
+    rng = np.random.default_rng(0)
+    for shape in SHAPES * 3:
+        for axis in range(len(shape)):
+            length = int(rng.integers(1, 12))
+            varying = [n if rng.random() < 0.6 else 1 for n in shape]
+            index = np.broadcast_to(rng.integers(-2, length + 2, varying, np.int32), shape)
+            check_scatter(scrambled(rng, shape, dtype), index, axis, length)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("words, width", [(3000, 100), (500, 1100), (40000, 3)])
+def test_an_embedding_gradient_adds_each_row_in_order(words, width, dtype):
+    rng = np.random.default_rng(0)
+    index = rng.integers(0, words, (700, 1))
+    index[::3], index[1], index[2] = 7, np.iinfo(np.int64).min, np.iinfo(np.int64).max
+    updates = rng.standard_normal((700, width)).astype(dtype)
+    check_scatter(updates, np.broadcast_to(index, updates.shape), 0, words)
+
+
+@each_dtype
+@pytest.mark.parametrize(
+    "lead, space, kernel, stride, dilation",
+    [
+        ((), (9,), (3,), (1,), (1,)),
+        ((2, 3), (8, 23), (3, 3), (1, 1), (1, 1)),
+        ((3,), (11, 14), (2, 3), (2, 3), (2, 1)),
+        ((2,), (6, 7), (6, 7), (1, 1), (1, 1)),
+        ((2, 1), (5, 6, 7), (2, 1, 3), (1, 2, 1), (1, 1, 2)),
+        ((8, 9), (20, 20), (2, 2), (2, 2), (1, 1)),
+    ],
+)
+def test_fold_adds_windows_back(lead, space, kernel, stride, dilation, dtype):
+    rng, rank = np.random.default_rng(0), len(space)
+    positions = [
+        (n - (k - 1) * d - 1) // s + 1 for n, k, s, d in zip(space, kernel, stride, dilation)
+    ]
+    taps_first = whole_numbers(rng, (*kernel, *lead, *positions), dtype)
+    layouts = [scrambled(rng, (*lead, *positions, *kernel), dtype) for _ in range(3)]
+    for windows in [np.moveaxis(taps_first, range(rank), range(-rank, 0)), *layouts]:
+        expected = np.zeros((*lead, *space), computing_dtype(dtype))
+        for tap in np.ndindex(*kernel):
+            region = [
+                slice(t * d, t * d + (p - 1) * s + 1, s)
+                for t, d, p, s in zip(tap, dilation, positions, stride)
+            ]
+            expected[(..., *region)] += widened(windows[(..., *tap)])
+        check("fold", [windows], (stride, dilation), expected, dtype)
+
+
+@each_dtype
+def test_cumsum_runs_along_any_axis(dtype):
+    rng = np.random.default_rng(0)
+    for shape in SHAPES * 2:
+        for axis in range(len(shape)):
+            x = scrambled(rng, shape, dtype)
+            check(
+                "cumsum", [x], (axis,), np.cumsum(widened(x), axis, computing_dtype(dtype)), dtype
+            )
+
+
+def check_argsort(x, axis):
+    # Ranks stand for the values, so that negating them reverses the order and keeps the ties.
+    ranks = np.unique(widened(x), return_inverse=True)[1].reshape(x.shape)
+    for descending in (False, True):
+        expected = np.argsort(-ranks if descending else ranks, axis, kind="stable")
+        check("argsort", [x], (axis, descending), expected, np.int64)
+
+
+@each_dtype
+def test_argsort_keeps_ties_in_order(dtype):
+    rng = np.random.default_rng(0)
+    for shape in SHAPES:
+        for axis in range(len(shape)):
+            check_argsort(scrambled(rng, shape, dtype), axis)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [30, 3000])
+def test_argsort_takes_nan_for_the_largest_and_both_zeros_for_equal(length, dtype):
+    rng = np.random.default_rng(0)
+    special = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-40], (4, length))
+    x = np.where(rng.random(special.shape) < 0.5, special, rng.standard_normal(special.shape))
+    check_argsort(x.astype(dtype), 1)

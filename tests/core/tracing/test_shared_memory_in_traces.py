@@ -1,0 +1,116 @@
+"""A hybridized block gives the imperative answer, or refuses."""
+
+import numpy as np
+import pytest
+
+import minigluon as mx
+from minigluon import MXNetError, gluon, nd
+from minigluon.support import config
+
+
+class Calling(gluon.HybridBlock):
+    def __init__(self, function, hybrid=True):
+        super().__init__()
+        self.function = function
+        self.hybridize(hybrid)
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def grid(rows=2):
+    return nd.arange(3 * rows).reshape(rows, 3)
+
+
+def bump(x):
+    x += 1
+    return x
+
+
+def after_a_write(written, read):
+    def function(x):
+        y = x * 2
+        target, other = written(y), read(y)
+        target += 1
+        return other * 1
+
+    return function
+
+
+VIEWS = {
+    "reshape": lambda y: y.reshape(-1),
+    "row": lambda y: y[1],
+    "detach": lambda y: y.detach(),
+    "in place": lambda y: y.expand_dims(0, inplace=True),
+    "view of a view": lambda y: y.reshape(-1)[2:4],
+    "numpy row": lambda y: y.as_np_ndarray()[1],
+    "numpy detach": lambda y: y.as_np_ndarray().detach(),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_write_that_a_view_would_pass_on_is_refused(name):
+    view, whole = VIEWS[name], lambda y: y
+    for function in (
+        after_a_write(view, whole),
+        after_a_write(whole, view),
+        lambda x: bump(view(x)),
+    ):
+        with pytest.raises(MXNetError, match=r"in_traces\.py:\d+ writes to memory that"):
+            Calling(function)(grid())
+
+
+def whole_slice(x):
+    x[:] += 1
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: bump((x * 2).reshape(-1)),
+        lambda x: bump(x[1].copy()),
+        lambda x: bump(nd.reshape(x, shape=-1)),
+        after_a_write(lambda y: y[0], lambda y: y[1]),
+        after_a_write(lambda y: y[:, 0], lambda y: y),
+        whole_slice,
+    ],
+)
+def test_a_write_that_no_view_sees_gives_the_imperative_answer(function):
+    outcomes = []
+    for hybrid in (False, True):
+        result = Calling(function, hybrid)(x := grid())
+        outcomes.append([result.asnumpy().tolist(), x.asnumpy().tolist()])
+    assert outcomes[0] == outcomes[1]
+
+
+def test_a_column_is_a_view_when_there_is_one_row():
+    block = Calling(after_a_write(lambda y: y[:, 0], lambda y: y))
+    block(grid(2))
+    with pytest.raises(MXNetError, match="writes to memory that"):
+        block(grid(1))
+
+
+def test_a_write_to_a_view_of_a_captured_array_is_refused():
+    state = grid()
+    with pytest.raises(MXNetError, match="writes to memory that"):
+        Calling(lambda x: x + bump(state.reshape(-1))[0])(grid())
+
+
+def test_a_written_argument_may_not_share_memory_with_another():
+    block, x = Calling(lambda a, b: bump(a) * b), grid()
+    assert block(x[0], x[1]).asnumpy().tolist() == [3, 8, 15]
+    for pair in ((x, x), (x[0], x[0]), (x[1], x)):
+        with pytest.raises(MXNetError, match="shares memory with another"):
+            block(*pair)
+    assert x.asnumpy().tolist() == [[1, 2, 3], [3, 4, 5]]
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_power_of_one_half_is_c_s_pow_and_no_square_root(backend, dtype):
+    x = nd.array([[-np.inf, -0.0, 4, -4]] * 2, dtype=dtype)
+    halves = mx.nd.full((2, 1), 0.5, dtype=dtype)
+    with config.override(backend=backend):
+        for result in (x**0.5, x**halves, Calling(lambda x: x**0.5)(x)):
+            assert str(result.asnumpy().tolist()) == str([[np.inf, 0.0, 2.0, np.nan]] * 2)
