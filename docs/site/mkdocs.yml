@@ -1,4 +1,4 @@
-# tools/docs builds this. tools/manual/ supplies the pages, their order and the API reference.
+# tools/docs builds this. tools/src/docs/ supplies the pages, their order and the API reference.
 site_name: minigluon
 docs_dir: ..
 site_dir: ../../build/manual
@@ -16,4 +16,4 @@ validation:
   unrecognized_links: warn
   anchors: warn
 hooks:
-  - ../../tools/manual/pages.py
+  - ../../tools/src/docs/pages.py

@@ -317,8 +317,8 @@ def on_gpus():
     collectives.nccl_peers.cache_clear()
     exchanges(mx.gpu(rank))
     assert calls
-    sys.path.append(str(Path(__file__).parents[2] / "tools"))
-    importlib.import_module("first_contact.ranks").together()
+    sys.path.append(str(Path(__file__).parents[2] / "tools/src"))
+    importlib.import_module("gpu_check.ranks").together()
     mx.random.seed(rank)
     together = synced_net(rank, size, "dist_sync", ctx=mx.gpu(rank))
     mx.random.seed(rank)

@@ -12,12 +12,12 @@ from minigluon.compiler.backend.cuda import compiler, driver
 # Under `machine.idle` nothing is computed, so these run at their real sizes, in their own process.
 COUNTS = """
 import json
-from benchmarks import gpu_counts
+from benchmark import gpu_counts
 print(json.dumps(gpu_counts.count({name!r}, "standard")._asdict()))
 """
 SOURCES = """
 import json, minigluon as mx
-from benchmarks import on_minigluon, workloads
+from benchmark import on_minigluon, workloads
 from minigluon.compiler.backend.cuda import compiler
 from simulated_gpu import machine
 workload = workloads.WORKLOADS[{name!r}]
@@ -31,7 +31,7 @@ pytestmark = needs_simulator
 
 
 def answer(script, **fields):
-    tools = f"import sys; sys.path.append({str(ROOT / 'tools')!r})"
+    tools = f"import sys; sys.path.append({str(ROOT / 'tools/src')!r})"
     return json.loads(python("-c", tools + script.format(**fields)))
 
 

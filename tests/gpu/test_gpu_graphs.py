@@ -5,9 +5,9 @@ import contextlib
 import numpy as np
 import pytest
 from cuda_sizes import as_if_large
+from fuzz.random_graphs import recipes
 from gpu_harness import GPU, randn
 from hypothesis import given, settings
-from random_graphs import recipes
 from shorthands import block_of
 from test_random_graphs import tolerance, values_and_gradients
 

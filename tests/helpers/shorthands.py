@@ -36,7 +36,7 @@ def times_traced(block):
 def run_aliased(text):
     """Run a script in a new process, in which `import mxnet` gives minigluon. It must succeed."""
     root = os.path.dirname(os.path.dirname(mx.__file__))
-    paths = os.pathsep.join([root, os.path.join(root, "tools")])
+    paths = os.pathsep.join([root, os.path.join(root, "tools", "src")])
     done = subprocess.run(
         [sys.executable, "-m", "minigluon", "run", "-c", textwrap.dedent(text)],
         capture_output=True,

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from benchmarks import compare, gpu_compare, on_minigluon, planning, report
-from benchmarks.workloads import CLASSES, WORKLOADS, target_of
+from benchmark import compare, gpu_compare, on_minigluon, planning, report
+from benchmark.workloads import CLASSES, WORKLOADS, target_of
 
 from minigluon.support import config
 
@@ -82,7 +82,10 @@ def test_kernel_diff_shows_what_a_change_does_and_compiles_nothing(tmp_path):
     for folder in ("minigluon", "tools"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.pyc"))
     environment = {name: x for name, x in os.environ.items() if not name.startswith("GIT_")}
-    environment |= {"PYTHONPATH": f"{tmp_path}/tools", "MINIGLUON_CACHE_DIR": f"{tmp_path}/cache"}
+    environment |= {
+        "PYTHONPATH": f"{tmp_path}/tools/src",
+        "MINIGLUON_CACHE_DIR": f"{tmp_path}/cache",
+    }
 
     def run(*command):
         return subprocess.run(
@@ -90,7 +93,7 @@ def test_kernel_diff_shows_what_a_change_does_and_compiles_nothing(tmp_path):
         )
 
     def kernel_diff(revision):
-        tool = [sys.executable, "-m", "benchmarks.kernel_diff"]
+        tool = [sys.executable, "-m", "kernel_diff"]
         return run(*tool, revision, "--models", "gelu_chain")
 
     run("git", "init")

@@ -1,11 +1,13 @@
 """The stubs from which editors complete the operators."""
 
 import pytest
-import stubs
+import write_stubs
 
 
 def test_the_stubs_are_current():
-    stale = [x.name for x, text in stubs.texts().items() if x.read_text(encoding="utf-8") != text]
+    stale = [
+        x.name for x, text in write_stubs.texts().items() if x.read_text(encoding="utf-8") != text
+    ]
     assert not stale, "run tools/write_stubs"
 
 
@@ -19,7 +21,7 @@ def test_an_editor_completes_operators_with_their_signatures(owner):
     )
 
     def script(rest):
-        return jedi.Script(start + rest, project=jedi.Project(stubs.FOLDER.parents[2]))
+        return jedi.Script(start + rest, project=jedi.Project(write_stubs.FOLDER.parents[2]))
 
     assert "Convolution" in [x.name for x in script("Conv").complete()]
     for call, name in {"FullyConnected(": "num_hidden", "contrib.box_nms(": "topk"}.items():

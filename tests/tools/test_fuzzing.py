@@ -8,9 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import fuzz_command
-import fuzzing
 import pytest
+from fuzz import __main__ as fuzz_command
+from fuzz import comparing
 
 from minigluon.compiler.codegen.cpu import kernels
 
@@ -30,7 +30,7 @@ exec cc "$@"
     "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
 )
 def test_an_awkward_graph_is_the_same_when_compiled(seed):
-    fuzzing.check(seed)
+    comparing.check(seed)
 
 
 def test_a_planted_fault_is_reported_with_its_graph(monkeypatch, capsys):
@@ -47,7 +47,8 @@ def test_a_planted_fault_is_reported_with_its_graph(monkeypatch, capsys):
 
 
 def fuzz(*arguments, **environment):
-    command = [sys.executable, fuzz_command.__file__, *arguments]
+    command = [sys.executable, "-m", "fuzz", *arguments]
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 

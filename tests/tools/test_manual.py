@@ -102,7 +102,7 @@ def test_the_site_builds_strictly_with_the_generated_operators(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     done = subprocess.run(
         [*command, "--config-file", ROOT / "docs/site/mkdocs.yml"],
-        env={**os.environ, "PYTHONPATH": str(ROOT / "tools")},
+        env={**os.environ, "PYTHONPATH": str(ROOT / "tools/src")},
         capture_output=True,
         text=True,
     )

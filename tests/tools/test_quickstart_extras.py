@@ -29,7 +29,7 @@ def test_cupy_is_installed_for_a_real_card_only(tmp_path, arguments, driver, sim
     environment = {
         "PATH": str(tmp_path),
         "PYTHON": sys.executable,
-        "PYTHONPATH": str(TOOLS / "simulator") * simulated,
+        "PYTHONPATH": str(TOOLS / "src/simulate_gpu") * simulated,
     }
     command = [tmp_path / "quickstart", *arguments]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)

@@ -3,15 +3,13 @@
 import dataclasses
 
 import numpy as np
+from fuzz.random_graphs import ROUNDING, recipes
 from hypothesis import given
-from random_graphs import recipes
 
 import minigluon as mx
 from minigluon import autograd, nd
 from minigluon.gluon import nn
 from minigluon.support import config
-
-ROUNDING = {"float64": 1e-11, "float32": 3e-5, "float16": 1e-2, "bfloat16": 8e-2}
 
 
 def values_and_gradients(recipe, hybridize):

@@ -1,0 +1,60 @@
+"""Times what stands between a user and a running model: the import, and planning a new length."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+
+import minigluon as mx
+from benchmark import on_minigluon, report
+from benchmark.workloads import WORKLOADS, Size
+from minigluon import autograd
+
+_LENGTHS = (24, 31, 37, 40, 53)  # The first compiles the kernels.
+_IMPORT = """
+import time, numpy
+start = time.perf_counter()
+import minigluon
+print(time.perf_counter() - start)
+"""
+
+
+def import_seconds() -> float:
+    """Return what `import minigluon` adds to NumPy's import."""
+    command = [sys.executable, "-c", _IMPORT]
+    return statistics.median(float(subprocess.check_output(command)) for _ in range(5))
+
+
+def new_length_seconds(name: str, layers: int) -> float:
+    """Return the time of a training pass at a new length, less that of the pass after it."""
+    workload = WORKLOADS[name]
+    width = () if workload.model == "bert" else (32,)
+    model = on_minigluon.MODELS[workload.model](Size((2, max(_LENGTHS), *width), 32, layers, 4, 99))
+    model.initialize(mx.init.Normal(0.02))
+    model.hybridize()
+
+    def timed(length: int) -> float:
+        inputs, _ = on_minigluon.arrays_of(workload, Size((2, length, *width), 32, words=99))
+        start = time.perf_counter()
+        with autograd.record():
+            output = model(*inputs)
+        output.backward()
+        return time.perf_counter() - start
+
+    return statistics.median([timed(length) - timed(length) for length in _LENGTHS][1:])
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("tools/benchmark planning", description=__doc__)
+    parser.add_argument("--layers", type=int, default=12, help="also timed at ten times this")
+    layers = parser.parse_args(arguments).layers
+    depths = layers, 10 * layers
+    lines = [
+        [title, *(report.number(new_length_seconds(name, depth)) for depth in depths)]
+        for title, name in (("bert", "bert_base"), ("bilstm", "bilstm"))
+    ]
+    print(report.table("A new sequence length, in s.", [f"{n} layers" for n in depths], lines))
+    print(f"\n`import minigluon` adds {import_seconds():.2f} s to NumPy's import.")
