@@ -10,11 +10,11 @@ from typing import Any
 
 from minigluon.base import MXNetTypeError, MXNetValueError, Shape, as_dtype
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, ordered
+from minigluon.core.tracing.inference.dtypes import infer_dtypes
+from minigluon.core.tracing.inference.shapes import infer_shapes, settled
 from minigluon.core.tracing.signatures import settings_of
 from minigluon.support import extras
 from minigluon.symbol import Symbol
-from minigluon.symbol.inference.dtype_inference import infer_dtypes
-from minigluon.symbol.inference.shape_inference import infer_shapes, settled
 
 __all__ = ["plot_network", "print_summary"]
 

@@ -14,6 +14,7 @@ from minigluon.core import dialects, dispatch
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.tracing import signatures
+from minigluon.core.tracing.annotations import declared_shape
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, is_open_filler, ordered
 from minigluon.core.tracing.nesting import flatten, unflatten
 from minigluon.core.tracing.replay import replay
@@ -23,7 +24,6 @@ from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.ndarray.files import Path
 from minigluon.support.arguments import refuse
 from minigluon.symbol import Symbol
-from minigluon.symbol.annotations import declared_shape
 
 __all__ = ["SymbolBlock"]
 
@@ -115,7 +115,7 @@ class SymbolBlock(HybridBlock):
             warnings.warn(message, stacklevel=3)
 
     def _add_parameters(self) -> None:
-        from minigluon.symbol.inference.dtype_inference import infer_dtypes
+        from minigluon.core.tracing.inference.dtypes import infer_dtypes
 
         nodes = self._nodes()
         dtypes, trained = infer_dtypes(nodes, {}), set(_trainable_names(nodes, self._graph._heads))
@@ -166,7 +166,7 @@ class SymbolBlock(HybridBlock):
 
     def _settle_shapes(self, nodes: list[Node], inputs: dict[str, Array]) -> dict[Node, Shape]:
         """Finish the deferred parameters, and return the shapes of `zeros` with open sizes."""
-        from minigluon.symbol.inference.shape_inference import infer_shapes
+        from minigluon.core.tracing.inference.shapes import infer_shapes
 
         fixed = [node for node in nodes if FIXED_SHAPE in node.annotations and node.name in inputs]
         for node in fixed:

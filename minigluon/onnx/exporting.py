@@ -11,8 +11,11 @@ import numpy as np
 from minigluon import symbol
 from minigluon.base import MXNetError, as_dtype, float32
 from minigluon.compiler.ir import Type
+from minigluon.core.tracing.annotations import declared_shape
 from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Output, copied, ordered
+from minigluon.core.tracing.inference.dtypes import infer_dtypes
+from minigluon.core.tracing.inference.shapes import infer_shapes
 from minigluon.gluon import HybridBlock, SymbolBlock
 from minigluon.gluon.export import name_variables, trace_of
 from minigluon.gluon.loading import read_named_arrays, without_roles
@@ -23,9 +26,6 @@ from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS
 from minigluon.support import extras
 from minigluon.support.arguments import integer, refuse
-from minigluon.symbol.annotations import declared_shape
-from minigluon.symbol.inference.dtype_inference import infer_dtypes
-from minigluon.symbol.inference.shape_inference import infer_shapes
 
 FreeAxes = Mapping[str, Sequence[int] | Mapping[int, str]]
 

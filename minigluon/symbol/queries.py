@@ -8,6 +8,7 @@ from typing import Any
 
 from minigluon.base import MXNetError, as_dtype
 from minigluon.core.dialects import switches
+from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing.graph import (
     Node,
     Output,
@@ -16,7 +17,6 @@ from minigluon.core.tracing.graph import (
     with_inferable_fillers,
 )
 from minigluon.ndarray.files import Path, opened
-from minigluon.symbol import annotations as notes
 
 Inferred = tuple[Any, Any, Any]  # Lists for the arguments, the outputs and the auxiliary states.
 
@@ -139,7 +139,7 @@ class GraphQueries:
 
         Under `np_shape`, those are -1 and None.
         """
-        from minigluon.symbol.inference.shape_inference import infer_numpy_shapes, infer_shapes
+        from minigluon.core.tracing.inference.shapes import infer_numpy_shapes, infer_shapes
 
         given = self._by_name("infer_shape", args, kwargs)
         shapes = {name: notes.as_shape(f"infer_shape: {name}", x) for name, x in given.items()}
@@ -153,8 +153,8 @@ class GraphQueries:
 
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """Like `infer_type`, with None for an unknown dtype."""
-        from minigluon.symbol.inference.dtype_inference import infer_dtypes
-        from minigluon.symbol.inference.shape_inference import dtypes_of_a_run
+        from minigluon.core.tracing.inference.dtypes import infer_dtypes
+        from minigluon.core.tracing.inference.shapes import dtypes_of_a_run
 
         given = {name: as_dtype(x) for name, x in self._by_name("infer_type", args, kwargs).items()}
         nodes = ordered(self._heads)

@@ -15,6 +15,7 @@ from minigluon.core import dispatch
 from minigluon.core.dispatch import function_for
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
+from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing import signatures
 from minigluon.core.tracing.graph import MOST_OUTPUTS, Node, Output
 from minigluon.core.tracing.nesting import flatten
@@ -22,7 +23,6 @@ from minigluon.core.tracing.trace import Trace, tracing
 from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.support.arguments import choice
-from minigluon.symbol import annotations as notes
 from minigluon.symbol.attribute import AttrScope
 from minigluon.symbol.name import NameManager
 from minigluon.symbol.symbol import Symbol

@@ -12,10 +12,10 @@ from minigluon.base import DTYPES
 from minigluon.classic.alias import block_insides, cached_op, formats, internal
 from minigluon.context import Context
 from minigluon.core import dispatch
+from minigluon.core.tracing.annotations import dtype_code
 from minigluon.gluon import downloading
 from minigluon.support import lazy
 from minigluon.symbol import untyped
-from minigluon.symbol.annotations import dtype_code
 
 
 def _indent(text: str, spaces: int) -> str:

@@ -9,12 +9,12 @@ from typing import Any
 from minigluon.base import DType, MXNetError, float32
 from minigluon.compiler import ir
 from minigluon.contrib.amp.lists import Conditions, Names, policy_from
+from minigluon.core.tracing.annotations import declared_dtype, dtype_code
 from minigluon.core.tracing.graph import Node, Output, ordered
 from minigluon.ndarray import NDArray
 from minigluon.ops.registry import OPERATORS
 from minigluon.support.arguments import refuse
 from minigluon.symbol import Symbol
-from minigluon.symbol.annotations import declared_dtype, dtype_code
 
 Params = Mapping[str, NDArray]
 
@@ -34,7 +34,7 @@ def convert_symbol(
     With `cast_optional_params`, a variable that is only ever cast to `target_dtype` is declared
     in that dtype, unless it is among `data_names`.
     """
-    from minigluon.symbol.inference.dtype_inference import infer_dtypes
+    from minigluon.core.tracing.inference.dtypes import infer_dtypes
 
     if not isinstance(sym, Symbol):
         refuse("amp.convert_symbol", "sym", "a Symbol", type(sym))

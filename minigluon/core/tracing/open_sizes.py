@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler.ir import Value
 from minigluon.core.tracing.graph import Node, Output, copied, is_open_filler, ordered
-from minigluon.symbol.inference.shape_inference import infer_shapes, settled
+from minigluon.core.tracing.inference.shapes import infer_shapes, settled
 
 
 def learned_sizes(nodes: Sequence[Node], values: Mapping[Output, Value]) -> dict[Node, Shape]:

@@ -18,13 +18,13 @@ from minigluon.base import (
 )
 from minigluon.context import Context
 from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing.graph import Node, Output, ordered
-from minigluon.symbol import annotations as notes
+from minigluon.core.tracing.inference.dtypes import infer_dtypes
+from minigluon.core.tracing.inference.shapes import infer_shapes, settled
 from minigluon.symbol.executors.bound_arrays import start_of, zeros
 from minigluon.symbol.executors.executor import Executor
-from minigluon.symbol.executors.sparse_executor import SparseExecutor
-from minigluon.symbol.inference.dtype_inference import infer_dtypes
-from minigluon.symbol.inference.shape_inference import infer_shapes, settled
+from minigluon.symbol.executors.sparse import SparseExecutor
 from minigluon.symbol.symbol import Symbol
 
 Groups = Mapping[str, Context] | None

@@ -19,12 +19,12 @@ from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import before_write
 from minigluon.core.tracing.compiled import TraceCache
 from minigluon.core.tracing.graph import Node, Output, is_open_filler, ordered
+from minigluon.core.tracing.inference.shapes import infer_shapes
 from minigluon.core.tracing.replay import replay
 from minigluon.core.tracing.trace import untraced
 from minigluon.ops import precision
 from minigluon.symbol.executors.bound_arrays import in_modes, write, zeros
 from minigluon.symbol.executors.resizing import new_shapes, resized
-from minigluon.symbol.inference.shape_inference import infer_shapes
 from minigluon.symbol.symbol import Symbol
 
 __all__ = ["Executor"]

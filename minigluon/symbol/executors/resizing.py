@@ -11,10 +11,10 @@ import numpy as np
 
 from minigluon.base import MXNetError, Shape
 from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing.graph import Node, Output
-from minigluon.symbol import annotations as notes
+from minigluon.core.tracing.inference.shapes import infer_shapes, settled
 from minigluon.symbol.executors.bound_arrays import start_of, zeros
-from minigluon.symbol.inference.shape_inference import infer_shapes, settled
 
 
 def new_shapes(

@@ -10,12 +10,12 @@ from typing import Any
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Origin
 from minigluon.core import dialects
+from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing import signatures
 from minigluon.core.tracing.graph import MOST_OUTPUTS, Node, Output
 from minigluon.ndarray.files import Path, opened
 from minigluon.ops.attributes import reader_for
 from minigluon.ops.registry import OPERATORS, Operator
-from minigluon.symbol import annotations as notes
 from minigluon.symbol.files import spellings
 from minigluon.symbol.files.subgraphs import SUBGRAPHS, Subgraph, read_call
 from minigluon.symbol.symbol import Symbol

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, int64, uint8
+from minigluon.core.tracing.annotations import declared_dtype
 from minigluon.core.tracing.graph import Node, Output, outer_inputs
 from minigluon.core.tracing.signatures import BATCH_NORMS, custom_definition, settings_of
-from minigluon.symbol.annotations import declared_dtype
 
 # Inputs that may differ from the data. One that nothing else settles takes the data's dtype.
 _FREE = ("indices", "index", "label", "condition", "shape_like", "length", "sequence_length")

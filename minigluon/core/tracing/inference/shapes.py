@@ -18,12 +18,12 @@ from typing import Any
 from minigluon.base import DType, MXNetError, Shape, float32
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value
+from minigluon.core.tracing.annotations import declared_shape, is_declared_scalar, is_exact
 from minigluon.core.tracing.graph import Node, Output, copied, is_open_filler, ordered
+from minigluon.core.tracing.inference.dtypes import infer_dtypes
 from minigluon.core.tracing.signatures import custom_definition, settings_of
 from minigluon.ops import scalars
 from minigluon.ops.scope import Scope
-from minigluon.symbol.annotations import declared_shape, is_declared_scalar, is_exact
-from minigluon.symbol.inference.dtype_inference import infer_dtypes
 
 Source = str | Node  # What has a shape of its own: a variable, by name, or a filler.
 Place = tuple[Source, int]  # One axis of a source.
