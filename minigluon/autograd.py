@@ -21,7 +21,8 @@ from minigluon.compiler.ir import Origin
 from minigluon.compiler.runtime import location
 from minigluon.core import dialects
 from minigluon.core.backward import walk
-from minigluon.core.methods import invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.internals import buffer_of, is_numpy, place_of, type_of
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import Entry, Gradients, Heads, Source, Targets, source_of
@@ -158,20 +159,20 @@ def mark_variables(
     if not isinstance(requests, Sequence) or len(requests) != len(arrays):
         raise MXNetError(f"mark_variables: grad_reqs must be {len(arrays)} names, got {requests}")
     for array, gradient, request in zip(arrays, grads, requests):
-        _check_gradient("mark_variables", gradient, array._type, array._ctx)
+        _check_gradient("mark_variables", gradient, type_of(array), array.ctx)
         if _is_dense(gradient) and request != "null" and not gradient.writable:
             raise MXNetError(
-                f"mark_variables: the gradient {gradient._type} shares memory that is read-only. "
-                "Copy it."
+                f"mark_variables: the gradient {type_of(gradient)} shares memory that is "
+                "read-only. Copy it."
             )
         array._mark(gradient, request, "mark_variables")
 
 
 def _check_gradient(who: str, gradient: NDArray, needed: Any, ctx: Any) -> None:
-    if (gradient._type, gradient._ctx) != (needed, ctx):
+    if (type_of(gradient), gradient.ctx) != (needed, ctx):
         raise MXNetError(
             f"{who}: the gradient of {needed} on {ctx} must be the same, "
-            f"got {gradient._type} on {gradient._ctx}"
+            f"got {type_of(gradient)} on {gradient.ctx}"
         )
 
 
@@ -201,9 +202,9 @@ def grad(
     arrays = _listed("grad", "variables", variables)
     sources = []
     for position, array in enumerate(arrays):
-        if array._source is None:
+        if (source := place_of(array)) is None:
             raise MXNetError(f"grad: call attach_grad() on variables[{position}] before recording")
-        sources.append(array._source)
+        sources.append(source)
     retain = create_graph if retain_graph is None else retain_graph
     found = walk(*_heads("grad", heads, head_grads), retain, train_mode, create_graph, sources)
     with _Modes(create_graph, train_mode):
@@ -214,8 +215,10 @@ def grad(
 def _like(x: NDArray, gradient: NDArray | None) -> NDArray:
     """Return a copy of `gradient`, or zeros, as an array of the kind of `x`."""
     if gradient is None:
-        return invoke("np.full_like", x, 0).as_np_ndarray() if x._numpy else invoke("zeros_like", x)
-    return (gradient.as_np_ndarray() if x._numpy else gradient.as_nd_ndarray()).copy()
+        return (
+            invoke("np.full_like", x, 0).as_np_ndarray() if is_numpy(x) else invoke("zeros_like", x)
+        )
+    return (gradient.as_np_ndarray() if is_numpy(x) else gradient.as_nd_ndarray()).copy()
 
 
 class Function:
@@ -256,7 +259,7 @@ class Function:
             return result
         entry = _FunctionCall(self, inputs, parents, outputs)
         recorded = [
-            _twin(output, Source(entry, i, output._type.dtype in FLOATS))
+            _twin(output, Source(entry, i, type_of(output).dtype in FLOATS))
             for i, output in enumerate(outputs)
         ]
         if isinstance(result, NDArray):
@@ -270,7 +273,7 @@ def _is_dense(x: Any) -> bool:
 
 def _twin(x: NDArray, source: Source | None = None) -> NDArray:
     """Return an array of the kind of `x`, on its contents, with another place on the tape."""
-    twin = type(x)(x._data, x._ctx) if _is_dense(x) else x.detach()
+    twin = type(x)(buffer_of(x), x.ctx) if _is_dense(x) else x.detach()
     twin._source = source
     return twin
 
@@ -285,11 +288,11 @@ class _FunctionCall(Entry):
     ) -> None:
         # The tape guards dense memory. A sparse array's entries are never written, only replaced.
         self.saved = [_twin(x) if isinstance(x, NDArray) else x for x in function.saved_tensors]
-        kept = [x._data for x in self.saved if _is_dense(x)]
-        super().__init__(parents, len(outputs), kept, outputs[0]._ctx)
+        kept = [buffer_of(x) for x in self.saved if _is_dense(x)]
+        super().__init__(parents, len(outputs), kept, outputs[0].ctx)
         self.function: Function | None = function
-        self.inputs = [(x._type, x._ctx) if isinstance(x, NDArray) else None for x in inputs]
-        self.outputs = [(output._type, output._ctx) for output in outputs]
+        self.inputs = [(type_of(x), x.ctx) if isinstance(x, NDArray) else None for x in inputs]
+        self.outputs = [(type_of(output), output.ctx) for output in outputs]
         self.numpy = dialects.holds_numpy(outputs)
         self.noted = location.here(type(function).__name__)
 
@@ -307,13 +310,13 @@ class _FunctionCall(Entry):
         assert function is not None
         name = f"{type(function).__name__}.backward"
         function.saved_tensors = tuple(
-            type(x)(next(kept), x._ctx) if _is_dense(x) else x for x in self.saved
+            type(x)(next(kept), x.ctx) if _is_dense(x) else x for x in self.saved
         )
         with pause(modes.training):
             given = [  # Dense copies, since `backward` may write into them.
                 invoke("zeros", shape, dtype=dtype, ctx=ctx)
                 if head is None
-                else NDArray(head._data, ctx).copy()
+                else NDArray(buffer_of(head), ctx).copy()
                 for head, ((shape, dtype), ctx) in zip(heads, self.outputs)
             ]
             if self.numpy:
@@ -325,7 +328,7 @@ class _FunctionCall(Entry):
             if gradient is not None and like is not None and parent is not None:
                 _check_gradient(name, gradient, *like)
                 source = Source(_Opaque(name, gradient), 0, True) if create_graph else None
-                found.append((parent, NDArray(gradient._data, gradient._ctx, source)))
+                found.append((parent, NDArray(buffer_of(gradient), gradient.ctx, source)))
         return found
 
 
@@ -333,7 +336,7 @@ class _Opaque(Entry):
     """A hand-written gradient. What it depends on was not recorded, so it has none itself."""
 
     def __init__(self, name: str, gradient: NDArray) -> None:
-        super().__init__([], 1, [], gradient._ctx)
+        super().__init__([], 1, [], gradient.ctx)
         self.name = name
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:

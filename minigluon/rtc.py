@@ -16,6 +16,7 @@ from minigluon.compiler.backend.cuda.executable import wait_for
 from minigluon.compiler.ir.numerics import convert
 from minigluon.context import Context
 from minigluon.core import recording
+from minigluon.core.internals import buffer_of, type_of
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.support.config import settings
@@ -226,11 +227,11 @@ def _argument(what: str, parameter: _Parameter, given: Any, ctx: Context) -> Any
         return convert(given, dtype)[()]
     if not isinstance(given, NDArray):
         raise MXNetError(f"{what} must be an NDArray, got {type(given).__name__}")
-    if given._ctx is not ctx:
-        raise MXNetError(f"{what} is on {given._ctx}, not {ctx}. Move it with .as_in_context().")
-    data: Any = given._data
+    if given.ctx is not ctx:
+        raise MXNetError(f"{what} is on {given.ctx}, not {ctx}. Move it with .as_in_context().")
+    data: Any = buffer_of(given)
     if data.dtype != dtype:
-        raise MXNetError(f"{what} must be {dtype}, got {given._type}. Use .astype('{dtype}').")
+        raise MXNetError(f"{what} must be {dtype}, got {type_of(given)}. Use .astype('{dtype}').")
     if not data.flags.c_contiguous:
         raise MXNetError(f"{what} must be contiguous. Use .copy().")
     if not parameter.is_const:

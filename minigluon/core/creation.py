@@ -89,7 +89,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> n
             return source_array.astype(dtype)
     elif (modes.recording or modes.trace is not None) and arrays_in(source_array):
         dtype = _dtype_for("array", dtype)
-        return methods.invoke("stack", *(array(item, ctx, dtype) for item in source_array))
+        return dispatch.invoke("stack", *(array(item, ctx, dtype) for item in source_array))
     ctx = dispatch.common_context("array", {}, ctx)
     if isinstance(source_array, ndarray.NDArray) and (
         source_array._is_watched() or source_array._is_mask
@@ -107,7 +107,7 @@ def empty(
     shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None
 ) -> Any:
     """Return an array to be filled later. It holds zeros, so that no run depends on chance."""
-    return methods.invoke("zeros", shape=shape, ctx=ctx, dtype=dtype, stype=stype)
+    return dispatch.invoke("zeros", shape=shape, ctx=ctx, dtype=dtype, stype=stype)
 
 
 def concatenate(arrays: Any, axis: int = 0, always_copy: bool = True) -> Any:
@@ -116,7 +116,7 @@ def concatenate(arrays: Any, axis: int = 0, always_copy: bool = True) -> Any:
         raise MXNetError(f"concatenate: arrays must be a list, got {type(arrays).__name__}")
     if len(arrays) == 1 and not always_copy and isinstance(arrays[0], methods.Array):
         return arrays[0]
-    return methods.invoke("concat", *arrays, dim=axis)
+    return dispatch.invoke("concat", *arrays, dim=axis)
 
 
 def _sharing(data: np.ndarray, who: str) -> ndarray.NDArray:

@@ -26,7 +26,7 @@ from minigluon.core.modes import modes
 from minigluon.core.tape import source_of
 from minigluon.ops import precision, scalars
 from minigluon.ops.binary import ON_NUMBERS
-from minigluon.ops.registry import Operator
+from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.scope import Scope
 from minigluon.support import config
 from minigluon.support.cache import LeastRecentlyUsed
@@ -99,6 +99,11 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = op.function.__doc__
     return function
+
+
+def invoke(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an operator by its name."""
+    return call(OPERATORS[name], args, kwargs)
 
 
 def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = None) -> Any:

@@ -40,17 +40,14 @@ def _equality(name: str) -> Callable[[Any, Any], Any]:
 
 def _floor_divide(a: Any, b: Any) -> Any:
     """Return the whole number `q` for which `q * b + a % b` is `a`, as Python does."""
-    rest = invoke("modulo", a, b)
+    rest = dispatch.invoke("modulo", a, b)
     if np.dtype(rest.dtype) in FLOATS:
         infinite = rest.abs() == np.inf  # As in `-5 % inf`, whose quotient is -1.
-        return ((a - invoke("where", infinite, rest.zeros_like(), rest)) / b).round() - infinite
+        return (
+            (a - dispatch.invoke("where", infinite, rest.zeros_like(), rest)) / b
+        ).round() - infinite
     toward_zero = a / b
     return toward_zero - (rest != 0) * (toward_zero * b + rest != a)
-
-
-def invoke(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Call an operator by its name."""
-    return dispatch.call(OPERATORS[name], args, kwargs)
 
 
 class Array:
@@ -98,7 +95,7 @@ class Array:
     @property
     def T(self) -> Any:
         """A copy with the axes reversed."""
-        return invoke("transpose", self)
+        return dispatch.invoke("transpose", self)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -108,7 +105,7 @@ class Array:
 
     def __getitem__(self, key: Any) -> Any:
         items, indices = keys.parse(key, self)
-        return invoke("_subscript", self, *indices, key=items)
+        return dispatch.invoke("_subscript", self, *indices, key=items)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise NotImplementedError
@@ -126,7 +123,7 @@ class Array:
         return self._reshape({**options, "reverse": reverse})
 
     def _reshape(self, options: dict[str, Any]) -> Any:
-        reshaped = invoke("reshape", self, **options)
+        reshaped = dispatch.invoke("reshape", self, **options)
         return reshaped if "out" in options else self._as_view(reshaped)
 
     def _as_view(self, result: Any) -> Any:
@@ -137,15 +134,15 @@ class Array:
 
     def expand_dims(self, axis: Any = None, inplace: bool = False, **options: Any) -> Any:
         """Insert an axis of size 1. The result is a copy or, with `inplace`, a view."""
-        return self._copy_or_view(invoke("expand_dims", self, axis, **options), inplace)
+        return self._copy_or_view(dispatch.invoke("expand_dims", self, axis, **options), inplace)
 
     def flatten(self, inplace: bool = False, **options: Any) -> Any:
         """Merge all axes after the first. The result is a copy or, with `inplace`, a view."""
-        return self._copy_or_view(invoke("flatten", self, **options), inplace)
+        return self._copy_or_view(dispatch.invoke("flatten", self, **options), inplace)
 
     def squeeze(self, axis: Any = None, inplace: bool = False, **options: Any) -> Any:
         """Remove axes of size 1. The result is a copy or, with `inplace`, a view."""
-        return self._copy_or_view(invoke("squeeze", self, axis, **options), inplace)
+        return self._copy_or_view(dispatch.invoke("squeeze", self, axis, **options), inplace)
 
     def _copy_or_view(self, copy: Any, inplace: bool) -> Any:
         if inplace and modes.trace is None and self.size:  # Symbols have no memory.
@@ -156,14 +153,14 @@ class Array:
         """Return a copy in `dtype`. With `copy=False`, the array itself if it has that dtype."""
         if not copy and self._type.dtype == as_dtype(dtype):
             return self
-        return invoke("cast", self, dtype=dtype)
+        return dispatch.invoke("cast", self, dtype=dtype)
 
     def tostype(self, stype: str) -> Any:
         """Return a copy in the storage type "default", "row_sparse" or "csr"."""
-        return invoke("cast_storage", self, stype=stype)
+        return dispatch.invoke("cast_storage", self, stype=stype)
 
     def copy(self) -> Any:
-        return invoke("identity", self)
+        return dispatch.invoke("identity", self)
 
     @locating
     def copyto(self, other: Any) -> Any:
@@ -184,7 +181,7 @@ class Array:
 
     def detach(self) -> Any:
         """Return the same data, cut off from the recorded graph."""
-        return self._as_view(invoke("_detach", self))
+        return self._as_view(dispatch.invoke("_detach", self))
 
     def as_np_ndarray(self) -> Any:
         """Return this array as one of `mx.np`, with the same memory and place on the tape."""
@@ -195,18 +192,18 @@ class Array:
         return dialects.numpy_module("arrays").twin(self, False) if self._numpy else self
 
     def __neg__(self) -> Any:
-        return invoke("negative", self)
+        return dispatch.invoke("negative", self)
 
     def __pos__(self) -> Any:
         return self.copy()
 
     def __abs__(self) -> Any:
-        return invoke("abs", self)
+        return dispatch.invoke("abs", self)
 
     def __matmul__(self, other: Any) -> Any:
         """`dot` with a vector or a matrix, and `batch_dot` with a stack of matrices."""
         stacked = isinstance(other, Array) and other.ndim > 2
-        return invoke("batch_dot" if stacked else "dot", self, other)
+        return dispatch.invoke("batch_dot" if stacked else "dot", self, other)
 
     def __floordiv__(self, other: Any) -> Any:
         return _floor_divide(self, other)
@@ -215,7 +212,7 @@ class Array:
         return _floor_divide(other, self)
 
     def __ifloordiv__(self, other: Any) -> Any:
-        return invoke("identity", self // other, out=self)
+        return dispatch.invoke("identity", self // other, out=self)
 
     __add__, __radd__, __iadd__ = _binary("add"), _binary("add", True), _in_place("add")
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)

@@ -24,7 +24,7 @@ from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
 from minigluon.core import backward, creation, dispatch, keys, recording, views
-from minigluon.core.methods import Array, invoke
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.tape import Leaf, Source, before_write, source_of
 from minigluon.ops.registry import OPERATORS
@@ -168,7 +168,7 @@ class NDArray(Array):
     def __getitem__(self, key: Any) -> Any:
         items, indices = keys.parse(key, self)
         if indices:
-            return invoke("_subscript", self, *indices, key=items)
+            return dispatch.invoke("_subscript", self, *indices, key=items)
         part = self._data[keys.for_numpy(items, [], self)]
         part = part if part.flags.c_contiguous else storage.copy(part, self._ctx)
         return self._viewed(part if part.ndim else part.reshape(1), "_subscript", {"key": items})
@@ -231,7 +231,7 @@ class NDArray(Array):
 
     def slice_assign(self, rhs: NDArray, begin: Any, end: Any, step: Any = ()) -> NDArray:
         """Write `rhs` to the part that `slice(begin, end, step)` reads, and return this array."""
-        part = invoke("slice", self.detach(), begin=begin, end=end, step=step).shape
+        part = dispatch.invoke("slice", self.detach(), begin=begin, end=end, step=step).shape
         if getattr(rhs, "shape", None) != part:
             raise MXNetError(f"slice_assign: rhs must be an array of shape {part}, got {rhs!r:.99}")
         return self.slice_assign_scalar(rhs, begin, end, step)
@@ -262,8 +262,10 @@ class NDArray(Array):
         if not value.size:
             return self.copy()
         flat = value.as_in_context(self._ctx).astype(self._data.dtype).reshape(-1)
-        taken = invoke("take", flat, creation.array(chosen, self._ctx, int64))
-        return invoke("where", creation.array(chosen >= 0, self._ctx, self.dtype), taken, self)
+        taken = dispatch.invoke("take", flat, creation.array(chosen, self._ctx, int64))
+        return dispatch.invoke(
+            "where", creation.array(chosen >= 0, self._ctx, self.dtype), taken, self
+        )
 
     def _assign(self, result: NDArray, who: str) -> None:
         """Take over the contents of `result`, and its place on the tape."""
@@ -294,7 +296,9 @@ class NDArray(Array):
             modes.trace.refuse("it calls attach_grad")
         grad, stype = None, stype or self.stype
         if stype != "default":
-            grad = invoke("zeros", shape=self.shape, ctx=self._ctx, dtype=self.dtype, stype=stype)
+            grad = dispatch.invoke(
+                "zeros", shape=self.shape, ctx=self._ctx, dtype=self.dtype, stype=stype
+            )
         elif grad_req != "null":
             grad = NDArray(storage.empty(self.shape, self._data.dtype, self._ctx), self._ctx)
             grad._data.fill(0)

@@ -18,8 +18,7 @@ import numpy as np
 
 from minigluon.base import int64
 from minigluon.compiler.backend import storage
-from minigluon.core import creation, recording
-from minigluon.core.methods import invoke
+from minigluon.core import creation, dispatch, recording
 from minigluon.core.tape import Leaf, source_of
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ def pass_on_write(target: NDArray) -> None:
         if not in_other.size:
             continue
         flat = target.as_nd_ndarray().reshape(-1)
-        written = invoke("take", flat, creation.array(in_target, target._ctx, int64))
+        written = dispatch.invoke("take", flat, creation.array(in_target, target._ctx, int64))
         if other.ndim:
             index = np.unravel_index(in_other, other.shape)
             other._source = other._with_part_replaced(index, written)._source

@@ -12,6 +12,7 @@ from minigluon import autograd
 from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.core import streams
+from minigluon.core.internals import buffer_of, type_of
 from minigluon.gluon.block import Block
 from minigluon.gluon.data import positions
 from minigluon.gluon.loading import load_arrays
@@ -160,11 +161,11 @@ def _entry_for(parameter: Parameter) -> dict[str, Any]:
 
 
 def _checked(shape: Any, values: Any, grads: Any) -> tuple[list[NDArray], list[NDArray]]:
-    if not values or len({x._type for x in (*values, *grads)}) != 1:
+    if not values or len({type_of(x) for x in (*values, *grads)}) != 1:
         raise ValueError("the copies of a parameter differ")
     # The format gives a scalar one axis.
     values, grads = (
-        [NDArray(x._data.reshape(shape), x._ctx) for x in xs] for xs in (values, grads)
+        [NDArray(buffer_of(x).reshape(shape), x.ctx) for x in xs] for xs in (values, grads)
     )
     return values, grads
 

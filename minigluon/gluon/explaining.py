@@ -8,6 +8,7 @@ from minigluon import autograd
 from minigluon.base import FLOATS, MXNetError
 from minigluon.compiler.debug.report import Report, steps_of
 from minigluon.compiler.runtime.lowering import access_of
+from minigluon.core.internals import buffer_of, place_of
 from minigluon.core.tracing import retraces
 from minigluon.core.tracing.compiled import TraceCache
 from minigluon.gluon.hybrid import HybridBlock
@@ -31,10 +32,10 @@ def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
     if not isinstance(block, HybridBlock):
         raise MXNetError(f"explain: block must be a HybridBlock, got {type(block).__name__}")
     program, arrays = TraceCache().prepare(block.name, block._traced, inputs, kwargs)
-    accesses = [access_of(array._data) for array in arrays]
-    wanted = tuple(x._source is not None and x._source.differentiable for x in arrays)
+    accesses = [access_of(buffer_of(array)) for array in arrays]
+    wanted = tuple(source is not None and source.differentiable for source in map(place_of, arrays))
     if not any(wanted):
-        wanted = tuple(x._data.dtype in FLOATS for x in arrays)
+        wanted = tuple(buffer_of(x).dtype in FLOATS for x in arrays)
     derivative = program.derivative(wanted)
     backward, _ = derivative.backward(derivative.differentiable, create_graph=False)
     forward = derivative.forward if autograd.is_recording() else program

@@ -13,6 +13,7 @@ from minigluon.base import MXNetError, Shape
 from minigluon.context import Context, current_context
 from minigluon.core import dialects
 from minigluon.core.deferred import Deferred
+from minigluon.core.internals import is_numpy
 from minigluon.core.modes import modes
 from minigluon.core.tracing.compiled import NOT_COMPILED, TraceCache
 from minigluon.core.tracing.state.rebuilding import first_array_in
@@ -217,9 +218,9 @@ class HybridBlock(Block):
 
 def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
     if args and isinstance(args[0], nd.NDArray):
-        return args[0]._ctx
+        return args[0].ctx
     array = first_array_in((args, kwargs))
-    return current_context() if array is None else array._ctx
+    return current_context() if array is None else array.ctx
 
 
 def _holds_sparse(arguments: Iterable[Any]) -> bool:
@@ -245,7 +246,7 @@ def _argument(parameter: Parameter, ctx: Context) -> Any:
     if modes.trace is None:
         return array
     symbol = modes.trace.symbol_for(array, parameter.name)
-    return symbol.as_np_ndarray() if array._numpy else symbol
+    return symbol.as_np_ndarray() if is_numpy(array) else symbol
 
 
 def _with_shape(parameter: Parameter, ctx: Context, shape: Shape) -> Any:

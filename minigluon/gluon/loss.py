@@ -16,7 +16,8 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon.base import HALVES, MAX_AXES, DType, float32
-from minigluon.core.methods import invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.internals import type_of
 from minigluon.core.ndarray import NDArray
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.ops import precision
@@ -73,7 +74,7 @@ def _in_float32(formula: Callable[..., Any]) -> Callable[..., Any]:
 
 def _narrow_dtype(x: Any) -> DType | None:
     if isinstance(x, NDArray):
-        dtype = x._type.dtype
+        dtype = type_of(x).dtype
     elif isinstance(x, Symbol) and not in_untyped_trace():
         dtype = x._without_sizes().dtype
     else:

@@ -156,7 +156,7 @@ class SymbolBlock(HybridBlock):
                 f"{self.name}: takes an array for each of {self._input_names}, got ({got})"
             )
         bound, nodes = dict(zip(self._input_names, arrays)), self._nodes()
-        ctx = dispatch.common_context(self.name, {name: x._ctx for name, x in bound.items()})
+        ctx = dispatch.common_context(self.name, {name: x.ctx for name, x in bound.items()})
         sizes = self._settle_shapes(nodes, bound) if not modes.trace or modes.trace.typed else {}
         bound |= {name: parameter.data(ctx) for name, parameter in self.params.items()}
         inputs = {Output(node, 0): bound[node.name] for node in nodes if node.op is None}

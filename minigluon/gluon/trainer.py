@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from minigluon import autograd
 from minigluon.base import MXNetError, MXNetValueError
+from minigluon.core.internals import place_of
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import Leaf, Source
 from minigluon.gluon.parameter import Parameter
@@ -36,7 +37,7 @@ class _Copy(NamedTuple):
     leaves: list[Leaf]
 
     def add(self, index: int, weight: NDArray) -> None:
-        for column, entry in zip(self, (index, weight, weight.grad, weight._source)):
+        for column, entry in zip(self, (index, weight, weight.grad, place_of(weight))):
             column.append(entry)  # type: ignore[attr-defined]
 
 
@@ -228,7 +229,7 @@ class Trainer:
 
     def _due(self, ignore_stale_grad: bool) -> list[_Copy]:
         """Return what to update. Usually that is everything, and the same arrays as last time."""
-        sources = [x._source for each in self._params if each._data for x in each._data.values()]
+        sources = [place_of(x) for each in self._params if each._data for x in each._data.values()]
         if sources == self._last_sources:
             for copy in self._last_due:
                 if not all(map(_is_fresh, copy.leaves)):

@@ -15,6 +15,7 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon.base import MXNetValueError
+from minigluon.core.internals import type_of
 from minigluon.image import cropping, pixels, resizing
 from minigluon.ops.pictures import color, layout
 from minigluon.ops.pictures.pixels import Pixels, Size, narrowed, widened
@@ -121,7 +122,9 @@ def _recolored(who: object, src: Any, formula: Callable[[Pixels], Pixels], *chan
     pixels.check_image(name, src)
     if src.shape[-1] not in channels:
         counts = " or ".join(map(str, channels))
-        raise MXNetValueError(f"{name}: needs {counts} channels on the last axis, got {src._type}")
+        raise MXNetValueError(
+            f"{name}: needs {counts} channels on the last axis, got {type_of(src)}"
+        )
     return pixels.compute(lambda image: narrowed(formula(widened(image)), image), src)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon.base import MXNetValueError
+from minigluon.core.internals import is_numpy, type_of
 from minigluon.core.methods import Array
 from minigluon.ops.pictures.pixels import (
     Dialect,
@@ -41,7 +42,7 @@ def check_image(who: str, image: Any) -> None:
     if image.ndim not in (3, 4) or 0 in image.shape[-3:]:
         raise MXNetValueError(
             f"{who}: the image must have three axes that are not empty, or four in a batch, got "
-            f"{image._type}. A grey image needs a channel axis: use expand_dims."
+            f"{type_of(image)}. A grey image needs a channel axis: use expand_dims."
         )
 
 
@@ -59,7 +60,7 @@ def compute(formula: Callable[[Pixels], Pixels], image: Any) -> Any:
     else:
         values = formula(image.asnumpy())
         result = nd.array(values, image.context, values.dtype)
-    return result.as_np_ndarray() if image._numpy else result
+    return result.as_np_ndarray() if is_numpy(image) else result
 
 
 def draws(image: Pixels) -> Draw:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import MXNetTypeError, MXNetValueError, int64
+from minigluon.core.internals import type_of
 from minigluon.image import pixels
 from minigluon.ops.pictures.pixels import Pixels, constant, functions
 from minigluon.support.arguments import number, refuse
@@ -24,7 +25,7 @@ def imrotate(src: Any, rotation_degrees: Any, zoom_in: bool = False, zoom_out: b
     if zoom_in and zoom_out:
         raise MXNetValueError("imrotate: choose one of zoom_in and zoom_out")
     if src.dtype != np.float32:
-        raise MXNetTypeError(f"imrotate: needs float32, as ToTensor gives it, got {src._type}")
+        raise MXNetTypeError(f"imrotate: needs float32, as ToTensor gives it, got {type_of(src)}")
     count = src.shape[0] if src.ndim == 4 else 1
     if isinstance(rotation_degrees, numbers.Real):
         rotation_degrees = [rotation_degrees] * count

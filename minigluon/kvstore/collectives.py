@@ -13,6 +13,7 @@ from minigluon.base import FLOATS, DType, as_dtype, float32, float64, int64
 from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.cuda import driver
 from minigluon.context import Context, cpu
+from minigluon.core.internals import buffer_of
 from minigluon.core.recording import prepare_write
 from minigluon.ndarray import NDArray
 from minigluon.support.mpi import Job
@@ -38,10 +39,10 @@ def broadcast(
                 entries = job.gather(array._entries if job.rank == root else None)[root]
                 array[...] = array._with(*entries)
                 continue
-            host = np.array(array._data, order="C")
+            host = np.array(buffer_of(array), order="C")
             job.broadcast(host, root)
             prepare_write(array, what)
-            array._data[...] = host
+            buffer_of(array)[...] = host
 
 
 def allreduce(
@@ -88,19 +89,24 @@ class _Bucket:
         first, dtype, self._ctx = members[0], _wide(members[0]), ctx
         self._parts: list[tuple[np.ndarray, np.ndarray]] = []
         there = _kind(first.context) == _kind(ctx)
-        if len(members) == 1 and there and first.dtype == dtype and first._data.flags.c_contiguous:
-            self.flat = first._data.reshape(first.size)
+        if (
+            len(members) == 1
+            and there
+            and first.dtype == dtype
+            and buffer_of(first).flags.c_contiguous
+        ):
+            self.flat = buffer_of(first).reshape(first.size)
             return
         self.flat, at = storage.empty((sum(x.size for x in members),), dtype, ctx), 0
         for array in members:
             part = self.flat[at : at + array.size, ...].reshape(array.shape)
-            part[...] = storage.convert(array._data, dtype)
-            self._parts.append((array._data, part))
+            part[...] = storage.convert(buffer_of(array), dtype)
+            self._parts.append((buffer_of(array), part))
             at += array.size
 
     def unpack(self, divisor: int) -> None:
         if divisor != 1:
-            self.flat[...] = (NDArray(self.flat, self._ctx) / divisor)._data
+            self.flat[...] = buffer_of(NDArray(self.flat, self._ctx) / divisor)
         for data, part in self._parts:
             data[...] = storage.convert(part, data.dtype)
 
@@ -110,7 +116,7 @@ def _kind(ctx: Context) -> str:
 
 
 def _wide(array: NDArray) -> DType:
-    dtype = array._data.dtype
+    dtype = buffer_of(array).dtype
     return float64 if dtype == float64 else float32 if dtype in FLOATS else int64
 
 

@@ -12,6 +12,7 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type, Value
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context, cpu
+from minigluon.core.internals import buffer_of, type_of
 from minigluon.core.ndarray import NDArray
 
 # It takes a value for each array, then its settings, and returns numbers or values of one element.
@@ -20,7 +21,7 @@ Formula = Callable[..., Sequence[Value | float]]
 
 def context_of(arrays: Sequence[NDArray]) -> Context:
     """Return the GPU of the last array that is on one. Predictions come last, and are largest."""
-    return next((x._ctx for x in reversed(arrays) if x._ctx.device_type == "gpu"), cpu())
+    return next((x.ctx for x in reversed(arrays) if x.ctx.device_type == "gpu"), cpu())
 
 
 def compute(
@@ -33,13 +34,13 @@ def compute(
     """Return the results of `formula` as one float64 vector, added to `start`. Nothing waits."""
     ctx = context_of(arrays)
     given = arrays if start is None else [*arrays, start]
-    program = _program(who, formula, settings, tuple(x._type for x in given), len(arrays), ctx)
+    program = _program(who, formula, settings, tuple(type_of(x) for x in given), len(arrays), ctx)
     return NDArray(program.run([_data_on(ctx, x) for x in given])[0], ctx)
 
 
 def _data_on(ctx: Context, array: NDArray) -> Any:
-    is_there = ctx.device_type != "gpu" or array._ctx == ctx
-    return array._data if is_there else storage.copy(array._data, ctx)
+    is_there = ctx.device_type != "gpu" or array.ctx == ctx
+    return buffer_of(array) if is_there else storage.copy(buffer_of(array), ctx)
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ import numpy as np
 from minigluon.base import MXNetValueError, float64, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
+from minigluon.core.internals import buffer_of
 from minigluon.metric import batches
 from minigluon.metric.metric import EvalMetric, Names, alias, register
 from minigluon.support.arguments import integer, number
@@ -39,7 +40,7 @@ class _Likelihood(EvalMetric):
         for label, pred in self._pairs(labels, preds):
             classes = self._count_classes(label, pred, axis)
             if label.context.device_type != "gpu":  # A GPU reports this late, with no label.
-                given = np.trunc(label._data.astype(float64))
+                given = np.trunc(buffer_of(label).astype(float64))
                 stray = given[~((given >= 0) & (given < classes))]
                 if (stray := stray if ignored is None else stray[stray != ignored]).size:
                     raise self._refuse(f"{_range_of(classes)}, got {stray[0]:.0f}")

@@ -11,6 +11,7 @@ import numpy as np
 from minigluon.base import DTYPES, HALVES, MXNetValueError, float64
 from minigluon.context import Context, cpu
 from minigluon.core.creation import array
+from minigluon.core.internals import buffer_of
 from minigluon.core.ndarray import NDArray
 from minigluon.metric import batches
 from minigluon.support.registry import Registry
@@ -117,7 +118,7 @@ class EvalMetric:
         if ctx.device_type == "gpu":
             self._pending = {**self._pending, ctx: sums}
         else:
-            self._absorb(*sums._data.tolist())
+            self._absorb(*buffer_of(sums).tolist())
 
     def _absorb(self, *sums: float) -> None:
         """Take over the statistics of some batches. Most metrics have a total and a count."""

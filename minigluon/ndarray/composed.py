@@ -10,7 +10,9 @@ import numpy as np
 
 from minigluon.base import MXNetError, MXNetTypeError, NeedsValues
 from minigluon.core import creation
-from minigluon.core.methods import Array, invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.internals import type_of
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 
 
@@ -66,7 +68,7 @@ def boolean_mask(data: Any, index: Any, axis: int = 0) -> Any:
     if not -data.ndim <= axis < data.ndim or index.shape != (data.shape[axis],):
         raise MXNetError(
             f"boolean_mask: index must have one element for each slice along axis {axis} of "
-            f"{data._type}, got {index._type}"
+            f"{type_of(data)}, got {type_of(index)}"
         )
     kept = creation.array(np.flatnonzero(index.asnumpy()), data.context, "int64")
     return invoke("take", data, kept, axis=axis)

@@ -13,6 +13,7 @@ from minigluon.compiler.backend.cpu.memory import OutOfMemoryError
 from minigluon.context import resolve
 from minigluon.core import dialects
 from minigluon.core.creation import array
+from minigluon.core.internals import buffer_of
 from minigluon.core.ndarray import NDArray
 from minigluon.formats import binary_format, safetensors_format
 from minigluon.support.atomic import replacing
@@ -133,7 +134,7 @@ def _all_restored(stored: list[Any], source: str) -> list[NDArray]:
     arrays = [_restored(each, source) for each in stored]
     if dialects.switches.shape:  # A scalar keeps its shape.
         arrays = [
-            x if kept.shape else NDArray(x._data.reshape(()), x._ctx)
+            x if kept.shape else NDArray(buffer_of(x).reshape(()), x.ctx)
             for x, kept in zip(arrays, stored)
         ]
     return arrays

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from minigluon.core import methods
+from minigluon.core import dispatch
 from minigluon.ndarray import namespaces
 
 
 def randn(*shape: int, **options: Any) -> Any:
     """Draw from a normal distribution, with the shape given as separate sizes."""
-    return methods.invoke("random.normal", **({"shape": shape} if shape else {}), **options)
+    return dispatch.invoke("random.normal", **({"shape": shape} if shape else {}), **options)
 
 
 __all__ = ["randn"]

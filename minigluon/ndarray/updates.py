@@ -7,7 +7,9 @@ from typing import Any
 
 from minigluon.base import MXNetError, computing_dtype
 from minigluon.core import creation
-from minigluon.core.methods import Array, invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.internals import type_of
+from minigluon.core.methods import Array
 
 Arrays = Sequence[Any]
 
@@ -56,7 +58,7 @@ def mp_adamw_update(
     """Do as `adamw_update`, through the float32 copy `weight32`."""
     if not isinstance(weight, Array):
         raise MXNetError(f"adamw_update: weight must be an NDArray, got {type(weight).__name__}")
-    where = weight.context, computing_dtype(weight._type.dtype)
+    where = weight.context, computing_dtype(type_of(weight).dtype)
     scale, rates = (creation.array(x, *where) for x in (rescale_grad, [lr, eta, wd]))
     arguments = weight, grad, mean, var, scale, rates, weight32, beta1, beta2, epsilon
     try:

@@ -29,6 +29,7 @@ from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
 from minigluon.core import creation, dispatch, keys, views
+from minigluon.core.internals import buffer_of, is_numpy, place_of
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
@@ -189,17 +190,19 @@ class _NotOneNumber(MXNetTypeError, ValueError):
 def _is_flag(key: Any) -> bool:
     """Tell whether an index is one bool, which adds an axis of size 1 or 0."""
     if isinstance(key, NDArray):
-        return not key._data.ndim and key._data.dtype == boolean
+        return not buffer_of(key).ndim and buffer_of(key).dtype == boolean
     return isinstance(key, bool | np.bool_)
 
 
 def twin(x: Any, numpy: bool) -> Any:
     """Return an array or symbol of the given kind that shares everything with `x`."""
-    if x._numpy == numpy:
+    if is_numpy(x) == numpy:
         return x
     if isinstance(x, NDArray):
         if modes.trace is None or not modes.trace.typed:
-            return views.joined((ndarray if numpy else NDArray)(x._data, x._ctx, x._source), x)
+            return views.joined(
+                (ndarray if numpy else NDArray)(buffer_of(x), x.ctx, place_of(x)), x
+            )
         x = modes.trace.symbol_for(x)
     other = object.__new__(_Symbol if numpy else Symbol)
     other.__dict__ = x.__dict__  # So that each sees what is assigned to the other.
@@ -259,7 +262,7 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
     if held := creation.arrays_in(object):
         if dtype is None and any(not is_untyped(x) and x.dtype == float64 for x in held):
             dtype = float64
-        ctx = ctx or held[0]._ctx
+        ctx = ctx or held[0].ctx
         return call("np.stack", *(array(item, as_dtype(dtype), ctx) for item in object))
     if dtype is None and isinstance(object, np.ndarray | np.generic) and object.dtype.kind != "O":
         dtype = object.dtype if object.dtype.name in DTYPES else _nearest_dtype(object)
@@ -307,7 +310,7 @@ def as_real(a: Any) -> Any:
 def together(*operands: Any) -> list[Any]:
     """Return the operands as arrays. Those that were none go to the context of the others."""
     arrays = [x for x in operands if isinstance(x, NDArray | Symbol)]
-    ctx = arrays[0]._ctx if arrays else None
+    ctx = arrays[0].ctx if arrays else None
     return [
         asarray(x) if isinstance(x, Array) else array(x, _dtype_among(x, arrays), ctx)
         for x in operands
@@ -354,7 +357,7 @@ def rearranged(a: Any, function: Callable[[Any], Any], axis: int | None = None) 
         numbers, a, axis = np.arange(math.prod(a.shape)).reshape(a.shape), a.reshape(-1), 0
     else:
         numbers = np.arange(length_of(a, axis))
-    return call("np.take", a, array(function(numbers), np.int64, a._ctx), axis, "clip")
+    return call("np.take", a, array(function(numbers), np.int64, a.ctx), axis, "clip")
 
 
 def sizes(shape: Any) -> tuple[int, ...]:

@@ -72,7 +72,7 @@ def full_like(
     refuse_unless("full_like", "order", order, "C")
     a = asarray(a)
     if not isinstance(fill_value, int | float):
-        return full(a.shape, fill_value, dtype or a.dtype, order, ctx or a._ctx, out)
+        return full(a.shape, fill_value, dtype or a.dtype, order, ctx or a.ctx, out)
     return into(out, asarray(call("np.full_like", a, fill_value + 0, dtype), ctx=ctx))
 
 
@@ -82,7 +82,7 @@ def empty_like(
     """Do as `empty`, by default in the shape, dtype and context of `prototype`."""
     refuse_unless("empty_like", "subok", subok, False)
     like = zeros_like(prototype, dtype, order)
-    return like if shape is None else zeros(shape, like.dtype, ctx=like._ctx)
+    return like if shape is None else zeros(shape, like.dtype, ctx=like.ctx)
 
 
 def arange(
@@ -121,7 +121,7 @@ def linspace(
     refuse_unless("linspace", "axis", axis, 0)
     if _is_in_a_graph(start) or _is_in_a_graph(stop):
         start, stop = (asarray(x, np.float64, ctx).reshape(()) for x in together(start, stop))
-        shares = call("linspace", 0, 1, num, endpoint, dtype=np.float64, ctx=start._ctx)
+        shares = call("linspace", 0, 1, num, endpoint, dtype=np.float64, ctx=start.ctx)
         result = (start * (1 - shares) + stop * shares).astype(dtype)
     else:
         start, stop = sizes((start, stop))
@@ -164,7 +164,7 @@ def diag_indices_from(arr: Any) -> tuple[Any, ...]:
     """Return the index of the main diagonal of an array whose axes have one size."""
     if arr.ndim < 2 or len(set(arr.shape)) > 1:
         raise MXNetValueError(f"diag_indices_from: needs equal axes, got shape {arr.shape}")
-    return tuple(arange(arr.shape[0], dtype=np.int64, ctx=arr._ctx) for _ in arr.shape)
+    return tuple(arange(arr.shape[0], dtype=np.int64, ctx=arr.ctx) for _ in arr.shape)
 
 
 def genfromtxt(*args: Any, **kwargs: Any) -> Any:

@@ -247,7 +247,7 @@ def eigvals(a: Any) -> Any:
 def pinv(a: Any, rcond: Any = 1e-15, hermitian: bool = False) -> Any:
     """Return the pseudo-inverse. Singular values up to `rcond` times the largest count as 0."""
     a = as_real(a)
-    return call("np.linalg.pinv", a, rcond if np.isscalar(rcond) else asarray(rcond, ctx=a._ctx))
+    return call("np.linalg.pinv", a, rcond if np.isscalar(rcond) else asarray(rcond, ctx=a.ctx))
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -290,7 +290,7 @@ def matrix_power(a: Any, n: int) -> Any:
     a = asarray(a) if n >= 0 else inv(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise MXNetValueError(f"matrix_power: needs square matrices, got shape {a.shape}")
-    result = shaping.broadcast_to(creation.eye(a.shape[-2], dtype=a.dtype, ctx=a._ctx), a.shape)
+    result = shaping.broadcast_to(creation.eye(a.shape[-2], dtype=a.dtype, ctx=a.ctx), a.shape)
     for bit in f"{abs(n):b}":
         result = result @ result @ a if bit == "1" else result @ result
     return result

@@ -133,7 +133,7 @@ def nanpercentile(
     keepdims: bool = False,
 ) -> Any:
     """Return the `nanquantile` at `q / 100`."""
-    share = asarray(q, float64, asarray(a)._ctx) / 100
+    share = asarray(q, float64, asarray(a).ctx) / 100
     return nanquantile(a, share, axis, out, overwrite_input, method, keepdims)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from minigluon.base import DTYPES, FLOATS, MXNetError, NeedsValues
 from minigluon.compiler.backend import storage
 from minigluon.context import Context
+from minigluon.core.internals import buffer_of
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
@@ -64,8 +65,8 @@ def compute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if real and modes.recording and any(x._is_watched() for x in arrays):
         raise MXNetError(f"{name}: has no gradient. Call it on x.detach(), or outside record().")
     if writes:
-        args[0][...] = array(copies[0], ctx=args[0]._ctx)
-    return _back(result, arrays[0]._ctx if arrays else None)
+        args[0][...] = array(copies[0], ctx=args[0].ctx)
+    return _back(result, arrays[0].ctx if arrays else None)
 
 
 def borrowed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -122,7 +123,7 @@ def _are_recorded(arrays: list[Any]) -> bool:
 @where_a_gradient_is_due(np.frexp)
 def frexp(x: Any) -> tuple[Any, Any]:
     """Return m and the int32 e for which `x` is `m * 2**e`, with `abs(m)` from 0.5 to below 1."""
-    exponents = asarray(compute(np.frexp, x.detach())[1], ctx=x._ctx)
+    exponents = asarray(compute(np.frexp, x.detach())[1], ctx=x.ctx)
     return FUNCTIONS["ldexp"](x, -exponents), exponents
 
 
@@ -203,10 +204,14 @@ def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) 
 def shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
     """Tell whether writing to one array can change the other. `max_work` is only a hint."""
     return may_share_memory(a, b) and (
-        a._ctx.device_type == "gpu" or np.shares_memory(a._data, b._data)
+        a.ctx.device_type == "gpu" or np.shares_memory(buffer_of(a), buffer_of(b))
     )
 
 
 def may_share_memory(a: Any, b: Any, max_work: Any = None) -> bool:
     """Tell whether the memory of two arrays overlaps, going by its bounds."""
-    return isinstance(a, NDArray) and isinstance(b, NDArray) and storage.overlap(a._data, b._data)
+    return (
+        isinstance(a, NDArray)
+        and isinstance(b, NDArray)
+        and storage.overlap(buffer_of(a), buffer_of(b))
+    )

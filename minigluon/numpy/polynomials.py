@@ -48,7 +48,7 @@ def polyint(p: Any, m: int = 1) -> Any:
         raise MXNetValueError(f"polyint: m must not be negative, got {m}")
     p = asarray(p)
     for _ in range(m):
-        p = shaping.pad(p / array(np.arange(len(p), 0.0, -1), ctx=p._ctx), (0, 1))
+        p = shaping.pad(p / array(np.arange(len(p), 0.0, -1), ctx=p.ctx), (0, 1))
     return p
 
 
@@ -91,7 +91,7 @@ def polydiv(u: Any, v: Any) -> tuple[Any, Any]:
 def poly(seq_of_zeros: Any) -> Any:
     """Return the polynomial that has these roots, or a square matrix's real eigenvalues."""
     zeros = shaping.atleast_1d(as_real(seq_of_zeros))
-    result = creation.ones(1, zeros.dtype, ctx=zeros._ctx)
+    result = creation.ones(1, zeros.dtype, ctx=zeros.ctx)
     for zero in linalg.eigvals(zeros) if zeros.ndim == 2 else zeros:
         result = shaping.pad(result, (0, 1)) - zero * shaping.pad(result, (1, 0))
     return result
@@ -103,7 +103,7 @@ def roots(p: Any) -> Any:
     p = trim_zeros(as_real(p), "f")
     if len(p) < 2:
         return p[:0]
-    below = creation.eye(len(p) - 1, dtype=p.dtype, ctx=p._ctx)[:-1]
+    below = creation.eye(len(p) - 1, dtype=p.dtype, ctx=p.ctx)[:-1]
     return linalg.eigvals(shaping.vstack([-p[1:] / p[0], below]))  # Its companion matrix.
 
 
@@ -113,7 +113,7 @@ def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = No
     x, y = together(x, y)
     powers, targets = vander(x.astype(float64), deg + 1), y.astype(float64).reshape(len(y), -1)
     if w is not None:
-        weights = asarray(w, float64, x._ctx)[:, None]
+        weights = asarray(w, float64, x.ctx)[:, None]
         powers, targets = powers * weights, targets * weights
     lengths = linalg.norm(powers, axis=0).detach()  # Columns of one length are better conditioned.
     rcond = len(x) * float(np.finfo(as_real(x).dtype).eps) if rcond is None else rcond

@@ -122,7 +122,7 @@ def _parameter(x: Any, ctx: Place) -> Any:
 def draw(name: str, a: Any, b: Any, size: Any, ctx: Place, out: Any, **options: Any) -> Any:
     """Draw from one of the formulas, by default in the shape and on the context of `out`."""
     if isinstance(out, Array):
-        size, ctx = out.shape if size is None else size, ctx or out._ctx
+        size, ctx = out.shape if size is None else size, ctx or out.ctx
     a, b, size = _parameter(a, ctx), _parameter(b, ctx), None if size is None else sizes(size)
     return into(out, call(f"np.random.{name}", a, b, size=size, ctx=ctx, **options))
 
@@ -225,7 +225,7 @@ def beta(a: Any, b: Any, size: Any = None, dtype: Any = None, ctx: Place = None)
     """Draw from the beta distribution, whose mean is `a / (a + b)`."""
     size = ir.broadcast_shapes(shaping.shape(a), shaping.shape(b)) if size is None else size
     x = gamma(a, 1, size, np.float64, ctx)
-    a, b = (shaping.broadcast_to(asarray(each, np.float64, x._ctx), x.shape) for each in (a, b))
+    a, b = (shaping.broadcast_to(asarray(each, np.float64, x.ctx), x.shape) for each in (a, b))
     # The exponential `spare` shares y's draw, since a third would shift what a seed gives later.
     y, spare = gamma(shaping.stack([b, call("np.full_like", b, 1)]), dtype=np.float64)
     total = x + y
@@ -248,7 +248,7 @@ def multivariate_normal(
     refuse_unless("multivariate_normal", "tol", tol, None)
     mean, root = asarray(mean), cholesky(cov)
     shape = (*sizes(size or ()), *ir.broadcast_shapes(mean.shape, root.shape[:-1]), 1)
-    return mean + products.matmul(root, normal(0, 1, shape, root.dtype, root._ctx))[..., 0]
+    return mean + products.matmul(root, normal(0, 1, shape, root.dtype, root.ctx))[..., 0]
 
 
 def randint(
@@ -288,7 +288,7 @@ def choice(
     pool = None if np.isscalar(a) else asarray(a, ctx=ctx)
     size = sizes(() if size is None else size)
     length, count = a if pool is None else len(pool), math.prod(size)
-    ctx = ctx or next((x._ctx for x in (pool, p) if isinstance(x, Array)), None)
+    ctx = ctx or next((x.ctx for x in (pool, p) if isinstance(x, Array)), None)
     if p is not None and shaping.shape(p) != (length,):
         raise MXNetValueError(f"choice: p must have shape ({length},), got {shaping.shape(p)}")
     if not replace and count > length:
@@ -317,4 +317,4 @@ def multinomial(n: int, pvals: Any, size: Any = None, ctx: Place = None) -> Any:
     chances = shaping.concatenate([first, (rest * valid).clip(0, 1)])
     size = sizes(() if size is None else size)
     drawn = call("random.multinomial", chances, (*size, n, 1), dtype=np.int64)
-    return (drawn == array(np.arange(len(chances)), ctx=drawn._ctx)).sum(-2)
+    return (drawn == array(np.arange(len(chances)), ctx=drawn.ctx)).sum(-2)

@@ -77,7 +77,7 @@ def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: 
         if chosen.any():
             values = piece(x.reshape(-1)[chosen], *args, **kw) if callable(piece) else piece
             spread = (
-                asarray(values, x.dtype, x._ctx).reshape(-1).take(chosen.cumsum() - 1, 0, "clip")
+                asarray(values, x.dtype, x.ctx).reshape(-1).take(chosen.cumsum() - 1, 0, "clip")
             )
             result = choose_by(chosen, spread, result)
     return result.reshape(x.shape)

@@ -319,7 +319,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     """Put `values` before the places `obj` along `axis`, or of the flattened array."""
     arr = asarray(arr)
-    values = asarray(values, arr.dtype, arr._ctx)
+    values = asarray(values, arr.dtype, arr.ctx)
     old = np.arange(arr.size).reshape(arr.shape)
     new = np.arange(values.size).reshape(values.shape) + arr.size
     return rearranged(append(arr, values), lambda _: np.insert(old, _positions(obj), new, axis))
@@ -343,7 +343,7 @@ def pad(x: Any, pad_width: Any = None, mode: str = "constant", **kwargs: Any) ->
         value = {"constant_value": fills} if mode == "constant" else {}
         return call("np.pad", x, np.broadcast_to(rows, (len(rows), 2)).tolist(), mode, **value)
     if arrays_in(fills):  # They keep their gradient.
-        fills = broadcast_to(asarray(fills, x.dtype, x._ctx), (x.ndim, 2))
+        fills = broadcast_to(asarray(fills, x.dtype, x.ctx), (x.ndim, 2))
     else:
         fills = np.broadcast_to(fills, (x.ndim, 2)).tolist()
     for axis, (width, fill) in enumerate(zip(np.broadcast_to(widths, (x.ndim, 2)).tolist(), fills)):
@@ -356,7 +356,7 @@ def pad(x: Any, pad_width: Any = None, mode: str = "constant", **kwargs: Any) ->
                 fill = [summary if x.dtype in FLOATS else round(summary)] * 2
             before, after = (
                 broadcast_to(
-                    array(each, x.dtype, x._ctx), (*x.shape[:axis], n, *x.shape[axis + 1 :])
+                    array(each, x.dtype, x.ctx), (*x.shape[:axis], n, *x.shape[axis + 1 :])
                 )
                 for each, n in zip(fill, width)
             )
@@ -369,7 +369,7 @@ def take(
 ) -> Any:
     """Take the slices at `indices` along `axis`, or the elements of the flattened array."""
     a = asarray(a)
-    indices = indices if isinstance(indices, Array) else array(indices, np.int64, a._ctx)
+    indices = indices if isinstance(indices, Array) else array(indices, np.int64, a.ctx)
     return into(out, call("np.take", ravel(a) if axis is None else a, indices, axis, mode))
 
 

@@ -95,7 +95,7 @@ def _count_up_to(ordered: Value, x: Value) -> Value:
 @in_place_of_numpys
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     """Return in float64 the broken line through the points (`xp`, `fp`), at `x`. `xp` rises."""
-    ctx = together(x, xp, fp)[0]._ctx
+    ctx = together(x, xp, fp)[0].ctx
     x, xp, fp = (asarray(each, float64, ctx) for each in (x, xp, fp))
     if xp.shape != fp.shape or not xp.size:
         raise MXNetValueError(f"interp: xp and fp must have one size, got {xp.shape}, {fp.shape}")

@@ -190,7 +190,7 @@ def quantiles(
     ways = ("linear", "lower", "higher", "midpoint", "nearest")
     refuse_unless("quantile", "interpolation", interpolation, *ways)
     a = asarray(a)
-    q = asarray(q, np.float64, a._ctx)
+    q = asarray(q, np.float64, a.ctx)
     axes = tuple(range(a.ndim)) if axis is None else sizes(axis)
     front = shaping.moveaxis(a, axes, tuple(range(len(axes))))
     count, rest = math.prod(front.shape[: len(axes)]), front.shape[len(axes) :]
@@ -271,7 +271,7 @@ def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
     """Integrate along `axis` by trapezoids, between the points `x` or at steps of `dx`."""
     y = shaping.swapaxes(y, axis, -1) * 0.5  # Halved first, so that no sum wraps or overflows.
     if x is not None:
-        x = asarray(x, ctx=y._ctx)
+        x = asarray(x, ctx=y.ctx)
         dx = diff((x if x.ndim == 1 else x.swapaxes(axis, -1)).astype(np.float64))
         dx = dx.astype(promoted([x.dtype, y.dtype]))
     areas = (y[..., 1:] + y[..., :-1]) * dx
@@ -284,7 +284,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     if to_begin is None and to_end is None:
         return steps
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
-    return shaping.concatenate([asarray(part, steps.dtype, steps._ctx) for part in parts], None)
+    return shaping.concatenate([asarray(part, steps.dtype, steps.ctx) for part in parts], None)
 
 
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:

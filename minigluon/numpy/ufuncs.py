@@ -23,6 +23,7 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.compiler.ir.host import host_call
 from minigluon.compiler.ir.pointwise import whole_quotient
+from minigluon.core.internals import buffer_of
 from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
 from minigluon.numpy import operators
@@ -306,10 +307,10 @@ def _binary(name: str, formula: Formula) -> Callable[..., Any]:
 
 
 def _keeps_dtype(x1: Any, x2: Any) -> bool:
-    if not isinstance(x1, NDArray) or x1._data.dtype not in FLOATS:
+    if not isinstance(x1, NDArray) or buffer_of(x1).dtype not in FLOATS:
         return False
     return isinstance(x2, _NUMBERS) or (
-        isinstance(x2, NDArray) and x2._data.dtype == x1._data.dtype
+        isinstance(x2, NDArray) and buffer_of(x2).dtype == buffer_of(x1).dtype
     )
 
 
@@ -415,7 +416,7 @@ def real(val: Any) -> Any:
 
 def float_power(x1: Any, x2: Any, out: Any = None) -> Any:
     """Do as `power`, in float64."""
-    ctx = together(x1, x2)[0]._ctx
+    ctx = together(x1, x2)[0].ctx
     return FUNCTIONS["power"](asarray(x1, float64, ctx), asarray(x2, float64, ctx), out)
 
 

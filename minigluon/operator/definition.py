@@ -16,6 +16,7 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime import effects
 from minigluon.core import dispatch
+from minigluon.core.internals import buffer_of, type_of
 from minigluon.core.tape import before_write
 from minigluon.ndarray import NDArray
 from minigluon.operator.classes import CustomOp
@@ -121,7 +122,7 @@ class _Definition:
     def backward(self, *arrays: np.ndarray) -> list[np.ndarray]:
         loan, counts = effects.redeem(arrays[-1]), (len(self.outputs), len(self.arguments))
         heads, arguments, results, states = _split(_arrays(arrays[:-1]), *counts, counts[0])
-        grads = _arrays([np.zeros(*x._type) for x in arguments])
+        grads = _arrays([np.zeros(*type_of(x)) for x in arguments])
         with self._calling("backward"), autograd.pause(loan.training):
             loan.instance.backward(
                 req=["write"] * len(grads),
@@ -145,7 +146,7 @@ class _Definition:
                 "loop, branch or Recompute. Write it in forward."
             )
         before_write(loan.states[position])
-        loan.states[position][...] = new._data.reshape(before.shape)
+        loan.states[position][...] = buffer_of(new).reshape(before.shape)
 
 
 def _arrays(data: Sequence[np.ndarray]) -> list[NDArray]:

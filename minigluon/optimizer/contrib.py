@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.base import MXNetValueError, Shape
+from minigluon.core.internals import type_of
 from minigluon.core.ndarray import NDArray
 from minigluon.optimizer.adaptive import AdaGrad
 from minigluon.optimizer.optimizer import register
@@ -26,5 +27,5 @@ class GroupAdaGrad(AdaGrad):
 
     def _state_shape(self, weight: NDArray) -> Shape:
         if weight.ndim != 2:
-            raise MXNetValueError(f"GroupAdaGrad: a weight must be a matrix, got {weight._type}")
+            raise MXNetValueError(f"GroupAdaGrad: a weight must be a matrix, got {type_of(weight)}")
         return weight.shape[0], 1

@@ -11,6 +11,7 @@ import numpy as np
 from minigluon.base import computing_dtype
 from minigluon.compiler.ir.finite import NotFiniteError, sought
 from minigluon.compiler.runtime import location
+from minigluon.core.internals import type_of
 from minigluon.core.ndarray import NDArray
 from minigluon.optimizer.optimizer import Index, Optimizer
 from minigluon.support.config import settings
@@ -25,7 +26,7 @@ class Operands(NamedTuple):
 
 
 def _is_sound(array: NDArray) -> bool:
-    x = array.asnumpy().astype(computing_dtype(array._type.dtype))
+    x = array.asnumpy().astype(computing_dtype(type_of(array).dtype))
     return bool(not np.isnan(x).any() if settings.finite == "nan" else np.isfinite(x).all())
 
 

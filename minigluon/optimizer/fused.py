@@ -21,6 +21,7 @@ from minigluon.compiler.ir import Type, Value
 from minigluon.compiler.runtime import collector
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
+from minigluon.core.internals import buffer_of, type_of
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import before_write_to
 from minigluon.ops.update_rules import Rule
@@ -119,7 +120,9 @@ class FusedOptimizer(Optimizer):
     def _zeros(self, weight: NDArray) -> NDArray:
         zeros = nd.zeros if weight.ndim else nd.np.zeros
         return zeros(
-            self._state_shape(weight), ctx=weight.context, dtype=computing_dtype(weight._type.dtype)
+            self._state_shape(weight),
+            ctx=weight.context,
+            dtype=computing_dtype(type_of(weight).dtype),
         )
 
     def _state_shape(self, weight: NDArray) -> Shape:
@@ -142,10 +145,10 @@ def check_pair(optimizer: Optimizer, weight: Any, grad: Any) -> None:
             f"{who}: weight and grad must be NDArrays, got {type(weight).__name__} and "
             f"{type(grad).__name__}"
         )
-    if weight._type != grad._type or weight._ctx is not grad._ctx:
+    if type_of(weight) != type_of(grad) or weight.ctx is not grad.ctx:
         raise MXNetError(
-            f"{who}: grad must be like its weight, {weight._type} on {weight._ctx}, "
-            f"got {grad._type} on {grad._ctx}"
+            f"{who}: grad must be like its weight, {type_of(weight)} on {weight.ctx}, "
+            f"got {type_of(grad)} on {grad.ctx}"
         )
 
 
@@ -171,28 +174,28 @@ class FusedStep:
         states: Sequence[Any],
         masters: bool = True,
     ) -> None:
-        self.optimizer, self.ctx = optimizer, weights[0]._ctx
+        self.optimizer, self.ctx = optimizer, weights[0].ctx
         self.operands = [*weights, *grads, *states]
         self.switches = optimizer.multi_precision, optimizer._state_count()
         slots, written, self.by_weight = [], [], []
         for weight, grad, state in zip(weights, grads, states):
             has_master = masters and optimizer._needs_master(weight)
             parts = self._parts(weight, state, has_master)
-            slots.append(_Slot(weight._type, tuple(part._type for part in parts), has_master))
+            slots.append(_Slot(type_of(weight), tuple(type_of(part) for part in parts), has_master))
             written += [weight, *parts]
             self.by_weight.append(finite.Operands([grad], [weight], parts))
         self.slots = tuple(slots)
         self.dtype_of_numbers = _dtype_of_numbers(self.slots)
-        self.owners = {storage.owner(array._data) for array in written}
-        self.arrays = [array._data for array in (*written, *grads)]
+        self.owners = {storage.owner(buffer_of(array)) for array in written}
+        self.arrays = [buffer_of(array) for array in (*written, *grads)]
         self.made_for: tuple[str, ...] = ()  # The variant of the engine, and the settings' names.
 
     def _parts(self, weight: NDArray, state: Any, has_master: bool) -> list[NDArray]:
         optimizer, parts = self.optimizer, []
         who = type(optimizer).__name__
-        if weight._type.dtype not in FLOATS:
+        if type_of(weight).dtype not in FLOATS:
             raise MXNetError(
-                f"{who}: a weight must be floating, got {weight._type}. Cast it, or set its "
+                f"{who}: a weight must be floating, got {type_of(weight)}. Cast it, or set its "
                 "grad_req to 'null'."
             )
         if has_master:
@@ -203,17 +206,19 @@ class FusedStep:
         shapes = [weight.shape] * has_master + [optimizer._state_shape(weight)] * len(parts)
         fitting = all(
             isinstance(part, NDArray)
-            and (part.shape, part._ctx) == (shape, weight._ctx)
-            and part._type.dtype in FLOATS
+            and (part.shape, part.ctx) == (shape, weight.ctx)
+            and type_of(part).dtype in FLOATS
             for part, shape in zip(parts, shapes)
         )
         if not fitting or len(parts) != has_master + optimizer._state_count():
             raise MXNetError(
-                f"{who}: the state of a {weight._type} weight must be what create_state makes, "
+                f"{who}: the state of a {type_of(weight)} weight must be what create_state makes, "
                 f"{optimizer._state_count()} arrays of its shape, got {state!r:.100}"
             )
-        if not all(array._data.flags.writeable for array in (weight, *parts)):
-            raise MXNetError(f"{who}: a {weight._type} weight or its state is read-only. Copy it.")
+        if not all(buffer_of(array).flags.writeable for array in (weight, *parts)):
+            raise MXNetError(
+                f"{who}: a {type_of(weight)} weight or its state is read-only. Copy it."
+            )
         return parts
 
     def serves(

@@ -17,7 +17,8 @@ from minigluon.base import (
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime.location import user_line
 from minigluon.context import Context, current_context
-from minigluon.core.methods import Array, invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.tracing.graph import Node, Output, copied, linked, listed, ordered
 from minigluon.symbol.bindable import Binding

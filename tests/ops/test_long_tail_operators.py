@@ -8,7 +8,7 @@ from op_harness import REFERENCE, finite_differences
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, gluon, nd, sym
-from minigluon.core.methods import invoke
+from minigluon.core.dispatch import invoke
 
 X = [[0.5, -2, 1.5], [0.25, 0.3, -0.4]]
 LABELS = [[0, 1, 0], [1, 1, 1]]

@@ -8,6 +8,7 @@ from typing import Any
 from minigluon.base import MXNetValueError
 from minigluon.context import Context, current_context
 from minigluon.core import dispatch
+from minigluon.core.internals import type_of
 from minigluon.core.tracing.compiled import TraceCache
 from minigluon.core.tracing.graph import Output, ordered
 from minigluon.core.tracing.replay import replay
@@ -37,7 +38,7 @@ class CachedOp:
         if out is None:
             return results if len(results) > 1 else results[0]
         targets = list(out) if isinstance(out, list | tuple) else [out]
-        dispatch.check_out("CachedOp", targets, [result._type for result in results])
+        dispatch.check_out("CachedOp", targets, [type_of(result) for result in results])
         for result, target in zip(results, targets):
             result.copyto(target)
         return out

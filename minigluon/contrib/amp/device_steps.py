@@ -31,6 +31,7 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Value
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
+from minigluon.core.internals import buffer_of
 from minigluon.ndarray import NDArray
 from minigluon.optimizer.fused import FusedStep
 from minigluon.optimizer.optimizer import Index
@@ -120,7 +121,7 @@ class DeviceSteps:
     @property
     def scale(self) -> NDArray:
         """The loss scale for the next step, in an array without axes that never changes."""
-        return NDArray(self._tally._data[0, ...], self._ctx)
+        return NDArray(buffer_of(self._tally)[0, ...], self._ctx)
 
     def serves(self, steps: list[FusedStep]) -> bool:
         """Tell whether one more step can follow, with the table as it stands."""
@@ -142,9 +143,9 @@ class DeviceSteps:
         rescale, settings["rescale_grad"] = settings["rescale_grad"], 1
         given = [*factors, *rates, *optimizer._get_wds(self._indices), *settings.values(), 1]
         inputs = [
-            self._tally._data,
-            finite._data.reshape(()),
-            carried._data if isinstance(carried, NDArray) else np.array(carried, float64),
+            buffer_of(self._tally),
+            buffer_of(finite).reshape(()),
+            buffer_of(carried) if isinstance(carried, NDArray) else np.array(carried, float64),
             np.array([rescale, growth_interval], float64),
             self._table,
             np.array(given, float64),

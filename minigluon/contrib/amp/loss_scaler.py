@@ -11,6 +11,7 @@ from minigluon import ndarray as nd
 from minigluon.context import Context
 from minigluon.contrib.amp import device_steps
 from minigluon.contrib.amp.device_steps import LARGEST_SCALE, SMALLEST_SCALE, DeviceSteps
+from minigluon.core.internals import is_numpy
 from minigluon.core.tracing.compiled import TraceCache
 from minigluon.gluon.utils import widened
 from minigluon.ndarray import NDArray
@@ -142,7 +143,7 @@ def _warn_of_skipping() -> None:
 
 def _like(loss: NDArray, scale: NDArray) -> NDArray:
     factor = scale.astype(loss.dtype).as_in_context(loss.context)
-    return factor.as_np_ndarray() if loss._numpy else factor
+    return factor.as_np_ndarray() if is_numpy(loss) else factor
 
 
 def _multiply(arrays: list[NDArray], factor: NDArray) -> None:

@@ -8,7 +8,8 @@ from typing import Any, ParamSpec
 
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
-from minigluon.core.methods import Array, invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.bodies import trace_bodies, untyped_bodies

@@ -16,7 +16,8 @@ from minigluon.compiler.runtime.location import user_line
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.core import creation, dispatch
-from minigluon.core.methods import Array, invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.dependencies import dependencies_of

@@ -11,6 +11,7 @@ from minigluon import ndarray as nd
 from minigluon.base import DTYPES, MXNetIndexError, MXNetValueError
 from minigluon.core import dialects
 from minigluon.core.creation import array
+from minigluon.core.internals import is_numpy
 from minigluon.core.ndarray import NDArray
 from minigluon.gluon.data.dataset import ArrayDataset, indexable
 from minigluon.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
@@ -37,7 +38,7 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
             raise _unstackable("they differ in their number of fields")
         return [default_batchify_fn(field) for field in zip(*data)]
     if len(data) and isinstance(data[0], NDArray):
-        return nd.np.stack(data) if data[0]._numpy else dialects.to_current(nd.stack(*data))
+        return nd.np.stack(data) if is_numpy(data[0]) else dialects.to_current(nd.stack(*data))
     try:
         stacked = np.asarray(data)
     except ValueError:

@@ -20,6 +20,7 @@ import numpy as np
 from minigluon.base import DTYPES, int64
 from minigluon.context import cpu
 from minigluon.core.creation import array
+from minigluon.core.internals import is_numpy
 from minigluon.core.ndarray import NDArray
 from minigluon.gluon.data.dataloader import DataLoader
 from minigluon.gluon.data.sampler import Sampler
@@ -76,7 +77,7 @@ def _encoded(value: Any) -> tuple[str, Any] | None:
     if type(value) is random.Random:
         return "python", value.getstate()
     if isinstance(value, NDArray):
-        return "ndarray", (value, value.shape, value._numpy)
+        return "ndarray", (value, value.shape, is_numpy(value))
     if type(value) is set and _is_plain(list(value)):
         return "set", list(value)
     if type(value) is deque and _is_plain(list(value)):

@@ -7,7 +7,8 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon.base import MXNetError, MXNetValueError
-from minigluon.core.methods import Array, invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.methods import Array
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.rnn.states import StateInfo, given_states, known_type, make_states, zeros_for

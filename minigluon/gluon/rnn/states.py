@@ -9,6 +9,7 @@ from minigluon import ndarray as nd
 from minigluon.base import FLOATS, Shape
 from minigluon.compiler.ir import Type
 from minigluon.core import dialects
+from minigluon.core.internals import is_numpy
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.support.arguments import refuse
@@ -83,6 +84,6 @@ def traced_loop() -> object:
 
 def is_usable_with(remembered: Any, x: Any) -> bool:
     """Tell whether a cell's memory can join `x`. Arrays and graphs of `sym.var` do not mix."""
-    if remembered is None or remembered._numpy != x._numpy:
+    if remembered is None or is_numpy(remembered) != is_numpy(x):
         return False
     return (known_type(remembered) is None) == (known_type(x) is None)

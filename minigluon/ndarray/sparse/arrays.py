@@ -20,7 +20,9 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type
 from minigluon.context import Context
 from minigluon.core import creation, recording
-from minigluon.core.methods import Array, invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.internals import buffer_of, place_of
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import source_of
@@ -44,7 +46,7 @@ def summed(keys: np.ndarray, values: np.ndarray) -> Entries:
 
 def on_host(array: NDArray) -> np.ndarray:
     """Return an array's elements for NumPy to read at once. It may be the array's own memory."""
-    return np.asarray(array._data)
+    return np.asarray(buffer_of(array))
 
 
 class BaseSparseNDArray(NDArray):
@@ -162,7 +164,7 @@ class BaseSparseNDArray(NDArray):
     @property
     def _data(self) -> np.ndarray:  # type: ignore[override]
         """A dense copy, for code that knows only dense arrays. It refuses to be written."""
-        data: Any = self._densified()._data
+        data: Any = buffer_of(self._densified())
         if isinstance(data, np.ndarray):
             data.flags.writeable = False
         else:
@@ -198,7 +200,7 @@ class BaseSparseNDArray(NDArray):
             return Array._copy_on(self, ctx)
         copy = type(self)(self._shape, context.resolve(ctx), self._contents)
         if self._is_watched():
-            copy._source = recording.transfer(self, copy._ctx)._source
+            copy._source = place_of(recording.transfer(self, copy.ctx))
         return copy
 
     def __getitem__(self, key: Any) -> Any:
@@ -231,7 +233,7 @@ class BaseSparseNDArray(NDArray):
             result if type(result) is type(self) else self._from_dense(on_host(result), self._ctx)
         )
         self._contents = same._contents
-        self._adopt_source(result._source)
+        self._adopt_source(place_of(result))
 
 
 def _is_whole(key: Any) -> bool:
@@ -325,6 +327,6 @@ def in_storage(array: NDArray, stype: str) -> Any:
         return array
     if stype == "default":
         return array._densified()
-    result = CLASSES[stype]._from_dense(on_host(array), array._ctx)
-    result._source = array._source
+    result = CLASSES[stype]._from_dense(on_host(array), array.ctx)
+    result._source = place_of(array)
     return result

@@ -6,6 +6,7 @@ from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.core import dispatch
+from minigluon.core.internals import buffer_of, place_of, type_of
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import source_of
@@ -33,7 +34,7 @@ def call(op: Operator, arrays: Named, attributes: Named, ctx: Any, out: Any) -> 
     """Apply `op` to bound arguments: in its sparse form if it has one for them, or else densely."""
     targets = [] if out is None else list(out) if isinstance(out, (list, tuple)) else [out]
     operands = {**arrays, **{f"out[{i}]": target for i, target in enumerate(targets)}}
-    contexts = {name: x._ctx for name, x in operands.items() if isinstance(x, NDArray)}
+    contexts = {name: x.ctx for name, x in operands.items() if isinstance(x, NDArray)}
     ctx = dispatch.common_context(op.name, contexts, ctx)
     for name, argument in arrays.items():
         if not isinstance(argument, NDArray):
@@ -51,7 +52,7 @@ def call(op: Operator, arrays: Named, attributes: Named, ctx: Any, out: Any) -> 
     if out is None or result is out:
         return result
     results = result if isinstance(result, list) else [result]
-    dispatch.check_out(op.name, targets, [each._type for each in results])
+    dispatch.check_out(op.name, targets, [type_of(each) for each in results])
     for target, each in zip(targets, results):
         target._assign(each.astype(target.dtype, copy=False), op.name)
     return out
@@ -72,7 +73,7 @@ def _result(op: Operator, arrays: Named, attributes: Named, ctx: Any) -> Any:
     dense = _densely(op, arrays, attributes, ctx)
     if result is None:
         return in_storage(dense, stype) if stype else dense
-    result._source = dense._source  # The dense call gives the gradient.
+    result._source = place_of(dense)  # The dense call gives the gradient.
     return result
 
 
@@ -85,7 +86,7 @@ def _by_a_form(op: Operator, arrays: Named, attributes: Named) -> NDArray | None
 
 def _densely(op: Operator, arrays: Named, attributes: Named, ctx: Any) -> Any:
     dense = {
-        name: NDArray(x._data, x._ctx, x._source) if isinstance(x, BaseSparseNDArray) else x
+        name: NDArray(buffer_of(x), x.ctx, place_of(x)) if isinstance(x, BaseSparseNDArray) else x
         for name, x in arrays.items()
     }
     keywords = {n: "default" if n.endswith("stype") else a for n, a in attributes.items()}

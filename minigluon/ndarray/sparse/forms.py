@@ -12,6 +12,7 @@ import numpy as np
 
 from minigluon.base import FLOATS, MXNetIndexError, int64
 from minigluon.core import creation, dispatch
+from minigluon.core.internals import type_of
 from minigluon.core.ndarray import NDArray
 from minigluon.ndarray.sparse.arrays import (
     BaseSparseNDArray,
@@ -45,7 +46,7 @@ def _padded(values: np.ndarray, like: NDArray) -> NDArray:
     """Return `values` as a vector that ends in at least one zero."""
     flat = np.zeros(padded_length(values.size), values.dtype)
     flat[: values.size] = values.reshape(-1)
-    return creation.array(flat, like._ctx, flat.dtype)
+    return creation.array(flat, like.ctx, flat.dtype)
 
 
 def _unpadded(result: NDArray, values: np.ndarray) -> np.ndarray:
@@ -144,7 +145,7 @@ def _stretches(op: Operator, dense: Any, like: NDArray) -> bool:
 def _zeros_like(op: Operator, data: NDArray, dtype: Any = None) -> NDArray | None:
     if dtype is not None and dtype != data.dtype:
         return None
-    return zeros(data.stype, data.shape, data._ctx, data.dtype)
+    return zeros(data.stype, data.shape, data.ctx, data.dtype)
 
 
 # Reductions
@@ -161,7 +162,7 @@ def _of_everything(op: Operator, data: Any, **attributes: Any) -> NDArray | None
 def _along_an_axis(
     op: Operator, data: Any, axis: Any = None, keepdims: bool = False, exclude: bool = False
 ) -> NDArray | None:
-    matrix = isinstance(data, CSRNDArray) and data._type.dtype in FLOATS and data.size
+    matrix = isinstance(data, CSRNDArray) and type_of(data).dtype in FLOATS and data.size
     if not matrix or exclude or axis not in ((0,), (1,), (-1,), (-2,)):
         return None
     (keys, values), kept = data._entries, 1 - axis[0] % 2
@@ -170,7 +171,7 @@ def _along_an_axis(
     )
     totals = totals / (data.shape[1 - kept] if op.name == "mean" else 1)
     return creation.array(
-        np.expand_dims(totals, 1 - kept) if keepdims else totals, data._ctx, data.dtype
+        np.expand_dims(totals, 1 - kept) if keepdims else totals, data.ctx, data.dtype
     )
 
 
@@ -182,7 +183,7 @@ def _stored_count(op: Operator, data: Any, axis: int | None = None) -> NDArray |
     if axis is not None:
         kept = 1 - axis % 2
         counts = np.bincount(np.divmod(keys, max(data.shape[1], 1))[kept], None, data.shape[kept])
-    return creation.array(counts, data._ctx, int64)
+    return creation.array(counts, data.ctx, int64)
 
 
 # Choosing and joining

@@ -8,7 +8,8 @@ import numpy as np
 
 from minigluon.base import FLOATS, MXNetIndexError, computing_dtype, float64
 from minigluon.core import creation
-from minigluon.core.methods import invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.internals import buffer_of, type_of
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import Entry, Gradients, Heads, Source, Targets, source_of
@@ -29,7 +30,7 @@ _FEW_TERMS = 4096  # SciPy adds a row's terms one by one, which in float32 loses
 def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) -> RowSparseNDArray:
     """Multiply a CSR matrix by any other. Only rows in which it has a value are computed."""
     scipy = extras.require("scipy.sparse", "sparse", "dot of a csr array")
-    (keys, values), dtype = matrix._entries, matrix._type.dtype
+    (keys, values), dtype = matrix._entries, type_of(matrix).dtype
     rows, columns = np.divmod(keys, max(matrix.shape[1], 1))[:: -1 if transposed else 1]
     result_rows, rows = np.unique(rows, return_inverse=True)
     wide = float64 if np.bincount(rows).max(initial=0) > _FEW_TERMS else computing_dtype(dtype)
@@ -48,7 +49,7 @@ def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) ->
     product = left @ right
     product = product.toarray() if isinstance(other, CSRNDArray) else product
     shape = matrix.shape[transposed], right.shape[1]
-    return RowSparseNDArray(shape, matrix._ctx, Entries(result_rows, product.astype(dtype)))
+    return RowSparseNDArray(shape, matrix.ctx, Entries(result_rows, product.astype(dtype)))
 
 
 def dot(
@@ -71,7 +72,7 @@ def dot(
         and lhs.ndim == rhs.ndim == 2
         and lhs.shape[not transpose_a] == rhs.shape[transpose_b]
         and lhs.dtype == rhs.dtype
-        and lhs._type.dtype in FLOATS
+        and type_of(lhs).dtype in FLOATS
     ):
         return None
     if isinstance(lhs, CSRNDArray):
@@ -81,7 +82,7 @@ def dot(
         )
     else:
         flipped = _times(rhs, not transpose_b, lhs, not transpose_a).asnumpy()
-        result = creation.array(flipped.T, lhs._ctx, lhs.dtype)
+        result = creation.array(flipped.T, lhs.ctx, lhs.dtype)
         usual = "csr" if lhs.stype == "default" and not transpose_a else "default"
     result = in_storage(result, forward_stype or usual)
     parents = [source_of(x) if modes.recording else None for x in (lhs, rhs)]
@@ -96,8 +97,8 @@ class _Product(Entry):
     __slots__ = ("sparse", "transposed")
 
     def __init__(self, parents: Any, operands: tuple[Any, Any], *transposed: bool) -> None:
-        kept = [x._data for x in operands if x.stype == "default"]
-        super().__init__(parents, 1, kept, operands[0]._ctx)
+        kept = [buffer_of(x) for x in operands if x.stype == "default"]
+        super().__init__(parents, 1, kept, operands[0].ctx)
         self.sparse = [None if x.stype == "default" else x.detach() for x in operands]
         self.transposed = transposed
 
@@ -126,5 +127,5 @@ def embedding(data: NDArray, weight: Any, input_dim: int, output_dim: int, **_: 
         raise MXNetIndexError(f"Embedding: {outside_the_table(input_dim)}")
     rows = rows.clip(0)
     ones = Entries(np.arange(len(rows)) * input_dim + rows, np.ones(len(rows), weight.dtype))
-    found = dot(CSRNDArray((len(rows), input_dim), weight._ctx, ones), weight)
+    found = dot(CSRNDArray((len(rows), input_dim), weight.ctx, ones), weight)
     return None if found is None else found.reshape(*data.shape, output_dim)

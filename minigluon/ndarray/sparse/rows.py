@@ -13,7 +13,8 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.compiler.runtime.program import Program
 from minigluon.core import creation
-from minigluon.core.methods import invoke
+from minigluon.core.dispatch import invoke
+from minigluon.core.internals import buffer_of, place_of
 from minigluon.core.ndarray import NDArray
 from minigluon.ndarray.sparse.arrays import Entries, RowSparseNDArray, in_storage, summed
 from minigluon.ndarray.sparse.forms import integers, padded_length
@@ -75,7 +76,7 @@ def gradients(
     dense = [x if x is not None and x.stype == "default" else None for x in targets]
     into: list[np.ndarray | None] = []
     for target, count in zip(dense, counts):
-        into += [None] * 2 * count or [None if target is None else target._data]
+        into += [None] * 2 * count or [None if target is None else buffer_of(target)]
     results = iter(variant.run(operands, into))
     found: list[NDArray] = []
     for value, target, count in zip(program.graph.outputs, dense, counts):
@@ -102,8 +103,8 @@ def update(step: Callable[..., Any], grad: Any, arrays: Sequence[NDArray], lazil
         rows, values = grad._entries
         # The padding is rows of zeros, which add nothing to a norm and are thrown away.
         padded = np.minimum(np.arange(padded_length(count)), count - 1)
-        chosen = creation.array(rows[padded], grad._ctx, int64)
-        parts = [creation.array(values[padded], grad._ctx, values.dtype)]
+        chosen = creation.array(rows[padded], grad.ctx, int64)
+        parts = [creation.array(values[padded], grad.ctx, values.dtype)]
         parts += [invoke("take", x, chosen) for x in dense]
         for part in parts:
             part[count:] = 0
@@ -118,8 +119,8 @@ def update(step: Callable[..., Any], grad: Any, arrays: Sequence[NDArray], lazil
 def selected(array: NDArray, indices: NDArray) -> NDArray:
     """Return the rows of `array` at `indices`, clipped into range, in its place on the tape."""
     rows = np.unique(integers(indices).clip(0, len(array) - 1))
-    chosen = creation.array(np.resize(rows, padded_length(len(rows))), array._ctx, int64)
+    chosen = creation.array(np.resize(rows, padded_length(len(rows))), array.ctx, int64)
     values = invoke("take", array.detach(), chosen).asnumpy()[: len(rows)]
-    result = RowSparseNDArray(array.shape, array._ctx, Entries(rows, values))
-    result._source = array._source
+    result = RowSparseNDArray(array.shape, array.ctx, Entries(rows, values))
+    result._source = place_of(array)
     return result

@@ -15,6 +15,7 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon.base import MXNetValueError, as_dtype
+from minigluon.core.internals import type_of
 from minigluon.core.methods import Array
 from minigluon.gluon import nn
 from minigluon.gluon.block import Block
@@ -248,7 +249,7 @@ class _Recolor(_Formula):
         if x.shape[-1] not in self._CHANNELS:
             raise MXNetValueError(
                 f"{type(self).__name__}: needs {' or '.join(map(str, self._CHANNELS))} channels "
-                f"on the last axis, got {x._type}. It must come before ToTensor."
+                f"on the last axis, got {type_of(x)}. It must come before ToTensor."
             )
 
 

@@ -1,0 +1,34 @@
+"""What the library's other packages may know of an array, beyond what users do.
+
+An array keeps these under private names, which only `core` and an array's own subclasses touch.
+They are functions here, and not attributes, so that no editor offers them to users.
+
+>>> from minigluon import nd
+>>> x = nd.ones((2, 3))
+>>> print(type_of(x), buffer_of(x).strides, place_of(x), is_numpy(x))
+float32[2, 3] (12, 4) None False
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+
+import numpy as np
+
+from minigluon.compiler.ir import Type
+from minigluon.core.methods import Array
+from minigluon.core.tape import Source
+
+# The shape and dtype of an array or a symbol.
+type_of: Callable[[Array], Type] = attrgetter("_type")
+
+# Whether an array or a symbol is of `mx.np`.
+is_numpy: Callable[[Array], bool] = attrgetter("_numpy")
+
+# The memory of an array, with no copy. Call `recording.prepare_write` before writing to it.
+# A sparse array gives a dense copy, which is read-only.
+buffer_of: Callable[[Array], np.ndarray] = attrgetter("_data")
+
+# An array's place on the tape, if it has one. Unlike `tape.source_of`, it outlives `backward`.
+place_of: Callable[[Array], Source | None] = attrgetter("_source")
