@@ -986,3 +986,26 @@ def test_the_zoo_is_traced_once(name):
     for _ in range(2):
         net._traces.prepare(name, net._traced, (nd.ones((1, 3, 224, 224)),), {})
     assert times_traced(net) == 1
+
+
+def test_classes_that_claim_a_standard_module_are_watched_too():
+    names = {"HybridBlock": gluon.HybridBlock, "dataclasses": dataclasses}
+    source = """
+class Options:
+    scale = 2
+class Scaled(HybridBlock):
+    shift, options = 0, Options()
+    made = dataclasses.make_dataclass("Made", [], namespace={"power": 1})()
+    def forward(self, x):
+        return (x * self.options.scale + self.shift) ** self.made.power
+"""
+    exec(source, names)  # Without a `__name__`, so the classes' module is "builtins".
+    net = names["Scaled"]()
+    net.hybridize()
+    assert values(net(nd.ones(1))) == [2]
+    net.options.scale = 3
+    assert values(net(nd.ones(1))) == [3]
+    net.shift = 1
+    assert values(net(nd.ones(1))) == [4]
+    type(net.made).power = 2
+    assert values(net(nd.ones(1))) == [16]

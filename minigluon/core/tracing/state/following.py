@@ -23,7 +23,7 @@ from typing import Any
 
 from minigluon.core.tracing.state import bytecode
 from minigluon.core.tracing.state.bytecode import Use
-from minigluon.core.tracing.state.kinds import Source, is_special, source_of
+from minigluon.core.tracing.state.kinds import Source, is_special, module_of, source_of
 from minigluon.core.tracing.state.ledger import Ledger
 from minigluon.core.tracing.state.places import (
     ATTRIBUTE,
@@ -108,7 +108,7 @@ class Follower:
 
     def _follow_class(self, cls: type) -> None:
         for base in (*cls.__mro__, *type(cls).__mro__):  # A class has its metaclass's attributes.
-            if not self._follows(base.__module__):
+            if not self._follows(module_of(base)):
                 continue
             self._add_namespace(self._ledger.give(base, base.__name__), CLASS_ITEM)
             for name, method in list(vars(base).items()):  # Python calls these without naming them.

@@ -50,6 +50,7 @@ _IMMUTABLE_TYPE = 1 << 8  # Among a class's `__flags__`. Those written in C have
 _STANDARD_DATA_MODULES = (
     "abc", "argparse", "collections", "configparser", "optparse", "types", "weakref",
 )  # fmt: skip
+_LENT_MODULES = ("abc", "builtins", "types")
 _OUR_MACHINERY = tuple(
     f"minigluon.{name}"
     for name in ("autograd", "compiler", "core", "ndarray", "ops", "symbol", "util")
@@ -99,7 +100,7 @@ def has_plain_fields(cls: type) -> bool:
     base = native_base(cls)
     if base is cls or base not in (object, *CONTAINERS, *BARE_NAMESPACES) or issubclass(cls, Array):
         return False
-    module = str(cls.__module__)
+    module = module_of(cls)
     if source_of(module) is Source.STANDARD:
         return module in _STANDARD_DATA_MODULES
     return not module.startswith(_OUR_MACHINERY)
@@ -169,3 +170,17 @@ def source_of(module: str) -> Source:
     if package in sys.stdlib_module_names and (not file or file.startswith(_STANDARD_FOLDER)):
         return Source.STANDARD
     return Source.PROGRAM
+
+
+@_cached
+def module_of(cls: type) -> str:
+    """Return the name of the module whose code defined `cls`.
+
+    A class made by `exec` or `make_dataclass` claims a standard module that knows nothing of it.
+    """
+    module, outermost = str(cls.__module__), cls.__qualname__.partition(".")[0]
+    if cls.__flags__ & _IMMUTABLE_TYPE:
+        return module
+    if module in _LENT_MODULES and not hasattr(sys.modules[module], outermost):
+        return "__main__"
+    return module

@@ -28,6 +28,7 @@ from minigluon.core.tracing.state.kinds import (
     Source,
     has_plain_fields,
     is_special,
+    module_of,
     source_of,
 )
 from minigluon.core.tracing.state.ledger import Change, Ledger
@@ -268,7 +269,7 @@ class Observer:
             ledger.read(place, use)
             return
         for cls in type(thing).__mro__:
-            is_fixed = source_of(cls.__module__) in (Source.OURS, Source.STANDARD)
+            is_fixed = source_of(module_of(cls)) in (Source.OURS, Source.STANDARD)
             if not is_fixed:
                 member = Place(ledger.give(cls, cls.__name__), CLASS_ITEM, name)
                 ledger.touch_variable(member)
