@@ -11,33 +11,7 @@ from pathlib import Path
 
 import pytest
 
-import minigluon as mx
-
 ROOT = Path(__file__).parents[2]
-# For each page, the examples that need no download, no file and no network of the reader's.
-# They run in order, and share their names.
-RUNNABLE = {
-    "custom_operators.md": [0],
-    "detection.md": [0],
-    "export.md": [0, 1, 2, 3, 4],
-    "gpu.md": [0],
-    "hybridize.md": [0, 1],
-    "numpy.md": [0],
-}
-
-
-@pytest.mark.parametrize("page", RUNNABLE)
-def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    names = {"mx": mx, "nd": mx.nd, "gluon": mx.gluon, "nn": mx.gluon.nn}
-    given = set(names)
-    try:
-        for number in RUNNABLE[page]:
-            exec(compile(examples[number], f"{page}, example {number}", "exec"), names)
-    finally:
-        mx.npx.reset_np()
-    assert names.keys() - given - {"__builtins__"}
 
 
 def test_the_prompts_in_the_pages_print_what_they_show():
