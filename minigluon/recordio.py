@@ -1,9 +1,4 @@
-"""`mx.recordio`: MXNet's `.rec` files of byte strings, their `.idx` files, and image records.
-
-A record is a magic word, a word that holds a kind (3 bits) and a length (29), and the bytes, padded
-to a multiple of four. Where the bytes hold the magic word at such a multiple, the record is cut
-into parts there, so that a reader can find the next record from anywhere.
-"""
+"""`mx.recordio`: MXNet's `.rec` files of byte strings, their `.idx` files, and image records."""
 
 from __future__ import annotations
 
@@ -11,13 +6,13 @@ import numbers
 import os
 import struct
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from minigluon.base import MXNetError, MXNetValueError
-from minigluon.formats import tables
+from minigluon.formats.record_file import LENGTH_BITS, RecordFile, framed, read_index
 from minigluon.support import atomic
 from minigluon.support.arguments import choice
 
@@ -31,109 +26,7 @@ __all__ = [
     "unpack_img",
 ]
 
-_MAGIC = struct.pack("<I", 0xCED7230A)
-_LENGTH_BITS = 29
-_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _IMAGE_HEADER = struct.Struct("<IfQQ")
-
-
-class RecordFile:
-    """Reads records by position. It keeps no cursor, so threads and forks may share it."""
-
-    def __init__(self, path: Any) -> None:
-        self.path = os.fspath(path)
-        try:
-            self._stream = open(self.path, "rb", buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise MXNetError(f"cannot open {self.path!r}: {error.strerror}") from None
-        self.close = weakref.finalize(self, self._stream.close)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path,)
-
-    def _damaged(self, position: int, cause: str) -> MXNetError:
-        return MXNetError(f"cannot read the record at byte {position} of {self.path!r}: {cause}")
-
-    def _parts(self, start: int) -> Iterator[tuple[int, int]]:
-        """Yield the position and length of the bytes of each part of one record."""
-        descriptor, position = self._stream.fileno(), start
-        size = os.fstat(descriptor).st_size
-        while position != size or position != start:
-            header = os.pread(descriptor, 8, position) if 0 <= position < size else b""
-            if len(header) < 8:
-                raise self._damaged(start, f"the file is cut short, at {size} bytes")
-            if header[:4] != _MAGIC:
-                cause = "none starts there. This is no RecordIO file, or not that of the index"
-                raise self._damaged(position, cause)
-            kind, length = divmod(int.from_bytes(header[4:], "little"), 1 << _LENGTH_BITS)
-            if kind not in ((_WHOLE, _FIRST) if position == start else (_MIDDLE, _LAST)):
-                raise self._damaged(start, "its parts are out of order")
-            if position + 8 + _padded(length) > size:
-                cause = f"it claims {length} bytes, and the file is cut short, at {size} bytes"
-                raise self._damaged(start, cause)
-            yield position + 8, length
-            if kind in (_WHOLE, _LAST):
-                return
-            position += 8 + _padded(length)
-
-    def read(self, position: int) -> tuple[bytes | None, int]:
-        """Return the record at `position`, or None at the end, and where the next one starts."""
-        parts = list(self._parts(position))
-        if not parts:
-            return None, position
-        pieces = [os.pread(self._stream.fileno(), length, start) for start, length in parts]
-        return _MAGIC.join(pieces), _end_of(parts)
-
-    def record(self, position: int) -> bytes:
-        """Return the record that must start at `position`."""
-        if (record := self.read(position)[0]) is None:
-            raise self._damaged(position, "the file is cut short, and ends there")
-        return record
-
-    def positions(self) -> list[int]:
-        """Return where each record starts, from the headers alone."""
-        starts = [0]
-        while parts := list(self._parts(starts[-1])):
-            starts.append(_end_of(parts))
-        return starts[:-1]
-
-
-def _padded(length: int) -> int:
-    return length + -length % 4
-
-
-def _end_of(parts: list[tuple[int, int]]) -> int:
-    return parts[-1][0] + _padded(parts[-1][1])
-
-
-def _framed(record: bytes) -> bytes:
-    words = np.frombuffer(record, "<u4", len(record) // 4)
-    cuts = (4 * np.flatnonzero(words == int.from_bytes(_MAGIC, "little"))).tolist()
-    kinds = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if cuts else [_WHOLE]
-    pieces = []
-    for kind, start, end in zip(kinds, [0, *(cut + 4 for cut in cuts)], [*cuts, len(record)]):
-        pieces += [_MAGIC, struct.pack("<I", kind << _LENGTH_BITS | end - start), record[start:end]]
-    return b"".join([*pieces, bytes(-len(record) % 4)])
-
-
-def _index_entries(path: Any, key_type: Callable[[str], Any]) -> Iterator[tuple[Any, int]]:
-    for line, fields in tables.rows(tables.lines(path), lambda fields: len(fields) == 2):
-        try:
-            key, position = fields
-            key, start = key_type(key), int(position)
-        except ValueError:
-            raise tables.fault(path, line, f"expected a key and a position, got {fields}") from None
-        yield key, start
-
-
-def read_index(path: Any, key_type: Callable[[str], Any] = int) -> dict[Any, int]:
-    """Return the position of each key of an `.idx` file, in its order. A key's last line counts."""
-    return dict(_index_entries(path, key_type))
-
-
-def read_positions(path: Any) -> list[int]:
-    """Return the position on each line of an `.idx` file. MXNet's writer may repeat a key."""
-    return [position for _, position in _index_entries(path, str)]
 
 
 class MXRecordIO:
@@ -197,10 +90,10 @@ class MXRecordIO:
         self._check(writing=True)
         if not isinstance(buf, bytes | bytearray | memoryview):
             raise MXNetValueError(f"write: a record must be bytes, got {type(buf).__name__}")
-        if len(record := bytes(buf)) >> _LENGTH_BITS:
+        if len(record := bytes(buf)) >> LENGTH_BITS:
             raise MXNetValueError(f"write: a record must be under 512 MiB, got {len(record)} bytes")
-        _append(self._file, framed := _framed(record))
-        self._position += len(framed)
+        _append(self._file, stored := framed(record))
+        self._position += len(stored)
 
     def read(self) -> bytes | None:
         """Return the next record, or None at the end."""

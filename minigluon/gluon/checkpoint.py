@@ -13,6 +13,7 @@ from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.core import streams
 from minigluon.core.internals import buffer_of, type_of
+from minigluon.formats.reading import damaged
 from minigluon.gluon.block import Block
 from minigluon.gluon.data import positions
 from minigluon.gluon.loading import load_arrays
@@ -86,7 +87,7 @@ class Checkpoint:
             snapshots = [Snapshot.from_tree(tree, "a trainer") for tree in content["trainers"]]
             restore_random, notes = _random_restorer(**content["random"]), dict(content["notes"])
         except _DAMAGE as error:
-            raise MXNetError(f"{source} is damaged: {error!r:.200}") from None
+            raise damaged(source, f"{error!r:.200}") from None
         if len(snapshots) != len(self._trainers):
             raise MXNetError(
                 f"{source} holds {len(snapshots)} trainer(s), but {len(self._trainers)} were given"

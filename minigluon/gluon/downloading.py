@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from minigluon.base import MXNetError
+from minigluon.formats import reading
 from minigluon.ndarray.files import Path
 from minigluon.support.arguments import integer, refuse
 from minigluon.support.atomic import replacing
 
-_CHUNK_BYTES = 1 << 18
 _TIMEOUT_SECONDS = 30
 _PAUSE_SECONDS = 0.5
 _REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
@@ -50,7 +50,7 @@ def check_sha1(filename: Path, sha1_hash: str) -> bool:
     checksum = _sha1("check_sha1", sha1_hash)
     state = checksum.start()
     with open(filename, "rb") as stream:
-        while chunk := stream.read(_CHUNK_BYTES):
+        for chunk in reading.chunks(stream):
             state.update(chunk)
     return checksum.matches(state)
 
@@ -135,11 +135,10 @@ def fetch(
 def _save(response: Any, target: Path, checksum: Checksum | None) -> None:
     promised, name = response.length, os.path.basename(target)
     state = checksum.start() if checksum else None
-    chunks = iter(lambda: response.read(_CHUNK_BYTES), b"")
     received = 0
     os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
     with replacing(target) as stream:
-        for chunk in _with_progress(chunks, name, promised):
+        for chunk in _with_progress(reading.chunks(response), name, promised):
             received += stream.write(chunk)
             if state is not None:
                 state.update(chunk)

@@ -14,9 +14,10 @@ from minigluon import ndarray as nd
 from minigluon import recordio
 from minigluon.base import MXNetError, MXNetValueError, as_dtype
 from minigluon.core import dialects
+from minigluon.formats.record_file import RecordFile, read_index, read_positions
+from minigluon.formats.samples import read_image_list
 from minigluon.image import decoding
 from minigluon.image.augmenters import CreateAugmenter
-from minigluon.io import formats
 from minigluon.io.arrays import LAST_BATCH_HANDLES
 from minigluon.io.io import DataBatch, DataIter, RolledOver
 from minigluon.support.arguments import choice, integer, refuse
@@ -75,15 +76,15 @@ class ImageIter(DataIter):
             self._create_augmenters(data_shape, **kwargs) if aug_list is None else aug_list
         )
 
-        self.imglist = formats.read_image_list(path_imglist) if path_imglist else _keyed(imglist)
-        self._records = recordio.RecordFile(path_imgrec) if path_imgrec else None
+        self.imglist = read_image_list(path_imglist) if path_imglist else _keyed(imglist)
+        self._records = RecordFile(path_imgrec) if path_imgrec else None
         self._positions: dict[int, int] = {}
         if self._records is not None and path_imgidx:
-            self._positions = recordio.read_index(path_imgidx)
+            self._positions = read_index(path_imgidx)
             keys = list(self.imglist or self._positions)
             if lacking := [key for key in keys if key not in self._positions]:
                 raise MXNetError(f"{path_imgidx} lacks the key {lacking[0]}, which the list has")
-            if not self.imglist and len(every := recordio.read_positions(path_imgidx)) > len(keys):
+            if not self.imglist and len(every := read_positions(path_imgidx)) > len(keys):
                 keys, self._positions = every, {}  # Keys repeat, so records go by their positions.
         elif self._records is not None:
             keys = self._records.positions()

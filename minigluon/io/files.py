@@ -13,8 +13,8 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon.base import MXNetError, Shape, as_dtype, float32
-from minigluon.formats.idx_format import read_idx
-from minigluon.io import formats
+from minigluon.formats.idx import read_idx
+from minigluon.formats.samples import SparseRows, read_csv, read_libsvm
 from minigluon.io.io import DataBatch, DataDesc, WholeBatchIter
 from minigluon.ops.attributes import reader_for
 from minigluon.support.arguments import integer, refuse
@@ -173,9 +173,7 @@ class CSVIter(MXDataIter):
     def _table(self, name: str, path: Any, shape: Any) -> np.ndarray:
         shape = read_shape(self, f"{name}_shape", shape)
         files = files_at(read_path(self, f"{name}_csv", path))
-        tables = [
-            formats.read_csv(file, math.prod(shape), self._dtype, self._header) for file in files
-        ]
+        tables = [read_csv(file, math.prod(shape), self._dtype, self._header) for file in files]
         return (np.concatenate(tables) if tables[1:] else tables[0]).reshape(-1, *shape)
 
     def _read(self, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
@@ -209,10 +207,10 @@ class LibSVMIter(MXDataIter):
             refuse(self, "label_shape", "(1,) without label_libsvm", label_shape)
         self._start(len(self._data.labels))
 
-    def _matrix(self, name: str, path: Any, shape: Any) -> formats.SparseRows:
+    def _matrix(self, name: str, path: Any, shape: Any) -> SparseRows:
         if len(sizes := read_shape(self, f"{name}_shape", shape)) != 1:
             refuse(self, f"{name}_shape", "one number", shape)
-        return formats.read_libsvm(files_at(read_path(self, f"{name}_libsvm", path)), sizes[0])
+        return read_libsvm(files_at(read_path(self, f"{name}_libsvm", path)), sizes[0])
 
     def _read(self, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
         label = (
@@ -221,7 +219,7 @@ class LibSVMIter(MXDataIter):
         return _csr(self._data, rows), label, rows
 
 
-def _csr(matrix: formats.SparseRows, rows: np.ndarray) -> Any:
+def _csr(matrix: SparseRows, rows: np.ndarray) -> Any:
     starts, ends = matrix.indptr[rows], matrix.indptr[rows + 1]
     indptr = np.concatenate([[0], np.cumsum(ends - starts)])
     places = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], ends - starts)

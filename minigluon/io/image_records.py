@@ -11,9 +11,9 @@ import numpy as np
 from minigluon import ndarray as nd
 from minigluon import recordio
 from minigluon.base import FLOATS, MXNetError, as_dtype, float32, int8, uint8
+from minigluon.formats import record_file, samples
 from minigluon.image.decoding import pixels_in
 from minigluon.image.detection import objects_in
-from minigluon.io import formats
 from minigluon.io.detection_options import DetectingOptions
 from minigluon.io.files import MXDataIter, files_at, read_option, read_path, read_shape
 from minigluon.io.image_options import ClassifyingOptions, Options
@@ -51,14 +51,14 @@ class _RecordIter(MXDataIter):
             refuse(self, "data_shape", "(1, 3 or 4 channels, height, width)", data_shape)
         self._size = self._shape[2], self._shape[1]
         self._threads = max(1, read_option(self, "preprocess_threads", preprocess_threads, int))
-        self._list = formats.read_image_list(path_imglist) if path_imglist else None
+        self._list = samples.read_image_list(path_imglist) if path_imglist else None
 
         path = read_path(self, "path_imgrec", path_imgrec)
         names = [file for part in str(path).split(";") for file in files_at(type(path)(part))]
-        self._files = [recordio.RecordFile(name) for name in names]
+        self._files = [record_file.RecordFile(name) for name in names]
         if path_imgidx and len(names) > 1:
             refuse(self, "path_imgrec", "one file, beside path_imgidx", path_imgrec)
-        index = recordio.read_positions(path_imgidx) if path_imgidx else None
+        index = record_file.read_positions(path_imgidx) if path_imgidx else None
         self._places = [
             (file, start) for file in self._files for start in index or file.positions()
         ]

@@ -15,7 +15,8 @@ from minigluon.core import dialects
 from minigluon.core.creation import array
 from minigluon.core.internals import buffer_of
 from minigluon.core.ndarray import NDArray
-from minigluon.formats import binary_format, safetensors_format
+from minigluon.formats import array_file, safetensors
+from minigluon.formats.reading import damaged
 from minigluon.support.atomic import replacing
 
 __all__ = ["load", "load_frombuffer", "save"]
@@ -49,12 +50,12 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
                 f"save: data[{key!r}] must be an NDArray, got {type(value).__name__}. "
                 "Convert it with nd.array."
             )
-    if safetensors_format.is_named_by(fname):
+    if safetensors.is_named_by(fname):
         _save_safetensors(fname, names, arrays)
         return
     with opened("save", fname, write=True) as stream:
         newer = dialects.switches.shape or dialects.holds_numpy(arrays)
-        binary_format.write(stream, list(map(_stored, arrays)), names, newer)
+        array_file.write(stream, list(map(_stored, arrays)), names, newer)
 
 
 def _save_safetensors(fname: Path, names: list[str], arrays: list[NDArray]) -> None:
@@ -64,7 +65,7 @@ def _save_safetensors(fname: Path, names: list[str], arrays: list[NDArray]) -> N
         raise MXNetError(
             f"save: {sparse[0]!r} is sparse, which safetensors cannot hold. Use tostype('default')."
         )
-    data = safetensors_format.encoded("save", {name: x.asnumpy() for name, x in zip(names, arrays)})
+    data = safetensors.encoded("save", {name: x.asnumpy() for name, x in zip(names, arrays)})
     with opened("save", fname, write=True) as stream:
         stream.write(data)
 
@@ -77,9 +78,9 @@ def load(fname: Path) -> list[NDArray] | dict[str, NDArray]:
     """
     with opened("load", fname) as stream:
         source = f"load: '{os.fsdecode(fname)}'"
-        if not safetensors_format.is_named_by(fname) or not safetensors_format.is_in(stream):
+        if not safetensors.is_named_by(fname) or not safetensors.is_in(stream):
             return _read(stream, source)
-    named = safetensors_format.read("load", fname)
+    named = safetensors.read("load", fname)
     return dict(zip(named, _all_restored(list(named.values()), source)))
 
 
@@ -110,22 +111,22 @@ def _stored(x: NDArray) -> Any:
     if x.stype == "default":
         return x.asnumpy()
     x.detach()  # Refuses a malformed array, whose file could not be loaded.
-    return binary_format.Sparse(x.shape, x._parts)
+    return array_file.Sparse(x.shape, x._parts)
 
 
 def _restored(stored: Any, source: str) -> NDArray:
-    if not isinstance(stored, binary_format.Sparse):
+    if not isinstance(stored, array_file.Sparse):
         return array(stored, dtype=stored.dtype)
     from minigluon.ndarray.sparse.arrays import CLASSES
 
     try:
         return CLASSES[stored.stype](stored.shape, resolve(None), stored.parts).detach()
     except MXNetError as error:
-        raise MXNetError(f"{source} is damaged: {error}") from None
+        raise damaged(source, error) from None
 
 
 def _read(stream: BinaryIO, source: str) -> list[NDArray] | dict[str, NDArray]:
-    stored, names = binary_format.read(stream, source, sparse=True)
+    stored, names = array_file.read(stream, source, sparse=True)
     arrays = _all_restored(stored, source)
     return dict(zip(names, arrays)) if names else arrays
 

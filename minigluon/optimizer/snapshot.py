@@ -9,6 +9,7 @@ import numpy as np
 
 from minigluon import lr_scheduler
 from minigluon.base import MXNetError, Shape
+from minigluon.formats.reading import damaged
 from minigluon.optimizer import state_format
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
 
@@ -88,7 +89,7 @@ class Snapshot:
                 and all(map(_is_setting, [*settings.values(), *scheduler_settings.values()]))
             ):
                 return cls(**content)
-        raise MXNetError(f"{source} is damaged: its contents are not those of an optimizer")
+        raise damaged(source, "its contents are not those of an optimizer")
 
     def renumber(self, order: list[int]) -> None:
         """Give the weight that was saved as number i the number `order[i]`."""

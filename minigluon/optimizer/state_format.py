@@ -21,7 +21,8 @@ import numpy as np
 from minigluon.base import MXNetError
 from minigluon.core.creation import array
 from minigluon.core.ndarray import NDArray
-from minigluon.formats import binary_format
+from minigluon.formats import array_file
+from minigluon.formats.reading import damaged
 
 VERSION = 2
 PLAIN = (type(None), bool, int, float, str)
@@ -68,7 +69,7 @@ def write(stream: BinaryIO, content: Any, kind: str = "optimizer") -> None:
     names = [f"minigluon.{kind}", *(str(number) for number in range(1, len(arrays) + 1))]
     arrays = [np.frombuffer(text.encode(), np.uint8), *arrays, np.zeros(1, np.uint8)]
     summing: Any = _Summing(stream)
-    binary_format.write(summing, arrays, [*names, _CHECKSUM + "0" * _DIGITS])
+    array_file.write(summing, arrays, [*names, _CHECKSUM + "0" * _DIGITS])
     stream.write(b"%08x" % summing.checksum)
 
 
@@ -97,7 +98,7 @@ def _ends_in_its_checksum(stream: BinaryIO) -> bool:
 
 def read(stream: BinaryIO, source: str, kind: str = "optimizer") -> Any:
     """Return the tree that `write` wrote. An error's message begins with `source`."""
-    stored, names = binary_format.read(stream, source)
+    stored, names = array_file.read(stream, source)
     if names[:1] != [f"minigluon.{kind}"]:
         readers = (way for other, (_, way) in _KINDS.items() if f"minigluon.{other}" in names[:1])
         raise MXNetError(
@@ -131,9 +132,7 @@ def read(stream: BinaryIO, source: str, kind: str = "optimizer") -> Any:
             )
         has_checksum = header["version"] > 1 or names[-1].startswith(_CHECKSUM)
         if has_checksum and not _ends_in_its_checksum(stream):
-            raise MXNetError(
-                f"{source} is damaged: its checksum does not match. Save or fetch it again."
-            )
+            raise damaged(source, "its checksum does not match")
         return decode(header["content"], 0)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise MXNetError(f"{source} is damaged: its table of contents fails: {error!r}") from None
+        raise damaged(source, f"its table of contents fails: {error!r}") from None

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import minigluon as mx
 from minigluon import nd
 from minigluon.base import DTYPES, MXNetError
-from minigluon.formats import binary_format
+from minigluon.formats import array_file
 
 # What MXNet 1.9.1 writes for {"é": nd.ones(1)}.
 FROM_MXNET = bytes.fromhex(
@@ -75,8 +75,8 @@ def test_other_versions_load_even_if_saved_on_a_gpu(header):
 def test_scalars_empty_arrays_and_views_keep_shape_and_order():
     grid = np.arange(12.0).reshape(3, 4)
     arrays, stream = [np.array(2.5), np.zeros((0, 3)), grid.T, grid[0, ::-2]], io.BytesIO()
-    binary_format.write(stream, arrays)
-    loaded, names = binary_format.read(stream, "test")
+    array_file.write(stream, arrays)
+    loaded, names = array_file.read(stream, "test")
     assert names == []
     assert [(x.shape, x.tolist()) for x in loaded] == [(x.shape, x.tolist()) for x in arrays]
 
@@ -109,7 +109,7 @@ def test_a_file_cut_anywhere_is_refused_by_name(tmp_path):
         (file_of(header_of(0), names=struct.pack("<2Q", 1, 1) + b"\xff"), "UTF-8"),
         (file_of(header_of(1, storage=1)), "is damaged"),
         (file_of(header_of(1, storage=2)), "cut short"),
-        (FROM_MXNET + b"more", "4 bytes follow"),
+        (FROM_MXNET + b"more", "more bytes follow"),
         (pickle.dumps({"a": 1}), "pickle"),
         (b"version https://git-lfs", "Git LFS"),
     ],
@@ -130,7 +130,7 @@ def test_lying_and_foreign_files_are_refused_without_allocating(content, cause):
 def test_a_damaged_file_is_refused_or_holds_no_more_than_its_bytes(changes):
     content = bytes(changes.get(position, byte) for position, byte in enumerate(FROM_MXNET))
     with contextlib.suppress(MXNetError):
-        arrays, _ = binary_format.read(io.BytesIO(content), "test")
+        arrays, _ = array_file.read(io.BytesIO(content), "test")
         assert sum(array.nbytes for array in arrays) < len(content)
 
 

@@ -15,9 +15,8 @@ import pytest
 from safety_tools import bits, trained, under_a_cap
 
 from minigluon import MXNetError, gluon, nd
-from minigluon.formats import binary_format
-from minigluon.formats.idx_format import read_idx
-from minigluon.gluon.data.vision import formats
+from minigluon.formats import archives, array_file, cifar
+from minigluon.formats.idx import read_idx
 from minigluon.optimizer import state_format
 
 ROUNDS = 300
@@ -57,8 +56,8 @@ def damaged_trees(text):
 
 def with_table(whole, text):
     """Return the file with another table of contents, and a checksum that is right for it."""
-    (_, *arrays), names = binary_format.read(io.BytesIO(whole), "")
-    binary_format.write(stream := io.BytesIO(), [np.frombuffer(text, np.uint8), *arrays], names)
+    (_, *arrays), names = array_file.read(io.BytesIO(whole), "")
+    array_file.write(stream := io.BytesIO(), [np.frombuffer(text, np.uint8), *arrays], names)
     body = stream.getvalue()[:-8]
     return body + b"%08x" % zlib.crc32(body)
 
@@ -89,7 +88,7 @@ def test_states_and_checkpoints(kind, tmp_path):
     )
     save(path)
     whole = path.read_bytes()
-    table = binary_format.read(io.BytesIO(whole), "")[0][0].tobytes()
+    table = array_file.read(io.BytesIO(whole), "")[0][0].tobytes()
     versions = [*damaged_bytes(whole, 100), *(with_table(whole, x) for x in damaged_trees(table))]
 
     def state():
@@ -132,7 +131,7 @@ def test_idx(pack, tmp_path):
 
 def test_cifar_and_its_archive(tmp_path):
     batch = bytes(3073)
-    assert refusals(tmp_path / "batch", damaged_bytes(batch), lambda x: formats.read_cifar(x, [10]))
+    assert refusals(tmp_path / "batch", damaged_bytes(batch), lambda x: cifar.read_cifar(x, [10]))
     with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w") as archive:
         (member := tarfile.TarInfo("cifar/batch")).size = len(batch)
         archive.addfile(member, io.BytesIO(batch))
@@ -141,7 +140,9 @@ def test_cifar_and_its_archive(tmp_path):
         *damaged_bytes(gzip.compress(whole, mtime=0), 100),
         *map(gzip.compress, damaged_bytes(whole, 100)),
     ]
-    assert refusals(tmp_path / "archive", versions, lambda x: formats.unpack(x, ["batch"])) > 80
+    assert (
+        refusals(tmp_path / "archive", versions, lambda x: archives.unpack_tar(x, ["batch"])) > 80
+    )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["archive", "batch"]
 
 
@@ -188,7 +189,7 @@ def test_lying_headers_are_refused_under_a_cap_on_memory(tmp_path):
         for load, name in [
             (nd.load, "dense"), (nd.load, "sparse"), (nd.load, "count"), (load_states, "dense"),
             (load_states, "pickle"), (gluon.Checkpoint().load, "dense"), (sym.load, "graph"),
-            (gluon.Block().load, "m"), (lambda x: idx_format.read_idx(x, 3), "idx"),
+            (gluon.Block().load, "m"), (lambda x: idx.read_idx(x, 3), "idx"),
             (lambda x: recordio.MXRecordIO(x, "r").read(), "record"),
         ]:
             try:

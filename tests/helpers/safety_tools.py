@@ -54,7 +54,7 @@ def under_a_cap(code, *arguments):
         import resource, sys
         import minigluon as mx
         from minigluon import gluon, nd, recordio, sym
-        from minigluon.formats import idx_format
+        from minigluon.formats import idx
         now = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (now + (128 << 20),) * 2)
     """

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from minigluon import MXNetError, recordio
+from minigluon.formats import record_file
 from minigluon.gluon.data import DataLoader, RecordFileDataset
 from minigluon.gluon.data.vision import ImageRecordDataset
 from minigluon.recordio import MXIndexedRecordIO, MXRecordIO
@@ -76,7 +77,7 @@ def test_a_fork_neither_moves_a_reader_nor_writes(stored, tmp_path):
 
 
 def test_a_file_cut_inside_a_record_is_refused(stored):
-    starts = recordio.read_index(stored[0]).values()
+    starts = record_file.read_index(stored[0]).values()
     for length in set(range(len(FROM_MXNET))) - set(starts):
         stored[1].write_bytes(FROM_MXNET[:length])
         with pytest.raises(MXNetError, match=r"a\.rec.*cut short"):
@@ -94,7 +95,7 @@ def test_headers_that_lie_are_refused(stored):
 @pytest.mark.parametrize("position", [-4, 3, len(FROM_MXNET), 10**30])
 def test_an_index_that_lies_is_refused(stored, position):
     stored[0].write_text(f"0\t{position}\n")
-    with pytest.raises(MXNetError, match="cannot read the record"):
+    with pytest.raises(MXNetError, match=r"the record at byte .* is damaged"):
         MXIndexedRecordIO(*stored, "r").read_idx(0)
 
 

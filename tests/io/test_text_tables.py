@@ -8,16 +8,17 @@ import numpy as np
 import pytest
 
 from minigluon import MXNetError
+from minigluon.formats import samples
 from minigluon.image import ImageIter
-from minigluon.io import CSVIter, LibSVMIter, MNISTIter, formats
+from minigluon.io import CSVIter, LibSVMIter, MNISTIter
 
 CSV = "1,2.5\n-3,4e2\n"
 SVM = "1 0:0.5 2:3\n-1 1:2\n"
 LIST = "7\t1\t2.5\ta b.png\n3\t0\t1\tc.png\n"
 READERS = {
-    CSV: lambda path: formats.read_csv(path, 2, np.dtype("f")).tolist(),
-    SVM: lambda path: [np.asarray(part).tolist() for part in formats.read_libsvm([path], 3)[1:]],
-    LIST: lambda path: [(k, y.tolist(), n) for k, (y, n) in formats.read_image_list(path).items()],
+    CSV: lambda path: samples.read_csv(path, 2, np.dtype("f")).tolist(),
+    SVM: lambda path: [np.asarray(part).tolist() for part in samples.read_libsvm([path], 3)[1:]],
+    LIST: lambda path: [(k, y.tolist(), n) for k, (y, n) in samples.read_image_list(path).items()],
 }
 DUE = {
     CSV: [[1, 2.5], [-3, 400]],
@@ -125,12 +126,12 @@ def test_damaged_text_is_read_or_refused_by_name(saved, text):
 
 @pytest.mark.parametrize("name", ['"a.png', '"a" b.png', 'a".png', "a, b; c|d.png", "# 1.png"])
 def test_a_listed_name_may_hold_any_mark(saved, name):
-    entries = formats.read_image_list(saved(f"0\t1\t{name}\n1\t0\t{name}\n"))
+    entries = samples.read_image_list(saved(f"0\t1\t{name}\n1\t0\t{name}\n"))
     assert [found for _, found in entries.values()] == [name, name]
 
 
 def test_a_name_in_a_list_of_commas_may_hold_other_separators(saved):
-    assert formats.read_image_list(saved("0,1,a;b|c.png\n"))[0][1] == "a;b|c.png"
+    assert samples.read_image_list(saved("0,1,a;b|c.png\n"))[0][1] == "a;b|c.png"
 
 
 @pytest.mark.parametrize(

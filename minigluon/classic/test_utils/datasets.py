@@ -5,20 +5,17 @@ from __future__ import annotations
 import bz2
 import gzip
 import os
-import shutil
-import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from minigluon import io
-from minigluon.formats.idx_format import damaged
-from minigluon.formats.zip_archive import ZipArchive
+from minigluon.formats.archives import ZipArchive, extract
+from minigluon.formats.reading import damaged
 from minigluon.gluon import downloading
 from minigluon.gluon.data.vision.datasets import MNIST
-from minigluon.support.atomic import replacing
 
 __all__ = [
     "download",
@@ -43,7 +40,6 @@ _MODELS = {  # Each with its path, and the epoch of its weights.
         for depth in depths
     },
 }
-_READ_ERRORS = (OSError, EOFError, zlib.error)
 
 
 def download(
@@ -82,14 +78,6 @@ def download_model(
     return prefix, 0
 
 
-def _unpack(archive: Path, opener: Callable[[Any], Any], target: Path) -> None:
-    try:
-        with opener(archive) as source, replacing(target) as stream:
-            shutil.copyfileobj(source, stream)
-    except _READ_ERRORS as error:
-        raise damaged(archive, error) from None
-
-
 def get_zip_data(data_dir: str, url: str, data_origin_name: str) -> None:
     """Unpack the zip file at `url` into `data_dir`, unless that holds `data_origin_name`."""
     if Path(data_dir, data_origin_name).exists():
@@ -111,7 +99,7 @@ def get_bz2_data(data_dir: str, data_name: str, url: str, data_origin_name: str)
     target = Path(data_dir, data_name)
     if not target.exists():
         archive = Path(download(url, data_origin_name, data_dir))
-        _unpack(archive, bz2.open, target)
+        extract(archive, bz2.open, archive, target)
         archive.unlink()
 
 
@@ -137,7 +125,7 @@ def get_mnist_ubyte(path: str = "data") -> None:
                 downloading.fetch(
                     MNIST._SOURCE + name, archive, downloading.Checksum("md5", digest)
                 )
-            _unpack(archive, gzip.open, archive.with_suffix(""))
+            extract(archive, gzip.open, archive, archive.with_suffix(""))
 
 
 def get_mnist_pkl(path: str = "data") -> None:

@@ -17,9 +17,9 @@ from minigluon import ndarray as nd
 from minigluon.base import MXNetValueError
 from minigluon.core import dialects
 from minigluon.formats import tables
+from minigluon.formats.titles import is_number
 from minigluon.gluon.contrib.data.archives import published
 from minigluon.gluon.contrib.data.vocabulary import Vocabulary
-from minigluon.io.headers import is_number
 from minigluon.support.arguments import choice, refuse
 from minigluon.support.config import settings
 from minigluon.support.registry import Registry

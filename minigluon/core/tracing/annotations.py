@@ -9,7 +9,7 @@ from typing import Any
 from minigluon.base import MAX_AXES, STYPES, DType, MXNetError, MXNetValueError, Shape, as_dtype
 from minigluon.core.dialects import switches
 from minigluon.core.tracing.graph import Node
-from minigluon.formats.binary_format import DTYPE_CODES, DTYPES_BY_CODE
+from minigluon.formats.array_file import DTYPE_CODES, DTYPES_BY_CODE
 from minigluon.ops.attributes import reader_for
 
 # Older versions of MXNet wrote these without the underscores, and all versions take both.

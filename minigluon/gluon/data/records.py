@@ -15,13 +15,13 @@ class RecordFileDataset(Dataset):
     """
 
     def __init__(self, filename: Any) -> None:
-        from minigluon import recordio  # Kept out of `import minigluon`.
+        from minigluon.formats import record_file  # Kept out of `import minigluon`.
 
         self.filename = os.path.expanduser(filename)
         self.idx_file = os.path.splitext(self.filename)[0] + ".idx"
-        self._records = recordio.RecordFile(self.filename)
+        self._records = record_file.RecordFile(self.filename)
         if os.path.exists(self.idx_file):
-            self._positions = recordio.read_positions(self.idx_file)
+            self._positions = record_file.read_positions(self.idx_file)
         else:
             self._positions = self._records.positions()
 

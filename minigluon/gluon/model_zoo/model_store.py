@@ -7,7 +7,7 @@ import shutil
 import tempfile
 
 from minigluon.base import MXNetError
-from minigluon.formats.zip_archive import ZipArchive
+from minigluon.formats.archives import ZipArchive
 from minigluon.gluon import downloading
 from minigluon.ndarray.files import Path
 from minigluon.support.arguments import choice

@@ -83,9 +83,9 @@ def test_bad_archives_are_refused_and_leave_nothing(site):
     with pytest.raises(mx.MXNetError, match="outside the folder"):
         tu.get_zip_data("data", address + "a.zip", "inside")
     (served / "b").write_text("no archive")
-    with pytest.raises(mx.MXNetError, match="Delete the file"):
+    with pytest.raises(mx.MXNetError, match="delete the file"):
         tu.get_zip_data("data", address + "b", "inside")
-    with pytest.raises(mx.MXNetError, match="Delete the file"):
+    with pytest.raises(mx.MXNetError, match="delete the file"):
         tu.get_bz2_data("data", "text", address + "b", "b")
     assert {path.name for path in Path().rglob("*")} == {"data", "a.zip", "b"}
 

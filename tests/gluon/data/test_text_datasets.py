@@ -40,7 +40,7 @@ def test_wikitext_is_downloaded_and_cut_into_samples(mirror, tmp_path, monkeypat
     assert dataset.vocabulary.idx_to_token == ["<unk>", "<eos>", "=", "b", "A", "c", "d", "e"]
     assert [x.asnumpy().tolist() for x in dataset[1]] == [[3, 5, 0, 6, 1], [5, 0, 6, 1, 7]]
     assert len(dataset) == 2
-    with pytest.raises(MXNetError, match=r"wiki\.test\.tokens.*Delete the file"):
+    with pytest.raises(MXNetError, match=r"wiki\.test\.tokens.*delete the file"):
         WikiText2(tmp_path / "wiki", "test")
 
 

@@ -190,8 +190,8 @@ def test_unpacked_mnist_files_are_read(tmp_path):
         (gzip.compress(idx([1, 2, 3]))[:-6], "ended before"),
         (gzip.compress(idx([1, 2, 3]))[:-8] + bytes(8), "CRC"),
         (b"<html>Not found</html>", "not an IDX file"),
-        (idx([1, 2, 3])[:-1], "holds 2 bytes"),
-        (idx([1, 2, 3]) + b"4", "holds more"),
+        (idx([1, 2, 3])[:-1], "2 bytes left of 3"),
+        (idx([1, 2, 3]) + b"4", "more bytes follow"),
         (idx([1, 2]), "2 labels for the 3 images"),
     ],
     ids=["cut", "changed", "other", "short", "long", "unequal"],
@@ -199,7 +199,7 @@ def test_unpacked_mnist_files_are_read(tmp_path):
 def test_damaged_mnist_files_are_named(tmp_path, contents, cause):
     (tmp_path / IMAGES).write_bytes(gzip.compress(idx(DIGITS)))
     (tmp_path / LABELS).write_bytes(contents)
-    with pytest.raises(MXNetError, match=f"{LABELS}: .*{cause}"):
+    with pytest.raises(MXNetError, match=f"{LABELS} is damaged: .*{cause}"):
         vision.MNIST(tmp_path)
 
 
@@ -233,7 +233,7 @@ def test_cifar100_has_coarse_and_fine_labels(publish):
 )
 def test_damaged_cifar_files_are_named(tmp_path, name, contents, cause):
     (tmp_path / name).write_bytes(contents)
-    with pytest.raises(MXNetError, match=f"{name}: .*{cause}"):
+    with pytest.raises(MXNetError, match=f"{name} is damaged: .*{cause}"):
         vision.CIFAR10(tmp_path, train=False)
     assert [path.name for path in tmp_path.iterdir()] == [name]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path, PurePosixPath
 
-from minigluon.formats.zip_archive import ZipArchive
+from minigluon.formats.archives import ZipArchive
 from minigluon.gluon.downloading import Checksum, fetch, repository_file_url
 
 

@@ -14,10 +14,12 @@ from minigluon import ndarray as nd
 from minigluon.base import MXNetError, int32, uint8
 from minigluon.context import cpu
 from minigluon.core import dialects
-from minigluon.formats.idx_format import damaged, read_idx
+from minigluon.formats.archives import unpack_tar
+from minigluon.formats.cifar import read_cifar
+from minigluon.formats.idx import read_idx
+from minigluon.formats.reading import damaged
 from minigluon.gluon.data.dataset import Dataset
 from minigluon.gluon.data.records import RecordFileDataset
-from minigluon.gluon.data.vision import formats
 from minigluon.gluon.downloading import Checksum, fetch
 from minigluon.image.decoding import FORMATS, imdecode, imread
 from minigluon.ndarray.files import Path
@@ -146,8 +148,8 @@ class CIFAR10(_Published):
         names = self._TRAIN_FILES if self._train else self._TEST_FILES
         if missing := [name for name in names if not (root / name).exists()]:
             (archive,) = self._MD5
-            formats.unpack(self._fetched(root / archive), missing)
-        images, labels = zip(*(formats.read_cifar(root / name, self._CLASSES) for name in names))
+            unpack_tar(self._fetched(root / archive), missing)
+        images, labels = zip(*(read_cifar(root / name, self._CLASSES) for name in names))
         return np.concatenate(images), np.concatenate(labels)[:, self._label_column]
 
 

@@ -6,7 +6,7 @@ import re
 
 from minigluon import ndarray as nd
 from minigluon.context import cpu
-from minigluon.formats import safetensors_format
+from minigluon.formats import safetensors
 from minigluon.gluon.model_zoo.hub import ModelFiles
 from minigluon.ndarray import NDArray
 
@@ -45,5 +45,5 @@ def path_of(saved_name: str) -> str | None:
 
 def read_weights(files: ModelFiles) -> dict[str, NDArray]:
     """Return the encoder's weights in float32. A safetensors file holds no code."""
-    saved = safetensors_format.read(files.who, files.path("model.safetensors"), path_of, "bert")
+    saved = safetensors.read(files.who, files.path("model.safetensors"), path_of, "bert")
     return {path: nd.array(x, cpu()) for name, x in saved.items() if (path := path_of(name))}

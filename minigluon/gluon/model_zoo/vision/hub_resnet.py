@@ -7,7 +7,7 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon.context import cpu
-from minigluon.formats import safetensors_format
+from minigluon.formats import safetensors
 from minigluon.gluon import nn
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.loading import load_arrays
@@ -51,7 +51,7 @@ def path_of(saved_name: str) -> str:
 def _load(net: HybridBlock, who: str, source: Source | None, ctx: Contexts | None) -> None:
     files = ModelFiles(who, "hub", source or f"timm/{who}.a1_in1k", None)
     file = files.path("model.safetensors")
-    saved = safetensors_format.read(who, file, lambda name: "num_batches" not in name, "hub")
+    saved = safetensors.read(who, file, lambda name: "num_batches" not in name, "hub")
     weights = {path_of(name): nd.array(x, cpu()) for name, x in saved.items()}
     load_arrays(weights, [net._collect_params_with_prefix()], f"{files.name!r} into {who}", ctx)
 

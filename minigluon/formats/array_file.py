@@ -19,7 +19,6 @@ a shape for each index array. The values follow, and then the index arrays.
 
 from __future__ import annotations
 
-import io
 import math
 import struct
 from collections.abc import Sequence
@@ -29,6 +28,7 @@ import numpy as np
 
 from minigluon import base
 from minigluon.base import STYPES, MXNetError
+from minigluon.formats.reading import Reader, damaged
 
 _FILE_MAGIC = 0x112
 _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
@@ -117,40 +117,16 @@ def read(stream: BinaryIO, source: str, sparse: bool = False) -> tuple[list[Any]
         raise MXNetError(f"{source} holds a sparse array. Read it with nd.load.")
     (named,) = reader.numbers("<Q", "the count of names")
     if named not in (0, count):
-        raise reader.damaged(f"it has {named} names for {count} arrays")
+        raise damaged(source, f"it has {named} names for {count} arrays")
     names = [reader.name(f"name {index}") for index in range(named)]
     if len(set(names)) != named:
-        raise reader.damaged("two arrays have the same name")
-    if reader.left:
-        raise reader.damaged(f"{reader.left} bytes follow its end")
+        raise damaged(source, "two arrays have the same name")
+    reader.check_end()
     return arrays, names
 
 
-class _Reader:
-    """Takes fields from a stream. No field gets memory until its bytes are known to be there."""
-
-    def __init__(self, stream: BinaryIO, source: str) -> None:
-        self.stream, self.source = stream, source
-        self.left = stream.seek(0, io.SEEK_END)
-        stream.seek(0)
-
-    def damaged(self, cause: str) -> MXNetError:
-        return MXNetError(f"{self.source} is damaged: {cause}. Save or fetch it again.")
-
-    def require(self, size: int, what: str) -> None:
-        if size > self.left:
-            raise self.damaged(f"it is cut short, with {self.left} bytes left of {size} for {what}")
-
-    def take(self, size: int, what: str) -> np.ndarray:
-        self.require(size, what)
-        raw = np.empty(size, np.uint8)
-        if self.stream.readinto(raw.data) != size:  # type: ignore[attr-defined]
-            raise self.damaged("it shrank while it was read")
-        self.left -= size
-        return raw
-
-    def numbers(self, layout: str, what: str) -> tuple[int, ...]:
-        return struct.unpack(layout, self.take(struct.calcsize(layout), what).data)
+class _Reader(Reader):
+    """Takes the fields of an array file."""
 
     def check_magic(self) -> None:
         start = self.take(8, "the header").tobytes()
@@ -163,17 +139,17 @@ class _Reader:
         versioned = first in (_VERSION_1, _VERSION_2, _VERSION_3)
         (axes,) = self.numbers("<I", what) if versioned else (first,)
         if axes > base.MAX_AXES or (axes == 0 and first != _VERSION_3):
-            raise self.damaged(f"{what} has {axes} axes")
+            raise damaged(self.source, f"{what} has {axes} axes")
         shape = self.numbers(f"<{axes}{'q' if versioned else 'I'}", what)
         if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > base.MAX_ELEMENTS:
-            raise self.damaged(f"{what} has the shape {shape}")
+            raise damaged(self.source, f"{what} has the shape {shape}")
         return shape
 
     def array(self, what: str) -> np.ndarray | Sparse:
         (first,) = self.numbers("<I", what)
         (storage,) = self.numbers("<i", what) if first in (_VERSION_2, _VERSION_3) else (_DENSE,)
         if storage != _DENSE and storage not in _SPARSE:
-            raise self.damaged(f"{what} has the unknown storage type {storage}")
+            raise damaged(self.source, f"{what} has the unknown storage type {storage}")
         shape = self.shape(what, first)
         whole = self.shape(what, _VERSION_2) if storage else shape
         layouts = [(self.numbers("<3i", what)[2], shape)]
@@ -184,12 +160,14 @@ class _Reader:
         stored_axes, axes = (len(whole), len(whole)) if storage == 1 else (1, 2)
         vectors = all(part.ndim == 1 and part.dtype.kind == "i" for part in indices)
         if not vectors or (values.ndim, len(whole)) != (stored_axes, axes):
-            raise self.damaged(f"the parts of {what} do not make a {_SPARSE[storage]} array")
+            raise damaged(
+                self.source, f"the parts of {what} do not make a {_SPARSE[storage]} array"
+            )
         return Sparse(whole, [values, *(part.astype(base.int64) for part in indices)])
 
     def elements(self, what: str, code: int, shape: base.Shape) -> np.ndarray:
         if code not in DTYPES_BY_CODE:
-            raise self.damaged(f"{what} has the unknown dtype code {code}")
+            raise damaged(self.source, f"{what} has the unknown dtype code {code}")
         dtype = DTYPES_BY_CODE[code]
         raw = self.take(math.prod(shape) * dtype.itemsize, f"{what}, {dtype}{list(shape)}")
         # Kernels count on a bool's byte being 0 or 1.
@@ -200,4 +178,4 @@ class _Reader:
         try:
             return self.take(length, what).tobytes().decode()
         except UnicodeDecodeError:
-            raise self.damaged(f"{what} is not UTF-8") from None
+            raise damaged(self.source, f"{what} is not UTF-8") from None

@@ -12,7 +12,7 @@ import numpy as np
 
 from minigluon.base import DType
 from minigluon.formats import tables
-from minigluon.io.headers import are_numbers, below_titles, is_number, without_comments
+from minigluon.formats.titles import are_numbers, below_titles, is_number, without_comments
 
 _FRACTION = re.compile(r"\.|[eE]-")
 _FEATURE = re.compile(r"\d+:")
