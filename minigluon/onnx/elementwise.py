@@ -10,7 +10,6 @@ from minigluon.base import FLOATS, MXNetError, boolean, computing_dtype
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.graph import ancestors
-from minigluon.compiler.ir.primitives import MARKERS
 from minigluon.compiler.ir.value import number_of
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
@@ -65,7 +64,7 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "mod": _mod,
 }
 # ONNX broadcasts by itself, so the definition's views change nothing. It has no way to raise.
-_PASSED = ("copy", "broadcast", "reshape", "require", *MARKERS)
+_PASSED = ("copy", "broadcast", "reshape", "require")
 
 
 def is_elementwise(op: Operator) -> bool:
@@ -97,7 +96,9 @@ def _primitive(g: Builder, value: Value, inputs: list[Tensor]) -> Tensor:
         return g.constant(number_of(value), dtype)
     if op == "cast":
         return g.cast(g.cast(inputs[0], value.dtype), dtype)
-    if op in _PASSED or (op in ("floor", "ceil", "trunc") and dtype not in FLOATS):
+    if op in _PASSED or value.kind == "marker":
+        return inputs[0]
+    if op in ("floor", "ceil", "trunc") and dtype not in FLOATS:
         return inputs[0]
     if op in _NODES:
         return getattr(g, _NODES[op])(*inputs)

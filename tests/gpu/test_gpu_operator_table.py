@@ -10,7 +10,8 @@ import test_operator_table as table
 from gpu_harness import GPU
 from op_harness import REFERENCE, Target
 
-from minigluon.compiler.ir import primitives
+from minigluon.compiler.ir.convolution import CONVOLUTIONS
+from minigluon.compiler.ir.rules import PRIMITIVES
 from minigluon.compiler.runtime import program
 
 ONE_IN = 40
@@ -64,6 +65,6 @@ def test_the_default_sample_covers_every_primitive(monkeypatch):
     with REFERENCE.in_use():  # The graphs are otherwise the same on every device.
         for test, arguments in (case.values for case in CASES if not case.marks):
             test(REFERENCE, *arguments)
-    kinds = primitives.VIEWS | primitives.ELEMENTWISE | primitives.GENERATORS | primitives.LIBRARY
+    plain = {op for op, x in PRIMITIVES.items() if x.kind not in ("marker", "call", "result")}
     # The CPU decomposes convolutions, which have a file of their own.
-    assert {*kinds, "reduce", "gather", "place"} - primitives.CONVOLUTIONS <= seen
+    assert plain - {"input", *CONVOLUTIONS} <= seen

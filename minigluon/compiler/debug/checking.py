@@ -17,7 +17,6 @@ from minigluon.compiler.fuse.kernel import origins_of
 from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import ancestors, substitute
-from minigluon.compiler.ir.primitives import GENERATORS, VIEWS
 from minigluon.compiler.runtime.lowering import access_of, plan_for
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context, cpu
@@ -144,7 +143,7 @@ def _shrink(case: Case, found: comparing.Mismatch) -> tuple[Case, comparing.Mism
 
 
 def _is_computed(node: Value) -> bool:
-    return node.op not in VIEWS and node.op not in GENERATORS and node.op not in ("input", "loop")
+    return node.kind not in ("input", "generator", "view", "call")
 
 
 def _part(case: Case, outputs: Sequence[Value], known: Sequence[Value]) -> Case:

@@ -18,8 +18,8 @@ from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, 
 from minigluon.compiler import ir
 from minigluon.compiler.backend import reference
 from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.convolution import CONVOLUTIONS
 from minigluon.compiler.ir.pointwise import POINTWISE
-from minigluon.compiler.ir.primitives import CONVOLUTIONS
 
 _PRODUCTS = {"matmul", "loop", *CONVOLUTIONS}  # A loop may hold one.
 _SUMS = {*_PRODUCTS, "scatter_add", "fold", "cumsum"}
@@ -107,10 +107,10 @@ def _shaken_results(
 
     new = {value: value for value in graph.inputs}
     for node in graph.nodes:
-        adds = node.op in _SUMS or (node.op == "reduce" and node.attrs[0] in ("sum", "prod"))
+        adds = node.op in _SUMS or (node.op == "reduce" and node.attrs.how in ("sum", "prod"))
         to_tf32 = tf32 and node.op in _PRODUCTS
         inputs = [shake(new[x], to_tf32) if adds else new[x] for x in node.inputs]
-        rounds = node.op == "item" or (node.op in POINTWISE and node.op not in _EXACT)
+        rounds = node.kind == "result" or (node.op in POINTWISE and node.op not in _EXACT)
         new[node] = shake(node.on(inputs)) if rounds else node.on(inputs)
     outputs = tuple(new[output] for output in graph.outputs)
     run = reference.Executable(Graph((*graph.inputs, *noises), outputs), ())

@@ -13,7 +13,6 @@ from minigluon.compiler.fuse.layout import Options, grouped
 from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Plan
 from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Graph, Value
-from minigluon.compiler.ir.primitives import LIBRARY
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.support.config import settings
 
@@ -55,10 +54,10 @@ def cuts_of(graph: Graph, updates: int, plan: Plan, options: Options) -> list[li
         for group in groups:
             first = group.nodes[0]
             if first.op == "loop":
-                body = simplify(first.attrs[0].body_for(graph.users[first])[0])
+                body = simplify(first.attrs.body_for(graph.users[first])[0])
                 own = visit(body, len(body.outputs), options._replace(saved=0))
             else:
-                call = first.op in LIBRARY
+                call = first.kind == "library"
                 rest = first.size if call else group.size, *origins_of(group.nodes)
                 moves = all(node.op == "copy" for node in group.nodes)
                 alike = (moves and waiting[(call, True, *rest)]) or waiting[(call, False, *rest)]
@@ -93,9 +92,9 @@ def _reads(group: Group) -> Iterator[tuple[Value, int, Edge, Value]]:
 
 def _reason(node: Value, position: int, edge: Edge, earlier: Group, group: Group) -> str:
     base = edge.base
-    if base.op in LIBRARY:
+    if base.kind == "library":
         return f"{_CALLED.get(base.op, base.op)} is a library call, which writes to memory"
-    if node.op in LIBRARY:
+    if node.kind == "library":
         return f"{_CALLED.get(node.op, node.op)} is a library call, which reads from memory"
     if node.op == "loop" or base.op == "item":
         return "a loop or branch has steps of its own"

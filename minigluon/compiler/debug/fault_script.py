@@ -6,7 +6,6 @@ import dataclasses
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from minigluon.base import VERSION
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.ir.loop import Loop
+from minigluon.compiler.ir.value import Results
 from minigluon.context import Context
 from minigluon.support.atomic import replacing, together
 from minigluon.support.config import settings
@@ -28,9 +28,10 @@ from minigluon import Context, MXNetError
 from minigluon.support import config
 from minigluon.base import as_dtype
 from minigluon.compiler.ir import Graph, Origin, Value
-from minigluon.compiler.ir.loop import Loop
+from minigluon.compiler.ir.value import Results
 from minigluon.compiler.debug.checking import Case
 from minigluon.compiler.debug.fault_script import read
+{imports}
 
 {statements}
 graph = Graph({inputs}, {outputs})
@@ -46,25 +47,35 @@ raise SystemExit(1 if found else 0)
 
 def write(graph: Graph, arrays: Sequence[np.ndarray], updates: Sequence[int], ctx: Context) -> str:
     """Write the script and its inputs into a new temporary folder. Return the script's path."""
-    names: dict[Any, str] = {}
+    names: dict[Value | Loop, str] = {}
     statements: list[str] = []
+    classes: set[type] = set()
 
-    def define(thing: Any, text: str) -> None:
+    def define(thing: Value | Loop, text: str) -> None:
         names[thing] = f"v{len(names)}"
         statements.append(f"{names[thing]} = {text}")
 
-    def spell(thing: Any) -> str:
+    def spell(thing: object) -> str:
         if isinstance(thing, Value):
             for x in ancestors([thing], names):
-                origin = x.origin and f"Origin{tuple(x.origin)!r}"
-                parts = f"{x.op!r}, {spell(x.inputs)}, {spell(x.shape)}, as_dtype({x.dtype.name!r})"
-                define(x, f"Value({parts}, {spell(x.attrs)}, {origin})")
+                start, attrs = f"{x.op!r}, {spell(x.inputs)}", spell(x.attrs)
+                if isinstance(x, Results):
+                    define(x, f"Results({start}, {spell(x.types)}, {attrs})")
+                else:
+                    origin = x.origin and f"Origin{tuple(x.origin)!r}"
+                    define(x, f"Value({start}, *{spell(x.type)}, {attrs}, {origin})")
             return names[thing]
         if isinstance(thing, Loop):
             if thing not in names:
                 fields = tuple(getattr(thing, field.name) for field in dataclasses.fields(thing))
+                classes.add(Loop)
                 define(thing, f"Loop{spell(fields)}")
             return names[thing]
+        if isinstance(thing, np.dtype):
+            return f"as_dtype({thing.name!r})"
+        if isinstance(thing, tuple) and type(thing) is not tuple:  # Named attributes, or a type.
+            classes.add(type(thing))
+            return type(thing).__name__ + spell(tuple(thing))
         if isinstance(thing, tuple):
             return f"({', '.join(map(spell, thing))}{',' * (len(thing) == 1)})"
         if isinstance(thing, type):  # What a `require` raises.
@@ -79,6 +90,7 @@ def write(graph: Graph, arrays: Sequence[np.ndarray], updates: Sequence[int], ct
         version=VERSION,
         inputs=inputs,
         outputs=spell(graph.outputs),
+        imports="\n".join(sorted(f"from {x.__module__} import {x.__name__}" for x in classes)),
         statements="\n".join(statements),
         strides=[array.strides for array in arrays],
         fusion=settings.fuses,

@@ -19,7 +19,6 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import rewritten
 from minigluon.compiler.ir.loop import Loop, stacked
-from minigluon.compiler.ir.primitives import ELEMENTWISE
 
 _MOST_BYTES = 512 << 20  # Of scores that are held whole, which is faster.
 _BLOCK_BYTES = 128 << 20
@@ -46,11 +45,11 @@ def _by_rows(node: Value) -> tuple[Value, ...] | None:
     Rows lie along the last axis but one.
     """
     last = node.ndim - 1
-    if node.op in ELEMENTWISE or node.op == "stop_gradient":
+    if node.kind == "pointwise" or node.op == "stop_gradient":
         return node.inputs
-    if node.op == "custom_gradient" and node.attrs[1] == last:
+    if node.op == "custom_gradient" and node.attrs.along == last:
         return node.inputs
-    if node.op == "reduce" and node.attrs[1] == (last,):
+    if node.op == "reduce" and node.attrs.axes == (last,):
         return node.inputs
     if node.op == "reshape" and node.inputs[0].shape[-2:] == node.shape[-2:]:
         return node.inputs

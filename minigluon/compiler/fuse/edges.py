@@ -7,9 +7,7 @@ from typing import NamedTuple
 from minigluon.base import HALVES, float32
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.primitives import LIBRARY, VIEWS
 
-CALLS = LIBRARY | {"loop"}  # Each is a step, or steps, of its own.
 ALIASES = frozenset({"place", "item"})  # Their inputs write them, so they need no step.
 
 _SMALL = 1 << 15  # Elements that one thread gets through before a second would be of use.
@@ -24,7 +22,7 @@ class Edge(NamedTuple):
     @staticmethod
     def of(value: Value) -> Edge:
         views = []
-        while value.op in VIEWS:
+        while value.kind == "view":
             views.append(value)
             value = value.inputs[0]
         return Edge(value, tuple(reversed(views)))
@@ -76,6 +74,11 @@ def is_row_reduction(node: Value) -> bool:
     return node.op == "reduce" and not gathers_partials(node)
 
 
+def has_own_steps(node: Value) -> bool:
+    """Tell whether `node` is a library call or a loop, which no kernel holds."""
+    return node.kind in ("library", "call")
+
+
 def reads_memory(node: Value, position: int) -> bool:
     """Tell whether `node` needs its operand at `position` whole, rather than element by element."""
-    return node.op in CALLS or (node.op in ("gather", "random") and position == 0)
+    return has_own_steps(node) or (node.op in ("gather", "random") and position == 0)

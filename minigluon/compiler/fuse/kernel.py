@@ -12,7 +12,6 @@ from minigluon.compiler.fuse.plan import Instruction, Kernel, Pointer
 from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.primitives import GENERATORS
 
 
 class Location(NamedTuple):
@@ -25,7 +24,7 @@ def origins_of(nodes: Iterable[Value]) -> list[Origin]:
     values = list(nodes)
     for edge in [Edge.of(value) for node in values for value in node.inputs]:
         # Equal constants are merged, so theirs may be any call's.
-        values += edge.views if edge.base.op not in GENERATORS else ()
+        values += edge.views if edge.base.kind != "generator" else ()
     found = dict.fromkeys(value.origin for value in values if value.origin is not None)
     return sorted(found, key=lambda origin: origin.call)
 
@@ -74,14 +73,16 @@ class KernelBuilder:
         if node.op == "require":
             self._checks.append(node)
             return self._add("require", node.dtype, operands, len(self._checks))
-        return self._add(node.op, node.dtype, operands, *node.attrs[:1])
+        if node.op == "reduce":
+            return self._add("reduce", node.dtype, operands, node.attrs.how)
+        return self._add(node.op, node.dtype, operands)
 
     def _operand(self, value: Value) -> int:
         edge = Edge.of(value)
         if edge.base in self._computed:
             return self._computed[edge.base]
         if edge.base.op == "constant":
-            return self._add("scalar", value.dtype, (), *edge.base.attrs)
+            return self._add("scalar", value.dtype, (), edge.base.attrs.bits)
         if self._narrows:
             edge = edge.narrowed()
         access = self._access(edge, value.size)
@@ -93,7 +94,7 @@ class KernelBuilder:
         )
 
     def _gather(self, node: Value) -> int:
-        (data, index), (axis,) = node.inputs, node.attrs
+        (data, index), axis = node.inputs, node.attrs.axis
         edge = Edge.of(data)
         if edge.base.op == "constant":
             return self._operand(data)
@@ -125,7 +126,7 @@ class KernelBuilder:
             return self._add("cast", base.dtype, [position])
         if base.op == "random":
             key = self._pointer(self._locations[base.inputs[0]].buffer, 0, int64)
-            return self._add("random", base.dtype, [position], key, *base.attrs)
+            return self._add("random", base.dtype, [position], key, base.attrs.draw)
         pointer = self._pointer(self._locations[base].buffer, offset, base.dtype)
         return self._add("load", base.dtype, [position], pointer)
 
@@ -136,7 +137,7 @@ class KernelBuilder:
         if node.op == "reduce" and not is_row_reduction(node):
             position = self._position(rows_of(node), self._group.size)
             self._add(
-                "accumulate", node.dtype, [position, value], pointer, node.attrs[0], node.size
+                "accumulate", node.dtype, [position, value], pointer, node.attrs.how, node.size
             )
         else:
             position = self._position(access._replace(offset=access.offset - offset), node.size)

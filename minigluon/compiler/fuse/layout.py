@@ -33,8 +33,8 @@ from minigluon.compiler.fuse.streams import Carry, fixed, has_steps, stepping
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.convolution import decompose
-from minigluon.compiler.ir.primitives import LIBRARY, VIEWS, beneath_views
 from minigluon.compiler.ir.simplify import simplify
+from minigluon.compiler.ir.views import beneath_views
 
 _LARGE_PIECE = 1 << 12  # Elements, from which on the order in memory matters.
 _MANY_USES = 8  # From here on, it pays to lay a weight out for its products, once.
@@ -99,7 +99,7 @@ class _Planner:
             piece: (node, region)
             for node in graph.nodes
             if node.op == "place"
-            for piece, region in zip(node.inputs[1:], node.attrs)
+            for piece, region in zip(node.inputs[1:], node.attrs.regions)
         }
         self.started: set[Value] = set()
         self.laid_out: dict[Value, Location] = {}  # The copies that library calls have read.
@@ -113,7 +113,7 @@ class _Planner:
                 self._add_loops([group.nodes[0] for _, group in run])
                 continue
             for index, group in run:
-                if group.nodes[0].op in LIBRARY:
+                if group.nodes[0].kind == "library":
                     self._add_call(group.nodes[0])
                 elif group.size:
                     self._add_kernel(group, index)
@@ -189,7 +189,7 @@ class _Planner:
         for location in (self.laid_out.get(value), self._as_it_lies(value)):
             if location and self.library.suits(call, location.access, value):
                 return location
-        if call.op == "matmul" and value.op == "transpose" and value.attrs == (0, 2, 1):
+        if call.op == "matmul" and value.op == "transpose" and value.attrs.order == (0, 2, 1):
             # A product reads a matrix either way round, so one copy serves both.
             buffer, access = self._operand(call, value.inputs[0])
             if self.library.suits(call, access.viewed(value), value):
@@ -222,17 +222,17 @@ class _Planner:
 
     def _prepare_loop(self, node: Value, finals: list[tuple[Value, Location]]) -> Repeat:
         """Add the steps that come before a loop, and note in `finals` where its carries end."""
-        loop, items = node.attrs[0], self.graph.users[node]
+        loop, items = node.attrs, self.graph.users[node]
         graph, kept = loop.body_for(items)
         outer = dict(zip(loop.inputs, node.inputs))
-        stacks = [item for item in items if item.attrs[0] == "stacked"]
+        stacks = [item for item in items if item.attrs.kind == "stacked"]
 
         carries = {}
         for value in (loop.carries[position] for position in kept):
             halves = self._temporary(ir.placeholder((2, value.size), value.dtype))
             carries[value] = Carry(value, halves.buffer)
             self._add_copy(outer[value], carries[value].after(0))
-        finals += [(x, carries[x.attrs[1]].after(loop.length)) for x in items if x not in stacks]
+        finals += [(x, carries[x.attrs.value].after(loop.length)) for x in items if x not in stacks]
         reads = [carry.read for carry in carries.values()]
         for value in loop.slices:
             fits = functools.partial(has_steps, outer[value])
@@ -295,7 +295,7 @@ class _Planner:
             value, access = pending.pop()
             if access.through or access.strides(value.shape) is None:
                 return False
-            pending += [(x, access.viewed(x)) for x in self.graph.users[value] if x.op in VIEWS]
+            pending += [(x, access.viewed(x)) for x in self.graph.users[value] if x.kind == "view"]
         return True
 
     def _part_of_place(self, piece: Value, loops: Loops) -> Location:

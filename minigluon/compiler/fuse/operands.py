@@ -16,7 +16,7 @@ from minigluon.compiler.fuse.edges import Edge
 from minigluon.compiler.fuse.library import Library
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import rewritten
-from minigluon.compiler.ir.primitives import GENERATORS, kept_copy
+from minigluon.compiler.ir.pointwise import kept_copy
 
 
 def with_operands_copied(graph: Graph, library: Library) -> Graph:
@@ -40,14 +40,14 @@ def with_operands_copied(graph: Graph, library: Library) -> Graph:
 
 def _needs_copy(product: Value, operand: Value, library: Library) -> bool:
     edge = Edge.of(operand)
-    is_computed = edge.base.op != "input" and edge.base.op not in GENERATORS
+    is_computed = edge.base.op != "input" and edge.base.kind != "generator"
     if not (is_computed and edge.views and 0 < operand.size <= edge.base.size):
         return False
     return not library.suits(product, edge.access(), operand)
 
 
 def _untransposed(operand: Value) -> Value:
-    is_swap = operand.op == "transpose" and operand.attrs == (0, 2, 1)
+    is_swap = operand.op == "transpose" and operand.attrs.order == (0, 2, 1)
     return operand.inputs[0] if is_swap else operand
 
 

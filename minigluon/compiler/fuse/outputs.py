@@ -10,7 +10,8 @@ from minigluon.compiler.fuse.kernel import Location
 from minigluon.compiler.fuse.library import Library
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.primitives import CONVOLUTIONS, GENERATORS, LIBRARY, VIEWS, beneath_views
+from minigluon.compiler.ir.convolution import CONVOLUTIONS
+from minigluon.compiler.ir.views import beneath_views
 
 _MOST_VIEWS = 12  # Each may add a round of divisions to an address, so a longer chain is cut.
 
@@ -40,7 +41,7 @@ def give_outputs_nodes(
         if node.op == "place":
             inputs[1:] = [copy_of(piece, node.origin) for piece in inputs[1:]]
         new[node] = node if tuple(inputs) == node.inputs else node.on(inputs)
-        if node.op in VIEWS:
+        if node.kind == "view":
             depth[node] = depth.get(node.inputs[0], 0) + (node.op != "reshape")
             if depth[node] >= _MOST_VIEWS and node.size <= beneath_views(new[node]).size:
                 new[node], depth[node] = copy_of(new[node]), 0
@@ -50,7 +51,7 @@ def give_outputs_nodes(
     for index in sorted(range(len(outputs)), key=lambda index: outputs[index].serial):
         edge, buffer = Edge.of(outputs[index]), len(graph.inputs) + index
         taken = edge.base in claims.places or edge.base in claims.buffers
-        computed = edge.base.op != "input" and edge.base.op not in GENERATORS
+        computed = edge.base.op != "input" and edge.base.kind != "generator"
         if index >= results:
             outputs[index] = copy_of(outputs[index])
         elif computed and not taken and index >= results - saved and not edge.views:
@@ -70,7 +71,7 @@ def _leaving_dense(edge: Edge) -> Access | None:
     access = Access.dense(edge.base.size)
     for view in reversed(edge.views):
         if view.op == "transpose":
-            access = access.transposed(view.shape, [view.attrs.index(i) for i in range(view.ndim)])
+            access = access.transposed(view.shape, view.attrs.inverse)
     return access
 
 
@@ -82,7 +83,7 @@ def _writing_through(edge: Edge, library: Library) -> Access | None:
     if base.op == "matmul" or base.op in CONVOLUTIONS:
         return access if library.suits(base, access, base) else None
     needs_dense = (
-        base.op in LIBRARY
+        base.kind == "library"
         or base.op == "item"
         or (base.op == "reduce" and not is_row_reduction(base))
     )

@@ -30,7 +30,7 @@ class Pointer(NamedTuple):
 
 @dataclasses.dataclass
 class LibraryCall:
-    """One primitive of `ir.primitives.LIBRARY`. No operand is empty, and none has `through`.
+    """One primitive of the kind "library". No operand is empty, and none has `through`.
 
     The operands of a `matmul`, its result too, split into their three axes, each of which may have
     several factors. Other primitives get one stride for each axis, and a dense result, which is

@@ -14,16 +14,15 @@ from typing import NamedTuple
 
 from minigluon.compiler.fuse.edges import (
     ALIASES,
-    CALLS,
     Edge,
+    has_own_steps,
     is_row_reduction,
     reads_memory,
     rows_of,
 )
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.pointwise import cost_of
-from minigluon.compiler.ir.primitives import ELEMENTWISE, GENERATORS, VIEWS, beneath_views
+from minigluon.compiler.ir.views import beneath_views
 
 # Larger kernels compile slowly, and run out of registers and of streams to prefetch.
 MOST_COST = 256
@@ -56,7 +55,7 @@ class _Place(NamedTuple):
 
 def segment(graph: Graph, across_operators: bool) -> list[Group]:
     """Return the groups in an order that they can run in. Views and generators are in none."""
-    nodes = [n for n in graph.nodes if n.op not in VIEWS and n.op not in GENERATORS]
+    nodes = [n for n in graph.nodes if n.kind not in ("view", "generator")]
     edges = {node: [Edge.of(value) for value in node.inputs] for node in nodes}
     places: dict[Value, _Place] = {}
     cuts: set[tuple[Value, Value]] = set()  # Each node, and what it has to read from memory.
@@ -98,14 +97,16 @@ def _repeatable(nodes: list[Value], edges: dict[Value, list[Edge]]) -> set[Value
     larger than what they read, so each kernel computes them anew, and they join no two kernels."""
     cost: dict[Value, int] = {}
     for node in nodes:
+        if node.kind != "pointwise":
+            continue
         small = {
             x
             for x, _ in edges[node]
             if x.op in ("input", "constant", "iota") and x.size < node.size
         }
         others = {edge.base for edge in edges[node]} - small
-        if node.op in ELEMENTWISE and others <= cost.keys():
-            total = cost_of(node) + sum(cost[other] for other in others)
+        if others <= cost.keys():
+            total = node.cost + sum(cost[other] for other in others)
             cost.update({node: total} if total <= _MOST_REPEATED else {})
     return set(cost)
 
@@ -122,10 +123,12 @@ def _with_its_own(repeated: set[Value], group: Group, stage: int) -> Group:
 
 
 def _is_elementwise(node: Value) -> bool:
-    return node.op not in CALLS and node.op not in ALIASES and node.op != "reduce"
+    return not has_own_steps(node) and node.op not in ALIASES and node.op != "reduce"
 
 
 def _extent(node: Value) -> int:
+    if node.op == "loop":  # Its body has kernels of its own.
+        return 0
     return node.inputs[0].size if node.op == "reduce" else node.size
 
 
@@ -184,7 +187,7 @@ def _connected(
         return member
 
     for node in nodes:
-        for position, edge in enumerate(() if node.op in CALLS else edges[node]):
+        for position, edge in enumerate(() if has_own_steps(node) else edges[node]):
             base = edge.base
             if base in repeated:
                 continue
@@ -208,7 +211,7 @@ def _with_copies_along(components: list[list[Value]], graph: Graph) -> list[list
         reads = (Edge.of(x.inputs[0]) for x in component if x.op == "copy" and not graph.users[x])
         return sum(x.base.op == "input" and x.keeps_order() for x in reads) == len(component)
 
-    kernels = (x for x in components if x[0].op not in CALLS and not only_copies(x))
+    kernels = (x for x in components if not has_own_steps(x[0]) and not only_copies(x))
     hosts = {x[0].size: x for x in kernels if all(node.size == x[0].size for node in x)}
     rest = []
     for component in components:
@@ -256,7 +259,7 @@ def _within_limits(
             yield dataclasses.replace(group, nodes=list(nodes))
             nodes, operands, cost = {}, set(), 0
         nodes[node] = None
-        cost += cost_of(node)
+        cost += node.cost
         operands.update(e for e in edges[node] if e.base not in nodes and e.base.op != "constant")
         if node in held or node.op == "reduce":
             operands.add(node)

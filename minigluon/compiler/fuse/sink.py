@@ -9,9 +9,8 @@ from typing import Any
 from minigluon.base import Shape
 from minigluon.compiler.fuse.edges import Edge, is_row_reduction, reads_memory
 from minigluon.compiler.ir import Graph, Value
-from minigluon.compiler.ir.pointwise import cost_of
-from minigluon.compiler.ir.primitives import ELEMENTWISE, VIEWS, beneath_views
 from minigluon.compiler.ir.simplify import simplify
+from minigluon.compiler.ir.views import beneath_views
 
 # The views through which a value is wanted, innermost first, each as (op, attrs, shape).
 Chain = tuple[tuple[str, tuple[Any, ...], Shape], ...]
@@ -32,14 +31,16 @@ def sink_views(graph: Graph, across_operators: bool) -> Graph:
     pinned: set[tuple[Value, int]] = set()
     for node in reversed(graph.nodes):
         chains = list(wanted[node])
-        if node.op in VIEWS:
+        if node.kind == "view":
             if len(chains) <= _MOST_CHAINS and all(len(c) < _LONGEST_CHAIN for c in chains):
                 sunk.add(node)
-        elif node.op in ELEMENTWISE and node not in after_rows and _pays(node, chains, cost[node]):
+        elif (
+            node.kind == "pointwise" and node not in after_rows and _pays(node, chains, cost[node])
+        ):
             sunk.add(node)
         for position, value in enumerate(node.inputs):
             fusable = across_operators or _one_call(node, value)
-            stays_a_view = node.op in VIEWS and node not in sunk
+            stays_a_view = node.kind == "view" and node not in sunk
             if reads_memory(node, position) or not fusable or stays_a_view:
                 pinned.add((node, position))
                 wanted[beneath_views(value)][()] = None
@@ -66,7 +67,7 @@ def sink_views(graph: Graph, across_operators: bool) -> Graph:
         for chain in wanted[node]:
             if node not in sunk:
                 new[node, chain] = _viewed(plain, chain, node)
-            elif node.op in VIEWS:
+            elif node.kind == "view":
                 below = operand(node, 0, _below(node, chain))
                 new[node, chain] = below if _below(node, chain) else node.on([below])
             else:
@@ -81,15 +82,15 @@ def _survey(graph: Graph) -> tuple[dict[Value, int], set[Value]]:
     cost: dict[Value, int] = collections.defaultdict(int)
     after_rows: set[Value] = set()
     for node in graph.nodes:
-        if node.op in ELEMENTWISE or node.op in VIEWS:
-            cost[node] = min(cost_of(node) + sum(cost[x] for x in set(node.inputs)), _CHEAP + 1)
-            stays_in_rows = node.op in ELEMENTWISE or node.op in ("reshape", "broadcast")
+        if node.kind == "pointwise" or node.kind == "view":
+            cost[node] = min(node.cost + sum(cost[x] for x in set(node.inputs)), _CHEAP + 1)
+            stays_in_rows = node.kind == "pointwise" or node.op in ("reshape", "broadcast")
             if stays_in_rows and not after_rows.isdisjoint(node.inputs):
                 after_rows.add(node)
         elif is_row_reduction(node):
             after_rows.add(node)
         else:
-            cost[node] = cost_of(node)
+            cost[node] = node.cost
     return cost, after_rows
 
 
@@ -110,7 +111,7 @@ def _link(view: Value) -> tuple[str, tuple[Any, ...], Shape]:
 
 def _below(node: Value, chain: Chain) -> Chain:
     """Return how a node's inputs are wanted. A last reshape is free in a kernel, so it stays."""
-    if node.op not in VIEWS or (node.op == "reshape" and not chain):
+    if node.kind != "view" or (node.op == "reshape" and not chain):
         return chain
     return (_link(node), *chain)
 

@@ -17,11 +17,12 @@ from minigluon.compiler import ir
 from minigluon.compiler.grad.loops import loop_gradients
 from minigluon.compiler.grad.products import joined_products
 from minigluon.compiler.grad.reach import holds_loss, losses_behind
-from minigluon.compiler.grad.rules import rule_for
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.finite import checked_gradient
-from minigluon.compiler.ir.primitives import Region, result_of
-from minigluon.compiler.ir.value import number_of
+from minigluon.compiler.ir.markers import gradient_inputs
+from minigluon.compiler.ir.rules import rule_for
+from minigluon.compiler.ir.value import Results, number_of
+from minigluon.compiler.ir.views import Region, pieces_of
 from minigluon.support.config import settings
 
 
@@ -37,13 +38,17 @@ def active_values(graph: Graph, wanted: Sequence[Value]) -> set[Value]:
 
 
 def _passes_gradient(node: Value, position: int) -> bool:
+    if node.op == "joint_gradient":
+        return position >= len(node.inputs) - len(gradient_inputs(node))
+    if node.kind == "call":
+        return node.op == "loop"
+    if node.kind == "result":
+        return node.dtype in FLOATS
     if node.dtype not in FLOATS and not {node.dtype, node.inputs[position].dtype} <= INTEGERS:
         return False
     if node.op == "custom_gradient":
         return position > 0
-    if node.op == "joint_gradient":
-        return bool(position >= node.attrs[1])
-    return node.op in ("loop", "item") or rule_for(node, position) is not None
+    return rule_for(node, position) is not None
 
 
 def gradients(
@@ -70,7 +75,7 @@ def gradients(
         if node in losses and node not in parts:
             with ir.originating(node.origin):
                 parts[node].append(ir.constant(0, node.dtype, node.shape))
-        if node.op == "item" and node in parts:
+        if node.kind == "result" and node in parts:
             items[node.inputs[0]][node] = _total(parts.pop(node))
         elif node in parts or node in items:
             with ir.originating(node.origin):
@@ -99,7 +104,7 @@ def _final(parts: list[Value]) -> Value:
 def _pass_back(node: Value, grad: Value, active: set[Value]) -> Iterator[tuple[Value, Value]]:
     if node.op == "custom_gradient":
         inputs = node.inputs[1:]
-        for value, part in zip(inputs, node.attrs[0](grad, node, *inputs), strict=True):
+        for value, part in zip(inputs, node.attrs.rule(grad, node, *inputs), strict=True):
             if part is not None and value in active:
                 yield value, part
         return
@@ -111,14 +116,14 @@ def _pass_back(node: Value, grad: Value, active: set[Value]) -> Iterator[tuple[V
 def _pass_back_jointly(
     node: Value, items: dict[Value, Value], active: set[Value]
 ) -> Iterator[tuple[Value, Value]]:
-    rule, count = node.attrs
-    results = [result_of(node, i, value.type) for i, value in enumerate(node.inputs[:count])]
+    assert isinstance(node, Results)
+    results = [node.result(i) for i in range(len(node.types))]
     grads = []
     for result in results:
         parts = [grad for item, grad in items.items() if item.attrs == result.attrs]
         grads.append(_total(parts) if parts else ir.constant(0, result.dtype, result.shape))
-    inputs = node.inputs[count:]
-    for value, part in zip(inputs, rule(grads, results, *inputs), strict=True):
+    inputs = gradient_inputs(node)
+    for value, part in zip(inputs, node.attrs.rule(grads, results, *inputs), strict=True):
         if part is not None and value in active:
             yield value, part
 
@@ -129,7 +134,7 @@ def _total(parts: list[Value]) -> Value:
         return parts[0]
     with ir.originating(parts[-1].origin):
         padded = [p for p in parts if p.op == "place" and not number_of(p.inputs[0])]
-        pieces = [pair for part in padded for pair in zip(part.inputs[1:], part.attrs)]
+        pieces = [pair for part in padded for pair in pieces_of(part)]
         if len(padded) > 1 and _disjoint(pieces):  # The slices of a split go back side by side.
             joined = ir.place([p for p, _ in pieces], [r for _, r in pieces], parts[0].shape)
             merged = set(padded)

@@ -9,9 +9,10 @@ from minigluon.compiler import ir
 from minigluon.compiler.grad.products import product_in, summed_product
 from minigluon.compiler.grad.saving import to_save
 from minigluon.compiler.ir import Graph, Value
-from minigluon.compiler.ir.graph import ancestors, merge_equal, substitute
+from minigluon.compiler.ir.graph import ancestors, substitute
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.ir.loop import Loop, final, stacked
+from minigluon.compiler.ir.simplify import Simplifier
 
 _LEAST_NORMAL = 2.0**-126
 
@@ -22,7 +23,7 @@ def loop_gradients(
     node: Value, grads: Mapping[Value, Value], active: set[Value], differentiate: Differentiate
 ) -> list[tuple[Value, Value]]:
     """Return (input, gradient) pairs for a `loop` node, given those of some of its items."""
-    loop: Loop = node.attrs[0]
+    loop: Loop = node.attrs
     outer = dict(zip(loop.inputs, node.inputs))
     flowing = [i for i in loop.carries_behind(grads) if loop.carries[i].dtype in FLOATS]
     carries = [loop.carries[i] for i in flowing]
@@ -51,7 +52,7 @@ def loop_gradients(
     recomputed = loop.recomputed and not any(call.effect for call in calls_in(forward.nodes))
     saved = [] if recomputed else to_save(forward, list(step.values()), set())
     stand_ins = {value: ir.placeholder(*value.type) for value in saved}
-    step = dict(zip(step, merge_equal(substitute(list(step.values()), stand_ins))))
+    step = dict(zip(step, Simplifier(rewrites=False)(substitute(list(step.values()), stand_ins))))
     used = set(ancestors(step.values()))
     sequences |= {stand_in: stacked(node, value) for value, stand_in in stand_ins.items()}
     sequences |= {value: stacked(node, value) for value in loop.carries if value in used}

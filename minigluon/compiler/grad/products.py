@@ -20,7 +20,9 @@ def product_in(value: Value) -> list[Value]:
 def _operands(value: Value) -> tuple[Value, Value]:
     """Return the operands of the product in `value`, both with the summed axis as axis 1."""
     a, b = product_in(value)[0].inputs
-    return a.inputs[0] if a.op == "transpose" and a.attrs == (0, 2, 1) else ir.swap_axes(a, 1, 2), b
+    if a.op == "transpose" and a.attrs.order == (0, 2, 1):
+        return a.inputs[0], b
+    return ir.swap_axes(a, 1, 2), b
 
 
 def summed_product(terms: list[Value], join: Callable[[list[Value]], Value]) -> Value:

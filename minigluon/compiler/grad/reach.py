@@ -18,8 +18,8 @@ from collections.abc import Iterable, Sequence
 
 from minigluon.base import FLOATS
 from minigluon.compiler.ir import Value
-from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.ir.loop import Loop
+from minigluon.compiler.ir.markers import gradient_inputs
 
 
 def reached(heads: Iterable[Value]) -> set[Value]:
@@ -37,25 +37,19 @@ def reached(heads: Iterable[Value]) -> set[Value]:
 def _next_behind(value: Value) -> Sequence[Value]:
     if value.op == "stop_gradient":
         return ()
-    if value.op == "custom_gradient":
-        return value.inputs[1:]
-    if value.op == "joint_gradient":
-        return value.inputs[value.attrs[1] :]
-    if _is_from_a_loop(value):
+    if value.op in ("custom_gradient", "joint_gradient"):
+        return gradient_inputs(value)
+    if value.op == "item":
         (node,) = value.inputs
         inside = _reached_in_body(value)
-        return [outer for own, outer in zip(node.attrs[0].inputs, node.inputs) if own in inside]
+        return [outer for own, outer in zip(node.attrs.inputs, node.inputs) if own in inside]
     return value.inputs
-
-
-def _is_from_a_loop(value: Value) -> bool:
-    return value.op == "item" and value.inputs[0].op == "loop"
 
 
 def _reached_in_body(item: Value) -> set[Value]:
     """Return the values of a loop's body that are reached from one of its results, in any step."""
-    loop: Loop = item.inputs[0].attrs[0]
-    found = reached([item.attrs[1]])
+    loop: Loop = item.inputs[0].attrs
+    found = reached([item.attrs.value])
     while earlier := {new for old, new in zip(loop.carries, loop.nexts) if old in found} - found:
         found |= reached(earlier)
     return found
@@ -66,10 +60,8 @@ def holds_loss(nodes: Iterable[Value]) -> bool:
     for node in nodes:
         if node.op == "loss":
             return True
-        if node.op == "loop":
-            loop: Loop = node.attrs[0]
-            if holds_loss(ancestors([*loop.nexts, *loop.outputs])):
-                return True
+        if node.op == "loop" and holds_loss(node.attrs.body.nodes):
+            return True
     return False
 
 
@@ -79,6 +71,6 @@ def losses_behind(heads: Iterable[Value]) -> set[Value]:
 
 
 def _stands_for_a_loss(value: Value) -> bool:
-    if _is_from_a_loop(value):
+    if value.op == "item":
         return value.dtype in FLOATS and any(map(_stands_for_a_loss, _reached_in_body(value)))
     return value.op == "loss"

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import ancestors
-from minigluon.compiler.ir.pointwise import cost_of
-from minigluon.compiler.ir.primitives import ELEMENTWISE, GENERATORS, LIBRARY, VIEWS, beneath_views
+from minigluon.compiler.ir.views import beneath_views
 
 # Computing a value again pays while it reads no more than writing and reading it back would.
 _MOST_READS = 2
 _MOST_COST = 64
-_NEVER_SAVED = ("stop_gradient", "zero_gradient", "loss", "loop", "host", "joint_gradient")
 
 
 def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Value]:
@@ -22,7 +20,7 @@ def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Va
     """
     in_memory = set(returned)
     for node in forward.nodes:
-        if node.op in LIBRARY:
+        if node.kind == "library":
             in_memory.update(map(beneath_views, node.inputs))
 
     # For each value: the values in memory that computing it again would read, and at what cost.
@@ -32,11 +30,13 @@ def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Va
     for node in forward.nodes:
         inputs = node.inputs[:1] if node.op == "custom_gradient" else node.inputs
         reads[node] = frozenset().union(*(reads[value] for value in inputs))
-        cost[node] = cost_of(node) + sum(cost[value] for value in set(inputs))
-        if node.op in VIEWS or node.op in GENERATORS or node.op in _NEVER_SAVED:
+        cost[node] = node.cost + sum(cost[value] for value in set(inputs))
+        if node.kind in ("view", "generator", "call"):
+            continue
+        if node.kind == "marker" and node.op != "custom_gradient":
             continue
         large_reads = sum(2 * value.size > node.size for value in reads[node])
-        cheap = node.op in ELEMENTWISE and large_reads <= _MOST_READS and cost[node] <= _MOST_COST
+        cheap = node.kind == "pointwise" and large_reads <= _MOST_READS and cost[node] <= _MOST_COST
         reductions = sum(value.op == "reduce" and value.size == node.size for value in reads[node])
         if node in in_memory or not cheap or reductions > 1:
             kept.add(node)
@@ -44,6 +44,6 @@ def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Va
 
     # The backward pass may ask a forward loop for items that the forward pass had no use for.
     recomputed = ancestors(needs, kept)
-    kept.update(node for node in recomputed if node.op == "item" and node.inputs[0] in reads)
+    kept.update(node for node in recomputed if node.kind == "result" and node.inputs[0] in reads)
     used = {*needs, *(value for node in ancestors(needs, kept) for value in node.inputs)}
     return sorted(kept & used, key=lambda value: value.serial)

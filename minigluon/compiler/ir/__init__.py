@@ -1,5 +1,6 @@
 """The primitive graph: typed, immutable values and the functions that build them."""
 
+from minigluon.compiler.ir import convolution
 from minigluon.compiler.ir.composites import (
     along,
     clamp,
@@ -11,33 +12,19 @@ from minigluon.compiler.ir.composites import (
     swap_axes,
     widen,
 )
+from minigluon.compiler.ir.generators import iota, random_bits
 from minigluon.compiler.ir.graph import Graph
 from minigluon.compiler.ir.host import host_call
 from minigluon.compiler.ir.loop import region, scan
-from minigluon.compiler.ir.pointwise import apply
-from minigluon.compiler.ir.primitives import (
-    argsort,
-    cumsum,
+from minigluon.compiler.ir.markers import (
     custom_gradient,
-    fold,
-    gather,
-    iota,
     joint_gradient,
     loss,
-    matmul,
-    place,
-    random_bits,
-    reduce,
-    require,
-    reshape,
-    scatter_add,
-    slices,
     stop_gradient,
-    strided_slice,
-    transpose,
-    window,
     zero_gradient,
 )
+from minigluon.compiler.ir.pointwise import apply, require
+from minigluon.compiler.ir.primitives import argsort, cumsum, gather, matmul, reduce, scatter_add
 from minigluon.compiler.ir.value import (
     Origin,
     Type,
@@ -50,6 +37,15 @@ from minigluon.compiler.ir.value import (
     originating,
     placeholder,
     where,
+)
+from minigluon.compiler.ir.views import (
+    fold,
+    place,
+    reshape,
+    slices,
+    strided_slice,
+    transpose,
+    window,
 )
 
 __all__ = [
@@ -67,6 +63,7 @@ __all__ = [
     "common_dtype",
     "concatenate",
     "constant",
+    "convolution",
     "cumsum",
     "custom_gradient",
     "flip",

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from minigluon.base import Shape
-from minigluon.compiler.ir.primitives import Region
 from minigluon.compiler.ir.value import Value
+from minigluon.compiler.ir.views import Region
 
 Factor = tuple[int, int]  # (size, stride), in elements.
 
@@ -119,9 +119,9 @@ class Access(NamedTuple):
         if view.op == "reshape":
             return self
         if view.op == "transpose":
-            return self.transposed(shape, view.attrs)
+            return self.transposed(shape, view.attrs.order)
         if view.op == "slice":
-            return self.sliced(shape, view.attrs, view.shape)
+            return self.sliced(shape, view.attrs.region, view.shape)
         if view.op == "broadcast":
             return self.broadcast(shape, view.shape)
         steps, dilations = view.attrs

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minigluon.base import DType, MXNetError, computing_dtype, int64
+from minigluon.compiler.ir.generators import iota
 from minigluon.compiler.ir.pointwise import apply
-from minigluon.compiler.ir.primitives import iota, place, reshape, slices, transpose
 from minigluon.compiler.ir.value import Value, cast
+from minigluon.compiler.ir.views import place, reshape, slices, transpose
 
 
 def widen(x: Value) -> Value:

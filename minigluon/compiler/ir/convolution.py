@@ -18,18 +18,13 @@ from minigluon.base import Shape
 from minigluon.compiler.ir.composites import concatenate, flip, pad, swap_axes, widen
 from minigluon.compiler.ir.graph import Graph, rewritten
 from minigluon.compiler.ir.loop import scan
-from minigluon.compiler.ir.primitives import (
-    CONVOLUTIONS,
-    custom_gradient,
-    fold,
-    matmul,
-    reshape,
-    slices,
-    transpose,
-    window,
-)
+from minigluon.compiler.ir.markers import custom_gradient
+from minigluon.compiler.ir.primitives import matmul
+from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
 from minigluon.compiler.ir.value import Value, cast, common_dtype, constant
+from minigluon.compiler.ir.views import fold, reshape, slices, transpose, window
 
+CONVOLUTIONS = frozenset({"convolution", "convolution_data", "convolution_weight"})
 _MOST_WINDOW_BYTES = 256 << 20  # That `decomposed_in_chunks` copies at once, beyond one sample.
 
 
@@ -46,19 +41,45 @@ def convolution(x: Value, w: Value, how: Sliding) -> Value:
     """Correlate `x`, padded with zeros, with each filter of `w`."""
     positions = _windows(x, w.shape[2:], how).shape[2 : x.ndim]
     shape = (x.shape[0], w.shape[0], *positions)
-    return Value("convolution", (x, w), shape, common_dtype(x, w), tuple(how))
+    return Value("convolution", (x, w), shape, common_dtype(x, w), how)
 
 
 def convolution_data(y: Value, w: Value, space: Shape, how: Sliding) -> Value:
     """Spread each element of `y` over its window of `space`: the transpose of `convolution`."""
     shape = (y.shape[0], w.shape[1] * how.groups, *space)
-    return Value("convolution_data", (y, w), shape, common_dtype(y, w), tuple(how))
+    return Value("convolution_data", (y, w), shape, common_dtype(y, w), how)
 
 
 def convolution_weight(x: Value, y: Value, kernel: Shape, how: Sliding) -> Value:
     """Add up the windows of `x`, each weighted by its element of `y`."""
     shape = (y.shape[1], x.shape[1] // how.groups, *kernel)
-    return Value("convolution_weight", (x, y), shape, common_dtype(x, y), tuple(how))
+    return Value("convolution_weight", (x, y), shape, common_dtype(x, y), how)
+
+
+PRIMITIVES["convolution"] = Primitive(
+    "library",
+    rebuild=lambda y, x, w: convolution(x, w, y.attrs),
+    grads=(
+        lambda g, y, x, w: convolution_data(g, w, x.shape[2:], y.attrs),
+        lambda g, y, x, w: convolution_weight(x, g, w.shape[2:], y.attrs),
+    ),
+)
+PRIMITIVES["convolution_data"] = Primitive(
+    "library",
+    rebuild=lambda x, y, w: convolution_data(y, w, x.shape[2:], x.attrs),
+    grads=(
+        lambda g, x, y, w: convolution(g, w, x.attrs),
+        lambda g, x, y, w: convolution_weight(g, y, w.shape[2:], x.attrs),
+    ),
+)
+PRIMITIVES["convolution_weight"] = Primitive(
+    "library",
+    rebuild=lambda w, x, y: convolution_weight(x, y, w.shape[2:], w.attrs),
+    grads=(
+        lambda g, w, x, y: convolution_data(y, g, x.shape[2:], w.attrs),
+        lambda g, w, x, y: convolution(x, g, w.attrs),
+    ),
+)
 
 
 def shapes_of(node: Value) -> tuple[Shape, Shape, Shape]:
@@ -111,7 +132,7 @@ def decomposed_in_chunks(node: Value) -> Value:
 
 
 def _decomposed(like: Value, first: Value, second: Value) -> Value:
-    how = Sliding(*like.attrs)
+    how = like.attrs
     if like.op == "convolution":
         return _correlate(first, second, how)
     if like.op == "convolution_data":

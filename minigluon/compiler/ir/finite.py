@@ -7,9 +7,10 @@ import math
 from collections.abc import Mapping
 
 from minigluon.base import FLOATS, MXNetError, computing_dtype, float32
-from minigluon.compiler.ir.pointwise import apply
-from minigluon.compiler.ir.primitives import beneath_views, reduce, require, reshape
+from minigluon.compiler.ir.pointwise import apply, require
+from minigluon.compiler.ir.primitives import reduce
 from minigluon.compiler.ir.value import Value, cast
+from minigluon.compiler.ir.views import beneath_views, reshape
 from minigluon.support.config import settings
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import operator
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 
 from minigluon.compiler.ir.value import Value, number_of, originating
 from minigluon.support.cache import cached_property
@@ -28,32 +28,6 @@ def substitute(values: Sequence[Value], replacements: Mapping[Value, Value]) -> 
     new = dict(replacements)
     for value in ancestors(values, new):
         new[value] = value.on([new[x] for x in value.inputs]) if value.inputs else value
-    return [new[value] for value in values]
-
-
-class Merger:
-    """Hands out one value for each way of building a node."""
-
-    def __init__(self) -> None:
-        self._by_structure: dict[Hashable, Value] = {}
-
-    def on(self, node: Value, inputs: tuple[Value, ...]) -> Value:
-        """Like `node.on(inputs)`, but with the same value for equal requests."""
-        structure = (node.op, inputs, node.attrs, node.shape, node.dtype)
-        found = self._by_structure.get(structure)
-        if found is None:
-            found = node if inputs == node.inputs else node.on(inputs)
-            self._by_structure[structure] = found
-        return found
-
-
-def merge_equal(values: Sequence[Value]) -> list[Value]:
-    """Return `values` with equal nodes made one. Unlike simplifying, this keeps derivatives."""
-    new: dict[Value, Value] = {}
-    merger = Merger()
-    for value in ancestors(values):
-        inputs = tuple(new[x] for x in value.inputs)
-        new[value] = value if value.op == "input" else merger.on(value, inputs)
     return [new[value] for value in values]
 
 
@@ -82,7 +56,7 @@ class Graph:
         names = {value: f"v{i}" for i, value in enumerate((*self.inputs, *self.nodes))}
         lines = [f"graph({', '.join(f'{names[value]}: {value}' for value in self.inputs)}):"]
         for node in self.nodes:
-            attrs = [number_of(node).item()] if node.op == "constant" else node.attrs
+            attrs = [number_of(node).item()] if node.op == "constant" else [node.attrs]
             arguments = ", ".join([*(names[value] for value in node.inputs), *map(repr, attrs)])
             lines.append(f"    {names[node]}: {node} = {node.op}({arguments})")
         return "\n".join([*lines, f"    return {', '.join(names[v] for v in self.outputs)}"])

@@ -1,6 +1,6 @@
 """Calls of Python functions on NumPy arrays, for what no primitive expresses.
 
-A `host` node holds the call, and its results are `item`s. No kernel sees one: the runtime cuts the
+A `host` node holds the call, and `result` nodes read it. No kernel sees one: the runtime cuts the
 graph around it.
 """
 
@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import MXNetError, float32
-from minigluon.compiler.ir.graph import ancestors
+from minigluon.base import MXNetError
 from minigluon.compiler.ir.numerics import convert
-from minigluon.compiler.ir.primitives import result_of
-from minigluon.compiler.ir.value import Type, Value, check_shape
+from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
+from minigluon.compiler.ir.value import Results, Type, Value, check_shape
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -31,8 +30,8 @@ class HostCall:
     def __repr__(self) -> str:
         return self.name
 
-    def __call__(self, *arrays: np.ndarray) -> dict[Any, np.ndarray]:
-        """Return new, dense arrays, each under the attributes of its item."""
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Return new, dense arrays."""
         views = [np.asarray(array).view() for array in arrays]
         for view in views:
             view.flags.writeable = False
@@ -40,10 +39,10 @@ class HostCall:
         shapes, declared = [x.shape for x in results], [kind.shape for kind in self.results]
         if shapes != declared:
             raise MXNetError(f"{self.name}: the results must have shapes {declared}, got {shapes}")
-        return {
-            ("result", i): np.array(convert(result, kind.dtype), order="C")
-            for i, (result, kind) in enumerate(zip(results, self.results))
-        }
+        return [
+            np.array(convert(result, kind.dtype), order="C")
+            for result, kind in zip(results, self.results)
+        ]
 
 
 def host_call(
@@ -63,8 +62,24 @@ def host_call(
     kinds = tuple(Type(tuple(shape), np.dtype(dtype)) for shape, dtype in results)
     for kind in kinds:
         check_shape(kind.shape)
-    node = Value("host", inputs, (), float32, (HostCall(function, kinds, name, effect),))
-    return [result_of(node, i, kind) for i, kind in enumerate(kinds)]
+    node = Results("host", inputs, kinds, HostCall(function, kinds, name, effect))
+    return [node.result(i) for i in range(len(kinds))]
+
+
+def _host(y: Value, *arrays: np.ndarray) -> list[np.ndarray]:
+    try:
+        return y.attrs(*arrays)
+    except MXNetError as error:  # The line that made the call may have left the stack.
+        if y.origin and y.origin.file:
+            error.args = (f"{error}\n  from {y.origin}",)
+        raise
+
+
+PRIMITIVES["host"] = Primitive(
+    "call",
+    rebuild=lambda y, *inputs: Results("host", inputs, y.attrs.results, y.attrs),
+    numpy=_host,
+)
 
 
 def calls_in(nodes: Iterable[Value]) -> list[HostCall]:
@@ -72,7 +87,7 @@ def calls_in(nodes: Iterable[Value]) -> list[HostCall]:
     calls = []
     for node in nodes:
         if node.op == "host":
-            calls.append(node.attrs[0])
+            calls.append(node.attrs)
         elif node.op == "loop":
-            calls += calls_in(ancestors((*node.attrs[0].nexts, *node.attrs[0].outputs)))
+            calls += calls_in(node.attrs.body.nodes)
     return calls

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
 
-from minigluon.base import MXNetError, boolean, float32
+from minigluon.base import MXNetError, boolean
 from minigluon.compiler.ir.graph import Graph, ancestors, substitute
-from minigluon.compiler.ir.primitives import reshape
-from minigluon.compiler.ir.value import Value, cast, constant, placeholder
+from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
+from minigluon.compiler.ir.value import Results, Type, Value, cast, constant, placeholder
+from minigluon.compiler.ir.views import reshape
+from minigluon.support.cache import cached_property
 
 MOST_STEPS = 1_000_000
 
@@ -38,17 +41,35 @@ class Loop:
     def inputs(self) -> tuple[Value, ...]:
         return (*self.carries, *self.slices, *self.constants)
 
+    @cached_property
+    def body(self) -> Graph:
+        return Graph(self.inputs, (*self.nexts, *self.outputs))
+
     @property
     def steps(self) -> range:
         return range(self.length)[:: -1 if self.reverse else 1]
 
     def node(self, inputs: Sequence[Value]) -> Value:
-        return Value("loop", inputs, (), float32, (self,))
+        """Return the node that runs this loop on `inputs`."""
+        expected = [
+            *(carry.type for carry in self.carries),
+            *map(self._stack_type, self.slices),
+            *(value.type for value in self.constants),
+        ]
+        if self.guarded:
+            expected.append(Type((), boolean))
+        assert [x.type for x in inputs] == expected, f"the body takes {expected}, not {inputs}"
+        finals = [value.type for value in self.nexts]
+        assert finals == expected[: len(self.carries)], "a step changes the type of a carry"
+        return Results("loop", inputs, [*finals, *map(self._stack_type, self.outputs)], self)
+
+    def _stack_type(self, value: Value) -> Type:
+        return Type((self.length, *value.shape), value.dtype)
 
     def carries_behind(self, items: Iterable[Value]) -> list[int]:
         """Return the positions of the carries that `items` depend on, in any step."""
         position = {carry: i for i, carry in enumerate(self.carries)}
-        pending, seen = [item.attrs[1] for item in items], set[Value]()
+        pending, seen = [item.attrs.value for item in items], set[Value]()
         while pending:
             found = ancestors(pending, seen)
             seen.update(found)
@@ -63,26 +84,39 @@ class Loop:
         """
         kept = self.carries_behind(items)
         inputs = (*(self.carries[i] for i in kept), *self.slices, *self.constants)
-        stacked = [item.attrs[1] for item in items if item.attrs[0] == "stacked"]
+        stacked = [item.attrs.value for item in items if item.attrs.kind == "stacked"]
         return Graph(inputs, (*(self.nexts[i] for i in kept), *stacked)), kept
+
+
+class Item(NamedTuple):
+    kind: Literal["stacked", "final"]
+    value: Value  # Of the body.
+
+
+def _item(node: Value, item: Item) -> Value:
+    steps = (node.attrs.length,) if item.kind == "stacked" else ()
+    return Value("item", (node,), (*steps, *item.value.shape), item.value.dtype, item)
+
+
+PRIMITIVES["loop"] = Primitive("call", rebuild=lambda y, *inputs: y.attrs.node(inputs))
+PRIMITIVES["item"] = Primitive(
+    "result", rebuild=lambda y, loop: _item(loop, y.attrs), numpy=lambda y, arrays: arrays[y.attrs]
+)
 
 
 def stacked(node: Value, value: Value) -> Value:
     """Return the body's `value` in every step, along a new axis 0, in the sequences' order."""
-    loop = node.attrs[0]
+    loop = node.attrs
     shape = (loop.length, *value.shape)
     source = value.inputs[0] if value.op == "reshape" else value
     if source in loop.slices and not loop.guarded:
         return reshape(node.inputs[loop.inputs.index(source)], shape)
-    return reshape(
-        Value("item", (node,), (loop.length, *source.shape), value.dtype, ("stacked", source)),
-        shape,
-    )
+    return reshape(_item(node, Item("stacked", source)), shape)
 
 
 def final(node: Value, carry: Value) -> Value:
     """Return what `carry` holds after the last step."""
-    return Value("item", (node,), carry.shape, carry.dtype, ("final", carry))
+    return _item(node, Item("final", carry))
 
 
 def scan(

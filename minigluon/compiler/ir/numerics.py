@@ -12,6 +12,8 @@ import numpy as np
 
 from minigluon.base import FLOATS, HALVES, INTEGERS, DType, float32, int32, int64
 
+Array = np.ndarray
+
 
 def convert(x: Any, dtype: DType) -> np.ndarray:
     """Cast an array or a number, with the same result on every machine.

@@ -12,11 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigluon.base import FLOATS, HALVES, MXNetError, boolean, float32, int8
+from minigluon.base import FLOATS, HALVES, MXNetError, MXNetIndexError, boolean, float32, int8
 from minigluon.compiler.ir import numerics
-from minigluon.compiler.ir.value import Operand, Value, common_dtype, elementwise, where
-
-Rule = Callable[..., Value]
+from minigluon.compiler.ir.rules import PRIMITIVES, Primitive, Rule
+from minigluon.compiler.ir.value import (
+    Operand,
+    Value,
+    broadcast_to,
+    cast,
+    common_dtype,
+    elementwise,
+    where,
+)
 
 
 class Pointwise(NamedTuple):
@@ -170,8 +177,70 @@ def numpy_form(node: Value) -> Callable[..., np.ndarray]:
     return lambda *arrays: function(*(x.astype(wide) for x in arrays)).astype(dtype)
 
 
-def cost_of(node: Value) -> int:
-    """Return the work for one element of `node`, in additions, if it runs inside a kernel."""
-    if node.op in POINTWISE:
-        return POINTWISE[node.op].cost
-    return {"cast": 1, "require": 1, "random": 8}.get(node.op, 0)
+def _rebuild(y: Value, *inputs: Value) -> Value:
+    return where(*inputs) if y.op == "where" else apply(y.op, *inputs)
+
+
+def _gradient(y: Value, position: int) -> Rule | None:
+    if position and y.op in ("pow", "mod") and y.dtype not in FLOATS:
+        return None  # The formulas need fractions.
+    grads = POINTWISE[y.op].grads
+    return grads[position] if grads else None
+
+
+def _numpy(y: Value, *arrays: np.ndarray) -> np.ndarray:
+    return numpy_form(y)(*arrays)
+
+
+for _name, _row in POINTWISE.items():
+    PRIMITIVES[_name] = Primitive("pointwise", _rebuild, _numpy, _gradient, _row.cost)
+
+PRIMITIVES["cast"] = Primitive(
+    "pointwise",
+    rebuild=lambda y, x: cast(x, y.dtype),
+    numpy=_numpy,
+    grads=(lambda g, y, x: cast(g, x.dtype),),
+    cost=1,
+)
+
+
+class Copy(NamedTuple):
+    kept: bool
+
+
+def kept_copy(x: Value) -> Value:
+    """Return a copy that simplifying leaves in place. It gives a view memory of its own."""
+    return Value("copy", (x,), x.shape, x.dtype, Copy(kept=True))
+
+
+class Require(NamedTuple):
+    complaint: str
+    error: type[MXNetError]
+
+
+def require(
+    x: Value, condition: Value, complaint: str, error: type[MXNetError] = MXNetIndexError
+) -> Value:
+    """Return `x`, and make the run raise `complaint` unless `condition` holds everywhere."""
+    condition = broadcast_to(cast(condition, boolean), x.shape)
+    return Value("require", (x, condition), x.shape, x.dtype, Require(complaint, error))
+
+
+def complaint_of(node: Value) -> MXNetError:
+    """Return the error to raise when a `require` fails."""
+    return node.attrs.error(f"{node.origin}: {node.attrs.complaint}")
+
+
+def _require(y: Value, x: np.ndarray, condition: np.ndarray) -> np.ndarray:
+    if not condition.all():
+        raise complaint_of(y)
+    return x
+
+
+PRIMITIVES["require"] = Primitive(
+    "pointwise",
+    rebuild=lambda y, x, condition: require(x, condition, *y.attrs),
+    numpy=_require,
+    grads=(lambda g, y, x, condition: g,),
+    cost=1,
+)

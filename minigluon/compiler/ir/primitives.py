@@ -1,126 +1,45 @@
-"""The primitives that are not pointwise. Each builder states its primitive's type rule.
-
-Axes are never negative here, and no primitive promotes a dtype.
-"""
+"""The primitives that sum, look up and sort. Axes are never negative, and no dtype is promoted."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from minigluon.base import DType, MXNetError, MXNetIndexError, Shape, boolean, float32, int32, int64
-from minigluon.compiler.ir.pointwise import POINTWISE
-from minigluon.compiler.ir.value import Type, Value, broadcast_to, cast, common_dtype, constant
+import numpy as np
 
-# A view is index arithmetic on its input.
-VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "window"})
-# Each element of the result follows from the same element of each input.
-ELEMENTWISE = frozenset({*POINTWISE, "cast", "require"})
-# Each element follows from its position alone.
-GENERATORS = frozenset({"constant", "iota", "random"})
-# Each has a decomposition into the others, for a back end with no routine. See convolution.py.
-CONVOLUTIONS = frozenset({"convolution", "convolution_data", "convolution_weight"})
-# A back end runs each of these as a step of its own.
-LIBRARY = frozenset({"matmul", "scatter_add", "fold", "cumsum", "argsort", *CONVOLUTIONS})
-# These return their first input, and only steer differentiation.
-MARKERS = frozenset({"stop_gradient", "zero_gradient", "custom_gradient", "loss"})
+from minigluon.base import (
+    FLOATS,
+    HALVES,
+    MXNetError,
+    computing_dtype,
+    float32,
+    float64,
+    int32,
+    int64,
+)
+from minigluon.compiler.ir.composites import flip, swap_axes, widen
+from minigluon.compiler.ir.generators import iota
+from minigluon.compiler.ir.numerics import Array
+from minigluon.compiler.ir.pointwise import apply
+from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
+from minigluon.compiler.ir.value import Value, broadcast_to, cast, common_dtype, constant, where
+from minigluon.compiler.ir.views import reshape
 
-Region = tuple[tuple[int, int], ...]  # A (start, step) for each axis.
-
-
-def beneath_views(value: Value) -> Value:
-    while value.op in VIEWS:
-        value = value.inputs[0]
-    return value
+_LONGEST_SUM = 1 << 16  # That is left to BLAS in float32, which can be 2% off after 10^8 terms.
 
 
-def iota(length: int, dtype: DType = int64) -> Value:
-    """Return 0, 1, ..., `length` - 1."""
-    narrow = length < 2**31  # Narrow integers fill twice as many vector lanes.
-    return cast(Value("iota", (), (length,), int32 if narrow else int64), dtype)
+def _accumulating(x: Array) -> Array:
+    """Widen so that long sums stay accurate. Integers wrap to the same result either way."""
+    return x.astype(float64 if x.dtype in FLOATS else int64, copy=False)
 
 
-def random_bits(key: Value, draw: int, shape: Shape) -> Value:
-    """Return uniform int32 bits: a pure function of `key` (seed, offset), `draw` and position."""
-    return Value("random", (key,), shape, int32, (draw,))
+def _rounded(x: Array, y: Value) -> Array:
+    return x.astype(computing_dtype(y.dtype), copy=False).astype(y.dtype, copy=False)
 
 
-def reshape(x: Value, shape: Sequence[int]) -> Value:
-    """Give the elements of `x`, in row-major order, a new shape."""
-    if math.prod(shape) != x.size:
-        raise MXNetError(f"cannot reshape {x} ({x.size} elements) to shape {tuple(shape)}")
-    return x if x.shape == tuple(shape) else Value("reshape", (x,), shape, x.dtype)
-
-
-def transpose(x: Value, order: Sequence[int]) -> Value:
-    """Make axis `order[i]` of `x` the axis `i`."""
-    if sorted(order) != list(range(x.ndim)):
-        raise MXNetError(f"axes {tuple(order)} must name each axis of {x} once")
-    if list(order) == sorted(order):
-        return x
-    return Value("transpose", (x,), [x.shape[axis] for axis in order], x.dtype, tuple(order))
-
-
-def strided_slice(x: Value, region: Region, shape: Shape) -> Value:
-    """Take `shape[i]` elements along each axis, from `region[i]`'s start, at its step."""
-    _check_region(region, shape, x.shape)
-    if shape == x.shape and all(part == (0, 1) for part in region):
-        return x
-    return Value("slice", (x,), shape, x.dtype, region)
-
-
-def slices(x: Value, parts: Sequence[slice]) -> Value:
-    """Apply Python slices to the leading axes."""
-    ranges = [range(n)[part] for n, part in zip(x.shape, [*parts, *[slice(None)] * x.ndim])]
-    region = tuple((r.start if r else 0, r.step if len(r) > 1 else 1) for r in ranges)
-    return strided_slice(x, region, tuple(map(len, ranges)))
-
-
-def place(
-    pieces: Sequence[Value], regions: Sequence[Region], shape: Shape, fill: float = 0
-) -> Value:
-    """Write each piece to its region of an array that holds `fill` elsewhere.
-
-    The regions must not overlap. This is padding, joining, and the gradient of a slice.
-    """
-    for piece, region in zip(pieces, regions, strict=True):
-        _check_region(region, piece.shape, shape)
-    dtype = common_dtype(*pieces)
-    return Value("place", (constant(fill, dtype), *pieces), shape, dtype, tuple(regions))
-
-
-def _check_region(region: Region, part: Shape, whole: Shape) -> None:
-    for (start, step), n, limit in zip(region, part, whole, strict=True):
-        if n and not (0 <= start < limit and 0 <= start + (n - 1) * step < limit):
-            raise MXNetError(f"a part of shape {part} at {region} does not fit shape {whole}")
-
-
-def window(x: Value, kernel: Shape, stride: Shape, dilation: Shape) -> Value:
-    """Slide a window over the last axes: (*lead, *space) becomes (*lead, *positions, *kernel)."""
-    lead = x.ndim - len(kernel)
-    if lead < 0 or min((*kernel, *stride, *dilation)) < 1:
-        raise MXNetError(
-            f"kernel {kernel}, stride {stride} and dilation {dilation} do not suit {x}"
-        )
-    positions = [
-        (n - (k - 1) * d - 1) // s + 1
-        for n, k, s, d in zip(x.shape[lead:], kernel, stride, dilation, strict=True)
-    ]
-    if min(positions) < 1:
-        raise MXNetError(f"kernel {kernel} with dilation {dilation} is larger than {x}")
-    return Value(
-        "window", (x,), (*x.shape[:lead], *positions, *kernel), x.dtype, (stride, dilation)
-    )
-
-
-def fold(windows: Value, space: Shape, stride: Shape, dilation: Shape) -> Value:
-    """Add windows back into (*lead, *space): the transpose of `window`."""
-    lead = windows.ndim - 2 * len(space)
-    shape = (*windows.shape[:lead], *space)
-    result = Value("fold", (windows,), shape, windows.dtype, (stride, dilation))
-    if window(result, windows.shape[-len(space) :], stride, dilation).shape != windows.shape:
-        raise MXNetError(f"windows {windows} do not tile a space of shape {space}")
-    return result
+class Reduce(NamedTuple):
+    how: str
+    axes: tuple[int, ...]
 
 
 def reduce(how: str, x: Value, axes: Sequence[int]) -> Value:
@@ -134,7 +53,75 @@ def reduce(how: str, x: Value, axes: Sequence[int]) -> Value:
             raise MXNetError(f"an empty axis has no {how}, got {x} and axes {tuple(axes)}")
         return constant(how == "prod", x.dtype, tuple(shape))
     long_axes = tuple(sorted(axis for axis in set(axes) if x.shape[axis] > 1))
-    return Value("reduce", (x,), shape, x.dtype, (how, long_axes)) if long_axes else x
+    return Value("reduce", (x,), shape, x.dtype, Reduce(how, long_axes)) if long_axes else x
+
+
+def _reduce(y: Value, x: Array) -> Array:
+    how, axes = y.attrs
+    x = x.astype(computing_dtype(x.dtype), copy=False)
+    wide = float64 if x.dtype in FLOATS else int64
+    if how in ("sum", "prod"):
+        result = (np.add if how == "sum" else np.multiply).reduce(x, axes, wide, keepdims=True)
+    else:
+        result = (np.maximum if how == "max" else np.minimum).reduce(x, axes, keepdims=True)
+    return _rounded(result, y)
+
+
+def _reduce_gradient(g: Value, y: Value, x: Value) -> Value:
+    how, axes = y.attrs
+    if how == "sum":
+        return broadcast_to(g, x.shape)
+    if how == "prod":
+        return g * _product_of_the_others(x, axes)
+    return _shared_among_ties(g, apply("eq", x, y), axes)
+
+
+def _shared_among_ties(g: Value, tied: Value, axes: tuple[int, ...]) -> Value:
+    """Raising all tied elements by t raises their extreme by t, so their shares add up to `g`."""
+    if g.dtype in FLOATS:
+        count = reduce("sum", cast(tied, int32 if tied.size < 2**31 else int64), axes)
+        share = widen(g) / cast(apply("maximum", count, 1), widen(g).dtype)
+        return where(tied, cast(share, g.dtype), 0)
+    places = reshape(iota(tied.size), tied.shape)  # An integer goes whole to the first.
+    first = reduce("min", where(tied, places, tied.size), axes)
+    return where(apply("eq", places, first), g, 0)
+
+
+def _product_of_the_others(x: Value, axes: tuple[int, ...]) -> Value:
+    """Zeros cannot be divided out, so they are kept apart, in a form that differentiates again."""
+    wide = widen(x)
+    is_zero = cast(~wide, wide.dtype)
+    nonzero, zero = where(wide, wide, 1), where(wide, 0, wide)
+    other_zeros = reduce("sum", is_zero, axes) - is_zero
+    the_other_zero = where(other_zeros > 1, 0, reduce("sum", zero, axes) - zero)
+    rest = reduce("prod", nonzero, axes) / nonzero
+    return cast(rest * where(other_zeros, the_other_zero, 1), x.dtype)
+
+
+PRIMITIVES["reduce"] = Primitive(
+    "reduction",
+    rebuild=lambda y, x: reduce(y.attrs.how, x, y.attrs.axes),
+    numpy=_reduce,
+    grads=(_reduce_gradient,),
+)
+
+
+def _broadcast_gradient(g: Value, y: Value, x: Value) -> Value:
+    padded = (1,) * (y.ndim - x.ndim) + x.shape
+    repeated = [axis for axis in range(y.ndim) if padded[axis] != y.shape[axis]]
+    return reshape(reduce("sum", g, repeated), x.shape)
+
+
+PRIMITIVES["broadcast"] = Primitive(  # The transpose of a sum.
+    "view",
+    rebuild=lambda y, x: broadcast_to(x, y.shape),
+    numpy=lambda y, x: np.broadcast_to(x, y.shape),
+    grads=(_broadcast_gradient,),
+)
+
+
+class Along(NamedTuple):
+    axis: int
 
 
 def gather(data: Value, index: Value, axis: int) -> Value:
@@ -149,7 +136,22 @@ def gather(data: Value, index: Value, axis: int) -> Value:
     if data.shape[axis] == 0 and all(shape):
         raise MXNetError(f"cannot look anything up along the empty axis of {data}")
     data = broadcast_to(data, (*shape[:axis], data.shape[axis], *shape[axis + 1 :]))
-    return Value("gather", (data, broadcast_to(index, shape)), shape, data.dtype, (axis,))
+    return Value("gather", (data, broadcast_to(index, shape)), shape, data.dtype, Along(axis))
+
+
+def _gather(y: Value, data: Array, index: Array) -> Array:
+    axis = y.attrs.axis
+    return np.take_along_axis(data, np.clip(index.astype(int64), 0, data.shape[axis] - 1), axis)
+
+
+PRIMITIVES["gather"] = Primitive(
+    "gather",
+    rebuild=lambda y, data, index: gather(data, index, y.attrs.axis),
+    numpy=_gather,
+    grads=(
+        lambda g, y, data, index: scatter_add(g, index, y.attrs.axis, data.shape[y.attrs.axis]),
+    ),
+)
 
 
 def scatter_add(updates: Value, index: Value, axis: int, length: int) -> Value:
@@ -159,7 +161,25 @@ def scatter_add(updates: Value, index: Value, axis: int, length: int) -> Value:
         raise MXNetError(f"cannot scatter {updates} into an empty axis")
     shape = (*updates.shape[:axis], length, *updates.shape[axis + 1 :])
     inputs = (updates, broadcast_to(index, updates.shape))
-    return Value("scatter_add", inputs, shape, updates.dtype, (axis,))
+    return Value("scatter_add", inputs, shape, updates.dtype, Along(axis))
+
+
+def _scatter_add(y: Value, updates: Array, index: Array) -> Array:
+    axis = y.attrs.axis
+    places: list[Array] = list(np.indices(updates.shape, sparse=True))
+    places[axis] = np.clip(index.astype(int64), 0, y.shape[axis] - 1)
+    updates = _accumulating(updates)
+    total = np.zeros(y.shape, updates.dtype)
+    np.add.at(total, tuple(places), updates)
+    return _rounded(total, y)
+
+
+PRIMITIVES["scatter_add"] = Primitive(
+    "library",
+    rebuild=lambda y, x, index: scatter_add(x, index, y.attrs.axis, y.shape[y.attrs.axis]),
+    numpy=_scatter_add,
+    grads=(lambda g, y, x, index: gather(g, index, y.attrs.axis),),
+)
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -169,79 +189,61 @@ def matmul(a: Value, b: Value) -> Value:
     return Value("matmul", (a, b), (*a.shape[:2], b.shape[2]), common_dtype(a, b))
 
 
+def _matmul(y: Value, a: Array, b: Array) -> Array:
+    if y.dtype in HALVES:
+        a, b = (x.astype(computing_dtype(y.dtype)) for x in (a, b))
+    length = a.shape[-1]
+    if length <= _LONGEST_SUM or a.dtype != float32:
+        return (a @ b).astype(y.dtype, copy=False)
+    total = np.zeros(y.shape, float64)
+    for start in range(0, length, _LONGEST_SUM):
+        total += a[..., start : start + _LONGEST_SUM] @ b[..., start : start + _LONGEST_SUM, :]
+    return _rounded(total, y)
+
+
+PRIMITIVES["matmul"] = Primitive(
+    "library",
+    rebuild=lambda y, a, b: matmul(a, b),
+    numpy=_matmul,
+    grads=(
+        lambda g, y, a, b: matmul(g, swap_axes(b, 1, 2)),
+        lambda g, y, a, b: matmul(swap_axes(a, 1, 2), g),
+    ),
+)
+
+
 def cumsum(x: Value, axis: int) -> Value:
     """Return the running sums along `axis`."""
-    return Value("cumsum", (x,), x.shape, x.dtype, (axis,))
+    return Value("cumsum", (x,), x.shape, x.dtype, Along(axis))
+
+
+PRIMITIVES["cumsum"] = Primitive(
+    "library",
+    rebuild=lambda y, x: cumsum(x, y.attrs.axis),
+    numpy=lambda y, x: _rounded(np.cumsum(_accumulating(x), y.attrs.axis), y),
+    grads=(lambda g, y, x: flip(cumsum(flip(g, y.attrs.axis), y.attrs.axis), y.attrs.axis),),
+)
+
+
+class Sort(NamedTuple):
+    axis: int
+    descending: bool
 
 
 def argsort(x: Value, axis: int, descending: bool = False) -> Value:
     """Return the int64 order that sorts `axis`. Ties keep their order; NaN counts as largest."""
-    return Value("argsort", (x,), x.shape, int64, (axis, descending))
+    return Value("argsort", (x,), x.shape, int64, Sort(axis, descending))
 
 
-def require(
-    x: Value, condition: Value, complaint: str, error: type[MXNetError] = MXNetIndexError
-) -> Value:
-    """Return `x`, and make the run raise `complaint` unless `condition` holds everywhere."""
-    condition = broadcast_to(cast(condition, boolean), x.shape)
-    return Value("require", (x, condition), x.shape, x.dtype, (complaint, error))
+def _argsort(y: Value, x: Array) -> Array:
+    axis, descending = y.attrs
+    x = x.astype(computing_dtype(x.dtype), copy=False)
+    if not descending:
+        return np.argsort(x, axis, kind="stable").astype(int64, copy=False)
+    backwards = np.argsort(np.flip(x, axis), axis, kind="stable").astype(int64, copy=False)
+    return x.shape[axis] - 1 - np.flip(backwards, axis)
 
 
-def complaint_of(node: Value) -> MXNetError:
-    """Return the error to raise when a `require` fails."""
-    complaint, error = node.attrs
-    return error(f"{node.origin}: {complaint}")
-
-
-def kept_copy(x: Value) -> Value:
-    """Return a copy that simplifying leaves in place. It gives a view memory of its own."""
-    return Value("copy", (x,), x.shape, x.dtype, ("kept",))
-
-
-def stop_gradient(x: Value) -> Value:
-    """Return `x` as something that differentiation takes for a constant."""
-    return Value("stop_gradient", (x,), x.shape, x.dtype)
-
-
-def zero_gradient(x: Value) -> Value:
-    """Do as `stop_gradient`, but let a backward pass still reach a `loss` behind `x`."""
-    return Value("zero_gradient", (x,), x.shape, x.dtype)
-
-
-def loss(x: Value) -> Value:
-    """Return `x`, which gets a gradient of zeros if a backward pass reaches it without one.
-
-    It marks the result of a `custom_gradient` whose rule sends something back even for zeros.
-    """
-    return Value("loss", (x,), x.shape, x.dtype)
-
-
-def custom_gradient(
-    result: Value,
-    inputs: Sequence[Value],
-    rule: Callable[..., Sequence[Value | None]],
-    along: int | None = None,
-) -> Value:
-    """Return `result`, with `rule(grad, result, *inputs)` giving one gradient for each input.
-
-    The rule must reach values through its arguments only, since passes rebuild the graph. What
-    it computes again is merged with the forward pass, and saved if that is cheaper. `along` says
-    that the rule treats each line along that axis by itself, so a pass may give it just some.
-    """
-    return Value("custom_gradient", (result, *inputs), result.shape, result.dtype, (rule, along))
-
-
-def joint_gradient(
-    results: Sequence[Value], inputs: Sequence[Value], rule: Callable[..., Sequence[Value | None]]
-) -> list[Value]:
-    """Like `custom_gradient` for several results, with one call of `rule(grads, results, *inputs)`.
-
-    The gradient of a result that has none is zero.
-    """
-    node = Value("joint_gradient", (*results, *inputs), (), float32, (rule, len(results)))
-    return [result_of(node, i, result.type) for i, result in enumerate(results)]
-
-
-def result_of(node: Value, position: int, kind: Type) -> Value:
-    """Return one of the several results of `node`."""
-    return Value("item", (node,), *kind, ("result", position))
+PRIMITIVES["argsort"] = Primitive(
+    "library", rebuild=lambda y, x: argsort(x, *y.attrs), numpy=_argsort
+)

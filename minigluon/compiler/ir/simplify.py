@@ -5,15 +5,15 @@ No result changes, but for the rounding of small powers, which become products.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from minigluon.base import FLOATS
-from minigluon.compiler.ir.graph import Graph, Merger, ancestors
-from minigluon.compiler.ir.pointwise import POINTWISE, numpy_form
-from minigluon.compiler.ir.primitives import LIBRARY, MARKERS, VIEWS, place, reshape, transpose
+from minigluon.compiler.ir.graph import Graph, ancestors
+from minigluon.compiler.ir.pointwise import numpy_form
 from minigluon.compiler.ir.value import Value, broadcast_to, constant, number_of, originating
+from minigluon.compiler.ir.views import pieces_of, place, reshape, transpose
 
 
 def simplify(graph: Graph) -> Graph:
@@ -22,30 +22,45 @@ def simplify(graph: Graph) -> Graph:
 
 
 class Simplifier:
-    """Simplifies values of the same inputs. Over all its calls, equal values come out identical."""
+    """Simplifies values of the same inputs. Over all its calls, equal values come out identical.
 
-    def __init__(self, inputs: Sequence[Value]) -> None:
+    Without `rewrites` it only merges common subexpressions, which keeps all derivatives.
+    """
+
+    def __init__(self, inputs: Sequence[Value] = (), rewrites: bool = True) -> None:
         self._done = {value: value for value in inputs}
-        self._merger = Merger()
+        self._by_structure: dict[Hashable, Value] = {}
+        self._rewrites = rewrites
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:
         done = self._done
         for node in ancestors(values, done):
             inputs = tuple(map(done.__getitem__, node.inputs))
-            with originating(node.origin):
-                simpler = _simpler(node, inputs)
-            if simpler is None:
-                simpler = node if inputs == node.inputs else node.on(inputs)
-            done[node] = self._unique(simpler)
+            simpler = None
+            if self._rewrites:
+                with originating(node.origin):
+                    simpler = _simpler(node, inputs)
+            done[node] = self._merged(node, inputs) if simpler is None else self._adopted(simpler)
         return [done[value] for value in values]
 
-    def _unique(self, value: Value) -> Value:
-        """Return the one value that is built like this one. A rule nests only a few new nodes."""
-        if value.op == "input" or self._done.get(value) is value:
-            return value
-        found = self._merger.on(value, tuple(map(self._unique, value.inputs)))
-        self._done[found] = found
+    def _merged(self, node: Value, inputs: tuple[Value, ...]) -> Value:
+        """Like `node.on(inputs)`, but with the same value for equal requests."""
+        if node.op == "input":
+            return node
+        structure: Hashable = (node.op, inputs, node.attrs)
+        if node.kind != "call":
+            structure = (structure, node.shape, node.dtype)
+        found = self._by_structure.get(structure)
+        if found is None:
+            found = node if inputs == node.inputs else node.on(inputs)
+            self._by_structure[structure] = self._done[found] = found
         return found
+
+    def _adopted(self, value: Value) -> Value:
+        """Merge what a rewrite has made. That nests only a few new nodes, so recursion is safe."""
+        if self._done.get(value) is value:
+            return value
+        return self._merged(value, tuple(map(self._adopted, value.inputs)))
 
 
 def uniform_number(value: Value) -> np.ndarray | None:
@@ -55,19 +70,19 @@ def uniform_number(value: Value) -> np.ndarray | None:
 
 
 def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:
-    if node.op in MARKERS or (node.op == "copy" and not node.attrs):
+    if node.kind == "marker" or (node.op == "copy" and not node.attrs):
         return inputs[0]
-    if node.op == "input":
-        return node
-    if node.op == "item" and inputs[0].op == "joint_gradient":
-        return inputs[0].inputs[node.attrs[1]]
-    if node.size == 0 or (node.op in LIBRARY and inputs[0].size == 0):
+    if node.kind in ("input", "call"):
+        return None
+    if node.op == "result" and inputs[0].op == "joint_gradient":
+        return inputs[0].inputs[node.attrs.position]
+    if node.size == 0 or (node.kind == "library" and inputs[0].size == 0):
         return constant(0, node.dtype, node.shape)
-    if node.op in VIEWS:
+    if node.kind == "view":
         return _simpler_view(node, inputs[0])
     if node.op == "place":
         return _simpler_place(node, inputs[0], inputs[1:])
-    if node.op == "cast" or node.op in POINTWISE:
+    if node.kind == "pointwise" and node.op != "require":
         return _simpler_pointwise(node, inputs)
     return None
 
@@ -78,22 +93,24 @@ def _simpler_view(view: Value, x: Value) -> Value | None:
     if (number := uniform_number(x)) is not None:
         return constant(number, view.dtype, view.shape)
     if view.op == "slice" and x.op == "place":
-        for piece, region in zip(x.inputs[1:], x.attrs):
-            if (region, piece.shape) == (view.attrs, view.shape):
+        for piece, region in pieces_of(x):
+            if (region, piece.shape) == (view.attrs.region, view.shape):
                 return piece
     if view.op == x.op == "transpose":
-        return transpose(x.inputs[0], [x.attrs[axis] for axis in view.attrs])
+        return transpose(x.inputs[0], [x.attrs.order[axis] for axis in view.attrs.order])
     if view.op == x.op == "broadcast":
         return broadcast_to(x.inputs[0], view.shape)
-    moved = [axis for axis in view.attrs if x.shape[axis] > 1] if view.op == "transpose" else []
-    keeps_order = view.op in ("reshape", "broadcast", "transpose") and moved == sorted(moved)
+    keeps_order = view.op in ("reshape", "broadcast")
+    if view.op == "transpose":
+        moved = [axis for axis in view.attrs.order if x.shape[axis] > 1]
+        keeps_order = moved == sorted(moved)
     if keeps_order and view.size == x.size:
         return reshape(x.inputs[0] if x.op == "reshape" else x, view.shape)
     return None
 
 
 def _simpler_place(node: Value, fill: Value, pieces: Sequence[Value]) -> Value | None:
-    kept = [(piece, region) for piece, region in zip(pieces, node.attrs) if piece.size]
+    kept = [(piece, region) for piece, region in zip(pieces, node.attrs.regions) if piece.size]
     if not kept:
         return broadcast_to(fill, node.shape)
     if kept[0][0].shape == node.shape and all(part == (0, 1) for part in kept[0][1]):

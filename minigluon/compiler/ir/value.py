@@ -12,6 +12,7 @@ import numpy as np
 
 from minigluon.base import MAX_AXES, MAX_ELEMENTS, DType, MXNetError, Shape, boolean
 from minigluon.compiler.ir.numerics import convert
+from minigluon.compiler.ir.rules import PRIMITIVES
 
 
 class Type(NamedTuple):
@@ -69,9 +70,12 @@ class Value:
 
     Python's arithmetic and ordering operators build new values, with NumPy's broadcasting.
     A number takes the dtype of the value beside it; two values must already have one dtype.
+
+    `attrs` is the primitive's own class of named attributes, such as `Reduce`, or else ().
+    `kind` is that of its record in `PRIMITIVES`.
     """
 
-    __slots__ = ("attrs", "dtype", "inputs", "op", "origin", "serial", "shape", "size")
+    __slots__ = ("attrs", "dtype", "inputs", "kind", "op", "origin", "serial", "shape", "size")
     __array_ufunc__ = None  # A NumPy scalar on the left defers to us.
 
     def __init__(
@@ -80,10 +84,11 @@ class Value:
         inputs: Sequence[Value],
         shape: Sequence[int],
         dtype: DType,
-        attrs: tuple[Any, ...] = (),
+        attrs: Any = (),
         origin: Origin | None = None,
     ) -> None:
         self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
+        self.kind = PRIMITIVES[op].kind
         self.shape: Shape = tuple(shape)
         self.dtype, self.size = dtype, math.prod(shape)
         self.origin = origin or _current.origin
@@ -99,6 +104,11 @@ class Value:
     @property
     def type(self) -> Type:
         return Type(self.shape, self.dtype)
+
+    @property
+    def cost(self) -> int:
+        """The work for one element, in additions, if the node runs inside a kernel."""
+        return PRIMITIVES[self.op].cost
 
     def on(self, inputs: Sequence[Value], shape: Shape | None = None) -> Value:
         """Return the same primitive applied to other inputs."""
@@ -161,6 +171,38 @@ class Value:
         return elementwise("le", other, self, dtype=boolean)
 
 
+class Result(NamedTuple):
+    position: int
+
+
+class Results(Value):
+    """A node with several results, of these `types`: a loop, a host call or a joint gradient.
+
+    It is no array, and has no `shape`, `dtype` or `size`. Only nodes of the kind "result" read it.
+    """
+
+    __slots__ = ("types",)
+
+    def __init__(self, op: str, inputs: Sequence[Value], types: Sequence[Type], attrs: Any) -> None:
+        self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
+        self.kind, self.types = PRIMITIVES[op].kind, tuple(types)
+        self.origin, self.serial = _current.origin, next(_serials)
+
+    def on(self, inputs: Sequence[Value], shape: Shape | None = None) -> Value:
+        with originating(self.origin or _current.origin):
+            return Results(self.op, inputs, self.types, self.attrs)
+
+    def result(self, position: int) -> Value:
+        return Value("result", (self,), *self.types[position], Result(position))
+
+    def __repr__(self) -> str:
+        return f"({', '.join(map(str, self.types))})"
+
+
+class Constant(NamedTuple):
+    bits: bytes  # As bytes, NaN equals NaN and -0.0 is not 0.0.
+
+
 Operand = Value | float
 
 
@@ -181,13 +223,13 @@ def placeholder(shape: Shape, dtype: DType) -> Value:
 
 def constant(number: Any, dtype: DType, shape: Shape = ()) -> Value:
     """Return `number`, cast to `dtype`, at every position of `shape`."""
-    bits = convert(number, dtype).tobytes()  # As bytes, NaN equals NaN and -0.0 is not 0.0.
-    return broadcast_to(Value("constant", (), (), dtype, (bits,)), shape)
+    bits = convert(number, dtype).tobytes()
+    return broadcast_to(Value("constant", (), (), dtype, Constant(bits)), shape)
 
 
 def number_of(value: Value) -> np.ndarray:
     """Return what a constant holds, as an array with no axes."""
-    return np.frombuffer(value.attrs[0], value.dtype).reshape(())
+    return np.frombuffer(value.attrs.bits, value.dtype).reshape(())
 
 
 def broadcast_to(x: Value, shape: Shape) -> Value:

@@ -89,7 +89,8 @@ def _timed(run: timing.Run, graph: Graph, role: Role, ctx: Context) -> timing.Ru
 def is_small(graph: Graph, imperative: bool, ctx: Context) -> bool:
     """Tell whether a graph is one operator that is best left to NumPy."""
     may = imperative and ctx.device_type != "gpu" and settings.backend != "native"
-    return may and all(value.size <= _SMALL for value in (*graph.inputs, *graph.nodes))
+    values = (*graph.inputs, *graph.nodes)
+    return may and all(value.size <= _SMALL for value in values if value.kind != "call")
 
 
 def access_of(data: np.ndarray) -> Access:

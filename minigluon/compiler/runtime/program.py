@@ -14,7 +14,6 @@ from minigluon.compiler.grad import reach
 from minigluon.compiler.grad.split import Flags, Split
 from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.host import calls_in
-from minigluon.compiler.ir.primitives import GENERATORS, VIEWS
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.runtime import collector, location
 from minigluon.compiler.runtime.lowering import Executable, access_of, build, is_small, prepared
@@ -88,7 +87,7 @@ class Program:
     def _name_largest_value(self, error: MXNetError) -> None:
         """A plan takes its memory before it runs, so no one operator is at work when that fails."""
         graph = self.simplified
-        computed = (node for node in graph.nodes if node.op not in (*VIEWS, *GENERATORS, "input"))
+        computed = (x for x in graph.nodes if x.kind not in ("input", "generator", "view", "call"))
         values = [value for value in (*graph.outputs, *computed) if value.origin]
         if values and not (self.imperative and self.backward):  # There the tape names the call.
             largest = max(values, key=lambda value: value.size)

@@ -13,7 +13,6 @@ from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.graph import ancestors, substitute
 from minigluon.compiler.ir.host import calls_in
-from minigluon.compiler.ir.primitives import GENERATORS, VIEWS
 from minigluon.compiler.runtime import effects
 from minigluon.context import Context, cpu
 
@@ -48,7 +47,7 @@ def cut(graph: Graph, updates: Sequence[int]) -> list[Stage]:
     parts: list[tuple[Value | None, list[Value]]] = []
     for _, nodes in sorted(rounds.items()):
         operands = [value for node in nodes for value in node.inputs]
-        made = {x for x in ancestors(operands, known) if x.op not in VIEWS | GENERATORS}
+        made = {x for x in ancestors(operands, known) if x.kind not in ("view", "generator")}
         made.update([item for x in made if x.op == "loop" for item in graph.users[x]])
         made.update(value for value in operands if value not in known)
         parts.append((None, sorted(made, key=lambda value: value.serial)))

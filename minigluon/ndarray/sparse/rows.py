@@ -38,7 +38,7 @@ def _scattered_rows(gradient: Value) -> list[Value]:
             continue
         if term.op != "scatter_add":
             return []
-        (updates, index), (axis,) = term.inputs, term.attrs
+        (updates, index), axis = term.inputs, term.attrs.axis
         index, count = index.inputs[0] if index.op == "broadcast" else index, updates.shape[axis]
         along_rows = term.shape[axis] == height and set(term.shape[:axis]) <= {1}
         if not along_rows or index.size != count or index.shape[axis - term.ndim :][:1] != (count,):

@@ -189,7 +189,7 @@ def test_the_backward_loop_carries_the_states_gradients_alone(mode, size, count)
     inputs = tuple(ir.placeholder(shape, float32) for shape in shapes)
     y = recurrent.rnn(*inputs, state_size=3, num_layers=1, mode=mode, scope=Scope(True))
     grads = gradients(ir.Graph(inputs, (y,)), [ir.placeholder(*y.type)], inputs)
-    _, backward = (node.attrs[0] for node in ir.graph.ancestors(grads) if node.op == "loop")
+    _, backward = (node.attrs for node in ir.graph.ancestors(grads) if node.op == "loop")
     assert backward.reverse and [carry.shape for carry in backward.carries] == [(2, 3)] * count
 
 

@@ -23,7 +23,7 @@ struct mg_runtime {
        again. Tasks use slot 0; a step uses slot 1 for what its tasks share. Out of memory, it
        stores -1 in *call->fault and returns NULL, and the caller just returns. */
     void *(*scratch)(const mg_call *call, int slot, size_t bytes);
-    /* Elements first .. first + count - 1 of a random stream: see backend/philox.py. */
+    /* Elements first .. first + count - 1 of a random stream: see ir/philox.py. */
     void (*random)(int32_t *bits, uint64_t seed, uint64_t offset, int64_t first, int64_t count);
     int64_t threads;
 };

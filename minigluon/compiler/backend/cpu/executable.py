@@ -11,7 +11,7 @@ from minigluon.base import MXNetError
 from minigluon.compiler.backend.cpu import compiler, library, memory, native
 from minigluon.compiler.codegen.cpu import kernels
 from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Plan, Repeats, Step
-from minigluon.compiler.ir.primitives import complaint_of
+from minigluon.compiler.ir.pointwise import complaint_of
 
 _LONG_WORK = 1 << 27  # A few milliseconds at the least. Watching for Ctrl-C costs microseconds.
 

@@ -212,14 +212,14 @@ def _lines(operand: Operand, axis: int) -> list[int]:
 
 
 def _scatter_add(call: LibraryCall) -> Routine:
-    (updates, index), (axis,) = call.inputs, call.node.attrs
+    (updates, index), axis = call.inputs, call.node.attrs.axis
     source = _source("scatter_add.c", updates.dtype, INDEX=f"{index.dtype.name}_t")
     settings = [*_extents(updates, axis), call.result.shape[axis]]
     return source, settings + _lines(updates, axis) + _lines(index, axis)
 
 
 def _cumsum(call: LibraryCall) -> Routine:
-    (x,), (axis,) = call.inputs, call.node.attrs
+    (x,), axis = call.inputs, call.node.attrs.axis
     return _source("cumsum.c", x.dtype), _extents(x, axis) + _lines(x, axis)
 
 

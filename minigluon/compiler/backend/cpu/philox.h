@@ -1,4 +1,4 @@
-/* Philox4x32-10 on vectors of counters. backend/philox.py defines the stream. */
+/* Philox4x32-10 on vectors of counters. ir/philox.py defines the stream. */
 #include <stdint.h>
 #include <string.h>
 

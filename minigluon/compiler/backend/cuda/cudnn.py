@@ -102,7 +102,7 @@ class Problem(NamedTuple):
     @staticmethod
     def of(node: Value) -> Problem:
         tensor_cores = node.dtype in HALVES or (node.dtype == float32 and settings.tf32)
-        return Problem(node.op, shapes_of(node), node.dtype, Sliding(*node.attrs), tensor_cores)
+        return Problem(node.op, shapes_of(node), node.dtype, node.attrs, tensor_cores)
 
     @property
     def channels_last(self) -> bool:

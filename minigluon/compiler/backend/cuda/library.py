@@ -14,8 +14,8 @@ from minigluon.compiler.fuse.loops import dense_along
 from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Operand
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.convolution import decomposed_in_chunks
-from minigluon.compiler.ir.primitives import CONVOLUTIONS, complaint_of
+from minigluon.compiler.ir.convolution import CONVOLUTIONS, decomposed_in_chunks
+from minigluon.compiler.ir.pointwise import complaint_of
 from minigluon.support.config import settings
 
 AnyWork = Work | cublas.Product | cudnn.Convolution
@@ -41,7 +41,7 @@ class GpuLibrary(Library):
     def suits(self, call: Value, access: Access, operand: Value) -> bool:
         if call.op in CONVOLUTIONS:
             return access._replace(offset=0) == self.operand_layout(call, operand)
-        strides = access.strides(axes_of(call.op, call.attrs, operand.shape))
+        strides = access.strides(axes_of(call, operand.shape))
         if access.through is not None or strides is None:
             return False
         return not cublas.takes(call) or cublas.matrix_of(operand.shape, strides) is not None
@@ -53,7 +53,7 @@ class GpuLibrary(Library):
 
     def result_layout(self, call: Value, operands: Sequence[Operand]) -> Access:
         if call.op == "fold":  # It keeps channels last, if its windows have them so.
-            lead = strides_of(operands[0], operands[0].shape)[: call.ndim - len(call.attrs[0])]
+            lead = strides_of(operands[0], operands[0].shape)[: call.ndim - len(call.attrs.stride)]
             if 1 in lead:
                 return dense_along(call.shape, lead.index(1))
         return self.operand_layout(call, call)

@@ -187,7 +187,7 @@ template <int N, class T> MG_INLINE void mg_store(T *to, mg_pack<T, N> pack) {
     *(mg_pack<T, N> *)to = pack;
 }
 
-// Philox4x32-10, as backend/philox.py defines it. `key` is (seed, offset).
+// Philox4x32-10, as ir/philox.py defines it. `key` is (seed, offset).
 
 MG_INLINE mg_pack<uint32_t, 4> mg_philox(const int64_t *key, uint64_t draw, uint64_t group) {
     const uint64_t seed = key[0], offset = key[1] + draw;

@@ -11,15 +11,17 @@ from minigluon.compiler.codegen.cuda.source import Digit, Unit
 from minigluon.compiler.codegen.expressions import from_memory
 from minigluon.compiler.codegen.source import block
 from minigluon.compiler.fuse.plan import LibraryCall, Operand
+from minigluon.compiler.ir import Value
 
 _ALONG_AN_AXIS = ("scatter_add", "cumsum", "argsort")
 
 
-def axes_of(op: str, attrs: tuple[int, ...], shape: Shape) -> Shape:
+def axes_of(node: Value, shape: Shape) -> Shape:
     """Return the axes through which a library primitive sees an operand of `shape`."""
-    if op not in _ALONG_AN_AXIS:
+    if node.op not in _ALONG_AN_AXIS:
         return shape
-    return math.prod(shape[: attrs[0]]), shape[attrs[0]], math.prod(shape[attrs[0] + 1 :])
+    axis = node.attrs.axis
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def strides_of(operand: Operand, shape: Shape) -> list[int]:
@@ -49,7 +51,7 @@ class Lines(NamedTuple):
     @staticmethod
     def of(call: LibraryCall, number: int) -> Lines:
         operand = call.inputs[number]
-        sizes = axes_of(call.node.op, call.node.attrs, operand.shape)
+        sizes = axes_of(call.node, operand.shape)
         return Lines(number, operand.dtype, sizes, strides_of(operand, sizes))
 
     def reader(self, unit: Unit, name: str) -> Callable[[str], str]:

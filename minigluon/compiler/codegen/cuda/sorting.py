@@ -17,7 +17,7 @@ _SHORTEST_CHUNK = 16  # Of the sorted updates of a scatter.
 
 
 def argsort(call: LibraryCall, work: Work) -> None:
-    _sort(call, Lines.of(call, 0), call.node.attrs[1], 1, work)
+    _sort(call, Lines.of(call, 0), call.node.attrs.descending, 1, work)
 
 
 def _sort(call: LibraryCall, keys: Lines, descending: bool, result: int, work: Work) -> None:
@@ -82,7 +82,7 @@ class _Scatter:
         self.call, self.work = call, work
         self.updates, self.index = Lines.of(call, 0), Lines.of(call, 1)
         self.outer, self.count, self.inner = self.updates.sizes
-        self.places = call.result.shape[call.node.attrs[0]]
+        self.places = call.result.shape[call.node.attrs.axis]
         self.how = accumulator("sum", self.updates.dtype)
         # Equal lines of indices are sorted once.
         self.outers = self.outer if self.index.strides[0] else 1

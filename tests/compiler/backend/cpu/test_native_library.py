@@ -5,6 +5,8 @@ import pytest
 from native_harness import needs_compiler, run_library, scrambled, whole_numbers
 
 from minigluon.base import DTYPES, computing_dtype
+from minigluon.compiler.ir.primitives import Along, Sort
+from minigluon.compiler.ir.views import Window
 from minigluon.support import config
 
 pytestmark = needs_compiler
@@ -38,7 +40,7 @@ def check_scatter(updates, index, axis, length):
     shape = (*updates.shape[:axis], length, *updates.shape[axis + 1 :])
     expected = np.zeros(shape, computing_dtype(updates.dtype))
     np.add.at(expected, tuple(places), widened(updates))
-    check("scatter_add", [updates, index], (axis,), expected, updates.dtype)
+    check("scatter_add", [updates, index], Along(axis), expected, updates.dtype)
 
 
 @each_dtype
@@ -89,7 +91,7 @@ def test_fold_adds_windows_back(lead, space, kernel, stride, dilation, dtype):
                 for t, d, p, s in zip(tap, dilation, positions, stride)
             ]
             expected[(..., *region)] += widened(windows[(..., *tap)])
-        check("fold", [windows], (stride, dilation), expected, dtype)
+        check("fold", [windows], Window(stride, dilation), expected, dtype)
 
 
 @each_dtype
@@ -99,7 +101,11 @@ def test_cumsum_runs_along_any_axis(dtype):
         for axis in range(len(shape)):
             x = scrambled(rng, shape, dtype)
             check(
-                "cumsum", [x], (axis,), np.cumsum(widened(x), axis, computing_dtype(dtype)), dtype
+                "cumsum",
+                [x],
+                Along(axis),
+                np.cumsum(widened(x), axis, computing_dtype(dtype)),
+                dtype,
             )
 
 
@@ -108,7 +114,7 @@ def check_argsort(x, axis):
     ranks = np.unique(widened(x), return_inverse=True)[1].reshape(x.shape)
     for descending in (False, True):
         expected = np.argsort(-ranks if descending else ranks, axis, kind="stable")
-        check("argsort", [x], (axis, descending), expected, np.int64)
+        check("argsort", [x], Sort(axis, descending), expected, np.int64)
 
 
 @each_dtype

@@ -8,9 +8,9 @@ import pytest
 from native_harness import function_of, kernel, needs_compiler, output_of, python, run, table_of
 
 from minigluon.base import MXNetError
-from minigluon.compiler.backend import philox
 from minigluon.compiler.backend.cpu import native
 from minigluon.compiler.backend.cpu.native import Step, Table
+from minigluon.compiler.ir import philox
 from minigluon.support import config
 
 pytestmark = needs_compiler
