@@ -2,7 +2,7 @@
 
    Each element becomes an unsigned key that sorts as it should. Short lines are then ranked by
    counting, and long ones sorted a byte at a time, from the lowest. */
-#include "lines.h"
+#include "operand.h"
 
 enum { SHORT = 96, IS_FLOAT = _Generic((number)0, float: 1, double: 1, default: 0) };
 typedef BITS key;
@@ -14,9 +14,7 @@ typedef struct {
 
 typedef struct {
     const mg_call *call;
-    extents size;
-    int64_t descending;
-    lines x;
+    argsort_arguments is;
     int64_t block; /* Lines in a task. */
 } sort;
 
@@ -63,16 +61,17 @@ static void sort_by_bytes(int64_t *order, int64_t stride, entry *entries, entry 
 
 static void sort_lines(const void *context, int64_t task) {
     const sort *s = context;
-    int64_t length = s->size.length, inner = s->size.inner;
+    int64_t length = s->is.x.length, inner = s->is.x.inner;
     entry *entries = s->call->runtime->scratch(s->call, 0, 2 * length * sizeof *entries);
     if (!entries) return;
-    int64_t end = least(s->size.outer * inner, (task + 1) * s->block);
+    int64_t end = least(s->is.x.outer * inner, (task + 1) * s->block);
     for (int64_t line = task * s->block; line < end; line++) {
         int64_t outer = line / inner, j = line % inner;
-        const stored *x = (const stored *)s->x.data + offset_of(s->x.outer, outer);
-        x += offset_of(s->x.inner, j);
+        const stored *x = (const stored *)s->call->data[0];
+        x += offset_of(axis_of(s->call, s->is.x.outer_axis), outer);
+        x += offset_of(axis_of(s->call, s->is.x.inner_axis), j);
         for (int64_t i = 0; i < length; i++)
-            entries[i] = (entry){key_of(LOAD(x[i * s->x.stride])) ^ -(key)s->descending, i};
+            entries[i] = (entry){key_of(LOAD(x[i * s->is.x.stride])) ^ -(key)s->is.descending, i};
         int64_t *order = (int64_t *)s->call->data[1] + outer * length * inner + j;
         if (length <= SHORT)
             rank(order, inner, entries, length);
@@ -82,10 +81,8 @@ static void sort_lines(const void *context, int64_t task) {
 }
 
 void step(const mg_call *call) {
-    const int64_t *args = call->args + 4;
-    sort s = {.call = call, .size = *(const extents *)call->args, .descending = call->args[3]};
-    s.x = next_lines(call->data[0], &args);
-    int64_t count = s.size.outer * s.size.inner;
-    s.block = divide_up(count, tasks_for(call, 30.0 * count * s.size.length));
+    sort s = {.call = call, .is = *(const argsort_arguments *)call->args};
+    int64_t count = s.is.x.outer * s.is.x.inner;
+    s.block = divide_up(count, tasks_for(call, 30.0 * count * s.is.x.length));
     call->runtime->parallel(divide_up(count, s.block), sort_lines, &s);
 }

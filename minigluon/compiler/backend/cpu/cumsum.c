@@ -1,5 +1,5 @@
 /* Running sums along the middle axis of (outer, length, inner), strictly in order. */
-#include "lines.h"
+#include "operand.h"
 
 enum { BLOCK_COLUMNS = 512 };
 
@@ -7,25 +7,25 @@ enum { BLOCK_COLUMNS = 512 };
 typedef __typeof__(_Generic((number)0, float: (double)0, default: (number)0)) total;
 
 typedef struct {
-    extents size;
+    const mg_call *call;
     lines x;
-    stored *result;
     int64_t outers; /* In a task. */
 } scan;
 
 static void scan_block(const void *context, int64_t task) {
     const scan *s = context;
     const total nothing = -(total)0; /* Unlike 0, this leaves a first element of -0 as it is. */
-    int64_t inner = s->size.inner, length = s->size.length, stride = s->x.stride;
+    int64_t inner = s->x.inner, length = s->x.length, stride = s->x.stride;
     int64_t j0 = take_digit(&task, divide_up(inner, BLOCK_COLUMNS)) * BLOCK_COLUMNS;
     int64_t columns = least(BLOCK_COLUMNS, inner - j0);
     place from[BLOCK_COLUMNS];
     total sums[BLOCK_COLUMNS];
-    list_places(from, s->x.inner, j0, columns, 0);
-    int64_t end = least(s->size.outer, (task + 1) * s->outers);
+    list_places(from, axis_of(s->call, s->x.inner_axis), j0, columns, 0);
+    int64_t end = least(s->x.outer, (task + 1) * s->outers);
     for (int64_t outer = task * s->outers; outer < end; outer++) {
-        const stored *x = (const stored *)s->x.data + offset_of(s->x.outer, outer);
-        stored *result = s->result + outer * length * inner + j0;
+        const stored *x = (const stored *)s->call->data[0];
+        x += offset_of(axis_of(s->call, s->x.outer_axis), outer);
+        stored *result = (stored *)s->call->data[1] + outer * length * inner + j0;
         if (inner == 1) {
             total sum = nothing;
             for (int64_t i = 0; i < length; i++) {
@@ -49,11 +49,9 @@ static void scan_block(const void *context, int64_t task) {
 }
 
 void step(const mg_call *call) {
-    const int64_t *args = call->args + 3;
-    scan s = {.size = *(const extents *)call->args, .result = (stored *)call->data[1]};
-    s.x = next_lines(call->data[0], &args);
-    int64_t blocks = divide_up(s.size.inner, BLOCK_COLUMNS);
-    int64_t wanted = tasks_for(call, (double)s.size.outer * s.size.length * (s.size.inner / 4 + 3));
-    s.outers = divide_up(s.size.outer, divide_up(wanted, blocks));
-    call->runtime->parallel(blocks * divide_up(s.size.outer, s.outers), scan_block, &s);
+    scan s = {.call = call, .x = *(const lines *)call->args};
+    int64_t blocks = divide_up(s.x.inner, BLOCK_COLUMNS);
+    int64_t wanted = tasks_for(call, (double)s.x.outer * s.x.length * (s.x.inner / 4 + 3));
+    s.outers = divide_up(s.x.outer, divide_up(wanted, blocks));
+    call->runtime->parallel(blocks * divide_up(s.x.outer, s.outers), scan_block, &s);
 }

@@ -5,13 +5,8 @@
 #include "operand.h"
 
 typedef struct {
-    int64_t planes, plane_size, taps, rows;
-    int64_t run, from_stride, to_stride; /* The last axis of positions. */
-} settings;
-
-typedef struct {
     const mg_call *call;
-    settings is;
+    fold_arguments is;
     const axis *planes;
     place *from_taps, *from_rows, *to_taps, *to_rows;
     int64_t block; /* Planes in a task. */
@@ -47,17 +42,17 @@ static void fold_planes(const void *context, int64_t task) {
 }
 
 void step(const mg_call *call) {
-    const int64_t *args = call->args + sizeof(settings) / sizeof *args;
-    fold f = {.call = call, .is = *(const settings *)call->args, .planes = next_axis(&args)};
-    place *places = call->runtime->scratch(call, 1, 2 * (f.is.taps + f.is.rows) * sizeof *places);
-    if (!places) return;
-    place **lists[] = {&f.from_taps, &f.from_rows, &f.to_taps, &f.to_rows};
-    for (int i = 0; i < 4; i++) {
-        int64_t count = i % 2 ? f.is.rows : f.is.taps;
-        list_places(*lists[i] = places, next_axis(&args), 0, count, 0);
-        places += count;
-    }
-    double per_plane = ((double)f.is.taps * f.is.rows * (f.is.run + 8) + f.is.plane_size) / 2;
+    fold f = {.call = call, .is = *(const fold_arguments *)call->args};
+    int64_t taps = f.is.taps, rows = f.is.rows;
+    f.planes = axis_of(call, f.is.from_planes);
+    f.from_taps = call->runtime->scratch(call, 1, 2 * (taps + rows) * sizeof(place));
+    if (!f.from_taps) return;
+    f.to_taps = f.from_taps + taps, f.from_rows = f.to_taps + taps, f.to_rows = f.from_rows + rows;
+    list_places(f.from_taps, axis_of(call, f.is.from_taps), 0, taps, 0);
+    list_places(f.to_taps, axis_of(call, f.is.to_taps), 0, taps, 0);
+    list_places(f.from_rows, axis_of(call, f.is.from_rows), 0, rows, 0);
+    list_places(f.to_rows, axis_of(call, f.is.to_rows), 0, rows, 0);
+    double per_plane = ((double)taps * rows * (f.is.run + 8) + f.is.plane_size) / 2;
     f.block = divide_up(f.is.planes, tasks_for(call, f.is.planes * per_plane));
     call->runtime->parallel(divide_up(f.is.planes, f.block), fold_planes, &f);
 }

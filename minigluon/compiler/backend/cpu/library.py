@@ -1,14 +1,17 @@
 """Chooses the C routine for each library primitive, and lays out its arguments.
 
-A source depends on dtypes and at most on a class of layout. Sizes and strides are arguments, in
-the order of the routine's `settings`, followed by its axes.
+A source depends on dtypes and at most on a class of layout. Sizes and strides are arguments,
+which arguments.h defines for both languages.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from minigluon.base import FLOATS, DType
 from minigluon.compiler.fuse.plan import LibraryCall, Operand
@@ -54,12 +57,41 @@ def _source(template: str, dtype: DType, **more: object) -> str:
     return "".join([*lines, f'#include "{template}"\n'])
 
 
-def _words(*axes: Iterable[Factor]) -> list[int]:
-    """Write axes as operand.h reads them."""
-    words = []
-    for axis in axes:
-        factors = Access.of(axis).factors or ((1, 0),)
-        words += [len(factors), *(word for factor in reversed(factors) for word in factor)]
+@functools.cache
+def _structs() -> dict[str, dict[str, str]]:
+    """Return the structs of arguments.h, each with the types of its fields in order."""
+    text = Path(__file__).with_name("arguments.h").read_text("utf-8")
+    text = re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
+    structs: dict[str, dict[str, str]] = {}
+    for body, struct in re.findall(r"struct \{([^}]*)\} (\w+);", text):
+        structs[struct] = {}
+        for kind, names in re.findall(r"(\w+) ([\w, ]+);", body):
+            structs[struct] |= dict.fromkeys(names.split(", "), kind)
+    return structs
+
+
+def _fields(struct: str, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the type and value of each field, those of inner structs included."""
+    fields = _structs()[struct]
+    assert given.keys() == fields.keys(), f"{struct} differs in {given.keys() ^ fields.keys()}"
+    for name, kind in fields.items():
+        if kind in _structs():
+            yield from _fields(kind, given[name])
+        else:
+            yield kind, given[name]
+
+
+def _arguments(struct: str, **given: object) -> list[int]:
+    """Return the words of a struct, followed by its axes as operand.h reads them."""
+    fields = list(_fields(struct, given))
+    words = [0] * len(fields)
+    for place, (kind, value) in enumerate(fields):
+        if kind == "axis_at":
+            words[place] = len(words)
+            factors = Access.of(value).factors or ((1, 0),)
+            words += [len(factors), *(word for factor in reversed(factors) for word in factor)]
+        else:
+            words[place] = int(value)
     return words
 
 
@@ -141,8 +173,15 @@ def _matmul(call: LibraryCall) -> Routine:
     batch, m, n, k = _size(a.batch), _size(a.rows), _size(b.columns), _size(a.columns)
     parts = _parts(k, batch * -(-m * n // 65536))
     pitch = _pitch_in_place(b, m) if call.result.dtype.itemsize >= 4 and parts == 1 else 0
-    settings = [batch, m, n, k, int(swapped), int(_packs_a(a, n)), pitch, parts]
-    return _source("matmul.c", call.result.dtype), settings + _words(*a, *b, *c)
+    product = _product(a, b, c, swapped, parts) | {"b_pitch": pitch}
+    return _source("matmul.c", call.result.dtype), _arguments("matmul_arguments", **product)
+
+
+def _product(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, parts: int) -> dict[str, object]:
+    m, n, k = _size(a.rows), _size(b.columns), _size(a.columns)
+    sizes = {"batch": _size(a.batch), "m": m, "n": n, "k": k}
+    choices = {"swapped": swapped, "packs_a": _packs_a(a, n), "b_pitch": 0, "parts": parts}
+    return {**sizes, **choices, "a": a._asdict(), "b": b._asdict(), "c": c._asdict()}
 
 
 def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, dtype: DType) -> Routine | None:
@@ -159,11 +198,21 @@ def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, dtype: DType) ->
     saved = 9 * _size(positions) - 16 * tiles  # Multiplications, for each channel and filter.
     if min(_size(channels), filters) < 32 or saved < max(512, 3 * _size(positions)):
         return None
-    m, k = _size(a.rows), _size(a.columns)
-    parts = _parts(k, -(-_size(channels) // 64) * -(-filters // 64)) if of_weights else 1
-    product = [1, m, filters, k, swapped, int(_packs_a(a, filters)), 0, parts, *_words(*a, *b, *c)]
-    picture = [int(of_weights), _size(channels), tiles, height, width, row_stride, column_stride]
-    return _source("winograd.c", dtype), product + picture + _words(images, channels)
+    blocks = -(-_size(channels) // 64) * -(-filters // 64)
+    parts = _parts(_size(a.columns), blocks) if of_weights else 1
+    return _source("winograd.c", dtype), _arguments(
+        "winograd_arguments",
+        product=_product(a, b, c, swapped, parts),
+        of_weights=of_weights,
+        channels=_size(channels),
+        tiles=tiles,
+        height=height,
+        width=width,
+        row_stride=row_stride,
+        column_stride=column_stride,
+        image_axis=images,
+        channel_axis=channels,
+    )
 
 
 def _runs_of(axis: Axis, run: int) -> Axis:
@@ -189,43 +238,41 @@ def _matvec(x: _Matrix, b: _Matrix, y: _Matrix, swapped: bool, dtype: DType) -> 
         b = b._replace(columns=_runs_of(b.columns, run))
     gathers = b_stride != 1 and run >= 4
     at_least = 4 if gathers else max(width for width in (1, 4, 8, 16) if width <= run)
-    sizes = [_size(b.batch), _size(b.columns), _size(b.rows)]
-    settings = [*sizes, int(swapped), run, stride, b_stride]
     macros = {"ALONG_K": int(along_k), "RUN_AT_LEAST": at_least, "GATHERS": int(gathers)}
-    source = _source("matvec.c", dtype, **macros)
-    return source, settings + _words(x.batch, x.columns, *b, y.batch, y.columns)
+    sizes = {"batch": _size(b.batch), "n": _size(b.columns), "k": _size(b.rows)}
+    runs = {"run": run, "stride": stride, "b_stride": b_stride}
+    operands = {"swapped": swapped, "x": x._asdict(), "b": b._asdict(), "y": y._asdict()}
+    arguments = _arguments("matvec_arguments", **sizes, **runs, **operands)
+    return _source("matvec.c", dtype, **macros), arguments
 
 
 def _joined(axes: Sequence[Axis]) -> Axis:
     return tuple(factor for axis in axes for factor in axis)
 
 
-def _extents(operand: Operand, axis: int) -> list[int]:
-    shape = operand.shape
-    return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
-
-
-def _lines(operand: Operand, axis: int) -> list[int]:
-    """Write an operand as lines.h reads it."""
+def _lines(operand: Operand, axis: int) -> dict[str, object]:
     axes = _axes(operand)
-    return _words(_joined(axes[:axis]), axes[axis], _joined(axes[axis + 1 :]))
+    outer, inner = _joined(axes[:axis]), _joined(axes[axis + 1 :])
+    sizes = {"outer": _size(outer), "length": operand.shape[axis], "inner": _size(inner)}
+    return {**sizes, "stride": _innermost(axes[axis])[1], "outer_axis": outer, "inner_axis": inner}
 
 
 def _scatter_add(call: LibraryCall) -> Routine:
     (updates, index), axis = call.inputs, call.node.attrs.axis
     source = _source("scatter_add.c", updates.dtype, INDEX=f"{index.dtype.name}_t")
-    settings = [*_extents(updates, axis), call.result.shape[axis]]
-    return source, settings + _lines(updates, axis) + _lines(index, axis)
+    operands = {"updates": _lines(updates, axis), "index": _lines(index, axis)}
+    return source, _arguments("scatter_add_arguments", **operands, length=call.result.shape[axis])
 
 
 def _cumsum(call: LibraryCall) -> Routine:
     (x,), axis = call.inputs, call.node.attrs.axis
-    return _source("cumsum.c", x.dtype), _extents(x, axis) + _lines(x, axis)
+    return _source("cumsum.c", x.dtype), _arguments("lines", **_lines(x, axis))
 
 
 def _argsort(call: LibraryCall) -> Routine:
     (x,), (axis, descending) = call.inputs, call.node.attrs
-    return _source("argsort.c", x.dtype), [*_extents(x, axis), int(descending), *_lines(x, axis)]
+    arguments = _arguments("argsort_arguments", x=_lines(x, axis), descending=descending)
+    return _source("argsort.c", x.dtype), arguments
 
 
 def _fold(call: LibraryCall) -> Routine:
@@ -241,12 +288,23 @@ def _fold(call: LibraryCall) -> Routine:
     positions, taps = loops[:rank], loops[rank:]
     if taps[-1][0] > positions[-1][0]:  # The longer loop goes innermost.
         positions, taps = taps, positions
-    *rows, run = positions
-    sources = [[(size, stride) for size, stride, _ in part] for part in (taps, rows)]
-    targets = [[(size, stride) for size, _, stride in part] for part in (taps, rows)]
+    *rows, (run, from_stride, to_stride) = positions
     planes = _joined(axes[: -2 * rank])
-    settings = [_size(planes), math.prod(space), *map(_size, sources), *run]
-    return _source("fold.c", windows.dtype), settings + _words(planes, *sources, *targets)
+    return _source("fold.c", windows.dtype), _arguments(
+        "fold_arguments",
+        planes=_size(planes),
+        plane_size=math.prod(space),
+        taps=math.prod(size for size, _, _ in taps),
+        rows=math.prod(size for size, _, _ in rows),
+        run=run,
+        from_stride=from_stride,
+        to_stride=to_stride,
+        from_planes=planes,
+        from_taps=[(size, stride) for size, stride, _ in taps],
+        from_rows=[(size, stride) for size, stride, _ in rows],
+        to_taps=[(size, stride) for size, _, stride in taps],
+        to_rows=[(size, stride) for size, _, stride in rows],
+    )
 
 
 _ROUTINES: dict[str, Callable[[LibraryCall], Routine]] = {

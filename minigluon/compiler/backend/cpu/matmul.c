@@ -2,7 +2,6 @@
 #include "matmul.h"
 
 void step(const mg_call *call) {
-    const int64_t *args = call->args;
-    product p = next_product(call, &args);
+    product p = product_of(call, (const matmul_arguments *)call->args);
     if (!*call->fault) multiply_blocks(&p);
 }

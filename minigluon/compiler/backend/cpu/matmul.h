@@ -1,9 +1,14 @@
 /* c = a b, for (batch, m, k) by (batch, k, n), where each axis of each operand has any factors.
 
-   A task owns a block of c, and walks k a slice at a time. It packs the slice of b into panels
-   that stay in the second cache. Then, for a few rows of a, which stay in the first cache, it sums
-   one tile of c for each panel in registers. The rows are read through a list of offsets, so they
-   seldom need a copy: not even when they are a convolution's windows.
+   There are four loops, each in a function of its own, from the outside in:
+
+   - multiply_block: a task owns a block of c, and walks k a slice at a time.
+   - multiply_slice: the slice of b is packed into panels, which stay in the second cache.
+   - multiply_strip: a strip of a is taken a few rows at a time, which stay in the first cache.
+   - multiply_rows: those rows and each panel give one tile of c, which is summed in registers.
+
+   The rows of a are read through a list of offsets, so they seldom need packing: not even when
+   they are a convolution's windows.
 
    The order of each sum follows from the slices and parts of k, which follow from the shape. */
 #pragma once
@@ -18,21 +23,8 @@ enum { BLOCK_COLUMNS = (VECTOR_BYTES == 64 ? 2048 : 1024) / sizeof(number) };
 enum { PADDING = LANES > 4 ? LANES : 4 };
 
 typedef struct {
-    int64_t batch, m, n, k;
-    int64_t swapped; /* Whether a is the second operand: c is then transposed through its axes. */
-    int64_t packs_a;
-    int64_t b_pitch; /* If not 0, so few rows use b that it is not worth packing. */
-    int64_t parts;   /* A long k with a small c is summed in parts, which threads can share. */
-} settings;
-
-typedef struct {
-    stored *data;
-    const axis *batch, *rows, *columns;
-} matrix;
-
-typedef struct {
     const mg_call *call;
-    settings is;
+    matmul_arguments is;
     matrix a, b, c;
     int64_t items, rows, columns; /* The size of a task's block. */
     int64_t depth, part_depth;    /* The length of a slice and of a part. */
@@ -133,75 +125,122 @@ static void multiply_rows_in_place(tile_rows *t, int64_t rows, const number *b, 
     multiply_rows(t, rows, b + last, LANES, columns ? columns + last : NULL);
 }
 
+/* What a task knows as it works on its block of c. */
+typedef struct {
+    int64_t i0, j0, rows, columns; /* The block's corner and size. */
+    int packs_a, packs_b;
+    number *strip, *panels; /* Where they are packed. */
+    number *sums;           /* Where sums wait for the next slice, or for the other parts. */
+    int64_t pitch;          /* Between the rows of `sums`. */
+    int sums_wait;          /* If not, `sums` has room for just one row of tiles. */
+    const stored *a, *b;    /* The current item of the batch, */
+    stored *c;
+    int64_t k;              /* the start of the current slice, */
+    const place *final;     /* and c_columns if that slice completes the sums. */
+    /* Offsets, which are listed anew only for another slice or strip. */
+    int64_t listed_k, listed_i;
+    place a_steps[SLICE], b_steps[SLICE], strip_steps[SLICE];
+    place a_rows[STRIP_ROWS], c_rows[STRIP_ROWS];
+    place b_columns[BLOCK_COLUMNS], c_columns[BLOCK_COLUMNS];
+} worker;
+
+/* Multiply the strip that starts at the block's row `i` by the current slice of b. */
+MG_INLINE void multiply_strip(const product *p, worker *w, tile_rows *t, int64_t i) {
+    int64_t height = least(STRIP_ROWS, w->rows - i), padded = round_up(height, 4);
+    if (w->listed_i != i) {
+        list_places(w->a_rows, p->a.rows, w->i0 + i, height, padded);
+        list_places(w->c_rows, p->c.rows, w->i0 + i, height, 0);
+        w->listed_i = i;
+    }
+    if (w->packs_a) pack(w->strip, STRIP_WIDTH, w->a, w->a_rows, padded, w->a_steps, t->depth);
+    for (int64_t top = 0, count; top < height; top += count) {
+        count = tile_height(height - top);
+        for (int64_t r = 0; r < ROWS; r++) {
+            int64_t row = top + least(r, count - 1), lane = row % STRIP_WIDTH;
+            if (w->packs_a)
+                t->a[r] = w->strip + (row - lane) * t->depth + lane;
+            else
+                t->a[r] = (const number *)w->a + w->a_rows[row].offset;
+            t->sums[r] = w->sums + (w->sums_wait ? i + row : row - top) * w->pitch;
+            t->result[r] = (number *)(w->c + w->c_rows[row].offset);
+        }
+        if (w->packs_b)
+            multiply_rows(t, count, w->panels, w->columns, w->final);
+        else
+            multiply_rows_in_place(t, count, (const number *)w->b + w->k * t->pitch + w->j0,
+                                   w->columns, w->final);
+    }
+}
+
+/* Add the products of the current slice, which is t->depth long, to the whole block. */
+MG_INLINE void multiply_slice(const product *p, worker *w, tile_rows *t) {
+    if (w->listed_k != w->k) {
+        list_places(w->a_steps, p->a.columns, w->k, t->depth, 0);
+        if (w->packs_b) list_places(w->b_steps, p->b.rows, w->k, t->depth, 0);
+        w->listed_k = w->k;
+    }
+    t->steps = w->packs_a ? w->strip_steps : w->a_steps;
+    if (w->packs_b) {
+        int64_t padded = round_up(w->columns, PADDING);
+        pack(w->panels, COLUMNS, w->b, w->b_columns, padded, w->b_steps, t->depth);
+        t->pitch = COLUMNS, t->panel_pitch = t->depth;
+    } else {
+        t->pitch = p->is.b_pitch, t->panel_pitch = 1;
+    }
+    for (int64_t i = 0; i < w->rows; i += STRIP_ROWS) multiply_strip(p, w, t, i);
+}
+
+/* Find scratch memory and list the columns, for a block that sums `length` terms.
+   Return 0 if there is no memory. */
+MG_INLINE int prepare_block(const product *p, worker *w, int64_t length) {
+    w->packs_a = CONVERTS || p->is.packs_a;
+    w->packs_b = !p->is.b_pitch || w->columns < LANES;
+    w->sums_wait = p->partial || length > p->depth;
+    int64_t width = round_up(w->columns, COLUMNS), sum_room = 0;
+    if (p->partial) {
+        w->pitch = round_up(p->is.n, COLUMNS);
+    } else {
+        w->pitch = width + COLUMNS; /* An odd pitch spreads the rows over the cache. */
+        sum_room = (w->sums_wait ? w->rows : ROWS) * w->pitch;
+    }
+    int64_t room = (width + STRIP_ROWS) * p->depth + sum_room;
+    w->panels = p->call->runtime->scratch(p->call, 0, room * sizeof(number));
+    if (!w->panels) return 0;
+    w->strip = w->panels + width * p->depth;
+    w->sums = w->strip + STRIP_ROWS * p->depth;
+
+    w->listed_k = w->listed_i = -1;
+    list_places(w->c_columns, p->c.columns, w->j0, w->columns, 0);
+    if (w->packs_b)
+        list_places(w->b_columns, p->b.columns, w->j0, w->columns, round_up(w->columns, PADDING));
+    if (w->packs_a)
+        for (int64_t k = 0; k < p->depth; k++) w->strip_steps[k].offset = STRIP_WIDTH * k;
+    return 1;
+}
+
+/* A task: one part of the sums of one block, for a few items of the batch. */
 static void multiply_block(const void *context, int64_t task) {
     const product *p = context;
-    const settings *is = &p->is;
-    int64_t j0 = take_digit(&task, divide_up(is->n, p->columns)) * p->columns;
-    int64_t i0 = take_digit(&task, divide_up(is->m, p->rows)) * p->rows;
+    const matmul_arguments *is = &p->is;
+    worker w;
+    w.j0 = take_digit(&task, divide_up(is->n, p->columns)) * p->columns;
+    w.i0 = take_digit(&task, divide_up(is->m, p->rows)) * p->rows;
+    w.columns = least(p->columns, is->n - w.j0), w.rows = least(p->rows, is->m - w.i0);
     int64_t part = take_digit(&task, is->parts), item0 = task * p->items;
-    int64_t columns = least(p->columns, is->n - j0), rows = least(p->rows, is->m - i0);
     int64_t k0 = part * p->part_depth, k1 = least(is->k, k0 + p->part_depth);
-    int one_slice = k1 - k0 <= p->depth, packs_a = CONVERTS || is->packs_a;
+    if (!prepare_block(p, &w, k1 - k0)) return;
 
-    /* Sums wait in scratch between slices. The odd pitch spreads their rows over the cache. */
-    int64_t pitch = round_up(p->partial ? is->n : columns, COLUMNS) + (p->partial ? 0 : COLUMNS);
-    int64_t sum_rows = p->partial ? 0 : one_slice ? ROWS : rows;
-    int64_t panel_room = round_up(columns, COLUMNS) * p->depth, strip_room = STRIP_ROWS * p->depth;
-    number *panels = p->call->runtime->scratch(
-        p->call, 0, (panel_room + strip_room + sum_rows * pitch) * sizeof(number));
-    if (!panels) return;
-    number *strip = panels + panel_room, *sums = strip + strip_room;
-
-    place b_columns[BLOCK_COLUMNS], c_columns[BLOCK_COLUMNS];
-    place a_rows[STRIP_ROWS], c_rows[STRIP_ROWS];
-    place a_steps[SLICE], b_steps[SLICE], strip_steps[SLICE];
-    int in_place = is->b_pitch && columns >= LANES;
-    if (!in_place) list_places(b_columns, p->b.columns, j0, columns, round_up(columns, PADDING));
-    list_places(c_columns, p->c.columns, j0, columns, 0);
-    for (int64_t k = 0; packs_a && k < p->depth; k++) strip_steps[k].offset = STRIP_WIDTH * k;
     tile_rows t;
-    t.steps = packs_a ? strip_steps : a_steps;
-    t.pitch = in_place ? is->b_pitch : COLUMNS;
-
     for (int64_t item = item0; item < least(is->batch, item0 + p->items); item++) {
-        const stored *a = p->a.data + offset_of(p->a.batch, item);
-        const stored *b = p->b.data + offset_of(p->b.batch, item);
-        stored *c = p->c.data + offset_of(p->c.batch, item);
-        if (p->partial) sums = p->partial + ((part * is->batch + item) * is->m + i0) * pitch + j0;
-        for (int64_t k = k0; k < k1; k += p->depth) {
-            t.depth = least(p->depth, k1 - k), t.adds = k > k0;
-            if (item == item0 || !one_slice) {
-                list_places(a_steps, p->a.columns, k, t.depth, 0);
-                if (!in_place) list_places(b_steps, p->b.rows, k, t.depth, 0);
-            }
-            t.panel_pitch = in_place ? 1 : t.depth;
-            if (!in_place)
-                pack(panels, COLUMNS, b, b_columns, round_up(columns, PADDING), b_steps, t.depth);
-            const place *final = !p->partial && k + t.depth == k1 ? c_columns : NULL;
-            for (int64_t i = 0; i < rows; i += STRIP_ROWS) {
-                int64_t height = least(STRIP_ROWS, rows - i);
-                if (rows > STRIP_ROWS || (item == item0 && k == k0)) {
-                    list_places(a_rows, p->a.rows, i0 + i, height, round_up(height, 4));
-                    list_places(c_rows, p->c.rows, i0 + i, height, 0);
-                }
-                if (packs_a)
-                    pack(strip, STRIP_WIDTH, a, a_rows, round_up(height, 4), a_steps, t.depth);
-                for (int64_t top = 0, count; top < height; top += count) {
-                    count = tile_height(height - top);
-                    for (int64_t r = 0; r < ROWS; r++) {
-                        int64_t row = top + least(r, count - 1), lane = row % STRIP_WIDTH;
-                        t.a[r] = packs_a ? strip + (row - lane) * t.depth + lane
-                                         : (const number *)a + a_rows[row].offset;
-                        t.sums[r] = sums + (one_slice && !p->partial ? row - top : i + row) * pitch;
-                        t.result[r] = (number *)(c + c_rows[row].offset);
-                    }
-                    if (in_place)
-                        multiply_rows_in_place(&t, count, (const number *)b + k * t.pitch + j0,
-                                               columns, final);
-                    else
-                        multiply_rows(&t, count, panels, columns, final);
-                }
-            }
+        w.a = p->a.data + offset_of(p->a.batch, item);
+        w.b = p->b.data + offset_of(p->b.batch, item);
+        w.c = p->c.data + offset_of(p->c.batch, item);
+        if (p->partial)
+            w.sums = p->partial + ((part * is->batch + item) * is->m + w.i0) * w.pitch + w.j0;
+        for (w.k = k0; w.k < k1; w.k += p->depth) {
+            t.depth = least(p->depth, k1 - w.k), t.adds = w.k > k0;
+            w.final = !p->partial && w.k + t.depth == k1 ? w.c_columns : NULL;
+            multiply_slice(p, &w, &t);
         }
     }
 }
@@ -209,7 +248,7 @@ static void multiply_block(const void *context, int64_t task) {
 /* Add up the parts, in order, for a strip of c. */
 static void add_parts(const void *context, int64_t task) {
     const product *p = context;
-    const settings *is = &p->is;
+    const matmul_arguments *is = &p->is;
     int64_t i0 = take_digit(&task, divide_up(is->m, STRIP_ROWS)) * STRIP_ROWS;
     int64_t pitch = round_up(is->n, COLUMNS), part_size = is->batch * is->m * pitch;
     stored *c = p->c.data + offset_of(p->c.batch, task);
@@ -231,7 +270,7 @@ static void add_parts(const void *context, int64_t task) {
 /* Size the blocks for the caches, then cut them until the threads can share them evenly. Return
    how many there are. A cut between rows packs b twice, and one between columns reads a twice. */
 static int64_t choose_blocks(product *p) {
-    const settings *is = &p->is;
+    const matmul_arguments *is = &p->is;
     int64_t threads = p->call->runtime->threads;
     double sums = (double)is->batch * is->m * round_up(is->n, LANES);
     int64_t wanted = tasks_for(p->call, sums * (is->k + 8) / (2 * LANES));
@@ -254,17 +293,11 @@ static int64_t choose_blocks(product *p) {
     return blocks * divide_up(is->batch, p->items);
 }
 
-/* Read a product from *args, and step past it. Out of memory, it sets the call's fault. */
-static product next_product(const mg_call *call, const int64_t **args) {
-    product p = {.call = call, .is = *(const settings *)*args};
-    *args += sizeof(settings) / sizeof **args;
-    matrix *operands[] = {&p.a, &p.b, &p.c};
-    for (int i = 0; i < 3; i++) {
-        operands[i]->data = (stored *)call->data[i < 2 ? i ^ p.is.swapped : i];
-        operands[i]->batch = next_axis(args);
-        operands[i]->rows = next_axis(args);
-        operands[i]->columns = next_axis(args);
-    }
+/* Out of memory, this sets the call's fault. */
+static product product_of(const mg_call *call, const matmul_arguments *is) {
+    product p = {.call = call, .is = *is, .c = matrix_of(call, 2, is->c)};
+    p.a = matrix_of(call, is->swapped, is->a);
+    p.b = matrix_of(call, !is->swapped, is->b);
     p.part_depth = round_up(divide_up(p.is.k, p.is.parts), 16);
     p.depth = round_up(divide_up(p.part_depth, divide_up(p.part_depth, SLICE)), 16);
     if (p.is.parts > 1) {

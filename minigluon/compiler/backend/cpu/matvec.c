@@ -12,16 +12,8 @@ enum { TOGETHER = 4, LISTED = 256 }; /* Independent sums hide the latency of an 
 typedef number piece VECTOR_OF(WIDTH);
 
 typedef struct {
-    int64_t batch, n, k, swapped;
-    int64_t run, stride; /* The length of a run, and its stride in x (along k) or in y. */
-    int64_t b_stride;
-} settings;
-
-typedef struct {
-    settings is;
-    const stored *x, *b;
-    stored *y;
-    const axis *x_batch, *x_steps, *b_batch, *b_steps, *b_columns, *y_batch, *y_columns;
+    matvec_arguments is;
+    matrix x, b, y;
     int64_t units, items, block; /* A task has `block` of the `units`, for `items` of the batch. */
 } product;
 
@@ -31,14 +23,14 @@ MG_INLINE piece gather(const stored *from, int64_t stride) {
     return lanes;
 }
 
-MG_INLINE piece load_b(const stored *from, const settings *is) {
+MG_INLINE piece load_b(const stored *from, const matvec_arguments *is) {
     return GATHERS ? gather(from, is->b_stride) : LOAD_VECTOR(piece, from);
 }
 
 #if ALONG_K
 
 /* Add the products of one vector, at `k` in the runs that start at x and at each b[j] + run. */
-MG_INLINE void add_products(piece *sums, const settings *is, const stored *x,
+MG_INLINE void add_products(piece *sums, const matvec_arguments *is, const stored *x,
                             const stored *const *b, int64_t run, int64_t k) {
     int64_t stride = is->stride;
     piece factor = stride == 1 ? LOAD_VECTOR(piece, x + k) : gather(x + k * stride, stride);
@@ -47,7 +39,7 @@ MG_INLINE void add_products(piece *sums, const settings *is, const stored *x,
 }
 
 /* Add to `totals` the products over `count` runs, from `first` to `end` in each. */
-OUT_OF_LINE void add_runs(number *totals, const settings *is, const stored *x,
+OUT_OF_LINE void add_runs(number *totals, const matvec_arguments *is, const stored *x,
                           const stored *const *b, const place *x_runs, const place *b_runs,
                           int64_t count, int64_t first, int64_t end) {
     piece body[TOGETHER] = {0}, tail[TOGETHER] = {0};
@@ -68,28 +60,28 @@ OUT_OF_LINE void add_runs(number *totals, const settings *is, const stored *x,
 }
 
 /* A unit is TOGETHER columns, each one dot product with x. */
-static int64_t count_units(const settings *is) { return divide_up(is->n, TOGETHER); }
+static int64_t count_units(const matvec_arguments *is) { return divide_up(is->n, TOGETHER); }
 
 static void multiply_units(const product *p, int64_t item0, int64_t item1, int64_t first,
                            int64_t count) {
     enum { STRETCH = 4096 }; /* Summing in stretches keeps the rounding error of a long k small. */
-    const settings *is = &p->is;
+    const matvec_arguments *is = &p->is;
     int64_t j0 = first * TOGETHER, columns = least(count * TOGETHER, is->n - j0);
     int64_t runs = most(1, least(LISTED, STRETCH / is->run));
     place x_runs[LISTED], b_runs[LISTED];
     place b_columns[LISTED * TOGETHER], y_columns[LISTED * TOGETHER];
-    list_places(b_columns, p->b_columns, j0, columns, count * TOGETHER);
-    list_places(y_columns, p->y_columns, j0, columns, 0);
+    list_places(b_columns, p->b.columns, j0, columns, count * TOGETHER);
+    list_places(y_columns, p->y.columns, j0, columns, 0);
     for (int64_t item = item0; item < item1; item++) {
-        const stored *x = p->x + offset_of(p->x_batch, item);
-        const stored *b = p->b + offset_of(p->b_batch, item);
+        const stored *x = p->x.data + offset_of(p->x.batch, item);
+        const stored *b = p->b.data + offset_of(p->b.batch, item);
         number totals[LISTED * TOGETHER];
         __builtin_memset(totals, 0, count * TOGETHER * sizeof *totals);
         for (int64_t r = 0; r < is->k; r += runs) {
             int64_t listed = least(runs, is->k - r);
             if (item == item0 || is->k > runs) {
-                list_places(x_runs, p->x_steps, r, listed, 0);
-                list_places(b_runs, p->b_steps, r, listed, 0);
+                list_places(x_runs, p->x.columns, r, listed, 0);
+                list_places(b_runs, p->b.rows, r, listed, 0);
             }
             for (int64_t j = 0; j < columns; j += TOGETHER) {
                 const stored *lines[TOGETHER];
@@ -99,7 +91,7 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
                              least(is->run, k + STRETCH));
             }
         }
-        stored *y = p->y + offset_of(p->y_batch, item);
+        stored *y = p->y.data + offset_of(p->y.batch, item);
         for (int64_t j = 0; j < columns; j++) y[y_columns[j].offset] = STORE(totals[j]);
     }
 }
@@ -107,17 +99,17 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
 #else
 
 /* A unit is one vector of y: a weighted sum of b's rows. */
-static int64_t count_units(const settings *is) { return is->n * divide_up(is->run, WIDTH); }
+static int64_t count_units(const matvec_arguments *is) { return is->n * divide_up(is->run, WIDTH); }
 
 static void multiply_units(const product *p, int64_t item0, int64_t item1, int64_t first,
                            int64_t count) {
     enum { SLICE = 16 }; /* So many rows of b stream in side by side. */
-    const settings *is = &p->is;
+    const matvec_arguments *is = &p->is;
     int64_t per_run = divide_up(is->run, WIDTH), run0 = first / per_run;
     int64_t runs = (first + count - 1) / per_run - run0 + 1, b_at[LISTED], y_at[LISTED];
     place b_runs[LISTED], y_runs[LISTED], x_steps[SLICE], b_steps[SLICE];
-    list_places(b_runs, p->b_columns, run0, runs, 0);
-    list_places(y_runs, p->y_columns, run0, runs, 0);
+    list_places(b_runs, p->b.columns, run0, runs, 0);
+    list_places(y_runs, p->y.columns, run0, runs, 0);
     for (int64_t u = 0, r = 0, j = first % per_run * WIDTH; u < round_up(count, TOGETHER); u++) {
         int64_t start = least(j, is->run - WIDTH);
         b_at[u] = b_runs[r].offset + start * is->b_stride;
@@ -125,14 +117,14 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
         if (u + 1 < count && (j += WIDTH) >= is->run) j = 0, r++;
     }
     for (int64_t item = item0; item < item1; item++) {
-        const stored *x = p->x + offset_of(p->x_batch, item);
-        const stored *b = p->b + offset_of(p->b_batch, item);
+        const stored *x = p->x.data + offset_of(p->x.batch, item);
+        const stored *b = p->b.data + offset_of(p->b.batch, item);
         piece totals[LISTED];
         for (int64_t k0 = 0; k0 < is->k; k0 += SLICE) {
             int64_t depth = least(SLICE, is->k - k0);
             if (item == item0 || is->k > SLICE) {
-                list_places(x_steps, p->x_steps, k0, depth, 0);
-                list_places(b_steps, p->b_steps, k0, depth, 0);
+                list_places(x_steps, p->x.columns, k0, depth, 0);
+                list_places(b_steps, p->b.rows, k0, depth, 0);
             }
             number weights[SLICE];
             for (int64_t k = 0; k < depth; k++) weights[k] = LOAD(x[x_steps[k].offset]);
@@ -147,7 +139,7 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
                     totals[u + i] = k0 ? totals[u + i] + sums[i] : sums[i];
             }
         }
-        stored *y = p->y + offset_of(p->y_batch, item);
+        stored *y = p->y.data + offset_of(p->y.batch, item);
         for (int64_t u = 0; u < count; u++) {
             if (is->stride == 1 && CONVERTS)
                 store_numbers(y + y_at[u], (const number *)(totals + u), WIDTH);
@@ -170,12 +162,10 @@ static void multiply_block(const void *context, int64_t task) {
 }
 
 void step(const mg_call *call) {
-    const int64_t *args = call->args + sizeof(settings) / sizeof *args;
-    product p = {.is = *(const settings *)call->args, .y = (stored *)call->data[2]};
-    p.x = (const stored *)call->data[p.is.swapped], p.b = (const stored *)call->data[!p.is.swapped];
-    const axis **axes[] = {&p.x_batch,   &p.x_steps, &p.b_batch,  &p.b_steps,
-                           &p.b_columns, &p.y_batch, &p.y_columns};
-    for (int i = 0; i < 7; i++) *axes[i] = next_axis(&args);
+    product p = {.is = *(const matvec_arguments *)call->args};
+    p.x = matrix_of(call, p.is.swapped, p.is.x);
+    p.b = matrix_of(call, !p.is.swapped, p.is.b);
+    p.y = matrix_of(call, 2, p.is.y);
 
     int64_t wanted = tasks_for(call, (double)p.is.batch * p.is.n * p.is.k * p.is.run / WIDTH);
     p.units = count_units(&p.is);

@@ -4,6 +4,7 @@
    type as wide), LOAD and STORE (between the first two), and CONVERTS (whether the two differ). */
 #pragma once
 #include "abi.h"
+#include "arguments.h"
 #include "convert.h"
 #include "vector.h"
 
@@ -70,11 +71,19 @@ typedef struct {
     } factors[];
 } axis;
 
-/* Read the axis at *args, and step past it. */
-MG_INLINE const axis *next_axis(const int64_t **args) {
-    const axis *found = (const axis *)*args;
-    *args += 1 + 2 * found->count;
-    return found;
+MG_INLINE const axis *axis_of(const mg_call *call, axis_at at) {
+    return (const axis *)(call->args + at);
+}
+
+/* An operand of a product. */
+typedef struct {
+    stored *data;
+    const axis *batch, *rows, *columns;
+} matrix;
+
+MG_INLINE matrix matrix_of(const mg_call *call, int64_t operand, matrix_axes at) {
+    return (matrix){(stored *)call->data[operand], axis_of(call, at.batch), axis_of(call, at.rows),
+                    axis_of(call, at.columns)};
 }
 
 OUT_OF_LINE int64_t offset_of(const axis *along, int64_t index) {

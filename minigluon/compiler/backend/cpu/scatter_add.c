@@ -7,13 +7,12 @@
    A sum in float loses digits as it grows: after a million equal terms it is 1% off. So a row's sum
    moves into a "long sum" of doubles each time it has FEW_TERMS terms. Where each column has its
    own indices, a long axis adds up in doubles throughout. */
-#include "lines.h"
+#include "operand.h"
 
 enum { BLOCK_COLUMNS = 1024, BLOCK_BYTES = 256 << 10, FEW_TERMS = 512 };
 
 typedef struct {
     const mg_call *call;
-    extents size;   /* Of the updates. */
     int64_t length; /* Of the result's middle axis. */
     lines updates, index;
     int64_t whole_rows;  /* Whether one index serves all of `inner`, as in an embedding. */
@@ -32,7 +31,7 @@ typedef struct {
 
 static void scatter_block(const void *context, int64_t task) {
     const scatter *s = context;
-    int64_t inner = s->size.inner, length = s->length;
+    int64_t inner = s->updates.inner, length = s->length;
     int64_t j0 = take_digit(&task, divide_up(inner, s->columns)) * s->columns;
     int64_t top = take_digit(&task, divide_up(length, s->rows)) * s->rows;
     int64_t columns = least(s->columns, inner - j0), rows = least(s->rows, length - top);
@@ -41,7 +40,7 @@ static void scatter_block(const void *context, int64_t task) {
     int64_t spans = columns == inner ? 1 : rows, span = rows * columns / spans;
 
     /* The scratch memory holds the long sums, the others if they are converted, and the tallies. */
-    int64_t most_long = s->whole_rows ? least(rows, s->size.length / FEW_TERMS) : rows;
+    int64_t most_long = s->whole_rows ? least(rows, s->updates.length / FEW_TERMS) : rows;
     size_t long_bytes = s->may_be_long ? round_up(most_long * columns * sizeof(double), 64) : 0;
     size_t sum_bytes = CONVERTS ? rows * columns * sizeof(number) : 0;
     size_t tally_bytes = s->may_be_long && s->whole_rows ? rows * sizeof(tally) : 0;
@@ -52,23 +51,24 @@ static void scatter_block(const void *context, int64_t task) {
     tally *tallies = tally_bytes ? (tally *)(scratch + long_bytes + sum_bytes) : NULL;
 
     place from[BLOCK_COLUMNS], at[BLOCK_COLUMNS];
-    list_places(from, s->updates.inner, j0, columns, 0);
-    if (!s->whole_rows) list_places(at, s->index.inner, j0, columns, 0);
+    list_places(from, axis_of(s->call, s->updates.inner_axis), j0, columns, 0);
+    if (!s->whole_rows) list_places(at, axis_of(s->call, s->index.inner_axis), j0, columns, 0);
 
-    int64_t end = least(s->size.outer, (task + 1) * s->outers);
+    int64_t end = least(s->updates.outer, (task + 1) * s->outers);
     for (int64_t outer = task * s->outers; outer < end; outer++) {
         stored *result = (stored *)s->call->data[2] + (outer * length + top) * inner + j0;
         number *sums = CONVERTS ? (number *)(scratch + long_bytes) : (number *)result;
         for (int64_t i = 0; i < spans; i++)
             __builtin_memset(sums + i * pitch, 0, span * sizeof *sums);
-        const stored *updates = (const stored *)s->updates.data;
-        updates += offset_of(s->updates.outer, outer);
-        const INDEX *index = (const INDEX *)s->index.data + offset_of(s->index.outer, outer);
+        const stored *updates = (const stored *)s->call->data[0];
+        updates += offset_of(axis_of(s->call, s->updates.outer_axis), outer);
+        const INDEX *index = (const INDEX *)s->call->data[1];
+        index += offset_of(axis_of(s->call, s->index.outer_axis), outer);
         int64_t long_rows = s->may_be_long && !s->whole_rows ? rows : 0; /* In use so far. */
         if (long_bytes) __builtin_memset(long_sums, 0, long_bytes);
         if (tallies) __builtin_memset(tallies, 0, tally_bytes);
 
-        for (int64_t i = 0; i < s->size.length;
+        for (int64_t i = 0; i < s->updates.length;
              i++, updates += s->updates.stride, index += s->index.stride) {
             if (!s->whole_rows) {
                 for (int64_t j = 0; j < columns; j++) {
@@ -102,25 +102,24 @@ static void scatter_block(const void *context, int64_t task) {
 }
 
 void step(const mg_call *call) {
-    const int64_t *args = call->args + 4;
-    scatter s = {.call = call, .size = *(const extents *)call->args, .length = call->args[3]};
-    s.updates = next_lines(call->data[0], &args);
-    s.index = next_lines(call->data[1], &args);
-    s.whole_rows = s.index.inner->count == 1 && s.index.inner->factors[0].stride == 0;
-    s.may_be_long = _Generic((number)0, float: s.size.length > FEW_TERMS, default: 0);
+    const scatter_add_arguments *is = (const scatter_add_arguments *)call->args;
+    scatter s = {.call = call, .length = is->length, .updates = is->updates, .index = is->index};
+    const axis *of_index = axis_of(call, s.index.inner_axis);
+    s.whole_rows = of_index->count == 1 && of_index->factors[0].stride == 0;
+    s.may_be_long = _Generic((number)0, float: s.updates.length > FEW_TERMS, default: 0);
 
-    double per_line = s.length / 8.0 + s.size.length * (s.whole_rows ? 0.25 : 2);
-    int64_t wanted = tasks_for(call, per_line * s.size.outer * s.size.inner);
-    int64_t cuts = divide_up(least(wanted, call->runtime->threads), s.size.outer);
-    int64_t across = most(divide_up(s.size.inner, BLOCK_COLUMNS), s.whole_rows ? 1 : cuts);
-    s.columns = round_up(divide_up(s.size.inner, across), 16);
-    across = divide_up(s.size.inner, s.columns);
+    double per_line = s.length / 8.0 + s.updates.length * (s.whole_rows ? 0.25 : 2);
+    int64_t wanted = tasks_for(call, per_line * s.updates.outer * s.updates.inner);
+    int64_t cuts = divide_up(least(wanted, call->runtime->threads), s.updates.outer);
+    int64_t across = most(divide_up(s.updates.inner, BLOCK_COLUMNS), s.whole_rows ? 1 : cuts);
+    s.columns = round_up(divide_up(s.updates.inner, across), 16);
+    across = divide_up(s.updates.inner, s.columns);
     /* Each cut between rows reads the indices once more, which is cheap only beside long rows. */
-    int64_t width = least(s.columns, s.size.inner), down = 1;
+    int64_t width = least(s.columns, s.updates.inner), down = 1;
     int64_t for_cache = s.length * width * sizeof(number) / BLOCK_BYTES;
     if (s.whole_rows && width >= 8) down = most(cuts / across, least(for_cache, width / 8));
     s.rows = divide_up(s.length, most(down, 1));
     int64_t blocks = across * divide_up(s.length, s.rows);
-    s.outers = divide_up(s.size.outer, divide_up(wanted, blocks));
-    call->runtime->parallel(blocks * divide_up(s.size.outer, s.outers), scatter_block, &s);
+    s.outers = divide_up(s.updates.outer, divide_up(wanted, blocks));
+    call->runtime->parallel(blocks * divide_up(s.updates.outer, s.outers), scatter_block, &s);
 }

@@ -20,14 +20,8 @@ enum { MOST_TILES = 48, MOST_IN_RUN = 16, RUN_PIXELS = 4 * (2 * MOST_IN_RUN + 2)
 enum { TILES_PITCH = MOST_TILES * BLOCK + 16, SQUARE_PITCH = BLOCK * BLOCK + 16 };
 
 typedef struct {
-    int64_t of_weights; /* Whether a's rows are the taps, and not the positions. */
-    int64_t channels, tiles, height, width; /* The last two count results. */
-    int64_t row_stride, column_stride;
-} picture;
-
-typedef struct {
     product p;
-    picture is;
+    winograd_arguments is;
     const axis *images, *channels;
     int64_t tiles, filters; /* A task's share of a forward product. */
     number *weights;        /* [block of filters][point][channel][filter] */
@@ -107,14 +101,15 @@ typedef struct {
     int64_t image, y, x, tiles;
 } run;
 
-static run run_at(const picture *is, int64_t tile, int64_t end) {
+static run run_at(const winograd_arguments *is, int64_t tile, int64_t end) {
     int64_t across = divide_up(is->width, 2), most = least(end - tile, MOST_IN_RUN);
     int64_t x = take_digit(&tile, across), y = take_digit(&tile, divide_up(is->height, 2));
     return (run){tile, 2 * y, 2 * x, least(most, across - x)};
 }
 
 /* List row y of a run's results along `positions`. Return how many lie inside the image. */
-static int64_t list_results(place *places, const axis *positions, const picture *is, run r, int y) {
+static int64_t list_results(place *places, const axis *positions, const winograd_arguments *is,
+                            run r, int y) {
     int64_t count = r.y + y < is->height ? least(2 * r.tiles, is->width - r.x) : 0;
     list_places(places, positions, (r.image * is->height + r.y + y) * is->width + r.x, count, 0);
     return count;
@@ -123,7 +118,7 @@ static int64_t list_results(place *places, const axis *positions, const picture 
 /* Write the points of tiles `first` to `end`, for one block of channels. */
 OUT_OF_LINE void transform_pixels(const convolution *c, number *points, number *pixels,
                                   int64_t first, int64_t end, int64_t channel) {
-    const picture *is = &c->is;
+    const winograd_arguments *is = &c->is;
     int64_t count = least(BLOCK, is->channels - channel), padded = round_up(count, PADDING);
     place lines[BLOCK], steps[RUN_PIXELS];
     list_places(lines, c->channels, channel, count, padded);
@@ -205,7 +200,7 @@ static void transform_taps(const void *context, int64_t task) {
 
 static void convolve_tiles(const void *context, int64_t task) {
     const convolution *c = context;
-    const picture *is = &c->is;
+    const winograd_arguments *is = &c->is;
     int64_t first = take_digit(&task, divide_up(is->tiles, c->tiles)) * c->tiles;
     int64_t end = least(is->tiles, first + c->tiles), blocks = divide_up(is->channels, BLOCK);
     int64_t room = RUN_PIXELS * BLOCK + (1 + blocks) * POINTS * TILES_PITCH;
@@ -333,14 +328,12 @@ static void sum_over_tiles(const void *context, int64_t task) {
 }
 
 void step(const mg_call *call) {
-    const int64_t *args = call->args;
+    const winograd_arguments *is = (const winograd_arguments *)call->args;
     int unsuited = 0;
-    convolution c = {.p = next_product(call, &args), .unsuited = &unsuited};
+    convolution c = {.p = product_of(call, &is->product), .is = *is, .unsuited = &unsuited};
     if (*call->fault) return;
-    c.is = *(const picture *)args;
-    args += sizeof(picture) / sizeof *args;
-    c.images = next_axis(&args);
-    c.channels = next_axis(&args);
+    c.images = axis_of(call, is->image_axis);
+    c.channels = axis_of(call, is->channel_axis);
     if (c.is.of_weights) {
         int64_t blocks = divide_up(c.is.channels, BLOCK) * divide_up(c.p.is.n, BLOCK);
         call->runtime->parallel(blocks * c.p.is.parts, sum_over_tiles, &c);

@@ -1,0 +1,57 @@
+/* What each library routine finds in its call's args. library.py reads these definitions and fills
+   the fields by name, so a field is an int64_t, an axis_at, or a struct from this file. */
+#pragma once
+#include <stdint.h>
+
+typedef int64_t axis_at; /* Where in the args an axis lies, after the struct: see axis_of. */
+
+typedef struct {
+    axis_at batch, rows, columns;
+} matrix_axes;
+
+typedef struct {
+    int64_t batch, m, n, k;
+    int64_t swapped; /* Whether a is the second operand: c is then transposed through its axes. */
+    int64_t packs_a;
+    int64_t b_pitch; /* If not 0, so few rows use b that it is not worth packing. */
+    int64_t parts;   /* A long k with a small c is summed in parts, which threads can share. */
+    matrix_axes a, b, c;
+} matmul_arguments;
+
+typedef struct {
+    matmul_arguments product;
+    int64_t of_weights; /* Whether a's rows are the taps, and not the positions. */
+    int64_t channels, tiles, height, width; /* The last two count results. */
+    int64_t row_stride, column_stride;
+    axis_at image_axis, channel_axis;
+} winograd_arguments;
+
+typedef struct {
+    int64_t batch, n, k, swapped;
+    int64_t run, stride; /* The length of a run, and its stride in x (along k) or in y. */
+    int64_t b_stride;
+    matrix_axes x, b, y;
+} matvec_arguments;
+
+typedef struct {
+    int64_t planes, plane_size, taps, rows;
+    int64_t run, from_stride, to_stride; /* The last axis of positions. */
+    axis_at from_planes, from_taps, from_rows, to_taps, to_rows;
+} fold_arguments;
+
+/* An operand seen as (outer, length, inner), for the routines that work along one axis. */
+typedef struct {
+    int64_t outer, length, inner;
+    int64_t stride; /* Along the middle axis. */
+    axis_at outer_axis, inner_axis;
+} lines;
+
+typedef struct {
+    lines x;
+    int64_t descending;
+} argsort_arguments;
+
+typedef struct {
+    lines updates, index;
+    int64_t length; /* Of the result's middle axis. */
+} scatter_add_arguments;
