@@ -60,7 +60,7 @@ def rounded(value: str, dtype: DType) -> str:
 
 def scalar_bits(line: Instruction) -> int:
     """Return a scalar as the 64-bit argument that `scalar` reads it from."""
-    number = np.frombuffer(line.detail[0], line.dtype)
+    number = np.frombuffer(line.bits, line.dtype)
     if line.dtype not in FLOATS:
         return int(number[0])
     return int(
@@ -100,9 +100,9 @@ def clipped(index: str, length: str) -> str:
 
 def position_of(kernel: Kernel, index: int, lane: str, arguments: Arguments) -> str:
     """Return a `position`. Axis 0 counts in `i0` and so on, but the fastest in `lane`."""
-    offset, strides = kernel.instructions[index].detail
-    terms = [arguments.add(f"offset{index}", offset)] if offset else []
-    for axis, stride in sorted(enumerate(strides), key=lambda pair: pair[0] == kernel.fastest):
+    line = kernel.instructions[index]
+    terms = [arguments.add(f"offset{index}", line.offset)] if line.offset else []
+    for axis, stride in sorted(enumerate(line.strides), key=lambda pair: pair[0] == kernel.fastest):
         counter = lane if axis == kernel.fastest else f"i{axis}"
         if stride == 1 and axis == kernel.fastest:
             terms.append(counter)
@@ -120,18 +120,17 @@ def value_of(kernel: Kernel, index: int, arguments: Arguments) -> str:
     if line.op == "scalar":
         return scalar(add(f"scalar{index}", scalar_bits(line)), line.dtype)
     if line.op == "load":
-        return from_memory(f"data{line.detail[0]}[{operands[0]}]", line.dtype)
+        return from_memory(f"data{line.pointer}[{operands[0]}]", line.dtype)
     if line.op == "require":
         return operands[0]
     if line.op == "lookup":
-        length = add(f"length{index}", line.detail[0])
-        stride = add(f"stride{index}", line.detail[1])
-        return f"{operands[0]} + {clipped(operands[1], length)} * {stride}"
+        ((length, stride),) = line.factors
+        inside = clipped(operands[1], add(f"length{index}", length))
+        return f"{operands[0]} + {inside} * {add(f'stride{index}', stride)}"
     if line.op == "unravel":
-        offset, factors = line.detail
-        sizes = [add(f"size{index}_{i}", n) for i, (n, _) in enumerate(factors)]
-        strides = [add(f"stride{index}_{i}", stride) for i, (_, stride) in enumerate(factors)]
-        return unraveled(operands[0], sizes, strides, add(f"offset{index}", offset))
+        sizes = [add(f"size{index}_{i}", n) for i, (n, _) in enumerate(line.factors)]
+        strides = [add(f"stride{index}_{i}", stride) for i, (_, stride) in enumerate(line.factors)]
+        return unraveled(operands[0], sizes, strides, add(f"offset{index}", line.offset))
     return computed(line, operands, kernel.instructions[line.operands[-1]].dtype)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minigluon.base import DType, int64
 from minigluon.compiler.fuse.edges import Edge, is_row_reduction, reads_memory, rows_of
@@ -56,10 +56,9 @@ class KernelBuilder:
         for node in group.nodes:
             self._computed[node] = self._compute(node)
 
-    def _add(self, op: str, dtype: DType, operands: Iterable[int] = (), *detail: Any) -> int:
-        return self._lines.setdefault(
-            Instruction(op, dtype, tuple(operands), detail), len(self._lines)
-        )
+    def _add(self, line: Instruction) -> int:
+        """Return the number of a line. Equal lines are common subexpressions, and share one."""
+        return self._lines.setdefault(line, len(self._lines))
 
     def _pointer(self, buffer: int, offset: int, dtype: DType) -> int:
         return self._pointers.setdefault(Pointer(buffer, offset, dtype), len(self._pointers))
@@ -67,31 +66,31 @@ class KernelBuilder:
     def _compute(self, node: Value) -> int:
         if node.op == "gather":
             return self._gather(node)
-        operands = [self._operand(value) for value in node.inputs]
+        operands = tuple(map(self._operand, node.inputs))
         if node.op == "copy" or (node.op == "reduce" and not is_row_reduction(node)):
             return operands[0]  # The latter is gathered where it is stored.
         if node.op == "require":
             self._checks.append(node)
-            return self._add("require", node.dtype, operands, len(self._checks))
+            return self._add(Instruction("require", node.dtype, operands, fault=len(self._checks)))
         if node.op == "reduce":
-            return self._add("reduce", node.dtype, operands, node.attrs.how)
-        return self._add(node.op, node.dtype, operands)
+            return self._add(Instruction("reduce", node.dtype, operands, how=node.attrs.how))
+        return self._add(Instruction(node.op, node.dtype, operands))
 
     def _operand(self, value: Value) -> int:
         edge = Edge.of(value)
         if edge.base in self._computed:
             return self._computed[edge.base]
         if edge.base.op == "constant":
-            return self._add("scalar", value.dtype, (), edge.base.attrs.bits)
+            return self._add(Instruction("scalar", value.dtype, bits=edge.base.attrs.bits))
         if self._narrows:
             edge = edge.narrowed()
         access = self._access(edge, value.size)
         offset = 0 if access.through or edge.base.op in ("iota", "random") else access.offset
         position = self._position(access._replace(offset=access.offset - offset), value.size)
         fetched = self._fetch(edge.base, position, offset)
-        return (
-            fetched if edge.base.dtype == value.dtype else self._add("cast", value.dtype, [fetched])
-        )
+        if edge.base.dtype == value.dtype:
+            return fetched
+        return self._add(Instruction("cast", value.dtype, (fetched,)))
 
     def _gather(self, node: Value) -> int:
         (data, index), axis = node.inputs, node.attrs.axis
@@ -99,8 +98,9 @@ class KernelBuilder:
         if edge.base.op == "constant":
             return self._operand(data)
         access, stride = self._access(edge, -1).pinned(data.shape, axis, node.shape[axis])
-        operands = [self._position(access._replace(through=None), node.size), self._operand(index)]
-        position = self._add("lookup", int64, operands, data.shape[axis], stride)
+        operands = self._position(access._replace(through=None), node.size), self._operand(index)
+        factors = ((data.shape[axis], stride),)
+        position = self._add(Instruction("lookup", int64, operands, factors=factors))
         return self._fetch(edge.base, self._unravel(position, access.through), 0)
 
     def _access(self, edge: Edge, size: int) -> Access:
@@ -111,24 +111,28 @@ class KernelBuilder:
         return self.reads[-1][0].access
 
     def _position(self, access: Access, size: int) -> int:
-        """Until the axes are final, a position holds its whole access."""
-        access = self.loops.admit(access, size)
-        return self._unravel(self._add("position", int64, (), *access[:2]), access.through)
+        """Until the axes are final, a position has factors in place of strides."""
+        offset, factors, through = self.loops.admit(access, size)
+        position = self._add(Instruction("position", int64, offset=offset, factors=factors))
+        return self._unravel(position, through)
 
     def _unravel(self, position: int, through: Access | None) -> int:
         while through is not None:
-            position = self._add("unravel", int64, [position], through.offset, through.factors)
-            through = through.through
+            offset, factors, through = through
+            line = Instruction("unravel", int64, (position,), offset=offset, factors=factors)
+            position = self._add(line)
         return position
 
     def _fetch(self, base: Value, position: int, offset: int) -> int:
         if base.op == "iota":
-            return self._add("cast", base.dtype, [position])
+            return self._add(Instruction("cast", base.dtype, (position,)))
         if base.op == "random":
             key = self._pointer(self._locations[base.inputs[0]].buffer, 0, int64)
-            return self._add("random", base.dtype, [position], key, base.attrs.draw)
+            return self._add(
+                Instruction("random", base.dtype, (position,), key, draw=base.attrs.draw)
+            )
         pointer = self._pointer(self._locations[base].buffer, offset, base.dtype)
-        return self._add("load", base.dtype, [position], pointer)
+        return self._add(Instruction("load", base.dtype, (position,), pointer))
 
     def store(self, node: Value, location: Location) -> None:
         access, value = location.access, self._computed[node]
@@ -136,17 +140,16 @@ class KernelBuilder:
         pointer = self._pointer(location.buffer, offset, node.dtype)
         if node.op == "reduce" and not is_row_reduction(node):
             position = self._position(rows_of(node), self._group.size)
-            self._add(
-                "accumulate", node.dtype, [position, value], pointer, node.attrs.how, node.size
-            )
+            line = Instruction("accumulate", node.dtype, (position, value), pointer)
+            self._add(line._replace(how=node.attrs.how, results=node.size))
         else:
             position = self._position(access._replace(offset=access.offset - offset), node.size)
-            self._add("store", node.dtype, [position, value], pointer)
+            self._add(Instruction("store", node.dtype, (position, value), pointer))
 
     def finish(self) -> Kernel:
         loops = self.loops
         instructions = [
-            line._replace(detail=(line.detail[0], loops.strides(Access(*line.detail))))
+            line._replace(strides=loops.strides(Access(line.offset, line.factors)), factors=())
             if line.op == "position"
             else line
             for line in self._lines

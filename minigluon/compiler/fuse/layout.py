@@ -285,7 +285,7 @@ class _Planner:
             follows = not is_column and self._readable(node, walked)
             builder.store(node, self._location(node, walked if follows else None))
         kernel = builder.finish()
-        if any(line.op in ("store", "accumulate") for line in kernel.instructions):
+        if kernel.written:
             self.steps.append(kernel)
 
     def _readable(self, value: Value, access: Access) -> bool:

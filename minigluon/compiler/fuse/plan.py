@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minigluon.base import DType, Shape
 from minigluon.compiler.ir import Origin, Type, Value
-from minigluon.compiler.ir.access import Access
+from minigluon.compiler.ir.access import Access, Factor
+
+POSITIONS = ("position", "unravel", "lookup")  # The instructions that say where, not what.
 
 
 class Operand(NamedTuple):
@@ -50,25 +52,33 @@ class LibraryCall:
 class Instruction(NamedTuple):
     """One line of a kernel. Its operands are earlier lines, by number.
 
-    | `op`         | Operands        | `detail`             | Gives                              |
-    | ------------ | --------------- | -------------------- | ---------------------------------- |
-    | position     |                 | offset, strides      | offset + loop indices · strides    |
-    | unravel      | position        | offset, factors      | that position, through an `Access` |
-    | lookup       | position, index | length, stride       | position + clipped index · stride  |
-    | scalar       |                 | bits                 | a constant                         |
-    | load         | position        | pointer              | an element of memory               |
-    | random       | position        | key's pointer, draw  | an element of a random stream      |
-    | cast, table  | values          |                      | the pointwise primitive            |
-    | require      | value, check    | fault code           | the value                          |
-    | reduce       | value           | how                  | the result for this row            |
-    | store        | position, value | pointer              |                                    |
-    | accumulate   | position, value | pointer, how, count  | (one of `count` dense results)     |
+    | `op`        | Operands        | Fields                | Gives                              |
+    | ----------- | --------------- | --------------------- | ---------------------------------- |
+    | position    |                 | offset, strides       | offset + loop indices · strides    |
+    | unravel     | position        | offset, factors       | that position, through an `Access` |
+    | lookup      | position, index | factors (just one)    | position + clipped index · stride  |
+    | scalar      |                 | bits                  | a constant                         |
+    | load        | position        | pointer               | an element of memory               |
+    | random      | position        | pointer, draw         | an element of that key's stream    |
+    | cast, table | values          |                       | the pointwise primitive            |
+    | require     | value, check    | fault                 | the value                          |
+    | reduce      | value           | how                   | the result for this row            |
+    | store       | position, value | pointer               |                                    |
+    | accumulate  | position, value | pointer, how, results | (one of so many dense `results`)   |
     """
 
     op: str
     dtype: DType
     operands: tuple[int, ...] = ()
-    detail: tuple[Any, ...] = ()
+    pointer: int = -1  # Among the kernel's.
+    offset: int = 0
+    strides: tuple[int, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    how: str = ""
+    results: int = 0
+    bits: bytes = b""
+    draw: int = 0
+    fault: int = 0
 
 
 @dataclasses.dataclass
@@ -82,6 +92,16 @@ class Kernel:
     pointers: list[Pointer]
     checks: list[Value]  # The `require` node of each fault code, from 1.
     origins: list[Origin]
+
+    def lines_of(self, *ops: str) -> dict[int, Instruction]:
+        """Return the instructions that are one of `ops`, by number."""
+        return {index: line for index, line in enumerate(self.instructions) if line.op in ops}
+
+    @property
+    def written(self) -> set[int]:
+        """The buffers that it writes."""
+        stores = self.lines_of("store", "accumulate").values()
+        return {self.pointers[line.pointer].buffer for line in stores}
 
     @property
     def only_copies(self) -> bool:

@@ -50,7 +50,7 @@ def _bytes_of_each_access(kernel: Kernel) -> Iterator[int]:
         if line.op in ("load", "store"):
             position, sizes = kernel.instructions[line.operands[0]], list(kernel.sizes)
             if position.op == "position":
-                sizes = [size for size, stride in zip(sizes, position.detail[1]) if stride]
+                sizes = [size for size, stride in zip(sizes, position.strides) if stride]
             yield math.prod(sizes) * line.dtype.itemsize
 
 

@@ -22,9 +22,7 @@ def source_of(step: Kernel | LibraryCall) -> tuple[str, list[int]]:
 
 
 def _writes_an_input(step: Step, plan: Plan) -> bool:
-    lines = step.instructions if isinstance(step, Kernel) else ()
-    stores = (line.detail[0] for line in lines if line.op == "store")
-    return any(step.pointers[pointer].buffer < plan.inputs for pointer in stores)
+    return isinstance(step, Kernel) and any(buffer < plan.inputs for buffer in step.written)
 
 
 class _Compiled:

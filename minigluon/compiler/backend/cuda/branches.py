@@ -32,8 +32,7 @@ def written_by(step: Leaf | Repeat) -> set[int]:
     if isinstance(step, LibraryCall):
         return {step.result.buffer}
     if isinstance(step, Kernel):
-        stores = [line for line in step.instructions if line.op in ("store", "accumulate")]
-        return {step.pointers[line.detail[0]].buffer for line in stores}
+        return step.written
     return {binding.pointer.buffer for binding in step.bindings[step.body.inputs :]}
 
 

@@ -25,11 +25,11 @@ def strided(
 def indexed(count: int, dtype: DType, device: int) -> Variants:
     """Return `target[places[0, i]] = source[places[1, i]]`, on (target, source, places)."""
     lines = [
-        Instruction("position", int64, (), (0, (1,))),
-        Instruction("load", int64, (0,), (2,)),
-        Instruction("load", int64, (0,), (3,)),
-        Instruction("load", dtype, (2,), (1,)),
-        Instruction("store", dtype, (1, 3), (0,)),
+        Instruction("position", int64, strides=(1,)),
+        Instruction("load", int64, (0,), pointer=2),
+        Instruction("load", int64, (0,), pointer=3),
+        Instruction("load", dtype, (2,), pointer=1),
+        Instruction("store", dtype, (1, 3), pointer=0),
     ]
     data = [Pointer(0, 0, dtype), Pointer(1, 0, dtype)]
     pointers = [*data, Pointer(2, 0, int64), Pointer(2, count, int64)]

@@ -10,7 +10,7 @@ from minigluon.compiler.codegen import expressions
 from minigluon.compiler.codegen.cpu.partials import Partials
 from minigluon.compiler.codegen.cpu.schedule import RUN, schedule
 from minigluon.compiler.codegen.expressions import Accumulator, memory_type, variable_type
-from minigluon.compiler.codegen.passes import Passes
+from minigluon.compiler.codegen.passes import Pass, Passes
 from minigluon.compiler.codegen.source import Arguments, block, counting
 from minigluon.compiler.fuse.plan import Instruction, Kernel
 from minigluon.support.cache import LeastRecentlyUsed
@@ -26,7 +26,7 @@ def generate(kernel: Kernel) -> tuple[str, list[int]]:
 
 
 @dataclasses.dataclass
-class _Pass:
+class _Statements:
     """The statements of one pass, by where they stand around its vector loop."""
 
     before: list[str] = dataclasses.field(default_factory=list)  # Once for the item.
@@ -50,7 +50,7 @@ class _Writer:
         self.lane = f"i{self.fastest}"
 
     def write(self) -> tuple[str, list[int]]:
-        item = [text for number in self.passes.order for text in self._pass(number)]
+        item = [text for each in self.passes.order for text in self._pass(each)]
         items = self._over_items(item)
         step = self.partials.step()
         task = [
@@ -134,15 +134,15 @@ class _Writer:
         size = self.sizes[self.fastest]
         return f"const int64_t last = first + {run} < {size} ? first + {run} : {size};"
 
-    def _pass(self, number: int) -> list[str]:
-        passes, code = self.passes, _Pass()
+    def _pass(self, this: Pass) -> list[str]:
+        passes, code = self.passes, _Statements()
         for index, line in enumerate(self.lines):
-            if number in passes.runs[index]:
+            if this in passes.runs[index]:
                 self._write_line(index, line, code)
-            elif number in passes.needed[index] and self.fastest in passes.axes[index]:
+            elif this in passes.needed[index] and self.fastest in passes.axes[index]:
                 kept = f"kept{index}[{self._kept_at(index)}]"
                 if line.op == "reduce":
-                    kept = Accumulator(line.detail[0], line.dtype).result(kept)
+                    kept = Accumulator(line.how, line.dtype).result(kept)
                 code.vector.append(self._declare(index, kept))
 
         text = code.outer
@@ -155,42 +155,41 @@ class _Writer:
                     "first", "0", self.sizes[self.fastest], [self._last(str(RUN)), *run], str(RUN)
                 )
             text = text + run
-        for axis in sorted(passes.in_row - {self.fastest}, reverse=True) if number % 2 else ():
-            text = counting(f"i{axis}", "0", self.sizes[axis], text)
-        return [
-            *code.before,
-            *(block("", text) if code.outer or code.before_run else text),
-            *code.after,
-        ]
+        if this.walks_row:
+            for axis in sorted(passes.in_row - {self.fastest}, reverse=True):
+                text = counting(f"i{axis}", "0", self.sizes[axis], text)
+        if code.outer or code.before_run:
+            text = block("", text)
+        return [*code.before, *text, *code.after]
 
     def _declare(self, index: int, value: str) -> str:
         return f"const {variable_type(self.lines[index].dtype)} v{index} = {value};"
 
-    def _write_line(self, index: int, line: Instruction, code: _Pass) -> None:
+    def _write_line(self, index: int, line: Instruction, code: _Statements) -> None:
         axes, operands = self.passes.axes[index], [f"v{operand}" for operand in line.operands]
         if line.op == "reduce":
             return self._reduce(index, line, code)
         if line.op == "accumulate":
             return self._accumulate(index, line, code)
         in_vector = self.fastest in axes
-        target = (
-            code.vector if in_vector else code.outer if axes & self.passes.in_row else code.before
-        )
+        if in_vector:
+            target = code.vector
+        else:
+            target = code.before if index in self.passes.per_row else code.outer
         if line.op == "store":
             value = expressions.to_memory(operands[1], line.dtype)
-            target.append(f"data{line.detail[0]}[{operands[0]}] = {value};")
+            target.append(f"data{line.pointer}[{operands[0]}] = {value};")
             return
         if line.op == "require":
-            how, failure = Accumulator("max", int32), f"({operands[1]} ? 0 : {line.detail[0]})"
+            how, failure = Accumulator("max", int32), f"({operands[1]} ? 0 : {line.fault})"
             if in_vector:
                 self._gather_run(index, how, failure, "fault", code)
             else:
                 target.append(how.add("fault", failure))
-        value = (
-            self._random(index, line, code, target)
-            if line.op == "random"
-            else expressions.value_of(self.kernel, index, self.arguments)
-        )
+        if line.op == "random":
+            value = self._random(index, line, code, target)
+        else:
+            value = expressions.value_of(self.kernel, index, self.arguments)
         (self.setup if line.op == "scalar" else target).append(self._declare(index, value))
         if in_vector and self.passes.is_kept(index):
             self._reserve(f"kept{index}", variable_type(line.dtype), self._kept_count(index))
@@ -212,14 +211,13 @@ class _Writer:
             return f"{row} * {self.sizes[self.fastest]} + {self.lane}" if row else self.lane
         return f"{row} * a.run + {self.lane} - first" if row else f"{self.lane} - first"
 
-    def _random(self, index: int, line: Instruction, code: _Pass, target: list[str]) -> str:
+    def _random(self, index: int, line: Instruction, code: _Statements, target: list[str]) -> str:
         """Draw a whole run at once where its elements are neighbours in the stream."""
-        (position,), (key, draw) = line.operands, line.detail
-        stream = (
-            f"bits{index}, data{key}[0], data{key}[1] + {self.arguments.add(f'draw{index}', draw)}"
-        )
+        (position,), key = line.operands, f"data{line.pointer}"
+        draw = self.arguments.add(f"draw{index}", line.draw)
+        stream = f"bits{index}, {key}[0], {key}[1] + {draw}"
         source = self.lines[position]
-        if source.op == "position" and source.detail[1][self.fastest] == 1:
+        if source.op == "position" and source.strides[self.fastest] == 1:
             start = expressions.position_of(self.kernel, position, "first", self.arguments)
             code.before_run.append(f"int32_t bits{index}[{RUN}];")
             code.before_run.append(f"call->runtime->random({stream}, {start}, last - first);")
@@ -229,7 +227,7 @@ class _Writer:
         return f"bits{index}[0]"
 
     def _gather_run(
-        self, index: int, how: Accumulator, value: str, total: str, code: _Pass
+        self, index: int, how: Accumulator, value: str, total: str, code: _Statements
     ) -> None:
         """Reduce `value` across the vector loop, and take the outcome into `total`."""
         run = f"run{index}"
@@ -238,8 +236,8 @@ class _Writer:
         code.after_run.append(f"MG_FOLD({how.add(f'{run}[lane]', f'{run}[lane + half]')})")
         code.after_run.append(how.add(total, f"{run}[0]"))
 
-    def _reduce(self, index: int, line: Instruction, code: _Pass) -> None:
-        how = Accumulator(line.detail[0], line.dtype)
+    def _reduce(self, index: int, line: Instruction, code: _Statements) -> None:
+        how = Accumulator(line.how, line.dtype)
         if self.schedule.by_row:
             code.before.append(f"{how.total_type} total{index} = {how.start};")
             self._gather_run(index, how, f"v{line.operands[0]}", f"total{index}", code)
@@ -250,9 +248,9 @@ class _Writer:
             code.before += counting(self.lane, "first", "last", [f"{total} = {how.start};"])
             code.vector.append(how.add(total, how.term(f"v{line.operands[0]}")))
 
-    def _accumulate(self, index: int, line: Instruction, code: _Pass) -> None:
+    def _accumulate(self, index: int, line: Instruction, code: _Statements) -> None:
         position, value = line.operands
-        how, total = Accumulator(line.detail[1], line.dtype), f"partial{index}[v{position}]"
+        how, total = Accumulator(line.how, line.dtype), f"partial{index}[v{position}]"
         if self.fastest not in self.passes.axes[position]:
             self._gather_run(index, how, f"v{value}", total, code)
         else:

@@ -21,25 +21,25 @@ class Partials:
     def __init__(
         self, kernel: Kernel, schedule: Schedule, passes: Passes, arguments: Arguments
     ) -> None:
-        self._lines = {i: x for i, x in enumerate(kernel.instructions) if x.op == "accumulate"}
+        self._lines = kernel.lines_of("accumulate")
         self._chunks, self._arguments = schedule.chunks, arguments
         self._types: dict[int, str] = {}
         self._bytes = 0  # For one chunk.
         for index, line in self._lines.items():
-            arguments.add(f"count{index}", line.detail[2])
+            arguments.add(f"count{index}", line.results)
             arguments.add(f"partial{index}_at", self._bytes)
             # A chunk holds whole rows, so where those are long, so are its sums.
-            terms = math.prod(kernel.sizes) // (line.detail[2] * self._chunks)
+            terms = math.prod(kernel.sizes) // (line.results * self._chunks)
             if kernel.fastest not in passes.axes[line.operands[0]]:  # A run is one term.
                 terms //= min(schedule.run, kernel.sizes[kernel.fastest])
             how = self._how(index)
             self._types[index] = how.total_type if terms > _MOST_TERMS else how.type
             width = 8 if self._types[index] in ("double", "int64_t") else 4
-            self._bytes += -(-line.detail[2] * width // 64) * 64
+            self._bytes += -(-line.results * width // 64) * 64
         arguments.add("chunks", self._chunks)
 
     def _how(self, index: int) -> Accumulator:
-        return Accumulator(self._lines[index].detail[1], self._lines[index].dtype)
+        return Accumulator(self._lines[index].how, self._lines[index].dtype)
 
     def _array(self, index: int) -> str:
         size = self._arguments.add("partial_bytes", self._bytes)
@@ -66,7 +66,7 @@ class Partials:
         total, count = "total[k - first]", f"a.count{index}"
         gather = [self._array(index), *columns(how.add(total, f"partial{index}[k]"))]
         return [
-            f"{memory_type(line.dtype)} *result = (void *)call->data[{line.detail[0]}];",
+            f"{memory_type(line.dtype)} *result = (void *)call->data[{line.pointer}];",
             f"const int64_t last = first + {_COLUMNS} < {count} ? first + {_COLUMNS} : {count};",
             f"{how.total_type} total[{_COLUMNS}];",
             *columns(f"{total} = {how.start};"),
@@ -86,7 +86,7 @@ class Partials:
             f"const int64_t first = part * {_COLUMNS};",
             *(text for index in self._lines for text in block("", self._finish(index))),
         ]
-        widest = max(line.detail[2] for line in self._lines.values())
+        widest = max(line.results for line in self._lines.values())
         parts = self._arguments.add("parts", -(-widest // _COLUMNS))
         threaded = self._arguments.add("threaded", widest * self._chunks >= _WORTH_THREADS)
         body = [

@@ -56,17 +56,17 @@ def schedule(kernel: Kernel) -> Schedule:
     total = math.prod(sizes)
     cost = sum(POINTWISE[x.op].cost if x.op in POINTWISE else 2 for x in kernel.instructions)
     chunks = max(1, total * cost // _CHUNK_COST)
-    for line in kernel.instructions:
-        if line.op == "accumulate":  # Each chunk has partial results to clear and to add up.
-            chunks = min(chunks, max(1, total // line.detail[2] // _ROWS_PER_PARTIAL))
+    for line in kernel.lines_of("accumulate").values():
+        # Each chunk has partial results to clear and to add up.
+        chunks = min(chunks, max(1, total // line.results // _ROWS_PER_PARTIAL))
     return Schedule(by_row, run, digits, items, -(-items // chunks))
 
 
 def _transposed_axis(kernel: Kernel, digits: list[int]) -> int | None:
     """Return an axis that is contiguous for an operand which the vector loop takes in big jumps."""
     for line in kernel.instructions:
-        if line.op == "position" and abs(line.detail[1][kernel.fastest]) >= 16:
+        if line.op == "position" and abs(line.strides[kernel.fastest]) >= 16:
             for axis in digits:
-                if line.detail[1][axis] == 1:
+                if line.strides[axis] == 1:
                     return axis
     return None

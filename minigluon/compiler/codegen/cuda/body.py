@@ -23,14 +23,14 @@ from typing import NamedTuple
 
 from minigluon.base import INTEGERS, DType, bfloat16, float32, int32
 from minigluon.compiler.codegen import expressions
-from minigluon.compiler.codegen.cuda.lines import behind, reach_of
+from minigluon.compiler.codegen.cuda.lines import reach_of
 from minigluon.compiler.codegen.cuda.schedule import is_vector, strides_of
 from minigluon.compiler.codegen.cuda.source import FAULT, THREADS, Digit, Unit, unrolled
 from minigluon.compiler.codegen.expressions import Accumulator, memory_type, variable_type
-from minigluon.compiler.fuse.plan import Instruction, Kernel
+from minigluon.compiler.codegen.passes import live
+from minigluon.compiler.fuse.plan import POSITIONS, Instruction, Kernel
 
 _OVERFLOWING = ("neg", "add", "sub", "mul", "div", "abs")
-_POSITIONS = ("position", "unravel", "lookup")
 _RANDOM_GROUP = 64  # So many elements of a random stream come from the same Philox blocks.
 
 
@@ -78,6 +78,7 @@ class Body:
         self, kernel: Kernel, aligned: Sequence[bool], faults: Sequence[int], threads: int = THREADS
     ) -> None:
         self.kernel, self.lines = kernel, kernel.instructions
+        self.columns = kernel.lines_of("accumulate")
         self.aligned, self.faults = aligned, faults
         self.unit = Unit(reach_of(kernel), threads)
         self.add = self.unit.arguments.add
@@ -101,23 +102,17 @@ class Body:
         """Return the pointer that a line reads or writes."""
         line = self.lines[index]
         declare = self.unit.reads if line.op in ("load", "random") else self.unit.writes
-        number = line.detail[0]
-        return declare(f"data{number}", self.kernel.pointers[number].dtype, number)
+        return declare(
+            f"data{line.pointer}", self.kernel.pointers[line.pointer].dtype, line.pointer
+        )
 
     def how(self, index: int) -> Accumulator:
         """Return the reduction of a `reduce` or an `accumulate`."""
-        line = self.lines[index]
-        return accumulator(line.detail[0 if line.op == "reduce" else 1], line.dtype)
+        return accumulator(self.lines[index].how, self.lines[index].dtype)
 
     def needed(self, roots: Iterable[int], placed: Collection[int] = ()) -> list[int]:
         """Return `roots` and the lines that they use. Those `placed` need no position."""
-        lines = [
-            line._replace(operands=line.operands[1:])
-            if index in placed or line.op == "accumulate"
-            else line
-            for index, line in enumerate(self.lines)
-        ]
-        return behind(lines, roots, self.known)
+        return live(self.lines, roots, self.known, {*placed, *self.columns})
 
     # A thread's packs
 
@@ -182,25 +177,24 @@ class Body:
 
     def run(self, roots: Sequence[int], sweep: Sweep, then: Sequence[str] = ()) -> list[str]:
         """Return both phases."""
-        return self.load(self.preloaded(roots, sweep.width), sweep) + self.compute(
-            roots, sweep, then
-        )
+        first = self.load(self.preloaded(roots, sweep.width), sweep)
+        return first + self.compute(roots, sweep, then)
 
     def _moves_with_lane(self, index: int) -> bool:
         line = self.lines[index]
-        return line.op == "position" and bool(line.detail[1][-1])
+        return line.op == "position" and bool(line.strides[-1])
 
     def _shares_draws(self, index: int, sweep: Sweep) -> bool:
         """Tell whether neighbouring threads cover whole groups of a random stream together."""
         position = self.lines[self.lines[index].operands[0]]
-        if sweep.width < 4 or position.op != "position" or position.detail[1][-1] != 1:
+        if sweep.width < 4 or position.op != "position" or position.strides[-1] != 1:
             return False
-        offset, strides = position.detail
-        numbers = offset, *strides[:-1], self.kernel.sizes[-1], sweep.neighbours * sweep.width
+        together = sweep.neighbours * sweep.width
+        numbers = position.offset, *position.strides[:-1], self.kernel.sizes[-1], together
         return all(number % _RANDOM_GROUP == 0 for number in numbers)
 
     def _stream(self, index: int) -> str:
-        draw = self.unit.words.add(f"draw{index}", self.lines[index].detail[1])
+        draw = self.unit.words.add(f"draw{index}", self.lines[index].draw)
         return f"{self.data(index)}, {draw}"
 
     # One element
@@ -228,13 +222,13 @@ class Body:
         text = [self._declare(index, self._value(index, operands, place))]
         if line.op == "require":
             flag = self.unit.writes("fault", int32, FAULT)
-            code = self.add(f"fault{index}", self.faults[line.detail[0] - 1])
+            code = self.add(f"fault{index}", self.faults[line.fault - 1])
             text.append(f"if (inside && !{operands[1]}) atomicCAS({flag}, 0, (int32_t){code});")
         return text
 
     def _declare(self, index: int, value: str) -> str:
         line = self.lines[index]
-        kind = "index_t" if line.op in _POSITIONS else variable_type(line.dtype)
+        kind = "index_t" if line.op in POSITIONS else variable_type(line.dtype)
         return f"const {kind} v{index} = {value};"
 
     def _value(self, index: int, operands: list[str], place: str | None) -> str:
@@ -270,9 +264,8 @@ class Body:
 
     def _unravel(self, index: int) -> list[str]:
         line = self.lines[index]
-        offset, factors = line.detail
-        digits, terms = [], [self.add(f"offset{index}", offset)]
-        for place, (size, stride) in enumerate(factors):
+        digits, terms = [], [self.add(f"offset{index}", line.offset)]
+        for place, (size, stride) in enumerate(line.factors):
             digits.append(Digit(f"v{index}_{place}", f"size{index}_{place}", size))
             terms.append(f"v{index}_{place} * {self.add(f'stride{index}_{place}', stride)}")
         text = self.unit.digits(f"v{line.operands[0]}", digits)

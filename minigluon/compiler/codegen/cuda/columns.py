@@ -12,12 +12,12 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container
 
-from minigluon.base import int64
-from minigluon.compiler.codegen.cuda.lines import Rewriter, behind, row_major
+from minigluon.compiler.codegen.cuda.lines import Rewriter, row_major
 from minigluon.compiler.codegen.cuda.partials import over_parts, partial_dtype, reserve, total_of
 from minigluon.compiler.codegen.cuda.source import Work
+from minigluon.compiler.codegen.passes import live
 from minigluon.compiler.fuse.plan import Instruction, Kernel
 
 
@@ -25,13 +25,12 @@ def across_rows(kernel: Kernel) -> list[int]:
     """Return the accumulates that have one result for each place in a row of one axis."""
     if kernel.reduced != (*[False] * kernel.fastest, True):
         return []
-    found = []
-    for index, line in enumerate(kernel.instructions):
-        if line.op == "accumulate":
-            position = kernel.instructions[line.operands[0]]
-            if position.op == "position" and position.detail[1] == (*[0] * kernel.fastest, 1):
-                found.append(index)
-    return found
+    along_row = (*[0] * kernel.fastest, 1)
+    return [
+        index
+        for index, line in kernel.lines_of("accumulate").items()
+        if kernel.instructions[line.operands[0]].strides == along_row
+    ]
 
 
 def fuse_columns(kernel: Kernel, blocks: int, work: Work) -> tuple[Kernel, Kernel]:
@@ -41,14 +40,13 @@ def fuse_columns(kernel: Kernel, blocks: int, work: Work) -> tuple[Kernel, Kerne
         if line.op == "store":
             first.copy(index)
         elif line.op == "accumulate":
-            (position, value), (result, how, count) = map(first.copy, line.operands), line.detail
-            dtype = partial_dtype(how, line.dtype)
+            position, value = map(first.copy, line.operands)
+            dtype = partial_dtype(line.how, line.dtype)
             partials = reserve(kernel, work, blocks * length, dtype)
-            first.add(
-                "accumulate", dtype, [position, first.cast(value, dtype)], partials, how, count
-            )
-            total = total_of(second, partials, (length, 1), how, line.dtype)
-            second.add("store", line.dtype, [second.position((0, 1)), total], result)
+            operands = position, first.cast(value, dtype)
+            first.add(line._replace(dtype=dtype, operands=operands, pointer=partials))
+            total = total_of(second, partials, (length, 1), line.how, line.dtype)
+            second.store(line.pointer, second.position((0, 1)), total)
     with_partials = dataclasses.replace(kernel, instructions=first.lines)
     return with_partials, over_parts(kernel, blocks, [length], second)
 
@@ -62,27 +60,21 @@ def columns_as_rows(
     A column's kernel computes its values again from the inputs, and so goes before the stores,
     which may replace those. Values that need a row's results are handed over in scratch memory.
     """
-    lines = list(kernel.instructions)
+    new = Rewriter([])  # All the old lines, and then those for the new kernels to pick from.
+    lines = new.lines = list(kernel.instructions)
     effects = [i for i, line in enumerate(lines) if line.op == "store" or i in kept]
     columns: dict[int, list[int]] = collections.defaultdict(list)
     after = []
-
-    def append(*fields: object) -> int:
-        lines.append(Instruction(*fields))  # type: ignore[arg-type]
-        return len(lines) - 1
-
-    for index, line in enumerate(kernel.instructions):
-        if line.op != "accumulate" or index in kept:
+    for index, line in kernel.lines_of("accumulate").items():
+        if index in kept:
             continue
-        (position, value), (result, how, _) = line.operands, line.detail
-        needs_row = any(lines[i].op == "reduce" for i in behind(lines, [value]))
+        position, value = line.operands
+        needs_row = any(lines[i].op == "reduce" for i in live(lines, [value]))
         if lines[position].op == "position" and not needs_row:
-            total = append("reduce", line.dtype, (value,), (how,))
-            columns[position].append(append("store", line.dtype, (position, total), (result,)))
+            columns[position].append(new.store(line.pointer, position, new.reduce(line.how, value)))
             continue
         handed = reserve(kernel, work, math.prod(kernel.sizes), line.dtype)
-        dense = append("position", int64, (), (0, row_major(kernel.sizes)))
-        effects.append(append("store", line.dtype, (dense, value), (handed,)))
+        effects.append(new.store(handed, new.position(row_major(kernel.sizes)), value))
         after.append(_reducing(kernel, line, handed))
 
     if columns and not any(kernel.reduced):  # The last columns' kernel can do the stores too.
@@ -91,33 +83,24 @@ def columns_as_rows(
     before = [
         dataclasses.replace(
             kernel,
-            reduced=tuple(stride == 0 for stride in lines[position].detail[1]),
-            instructions=_only(lines, stores),
+            reduced=tuple(stride == 0 for stride in lines[position].strides),
+            instructions=Rewriter(lines).keep(stores),
         )
         for position, stores in columns.items()
     ]
-    rest = dataclasses.replace(kernel, instructions=_only(lines, effects)) if effects else None
-    return before, rest, after
+    rest = dataclasses.replace(kernel, instructions=Rewriter(lines).keep(effects))
+    return before, rest if effects else None, after
 
 
 def _reducing(kernel: Kernel, line: Instruction, handed: int) -> Kernel:
     """Return the kernel that does an `accumulate` on values that lie dense at pointer `handed`."""
-    position, (result, how, _) = kernel.instructions[line.operands[0]], line.detail
+    position = kernel.instructions[line.operands[0]]
     if position.op == "position":
-        sizes, strides = kernel.sizes, position.detail[1]
+        sizes, strides = kernel.sizes, position.strides
     else:  # The columns cut across the kernel's axes, and have axes of their own.
-        sizes, strides = zip(*position.detail[1])
+        sizes, strides = zip(*position.factors)
     new = Rewriter([])
-    term = new.add("load", line.dtype, [new.position(row_major(sizes))], handed)
-    total = new.add("reduce", line.dtype, [term], how)
-    new.add("store", line.dtype, [new.position(strides), total], result)
+    total = new.reduce(line.how, new.load(handed, row_major(sizes), line.dtype))
+    new.store(line.pointer, new.position(strides), total)
     reduced = tuple(stride == 0 for stride in strides)
     return Kernel(sizes, reduced, len(sizes) - 1, new.lines, kernel.pointers, [], kernel.origins)
-
-
-def _only(lines: Sequence[Instruction], effects: Iterable[int]) -> list[Instruction]:
-    numbers = {old: new for new, old in enumerate(behind(lines, effects))}
-    return [
-        lines[old]._replace(operands=tuple(numbers[operand] for operand in lines[old].operands))
-        for old in numbers
-    ]

@@ -2,12 +2,12 @@
 
 | Step                                                  | In              |
 | ----------------------------------------------------- | --------------- |
-| Turn sums of columns into partial results, or rows    | `cuda_columns`  |
-| Merge axes                                            | `cuda_lines`    |
+| Turn sums of columns into partial results, or rows    | `columns.py`    |
+| Merge axes                                            | `lines.py`      |
 | Divide the elements among threads                     | `cuda_schedule` |
 | Give each pass over very long rows its own launch     | `cuda_partials` |
-| Write the loops                                       | `cuda_rows`     |
-| Write the statements in them                          | `cuda_body`     |
+| Write the loops                                       | `rows.py`       |
+| Write the statements in them                          | `body.py`       |
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class _Generator:
         self.work, self.faults = work, faults
 
     def add(self, kernel: Kernel) -> None:
-        if any(line.op == "accumulate" for line in kernel.instructions):
+        if kernel.lines_of("accumulate"):
             self._add_with_columns(kernel)
             return
         kernel = with_fewest_axes(kernel)
@@ -77,7 +77,7 @@ class _Generator:
     def _write(self, kernel: Kernel, plan: Flat | Tiled | Rows) -> None:
         threads = plan.threads if isinstance(plan, Rows) else THREADS
         body = Body(kernel, self.work.aligned, self.faults, threads)
-        stores = [index for index, line in enumerate(kernel.instructions) if line.op == "store"]
+        stores = list(kernel.lines_of("store"))
         if isinstance(plan, Rows):
             RowWriter(body, plan).write()
         elif isinstance(plan, Tiled):

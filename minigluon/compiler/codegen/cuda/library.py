@@ -20,7 +20,7 @@ from minigluon.compiler.codegen.cuda.operands import (
 )
 from minigluon.compiler.codegen.cuda.source import Digit, Work, parts_of
 from minigluon.compiler.codegen.expressions import from_memory, to_memory
-from minigluon.compiler.fuse.plan import Kernel, LibraryCall
+from minigluon.compiler.fuse.plan import Instruction, Kernel, LibraryCall
 
 _BUSY_THREADS = 1 << 16
 
@@ -39,10 +39,10 @@ def _as_reduction(call: LibraryCall) -> Kernel:
     (batch, m, k), n, dtype = call.inputs[0].shape, call.result.shape[2], call.result.dtype
     a, b, c = (strides_of(operand, operand.shape) for operand in (*call.inputs, call.result))
     new = Rewriter([])
-    left = new.add("load", dtype, [new.position((a[0], a[1], 0, a[2]))], 0)
-    right = new.add("load", dtype, [new.position((b[0], 0, b[2], b[1]))], 1)
-    total = new.add("reduce", dtype, [new.add("mul", dtype, [left, right])], "sum")
-    new.add("store", dtype, [new.position((*c, 0)), total], 2)
+    left = new.load(0, (a[0], a[1], 0, a[2]), dtype)
+    right = new.load(1, (b[0], 0, b[2], b[1]), dtype)
+    total = new.reduce("sum", new.add(Instruction("mul", dtype, (left, right))))
+    new.store(2, new.position((*c, 0)), total)
     reduced, fastest = (False, False, False, True), 2 if n > 1 else 3
     return Kernel((batch, m, n, k), reduced, fastest, new.lines, call.pointers, [], [])
 

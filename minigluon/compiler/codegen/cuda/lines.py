@@ -4,22 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 from minigluon.base import DType, int64
-from minigluon.compiler.fuse.plan import Instruction, Kernel
-
-
-def behind(
-    lines: Sequence[Instruction], roots: Iterable[int], known: Container[int] = ()
-) -> list[int]:
-    """Return `roots` and the lines that they use, in order, but nothing behind a `known` one."""
-    found = set(roots)
-    for index in reversed(range(max(found, default=-1) + 1)):
-        if index in found and index not in known:
-            found.update(lines[index].operands)
-    return sorted(found)
+from minigluon.compiler.codegen.passes import live
+from minigluon.compiler.fuse.plan import POSITIONS, Instruction, Kernel
 
 
 def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
@@ -42,25 +31,41 @@ class Rewriter:
         self.copies: dict[int, int] = {}
         self._old, self._restride = old, restride
 
-    def add(self, op: str, dtype: DType, operands: Sequence[int] = (), *detail: Any) -> int:
-        self.lines.append(Instruction(op, dtype, tuple(operands), detail))
+    def add(self, line: Instruction) -> int:
+        self.lines.append(line)
         return len(self.lines) - 1
 
     def position(self, strides: Sequence[int]) -> int:
-        return self.add("position", int64, (), 0, tuple(strides))
+        return self.add(Instruction("position", int64, strides=tuple(strides)))
+
+    def load(self, pointer: int, strides: Sequence[int], dtype: DType) -> int:
+        return self.add(Instruction("load", dtype, (self.position(strides),), pointer))
+
+    def store(self, pointer: int, position: int, value: int) -> int:
+        return self.add(Instruction("store", self.lines[value].dtype, (position, value), pointer))
+
+    def reduce(self, how: str, term: int) -> int:
+        return self.add(Instruction("reduce", self.lines[term].dtype, (term,), how=how))
 
     def cast(self, index: int, dtype: DType) -> int:
-        return index if self.lines[index].dtype == dtype else self.add("cast", dtype, [index])
+        if self.lines[index].dtype == dtype:
+            return index
+        return self.add(Instruction("cast", dtype, (index,)))
+
+    def keep(self, roots: Iterable[int]) -> list[Instruction]:
+        """Copy old lines, and those that they use. Return all the new lines."""
+        for index in live(self._old, roots, self.copies):
+            if index not in self.copies:
+                line = self._old[index]
+                if line.op == "position":
+                    line = line._replace(strides=self._restride(line.strides))
+                operands = tuple(self.copies[operand] for operand in line.operands)
+                self.copies[index] = self.add(line._replace(operands=operands))
+        return self.lines
 
     def copy(self, root: int) -> int:
-        """Copy an old line, and those that it uses. Return its new number."""
-        for index in behind(self._old, [root], self.copies):
-            if index in self.copies:
-                continue
-            op, dtype, operands, detail = self._old[index]
-            if op == "position":
-                detail = (detail[0], self._restride(detail[1]))
-            self.copies[index] = self.add(op, dtype, [self.copies[x] for x in operands], *detail)
+        """Keep one old line, and return its new number."""
+        self.keep([root])
         return self.copies[root]
 
 
@@ -70,7 +75,7 @@ def with_fewest_axes(kernel: Kernel) -> Kernel:
     Each axis costs a thread a division. Pictures that lie with their channels last, for one, have
     the axes (batch, channels, pixels), which become (batch * pixels, channels).
     """
-    strides = [line.detail[1] for line in kernel.instructions if line.op == "position"]
+    strides = [line.strides for line in kernel.lines_of("position").values()]
     kept: list[int] = []  # The innermost old axis of each new one.
     sizes: list[int] = []
     for axis in sorted(range(len(kernel.sizes)), key=lambda axis: axis == kernel.fastest):
@@ -81,32 +86,21 @@ def with_fewest_axes(kernel: Kernel) -> Kernel:
         else:
             kept.append(axis)
             sizes.append(size)
-    lines = [
-        line._replace(detail=(line.detail[0], tuple(line.detail[1][axis] for axis in kept)))
-        if line.op == "position"
-        else line
-        for line in kernel.instructions
-    ]
+    new = Rewriter(kernel.instructions, lambda strides: tuple(strides[axis] for axis in kept))
     return dataclasses.replace(
         kernel,
         sizes=tuple(sizes),
         reduced=tuple(kernel.reduced[axis] for axis in kept),
         fastest=len(sizes) - 1,
-        instructions=lines,
+        instructions=new.keep(range(len(kernel.instructions))),
     )
 
 
 def reach_of(kernel: Kernel) -> int:
     """Return a bound on the size of any index or position that a kernel computes."""
     reaches = {-1: math.prod(kernel.sizes)}
-    for index, line in enumerate(kernel.instructions):
-        if line.op == "position":
-            offset, factors = line.detail[0], zip(kernel.sizes, line.detail[1])
-        elif line.op == "unravel":
-            offset, factors = line.detail
-        elif line.op == "lookup":
-            offset, factors = reaches[line.operands[0]], zip(line.detail[:1], line.detail[1:])
-        else:
-            continue
+    for index, line in kernel.lines_of(*POSITIONS).items():
+        offset = reaches[line.operands[0]] if line.op == "lookup" else line.offset
+        factors = zip(kernel.sizes, line.strides) if line.op == "position" else line.factors
         reaches[index] = abs(offset) + sum(size * abs(stride) for size, stride in factors)
     return max(reaches.values())

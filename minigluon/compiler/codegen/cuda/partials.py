@@ -15,9 +15,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from minigluon.base import FLOATS, DType, computing_dtype, float64, int32, int64
-from minigluon.compiler.codegen.cuda.lines import Rewriter, behind, row_major
-from minigluon.compiler.codegen.cuda.rows import RowPasses
+from minigluon.compiler.codegen.cuda.lines import Rewriter, row_major
 from minigluon.compiler.codegen.cuda.source import Work, scratch_pointer
+from minigluon.compiler.codegen.passes import Passes, live
 from minigluon.compiler.fuse.plan import Kernel
 
 
@@ -36,19 +36,20 @@ def reserve(kernel: Kernel, work: Work, count: int, dtype: DType) -> int:
 
 def split_rows(kernel: Kernel, chunks: int, work: Work) -> Iterator[tuple[Kernel, bool]]:
     """Yield the kernels that do what `kernel` does, each with whether it runs in chunks."""
-    splitter, passes = _Splitter(kernel, chunks, work), RowPasses(kernel)
-    lines, last = kernel.instructions, passes.last
-    replaced = {lines[index].detail[0] for index in last}
-    for number, effects in enumerate(passes.effects):
+    splitter, passes = _Splitter(kernel, chunks, work), Passes(kernel)
+    lines, last = kernel.instructions, passes.effects(passes.last)
+    walks = [passes.effects(each) for each in passes.order if each.walks_row]
+    replaced = {lines[index].pointer for index in last}
+    for number, effects in enumerate(walks):
         yield splitter.one_pass(effects), True
         reductions = [index for index in effects if lines[index].op == "reduce"]
         if not reductions:
             continue
-        later = [index for rest in passes.effects[number + 1 :] for index in rest]
-        used = [lines[index] for index in behind(lines, later)]
+        later = [index for rest in walks[number + 1 :] for index in rest]
+        used = [lines[index] for index in live(lines, later)]
         # The row's results go with the last sums, unless a later pass reads what they replace.
         is_last = all(lines[index].op != "reduce" for index in later)
-        is_read = any(line.op == "load" and line.detail[0] in replaced for line in used)
+        is_read = any(line.op == "load" and line.pointer in replaced for line in used)
         stores, last = (last, []) if is_last and not is_read else ([], last)
         # What later passes need of each row is computed here, once, as far as it can be.
         kept = [index for index in passes.row_values(later) if splitter.is_ready(index)]
@@ -71,14 +72,13 @@ class _Splitter:
 
     def is_ready(self, index: int) -> bool:
         """Tell whether a line is worth keeping, and needs no reduction that is yet to start."""
-        reductions = [i for i in behind(self.lines, [index]) if self.lines[i].op == "reduce"]
+        reductions = [i for i in live(self.lines, [index]) if self.lines[i].op == "reduce"]
         return self.lines[index].op != "load" and all(i in self.partials for i in reductions)
 
     def _load_totals(self, new: Rewriter, roots: Sequence[int], strides: Sequence[int]) -> None:
-        for index in behind(self.lines, roots, {*self.totals, *self.partials}):
+        for index in live(self.lines, roots, {*self.totals, *self.partials}):
             if index in self.totals and index not in new.copies:
-                position, dtype = new.position(strides), self.lines[index].dtype
-                new.copies[index] = new.add("load", dtype, [position], self.totals[index])
+                new.copies[index] = new.load(self.totals[index], strides, self.lines[index].dtype)
 
     def one_pass(self, effects: Sequence[int]) -> Kernel:
         new, of_kept = Rewriter(self.lines), dict(zip(self.kept, row_major(self.sizes)))
@@ -89,11 +89,10 @@ class _Splitter:
             if line.op != "reduce":
                 new.copy(index)
                 continue
-            dtype = partial_dtype(line.detail[0], line.dtype)
-            term = new.cast(new.copy(line.operands[0]), dtype)
-            part = new.add("reduce", dtype, [term], *line.detail)
+            dtype = partial_dtype(line.how, line.dtype)
+            part = new.reduce(line.how, new.cast(new.copy(line.operands[0]), dtype))
             self.partials[index] = reserve(self.kernel, self.work, self.chunks * self.rows, dtype)
-            new.add("store", dtype, [new.position(strides), part], self.partials[index])
+            new.store(self.partials[index], new.position(strides), part)
         return dataclasses.replace(self.kernel, instructions=new.lines)
 
     def combining(
@@ -105,24 +104,22 @@ class _Splitter:
         for index in reductions:
             line = self.lines[index]
             new.copies[index] = total_of(
-                new, self.partials[index], (self.rows, *dense), line.detail[0], line.dtype
+                new, self.partials[index], (self.rows, *dense), line.how, line.dtype
             )
         kept = sorted(set(kept) - self.totals.keys())
         self._load_totals(new, [*stores, *kept], (0, *dense))
         for index in stores:
             new.copy(index)
         for index in kept:
-            dtype, operands = self.lines[index].dtype, [new.position((0, *dense)), new.copy(index)]
-            self.totals[index] = reserve(self.kernel, self.work, self.rows, dtype)
-            new.add("store", dtype, operands, self.totals[index])
+            self.totals[index] = reserve(self.kernel, self.work, self.rows, self.lines[index].dtype)
+            new.store(self.totals[index], new.position((0, *dense)), new.copy(index))
         return over_parts(self.kernel, self.chunks if reductions else 1, self.sizes, new)
 
 
 def total_of(new: Rewriter, pointer: int, strides: Sequence[int], how: str, dtype: DType) -> int:
     """Add the lines that reduce the partial results at `pointer` to a total of `dtype`."""
-    wide = partial_dtype(how, dtype)
-    part = new.add("load", wide, [new.position(strides)], pointer)
-    return new.cast(new.add("reduce", wide, [part], how), dtype)
+    part = new.load(pointer, strides, partial_dtype(how, dtype))
+    return new.cast(new.reduce(how, part), dtype)
 
 
 def over_parts(like: Kernel, parts: int, sizes: Sequence[int], new: Rewriter) -> Kernel:

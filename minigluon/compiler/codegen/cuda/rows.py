@@ -7,50 +7,12 @@ compiler shares what they have in common. A longer row is read again in each pas
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from minigluon.compiler.codegen.cuda.body import Body, Sweep
 from minigluon.compiler.codegen.cuda.schedule import Rows, strides_of
 from minigluon.compiler.codegen.cuda.source import WARP, parts_of, unrolled
 from minigluon.compiler.codegen.expressions import to_memory, variable_type
-from minigluon.compiler.codegen.passes import EFFECTS, Passes
+from minigluon.compiler.codegen.passes import Passes
 from minigluon.compiler.codegen.source import block
-from minigluon.compiler.fuse.plan import Kernel
-
-# These are no dearer to run again than to keep.
-_FREE = ("scalar", "position", "unravel", "lookup")
-
-
-class RowPasses:
-    """The effects of each pass over a row, and the `last` stores, of the row's own results."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        found = Passes(kernel)
-        self.per_row = {index for index, axes in enumerate(found.axes) if not axes & found.in_row}
-        self.last: list[int] = []
-        waits: list[int] = []  # For how many reductions, one after the other.
-        passes: dict[int, list[int]] = {}
-        for index, line in enumerate(kernel.instructions):
-            before = max((waits[operand] for operand in line.operands), default=0)
-            waits.append(before + (line.op == "reduce"))
-            if line.op == "store" and index in self.per_row:
-                self.last.append(index)
-            elif line.op in EFFECTS:
-                passes.setdefault(before, []).append(index)
-        self.effects = [passes[number] for number in sorted(passes)]
-        self._lines = kernel.instructions
-
-    def row_values(self, effects: Sequence[int]) -> list[int]:
-        """Return what the elements of a pass use that is the same all along the row."""
-        lines, found, seen, pending = self._lines, set(), set(effects), list(effects)
-        while pending:
-            for operand in set(lines[pending.pop()].operands) - seen:
-                seen.add(operand)
-                if operand not in self.per_row or lines[operand].op in _FREE:
-                    pending.append(operand)
-                else:
-                    found.add(operand)
-        return sorted(found)
 
 
 class RowWriter:
@@ -62,8 +24,8 @@ class RowWriter:
 
     def __init__(self, body: Body, plan: Rows) -> None:
         self.body, self.lines, self.plan = body, body.lines, plan
-        self.passes = RowPasses(body.kernel)
-        self.columns = [i for i, line in enumerate(self.lines) if line.op == "accumulate"]
+        self.passes = Passes(body.kernel)
+        self.last = self.passes.effects(self.passes.last)  # The stores of the row's own results.
         self.row_width = 1 if plan.by_row else plan.width  # How many rows a thread has.
         self.loaded: set[int] = set()  # The packs that stay in registers.
         self.shared: list[str] = []
@@ -72,11 +34,12 @@ class RowWriter:
         plan, add = self.plan, self.body.add
         start_columns = self._start_columns()
         text = [*self._find_row(), *self._load_ahead()]
-        for effects in self.passes.effects:
-            text += self._pass(effects)
+        for each in self.passes.order:
+            if each.walks_row:
+                text += self._pass(self.passes.effects(each))
         text += self._store_last()
         blocks, groups = plan.groups * plan.chunks, add("groups", plan.groups)
-        if self.columns:
+        if self.body.columns:
             blocks = plan.column_blocks
             if self.shared:
                 text.append("__syncthreads();  // The next row uses the same shared memory.")
@@ -113,7 +76,7 @@ class RowWriter:
             f"const index_t stop = a.runs - start < {each} ? a.runs : start + {each};",
         ]
         results = body.add("results", plan.rows * self.row_width)
-        return text + [f"{body.data(index)} += chunk * {results};" for index in self.passes.last]
+        return text + [f"{body.data(index)} += chunk * {results};" for index in self.last]
 
     def _find_row(self) -> list[str]:
         plan, body = self.plan, self.body
@@ -186,15 +149,14 @@ class RowWriter:
         return self._declare_rows(values) + block("", text)
 
     def _store_last(self) -> list[str]:
-        last = self.passes.last
-        if not last:
+        if not self.last:
             return []
         text = []
-        loaded = {line.detail[0] for line in self.lines if line.op == "load"}
-        if any(self.lines[index].detail[0] in loaded for index in last):
+        loaded = {line.pointer for line in self.lines if line.op == "load"}
+        if any(self.lines[index].pointer in loaded for index in self.last):
             text.append("__syncthreads();  // The whole team has read what is replaced.")
         sweep = Sweep(self.row_width, 1, ["const bool inside = true;"])
-        return text + block("if (live && member == 0)", self.body.run(last, sweep))
+        return text + block("if (live && member == 0)", self.body.run(self.last, sweep))
 
     def _combine(self, reductions: list[int]) -> list[str]:
         """Give each thread its team's totals, gathered in a fixed order."""
@@ -229,7 +191,7 @@ class RowWriter:
 
     def _start_columns(self) -> list[str]:
         plan, body, text, starts = self.plan, self.body, [], []
-        for index in self.columns:
+        for index in body.columns:
             body.totals[index] = f"column{index}[slot][lane]"
             text.append(f"{body.how(index).type} column{index}[{plan.slots}][{plan.width}];")
             starts.append(f"column{index}[slot][lane] = {body.how(index).start};")
@@ -239,7 +201,7 @@ class RowWriter:
         """Add up the totals of the block's teams, through shared memory."""
         plan, body, text = self.plan, self.body, []
         length = body.add("columns", plan.runs * plan.width)
-        for index in self.columns:
+        for index in body.columns:
             how, shared = body.how(index), f"teams_{body.how(index).type}"
             declaration = f"__shared__ {how.type} {shared}[{plan.teams}][{plan.team * plan.width}];"
             if declaration not in self.shared:

@@ -106,15 +106,15 @@ def strides_of(kernel: Kernel, index: int) -> tuple[int, ...] | None:
     if line.op not in ("load", "store"):
         return None
     position = kernel.instructions[line.operands[0]]
-    return position.detail[1] if position.op == "position" else None
+    return position.strides if position.op == "position" else None
 
 
 def is_vector(kernel: Kernel, index: int, width: int, aligned: Sequence[bool]) -> bool:
     """Tell whether each pack of a load or store is dense, and aligned to its size."""
     line, strides = kernel.instructions[index], strides_of(kernel, index)
-    if strides is None or strides[-1] != 1 or not aligned[line.detail[0]]:
+    if strides is None or strides[-1] != 1 or not aligned[line.pointer]:
         return False
-    offset = kernel.instructions[line.operands[0]].detail[0]
+    offset = kernel.instructions[line.operands[0]].offset
     return all(number % width == 0 for number in (offset, *strides[:-1]))
 
 
@@ -130,11 +130,8 @@ def schedule(kernel: Kernel, aligned: Sequence[bool]) -> Flat | Tiled | Rows:
 
 def _streams(kernel: Kernel, ops: Sequence[str] = ("load", "store")) -> list[int]:
     """Return the loads or stores that move on along the fastest axis."""
-    return [
-        index
-        for index, line in enumerate(kernel.instructions)
-        if line.op in ops and (strides := strides_of(kernel, index)) and strides[-1]
-    ]
+    found = kernel.lines_of(*ops)
+    return [index for index in found if (strides := strides_of(kernel, index)) and strides[-1]]
 
 
 def _width(kernel: Kernel, aligned: Sequence[bool]) -> int:
@@ -176,7 +173,7 @@ def _most_slots(kernel: Kernel, width: int) -> int:
             size = parts_of(width * lines[index].dtype.itemsize, 4)
             # What is broadcast is loaded late, and takes its registers only briefly.
             words += size if all(strides_of(kernel, index) or ()) else size // 2
-    words += width * sum(line.op == "accumulate" for line in lines)
+    words += width * len(kernel.lines_of("accumulate"))
     if kernel.reduced[-1]:
         words += width  # A value that passes share.
     return max(1, min(_SLOT_WORDS // max(words, 1), 4 if width > 2 else 8))
@@ -184,8 +181,7 @@ def _most_slots(kernel: Kernel, width: int) -> int:
 
 def _values_of_a_row(kernel: Kernel) -> int:
     """Return about how many registers a thread needs for each of its rows."""
-    lines = kernel.instructions
-    return sum(line.op == "reduce" for line in lines) + sum(
+    return len(kernel.lines_of("reduce")) + sum(
         not _moves_along_rows(kernel, index) for index in _streams(kernel, ["load"])
     )
 
@@ -251,8 +247,7 @@ def _by_lanes(kernel: Kernel, width: int) -> Rows:
 
 def _shared_bytes_of_a_lane(kernel: Kernel, width: int) -> int:
     """Return the most that a lane needs to combine: a double for each reduction, row and warp."""
-    reductions = sum(line.op == "reduce" for line in kernel.instructions)
-    return 8 * reductions * width * (THREADS // WARP)
+    return 8 * len(kernel.lines_of("reduce")) * width * (THREADS // WARP)
 
 
 def _chunked(whole: Rows, terms_in_a_step: int) -> Rows:
