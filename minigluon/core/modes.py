@@ -9,7 +9,7 @@ from typing import Any
 class _Modes(threading.local):
     recording = False
     training = False
-    trace: Any = None  # The `symbol.trace.Trace` that takes over every operator call.
+    trace: Any = None  # The `tracing.trace.Trace` that takes over every operator call.
 
 
 modes = _Modes()

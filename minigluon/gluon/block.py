@@ -51,7 +51,7 @@ class Block:
 
     _refused_replacements: tuple[type, ...] = ()  # For a child or a parameter. The alias has some.
     _is_wrapper = False  # Whether its one child has the paths that it would have by itself.
-    # Traces neither guard these attributes, nor repeat writes to them. See `symbol.state`.
+    # Traces neither guard these attributes, nor repeat writes to them. See `tracing.state`.
     _bookkeeping = frozenset({
         "_active", "_child_counts", "_empty_prefix", "_forward_hooks", "_forward_pre_hooks",
         "_name", "_params", "_prefix", "_reg_params", "_traces",

@@ -10,8 +10,8 @@ from minigluon.compiler.debug.report import Report, steps_of
 from minigluon.compiler.runtime.lowering import access_of
 from minigluon.core.internals import buffer_of, place_of
 from minigluon.core.tracing import retraces
-from minigluon.core.tracing.compiled import TraceCache
 from minigluon.gluon.hybrid import HybridBlock
+from minigluon.symbol.compiled import TraceCache
 
 
 def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:

@@ -15,15 +15,17 @@ from minigluon.core import dialects
 from minigluon.core.deferred import Deferred
 from minigluon.core.internals import is_numpy
 from minigluon.core.modes import modes
-from minigluon.core.tracing.compiled import NOT_COMPILED, TraceCache
+from minigluon.core.tracing.compiled import NOT_COMPILED
 from minigluon.core.tracing.state.rebuilding import first_array_in
-from minigluon.core.tracing.trace import invalidate, setting_up, tracing, watch
+from minigluon.core.tracing.trace import in_untyped_trace, invalidate, setting_up, watch
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
 from minigluon.ndarray.files import Path
 from minigluon.support.arguments import refuse
 from minigluon.support.config import settings
-from minigluon.symbol.untyped import UntypedTrace, holds_untyped, in_untyped_trace
+from minigluon.symbol.compiled import TraceCache
+from minigluon.symbol.symbol import composing
+from minigluon.symbol.untyped import holds_untyped
 
 # MXNet's hints about memory and scheduling. Planning makes those choices by itself here.
 _HINTS = {
@@ -164,8 +166,7 @@ class HybridBlock(Block):
             finally:
                 trace.blocks.pop()
         if not (args and isinstance(args[0], nd.NDArray)) and holds_untyped((args, kwargs)):
-            with tracing(UntypedTrace()):
-                return self._run_forward(args, kwargs)
+            return composing(self._run_forward)(args, kwargs)
         # With both methods, `forward` is imperative code around a compiled `hybrid_forward`.
         if type(self).hybrid_forward is HybridBlock.hybrid_forward:
             if self._active and (result := self._run_compiled(args, kwargs)) is not NOT_COMPILED:

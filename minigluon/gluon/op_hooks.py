@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from minigluon.core.modes import modes
-from minigluon.core.tracing.compiled import TraceCache
 from minigluon.core.tracing.graph import ordered
 from minigluon.core.tracing.state.rebuilding import Recipes
+from minigluon.symbol.compiled import TraceCache
 from minigluon.symbol.files import spellings
 from minigluon.symbol.symbol import Symbol
 
@@ -52,4 +52,4 @@ class WatchedTraces(TraceCache):
             shown = [(f"{node.name}_{key}", x) for key, x in node.inputs.items() if self.inputs_too]
             shown += [(x.name, x) for x in node.outputs if x in trace.expansion.values]
             for name, output in shown:
-                yield name, spellings.mxnet_name(node.op.name), Symbol(output, trace)
+                yield name, spellings.mxnet_name(node.op.name), trace.symbol(output)

@@ -71,7 +71,7 @@ class Parameter(Declaration):
     """
 
     _on_fill: Any = None  # Called with an initializer's result. In a job it writes rank 0's there.
-    # Traces do not guard these attributes, but are told of a change. See `symbol.state`.
+    # Traces do not guard these attributes, but are told of a change. See `tracing.state`.
     _bookkeeping = frozenset({
         "_data", "_deferred_init", "_dtype", "_grad_req", "_scalar", "_shape", "_var", "name",
     })  # fmt: skip

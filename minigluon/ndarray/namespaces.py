@@ -23,7 +23,7 @@ def offer(
     Those of `ops.extended` arrive when the module is asked for a name that it does not have, or
     for all that it has. `title` is what users call the module.
     """
-    public = namespace["_public"] = namespace.pop("__all__", [])
+    public = namespace.pop("__all__", [])
 
     def add() -> None:
         for spelling, op in list(OPERATORS.items()):

@@ -33,11 +33,9 @@ from minigluon.core.internals import buffer_of, is_numpy, place_of
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
-from minigluon.core.tracing.trace import tracing
 from minigluon.numpy import operators  # noqa: F401
 from minigluon.ops.registry import OPERATORS
-from minigluon.symbol.symbol import Symbol
-from minigluon.symbol.untyped import UntypedTrace
+from minigluon.symbol.symbol import Symbol, composing
 
 
 class ndarray(NDArray):
@@ -165,9 +163,6 @@ class _Symbol(Symbol):
     def dtype(self) -> Any:
         return self._without_sizes().dtype
 
-    def _with_heads(self, heads: Any) -> Symbol:
-        return _Symbol(heads, self._trace)
-
     def __getitem__(self, key: Any) -> Any:
         if len(self._heads) > 1 or isinstance(key, str):
             return claimed(super().__getitem__(key))
@@ -223,8 +218,7 @@ def claimed(result: Any) -> Any:
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an operator. Symbols from `sym.var` give a graph."""
     if args and isinstance(args[0], Symbol) and modes.trace is None and args[0]._trace is None:
-        with tracing(UntypedTrace()):
-            return call(name, *args, **kwargs)
+        return composing(call)(name, *args, **kwargs)
     out = kwargs.get("out")
     result = dispatch.call(OPERATORS[name], args, kwargs)
     return result if result is out else claimed(result)

@@ -25,7 +25,7 @@ from minigluon.numpy.arrays import (
 )
 from minigluon.numpy.ufuncs import FUNCTIONS
 from minigluon.ops.registry import METHODS
-from minigluon.symbol.untyped import composing
+from minigluon.symbol.symbol import composing
 
 _ARITHMETIC = """
 add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:mod pow:power

@@ -12,9 +12,9 @@ from minigluon.base import VERSION, DType, MXNetError, computing_dtype
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.numerics import convert
-from minigluon.core.tracing.bodies import Body
 from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Output, ordered
+from minigluon.core.tracing.graph import Subgraph as Body
 from minigluon.core.tracing.signatures import BATCH_NORMS, settings_of
 from minigluon.onnx import control, elementwise, layers, numpy_forms, sequences, spatial  # noqa: F401
 from minigluon.onnx.builder import Builder, Step, Subgraph, Tensor

@@ -44,7 +44,6 @@ MXNET_MODULES = {
 PICKLED_MODULES = {
     "ndarray.creation": "core.creation",
     "symbol.bodies": "core.tracing.bodies",
-    "symbol.compiled": "core.tracing.compiled",
 }
 
 _HOMES = MXNET_MODULES | PICKLED_MODULES

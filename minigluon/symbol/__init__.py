@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any
 from minigluon import ndarray as _on_arrays
 from minigluon.base import MXNetError
 from minigluon.core import dialects
-from minigluon.core.tracing import control_flow
 from minigluon.ndarray import namespaces
 from minigluon.ndarray.files import Path
 from minigluon.symbol import contrib, image, linalg, random, untyped
-from minigluon.symbol.symbol import Symbol
+from minigluon.symbol.symbol import Symbol, composing
 from minigluon.symbol.untyped import Group, var
 
 Variable = var
-histogram = untyped.composing(_on_arrays.histogram)
-np, npx = (dialects.Namespace(package, untyped.composing) for package in dialects.PACKAGES)
+histogram = composing(_on_arrays.histogram)
+np, npx = (dialects.Namespace(package, composing) for package in dialects.PACKAGES)
 
 
 def load(fname: Path) -> Symbol:
@@ -32,11 +31,6 @@ def load_json(json_str: str) -> Symbol:
         raise MXNetError(f"load_json: json_str must be a string, got {type(json_str).__name__}")
     return read_text(json_str, "load_json: the text")
 
-
-# These functions trace, so `nd.contrib` cannot import them itself.
-for _module in (contrib, _on_arrays.contrib):
-    vars(_module).update({name: getattr(control_flow, name) for name in control_flow.__all__})
-    vars(_module)["_public"] += control_flow.__all__
 
 __all__ = [
     "Group",

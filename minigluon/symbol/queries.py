@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigluon.base import MXNetError, as_dtype
 from minigluon.core.dialects import switches
@@ -16,30 +16,19 @@ from minigluon.core.tracing.graph import (
     ordered,
     with_inferable_fillers,
 )
+from minigluon.core.tracing.tracer import Tracer
 from minigluon.ndarray.files import Path, opened
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Inferred = tuple[Any, Any, Any]  # Lists for the arguments, the outputs and the auxiliary states.
 
 
-class GraphQueries:
-    """The methods of `Symbol` that arrays do not have. Inference and files load on first use."""
-
-    _heads: list[Output]
-
-    def _with_heads(self, heads: Sequence[Output]) -> Any:
-        raise NotImplementedError
-
-    def _only_node(self) -> Node | None:
-        first = self._heads[0].node
-        return first if all(head.node is first for head in self._heads) else None
+class GraphQueries(Tracer):
+    """The methods of `Symbol` that read its graph. Inference and files load on first use."""
 
     # Names and attributes
-
-    @property
-    def name(self) -> str | None:
-        """The name of the node, or None for a group of several."""
-        node = self._only_node()
-        return node.name if node else None
 
     def list_attr(self, recursive: bool = False) -> dict[str, str]:
         """Return the attributes and notes of the node, as strings."""
@@ -104,7 +93,7 @@ class GraphQueries:
 
     # Parts
 
-    def get_internals(self) -> Any:
+    def get_internals(self) -> Self:
         """Return a group of every output of every node. Index it by name to cut the graph."""
         return self._with_heads([x for node in ordered(self._heads) for x in node.outputs])
 
@@ -114,11 +103,11 @@ class GraphQueries:
         children = [child for node in nodes for child in node.inputs.values()]
         return self._with_heads(children) if children else None
 
-    def get_backend_symbol(self, backend: str) -> Any:
+    def get_backend_symbol(self, backend: str) -> Self:
         """Return the same graph. Choosing a library is a hint, and every graph is fused anyway."""
         return self._with_heads(self._heads)
 
-    def optimize_for(self, backend: str, *args: Any, **kwargs: Any) -> Any:
+    def optimize_for(self, backend: str, *args: Any, **kwargs: Any) -> Self:
         """Do as `get_backend_symbol`."""
         return self.get_backend_symbol(backend)
 

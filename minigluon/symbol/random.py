@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 from minigluon.ndarray import namespaces
 from minigluon.ndarray import random as _on_arrays
 from minigluon.symbol import untyped
+from minigluon.symbol.symbol import composing
 
-randn = untyped.composing(_on_arrays.randn)
+randn = composing(_on_arrays.randn)
 
 __all__ = ["randn"]
 namespaces.offer(globals(), "sym.random", "random", untyped.function_on_symbols)

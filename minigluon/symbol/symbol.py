@@ -2,35 +2,81 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from minigluon.base import (
-    MXNetError,
-    MXNetIndexError,
-    MXNetTypeError,
-    MXNetValueError,
-    NotImplementedForSymbol,
-    as_dtype,
-)
-from minigluon.compiler.ir import Type
-from minigluon.compiler.runtime.location import user_line
+from minigluon.base import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
 from minigluon.context import Context, current_context
-from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
-from minigluon.core.tracing.graph import Node, Output, copied, linked, listed, ordered
-from minigluon.symbol.bindable import Binding
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing import annotations as notes
+from minigluon.core.tracing.graph import Output, copied, linked, listed, ordered
+from minigluon.core.tracing.trace import tracing
+from minigluon.symbol.attribute import AttrScope
 from minigluon.symbol.queries import GraphQueries
+from minigluon.symbol.untyped_trace import UntypedTrace
 
 if TYPE_CHECKING:
-    from minigluon.core.tracing.trace import Trace
+    from minigluon.symbol.executors.executor import Executor
 
-__all__ = ["Node", "Output", "Symbol", "values_unknown"]
+__all__ = ["Symbol"]
+
+Arrays = Sequence[Any] | Mapping[str, Any]
+Requests = str | Sequence[str] | Mapping[str, str]
 
 
-class Symbol(Binding, GraphQueries, Array):
+def composing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `function`, made to build a graph when it is called outside any trace.
+
+    Code that is written for arrays calls operators, and an operator runs at once unless a trace is
+    open. So this opens one, which only adds a node for each call.
+
+    >>> from minigluon import nd, sym
+    >>> composing(nd.relu)(sym.var("x"), name="y").list_outputs()
+    ['y_output']
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with tracing(modes.trace or UntypedTrace(Symbol)):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def _symbol_method(array_method: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method of arrays that is `composing`, and takes `attr` as `sym`'s functions do."""
+    call = composing(array_method)
+
+    @functools.wraps(array_method)
+    def method(self: Symbol, *args: Any, **kwargs: Any) -> Any:
+        if "attr" in kwargs and self._trace is None:
+            with AttrScope(**notes.checked(array_method.__name__, kwargs.pop("attr"))):
+                return call(self, *args, **kwargs)
+        return call(self, *args, **kwargs)
+
+    return method
+
+
+def _with_array_methods(cls: type[Symbol]) -> type[Symbol]:
+    """Make `x + 1`, `x.sum()` and the other public methods of arrays work on `sym.var("x")`.
+
+    It is as if the class said `sum = _symbol_method(Array.sum)` for each. Arrays themselves then
+    need no test for symbols in their calls.
+    """
+    for name, member in vars(Array).items():
+        is_private = name.startswith("_") and not name.endswith("__")
+        if inspect.isfunction(member) and not is_private:
+            setattr(cls, name, _symbol_method(getattr(cls, name)))
+    return cls
+
+
+@_with_array_methods
+class Symbol(GraphQueries):
     """What stands for an array in a graph. It has the array's operators and methods, but no values.
 
     While a hybridized block is traced, a symbol has that call's shape and dtype. One that comes
@@ -40,21 +86,12 @@ class Symbol(Binding, GraphQueries, Array):
     An in-place operator makes a symbol stand for the result.
     """
 
-    def __init__(self, outputs: Output | Sequence[Output], trace: Trace | None = None) -> None:
-        self._heads = [outputs] if isinstance(outputs, Output) else list(outputs)
-        self._trace, self._ctx = trace, current_context() if trace is None else trace.ctx
-
-    def _with_heads(self, heads: Sequence[Output]) -> Symbol:
-        return Symbol(heads, self._trace)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_lists, (*listed(self._heads), self._numpy)
 
-    def __repr__(self) -> str:
-        if self._trace is not None and len(self._heads) == 1:
-            return f"<Symbol {self.name}: {self._peek()}>"
-        names = ", ".join(head.node.name for head in self._heads)
-        return f"<Symbol group [{names}]>" if self.name is None else f"<Symbol {self.name}>"
+    @property
+    def T(self) -> Any:
+        return self.transpose()
 
     # Composing
 
@@ -84,80 +121,6 @@ class Symbol(Binding, GraphQueries, Array):
 
     def _compose(self, *args: Any, **kwargs: Any) -> None:
         self._heads = self(*args, **kwargs)._heads
-
-    # As one array
-
-    @property
-    def _output(self) -> Output:
-        if len(self._heads) > 1:
-            raise MXNetError(f"{self!r:.200} has {len(self._heads)} outputs. Pick one by index.")
-        return self._heads[0]
-
-    @_output.setter
-    def _output(self, output: Output) -> None:
-        self._heads = [output]
-
-    def _peek(self) -> Type:
-        if self._trace is None:
-            raise _NoType(
-                f"{self!r:.200} has no shape or dtype, since it is built from sym.var. Ask "
-                "infer_shape, or hybridize the block, call it on an array and export it."
-            )
-        return self._trace.expansion.values[self._output].type
-
-    def _without_sizes(self) -> Type:
-        """Return the type to a caller that uses none of its sizes."""
-        if self._trace is not None:
-            self._trace.reads_types = True
-        return self._peek()
-
-    @property
-    def _type(self) -> Type:
-        if self._trace is not None:
-            self._trace.note_sizes_read(self._output)
-        return self._without_sizes()
-
-    @property
-    def dtype(self) -> type:
-        return self._without_sizes().dtype.type
-
-    @property
-    def ndim(self) -> int:
-        return len(self._without_sizes().shape)
-
-    def astype(self, dtype: Any, copy: bool = True) -> Any:
-        """Return a copy in `dtype`. With `copy=False`, the symbol itself if it has that dtype."""
-        if not copy and self._trace is not None and self.dtype == as_dtype(dtype):
-            return self
-        return invoke("cast", self, dtype=dtype)
-
-    @property
-    def T(self) -> Any:
-        return self.transpose()
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if self._trace is None:
-            raise MXNetError(f"{self!r:.200} has no shape to assign to. Use where or concat.")
-        self._trace.assign(self, key, value)
-
-    def as_in_context(self, context: Context) -> Symbol:
-        if self._trace is not None and context is not self._ctx:
-            raise MXNetError(
-                f"as_in_context: a hybridized block runs on one device, {self._ctx}, got {context}"
-            )
-        return self
-
-    as_in_ctx = as_in_context
-
-    def _no_values(self, *args: Any, **kwargs: Any) -> NoReturn:
-        if self._trace is None:
-            raise NotImplementedForSymbol(
-                f"{self!r} has no values. Bind its graph, or run it as a gluon.SymbolBlock."
-            )
-        raise values_unknown(repr(self))
-
-    wait_to_read = backward = _no_values
-    asnumpy = asscalar = __array__ = __bool__ = __float__ = __int__ = _no_values
 
     # As a list of outputs
 
@@ -191,24 +154,63 @@ class Symbol(Binding, GraphQueries, Array):
                 f"index {key} picks none of the symbol's {len(self._heads)} outputs. "
                 "For part of an array, use slice_axis."
             )
-        return Symbol(chosen, self._trace)
+        return self._with_heads(chosen)
 
+    # Running. What does the work loads on first use.
 
-class _NoType(MXNetError, AttributeError):
-    """MXNet's symbols have no `shape`, and scripts ask `hasattr`."""
+    def bind(
+        self,
+        ctx: Context,
+        args: Arrays,
+        args_grad: Arrays | None = None,
+        grad_req: Requests = "write",
+        aux_states: Arrays | None = None,
+        group2ctx: Mapping[str, Context] | None = None,
+        shared_exec: Executor | None = None,
+    ) -> Executor:
+        """Return an executor on the given arrays: dicts, or lists as in `list_arguments`.
+
+        The arguments that have an array in `args_grad` get gradients, as `grad_req` says: "write",
+        "add" or "null". Arrays may also lie on the contexts in `group2ctx`, but all operators run
+        on `ctx`. `shared_exec` is a hint about memory, which plans do not need.
+        """
+        from minigluon.symbol.executors.binding import bind
+
+        return bind(self, ctx, args, args_grad, grad_req, aux_states, group2ctx)
+
+    def simple_bind(
+        self,
+        ctx: Context,
+        grad_req: Requests = "write",
+        type_dict: Mapping[str, Any] | None = None,
+        stype_dict: Mapping[str, str] | None = None,
+        group2ctx: Mapping[str, Context] | None = None,
+        shared_arg_names: Sequence[str] | None = None,
+        shared_exec: Executor | None = None,
+        shared_buffer: dict[str, NDArray] | None = None,
+        **kwargs: Any,
+    ) -> Executor:
+        """Return an executor on new arrays of zeros, whose shapes follow from those in `kwargs`.
+
+        It shares the auxiliary states of `shared_exec`, and its arguments `shared_arg_names`.
+        Other arguments reuse the memory in `shared_buffer`, to which new arrays are added.
+        """
+        from minigluon.symbol.executors.binding import simple_bind
+
+        return simple_bind(
+            self, ctx, kwargs, grad_req, type_dict or {}, stype_dict or {}, group2ctx,
+            shared_arg_names or (), shared_exec, shared_buffer,
+        )  # fmt: skip
+
+    def gradient(self, wrt: Sequence[str]) -> NoReturn:
+        """Refuse, as MXNet does."""
+        raise MXNetError("gradient: gradients are not symbols. Bind the graph, and call backward.")
+
+    def eval(self, ctx: Context | None = None, **kwargs: NDArray) -> list[NDArray]:
+        """Return the outputs for the arrays `kwargs`, in prediction mode."""
+        return self.bind(ctx or current_context(), kwargs, aux_states=kwargs).forward()
 
 
 def _from_lists(rows: list[Any], heads: list[tuple[int, int]], numpy: bool = False) -> Symbol:
     symbol = Symbol(linked(rows, heads))
     return symbol.as_np_ndarray() if numpy else symbol
-
-
-def values_unknown(what: str) -> MXNetError:
-    file, line = user_line()
-    if modes.trace is not None and modes.trace.observer is not None:
-        modes.trace.observer.obstacle = f"{file}:{line} reads values, and catches the error"
-    return MXNetError(
-        f"{file}:{line} reads the values of {what} while its block is being hybridized, when only "
-        "shapes are known. Choose by value with F.where or F.contrib.cond, or do it outside. "
-        "MXNET_ENGINE_TYPE=Naive runs every block imperatively, for debugging."
-    )

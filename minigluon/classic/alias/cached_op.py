@@ -9,9 +9,9 @@ from minigluon.base import MXNetValueError
 from minigluon.context import Context, current_context
 from minigluon.core import dispatch
 from minigluon.core.internals import type_of
-from minigluon.core.tracing.compiled import TraceCache
 from minigluon.core.tracing.graph import Output, ordered
 from minigluon.core.tracing.replay import replay
+from minigluon.symbol.compiled import TraceCache
 from minigluon.symbol.symbol import Symbol
 
 

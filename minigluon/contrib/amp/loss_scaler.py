@@ -12,13 +12,13 @@ from minigluon.context import Context
 from minigluon.contrib.amp import device_steps
 from minigluon.contrib.amp.device_steps import LARGEST_SCALE, SMALLEST_SCALE, DeviceSteps
 from minigluon.core.internals import is_numpy
-from minigluon.core.tracing.compiled import TraceCache
 from minigluon.gluon.utils import widened
 from minigluon.ndarray import NDArray
 from minigluon.optimizer import Optimizer
 from minigluon.optimizer.fused import FusedStep
 from minigluon.support.arguments import number
 from minigluon.support.settled import Settled
+from minigluon.symbol.compiled import TraceCache
 
 _FIRST_SCALE = 2.0**16
 Gradients = Sequence[Sequence[NDArray]]  # Of each copy of the parameters.

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from minigluon.base import NeedsValues
-from minigluon.compiler.ir import Type
-from minigluon.context import Context
 from minigluon.core.methods import Array
 from minigluon.core.tracing.nesting import flatten, unflatten
 from minigluon.core.tracing.state.guards import Guards
@@ -78,10 +76,9 @@ def _keeping_writes_before_an_error(trace: Trace, observer: Observer) -> Iterato
 
 
 def trace_to_run(
-    function: Callable[..., Any], call: Any, types: list[Type], objects: list[Any], ctx: Context
+    trace: Trace, function: Callable[..., Any], call: Any, objects: list[Any]
 ) -> Traced:
-    """Trace a call so that it can be replayed. `call` is how its arguments nest."""
-    trace = Trace(types, ctx)
+    """Record a call in the new `trace`, to be replayed. `call` is how its arguments nest."""
     args, kwargs = _arguments(call, trace, objects)
     observer = Observer(args, kwargs, strict=True)
     ledger = observer.ledger
@@ -100,17 +97,17 @@ def trace_to_run(
 
 
 def trace_to_read(
-    function: Callable[..., Any], call: Any, types: list[Type], objects: list[Any], ctx: Context
+    trace: Trace, function: Callable[..., Any], call: Any, objects: list[Any]
 ) -> Trace:
     """Trace a call for its graph alone.
 
     Each array in the arguments is an input, those in objects too, and each in the result an output.
     """
-    recipes, trace = Recipes(), Trace(types, ctx)
     args, kwargs = _arguments(call, trace, objects)
     if objects:
+        recipes = Recipes()
         make = recipes.describe((args, kwargs))
-        trace = Trace([array._peek() for array in recipes.arrays], ctx)
+        trace = Trace([array._peek() for array in recipes.arrays], trace.ctx, trace.symbol_type)
         args, kwargs = make(Call([], trace.arguments, {}))
     observer, results = Observer(args, kwargs, strict=False), Recipes()
     with observed(trace, observer):

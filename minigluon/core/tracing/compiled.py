@@ -27,7 +27,8 @@ from minigluon.core.tracing.state.generators import is_only_thread
 from minigluon.core.tracing.state.guards import Mismatch
 from minigluon.core.tracing.state.observer import DRAWS
 from minigluon.core.tracing.state.rebuilding import first_array_in
-from minigluon.core.tracing.trace import Compiled, Trace
+from minigluon.core.tracing.trace import Compiled, Namespaces, Trace
+from minigluon.core.tracing.tracer import Tracer
 from minigluon.core.tracing.variants import Backoff, Variants
 from minigluon.ops import precision
 
@@ -117,6 +118,10 @@ class TraceCache:
     entry for each Python state that the function has met, and guards tell which one applies.
     """
 
+    # Users' code expects more than these. Its cache is the subclass in `symbol.compiled`.
+    symbol_type: type[Tracer] = Tracer
+    namespaces: Namespaces = ()
+
     def __init__(self) -> None:
         self._traces: Variants[_Entry] = Variants(16)  # Each serves all types.
         self._programs: Variants[_Entry] = Variants(256)
@@ -126,7 +131,7 @@ class TraceCache:
         self.misses: collections.deque[Miss] = collections.deque(maxlen=32)  # For `explain`.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TraceCache, ()
+        return type(self), ()
 
     def attempt(
         self, who: str, function: Function, args: Any, kwargs: dict[str, Any], insist: bool = False
@@ -251,7 +256,8 @@ class TraceCache:
         """Return a new trace and this call's things, unless traces have been of too little use."""
         if self._backoff.skips() and not request.insist:
             raise Untraceable(self._backoff.reason)
-        traced = calls.trace_to_run(request.function, request.call, types, request.objects, ctx)
+        trace = Trace(types, ctx, self.symbol_type, self.namespaces)
+        traced = calls.trace_to_run(trace, request.function, request.call, request.objects)
         things = traced.guards.check(request.args, request.kwargs)
         if isinstance(things, Mismatch):  # As when one list is both an argument and an attribute.
             self._backoff.note_retrace(f"{things.label} is not what it was in the trace")
@@ -277,4 +283,5 @@ class TraceCache:
             return None
         call, kinds, objects = self.latest
         ctx = _context_of("export", [kind[2] for kind in kinds[:1]], objects)
-        return calls.trace_to_read(function, call, [Type(*x[:2]) for x in kinds], objects, ctx)
+        trace = Trace([Type(*kind[:2]) for kind in kinds], ctx, self.symbol_type)
+        return calls.trace_to_read(trace, function, call, objects)

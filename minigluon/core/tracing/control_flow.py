@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
@@ -12,20 +11,15 @@ from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
-from minigluon.core.tracing.bodies import trace_bodies, untyped_bodies
+from minigluon.core.tracing.bodies import Body, trace_bodies
 from minigluon.core.tracing.calls import observed
 from minigluon.core.tracing.nesting import Structure, flatten, in_order_of, unflatten
 from minigluon.core.tracing.state.observer import Observer
 from minigluon.core.tracing.state.rebuilding import Call, Recipes
-from minigluon.core.tracing.trace import Trace, tracing
+from minigluon.core.tracing.trace import Trace, in_untyped_trace
+from minigluon.core.tracing.tracer import Tracer, ungrouped
 from minigluon.ops import precision
 from minigluon.support.arguments import integer
-from minigluon.symbol.symbol import Symbol
-from minigluon.symbol.untyped import UntypedTrace, holds_untyped, in_untyped_trace
-
-__all__ = ["cond", "foreach", "while_loop"]
-
-P = ParamSpec("P")
 
 
 def _flat(who: str, what: str, nest: Any) -> tuple[list[Any], Structure]:
@@ -39,35 +33,21 @@ def _flat(who: str, what: str, nest: Any) -> tuple[list[Any], Structure]:
         elif item is not None and not isinstance(item, Array):
             raise MXNetError(f"{who}: {what} must be NDArrays, got {type(item).__name__}")
     if modes.trace is None and not all(isinstance(array, NDArray) for array in arrays):
-        raise MXNetError(f"{who}: got a symbol from a hybridized call that has ended")
+        raise MXNetError(
+            f"{who}: got a symbol from a hybridized call that has ended. For one from sym.var, "
+            f"use sym.contrib.{who}."
+        )
     return arrays, structure
 
 
-def _also_on_variables(function: Callable[P, Any]) -> Callable[P, Any]:
-    """Make `function` open a trace when it is given symbols from `sym.var`."""
-
-    @functools.wraps(function)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:
-        opens = modes.trace is None and holds_untyped((args, kwargs))
-        with tracing(UntypedTrace() if opens else modes.trace):
-            return function(*args, **kwargs)
-
-    return wrapper
-
-
 def _bodies(
-    rows: list[Any], states: list[Any], *functions: Callable[[list[Any]], Sequence[Any]]
-) -> tuple[list[Any], list[Symbol]]:
+    rows: list[Array], states: list[Array], *functions: Callable[[list[Any]], Sequence[Array]]
+) -> tuple[list[Body], list[Tracer]]:
     """Trace functions that take one row of each of `rows`, and then `states`."""
     if in_untyped_trace():
-        return untyped_bodies(modes.trace, len(rows) + len(states), *functions)
+        return trace_bodies(modes.trace, [None] * (len(rows) + len(states)), *functions)
     types = [Type(x._peek().shape[1:] or (1,), x._peek().dtype) for x in rows]
     return trace_bodies(modes.trace, types + [x._peek() for x in states], *functions)
-
-
-def _results(op: str, *arrays: Any, **options: Any) -> list[Any]:
-    results = invoke(op, *arrays, **options)
-    return results if isinstance(results, list) else [Symbol(head) for head in results._heads]
 
 
 def _check_functions(who: str, **functions: Any) -> None:
@@ -127,7 +107,6 @@ class _Step:
         return [invoke("stack", *c, *[c[0].zeros_like()] * padding) for c in columns] + states
 
 
-@_also_on_variables
 def foreach(
     body: Callable[[Any, Any], Any], data: Any, init_states: Any, name: str | None = None
 ) -> Any:
@@ -157,9 +136,8 @@ def foreach(
     if modes.trace is not None:
         (traced,), outer = _bodies(sequences, states, step)
         counts = {"data": len(sequences), "states": len(states)}
-        return step.nested(
-            _results("_foreach", *sequences, *states, *outer, body=traced, name=name, **counts)
-        )
+        loop = invoke("_foreach", *sequences, *states, *outer, body=traced, name=name, **counts)
+        return step.nested(ungrouped(loop))
     results = []
     for slices in zip(*(x.split(len(x), axis=0) if len(x) > 1 else [x] for x in sequences)):
         results.append(step([*(x.reshape(x.shape[1:] or 1) for x in slices), *states]))
@@ -167,19 +145,15 @@ def foreach(
     return step.nested(step.stacked(results, states, len(results)))
 
 
-@_also_on_variables
 def while_loop(
     cond: Callable[..., Any],
     func: Callable[..., Any],
     loop_vars: Any,
-    max_iterations: int | None = None,
-    name: str | None = None,
+    max_iterations: int | None,
+    name: str | None,
+    symbol_type: type[Tracer] = Tracer,
 ) -> Any:
-    """Call `func(*loop_vars) -> (outputs, loop_vars)` while `cond(*loop_vars)` is not zero.
-
-    Return the outputs, stacked and padded with zeros to `max_iterations` steps, which is required,
-    and the last variables, nested as `loop_vars` is.
-    """
+    """See `nd.contrib.while_loop`. If it makes no step, `func` is traced on `symbol_type`."""
     _check_functions("while_loop", cond=cond, func=func)
     limit = integer("while_loop", "max_iterations", max_iterations, 1)
     states, nest = _flat("while_loop", "loop_vars", loop_vars)
@@ -194,22 +168,17 @@ def while_loop(
     if modes.trace is not None:
         bodies, outer = _bodies([], states, lambda xs: [_array(spread(cond, xs))], step)
         options = {"states": len(states), "max_iterations": limit, "name": name}
-        return step.nested(
-            _results("_while_loop", *states, *outer, cond=bodies[0], func=bodies[1], **options)
-        )
+        loop = invoke("_while_loop", *states, *outer, cond=bodies[0], func=bodies[1], **options)
+        return step.nested(ungrouped(loop))
     results: list[list[Any]] = []
     while len(results) < limit and _holds(spread(cond, states), "while_loop: the result of cond"):
         results.append(step(states))
         states = results[-1][len(results[-1]) - len(states) :]
     if results:
         return step.nested(step.stacked(results, states, limit))
-    return _without_steps(func, step, states, limit, loop_vars)
-
-
-def _without_steps(func: Any, step: _Step, states: list[Any], limit: int, loop_vars: Any) -> Any:
-    """Trace the step for its outputs' types. If it reads values, they cannot be known."""
+    # Trace the step for its outputs' types. If it reads values, they cannot be known.
     ctx = states[0].context
-    trace = Trace([x._peek() for x in states], ctx)
+    trace = Trace([x._peek() for x in states], ctx, symbol_type)
     try:
         with observed(trace, Observer((func,), {}, strict=False)):
             types = [x._peek() for x in step(list(trace.arguments))[: -len(states)]]
@@ -229,7 +198,6 @@ def _holds(truth: Any, what: str) -> bool:
     return bool(truth)
 
 
-@_also_on_variables
 def cond(
     pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any], name: str | None = None
 ) -> Any:
@@ -257,8 +225,8 @@ def cond(
     bodies, outer = _bodies([], [], branch(then_func), branch(else_func))
     if in_untyped_trace() and len(bodies[0].outputs) != len(bodies[1].outputs):
         raise MXNetError("cond: the branches must return as many symbols as each other")
-    results = _results("_cond", pred, *outer, then_func=bodies[0], else_func=bodies[1], name=name)
-    return unflatten(nests[0], iter(results))
+    results = invoke("_cond", pred, *outer, then_func=bodies[0], else_func=bodies[1], name=name)
+    return unflatten(nests[0], iter(ungrouped(results)))
 
 
 def recomputed(function: Callable[[], Any]) -> Any:

@@ -6,13 +6,9 @@ import collections
 import functools
 import operator
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from minigluon.core.heads import Dependencies
-from minigluon.core.tracing.graph import Node, Output, ordered, outer_inputs
-
-if TYPE_CHECKING:
-    from minigluon.core.tracing.bodies import Body
+from minigluon.core.tracing.graph import Node, Output, Subgraph, ordered, outer_inputs
 
 
 class _Behind(dict[Output | Node, int]):
@@ -25,7 +21,7 @@ class _Behind(dict[Output | Node, int]):
 def dependencies_of(
     inputs: Sequence[Output], results: Sequence[Output], skippable: Sequence[Hashable]
 ) -> Dependencies | None:
-    """See `ndarray.heads`. None stands for one result that has all the inputs behind it.
+    """See `core.heads`. None stands for one result that has all the inputs behind it.
 
     If there are `skippable` bodies, such as branches, a further result tells how often each ran.
     """
@@ -89,7 +85,7 @@ def _through_control_flow(node: Node, behind: _Behind, skipped: Container[Hashab
 
 
 def _through_body(
-    node: Node, body: Body, behind: _Behind, skipped: Container[Hashable]
+    node: Node, body: Subgraph, behind: _Behind, skipped: Container[Hashable]
 ) -> list[int]:
     given = {inner: behind[outer] for inner, outer in outer_inputs(node, body).items()}
     first, count = node.attributes.get("data", 0), node.attributes.get("states", 0)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from minigluon.compiler.ir import Origin
+from minigluon.compiler.ir import Origin, Value
 from minigluon.core.tracing import signatures
 from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS, Operator
-
-if TYPE_CHECKING:
-    from minigluon.core.tracing.bodies import Body
 
 MOST_OUTPUTS = 2**20  # Of one node, and of all the nodes in a file.
 
@@ -49,7 +46,7 @@ class Node:
         return {key: x for key, x in self.arguments.items() if isinstance(x, Output)}
 
     @property
-    def bodies(self) -> list[Body]:
+    def bodies(self) -> list[Subgraph]:
         """The functions that a loop or a branch holds. Each takes the node's last arguments."""
         return [self.attributes[key] for key in signatures.BODIES if key in self.attributes]
 
@@ -76,6 +73,16 @@ class Output(NamedTuple):
             return node.name
         suffix = signatures.output_suffix(node.op, node.attributes, len(node.arguments), position)
         return f"{node.name}_{suffix}"
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Subgraph:
+    """A loop's or a branch's nodes, as a function of `inputs`: parameters, then outer values."""
+
+    inputs: list[Output]
+    nodes: list[Node]
+    outputs: list[Output]
+    traced: dict[Output, Value] = dataclasses.field(default_factory=dict)  # For their types.
 
 
 def ordered(heads: Iterable[Output], given: Iterable[Output] = ()) -> list[Node]:
@@ -109,7 +116,7 @@ def _states(nodes: Iterable[Node]) -> Iterator[Output]:
             yield from (outer[state] for state in _states(body.nodes) if state in outer)
 
 
-def outer_inputs(node: Node, body: Body) -> dict[Output, Output]:
+def outer_inputs(node: Node, body: Subgraph) -> dict[Output, Output]:
     """Return the argument of `node` that each input of its `body` comes from."""
     return dict(zip(reversed(body.inputs), reversed(node.inputs.values())))
 

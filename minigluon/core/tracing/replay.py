@@ -8,9 +8,8 @@ from typing import Any
 from minigluon.base import Shape
 from minigluon.core import dispatch
 from minigluon.core.tracing import control_flow
-from minigluon.core.tracing.bodies import Body
-from minigluon.core.tracing.graph import Node, Output
-from minigluon.symbol.symbol import Symbol
+from minigluon.core.tracing.graph import Node, Output, Subgraph
+from minigluon.core.tracing.tracer import ungrouped
 
 
 def replay(
@@ -20,15 +19,8 @@ def replay(
     values = dict(inputs)
     for node in nodes:
         if node.op is not None:
-            result = _call(node, values, sizes)
-            values.update(zip(node.outputs, result if isinstance(result, list) else _each(result)))
+            values.update(zip(node.outputs, ungrouped(_call(node, values, sizes))))
     return values
-
-
-def _each(result: Any) -> list[Any]:
-    """Return the outputs in an array or a symbol. Only a symbol without a shape has several."""
-    heads = result._heads if isinstance(result, Symbol) else ()
-    return [result[at] for at in range(len(heads))] if len(heads) > 1 else [result]
 
 
 def _call(node: Node, values: dict[Output, Any], sizes: Mapping[Node, Shape]) -> Any:
@@ -74,6 +66,6 @@ def _control_flow(node: Node, arrays: list[Any]) -> list[Any]:
     return [*outputs, *states]
 
 
-def _run(body: Body, arrays: list[Any]) -> list[Any]:
+def _run(body: Subgraph, arrays: list[Any]) -> list[Any]:
     values = replay(body.nodes, dict(zip(body.inputs, arrays)), {})
     return [values[output] for output in body.outputs]

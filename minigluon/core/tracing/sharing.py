@@ -14,20 +14,20 @@ import numpy as np
 
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler.runtime.location import user_line
+from minigluon.core.tracing.tracer import Tracer
 from minigluon.ops.subscript import Key, Span
-from minigluon.symbol.symbol import Symbol
 
 
 class _Member(NamedTuple):
     """A symbol, and how it was taken from its `base`: by a `key` or, with None, as a whole."""
 
-    symbol: Symbol
+    symbol: Tracer
     base: _Member | None
     key: Key | None
     family: list[_Member]
 
 
-def _identity(symbol: Symbol) -> int:
+def _identity(symbol: Tracer) -> int:
     return id(vars(symbol))  # A symbol has this in common with its twin of `mx.np`.
 
 
@@ -38,18 +38,18 @@ class Sharing:
         self._members: dict[int, _Member] = {}
         self._outdated: dict[int, str] = {}  # With the place of the write.
 
-    def note_view(self, view: Symbol, base: Symbol, key: Key | None = None) -> None:
+    def note_view(self, view: Tracer, base: Tracer, key: Key | None = None) -> None:
         if _identity(view) not in self._members:
             parent = self._members.get(_identity(base)) or self._enter(base, None, None)
             self._enter(view, parent, key)
 
-    def _enter(self, symbol: Symbol, base: _Member | None, key: Key | None) -> _Member:
+    def _enter(self, symbol: Tracer, base: _Member | None, key: Key | None) -> _Member:
         member = _Member(symbol, base, key, base.family if base else [])
         member.family.append(member)
         self._members[_identity(symbol)] = member
         return member
 
-    def note_write(self, target: Symbol) -> None:
+    def note_write(self, target: Tracer) -> None:
         """Note that all of `target` has new contents."""
         if (written := self._members.get(_identity(target))) is None:
             return
@@ -62,7 +62,7 @@ class Sharing:
             if member is not written and other == memory and max(start, begin) < min(stop, end):
                 self._outdated[_identity(member.symbol)] = place
 
-    def check_current(self, symbols: Iterable[Symbol]) -> None:
+    def check_current(self, symbols: Iterable[Tracer]) -> None:
         """Refuse symbols that, as arrays, would have seen a write."""
         for symbol in symbols if self._outdated else ():
             if place := self._outdated.get(_identity(symbol)):

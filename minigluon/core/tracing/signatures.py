@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from minigluon.ops.registry import Operator
-from minigluon.symbol.files.spellings import UNDERSCORED
 
 if TYPE_CHECKING:
     from minigluon.ops.extended.custom import Definition
@@ -141,6 +140,7 @@ _ARITHMETIC = {
     "minimum": "minimum",
     "hypot": "hypot",
 }
+UNDERSCORED = ("zeros", "ones", "full", "arange", "linspace", "eye", "split_v2")
 _STEMS = {"SliceChannel": "split", "SwapAxis": "swapaxes", "reverse": "flip"}
 
 

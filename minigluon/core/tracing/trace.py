@@ -6,6 +6,7 @@ import contextlib
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigluon.base import MXNetError
@@ -25,13 +26,16 @@ from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Output, copied, ordered
 from minigluon.core.tracing.sharing import Sharing
 from minigluon.core.tracing.signatures import name_stem
+from minigluon.core.tracing.tracer import Tracer, values_unknown
 from minigluon.ops import precision
 from minigluon.ops.registry import Operator, operator
 from minigluon.ops.scope import Scope
-from minigluon.symbol.symbol import Symbol, values_unknown
 
 if TYPE_CHECKING:
     from minigluon.core.tracing.state.observer import Observer
+
+# Pairs of what traced code gets for `F`, and what imperative code gets.
+Namespaces = Sequence[tuple[ModuleType, ModuleType]]
 
 _SUBSCRIPTS = ("_subscript", "np._subscript")
 
@@ -64,8 +68,15 @@ class Trace:
 
     typed = True  # Whether its symbols have shapes and dtypes.
 
-    def __init__(self, types: Sequence[Type], ctx: Context) -> None:
-        self.ctx, self.expansion = ctx, Expansion()
+    def __init__(
+        self,
+        types: Sequence[Type],
+        ctx: Context,
+        symbol_type: type[Tracer],
+        namespaces: Namespaces = (),
+    ) -> None:
+        self.ctx, self.symbol_type, self.namespaces = ctx, symbol_type, namespaces
+        self.expansion = Expansion()
         self.reads_types = False  # If the code never looked, the graph serves all shapes.
         self.reads_sizes = False  # If it saw only dtypes and ranks, an export has free sizes.
         self.stale = False
@@ -79,21 +90,25 @@ class Trace:
         self.nodes: list[Node] = []  # The calls so far, but for those in finished bodies.
         self._recording = modes.recording
         self._names: Counter[str] = Counter()
-        self._inputs: dict[Node, Symbol] = {}
-        self._captured: dict[int, tuple[Any, Symbol]] = {}
+        self._inputs: dict[Node, Tracer] = {}
+        self._captured: dict[int, tuple[Any, Tracer]] = {}
         self.captured_by_node: dict[Node, NDArray] = {}
         self._written: set[Node] = set()  # The calls whose results were written while recording.
         self._local: dict[int, NDArray] = {}
         self._sharing = Sharing()
         self.arguments = [self._input(f"data{i}", kind) for i, kind in enumerate(types)]
 
-    def _input(self, name: str, kind: Type) -> Symbol:
+    def symbol(self, outputs: Output | Sequence[Output]) -> Tracer:
+        """Return a new symbol for what one of this trace's nodes gives."""
+        return self.symbol_type(outputs, self if self.typed else None)
+
+    def _input(self, name: str, kind: Type) -> Tracer:
         node = Node(name)
         self.expansion.add_input(node, kind)
-        self._inputs[node] = Symbol(Output(node, 0), self)
+        self._inputs[node] = self.symbol(Output(node, 0))
         return self._inputs[node]
 
-    def symbol_for(self, array: Array, name: str | None = None) -> Symbol:
+    def symbol_for(self, array: Array, name: str | None = None) -> Tracer:
         """Return the symbol that stands for `array` in this trace, in order to read it."""
         symbol = self._symbol_for(array, name)
         self._sharing.check_current([symbol])
@@ -104,12 +119,12 @@ class Trace:
         if self.observer is not None:
             self.observer.refuse(reason)
 
-    def note_view(self, view: Symbol, base: Array) -> None:
+    def note_view(self, view: Tracer, base: Array) -> None:
         """Note that, imperatively, `view` would have all the memory of `base`."""
         if self.typed:
             self._sharing.note_view(view, self._symbol_for(base))
 
-    def _symbol_for(self, array: Array, name: str | None = None) -> Symbol:
+    def _symbol_for(self, array: Array, name: str | None = None) -> Tracer:
         if isinstance(array, NDArray):
             if id(array) not in self._captured:
                 if array.stype != "default":
@@ -120,21 +135,21 @@ class Trace:
                 self._captured[id(array)] = array, symbol
                 self.captured_by_node[symbol._output.node] = array
             return self._captured[id(array)][1]
-        if isinstance(array, Symbol) and array._output not in self.expansion.values:
+        if isinstance(array, Tracer) and array._output not in self.expansion.values:
             array = self._adopted(array)
-        if isinstance(array, Symbol) and array._trace is None:
+        if isinstance(array, Tracer) and array._trace is None:
             raise MXNetError(
                 f"{self._path()}: {array!r} has no shape, so it cannot join a hybridized call on "
                 "arrays. Wrap its graph in a gluon.SymbolBlock."
             )
-        if not isinstance(array, Symbol) or array._output not in self.expansion.values:
+        if not isinstance(array, Tracer) or array._output not in self.expansion.values:
             raise MXNetError(
                 f"{self._path()}: a symbol is left over from an earlier trace, or from the body of "
                 "a loop or branch. Return values, rather than keeping them in an attribute."
             )
         return array
 
-    def _adopted(self, symbol: Symbol) -> Symbol:
+    def _adopted(self, symbol: Tracer) -> Tracer:
         """Repeat the calls behind a symbol from elsewhere, if it depends on no input.
 
         Blocks keep such constants in attributes, and one block is traced several times.
@@ -148,7 +163,7 @@ class Trace:
             twin.training, twin.policy = modes.training, precision.current.policy
             self.expansion.add(twin)
             self.nodes.append(twin)
-        return Symbol(twins[symbol._output], self)
+        return self.symbol(twins[symbol._output])
 
     def made_here(self, array: NDArray) -> None:
         """Note an array that the traced code created: each run starts from the same contents."""
@@ -254,7 +269,7 @@ class Trace:
         )
         result = self.expansion.add(node)
         self.nodes.append(node)
-        symbols = [Symbol(x, self) for x in ([result] if isinstance(result, Output) else result)]
+        symbols = [self.symbol(x) for x in ([result] if isinstance(result, Output) else result)]
         if op.name in _SUBSCRIPTS and len(arguments) == 1:
             (base,) = arguments.values()
             self._sharing.note_view(symbols[0], self._symbol_for(base), attributes["key"])
@@ -276,7 +291,7 @@ class Trace:
             self.stale = True
             self.refuse(f"it fills the cache of {function}")
 
-    def _write(self, target: Symbol, contents: Symbol) -> None:
+    def _write(self, target: Tracer, contents: Tracer) -> None:
         self._sharing.note_write(target)
         if modes.recording:
             self._written.add(contents._output.node)
@@ -374,6 +389,11 @@ def tracing(trace: Trace | None) -> Iterator[None]:
 def untraced() -> contextlib.AbstractContextManager[None]:
     """Run operators at once, even in the middle of a trace."""
     return tracing(None)
+
+
+def in_untyped_trace() -> bool:
+    """Tell whether this thread is building a graph from `sym.var`."""
+    return modes.trace is not None and not modes.trace.typed
 
 
 _watchers: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Trace]] = weakref.WeakKeyDictionary()

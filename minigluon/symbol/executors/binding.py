@@ -25,13 +25,19 @@ from minigluon.core.tracing.inference.shapes import infer_shapes, settled
 from minigluon.symbol.executors.bound_arrays import start_of, zeros
 from minigluon.symbol.executors.executor import Executor
 from minigluon.symbol.executors.sparse import SparseExecutor
-from minigluon.symbol.symbol import Symbol
+from minigluon.symbol.queries import GraphQueries
 
 Groups = Mapping[str, Context] | None
 
 
 def bind(
-    symbol: Symbol, ctx: Context, args: Any, grads: Any, grad_req: Any, states: Any, groups: Groups
+    symbol: GraphQueries,
+    ctx: Context,
+    args: Any,
+    grads: Any,
+    grad_req: Any,
+    states: Any,
+    groups: Groups,
 ) -> Executor:
     _check("bind", symbol, ctx)
     arguments, auxiliary = symbol._variables()
@@ -54,7 +60,7 @@ def bind(
 
 
 def simple_bind(
-    symbol: Symbol,
+    symbol: GraphQueries,
     ctx: Context,
     shapes: Mapping[str, Any],
     grad_req: Any,
@@ -100,7 +106,7 @@ def simple_bind(
 
 
 def _executor(
-    symbol: Symbol, ctx: Context, args: list[NDArray], grads: Any, *rest: Any
+    symbol: GraphQueries, ctx: Context, args: list[NDArray], grads: Any, *rest: Any
 ) -> Executor:
     stypes = {array.stype for array in (*args, *grads) if array is not None}
     stypes.update(node.attributes.get("stype") for node in ordered(symbol._heads))
@@ -108,7 +114,7 @@ def _executor(
     return kind(symbol, ctx, args, grads, *rest)
 
 
-def _gradient_stypes(symbol: Symbol, stypes: Mapping[str, str]) -> dict[str, str]:
+def _gradient_stypes(symbol: GraphQueries, stypes: Mapping[str, str]) -> dict[str, str]:
     """Return "row_sparse" for each variable of which the graph only ever reads some rows."""
     by_rows: dict[str, bool] = {}
     for node in ordered(symbol._heads):
@@ -121,7 +127,7 @@ def _gradient_stypes(symbol: Symbol, stypes: Mapping[str, str]) -> dict[str, str
 
 
 def variable_types(
-    who: str, symbol: Symbol, shapes: Mapping[str, Any], dtypes: Mapping[str, Any]
+    who: str, symbol: GraphQueries, shapes: Mapping[str, Any], dtypes: Mapping[str, Any]
 ) -> dict[str, tuple[Shape, DType]]:
     """Return the shape and dtype of each variable, from those that are given by name."""
     nodes = ordered(symbol._heads)
@@ -169,7 +175,7 @@ def _allocated(
     return array
 
 
-def _check(who: str, symbol: Symbol, ctx: Any) -> None:
+def _check(who: str, symbol: GraphQueries, ctx: Any) -> None:
     if not isinstance(ctx, Context):
         raise MXNetTypeError(f"{who}: ctx must be a Context such as mx.cpu(), got {ctx!r:.100}")
     if symbol._trace is not None:

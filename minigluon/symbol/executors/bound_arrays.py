@@ -38,9 +38,9 @@ def start_of(array: NDArray, shape: Shape) -> NDArray:
 def zeros(shape: Shape, dtype: DType, ctx: Context, stype: str = "default") -> NDArray:
     """Return zeros of exactly `shape`, which may have no axes."""
     if stype != "default":
-        from minigluon.ndarray import sparse
+        from minigluon.ndarray.sparse import building
 
-        return sparse.zeros(stype, shape, ctx, dtype)
+        return building.zeros(stype, shape, ctx, dtype)
     data = storage.empty(shape, dtype, ctx)
     data.fill(0)
     return NDArray(data, ctx)

@@ -22,10 +22,11 @@ from minigluon.core.tracing.graph import Node, Output, is_open_filler, ordered
 from minigluon.core.tracing.inference.shapes import infer_shapes
 from minigluon.core.tracing.replay import replay
 from minigluon.core.tracing.trace import untraced
+from minigluon.core.tracing.tracer import Tracer
 from minigluon.ops import precision
 from minigluon.symbol.executors.bound_arrays import in_modes, write, zeros
 from minigluon.symbol.executors.resizing import new_shapes, resized
-from minigluon.symbol.symbol import Symbol
+from minigluon.symbol.queries import GraphQueries
 
 __all__ = ["Executor"]
 
@@ -55,7 +56,7 @@ class Executor:
 
     def __init__(
         self,
-        symbol: Symbol,
+        symbol: GraphQueries,
         ctx: Context,
         args: list[NDArray],
         grads: list[NDArray | None],
@@ -297,7 +298,7 @@ class Executor:
         return self._programs[training]
 
     def _compile(self, training: bool) -> _Compiled:
-        def graph(*symbols: Symbol) -> list[Symbol]:
+        def graph(*symbols: Tracer) -> list[Tracer]:
             inputs = {Output(x, 0): symbols[at] for x, at in zip(self._variables, self._places)}
             values = replay(self._nodes, inputs, self._sizes)
             return [values[x] for x in (*self._symbol._heads, *(x for _, x in self._watched))]
@@ -337,7 +338,7 @@ class Executor:
         size = sum(array.size * np.dtype(array.dtype).itemsize for array in arrays)
         return f"{self._symbol.debug_str()}Total {size >> 20} MB allocated\n"
 
-    def get_optimized_symbol(self) -> Symbol:
+    def get_optimized_symbol(self) -> GraphQueries:
         """Return the bound symbol. Fusion happens below the level of its operators."""
         return self._symbol
 

@@ -17,9 +17,9 @@ from minigluon.ndarray.files import Path, opened
 from minigluon.ops.attributes import reader_for
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.symbol.files import spellings
-from minigluon.symbol.files.subgraphs import SUBGRAPHS, Subgraph, read_call
+from minigluon.symbol.files.subgraphs import SUBGRAPHS, StoredGraph, read_call
 from minigluon.symbol.symbol import Symbol
-from minigluon.symbol.untyped import variable_for
+from minigluon.symbol.untyped_trace import variable_for
 
 MOST_BYTES = 64 * 2**20
 MOST_DEPTH = 8  # Of loops and branches inside each other.
@@ -50,7 +50,7 @@ class _Reader:
         self._outputs = 0
         self._numpy = False  # Whether the file was written under NumPy's rules for shapes.
 
-    def graph(self, document: Any, source: str, depth: int = 0) -> Subgraph:
+    def graph(self, document: Any, source: str, depth: int = 0) -> StoredGraph:
         nodes: list[Node] = []
         where = ""
         try:
@@ -78,7 +78,7 @@ class _Reader:
             raise MXNetError(f"{source}{where}: {error}") from None
         except MemoryError:  # How Python's parser refuses a literal that nests too deeply.
             raise MXNetError(f"{source}{where}: an attribute is nested too deeply") from None
-        return Subgraph([node for node in nodes if node.op is None], heads)
+        return StoredGraph([node for node in nodes if node.op is None], heads)
 
     def _control(self, entry: dict[str, Any], earlier: list[Node], depth: int) -> Node:
         op, documents = OPERATORS[entry["op"]], _field(entry, "subgraphs", list, [])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from minigluon.core.tracing.signatures import UNDERSCORED
 from minigluon.ops.registry import OPERATORS
 
 
@@ -55,7 +56,6 @@ SAMPLERS = {
     **{f"random.{name}": (f"_random_{name}", f"_sample_{name}") for name in _FAMILIES},
 }
 
-UNDERSCORED = ("zeros", "ones", "full", "arange", "linspace", "eye", "split_v2")
 RENAMED = {
     "sparse.retain": "_sparse_retain",
     "sparse.adagrad_update": "_sparse_adagrad_update",

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from minigluon.base import MXNetError
 from minigluon.core.tracing.bodies import Body
-from minigluon.core.tracing.graph import Node, Output, is_open_filler, ordered
+from minigluon.core.tracing.graph import Node, Output, Subgraph, is_open_filler, ordered
 from minigluon.symbol.files.rewriting import Link
 
 SUBGRAPHS = {"_foreach": 1, "_while_loop": 2, "_cond": 3}  # How many each node has.
 
 
-class Subgraph(NamedTuple):
+class StoredGraph(NamedTuple):
     variables: list[Node]
     heads: list[Output]
 
@@ -27,7 +27,7 @@ class Subgraph(NamedTuple):
 
 
 def read_call(
-    op: str, inputs: list[Output], texts: Mapping[str, str], graphs: list[Subgraph]
+    op: str, inputs: list[Output], texts: Mapping[str, str], graphs: list[StoredGraph]
 ) -> tuple[list[Output], dict[str, Any]]:
     """Return the arrays and the attributes of our operator for one of these nodes."""
     count = len(inputs)
@@ -77,7 +77,7 @@ def _places(texts: Mapping[str, str], key: str, count: int) -> list[int]:
     return list(places)
 
 
-def _body(graph: Subgraph, places: Sequence[int], count: int) -> Body:
+def _body(graph: StoredGraph, places: Sequence[int], count: int) -> Body:
     """Return `graph` as a function of `count` arrays, with its variables at `places`."""
     inputs = [Output(Node(f"unused{place}"), 0) for place in range(count)]
     for place, variable in zip(places, graph.variables):
@@ -100,7 +100,7 @@ def _inlined(body: Body, inputs: list[Output]) -> Output:
 # Writing
 
 # Takes a body and its heads. Gives a subgraph, and each variable's place among the body's inputs.
-Write = Callable[[Body, list[Output]], tuple[dict[str, Any], list[int]]]
+Write = Callable[[Subgraph, list[Output]], tuple[dict[str, Any], list[int]]]
 
 
 class Written(NamedTuple):
@@ -116,7 +116,7 @@ def write_call(node: Node, links: list[Link], write: Write) -> Written:
     settings, spare = node.attributes, []
     if node.op.name == "_cond":
         pred = Output(Node("pred"), 0)
-        parts = [write(Body([pred], [], [pred]), [pred])]
+        parts = [write(Subgraph([pred], [], [pred]), [pred])]
         for body in node.bodies:
             graph, places = write(body, body.outputs)
             parts.append((graph, [1 + place for place in places]))

@@ -12,8 +12,7 @@ import numpy as np
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Value
 from minigluon.core import dialects
-from minigluon.core.tracing.bodies import Body
-from minigluon.core.tracing.graph import Node, Output, is_open_filler, ordered
+from minigluon.core.tracing.graph import Node, Output, Subgraph, is_open_filler, ordered
 from minigluon.symbol.files.rewriting import Call, Link, rewrite
 from minigluon.symbol.files.subgraphs import SUBGRAPHS, write_call
 
@@ -72,7 +71,7 @@ def _subgraph(
     owner: Node,
     values: Mapping[Output, Value],
     remove_amp_cast: bool,
-    body: Body,
+    body: Subgraph,
     heads: list[Output],
 ) -> tuple[dict[str, Any], list[int]]:
     """Return the subgraph behind `heads`, and its variables' places among the body's inputs."""

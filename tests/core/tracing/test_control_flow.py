@@ -5,7 +5,7 @@ import pytest
 from shorthands import times_traced
 
 import minigluon as mx
-from minigluon import MXNetError, autograd, gluon, nd
+from minigluon import MXNetError, autograd, gluon, nd, sym
 from minigluon.gluon import nn
 from minigluon.support import config
 
@@ -237,3 +237,17 @@ def test_states_under_other_keys_go_by_their_order():
             lambda x, s: (x, {"b": s["a"] + x}), nd.ones((2, 1)), {"a": nd.ones(1)}
         )
     assert last["a"].asscalar() == 3
+
+
+def test_a_loop_that_makes_no_step_shows_its_body_symbols():
+    def step(x):
+        assert isinstance(x, sym.Symbol) and x.list_outputs() == ["data0"]
+        return x * 2, [x]
+
+    rows, _ = nd.contrib.while_loop(lambda x: x < 0, step, [nd.ones(1)], 3)
+    assert rows.asnumpy().tolist() == [[0], [0], [0]]
+
+
+def test_the_loops_of_nd_refuse_variables():
+    with pytest.raises(MXNetError, match=r"use sym\.contrib\.foreach"):
+        nd.contrib.foreach(lambda x, s: (x, s), sym.var("x"), [])

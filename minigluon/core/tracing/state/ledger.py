@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from minigluon.core.methods import Array
 from minigluon.core.tracing.state.bytecode import Use
 from minigluon.core.tracing.state.guards import ARGUMENTS, Again, Found, Guards, Read
 from minigluon.core.tracing.state.kinds import (
@@ -30,7 +31,6 @@ from minigluon.core.tracing.state.places import (
     is_only_read,
     settings_of,
 )
-from minigluon.symbol.symbol import Symbol
 
 Change = tuple[Place, Any]  # With its new value.
 
@@ -189,7 +189,8 @@ class Ledger:
     def _expect(self, value: Any, label: str, in_arguments: bool, use: Use = Use.WHOLE) -> Any:
         """Return what a guard is to expect in the place of `value`."""
         kind = kind_of(value)
-        is_input = in_arguments and isinstance(value, Symbol) and value._trace is not None
+        is_traced = isinstance(value, Array) and getattr(value, "_trace", None) is not None
+        is_input = in_arguments and is_traced
         if kind is Kind.ATOM:
             return value
         if kind is Kind.UNIQUE and not is_input:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from minigluon import ndarray as nd
 from minigluon.base import Untraceable
 from minigluon.core.methods import Array
+from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.state.ledger import Change, Ledger
 from minigluon.core.tracing.state.places import CONTENTS, END, MISSING, Place
 from minigluon.core.tracing.state.rebuilding import Call, Maker, Recipes, constant, may_hold_symbols
-from minigluon.symbol.symbol import Symbol
-
-if TYPE_CHECKING:
-    from minigluon.core.tracing.trace import Trace
+from minigluon.core.tracing.trace import Trace
+from minigluon.core.tracing.tracer import Tracer
 
 
 class Outcome:
@@ -52,8 +49,9 @@ class _Recipes(Recipes):
         self._trace, self._ledger, self._has_arguments = trace, ledger, has_arguments
 
     def existing(self, value: Any) -> Maker | None:
-        if value is sys.modules["minigluon.symbol"]:  # It is `F`.
-            return constant(nd)
+        for traced, imperative in self._trace.namespaces:
+            if value is traced:
+                return constant(imperative)
         if value is MISSING:
             return constant(value)
         if isinstance(value, Array) and self.is_result:
@@ -70,10 +68,10 @@ class _Recipes(Recipes):
         return lambda call: call.things[position]
 
     def _unseen_array(self, array: Array) -> Maker | None:
-        if isinstance(array, nd.NDArray) or (isinstance(array, Symbol) and array._trace is None):
+        if isinstance(array, NDArray) or (isinstance(array, Tracer) and array._trace is None):
             return constant(array)
         values = self._trace.expansion.values
-        if not isinstance(array, Symbol) or not all(head in values for head in array._heads):
+        if not isinstance(array, Tracer) or not all(head in values for head in array._heads):
             raise Untraceable("it keeps a value that exists only inside a part of the trace")
         return self.earlier(array)
 
