@@ -8,18 +8,20 @@ import textwrap
 import warnings
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
+from minigluon import autograd
 from minigluon import ndarray as nd
 from minigluon.base import MXNetError, MXNetTypeError, as_dtype
 from minigluon.compiler.runtime import location
 from minigluon.core.modes import modes
 from minigluon.core.tracing.trace import invalidate, observer, refuse_to_trace, watch
+from minigluon.gluon import summary
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.naming import NameScope, name_block
 from minigluon.gluon.parameter import Contexts, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
-from minigluon.gluon.summary import summarize
 from minigluon.gluon.utils import HookHandle, Hooks
 from minigluon.ndarray.files import Path
 from minigluon.support.arguments import refuse
@@ -50,6 +52,7 @@ class Block:
     """
 
     _refused_replacements: tuple[type, ...] = ()  # For a child or a parameter. The alias has some.
+    _is_chain = False  # Whether it only runs its children, so that `summary` has no row for it.
     _is_wrapper = False  # Whether its one child has the paths that it would have by itself.
     # Traces neither guard these attributes, nor repeat writes to them. See `tracing.state`.
     _bookkeeping = frozenset({
@@ -254,7 +257,22 @@ class Block:
 
         Unlike MXNet's, it works on a hybridized block too.
         """
-        print(summarize(self, inputs))
+        calls: list[summary.Call] = []
+
+        def note(block: Block, inputs: object, output: object) -> None:
+            # Not `params`, under which a modifier cell shows those of its child.
+            own = {*block._params.values(), *block._reg_params.values()}
+            calls.append(summary.Call(type(block).__name__, summary.shapes(output), own))
+
+        with ExitStack() as stack, autograd.pause():
+            for block in self._walk():
+                if not block._is_chain:
+                    stack.enter_context(block.register_forward_hook(note))
+                if getattr(block, "_active", False):  # A compiled block does not call its children.
+                    stack.callback(setattr, block, "_active", True)
+                    vars(block)["_active"] = False
+            self(*inputs)
+        print(summary.table(inputs, calls))
 
     # Parameters
 
@@ -292,16 +310,35 @@ class Block:
             )
         return paths
 
+    def _in_containers(self) -> Iterator[tuple[str, Block | Parameter]]:
+        """Yield each block and parameter in a list, tuple or dict, by its path: "heads.0"."""
+        containers = (list, tuple, dict)
+        waiting = [(name, x) for name, x in vars(self).items() if isinstance(x, containers)]
+        seen = {id(self._children), id(self._reg_params)}
+        for path, container in waiting:  # It grows as it is read.
+            if id(container) in seen:
+                continue
+            seen.add(id(container))
+            items = container.items() if isinstance(container, dict) else enumerate(container)
+            for key, item in items:
+                if isinstance(item, Block | Parameter):
+                    yield f"{path}.{key}", item
+                elif isinstance(item, containers):
+                    waiting.append((f"{path}.{key}", item))
+
     def _warn_of_unregistered_blocks(self) -> None:
-        for name, value in vars(self).items():
-            held = set() if name == "_children" else set(map(id, _blocks_in(value)))
-            if held and not held <= set(map(id, self._walk())):
-                warnings.warn(
-                    f"{type(self).__name__}.{name} is a {type(value).__name__} with blocks that "
-                    "will not be initialized or trained. Keep them in an nn.Sequential, "
-                    "or pass each to register_child.",
-                    stacklevel=3,
-                )
+        held = [(path, x) for path, x in self._in_containers() if isinstance(x, Block)]
+        if not held:
+            return
+        registered = set(map(id, self._walk()))
+        names = (path.partition(".")[0] for path, block in held if id(block) not in registered)
+        for name in dict.fromkeys(names):
+            warnings.warn(
+                f"{type(self).__name__}.{name} is a {type(vars(self).get(name)).__name__} with "
+                "blocks that will not be initialized or trained. Keep them in an nn.Sequential, "
+                "or pass each to register_child.",
+                stacklevel=3,
+            )
 
     def initialize(
         self,
@@ -406,16 +443,3 @@ class Block:
     ) -> None:
         """The older name of `load_parameters`."""
         self.load_parameters(filename, ctx, allow_missing, ignore_extra)
-
-
-def _blocks_in(value: Any) -> Iterator[Block]:
-    """Yield the blocks inside nested lists, tuples and dicts."""
-    seen: set[int] = set()
-    waiting = [] if isinstance(value, Block) else [value]
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, Block):
-            yield item
-        elif isinstance(item, list | tuple | dict) and id(item) not in seen:
-            seen.add(id(item))
-            waiting.extend(item.values() if isinstance(item, dict) else item)

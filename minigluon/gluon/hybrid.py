@@ -20,6 +20,7 @@ from minigluon.core.tracing.state.rebuilding import first_array_in
 from minigluon.core.tracing.trace import in_untyped_trace, invalidate, setting_up, watch
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
+from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.ndarray.files import Path
 from minigluon.support.arguments import refuse
 from minigluon.support.config import settings
@@ -66,7 +67,7 @@ class HybridBlock(Block):
 
     _hands_arrays_on = False  # True of a container, whose children may be users' code.
 
-    def __init__(self, prefix: str | None = None, params: Any = None) -> None:
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix=prefix, params=params)
         self._active = False
         self._traces = TraceCache()

@@ -8,18 +8,29 @@ first. Outside any scope, `mx.name` counts. Scopes belong to the thread.
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from collections import Counter
+from typing import Protocol
 
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.symbol.name import NameManager, Prefix
 
-if TYPE_CHECKING:
-    from minigluon.gluon.block import Block
+
+class Parent(Protocol):
+    """What naming needs of a block."""
+
+    _empty_prefix: bool
+    _child_counts: Counter[str]
+
+    @property
+    def prefix(self) -> str: ...
+
+    @property
+    def params(self) -> ParameterDict: ...
 
 
 class _Naming(threading.local):
     def __init__(self) -> None:
-        self.open_scopes: list[Block] = []
+        self.open_scopes: list[Parent] = []
 
 
 _naming = _Naming()
@@ -28,7 +39,7 @@ _naming = _Naming()
 class NameScope:
     """While open, new blocks and symbols are named as parts of `block`."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Parent) -> None:
         self._block = block
 
     def __enter__(self) -> NameScope:
@@ -49,12 +60,12 @@ def name_block(
 ) -> tuple[str, ParameterDict]:
     """Return the full prefix and the parameter dict of a new block."""
     parent = _naming.open_scopes[-1] if _naming.open_scopes else None
-    if prefix is None and parent is None:
-        prefix = f"{NameManager.current.get(None, alias)}_"
-    elif prefix is None and parent is not None:
-        prefix = f"{alias}{parent._child_counts[alias]}_"
-        parent._child_counts[alias] += 1
-    assert prefix is not None
+    if prefix is None:
+        if parent is None:
+            prefix = f"{NameManager.current.get(None, alias)}_"
+        else:
+            prefix = f"{alias}{parent._child_counts[alias]}_"
+            parent._child_counts[alias] += 1
     if shared is not None:
         params = ParameterDict(shared.prefix, shared)
     elif parent is None:

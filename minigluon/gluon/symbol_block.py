@@ -12,12 +12,12 @@ from minigluon import symbol as sym
 from minigluon.base import FLOATS, DType, MXNetError, Shape, as_dtype, computing_dtype, float32
 from minigluon.core import dialects, dispatch
 from minigluon.core.methods import Array
-from minigluon.core.modes import modes
 from minigluon.core.tracing import signatures
 from minigluon.core.tracing.annotations import declared_shape
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, is_open_filler, ordered
 from minigluon.core.tracing.nesting import flatten, unflatten
 from minigluon.core.tracing.replay import replay
+from minigluon.core.tracing.trace import in_untyped_trace
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
@@ -63,9 +63,8 @@ class SymbolBlock(HybridBlock):
         variables: list[Symbol] = []
         flatten(_ungrouped("inputs", inputs), variables)
         self._input_names = [variable._output.node.name for variable in variables]
-        if any(x._output.node.op for x in variables) or len(set(self._input_names)) < len(
-            variables
-        ):
+        has_repeats = len(set(self._input_names)) < len(variables)
+        if has_repeats or any(x._output.node.op for x in variables):
             refuse(self, "inputs", "variables from sym.var, with distinct names", inputs)
         self._check_input_names()
         self._add_parameters()
@@ -157,7 +156,7 @@ class SymbolBlock(HybridBlock):
             )
         bound, nodes = dict(zip(self._input_names, arrays)), self._nodes()
         ctx = dispatch.common_context(self.name, {name: x.ctx for name, x in bound.items()})
-        sizes = self._settle_shapes(nodes, bound) if not modes.trace or modes.trace.typed else {}
+        sizes = {} if in_untyped_trace() else self._settle_shapes(nodes, bound)
         bound |= {name: parameter.data(ctx) for name, parameter in self.params.items()}
         inputs = {Output(node, 0): bound[node.name] for node in nodes if node.op is None}
         with ctx:

@@ -19,6 +19,8 @@ __all__ = ["HybridSequential", "Sequential"]
 class Chain(Block):
     """What both containers share: children that behave as a list."""
 
+    _is_chain = True
+
     def add(self, *blocks: Block) -> None:
         """Append `blocks`, in order."""
         for block in blocks:
