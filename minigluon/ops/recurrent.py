@@ -13,6 +13,7 @@ from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.activations import dropout
 from minigluon.ops.attributes import at_least
+from minigluon.ops.cell_formulas import Operations, gru, lstm
 from minigluon.ops.joining import concat, stack
 from minigluon.ops.products import dot
 from minigluon.ops.registry import operator
@@ -117,18 +118,17 @@ def _step(
     mode: str, inputs: Value, recurrent: Value, states: list[Value], clip: Clipping
 ) -> list[Value]:
     """Return the next states, given this step's `inputs` W x + b and `recurrent` U h + d."""
+    do = Operations(lambda x, _: apply("sigmoid", x), lambda x, _: apply("tanh", x))
     if mode == "gru":
         reset_x, update_x, new_x = _gates(inputs, 3)
         reset_h, update_h, new_h = _gates(recurrent, 3)
-        update = apply("sigmoid", update_x + update_h)
-        new = apply("tanh", new_x + apply("sigmoid", reset_x + reset_h) * new_h)
-        return [(1 - update) * new + update * states[0]]
-    if mode != "lstm":
-        return [apply(mode.removeprefix("rnn_"), inputs + recurrent)]
-    # Added gate by gate, what backward needs has the states' shape, and shares their kernel.
-    enter, forget, new, leave = (x + h for x, h in zip(_gates(inputs, 4), _gates(recurrent, 4)))
-    cell = clip(apply("sigmoid", forget) * states[1] + apply("sigmoid", enter) * apply("tanh", new))
-    return [apply("sigmoid", leave) * apply("tanh", cell), cell]
+        update, reset = apply("sigmoid", update_x + update_h), apply("sigmoid", reset_x + reset_h)
+        return [gru(update, reset, new_x, new_h, states[0], do)]
+    if mode == "lstm":
+        # Added gate by gate, what backward needs has the states' shape, and shares their kernel.
+        gates = [x + h for x, h in zip(_gates(inputs, 4), _gates(recurrent, 4))]
+        return lstm(gates, states[1], do._replace(add=lambda a, b, _: clip(a + b)))
+    return [apply(mode.removeprefix("rnn_"), inputs + recurrent)]
 
 
 def _run_unit(
@@ -166,7 +166,9 @@ def _unpack(parameters: Value, network: Architecture, data: Value) -> list[dict[
     if parameters.shape != (network.size(channels),):
         fixed = network.size(0)
         suited, rest = divmod(parameters.size - fixed, network.size(1) - fixed)
-        hint = f", which suits an input size of {suited}" * (0 < suited != channels and not rest)
+        hint = ""
+        if suited > 0 and suited != channels and not rest:
+            hint = f", which suits an input size of {suited}"
         raise MXNetError(
             f"parameters must have shape {(network.size(channels),)} for data with an input size "
             f"of {channels}, got {parameters}{hint}"

@@ -14,6 +14,7 @@ from minigluon.symbol import Symbol
 
 Weights = Mapping[str, nd.NDArray]
 Step = tuple[Any, list[Any]]  # Outputs, and the next states.
+Merge = bool | None  # See `merge_outputs` of `unroll`.
 
 
 class RNNParams:
@@ -35,7 +36,7 @@ def time_axis(layout: str) -> int:
     return choice("unroll", "layout", layout, ("NTC", "TNC")).index("T")
 
 
-def as_sequence(length: int, inputs: Any, layout: str, merge: bool | None) -> Any:
+def as_sequence(length: int, inputs: Any, layout: str, merge: Merge) -> Any:
     """Return the steps as one symbol if `merge`, as a list if it is False, or else unchanged."""
     axis = time_axis(layout)
     if isinstance(inputs, Symbol) and len(inputs) == 1:
@@ -137,12 +138,15 @@ class BaseRNNCell:
         whichever costs less.
         """
         self.reset()
-        steps = as_sequence(length, inputs, layout, False)
-        states, outputs = self.begin_state() if begin_state is None else begin_state, []
-        for step in steps:
+        states = self.begin_state() if begin_state is None else begin_state
+        return self._unroll(length, inputs, states, layout, merge_outputs)
+
+    def _unroll(self, length: int, inputs: Any, states: Any, layout: str, merge: Merge) -> Step:
+        outputs = []
+        for step in as_sequence(length, inputs, layout, False):
             output, states = self(step, states)
             outputs.append(output)
-        return as_sequence(length, outputs, layout, merge_outputs), states
+        return as_sequence(length, outputs, layout, merge), states
 
     def _get_activation(self, inputs: Symbol, activation: Any, **kwargs: Any) -> Symbol:
         if isinstance(activation, str):

@@ -7,6 +7,7 @@ from typing import Any
 from minigluon import symbol as sym
 from minigluon.classic.rnn.base_cell import BaseRNNCell, RNNParams, Step
 from minigluon.initializer import LSTMBias
+from minigluon.ops.cell_formulas import Operations, gru, lstm
 from minigluon.support.arguments import integer
 from minigluon.symbol import Symbol
 from minigluon.symbol.fused_weights import GATES
@@ -32,7 +33,8 @@ class GatedCell(BaseRNNCell):
 
     @property
     def state_info(self) -> list[Any]:
-        return [self._one_state() for _ in range(1 + (self._gate_names == GATES["lstm"]))]
+        count = 2 if self._gate_names == GATES["lstm"] else 1
+        return [self._one_state() for _ in range(count)]
 
     def _project(self, inputs: Symbol, state: Symbol, name: str) -> tuple[Symbol, Symbol]:
         units = self._num_hidden * len(self._gate_names)
@@ -55,25 +57,30 @@ class GatedCell(BaseRNNCell):
         output = self._get_activation(i2h + h2h, self._activation, name=f"{name}out")
         return output, [output]
 
-    def _lstm_step(self, inputs: Symbol, states: list[Symbol]) -> Step:
-        name, activation = self._next_name(), self._activation
-        i2h, h2h = self._project(inputs, states[0], name)
-        admit, keep, new, show = (
-            self._get_activation(x, activation if gate == "c" else "sigmoid", name=name + gate)
-            for x, gate in zip(self._gates(i2h + h2h, f"{name}slice"), "ifco")
+    def _operations(self, name: str) -> Operations:
+        def activated(x: Symbol, activation: Any, part: str) -> Symbol:
+            return self._get_activation(x, activation, **({"name": name + part} if part else {}))
+
+        return Operations(
+            lambda x, part: activated(x, "sigmoid", part),
+            lambda x, part: activated(x, self._activation, part),
+            lambda a, b, part: sym.elemwise_add(a, b, name=name + part),
+            lambda a, b, part: sym.elemwise_mul(a, b, name=name + part),
         )
-        memory = sym.elemwise_add(keep * states[1], admit * new, name=f"{name}state")
-        output = sym.elemwise_mul(show, self._get_activation(memory, activation), name=f"{name}out")
-        return output, [output, memory]
+
+    def _lstm_step(self, inputs: Symbol, states: list[Symbol]) -> Step:
+        name = self._next_name()
+        i2h, h2h = self._project(inputs, states[0], name)
+        states = lstm(self._gates(i2h + h2h, f"{name}slice"), states[1], self._operations(name))
+        return states[0], states
 
     def _gru_step(self, inputs: Symbol, states: list[Symbol]) -> Step:
         name = self._next_name()
+        do = self._operations(name)
         i2h, h2h = self._project(inputs, states[0], f"{name}_")
         i2h, h2h = self._gates(i2h, f"{name}_i2h_slice"), self._gates(h2h, f"{name}_h2h_slice")
-        reset = self._get_activation(i2h[0] + h2h[0], "sigmoid", name=f"{name}_r_act")
-        keep = self._get_activation(i2h[1] + h2h[1], "sigmoid", name=f"{name}_z_act")
-        new = self._get_activation(i2h[2] + reset * h2h[2], self._activation, name=f"{name}_h_act")
-        output = sym.elemwise_add((1.0 - keep) * new, keep * states[0], name=f"{name}out")
+        reset, update = do.sigmoid(i2h[0] + h2h[0], "_r_act"), do.sigmoid(i2h[1] + h2h[1], "_z_act")
+        output = gru(update, reset, i2h[2], h2h[2], states[0], do)
         return output, [output]
 
 

@@ -9,6 +9,7 @@ from minigluon import symbol as sym
 from minigluon.base import MXNetValueError
 from minigluon.classic.rnn.base_cell import (
     BaseRNNCell,
+    Merge,
     RNNParams,
     Step,
     Weights,
@@ -80,22 +81,14 @@ class FusedRNNCell(BaseRNNCell):
     def __call__(self, inputs: Symbol, states: list[Symbol]) -> Step:
         raise NotImplementedError("FusedRNNCell needs the whole sequence. Use unroll, or unfuse.")
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-    ) -> Step:
+    def _unroll(self, length: int, inputs: Any, states: Any, layout: str, merge: Merge) -> Step:
         def turned(x: Symbol) -> Symbol:
             return sym.swapaxes(x, dim1=0, dim2=1) if layout == "NTC" else x
 
-        self.reset()
         output, *states = sym.RNN(  # type: ignore[misc]  # There are at most two states.
             turned(as_sequence(length, inputs, layout, True)),
             self._parameter,
-            *(self.begin_state() if begin_state is None else begin_state),
+            *states,
             state_size=self._num_hidden,
             num_layers=self._num_layers,
             bidirectional=self._bidirectional,
@@ -106,7 +99,7 @@ class FusedRNNCell(BaseRNNCell):
         )
         if states:  # `Module` finds their batch axis by this. The output's is the same.
             states[0]._set_attr(__layout__="LNC")
-        return as_sequence(length, turned(output), layout, merge_outputs), states
+        return as_sequence(length, turned(output), layout, merge), states
 
     def unfuse(self) -> SequentialRNNCell:
         """Return the same layers as cells that take single steps. They read `unpack_weights`."""
@@ -115,11 +108,9 @@ class FusedRNNCell(BaseRNNCell):
             units, prefix = self._num_hidden, f"{self._prefix}{name}_"
             if self._mode == "lstm":
                 return LSTMCell(units, prefix, forget_bias=self._forget_bias)
-            return (
-                GRUCell(units, prefix)
-                if self._mode == "gru"
-                else RNNCell(units, self._mode[4:], prefix)
-            )
+            if self._mode == "gru":
+                return GRUCell(units, prefix)
+            return RNNCell(units, self._mode.removeprefix("rnn_"), prefix)
 
         stack = SequentialRNNCell()
         for at in range(self._num_layers):

@@ -7,7 +7,14 @@ from typing import Any
 
 from minigluon import symbol as sym
 from minigluon.base import MXNetError
-from minigluon.classic.rnn.base_cell import BaseRNNCell, RNNParams, Step, Weights, as_sequence
+from minigluon.classic.rnn.base_cell import (
+    BaseRNNCell,
+    Merge,
+    RNNParams,
+    Step,
+    Weights,
+    as_sequence,
+)
 from minigluon.support.arguments import number, refuse
 from minigluon.symbol import Symbol
 
@@ -15,7 +22,7 @@ from minigluon.symbol import Symbol
 class _Holder(BaseRNNCell):
     """A cell whose states and weights are those of its `_cells`."""
 
-    def __init__(self, params: RNNParams | None) -> None:
+    def __init__(self, params: RNNParams | None = None) -> None:
         self._cells: list[Any] = []
         super().__init__("", params)
 
@@ -50,9 +57,6 @@ class _Holder(BaseRNNCell):
 class SequentialRNNCell(_Holder):
     """A stack of cells, each of which takes the output of the one before."""
 
-    def __init__(self, params: RNNParams | None = None) -> None:
-        super().__init__(params)
-
     def add(self, cell: BaseRNNCell) -> None:
         self._hold(cell)
 
@@ -64,19 +68,11 @@ class SequentialRNNCell(_Holder):
             following += own
         return inputs, following
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-    ) -> Step:
-        self.reset()
-        states, following = self.begin_state() if begin_state is None else begin_state, []
+    def _unroll(self, length: int, inputs: Any, states: Any, layout: str, merge: Merge) -> Step:
+        following = []
         for at, (cell, own) in enumerate(zip(self._cells, self._states_by_cell(states)), 1):
-            merge = merge_outputs if at == len(self._cells) else None
-            inputs, own = cell.unroll(length, inputs, own, layout, merge)
+            is_last = at == len(self._cells)
+            inputs, own = cell.unroll(length, inputs, own, layout, merge if is_last else None)
             following += own
         return inputs, following
 
@@ -102,22 +98,11 @@ class BidirectionalCell(_Holder):
     def __call__(self, inputs: Symbol, states: list[Symbol]) -> Step:
         raise NotImplementedError("BidirectionalCell needs the whole sequence. Use unroll.")
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-    ) -> Step:
-        self.reset()
+    def _unroll(self, length: int, inputs: Any, states: Any, layout: str, merge: Merge) -> Step:
         steps = as_sequence(length, inputs, layout, False)
-        first = self._states_by_cell(self.begin_state() if begin_state is None else begin_state)
-        left, left_states = self._cells[0].unroll(length, steps, first[0], layout, merge_outputs)
-        right, right_states = self._cells[1].unroll(
-            length, steps[::-1], first[1], layout, merge_outputs
-        )
-        merge = merge_outputs
+        first = self._states_by_cell(states)
+        left, left_states = self._cells[0].unroll(length, steps, first[0], layout, merge)
+        right, right_states = self._cells[1].unroll(length, steps[::-1], first[1], layout, merge)
         if merge is None:
             merge = isinstance(left, Symbol) and isinstance(right, Symbol)
         left, right = (as_sequence(length, x, layout, bool(merge)) for x in (left, right))
@@ -148,18 +133,11 @@ class DropoutCell(BaseRNNCell):
     def __call__(self, inputs: Symbol, states: list[Symbol]) -> Step:
         return sym.Dropout(inputs, p=self.dropout) if self.dropout else inputs, states
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-    ) -> Step:
-        inputs = as_sequence(length, inputs, layout, merge_outputs)
+    def _unroll(self, length: int, inputs: Any, states: Any, layout: str, merge: Merge) -> Step:
+        inputs = as_sequence(length, inputs, layout, merge)
         if isinstance(inputs, Symbol):
             return self(inputs, [])
-        return super().unroll(length, inputs, begin_state, layout, merge_outputs)
+        return super()._unroll(length, inputs, states, layout, merge)
 
 
 class ModifierCell(_Holder):
@@ -213,17 +191,8 @@ class ResidualCell(ModifierCell):
         output, states = self.base_cell(inputs, states)
         return _plus_residual(output, inputs), states
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-    ) -> Step:
-        self.reset()
-        states = self.begin_state() if begin_state is None else begin_state
-        outputs, states = self.base_cell.unroll(length, inputs, states, layout, merge_outputs)
+    def _unroll(self, length: int, inputs: Any, states: Any, layout: str, merge: Merge) -> Step:
+        outputs, states = self.base_cell.unroll(length, inputs, states, layout, merge)
         merged = isinstance(outputs, Symbol)
         inputs = as_sequence(length, inputs, layout, merged)
         if merged:

@@ -8,6 +8,7 @@ from minigluon.base import MXNetError
 from minigluon.core.methods import Array
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell
 from minigluon.gluon.rnn.states import StateInfo, known_type
+from minigluon.ops.cell_formulas import Operations, gru
 from minigluon.support.arguments import choice, integer, refuse
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell"]
@@ -36,14 +37,10 @@ class WeightedCell(HybridRecurrentCell):
         self._hidden_size = integer(self, "hidden_size", hidden_size, low=1)
         self._input_size = integer(self, "input_size", input_size)
         rows = self._gates * self._hidden_size
-
-        def parameter(name: str, init: Any, *shape: int) -> Any:
-            return self.params.get(name, shape=shape, init=init, allow_deferred_init=True)
-
-        self.i2h_weight = parameter("i2h_weight", i2h_weight_initializer, rows, input_size)
-        self.h2h_weight = parameter("h2h_weight", h2h_weight_initializer, rows, hidden_size)
-        self.i2h_bias = parameter("i2h_bias", i2h_bias_initializer, rows)
-        self.h2h_bias = parameter("h2h_bias", h2h_bias_initializer, rows)
+        self.i2h_weight = self._parameter("i2h_weight", i2h_weight_initializer, rows, input_size)
+        self.h2h_weight = self._parameter("h2h_weight", h2h_weight_initializer, rows, hidden_size)
+        self.i2h_bias = self._parameter("i2h_bias", i2h_bias_initializer, rows)
+        self.h2h_bias = self._parameter("h2h_bias", h2h_bias_initializer, rows)
 
     def _sizes(self) -> str:
         rows, input_size = self.i2h_weight.shape
@@ -82,8 +79,19 @@ class WeightedCell(HybridRecurrentCell):
                     ) from error
             raise
 
-    def _product(self, F: Any, x: Any, weight: Any, bias: Any) -> Any:
-        return F.FullyConnected(x, weight, bias, num_hidden=self._gates * self._hidden_size)
+    def hybrid_forward(
+        self, F: Any, inputs: Any, states: Any,
+        i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any,
+    ) -> Any:  # fmt: skip
+        rows = self._gates * self._hidden_size
+        from_inputs = F.FullyConnected(inputs, i2h_weight, i2h_bias, num_hidden=rows)
+        from_state = F.FullyConnected(states[0], h2h_weight, h2h_bias, num_hidden=rows)
+        states = self._advance(F, from_inputs, from_state, states)
+        return states[0], states
+
+    def _advance(self, F: Any, from_inputs: Any, from_state: Any, states: list[Any]) -> list[Any]:
+        """Return the next states, given the two products."""
+        raise NotImplementedError
 
 
 class RNNCell(WeightedCell):
@@ -115,14 +123,9 @@ class RNNCell(WeightedCell):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._sizes()}, {self._activation})"
 
-    def hybrid_forward(
-        self, F: Any, inputs: Any, states: Any,
-        i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any,
-    ) -> Any:  # fmt: skip
-        total = self._product(F, inputs, i2h_weight, i2h_bias)
-        total = total + self._product(F, states[0], h2h_weight, h2h_bias)
-        hidden = self._get_activation(F, total, self._activation, **self._named(F, "out"))
-        return hidden, [hidden]
+    def _advance(self, F: Any, from_inputs: Any, from_state: Any, states: list[Any]) -> list[Any]:
+        total = from_inputs + from_state
+        return [self._get_activation(F, total, self._activation, **self._named(F, "out"))]
 
 
 class LSTMCell(WeightedCell):
@@ -163,22 +166,17 @@ class LSTMCell(WeightedCell):
     def _alias(self) -> str:
         return "lstm"
 
-    def hybrid_forward(
-        self, F: Any, inputs: Any, states: Any,
-        i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any,
-    ) -> Any:  # fmt: skip
-        total = self._product(F, inputs, i2h_weight, i2h_bias)
-        total = total + self._product(F, states[0], h2h_weight, h2h_bias)
-        enter, forget, new, leave = F.split(total, num_outputs=4)
+    def _advance(self, F: Any, from_inputs: Any, from_state: Any, states: list[Any]) -> list[Any]:
+        enter, forget, new, leave = F.split(from_inputs + from_state, num_outputs=4)
         enter, forget, leave = (
             self._get_activation(F, gate, self._recurrent_activation)
             for gate in (enter, forget, leave)
         )
+        # `cell_formulas.lstm` works in another order, which would renumber the nodes of graphs.
         new = enter * self._get_activation(F, new, self._activation)
         cell = F.add(forget * states[1], new, **self._named(F, "state"))
         shown = self._get_activation(F, cell, self._activation)
-        hidden = F.multiply(leave, shown, **self._named(F, "out"))
-        return hidden, [hidden, cell]
+        return [F.multiply(leave, shown, **self._named(F, "out")), cell]
 
 
 class GRUCell(WeightedCell):
@@ -189,15 +187,13 @@ class GRUCell(WeightedCell):
     def _alias(self) -> str:
         return "gru"
 
-    def hybrid_forward(
-        self, F: Any, inputs: Any, states: Any,
-        i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any,
-    ) -> Any:  # fmt: skip
-        from_inputs = self._product(F, inputs, i2h_weight, i2h_bias)
-        from_state = self._product(F, states[0], h2h_weight, h2h_bias)
+    def _advance(self, F: Any, from_inputs: Any, from_state: Any, states: list[Any]) -> list[Any]:
         reset_x, update_x, new_x = F.split(from_inputs, num_outputs=3)
         reset_h, update_h, new_h = F.split(from_state, num_outputs=3)
-        update = F.sigmoid(update_x + update_h)
-        new = F.tanh(new_x + F.sigmoid(reset_x + reset_h) * new_h)
-        hidden = F.add((1 - update) * new, update * states[0], **self._named(F, "out"))
-        return hidden, [hidden]
+        update, reset = F.sigmoid(update_x + update_h), F.sigmoid(reset_x + reset_h)
+        do = Operations(
+            lambda x, _: F.sigmoid(x),
+            lambda x, _: F.tanh(x),
+            lambda a, b, part: F.add(a, b, **self._named(F, part)),
+        )
+        return [gru(update, reset, new_x, new_h, states[0], do)]

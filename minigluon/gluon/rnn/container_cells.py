@@ -12,7 +12,7 @@ from minigluon.core import dialects
 from minigluon.gluon.nn.containers import Chain
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
-from minigluon.gluon.rnn.steps import Steps
+from minigluon.gluon.rnn.steps import Steps, Unrolled
 from minigluon.support.arguments import refuse
 
 __all__ = ["BidirectionalCell", "HybridSequentialRNNCell", "SequentialRNNCell"]
@@ -75,7 +75,7 @@ class CellStack(CellGroup, Chain):
         layout: str = "NTC",
         merge_outputs: bool | None = None,
         valid_length: Any = None,
-    ) -> tuple[Any, list[Any]]:
+    ) -> Unrolled:
         """Unroll each cell over all the outputs of the one before. See `RecurrentCell.unroll`."""
         self.reset()
         if not len(self):
@@ -105,8 +105,9 @@ class HybridSequentialRNNCell(CellStack, HybridRecurrentCell):
 class BidirectionalCell(CellGroup, HybridRecurrentCell):
     """Runs `l_cell` forward and `r_cell` backward, and joins their outputs' channels.
 
-    It needs the whole sequence, so it can only be unrolled. The states are those of `l_cell`,
-    then those of `r_cell`. `output_prefix` starts the names of the joining operators.
+    It needs the whole sequence, so it can only be unrolled. `r_cell` starts at each sample's last
+    valid step. The states are those of `l_cell`, then those of `r_cell`. `output_prefix` starts the
+    names of the joining operators.
     """
 
     def __init__(
@@ -124,27 +125,17 @@ class BidirectionalCell(CellGroup, HybridRecurrentCell):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise MXNetError(f"{type(self).__name__}: cannot take a single step. Use unroll().")
 
-    @dialects.for_either_kind
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: Any = None,
-    ) -> tuple[Any, list[Any]]:
-        """See `RecurrentCell.unroll`. `r_cell` starts at each sample's last valid step."""
-        self.reset()
-        steps = Steps(self, length, inputs, layout, valid_length)
-        (ahead, ahead_states), (behind, behind_states) = (
-            cell.unroll(length, sequence, share, layout, False, valid_length)
-            for (cell, share), sequence in zip(
-                self._shares(begin_state), (steps.inputs, steps.reversed(steps.inputs))
-            )
-        )
+    def _unroll(self, steps: Steps, states: Any, merge: bool | None) -> Unrolled:
+        (l_cell, l_states), (r_cell, r_states) = self._shares(states)
+        backward = steps.reversed(steps.inputs)
+        ahead, ahead_states = steps.through(l_cell, steps.inputs, l_states)
+        behind, behind_states = steps.through(r_cell, backward, r_states)
         outputs = [
             steps.F.concat(*pair, dim=1, name=f"{self._output_prefix}t{step}")
             for step, pair in enumerate(zip(ahead, steps.reversed(behind)))
         ]
-        return steps.result(outputs, merge_outputs), [*ahead_states, *behind_states]
+        return steps.result(outputs, merge), [*ahead_states, *behind_states]
+
+
+def has_two_directions(cell: RecurrentCell) -> bool:
+    return any(isinstance(part, BidirectionalCell) for part in cell._walk())

@@ -7,21 +7,23 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon.base import MXNetError
-from minigluon.core import dialects
-from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.gluon.parameter_dict import ParameterDict
-from minigluon.gluon.rnn.container_cells import BidirectionalCell, as_cell
+from minigluon.gluon.rnn.container_cells import as_cell, has_two_directions
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
 from minigluon.gluon.rnn.states import StateInfo, is_usable_with, known_type, traced_loop
-from minigluon.gluon.rnn.steps import Steps
+from minigluon.gluon.rnn.steps import Steps, Unrolled
 from minigluon.support.arguments import number, refuse
 
 __all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "ZoneoutCell"]
 
 
 class DropoutCell(HybridRecurrentCell):
-    """Dropout as a cell with no state. One draw serves all the elements along `axes`."""
+    """Dropout as a cell with no state. One draw serves all the elements along `axes`.
+
+    `unroll` merges the outputs by default if the inputs are merged. They then come from one
+    dropout, whose `axes` are those of the whole sequence.
+    """
 
     def __init__(
         self, rate: float, axes: Sequence[int] = (), prefix: str | None = None, params: Any = None
@@ -41,25 +43,10 @@ class DropoutCell(HybridRecurrentCell):
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         return F.Dropout(inputs, p=self._rate, axes=self._axes) if self._rate else inputs, states
 
-    @dialects.for_either_kind
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: Any = None,
-    ) -> tuple[Any, list[Any]]:
-        """See `RecurrentCell.unroll`. By default, the outputs are merged if the inputs are.
-
-        Merged outputs come from one dropout, whose `axes` are those of the whole sequence.
-        """
-        if not (isinstance(inputs, Array) if merge_outputs is None else merge_outputs):
-            return super().unroll(length, inputs, begin_state, layout, False, valid_length)
-        self.reset()
-        steps = Steps(self, length, inputs, layout, valid_length)
-        states = self._initial_states(begin_state, steps.inputs[0])
+    def _unroll(self, steps: Steps, states: Any, merge: bool | None) -> Unrolled:
+        if not (steps.came_merged if merge is None else merge):
+            return super()._unroll(steps, states, False)
+        states = self._initial_states(states, steps.inputs[0])
         outputs, states = self(steps.result(steps.inputs, True), states)
         return outputs, states
 
@@ -99,9 +86,7 @@ class ZoneoutCell(ModifierCell):
     def __init__(
         self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0
     ) -> None:
-        if any(
-            isinstance(b, BidirectionalCell) for b in as_cell(self, "base_cell", base_cell)._walk()
-        ):
+        if has_two_directions(as_cell(self, "base_cell", base_cell)):
             refuse(self, "base_cell", "able to step: wrap each direction instead", base_cell)
         super().__init__(base_cell)
         self.zoneout_outputs = number(self, "zoneout_outputs", zoneout_outputs, 0, 1)
@@ -147,27 +132,16 @@ class ZoneoutCell(ModifierCell):
 
 
 class ResidualCell(ModifierCell):
-    """Adds the input to the output of `base_cell`. The two must have one shape."""
+    """Adds the input to the output of `base_cell`. The two must have one shape.
+
+    `unroll` unrolls `base_cell` too, so it may be bidirectional.
+    """
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         output, states = self.base_cell(inputs, states)
         return F.elemwise_add(output, inputs), states
 
-    @dialects.for_either_kind
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: Any = None,
-    ) -> tuple[Any, list[Any]]:
-        """See `RecurrentCell.unroll`. `base_cell` is unrolled too, so it may be bidirectional."""
-        self.reset()
-        steps = Steps(self, length, inputs, layout, valid_length)
-        outputs, states = self.base_cell.unroll(
-            length, steps.inputs, begin_state, layout, False, valid_length
-        )
+    def _unroll(self, steps: Steps, states: Any, merge: bool | None) -> Unrolled:
+        outputs, states = steps.through(self.base_cell, steps.inputs, states)
         outputs = [steps.F.elemwise_add(y, x) for y, x in zip(outputs, steps.inputs)]
-        return steps.result(outputs, merge_outputs), states
+        return steps.result(outputs, merge), states

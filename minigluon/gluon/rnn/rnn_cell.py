@@ -11,7 +11,7 @@ from minigluon.core import dialects
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.rnn.states import StateInfo, given_states, make_states, zeros_for
-from minigluon.gluon.rnn.steps import Steps
+from minigluon.gluon.rnn.steps import Steps, Unrolled
 
 __all__ = ["HybridRecurrentCell", "RecurrentCell"]
 
@@ -70,7 +70,7 @@ class RecurrentCell(Block):
         layout: str = "NTC",
         merge_outputs: bool | None = None,
         valid_length: Any = None,
-    ) -> tuple[Any, list[Any]]:
+    ) -> Unrolled:
         """Run `length` steps, and return their outputs and the final states.
 
         `inputs` is one array in `layout`, or a list with an array for each step. So are the
@@ -81,14 +81,17 @@ class RecurrentCell(Block):
         """
         self.reset()
         steps = Steps(self, length, inputs, layout, valid_length)
-        states, outputs = self._initial_states(begin_state, steps.inputs[0]), []
+        return self._unroll(steps, begin_state, merge_outputs)
+
+    def _unroll(self, steps: Steps, states: Any, merge: bool | None) -> Unrolled:
+        states, outputs = self._initial_states(states, steps.inputs[0]), []
         for step, x in enumerate(steps.inputs):
             output, following = self(x, states)
             outputs.append(output)
-            if valid_length is not None:
+            if steps.valid_length is not None:
                 following = [steps.choose(step, new, old) for new, old in zip(following, states)]
             states = following
-        return steps.result(steps.masked(outputs), merge_outputs), states
+        return steps.result(steps.masked(outputs), merge), states
 
     def _initial_states(self, given: Any, first_step: Any) -> list[Any]:
         def zeros(shape: Shape, dtype: Any = None, **_: Any) -> Any:
@@ -100,6 +103,9 @@ class RecurrentCell(Block):
 
     def _checked(self, states: Any, inputs: Any) -> list[Any]:
         return given_states(self, states, len(self.state_info()), inputs, 0)
+
+    def _parameter(self, name: str, init: Any, *shape: int) -> Any:
+        return self.params.get(name, shape=shape, init=init, allow_deferred_init=True)
 
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
         """Apply `activation`, which is a name that `F.Activation` knows, or a function."""

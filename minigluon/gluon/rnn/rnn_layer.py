@@ -71,9 +71,12 @@ class RecurrentLayer(HybridBlock):
     def __repr__(self) -> str:
         input_size = (self._reg_params["l0_i2h_weight"].shape or (0,))[-1] or None
         parts = [f"{input_size} -> {self._hidden_size}", self._layout]
-        parts += [f"num_layers={self._num_layers}"] * (self._num_layers != 1)
-        parts += [f"dropout={self._dropout}"] * (self._dropout != 0)
-        parts += ["bidirectional"] * (self._network.directions == 2)
+        if self._num_layers != 1:
+            parts.append(f"num_layers={self._num_layers}")
+        if self._dropout:
+            parts.append(f"dropout={self._dropout}")
+        if self._network.directions == 2:
+            parts.append("bidirectional")
         return f"{type(self).__name__}({', '.join(parts)})"
 
     def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:

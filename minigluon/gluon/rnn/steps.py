@@ -11,6 +11,8 @@ from minigluon.core.methods import Array
 from minigluon.gluon.rnn.states import known_type
 from minigluon.support.arguments import integer, refuse
 
+Unrolled = tuple[Any, list[Any]]  # The outputs, and the final states.
+
 
 class Steps:
     """The arguments of one `unroll`, checked. `inputs` has a (batch, ...) array for each step.
@@ -24,7 +26,8 @@ class Steps:
         self.length = integer(owner, "length", length, low=1)
         if not isinstance(layout, str) or layout.count("T") != 1 or layout.lstrip("T")[:1] != "N":
             refuse(owner, "layout", "such as 'NTC' or 'TNC'", layout)
-        self.axis = layout.index("T")
+        self.layout, self.axis, self.valid_length = layout, layout.index("T"), valid_length
+        self.came_merged = isinstance(inputs, Array)
         given = inputs if isinstance(inputs, Sequence) else [inputs]
         if not given or not all(isinstance(x, Array) for x in given):
             refuse(owner, "inputs", "an NDArray, or a list of one for each step", type(inputs))
@@ -68,6 +71,10 @@ class Steps:
             return steps[::-1]
         merged = self.F.stack(*steps, axis=0)
         return self.split(self.F.SequenceReverse(merged, self.lengths, use_sequence_length=True), 0)
+
+    def through(self, cell: Any, inputs: list[Any], states: Any) -> Unrolled:
+        """Unroll another cell over as many `inputs`, with the same padding. Outputs are a list."""
+        return cell.unroll(self.length, inputs, states, self.layout, False, self.valid_length)
 
     def result(self, outputs: list[Any], merge_outputs: bool | None) -> Any:
         """Return `outputs` in the form that `unroll` promises."""

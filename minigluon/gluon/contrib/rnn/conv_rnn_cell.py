@@ -13,6 +13,7 @@ from typing import Any
 from minigluon.gluon.nn.windows import LAYOUTS, Sizes, sizes
 from minigluon.gluon.rnn import HybridRecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
+from minigluon.ops.cell_formulas import Operations, gru, lstm
 from minigluon.support.arguments import choice, integer, refuse
 
 
@@ -67,16 +68,12 @@ class _ConvCell(HybridRecurrentCell):
             refuse(self, "input_shape", "as large as i2h_kernel, with its padding", input_shape)
         self._state_shape = self._with_channels(extent, self._hidden_channels)
         rows = self._gates * self._hidden_channels
-
-        def parameter(name: str, init: Any, *shape: int) -> Any:
-            return self.params.get(name, shape=(rows, *shape), init=init, allow_deferred_init=True)
-
         from_inputs = self._with_channels(i2h["kernel"], self._in_channels)
         from_state = self._with_channels(h2h["kernel"], self._hidden_channels)
-        self.i2h_weight = parameter("i2h_weight", i2h_weight_initializer, *from_inputs)
-        self.h2h_weight = parameter("h2h_weight", h2h_weight_initializer, *from_state)
-        self.i2h_bias = parameter("i2h_bias", i2h_bias_initializer)
-        self.h2h_bias = parameter("h2h_bias", h2h_bias_initializer)
+        self.i2h_weight = self._parameter("i2h_weight", i2h_weight_initializer, rows, *from_inputs)
+        self.h2h_weight = self._parameter("h2h_weight", h2h_weight_initializer, rows, *from_state)
+        self.i2h_bias = self._parameter("i2h_bias", i2h_bias_initializer, rows)
+        self.h2h_bias = self._parameter("h2h_bias", h2h_bias_initializer, rows)
 
     def _with_channels(self, extent: Sequence[int], channels: int) -> tuple[int, ...]:
         return (channels, *extent) if self._channel_axis == 1 else (*extent, channels)
@@ -109,6 +106,11 @@ class _ConvCell(HybridRecurrentCell):
         """Return the next states, given the two convolutions."""
         raise NotImplementedError
 
+    def _operations(self, F: Any) -> Operations:
+        return Operations(
+            lambda x, _: F.sigmoid(x), lambda x, _: self._get_activation(F, x, self._activation)
+        )
+
     def _split(self, F: Any, gates: Any) -> Any:
         return F.split(gates, num_outputs=self._gates, axis=self._channel_axis)
 
@@ -129,10 +131,8 @@ class _ConvLSTMCell(_ConvCell):
     _kind, _gates, _states = "lstm", 4, 2
 
     def _advance(self, F: Any, from_inputs: Any, from_state: Any, states: list[Any]) -> list[Any]:
-        enter, forget, new, leave = self._split(F, F.elemwise_add(from_inputs, from_state))
-        new = self._get_activation(F, new, self._activation)
-        cell = F.sigmoid(forget) * states[1] + F.sigmoid(enter) * new
-        return [F.sigmoid(leave) * self._get_activation(F, cell, self._activation), cell]
+        gates = self._split(F, F.elemwise_add(from_inputs, from_state))
+        return lstm(gates, states[1], self._operations(F))
 
 
 class _ConvGRUCell(_ConvCell):
@@ -142,8 +142,8 @@ class _ConvGRUCell(_ConvCell):
         reset_x, update_x, new_x = self._split(F, from_inputs)
         reset_h, update_h, new_h = self._split(F, from_state)
         update = F.sigmoid(F.elemwise_add(update_x, update_h))
-        new = new_x + F.sigmoid(reset_x + reset_h) * new_h
-        return [(1 - update) * self._get_activation(F, new, self._activation) + update * states[0]]
+        reset = F.sigmoid(reset_x + reset_h)
+        return [gru(update, reset, new_x, new_h, states[0], self._operations(F))]
 
 
 class Conv1DRNNCell(_ConvRNNCell):

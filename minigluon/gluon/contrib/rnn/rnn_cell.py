@@ -11,10 +11,11 @@ from minigluon import symbol as sym
 from minigluon.base import MXNetError
 from minigluon.core import dialects
 from minigluon.core.modes import modes
-from minigluon.gluon.rnn import BidirectionalCell, HybridRecurrentCell, ModifierCell, RecurrentCell
-from minigluon.gluon.rnn.container_cells import as_cell
+from minigluon.gluon.rnn import HybridRecurrentCell, ModifierCell, RecurrentCell
+from minigluon.gluon.rnn.container_cells import as_cell, has_two_directions
 from minigluon.gluon.rnn.states import StateInfo, is_usable_with, known_type, traced_loop
-from minigluon.gluon.rnn.steps import Steps
+from minigluon.gluon.rnn.steps import Steps, Unrolled
+from minigluon.ops.cell_formulas import Operations, lstm
 from minigluon.support.arguments import choice, integer, number, refuse
 
 __all__ = ["LSTMPCell", "VariationalDropoutCell"]
@@ -48,15 +49,11 @@ class LSTMPCell(HybridRecurrentCell):
         self._projection_size = integer(self, "projection_size", projection_size, low=1)
         self._input_size = integer(self, "input_size", input_size)
         rows, narrow = 4 * self._hidden_size, self._projection_size
-
-        def parameter(name: str, init: Any, *shape: int) -> Any:
-            return self.params.get(name, shape=shape, init=init, allow_deferred_init=True)
-
-        self.i2h_weight = parameter("i2h_weight", i2h_weight_initializer, rows, input_size)
-        self.h2h_weight = parameter("h2h_weight", h2h_weight_initializer, rows, narrow)
-        self.h2r_weight = parameter("h2r_weight", h2r_weight_initializer, narrow, hidden_size)
-        self.i2h_bias = parameter("i2h_bias", i2h_bias_initializer, rows)
-        self.h2h_bias = parameter("h2h_bias", h2h_bias_initializer, rows)
+        self.i2h_weight = self._parameter("i2h_weight", i2h_weight_initializer, rows, input_size)
+        self.h2h_weight = self._parameter("h2h_weight", h2h_weight_initializer, rows, narrow)
+        self.h2r_weight = self._parameter("h2r_weight", h2r_weight_initializer, narrow, hidden_size)
+        self.i2h_bias = self._parameter("i2h_bias", i2h_bias_initializer, rows)
+        self.h2h_bias = self._parameter("h2h_bias", h2h_bias_initializer, rows)
 
     def _alias(self) -> str:
         return "lstmp"
@@ -78,16 +75,10 @@ class LSTMPCell(HybridRecurrentCell):
         total = F.elemwise_add(
             total, F.FullyConnected(states[0], h2h_weight, h2h_bias, num_hidden=rows)
         )
-        enter, forget, new, leave = F.split(total, num_outputs=4)
-        cell = F.sigmoid(forget) * states[1] + F.sigmoid(enter) * F.tanh(new)
-        hidden = F.sigmoid(leave) * F.tanh(cell)
-        output = F.FullyConnected(
-            hidden,
-            h2r_weight,
-            num_hidden=self._projection_size,
-            no_bias=True,
-            **self._named(F, "out"),
-        )
+        do = Operations(lambda x, _: F.sigmoid(x), lambda x, _: F.tanh(x))
+        hidden, cell = lstm(F.split(total, num_outputs=4), states[1], do)
+        options = {"num_hidden": self._projection_size, "no_bias": True, **self._named(F, "out")}
+        output = F.FullyConnected(hidden, h2r_weight, **options)
         return output, [output, cell]
 
 
@@ -95,7 +86,9 @@ class VariationalDropoutCell(ModifierCell):
     """Dropout that keeps its masks for a whole sequence (Gal and Ghahramani, 2016).
 
     The rates are those for the inputs, the first state and the outputs of `base_cell`.
-    When stepping by hand, call `reset` before each sequence, to draw new masks.
+    When stepping by hand, call `reset` before each sequence, to draw new masks. Without
+    `drop_states`, `unroll` unrolls `base_cell` too, so it may be bidirectional, and merges the
+    outputs by default.
     """
 
     def __init__(
@@ -105,8 +98,7 @@ class VariationalDropoutCell(ModifierCell):
         drop_states: float = 0.0,
         drop_outputs: float = 0.0,
     ) -> None:
-        parts = as_cell(self, "base_cell", base_cell)._walk()
-        if drop_states and any(isinstance(part, BidirectionalCell) for part in parts):
+        if has_two_directions(as_cell(self, "base_cell", base_cell)) and drop_states:
             refuse(self, "drop_states", "0 for two directions: wrap each instead", drop_states)
         super().__init__(base_cell)
         self.drop_inputs = number(self, "drop_inputs", drop_inputs, 0, 1)
@@ -153,31 +145,13 @@ class VariationalDropoutCell(ModifierCell):
         output, states = self.base_cell(self._dropped(F, "inputs", inputs), states)
         return self._dropped(F, "outputs", output), states
 
-    @dialects.for_either_kind
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Any = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: Any = None,
-    ) -> tuple[Any, list[Any]]:
-        """See `RecurrentCell.unroll`.
-
-        Without `drop_states`, `base_cell` is unrolled too, so it may be bidirectional, and the
-        outputs are merged by default.
-        """
+    def _unroll(self, steps: Steps, states: Any, merge: bool | None) -> Unrolled:
         if self.drop_states:
-            return super().unroll(length, inputs, begin_state, layout, merge_outputs, valid_length)
-        self.reset()
-        steps = Steps(self, length, inputs, layout, valid_length)
+            return super()._unroll(steps, states, merge)
         dropped = [self._dropped(steps.F, "inputs", x) for x in steps.inputs]
-        outputs, states = self.base_cell.unroll(
-            length, dropped, begin_state, layout, False, valid_length
-        )
+        outputs, states = steps.through(self.base_cell, dropped, states)
         outputs = [self._dropped(steps.F, "outputs", y) for y in outputs]
-        return steps.result(outputs, merge_outputs is None or merge_outputs), states
+        return steps.result(outputs, merge is None or merge), states
 
 
 @dialects.for_either_kind
@@ -189,7 +163,7 @@ def dynamic_unroll(
     drop_outputs: float = 0,
     layout: str = "TNC",
     valid_length: Any = None,
-) -> tuple[Any, list[Any]]:
+) -> Unrolled:
     """Do as `cell.unroll` with merged outputs, but in a loop, so for any length of `inputs`.
 
     Each dropout has one mask for all the steps.
