@@ -12,7 +12,6 @@ from minigluon.base import MXNetTypeError, MXNetValueError, Shape, as_dtype
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, ordered
 from minigluon.core.tracing.inference.dtypes import infer_dtypes
 from minigluon.core.tracing.inference.shapes import infer_shapes, settled
-from minigluon.core.tracing.signatures import settings_of
 from minigluon.support import extras
 from minigluon.symbol import Symbol
 
@@ -93,7 +92,7 @@ def print_summary(
 def _label(node: Node) -> str:
     if node.op is None:
         return node.name
-    settings = settings_of(node.op, node.attributes)
+    settings = node.op.settings(node.attributes)
     details = [settings.get("act_type"), settings.get("pool_type")]
     if kernel := settings.get("kernel"):
         sizes = kernel, settings.get("stride") or (1,)

@@ -46,9 +46,8 @@ def _shape_for(
     parameter = arguments[name]
     others = [x for x in arguments.values() if isinstance(x, Array) and not isinstance(x, Deferred)]
     if others and op.weights is not None:
-        defaults = {n: p.default for n, p in op.parameters.items() if n not in op.arrays}
         try:
-            shapes = op.weights(others[0]._peek(), **defaults | attributes)
+            shapes = op.weights(others[0]._peek(), **op.settings(attributes))
         except MXNetError as error:
             raise MXNetError(f"{op.name}: {error}") from None
         if name in shapes:
@@ -56,7 +55,7 @@ def _shape_for(
     elif op.name == "Custom":
         if shape := _custom_shapes(arguments, attributes)[name]:
             return shape
-    elif others and list(op.arrays) == ["lhs", "rhs"] and len(op.parameters) == 2:
+    elif others and op.is_binary:
         # An elementwise operator: the unknown sizes are those of the other operand.
         other = others[0]._peek().shape
         known = parameter.known or (0,) * len(other)

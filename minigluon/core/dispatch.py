@@ -25,7 +25,6 @@ from minigluon.core.dialects import switches
 from minigluon.core.modes import modes
 from minigluon.core.tape import source_of
 from minigluon.ops import precision, scalars
-from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.scope import Scope
 from minigluon.support import config
@@ -64,7 +63,7 @@ def _parameters(op: Operator) -> tuple[list[inspect.Parameter], int]:
     before `dtype`, but after it for the functions of `nd.random`.
     """
     own, names = [p.replace(annotation=p.empty) for p in op.parameters.values()], [*op.parameters]
-    makes = "dtype" in names and all(p.annotation != "Value" for p in op.parameters.values())
+    makes = "dtype" in names and not op.needs_an_array
     at = names.index("dtype") if makes and not op.name.startswith("random.") else len(own)
     name = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
     kind = name.POSITIONAL_OR_KEYWORD if makes else name.KEYWORD_ONLY
@@ -148,7 +147,7 @@ def _bind_and_call(
     try:
         ctx, out, name = kwargs.pop("ctx", None), kwargs.pop("out", None), kwargs.pop("name", None)
         arrays, attributes = op.bind(args, kwargs)
-        if op.name in ON_NUMBERS and out is ctx is None and all(map(is_number, arrays.values())):
+        if op.on_numbers and out is ctx is None and all(map(is_number, arrays.values())):
             return _on_numbers(op, arrays)
         deferred.resolve(op, arrays, attributes)
         if modes.trace is not None:
@@ -202,8 +201,9 @@ def _plain(argument: Any) -> tuple[Any, ...] | None:
 
 
 def _on_numbers(op: Operator, operands: dict[str, Any]) -> Any:
+    assert op.on_numbers is not None
     try:
-        return ON_NUMBERS[op.name](*operands.values())
+        return op.on_numbers(*operands.values())
     except ArithmeticError as error:
         raise MXNetError(f"{op.name}: {error}, with {operands}") from None
 
@@ -320,7 +320,7 @@ def _build(
             values[name] = scalars.placeholder(numbers[name])
         else:
             values[name] = scalars.constant(kind, numbers[name])
-    scope = Scope(modes.training)
+    scope = Scope(modes.training, bool(settings.finite))
     result = op.expand(values, attributes, scope, origin or Origin(op.name))
     inputs = [value for value in values.values() if value.op == "input"]
     outputs = [result] if isinstance(result, Value) else result

@@ -12,7 +12,6 @@ from minigluon import symbol as sym
 from minigluon.base import FLOATS, DType, MXNetError, Shape, as_dtype, computing_dtype, float32
 from minigluon.core import dialects, dispatch
 from minigluon.core.methods import Array
-from minigluon.core.tracing import signatures
 from minigluon.core.tracing.annotations import declared_shape
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, is_open_filler, ordered
 from minigluon.core.tracing.nesting import flatten, unflatten
@@ -132,8 +131,8 @@ class SymbolBlock(HybridBlock):
     def cast(self, dtype: Any) -> None:
         """Convert the floating parameters. BatchNorm's take float32 in place of 16 bits."""
         dtype = as_dtype(dtype)
-        norms = [x for x in self._nodes() if x.op and x.op.name in signatures.BATCH_NORMS]
-        wide = {x.node.name for node in norms for key, x in node.inputs.items() if key != "data"}
+        inputs = [(node.role(key), x) for node in self._nodes() for key, x in node.inputs.items()]
+        wide = {x.node.name for role, x in inputs if role.is_wide}
         for name, parameter in self.params.items():
             if parameter.dtype in FLOATS:
                 parameter.cast(computing_dtype(dtype) if name in wide else dtype)
@@ -209,7 +208,7 @@ def _trainable_names(nodes: list[Node], heads: list[Output]) -> Iterator[str]:
     """Yield the variables that are used, other than as the gamma that BatchNorm ignores."""
     yield from (head.node.name for head in heads)
     for node in nodes:
-        fixed = node.op and signatures.settings_of(node.op, node.attributes).get("fix_gamma")
+        fixed = node.op and node.op.settings(node.attributes).get("fix_gamma")
         yield from (x.node.name for key, x in node.inputs.items() if not (fixed and key == "gamma"))
 
 

@@ -35,9 +35,6 @@ qr slogdet solve svd tensorinv tensorsolve
 """
 __all__ = _NAMES.split()
 
-operator("np.linalg.det")(factorizations.det)
-operator("np.linalg.slogdet")(factorizations.slogdet)
-
 
 @operator("np.linalg.solve")
 def _solve(a: Value, b: Value) -> Value:
@@ -87,7 +84,7 @@ def _svd_rule(dtype: DType, grads: list[Value], results: list[Value], matrix: Va
     return [inside]
 
 
-@operator("np.linalg.svd")
+@operator("np.linalg.svd", outputs=3)
 def _svd(a: Value) -> list[Value]:
     *lead, rows, columns = checks.with_axes(checks.floating(a, "a"), 2, "a", or_more=True).shape
     rank = min(rows, columns)
@@ -138,7 +135,7 @@ def _real_eig(a: np.ndarray) -> Sequence[np.ndarray]:
     return values.real, vectors.real
 
 
-@operator("np.linalg.eig")
+@operator("np.linalg.eig", outputs=2)
 def _eig(a: Value) -> list[Value]:
     def rule(grads: list[Value], results: list[Value], matrix: Value) -> list[Value]:
         (of_values, of_vectors), (values, vectors) = grads, results
@@ -163,7 +160,7 @@ def _root(x: Value, degree: float) -> Value:
     return ir.where(x, apply("sqrt", safe) if degree == 2 else apply("pow", safe, 1 / degree), 0)
 
 
-@operator("np.linalg.vector_norm")
+@operator("np.linalg.vector_norm", namesake="norm")
 def _vector_norm(x: Value, order: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
     if not 0 < abs(order) < math.inf:
         raise MXNetValueError(f"order must be finite and not 0, got {order}")

@@ -29,16 +29,9 @@ from minigluon.compiler.ir import Value, apply
 from minigluon.ops import indexing, reductions, scalars, shapes
 from minigluon.ops.attributes import axes_of, axis_of
 from minigluon.ops.registry import OPERATORS, operator
+from minigluon.ops.roles import Index
 
 Axes = tuple[int, ...] | None
-
-# These differ from their classic namesakes only in that a result may have no axes.
-_TWINS = """
-_detach _subscript BlockGrad Cast SwapAxis erf erfinv full gamma gammaln gather_nd identity
-moveaxis ones pick relu repeat reshape_like sigmoid smooth_l1 squeeze tile transpose zeros
-"""
-for _name in _TWINS.split():
-    operator(f"np.{_name}")(OPERATORS[_name].function)
 
 
 def promoted(dtypes: Sequence[DType]) -> DType:
@@ -133,12 +126,12 @@ def stack(*data: Value, axis: int = 0, num_args: int | None = None) -> Value:
 
 
 @operator("np.where")
-def where(condition: Value, x: Value, y: Value) -> Value:
+def where(condition: Index, x: Value, y: Value) -> Value:
     return ir.where(condition, *promote(x, y))
 
 
 @operator("np.where_number")
-def where_number(condition: Value, other: Value, scalar: float, number_first: bool) -> Value:
+def where_number(condition: Index, other: Value, scalar: float, number_first: bool) -> Value:
     other = ir.cast(other, holding(scalar, other.dtype))
     return ir.where(condition, *((scalar, other) if number_first else (other, scalar)))
 
@@ -151,7 +144,7 @@ def full_like(a: Value, fill_value: float, dtype: DType | None = None) -> Value:
 
 @operator("np.take")
 def take(
-    a: Value, indices: Value, axis: int = 0, mode: Literal["raise", "wrap", "clip"] = "raise"
+    a: Value, indices: Index, axis: int = 0, mode: Literal["raise", "wrap", "clip"] = "raise"
 ) -> Value:
     if mode == "raise":
         index = ir.cast(indices, int64)
@@ -160,7 +153,7 @@ def take(
 
 
 @operator("np.take_along_axis")
-def take_along_axis(arr: Value, indices: Value, axis: int) -> Value:
+def take_along_axis(arr: Value, indices: Index, axis: int) -> Value:
     if arr.ndim != indices.ndim:
         raise MXNetError("arr and indices must have equally many axes")
     index, length = ir.cast(indices, int64), arr.shape[axis_of(arr, axis)]
@@ -169,7 +162,7 @@ def take_along_axis(arr: Value, indices: Value, axis: int) -> Value:
 
 
 @operator("np.add_at")
-def add_at(weights: Value, indices: Value, length: int) -> Value:
+def add_at(weights: Value, indices: Index, length: int) -> Value:
     """Return `length` sums, each of the `weights` whose index is its place."""
     if weights.ndim != 1 or indices.shape != weights.shape:
         raise MXNetError("weights and indices must be vectors of one length")
@@ -238,7 +231,7 @@ def _define_reduction(name: str, formula: Callable[..., Value], prepare: Any = N
     operator(f"np.{name}")(function)
 
 
-def _define_statistic(name: str, formula: Callable[[Value, Sequence[int], int], Value]) -> None:
+def _define_statistic(name: str, formula: Callable[..., Value], namesake: str) -> None:
     """A statistic is computed in float64, where no sum or square of narrower numbers overflows."""
 
     def function(
@@ -254,15 +247,15 @@ def _define_statistic(name: str, formula: Callable[[Value, Sequence[int], int], 
             ir.cast(result, as_float(a).dtype if dtype is None else dtype), axes, keepdims
         )
 
-    operator(f"np.{name}")(function)
+    operator(f"np.{name}", namesake=namesake)(function)
 
 
 for _how in ("sum", "prod", "max", "min"):
     _counts = _summable if _how in ("sum", "prod") else None
     _define_reduction(_how, functools.partial(reductions.reduce, _how), _counts)
-_define_statistic("mean", lambda x, axes, ddof: reductions.mean(x, axes))
-_define_statistic("var", _variance)
-_define_statistic("std", lambda *given: reductions.root("sqrt", _variance(*given)))
+_define_statistic("mean", lambda x, axes, ddof: reductions.mean(x, axes), "mean")
+_define_statistic("var", _variance, "moments")
+_define_statistic("std", lambda *given: reductions.root("sqrt", _variance(*given)), "moments")
 _define_reduction("all", _all)
 _define_reduction("any", lambda a, axes: _count(a, axes) > 0)
 
@@ -287,7 +280,7 @@ def cumsum(a: Value, axis: int | None = None, dtype: DType | None = None) -> Val
     return reductions.cumsum(_summable(a) if dtype is None else a, axis, dtype)
 
 
-@operator("np.cumprod")
+@operator("np.cumprod", namesake="cumsum")
 def cumprod(a: Value, axis: int | None = None, dtype: DType | None = None) -> Value:
     """A loop multiplies in order, so its gradient divides by nothing, and is right at zeros."""
 

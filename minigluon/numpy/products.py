@@ -122,7 +122,7 @@ def _keeping(x: Value, labels: Labels, needed: set[Any]) -> tuple[Value, Labels]
     return total, [label for label in labels if label in needed]
 
 
-@operator("np.einsum")
+@operator("np.einsum", dtypes=lambda settings, inputs: [operators.promoted(inputs)])
 def _einsum(
     *data: Value, subscripts: str, num_args: int | None = None, optimize: bool = False
 ) -> Value:

@@ -278,7 +278,7 @@ def _unary(name: str, formula: Formula) -> Callable[..., Any]:
         return into(out, call(spelling, x))
 
     spelling = f"np.{name}"
-    operator(spelling)(expand)
+    operator(spelling, elementwise=True)(expand)
     return function
 
 
@@ -302,7 +302,7 @@ def _binary(name: str, formula: Formula) -> Callable[..., Any]:
         return into(out, call(spelling, x1, x2))
 
     spelling = f"np.{name}"
-    operator(spelling)(expand)
+    operator(spelling, elementwise=True)(expand)
     return function
 
 
@@ -372,7 +372,7 @@ def choose_by(condition: Any, x: Any, y: Any) -> Any:
     return call("np.where", *together(condition, x, y))
 
 
-@operator("np.nan_to_num")
+@operator("np.nan_to_num", elementwise=True)
 def _nan_to_num(
     x: Value,
     copy: bool = True,  # MXNet's files have it.

@@ -14,10 +14,8 @@ from minigluon.compiler.ir.value import number_of
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
 from minigluon.ops import scalars
-from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
 
-_MODULES = ("minigluon.ops.pointwise", "minigluon.ops.binary", "minigluon.numpy.ufuncs")
 _SAME = "neg add sub mul div pow relu abs sign sqrt exp log sigmoid erf where sin cos tan asin acos"
 _SAME += " atan sinh cosh tanh asinh acosh atanh floor ceil"
 _NODES = {name: name.title() for name in _SAME.split()}
@@ -65,11 +63,6 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
 }
 # ONNX broadcasts by itself, so the definition's views change nothing. It has no way to raise.
 _PASSED = ("copy", "broadcast", "reshape", "require")
-
-
-def is_elementwise(op: Operator) -> bool:
-    """Tell whether `from_definition` suits `op`, unless the table has a form for it."""
-    return op.function.__module__ in _MODULES
 
 
 def from_definition(g: Builder, c: Call) -> Tensor:

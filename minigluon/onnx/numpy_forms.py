@@ -9,8 +9,7 @@ from minigluon.onnx import lookups, shapes  # noqa: F401 (`shapes` fills the tab
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, form
 
-_TWINS = "_subscript SwapAxis cumsum full gather_nd moveaxis ones pick repeat reshape_like squeeze"
-FORMS |= {f"np.{name}": FORMS[name] for name in f"{_TWINS} tile transpose zeros".split()}
+FORMS["np.cumsum"] = FORMS["cumsum"]
 
 
 def _promoted(g: Builder, c: Call) -> list[Tensor]:

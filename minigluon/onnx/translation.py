@@ -15,11 +15,10 @@ from minigluon.compiler.ir.numerics import convert
 from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Output, ordered
 from minigluon.core.tracing.graph import Subgraph as Body
-from minigluon.core.tracing.signatures import BATCH_NORMS, settings_of
 from minigluon.onnx import control, elementwise, layers, numpy_forms, sequences, spatial  # noqa: F401
 from minigluon.onnx.builder import Builder, Step, Subgraph, Tensor
 from minigluon.onnx.forms import FORMS, Call, Form
-from minigluon.ops.registry import Operator
+from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.scalars import number_dtype
 from minigluon.support import extras
 
@@ -39,8 +38,12 @@ class Source(NamedTuple):
 
 
 def form_of(op: Operator) -> Form | None:
-    fallback = elementwise.from_definition if elementwise.is_elementwise(op) else None
-    return FORMS.get(op.name, fallback)
+    """Return the operator's own form, or that of the classic one whose function it shares."""
+    if op.name in FORMS:
+        return FORMS[op.name]
+    if op.namesake in FORMS and OPERATORS[op.namesake].function is op.function:
+        return FORMS[op.namesake]
+    return elementwise.from_definition if op.elementwise else None
 
 
 def serialized(who: str, source: Source) -> bytes:
@@ -110,8 +113,8 @@ class _Translator:
         assert op is not None
         if (form := form_of(op)) is None:
             raise MXNetError("it is not among mx.onnx.get_operator_support()")
-        g.stem, settings = node.name, settings_of(op, node.attributes)
-        if node.training and _depends_on_mode(op.name, settings):
+        g.stem, settings = node.name, op.settings(node.attributes)
+        if node.training and op.trains(settings):
             raise MXNetError("it runs in training mode")
         dtypes = [tensors[x].dtype for x in node.inputs.values()]
         numbers = {
@@ -133,12 +136,6 @@ class _Translator:
                 x = g.Reshape(x, [-1] * len(kind.shape))
             results.append(g.cast(x, kind.dtype))
         return results
-
-
-def _depends_on_mode(name: str, settings: Mapping[str, Any]) -> bool:
-    if name in BATCH_NORMS:
-        return not settings["use_global_stats"]
-    return settings.get("act_type") == "rrelu" or (name in ("Dropout", "RNN") and settings["p"] > 0)
 
 
 def _declared(onnx: Any, name: str, dtype: DType, sizes: Sequence[Any] | None) -> Any:

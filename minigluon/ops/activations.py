@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler import ir
@@ -12,6 +12,7 @@ from minigluon.ops import checks
 from minigluon.ops.attributes import axes_of
 from minigluon.ops.pointwise import softsign
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Role
 from minigluon.ops.sampling import unit_uniform
 from minigluon.ops.scope import Scope
 
@@ -29,7 +30,7 @@ def _elu(x: Value, alpha: float) -> Value:
     return ir.where(x > 0, x, apply("expm1", negative) * alpha)
 
 
-@operator("Activation")
+@operator("Activation", float32_if=("act_type", ["softrelu"]))
 def activation(
     data: Value, act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]
 ) -> Value:
@@ -49,10 +50,20 @@ def _prelu_weights(data: Type, act_type: str, **_: Any) -> dict[str, Shape]:
     return {"gamma": (data.shape[_channel_axis(data)],)} if act_type == "prelu" else {}
 
 
-@operator("LeakyReLU", weights=_prelu_weights)
+_Slope = Annotated[Value, Role(initializer='["Constant", {"value": 0.25}]')]
+
+
+@operator(
+    "LeakyReLU",
+    weights=_prelu_weights,
+    amp="widest",
+    float32_if=("act_type", ["elu", "selu"]),
+    needs={"gamma": lambda s: s["act_type"] == "prelu"},
+    trains=lambda s: s["act_type"] == "rrelu",
+)
 def leaky_relu(
     data: Value,
-    gamma: Value | None = None,
+    gamma: _Slope | None = None,
     act_type: Literal["leaky", "prelu", "rrelu", "elu", "selu", "gelu"] = "leaky",
     slope: float = 0.25,
     lower_bound: float = 0.125,
@@ -97,7 +108,7 @@ def leaky_relu(
     return ir.cast(result, data.dtype)
 
 
-@operator("Dropout")
+@operator("Dropout", trains=lambda s: s["p"] > 0)
 def dropout(
     data: Value,
     p: float = 0.5,

@@ -41,7 +41,7 @@ def _mixed(attention: Value, values: Value, heads: int) -> Value:
     return ir.reshape(ir.swap_axes(mixed, 0, 1), (queries, rows // heads, heads * width))
 
 
-@operator("contrib.interleaved_matmul_selfatt_qk")
+@operator("contrib.interleaved_matmul_selfatt_qk", amp="narrow")
 def self_attention_scores(queries_keys_values: Value, heads: int) -> Value:
     """Return `query @ key.T / sqrt(width)` for each head, as (batch * heads, time, time).
 
@@ -51,13 +51,13 @@ def self_attention_scores(queries_keys_values: Value, heads: int) -> Value:
     return _scores(queries, keys)
 
 
-@operator("contrib.interleaved_matmul_selfatt_valatt")
+@operator("contrib.interleaved_matmul_selfatt_valatt", amp="narrow")
 def self_attention_mix(queries_keys_values: Value, attention: Value, heads: int) -> Value:
     """Return `attention @ value` for each head, as (time, batch, heads * width)."""
     return _mixed(attention, _parts(queries_keys_values, "queries_keys_values", heads, 3)[2], heads)
 
 
-@operator("contrib.interleaved_matmul_encdec_qk")
+@operator("contrib.interleaved_matmul_encdec_qk", amp="narrow")
 def cross_attention_scores(queries: Value, keys_values: Value, heads: int) -> Value:
     """Return `query @ key.T / sqrt(width)` for each head, as (batch * heads, queries, keys).
 
@@ -70,7 +70,7 @@ def cross_attention_scores(queries: Value, keys_values: Value, heads: int) -> Va
     return _scores(by_head, keys)
 
 
-@operator("contrib.interleaved_matmul_encdec_valatt")
+@operator("contrib.interleaved_matmul_encdec_valatt", amp="narrow")
 def cross_attention_mix(keys_values: Value, attention: Value, heads: int) -> Value:
     """Return `attention @ value` for each head, as (queries, batch, heads * width)."""
     return _mixed(attention, _parts(keys_values, "keys_values", heads, 2)[1], heads)

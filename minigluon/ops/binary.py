@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+import operator as python
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from minigluon.base import FLOATS, MXNetError, boolean, int64
@@ -16,6 +17,7 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks, scalars
 from minigluon.ops.pointwise import as_real
+from minigluon.ops.record import AmpClass, MaskRule
 from minigluon.ops.registry import operator
 
 Formula = Callable[[Value, Value], Value]
@@ -24,10 +26,16 @@ Formula = Callable[[Value, Value], Value]
 class _Binary(NamedTuple):
     names: str
     suffixes: str  # What follows `broadcast_` and `elemwise_`.
+    stem: str  # What MXNet names a call by.
     formula: Formula
+    on_numbers: Callable[[Any, Any], Any]  # Two Python numbers give a number, as in MXNet.
     gives: str
     elemwise: bool = False
-    compares: bool = False
+    reflects: bool = False  # MXNet has another name for a call with the number first.
+    wraps: bool = False
+    mask: MaskRule | None = None
+    amp: AmpClass | None = None
+    other_names: Mapping[str, str] = {}
 
 
 def _arithmetic(primitive: str) -> Formula:
@@ -42,65 +50,59 @@ def _hypot(a: Value, b: Value) -> Value:
     return apply("hypot", as_real(a, "lhs"), as_real(b, "rhs"))
 
 
-def _test(name: str, formula: Formula, holds: str) -> _Binary:
+def _test(name: str, formula: Formula, test: Callable[[Any, Any], object], holds: str) -> _Binary:
+    gives = f"1 where {holds} and 0 elsewhere, in their dtype"
     return _Binary(
-        name, name, formula, f"1 where {holds} and 0 elsewhere, in their dtype", compares=True
+        name, name, name, formula, lambda a, b: int(bool(test(a, b))), gives, mask="makes"
     )
 
 
+_SIDES = {"left": "lhs", "right": "rhs"}
 _TABLE = [
-    _Binary("add", "add plus", _arithmetic("add"), "`lhs + rhs`", elemwise=True),
-    _Binary("subtract", "sub minus", _arithmetic("sub"), "`lhs - rhs`", elemwise=True),
-    _Binary("multiply", "mul", _arithmetic("mul"), "`lhs * rhs`", elemwise=True),
-    _Binary(
-        "divide true_divide",
-        "div",
-        _arithmetic("div"),
-        "`lhs / rhs`. Integers round toward zero, and give 0 where `rhs` is 0",
-        elemwise=True,
-    ),
-    _Binary("modulo", "mod", _arithmetic("mod"), "`lhs % rhs`, which is 0 where `rhs` is 0"),
-    _Binary("power", "power", _arithmetic("pow"), "`lhs ** rhs`"),
-    _Binary("maximum", "maximum", _arithmetic("maximum"), "the larger of `lhs` and `rhs`"),
-    _Binary("minimum", "minimum", _arithmetic("minimum"), "the smaller of `lhs` and `rhs`"),
-    _Binary("hypot", "hypot", _hypot, "`sqrt(lhs**2 + rhs**2)`"),
-    _test("equal", functools.partial(apply, "eq"), "`lhs == rhs`"),
-    _test("not_equal", functools.partial(apply, "ne"), "`lhs != rhs`"),
-    _test("greater", lambda a, b: a > b, "`lhs > rhs`"),
-    _test("greater_equal", lambda a, b: a >= b, "`lhs >= rhs`"),
-    _test("lesser", lambda a, b: a < b, "`lhs < rhs`"),
-    _test("lesser_equal", lambda a, b: a <= b, "`lhs <= rhs`"),
-    _test("logical_and", logic("and"), "neither `lhs` nor `rhs` is zero"),
-    _test("logical_or", logic("or"), "`lhs` or `rhs` is not zero"),
-    _test("logical_xor", logic("xor"), "just one of `lhs` and `rhs` is zero"),
-]
+    _Binary("add", "add plus", "plus", _arithmetic("add"), python.add, "`lhs + rhs`",
+            elemwise=True, wraps=True, mask="combines"),
+    _Binary("subtract", "sub minus", "minus", _arithmetic("sub"), python.sub, "`lhs - rhs`",
+            elemwise=True, reflects=True, wraps=True, mask="subtracts"),
+    _Binary("multiply", "mul", "mul", _arithmetic("mul"), python.mul, "`lhs * rhs`",
+            elemwise=True, wraps=True, mask="combines"),
+    _Binary("divide true_divide", "div", "div", _arithmetic("div"), python.truediv,
+            "`lhs / rhs`. Integers round toward zero, and give 0 where `rhs` is 0",
+            elemwise=True, reflects=True),
+    _Binary("modulo", "mod", "mod", _arithmetic("mod"), python.mod,
+            "`lhs % rhs`, which is 0 where `rhs` is 0", reflects=True),
+    _Binary("power", "power", "power", _arithmetic("pow"), pow, "`lhs ** rhs`",
+            amp="float32", other_names={"base": "lhs", "exp": "rhs"}),
+    _Binary("maximum", "maximum", "maximum", _arithmetic("maximum"), max,
+            "the larger of `lhs` and `rhs`", mask="combines", other_names=_SIDES),
+    _Binary("minimum", "minimum", "minimum", _arithmetic("minimum"), min,
+            "the smaller of `lhs` and `rhs`", mask="combines", other_names=_SIDES),
+    _Binary("hypot", "hypot", "hypot", _hypot, math.hypot, "`sqrt(lhs**2 + rhs**2)`",
+            amp="float32", other_names=_SIDES),
+    _test("equal", functools.partial(apply, "eq"), python.eq, "`lhs == rhs`"),
+    _test("not_equal", functools.partial(apply, "ne"), python.ne, "`lhs != rhs`"),
+    _test("greater", python.gt, python.gt, "`lhs > rhs`"),
+    _test("greater_equal", python.ge, python.ge, "`lhs >= rhs`"),
+    _test("lesser", python.lt, python.lt, "`lhs < rhs`"),
+    _test("lesser_equal", python.le, python.le, "`lhs <= rhs`"),
+    _test("logical_and", logic("and"), lambda a, b: a and b, "neither `lhs` nor `rhs` is zero"),
+    _test("logical_or", logic("or"), lambda a, b: a or b, "`lhs` or `rhs` is not zero"),
+    _test("logical_xor", logic("xor"), lambda a, b: bool(a) != bool(b),
+          "just one of `lhs` and `rhs` is zero"),
+]  # fmt: skip
 
-# What the operators give for two Python numbers: a number, as in MXNet.
-ON_NUMBERS: dict[str, Callable[[Any, Any], Any]] = {
-    "add": lambda a, b: a + b,
-    "subtract": lambda a, b: a - b,
-    "multiply": lambda a, b: a * b,
-    "divide": lambda a, b: a / b,
-    "modulo": lambda a, b: a % b,
-    "power": pow,
-    "maximum": max,
-    "minimum": min,
-    "hypot": math.hypot,
-    "equal": lambda a, b: int(a == b),
-    "not_equal": lambda a, b: int(a != b),
-    "greater": lambda a, b: int(a > b),
-    "greater_equal": lambda a, b: int(a >= b),
-    "lesser": lambda a, b: int(a < b),
-    "lesser_equal": lambda a, b: int(a <= b),
-    "logical_and": lambda a, b: int(bool(a and b)),
-    "logical_or": lambda a, b: int(bool(a or b)),
-    "logical_xor": lambda a, b: int(bool(a) != bool(b)),
-}
+
+def _stem(row: _Binary, numbers: list[bool]) -> str:
+    """Return `_minus`, `_minusscalar` or `_rminusscalar`, by which operands are numbers."""
+    if not any(numbers):
+        return f"_{row.stem}"
+    if row.mask == "makes":
+        return f"_{row.stem}_scalar"
+    return f"_r{row.stem}scalar" if numbers[0] and row.reflects else f"_{row.stem}scalar"
 
 
 def _with_a_number(row: _Binary, lhs: Value, rhs: Value) -> Value:
     array, number = (rhs, lhs) if isinstance(lhs, scalars.Scalar) else (lhs, rhs)
-    if row.compares:
+    if row.mask == "makes":
         return ir.cast(row.formula(*scalars.comparable(lhs, rhs)), array.dtype)
     checks.numeric(array, "lhs" if array is lhs else "rhs")
     if row.names in ("maximum", "minimum"):
@@ -138,17 +140,24 @@ def _define(row: _Binary) -> None:
         "\nArithmetic on integers truncates it first. Two numbers give a number."
     )
     same_shape.__doc__ = summary + "The arrays have one dtype and one shape."
-    operator(*row.names.split())(with_numbers)
-    operator(*(f"broadcast_{suffix}" for suffix in row.suffixes.split()))(broadcasting)
+    define = functools.partial(operator, elementwise=True, mask=row.mask, amp=row.amp)
+    define(
+        *row.names.split(),
+        on_numbers=row.on_numbers,
+        wraps=row.wraps,
+        other_names=row.other_names,
+        stem=functools.partial(_stem, row),
+    )(with_numbers)
+    define(*(f"broadcast_{suffix}" for suffix in row.suffixes.split()))(broadcasting)
     if row.elemwise:
-        operator(f"elemwise_{first}")(same_shape)
+        define(f"elemwise_{first}")(same_shape)
 
 
 for _row in _TABLE:
     _define(_row)
 
 
-@operator("add_n", "ElementWiseSum")
+@operator("add_n", "ElementWiseSum", elementwise=True, mask="combines")
 def add_n(*args: Value, num_args: int | None = None) -> Value:
     """Add up arrays of one shape and dtype."""
     dtype = ir.common_dtype(*checks.counted(args, num_args))

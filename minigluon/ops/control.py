@@ -25,7 +25,7 @@ class _Effects:
     """
 
     def __init__(self, body: Function, like: Sequence[Value], outer: Scope) -> None:
-        self._body, self._training = body, outer.training
+        self._body, self._training, self._finite = body, outer.training, outer.finite
         inputs, trial = [ir.placeholder(*value.type) for value in like], Scope(outer.training)
         self.results = body(inputs, trial)  # For their types.
         self.draws, self.masks = trial.draws, trial.masks.flow(inputs, self.results)
@@ -33,7 +33,7 @@ class _Effects:
         self.inner = list(trial.runs)
 
     def __call__(self, inputs: Sequence[Value], key: Sequence[Value]) -> list[Value]:
-        scope = Scope(self._training)
+        scope = Scope(self._training, self._finite)
         scope.key = key[0] if key else scope.key
         results = self._body(inputs, scope)
         updates = [scope.updates[inputs[i]] for i in self.updated]
@@ -101,14 +101,14 @@ def _either(
     return [scope.masks.joined(ir.where(chosen, a, b), (a, b)) for a, b in zip(then, otherwise)]
 
 
-@operator("_foreach")
+@operator("_foreach", outputs=lambda s: len(s["body"].outputs))
 def foreach(*arrays: Value, body: Body, data: int, states: int, scope: Scope) -> list[Value]:
     """The arrays are `data` sequences, `states` states, then what else the body uses."""
     others = arrays[data + states :]
     return _scan(body, arrays[data : data + states], arrays[:data], others, scope)
 
 
-@operator("_while_loop")
+@operator("_while_loop", outputs=lambda s: len(s["func"].outputs))
 def while_loop(
     *arrays: Value, cond: Body, func: Body, states: int, max_iterations: int, scope: Scope
 ) -> list[Value]:
@@ -131,7 +131,7 @@ def while_loop(
     return results
 
 
-@operator("_cond")
+@operator("_cond", outputs=lambda s: len(s["then_func"].outputs))
 def cond(*arrays: Value, then_func: Body, else_func: Body, scope: Scope) -> list[Value]:
     """The first array chooses. The branch that is not taken does not run, backward either."""
     chosen, *inputs = arrays
@@ -148,7 +148,7 @@ def cond(*arrays: Value, then_func: Body, else_func: Body, scope: Scope) -> list
     return _either(chosen, then, otherwise, scope)
 
 
-@operator("_recomputed")
+@operator("_recomputed", outputs=lambda s: len(s["body"].outputs))
 def recomputed(*arrays: Value, body: Body, scope: Scope) -> list[Value]:
     """Run the body, and again in the backward pass, which then needs only its inputs."""
     return _Effects(body, arrays, scope).in_region(arrays, scope, None, recomputed=True)

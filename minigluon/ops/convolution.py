@@ -12,7 +12,7 @@ from minigluon.compiler.ir.convolution import Sliding, convolution_data
 from minigluon.compiler.ir.convolution import convolution as correlate
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
-from minigluon.ops.products import add_bias
+from minigluon.ops.products import BIAS, add_bias
 from minigluon.ops.registry import operator
 from minigluon.ops.spatial import (
     Layout,
@@ -60,7 +60,7 @@ def _operands(
     return to_channels_first(data, last), to_channels_first(weight, last), last
 
 
-@operator("Convolution", weights=functools.partial(weight_shapes, False))
+@operator("Convolution", weights=functools.partial(weight_shapes, False), amp="narrow", needs=BIAS)
 def convolution(
     data: Value,
     weight: Value,
@@ -102,7 +102,7 @@ def _sized_freely(x: Value, w: Value, spans: Shape, target: Shape, how: Sliding)
     return ir.slices(whole, [slice(None), slice(None), *parts])
 
 
-@operator("Deconvolution", weights=functools.partial(weight_shapes, True))
+@operator("Deconvolution", weights=functools.partial(weight_shapes, True), amp="narrow", needs=BIAS)
 def deconvolution(
     data: Value,
     weight: Value,

@@ -13,7 +13,7 @@ from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.registry import operator
 
 
-@operator("zeros")
+@operator("zeros", numpy=True, stem="_zeros")
 def zeros(
     shape: tuple[int, ...],
     dtype: DType = float32,
@@ -23,13 +23,13 @@ def zeros(
     return ir.constant(0, dtype, shape)
 
 
-@operator("ones")
+@operator("ones", numpy=True, stem="_ones")
 def ones(shape: tuple[int, ...], dtype: DType = float32) -> Value:
     """Return an array of ones."""
     return ir.constant(1, dtype, shape)
 
 
-@operator("full")
+@operator("full", numpy=True, stem="_full")
 def full(shape: tuple[int, ...], val: float, dtype: DType = float32) -> Value:
     """Return an array that holds `val` everywhere."""
     return ir.constant(scalars.fill(val, dtype, "val"), dtype, shape)
@@ -62,7 +62,7 @@ def _progression(length: int, start: float, step: float, repeat: int, dtype: DTy
     return ir.cast(ir.cast(steps, exact) * step + start, dtype)
 
 
-@operator("arange")
+@operator("arange", stem="_arange")
 def arange(
     start: float,
     stop: float | None = None,
@@ -85,7 +85,7 @@ def arange(
     return _progression(length, start, step, repeat, dtype)
 
 
-@operator("contrib.arange_like")
+@operator("contrib.arange_like", amp="float32")
 def arange_like(
     data: Value, start: float = 0, step: float = 1, repeat: int = 1, axis: int | None = None
 ) -> Value:
@@ -95,7 +95,7 @@ def arange_like(
     return ir.reshape(_progression(math.prod(shape), start, step, repeat, data.dtype), shape)
 
 
-@operator("linspace")
+@operator("linspace", stem="_linspace")
 def linspace(
     start: float, stop: float, num: int, endpoint: bool = True, dtype: DType = float32
 ) -> Value:
@@ -107,7 +107,7 @@ def linspace(
     return ir.cast(ir.where(ir.iota(num) < intervals, numbers, stop), dtype)
 
 
-@operator("eye")
+@operator("eye", stem="_eye")
 def eye(N: int, M: int = 0, k: int = 0, dtype: DType = float32) -> Value:
     """Return `N` rows and `M` columns (`N` if 0) with ones on diagonal `k` and zeros elsewhere."""
     rows = ir.along(ir.iota(at_least(0, "N", N)), 0, 2)

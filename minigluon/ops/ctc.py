@@ -11,6 +11,7 @@ from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index, Label
 from minigluon.ops.sequence import clipped_lengths, without_padding
 from minigluon.ops.softmax import log_softmax
 
@@ -50,12 +51,20 @@ def _with_blanks(labels: Value, counts: Value, classes: int, blank: int) -> Valu
     return ir.place([labels], [((0, 1), (1, 2))], (batch, 2 * most + 1), blank)
 
 
-@operator("CTCLoss", "ctc_loss", "contrib.CTCLoss", "contrib.ctc_loss")
+_LENGTHS = {
+    "data_lengths": lambda s: s["use_data_lengths"],
+    "label_lengths": lambda s: s["use_label_lengths"],
+}
+
+
+@operator(
+    "CTCLoss", "ctc_loss", "contrib.CTCLoss", "contrib.ctc_loss", amp="float32", needs=_LENGTHS
+)
 def ctc_loss(
     data: Value,
-    label: Value,
-    data_lengths: Value | None = None,
-    label_lengths: Value | None = None,
+    label: Label,
+    data_lengths: Index | None = None,
+    label_lengths: Index | None = None,
     use_data_lengths: bool = False,
     use_label_lengths: bool = False,
     blank_label: Literal["first", "last"] = "first",

@@ -16,6 +16,7 @@ from minigluon.ops import checks, scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.reductions import index_dtype, reduce
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 from minigluon.ops.shapes import squeeze
 
 
@@ -61,9 +62,9 @@ def look_up(data: Value, index: Value, axis: int) -> Value:
     return ir.reshape(found, (*before, *index.shape, *after))
 
 
-@operator("take", method=True)
+@operator("take", method=True, mask="moves")
 def take(
-    a: Value, indices: Value, axis: int = 0, mode: Literal["clip", "wrap", "raise"] = "clip"
+    a: Value, indices: Index, axis: int = 0, mode: Literal["clip", "wrap", "raise"] = "clip"
 ) -> Value:
     """Take the slices at `indices` along `axis`, which the axes of `indices` replace.
 
@@ -81,7 +82,7 @@ def _embedding_weights(data: Type, input_dim: int, output_dim: int, **_: Any) ->
 
 @operator("Embedding", "contrib.SparseEmbedding", weights=_embedding_weights)
 def embedding(
-    data: Value,
+    data: Index,
     weight: Value,
     input_dim: int,
     output_dim: int,
@@ -105,10 +106,10 @@ def outside_the_table(length: int) -> str:
     return f"a token is outside the table, whose rows are 0 to {length - 1}. Only -1 reads row 0."
 
 
-@operator("pick", "choose_element_0index", method=True)
+@operator("pick", "choose_element_0index", method=True, mask="moves", numpy=True)
 def pick(
     data: Value,
-    index: Value,
+    index: Index,
     axis: int = -1,
     keepdims: bool = False,
     mode: Literal["clip", "wrap"] = "clip",
@@ -137,8 +138,8 @@ def element_at(data: Value, index: Value, axis: int) -> Value:
     return reduce("sum", ir.where(chosen, data, 0), [axis])
 
 
-@operator("batch_take")
-def batch_take(a: Value, indices: Value) -> Value:
+@operator("batch_take", mask="moves")
+def batch_take(a: Value, indices: Index) -> Value:
     """Return `a[i, indices[i]]` for each row `i` of a matrix. Indices out of range are clipped."""
     checks.shaped(indices, checks.with_axes(a, 2, "a").shape[:1], "indices")
     return pick(a, indices)
@@ -146,7 +147,7 @@ def batch_take(a: Value, indices: Value) -> Value:
 
 @operator("one_hot", method=True)
 def one_hot(
-    indices: Value, depth: int, on_value: float = 1, off_value: float = 0, dtype: DType = float32
+    indices: Index, depth: int, on_value: float = 1, off_value: float = 0, dtype: DType = float32
 ) -> Value:
     """Add a last axis of size `depth`, with `on_value` at each index and `off_value` elsewhere."""
     index = ir.reshape(as_integers(indices, at_least(0, "depth", depth)), (*indices.shape, 1))
@@ -167,15 +168,15 @@ def _flat_index(indices: Value, shape: Shape) -> tuple[Value, Shape]:
     return ir.reshape(flat, indices.shape[1:]), shape[count:]
 
 
-@operator("gather_nd")
-def gather_nd(data: Value, indices: Value) -> Value:
+@operator("gather_nd", mask="moves", numpy=True)
+def gather_nd(data: Value, indices: Index) -> Value:
     """Return `data[indices[0], indices[1], ...]`. Negative indices count from the end."""
     flat, rest = _flat_index(indices, data.shape)
     return look_up(ir.reshape(data, (math.prod(data.shape[: indices.shape[0]]), *rest)), flat, 0)
 
 
 @operator("scatter_nd")
-def scatter_nd(data: Value, indices: Value, shape: tuple[int, ...]) -> Value:
+def scatter_nd(data: Value, indices: Index, shape: tuple[int, ...]) -> Value:
     """Return zeros of `shape` with `data` at `[indices[0], indices[1], ...]`.
 
     Where an index repeats, the last one wins.

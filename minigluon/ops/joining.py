@@ -13,13 +13,13 @@ from minigluon.ops.registry import operator
 from minigluon.ops.shapes import broadcast_axis, expand_dims
 
 
-@operator("Concat", "concat")
+@operator("Concat", "concat", mask="combines")
 def concat(*data: Value, dim: int = 1, num_args: int | None = None) -> Value:
     """Join arrays along their axis `dim`."""
     return ir.concatenate(checks.counted(data, num_args), axis_of(data[0], dim, "dim"))
 
 
-@operator("stack")
+@operator("stack", mask="combines")
 def stack(*data: Value, axis: int = 0, num_args: int | None = None) -> Value:
     """Join arrays of one shape along a new axis."""
     for i, x in enumerate(checks.counted(data, num_args)):
@@ -35,7 +35,7 @@ def _repeated(x: Value, axis: int, count: int, each_element: bool) -> Value:
     return ir.reshape(spread, [n * count if i == axis else n for i, n in enumerate(x.shape)])
 
 
-@operator("tile", method=True)
+@operator("tile", method=True, mask="moves", numpy=True)
 def tile(data: Value, reps: tuple[int, ...]) -> Value:
     """Repeat the whole array `reps[i]` times along each axis, counted from the right."""
     x = ir.reshape(data, (1,) * (len(reps) - data.ndim) + data.shape)
@@ -44,7 +44,7 @@ def tile(data: Value, reps: tuple[int, ...]) -> Value:
     return x
 
 
-@operator("repeat", method=True)
+@operator("repeat", method=True, mask="moves", numpy=True)
 def repeat(data: Value, repeats: int, axis: int | None = None) -> Value:
     """Repeat each element `repeats` times along `axis`, or along the flattened array."""
     if axis is None:
@@ -52,7 +52,7 @@ def repeat(data: Value, repeats: int, axis: int | None = None) -> Value:
     return _repeated(data, axis_of(data, axis), at_least(0, "repeats", repeats), each_element=True)
 
 
-@operator("Pad", "pad", method="pad")
+@operator("Pad", "pad", method="pad", mask="moves")
 def pad(
     data: Value,
     mode: Literal["constant", "edge", "reflect"],

@@ -11,6 +11,7 @@ from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.indexing import as_integers, element_at, laid_across, truly_below
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Label
 from minigluon.ops.softmax import log_softmax
 
 
@@ -28,7 +29,7 @@ def class_index(label: Value, classes: int, exempt: Value | None = None) -> Valu
 
 @operator("_sparse_cross_entropy")
 def sparse_cross_entropy(
-    data: Value, label: Value, weight: Value | None = None, axis: int = -1
+    data: Value, label: Label, weight: Value | None = None, axis: int = -1
 ) -> Value:
     """Return minus the log-probability in `data` of each label's class. `axis` stays, with size 1.
 
@@ -46,8 +47,8 @@ def sparse_cross_entropy(
     )
 
 
-@operator("softmax_cross_entropy")
-def softmax_cross_entropy(data: Value, label: Value) -> Value:
+@operator("softmax_cross_entropy", amp="float32")
+def softmax_cross_entropy(data: Value, label: Label) -> Value:
     """Return the sum of `-log_softmax(data)[i, label[i]]` over the rows `i` of a matrix.
 
     A row with a negative label adds 0. A label past the classes is an error.

@@ -7,6 +7,16 @@ stays one while it is only moved about or combined with other masks:
     x[keep.astype("bool")]    # The chosen elements.
     x[keep.astype("int32")]   # Rows 0 and 1.
 
+Each operator says as `mask` what it does to one. With no rule, its result is no mask.
+
+    makes      It compares or tests.
+    moves      It gives elements of its first array, or "any" or "all" of them.
+    converts   It moves, but a cast to int32 or int64 is the way to ask for positions.
+    indexes    It moves, and refuses a mask among its other arrays.
+    combines   It is "and" or "or" on masks, or joins them.
+    subtracts  It combines, and `1 - mask` is "not".
+    chooses    It combines its arrays after the first.
+
 A graph serves inputs that are masks and inputs that are not. So each of its values has a
 condition: the inputs that must all be masks for it to be one. The body of a loop or a branch is
 such a graph too, and the graph around it applies its conditions to what goes in.
@@ -20,32 +30,10 @@ from typing import NamedTuple
 from minigluon.base import MXNetIndexError, boolean, int32, int64
 from minigluon.compiler.ir import Value, apply
 from minigluon.compiler.ir.value import number_of
+from minigluon.ops.record import MaskRule
 from minigluon.ops.scalars import Scalar
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 Condition = frozenset[Value] | None  # None for a value that is never a mask.
-
-_BINARY_TESTS = _names(
-    "equal not_equal greater greater_equal lesser lesser_equal logical_and logical_or logical_xor"
-)
-_TESTS = _BINARY_TESTS | {f"broadcast_{name}" for name in _BINARY_TESTS}
-_TESTS |= _names("logical_not contrib.isnan contrib.isinf contrib.isfinite")
-# These give elements of their first array, or "any" and "all" of them.
-_MOVING = _names(
-    """_detach _subscript BlockGrad Cast Flatten Pad Reshape SequenceLast SequenceMask
-    SequenceReverse SliceChannel SwapAxis abs amp_cast batch_take broadcast_axis broadcast_like
-    broadcast_to diag expand_dims gather_nd identity max min moveaxis pick prod repeat reshape_like
-    reverse sign slice slice_axis slice_like sort split_v2 squeeze take tile transpose"""
-)
-# These are "and", "or" and "not" on masks, or join them.
-_COMBINING = _names(
-    """add add_n subtract multiply maximum minimum broadcast_add broadcast_sub broadcast_mul
-    broadcast_maximum broadcast_minimum elemwise_add elemwise_sub elemwise_mul Concat stack"""
-)
 
 
 def refusal() -> MXNetIndexError:
@@ -83,24 +71,22 @@ class Masks:
             return None  # Bools need no mark.
         return frozenset([value]) if value.op == "input" else self._conditions.get(value)
 
-    def note(self, name: str, arrays: Mapping[str, Value], result: Value) -> Value:
-        """Follow one result of the operator `name`, and return it."""
+    def note(self, rule: MaskRule, arrays: Mapping[str, Value], result: Value) -> Value:
+        """Follow one result of an operator, and return it."""
         operands = list(arrays.values())
-        if name in ("_subscript", "np._subscript"):
+        if rule == "indexes":
             for index in operands[1:]:
                 self._note_index(self._condition(index))
-        if name == "Cast" and result.dtype in (int32, int64):  # The way to ask for positions.
+        if rule == "converts" and result.dtype in (int32, int64):
             return apply("copy", result) if result is operands[0] else result
-        if name in _TESTS:
+        if rule == "makes":
             sources = []
-        elif name in _MOVING:
+        elif rule in ("moves", "converts", "indexes"):
             sources = operands[:1]
-        elif name == "where":
+        elif rule == "chooses" or (rule == "subtracts" and _is_one(operands[0])):
             sources = operands[1:]
-        elif name in _COMBINING:
-            sources = operands[1:] if name == "subtract" and _is_one(operands[0]) else operands
         else:
-            return result
+            sources = operands
         return self.joined(result, sources)
 
     def joined(self, result: Value, sources: Sequence[Value]) -> Value:

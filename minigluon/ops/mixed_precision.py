@@ -7,11 +7,12 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import OwnDtype
 
 
-@operator("amp_multicast")
+@operator("amp_multicast", amp="never", outputs=lambda s: s["num_inputs"])
 def amp_multicast(
-    *data: Value, num_outputs: int | None = None, cast_narrow: bool = False
+    *data: OwnDtype, num_outputs: int | None = None, cast_narrow: bool = False
 ) -> Value | list[Value]:
     """Give the 16-bit and float32 arrays the widest of their dtypes, or the narrowest.
 
@@ -31,9 +32,9 @@ def all_finite(data: Value, init_output: bool = True) -> Value:
     return multi_all_finite(data, init_output=init_output)
 
 
-@operator("multi_all_finite")
+@operator("multi_all_finite", amp="never")
 def multi_all_finite(
-    *data: Value, num_arrays: int | None = None, init_output: bool = True
+    *data: OwnDtype, num_arrays: int | None = None, init_output: bool = True
 ) -> Value:
     """Return a float32 1 if no array holds an infinity or a NaN, and otherwise 0.
 

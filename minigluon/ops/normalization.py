@@ -11,8 +11,10 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
+from minigluon.ops.record import Outputs, Settings
 from minigluon.ops.reductions import mean, mean_and_variance, vector_norm
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import MovingMean, MovingVariance, OwnDtype, WideWeight
 from minigluon.ops.scope import Scope
 
 
@@ -59,11 +61,15 @@ def _channel_weights(data: Type, axis: int = 1, **_: Any) -> dict[str, Shape]:
     return dict.fromkeys(("gamma", "beta"), (data.shape[axis_of(data, axis)],))
 
 
-@operator("LayerNorm", weights=_channel_weights)
+def _with_statistics(spread: str) -> Callable[[Settings], Outputs]:
+    return lambda s: ["output", "mean", spread] if s["output_mean_var"] else 1
+
+
+@operator("LayerNorm", weights=_channel_weights, amp="float32", outputs=_with_statistics("std"))
 def layer_norm(
     data: Value,
-    gamma: Value,
-    beta: Value,
+    gamma: OwnDtype,
+    beta: OwnDtype,
     axis: int = -1,
     eps: float = 1e-5,
     output_mean_var: bool = False,
@@ -84,11 +90,11 @@ def _group_weights(data: Type, num_groups: int, **_: Any) -> dict[str, Shape]:
     return dict.fromkeys(("gamma", "beta"), (at_least(1, "num_groups", num_groups),))
 
 
-@operator("GroupNorm", weights=_group_weights)
+@operator("GroupNorm", weights=_group_weights, amp="float32", outputs=_with_statistics("std"))
 def group_norm(
     data: Value,
-    gamma: Value,
-    beta: Value,
+    gamma: OwnDtype,
+    beta: OwnDtype,
     num_groups: int = 1,
     eps: float = 1e-5,
     output_mean_var: bool = False,
@@ -110,14 +116,14 @@ def group_norm(
     return [result, *(ir.reshape(x, (batch, num_groups)) for x in statistics)]
 
 
-@operator("InstanceNorm", weights=_channel_weights)
-def instance_norm(data: Value, gamma: Value, beta: Value, eps: float = 1e-3) -> Value:
+@operator("InstanceNorm", weights=_channel_weights, amp="float32")
+def instance_norm(data: Value, gamma: OwnDtype, beta: OwnDtype, eps: float = 1e-3) -> Value:
     """Standardize each channel of each sample in (batch, channels, ...), then scale and shift."""
     x = ir.widen(checks.with_axes(checks.floating(data), 3, or_more=True))
     return _scale_and_shift(_standardize(x, range(2, x.ndim), eps)[0], gamma, beta, data, 1)
 
 
-@operator("L2Normalization")
+@operator("L2Normalization", amp="float32")
 def l2_normalization(
     data: Value, eps: float = 1e-10, mode: Literal["instance", "channel", "spatial"] = "instance"
 ) -> Value:
@@ -137,13 +143,19 @@ def batch_weights(data: Type, axis: int, **_: Any) -> dict[str, Shape]:
     return dict.fromkeys(names, (data.shape[axis_of(data, axis)],))
 
 
-@operator("BatchNorm", weights=batch_weights)
+BATCH_FACTS: dict[str, Any] = {
+    "outputs": _with_statistics("var"),
+    "trains": lambda s: not s["use_global_stats"],
+}
+
+
+@operator("BatchNorm", weights=batch_weights, **BATCH_FACTS)
 def batch_norm(
     data: Value,
-    gamma: Value,
-    beta: Value,
-    moving_mean: Value,
-    moving_var: Value,
+    gamma: WideWeight,
+    beta: WideWeight,
+    moving_mean: MovingMean,
+    moving_var: MovingVariance,
     eps: float = 1e-3,
     momentum: float = 0.9,
     fix_gamma: bool = True,

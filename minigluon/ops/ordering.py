@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, cast
 
 from minigluon.base import DType, MXNetError, float32, int32
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.ops.attributes import axis_of
+from minigluon.ops.record import Settings
 from minigluon.ops.reductions import holds_indices
 from minigluon.ops.registry import operator
 
 
-@operator("topk", method=True)
+def _dtypes(settings: Settings, inputs: list[DType]) -> list[DType]:
+    values, indices = inputs[0], settings["dtype"]
+    return {"both": [values, indices], "indices": [indices]}.get(settings["ret_typ"], [values])
+
+
+@operator("topk", method=True, outputs=lambda s: 2 if s["ret_typ"] == "both" else 1, dtypes=_dtypes)
 def topk(
     data: Value,
     axis: int | None = -1,
@@ -45,15 +51,15 @@ def topk(
     return [values, indices] if ret_typ == "both" else indices
 
 
-@operator("sort", method=True)
-def sort(data: Value, axis: int | None = -1, is_ascend: bool = True) -> Value | list[Value]:
+@operator("sort", method=True, mask="moves")
+def sort(data: Value, axis: int | None = -1, is_ascend: bool = True) -> Value:
     """Sort along `axis`, or the flattened array if that is None."""
-    return topk(data, axis, 0, "value", is_ascend)
+    return cast(Value, topk(data, axis, 0, "value", is_ascend))
 
 
 @operator("argsort", method=True)
 def argsort(
     data: Value, axis: int | None = -1, is_ascend: bool = True, dtype: DType = float32
-) -> Value | list[Value]:
+) -> Value:
     """Return the indices that sort `axis`, or the flattened array if that is None."""
-    return topk(data, axis, 0, "indices", is_ascend, dtype)
+    return cast(Value, topk(data, axis, 0, "indices", is_ascend, dtype))

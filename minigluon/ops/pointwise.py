@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks, scalars
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 
 Formula = Callable[[Value], Value]
 
@@ -49,105 +51,102 @@ def _row(primitive: str) -> Formula:
     return functools.partial(apply, primitive)
 
 
-# Each row is a formula and what it gives. These are exact on integers.
-_EXACT: dict[str, tuple[Formula, str]] = {
-    "abs": (_row("abs"), "the absolute value"),
-    "negative": (_row("neg"), "the negative"),
-    "sign": (_row("sign"), "the sign (-1, 0 or 1)"),
-    "relu": (_row("relu"), "max(x, 0)"),
-    "square": (lambda x: x * x, "the square"),
-}
-_ROUNDING: dict[str, tuple[Formula, str]] = {
-    "floor": (_row("floor"), "down"),
-    "ceil": (_row("ceil"), "up"),
-    "trunc": (_row("trunc"), "toward zero"),
-    "fix": (_row("trunc"), "toward zero"),
-    "round": (_halves_away, "to the nearest integer, and halves away from zero"),
-    "rint": (_halves_down, "to the nearest integer, and halves down"),
-}
-_REAL: dict[str, tuple[Formula, str]] = {
-    "reciprocal": (lambda x: 1 / x, "the reciprocal"),
-    "sqrt": (_row("sqrt"), "the square root"),
-    "rsqrt": (lambda x: 1 / apply("sqrt", x), "one over the square root"),
-    "cbrt": (_row("cbrt"), "the cube root"),
-    "rcbrt": (lambda x: 1 / apply("cbrt", x), "one over the cube root"),
-    "exp": (_row("exp"), "the exponential"),
-    "expm1": (_row("expm1"), "exp(x) - 1"),
-    "log": (_row("log"), "the natural logarithm"),
-    "log1p": (_row("log1p"), "log(1 + x)"),
-    "log2": (_row("log2"), "the base-2 logarithm"),
-    "log10": (_row("log10"), "the base-10 logarithm"),
-    "sigmoid": (_row("sigmoid"), "1 / (1 + exp(-x))"),
-    "softsign": (softsign, "x / (1 + abs(x))"),
-    "sin": (_row("sin"), "the sine"),
-    "cos": (_row("cos"), "the cosine"),
-    "tan": (_row("tan"), "the tangent"),
-    "arcsin": (_row("asin"), "the inverse sine"),
-    "arccos": (_row("acos"), "the inverse cosine"),
-    "arctan": (_row("atan"), "the inverse tangent"),
-    "sinh": (_row("sinh"), "the hyperbolic sine"),
-    "cosh": (_row("cosh"), "the hyperbolic cosine"),
-    "tanh": (_row("tanh"), "the hyperbolic tangent"),
-    "arcsinh": (_row("asinh"), "the inverse hyperbolic sine"),
-    "arccosh": (_row("acosh"), "the inverse hyperbolic cosine"),
-    "arctanh": (_row("atanh"), "the inverse hyperbolic tangent"),
-    "degrees": (lambda x: x * (180 / math.pi), "the angle in degrees"),
-    "radians": (lambda x: x * (math.pi / 180), "the angle in radians"),
-    "erf": (_row("erf"), "the error function"),
-    "erfinv": (_row("erfinv"), "the inverse error function"),
-    "gamma": (_row("gamma"), "the gamma function"),
-    "gammaln": (_row("lgamma"), "log(abs(gamma(x)))"),
-}
-_TESTS: dict[str, tuple[Formula, str]] = {
-    "logical_not": (lambda x: ~x, "zero"),
-    "contrib.isnan": (lambda x: apply("ne", x, x), "NaN"),
-    "contrib.isinf": (lambda x: apply("eq", apply("abs", _as_float(x)), math.inf), "infinite"),
-    "contrib.isfinite": (lambda x: apply("abs", _as_float(x)) < math.inf, "finite"),
-}
-_NOT_METHODS = {"negative", "softsign", "erf", "erfinv", "gamma", "gammaln", *_TESTS}
-
-
 def _as_float(x: Value) -> Value:
     return x if x.dtype in FLOATS else ir.cast(x, float64)
 
 
-def _rounded(formula: Formula, x: Value) -> Value:
-    return formula(ir.widen(x)) if x.dtype in FLOATS else x
-
-
-def _define(name: str, formula: Formula, prepare: Formula, doc: str) -> None:
+def _define(name: str, formula: Formula, doc: str, method: bool = True, **facts: Any) -> None:
     def function(data: Value) -> Value:
-        return ir.cast(formula(prepare(data)), data.dtype)
+        return ir.cast(formula(data), data.dtype)
 
     function.__doc__ = doc
-    operator(name, method=name not in _NOT_METHODS)(function)
+    operator(name, method=method, elementwise=True, **facts)(function)
 
 
-def _define_tables() -> None:
-    for name, (formula, gives) in _EXACT.items():
-        _define(name, formula, checks.numeric, f"Return {gives} of each element.")
-    for name, (formula, way) in _ROUNDING.items():
-        rounded = functools.partial(_rounded, formula)
-        _define(name, rounded, checks.numeric, f"Round each element {way}.")
-    for name, (formula, gives) in _REAL.items():
-        doc = f"Return {gives} of each element. For integers, the result is truncated."
-        _define(name, formula, as_real, doc)
-    for name, (formula, what) in _TESTS.items():
-        doc = f"Return 1 where an element is {what} and 0 elsewhere, in the dtype of `data`."
-        _define(name, formula, ir.widen, doc)
+def _exact(name: str, formula: Formula, gives: str, **facts: Any) -> None:
+    """Define a function that is exact on integers."""
+    doc = f"Return {gives} of each element."
+    _define(name, lambda x: formula(checks.numeric(x)), doc, **facts)
 
 
-_define_tables()
+def _rounding(name: str, formula: Formula, way: str) -> None:
+    def rounded(x: Value) -> Value:
+        return formula(ir.widen(x)) if checks.numeric(x).dtype in FLOATS else x
+
+    _define(name, rounded, f"Round each element {way}.")
 
 
-@operator("hard_sigmoid")
+def _real(name: str, formula: Formula, gives: str, **facts: Any) -> None:
+    doc = f"Return {gives} of each element. For integers, the result is truncated."
+    _define(name, lambda x: formula(as_real(x)), doc, **facts)
+
+
+def _test(name: str, formula: Formula, what: str) -> None:
+    doc = f"Return 1 where an element is {what} and 0 elsewhere, in the dtype of `data`."
+    _define(name, lambda x: formula(ir.widen(x)), doc, method=False, mask="makes")
+
+
+_exact("abs", _row("abs"), "the absolute value", mask="moves")
+_exact("negative", _row("neg"), "the negative", method=False)
+_exact("sign", _row("sign"), "the sign (-1, 0 or 1)", mask="moves")
+_exact("relu", _row("relu"), "max(x, 0)", numpy=True)
+_exact("square", lambda x: x * x, "the square", amp="float32")
+
+_rounding("floor", _row("floor"), "down")
+_rounding("ceil", _row("ceil"), "up")
+_rounding("trunc", _row("trunc"), "toward zero")
+_rounding("fix", _row("trunc"), "toward zero")
+_rounding("round", _halves_away, "to the nearest integer, and halves away from zero")
+_rounding("rint", _halves_down, "to the nearest integer, and halves down")
+
+_real("reciprocal", lambda x: 1 / x, "the reciprocal", amp="float32")
+_real("sqrt", _row("sqrt"), "the square root")
+_real("rsqrt", lambda x: 1 / apply("sqrt", x), "one over the square root", amp="float32")
+_real("cbrt", _row("cbrt"), "the cube root")
+_real("rcbrt", lambda x: 1 / apply("cbrt", x), "one over the cube root", amp="float32")
+_real("exp", _row("exp"), "the exponential", amp="float32")
+_real("expm1", _row("expm1"), "exp(x) - 1", amp="float32")
+_real("log", _row("log"), "the natural logarithm", amp="float32")
+_real("log1p", _row("log1p"), "log(1 + x)", amp="float32")
+_real("log2", _row("log2"), "the base-2 logarithm", amp="float32")
+_real("log10", _row("log10"), "the base-10 logarithm", amp="float32")
+_real("sigmoid", _row("sigmoid"), "1 / (1 + exp(-x))", numpy=True)
+_real("softsign", softsign, "x / (1 + abs(x))", method=False)
+_real("sin", _row("sin"), "the sine")
+_real("cos", _row("cos"), "the cosine")
+_real("tan", _row("tan"), "the tangent", amp="float32")
+_real("arcsin", _row("asin"), "the inverse sine", amp="float32")
+_real("arccos", _row("acos"), "the inverse cosine", amp="float32")
+_real("arctan", _row("atan"), "the inverse tangent")
+_real("sinh", _row("sinh"), "the hyperbolic sine", amp="float32")
+_real("cosh", _row("cosh"), "the hyperbolic cosine", amp="float32")
+_real("tanh", _row("tanh"), "the hyperbolic tangent")
+_real("arcsinh", _row("asinh"), "the inverse hyperbolic sine")
+_real("arccosh", _row("acosh"), "the inverse hyperbolic cosine")
+_real("arctanh", _row("atanh"), "the inverse hyperbolic tangent", amp="float32")
+_real("degrees", lambda x: x * (180 / math.pi), "the angle in degrees")
+_real("radians", lambda x: x * (math.pi / 180), "the angle in radians")
+_real("erf", _row("erf"), "the error function", method=False, numpy=True)
+_real(
+    "erfinv", _row("erfinv"), "the inverse error function", method=False, amp="float32", numpy=True
+)
+_real("gamma", _row("gamma"), "the gamma function", method=False, amp="float32", numpy=True)
+_real("gammaln", _row("lgamma"), "log(abs(gamma(x)))", method=False, amp="float32", numpy=True)
+
+_test("logical_not", lambda x: ~x, "zero")
+_test("contrib.isnan", lambda x: apply("ne", x, x), "NaN")
+_test("contrib.isinf", lambda x: apply("eq", apply("abs", _as_float(x)), math.inf), "infinite")
+_test("contrib.isfinite", lambda x: apply("abs", _as_float(x)) < math.inf, "finite")
+
+
+@operator("hard_sigmoid", elementwise=True)
 def hard_sigmoid(data: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
     """Return `alpha * data + beta`, clipped to the range from 0 to 1."""
     line = as_real(data) * alpha + beta
     return ir.cast(ir.where(line <= 0, 0, ir.where(line >= 1, 1, line)), data.dtype)
 
 
-@operator("smooth_l1")
+@operator("smooth_l1", amp="float32", elementwise=True, numpy=True)
 def smooth_l1(data: Value, scalar: float = 1.0) -> Value:
     """Return `(scalar * x)**2 / 2` where `abs(x) < 1 / scalar**2`, and straight lines beyond."""
     x, curvature = as_real(data), float(scalar) * scalar
@@ -158,7 +157,7 @@ def smooth_l1(data: Value, scalar: float = 1.0) -> Value:
     return ir.cast(result, data.dtype)
 
 
-@operator("clip", method=True)
+@operator("clip", method=True, elementwise=True)
 def clip(data: Value, a_min: float, a_max: float) -> Value:
     """Limit each element to the range from `a_min` to `a_max`. The gradient passes at both ends.
 
@@ -186,13 +185,13 @@ def div_sqrt_dim(data: Value) -> Value:
     return scaled(checks.floating(data), scale)
 
 
-@operator("identity")
+@operator("identity", elementwise=True, mask="moves", numpy=True)
 def identity(data: Value) -> Value:
     """Return a copy of `data`."""
     return apply("copy", data)
 
 
-@operator("BlockGrad", "stop_gradient")
+@operator("BlockGrad", "stop_gradient", elementwise=True, mask="moves", numpy=True)
 def stop_gradient(data: Value) -> Value:
     """Return a copy of `data` through which no gradient flows.
 
@@ -201,13 +200,13 @@ def stop_gradient(data: Value) -> Value:
     return ir.zero_gradient(data)
 
 
-@operator("_detach")
+@operator("_detach", elementwise=True, mask="moves", numpy=True)
 def detach(data: Value) -> Value:
     """Return `data` cut off from all that it was computed from: `x.detach()` under a trace."""
     return ir.stop_gradient(data)
 
 
-@operator("make_loss")
+@operator("make_loss", amp="float32", elementwise=True, outputs=["loss"])
 def make_loss(data: Value) -> Value:
     """Return a copy of `data` whose gradient is all ones, whatever gradient arrives."""
     return ir.loss(
@@ -215,20 +214,20 @@ def make_loss(data: Value) -> Value:
     )
 
 
-@operator("Cast", "cast")
+@operator("Cast", "cast", elementwise=True, mask="converts", numpy=True)
 def cast(data: Value, dtype: DType) -> Value:
     """Convert to `dtype`. Floats go to integers toward zero."""
     return ir.cast(data, dtype)
 
 
-@operator("amp_cast")
+@operator("amp_cast", elementwise=True, mask="moves")
 def amp_cast(data: Value, dtype: DType) -> Value:
     """Convert floating data to `dtype`, and leave other data as it is."""
     return ir.cast(data, dtype) if data.dtype in FLOATS else data
 
 
-@operator("where")
-def where(condition: Value, x: Value, y: Value) -> Value:
+@operator("where", elementwise=True, mask="chooses")
+def where(condition: Index, x: Value, y: Value) -> Value:
     """Take `x` where `condition` is not zero, and `y` elsewhere.
 
     Nothing broadcasts, except that a `condition` with one axis chooses whole rows.

@@ -1,7 +1,14 @@
 """Mixed precision: the policy that says in which dtype each operator takes its arrays.
 
 `Operator.expand` asks the policy, so its casts are primitives like any other: they differentiate
-and fuse, in imperative and hybridized code alike. `contrib.amp` makes the policies.
+and fuse, in imperative and hybridized code alike. `contrib.amp` makes the policies, by default
+from the class that each operator states as `amp`:
+
+    narrow     The 16-bit dtype. For products: they save the most, and their sums stay float32.
+    float32    For results that outgrow float16's range or digits: sums, losses and positions.
+    widest     float32 if its arrays differ in dtype.
+    unchanged  No cast, unless the user lists the operator.
+    never      No cast, since a mix of dtypes is the point, as in an optimizer's step.
 """
 
 from __future__ import annotations
@@ -9,25 +16,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 from minigluon.base import FLOATS, DType, float32, float64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
+from minigluon.ops.record import Record, Settings
 from minigluon.ops.scalars import Scalar
-
-if TYPE_CHECKING:
-    from minigluon.ops.registry import Operator
-
-# Arguments that are never cast: numbers that count, arrays that lend only their shape, and state.
-_KEPT_ARGUMENTS = frozenset(
-    {"index", "indices", "label", "condition", "shape_like", "moving_mean", "moving_var"}
-    | {"length", "sequence_length", "data_lengths", "label_lengths", "moving_avg", "index_vector"}
-)
-_KEPT_BY_OPERATOR = {"Embedding": "data", "reshape_like": "rhs", "broadcast_like": "rhs"}
-# Operators for which a mix of dtypes is the point.
-_KEPT_OPERATORS = frozenset({"amp_multicast", "multi_all_finite", "_subscript", "Custom"})
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,43 +45,38 @@ class Policy:
         """Return the policy for the traced call `name`."""
         return dataclasses.replace(self, target=float32) if name in self.excluded else self
 
-    def cast(
-        self, op: Operator, arrays: dict[str, Value], attributes: Mapping[str, Any]
-    ) -> dict[str, Value]:
+    def cast(self, op: Record, arrays: dict[str, Value], attributes: Settings) -> dict[str, Value]:
         """Return the arrays of a call to `op`, each in the dtype that it is to have."""
-        names = [name for name, x in arrays.items() if _is_real_array(x) and _may_cast(op, name)]
+        if op.amp == "never":
+            return arrays
+        real = [name for name, x in arrays.items() if _is_real_array(x)]
+        names = [name for name in real if op.role(name, attributes).is_cast]
         dtypes = {arrays[name].dtype for name in names}
         if float64 in dtypes:  # Nobody has float64 by accident.
             return arrays
-        if op.name in self.wide or self._meets_condition(op, attributes):
+        if self._lists_as_wide(op) or self._meets_condition(op, attributes):
             dtype = float32
         elif op.name in self.narrow:
             dtype = self.target
-        elif len(dtypes) > 1 and (not op.takes_scope or op.name in ("LeakyReLU", "RNN")):
-            dtype = float32  # Other operators with a scope may write to their arguments.
+        elif len(dtypes) > 1 and op.amp != "unchanged":
+            dtype = float32
         else:
             return arrays
         return arrays | {name: ir.cast(arrays[name], dtype) for name in names}
 
-    def _meets_condition(self, op: Operator, attributes: Mapping[str, Any]) -> bool:
+    def _lists_as_wide(self, op: Record) -> bool:
+        """An operator of `mx.np` runs in float32 when its classic namesake does."""
+        return op.name in self.wide or (op.namesake in self.wide and op.name not in self.narrow)
+
+    def _meets_condition(self, op: Record, attributes: Settings) -> bool:
         return any(
             name == op.name and attributes.get(attribute, op.parameters[attribute].default) == value
             for name, attribute, value in self.conditions
         )
 
 
-def governs(op: Operator) -> bool:
-    """Tell whether a policy has a say over `op`. An optimizer's step keeps its dtypes."""
-    return op.name not in _KEPT_OPERATORS and "_update" not in op.name
-
-
 def _is_real_array(x: Value) -> bool:
     return x.dtype in FLOATS and not isinstance(x, Scalar)
-
-
-def _may_cast(op: Operator, argument: str) -> bool:
-    kept = argument in _KEPT_ARGUMENTS or argument == _KEPT_BY_OPERATOR.get(op.name)
-    return not kept and governs(op)
 
 
 class _Current(threading.local):

@@ -32,7 +32,7 @@ def _contract(a: Value, b: Value, batch_axes: int = 0) -> Value:
     return ir.reshape(product, (*batch, *rows, *columns))
 
 
-@operator("dot")
+@operator("dot", amp="narrow")
 def dot(
     lhs: Value,
     rhs: Value,
@@ -49,7 +49,7 @@ def dot(
     return _contract(a, moveaxis(rhs, (-1,), (0,)) if transpose_b else rhs)
 
 
-@operator("batch_dot")
+@operator("batch_dot", amp="narrow")
 def batch_dot(
     lhs: Value,
     rhs: Value,
@@ -65,7 +65,7 @@ def batch_dot(
     return _contract(a, b, a.ndim - 2)
 
 
-@operator("linalg_gemm2")
+@operator("linalg_gemm2", amp="narrow")
 def gemm2(
     A: Value,
     B: Value,
@@ -83,6 +83,9 @@ def gemm2(
         a, b = ir.widen(a), ir.widen(b)
     product = moveaxis(batch_dot(a, b, transpose_a, transpose_b), (-2,), (axis,))
     return product if alpha == 1 else ir.cast(scaled(product, alpha), A.dtype)
+
+
+BIAS = {"bias": lambda s: not s["no_bias"]}
 
 
 def add_bias(product: Value, bias: Value | None, no_bias: bool, axis: int) -> Value:
@@ -104,7 +107,7 @@ def _dense_weights(
     return {"weight": weight} if no_bias else {"weight": weight, "bias": (units,)}
 
 
-@operator("FullyConnected", weights=_dense_weights)
+@operator("FullyConnected", weights=_dense_weights, amp="narrow", needs=BIAS)
 def fully_connected(
     data: Value,
     weight: Value,

@@ -16,9 +16,11 @@ from minigluon.ops.attributes import at_least
 from minigluon.ops.cell_formulas import Operations, gru, lstm
 from minigluon.ops.joining import concat, stack
 from minigluon.ops.products import dot
+from minigluon.ops.record import Settings
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 from minigluon.ops.scope import Scope
-from minigluon.ops.sequence import without_padding
+from minigluon.ops.sequence import LENGTHS, without_padding
 from minigluon.ops.slicing import split
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
@@ -204,13 +206,28 @@ def _weights(
     return {"parameters": (network.size(channels),), **network.state_shapes(batch), **lengths}
 
 
-@operator("RNN", weights=_weights)
+def _output_names(settings: Settings) -> list[str]:
+    if not settings["state_outputs"]:
+        return ["output"]
+    if settings["mode"] == "lstm":
+        return ["output", "state_output", "statecell_output"]
+    return ["output", "state_output"]
+
+
+@operator(
+    "RNN",
+    weights=_weights,
+    amp="narrow",
+    outputs=_output_names,
+    needs={"state_cell": lambda s: s["mode"] == "lstm", **LENGTHS},
+    trains=lambda s: s["p"] > 0,
+)
 def rnn(
     data: Value,
     parameters: Value,
     state: Value,
     state_cell: Value | None = None,
-    sequence_length: Value | None = None,
+    sequence_length: Index | None = None,
     state_size: int | None = None,
     num_layers: int | None = None,
     bidirectional: bool = False,

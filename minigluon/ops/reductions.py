@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -91,7 +93,7 @@ def _without_nan(x: Value, neutral: float) -> Value:
     return ir.where(apply("eq", x, x), x, neutral)
 
 
-def _define(names: str, formula: Callable[[Value, Axes], Value], gives: str) -> None:
+def _define(names: str, formula: Callable[[Value, Axes], Value], gives: str, **facts: Any) -> None:
     def function(
         data: Value,
         axis: tuple[int, ...] | None = None,
@@ -106,16 +108,24 @@ def _define(names: str, formula: Callable[[Value, Axes], Value], gives: str) -> 
         "`axis` names the axes to reduce, all by default; with `exclude`, the axes to leave.\n"
         "`keepdims` keeps the reduced axes, with size 1. The result has the dtype of `data`."
     )
-    operator(*names.split(), method=True)(function)
+    operator(*names.split(), method=True, **facts)(function)
 
 
-_define("sum sum_axis", lambda x, axes: reduce("sum", x, axes), "the sum")
-_define("mean", mean, "the mean. For integers, it is truncated")
-_define("prod", lambda x, axes: reduce("prod", x, axes), "the product")
-_define("nansum", lambda x, axes: reduce("sum", _without_nan(x, 0), axes), "the sum, less NaNs")
-_define("nanprod", lambda x, a: reduce("prod", _without_nan(x, 1), a), "the product, less NaNs")
-_define("max max_axis", lambda x, a: reduce("max", x, a), "the maximum. Ties share its gradient")
-_define("min min_axis", lambda x, a: reduce("min", x, a), "the minimum. Ties share its gradient")
+def _skipping_nan(how: str, neutral: float) -> Callable[[Value, Axes], Value]:
+    return lambda x, axes: reduce(how, _without_nan(x, neutral), axes)
+
+
+_define("sum sum_axis", partial(reduce, "sum"), "the sum", amp="float32")
+_define("mean", mean, "the mean. For integers, it is truncated", amp="float32")
+_define("prod", partial(reduce, "prod"), "the product", amp="float32", mask="moves")
+_define("nansum", _skipping_nan("sum", 0), "the sum, less NaNs", amp="float32")
+_define("nanprod", _skipping_nan("prod", 1), "the product, less NaNs", amp="float32")
+_define(
+    "max max_axis", partial(reduce, "max"), "the maximum. Ties share its gradient", mask="moves"
+)
+_define(
+    "min min_axis", partial(reduce, "min"), "the minimum. Ties share its gradient", mask="moves"
+)
 
 
 def vector_norm(data: Value, order: float, axes: Axes) -> Value:
@@ -138,7 +148,7 @@ def vector_norm(data: Value, order: float, axes: Axes) -> Value:
     return ir.where(leading, result, 0)
 
 
-@operator("norm", method=True)
+@operator("norm", method=True, amp="float32")
 def norm(
     data: Value,
     ord: int = 2,
@@ -186,7 +196,7 @@ def argmax_channel(data: Value) -> Value:
     return argmax(checks.with_axes(data, 2, or_more=True), axis=1)
 
 
-@operator("moments")
+@operator("moments", amp="float32", outputs=2)
 def moments(
     data: Value, axes: tuple[int, ...] | None = None, keepdims: bool = False
 ) -> list[Value]:
@@ -196,7 +206,7 @@ def moments(
     return [_finish(ir.cast(result, data.dtype), chosen, keepdims) for result in results]
 
 
-@operator("cumsum")
+@operator("cumsum", amp="float32")
 def cumsum(a: Value, axis: int | None = None, dtype: DType | None = None) -> Value:
     """Return the running sums along `axis`, or of the flattened array. Bools count as int64."""
     if dtype is None:

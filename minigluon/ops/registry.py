@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
-import inspect
 import pkgutil
-import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from minigluon.base import MXNetError, Shape
+from minigluon.base import MXNetError
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.finite import checked_result
-from minigluon.ops.attributes import Reader, reader_for
+from minigluon.ops.record import Record, Settings
 from minigluon.ops.scope import Scope
-from minigluon.support.cache import cached_property
-from minigluon.support.config import settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-WeightRule = Callable[..., Mapping[str, Shape]]
 
 
 class _Table(dict[str, "Operator"]):
@@ -29,6 +25,11 @@ class _Table(dict[str, "Operator"]):
     """
 
     _complete = False
+
+    def add(self, op: Operator, *aliases: str) -> None:
+        for spelling in (op.name, *aliases):
+            assert not super().__contains__(spelling), f"{spelling} is defined twice"
+            self[spelling] = op
 
     def complete(self) -> _Table:
         if not self._complete:
@@ -54,120 +55,18 @@ OPERATORS = _Table()
 METHODS: dict[str, Operator] = {}
 
 
-# MXNet names some operands in one way on arrays, and in another on symbols or as a method.
-_LEFT_AND_RIGHT = {"left": "lhs", "right": "rhs"}
-_OTHER_NAMES = {
-    "maximum": _LEFT_AND_RIGHT,
-    "minimum": _LEFT_AND_RIGHT,
-    "hypot": _LEFT_AND_RIGHT,
-    "power": {"base": "lhs", "exp": "rhs"},
-    "broadcast_like": {"other": "rhs"},
-}
+class Operator(Record):
+    """A record that can be expanded into primitives."""
 
-
-class Operator:
-    """An operator's function, and what its signature says.
-
-    A parameter annotated `Value` takes an array, `Value | None` an optional one, and `*data: Value`
-    any number. `Value | float` also takes a Python number, which arrives as a `Scalar`
-    (see `scalars`). Any other parameter is an attribute (see `attributes`).
-    The function returns a value or a list of values. One with no axes reaches the user as (1,),
-    unless the operator's name starts with "np.", or its arrays had no axes either.
-    """
-
-    def __init__(self, name: str, function: Callable[..., Any], weights: WeightRule | None) -> None:
-        self.name, self.function, self.weights = name, function, weights
-        self.signature = inspect.signature(function)
-        self.takes_scope = "scope" in self.signature.parameters
-        self.parameters = {n: p for n, p in self.signature.parameters.items() if n != "scope"}
-        self.is_binary = list(self.parameters) == ["lhs", "rhs"]
-
-    def __repr__(self) -> str:
-        return f"<operator {self.name}>"
-
-    @cached_property
-    def _hints(self) -> dict[str, Any]:
-        return typing.get_type_hints(self.function, include_extras=True)
-
-    @cached_property
-    def arrays(self) -> dict[str, tuple[Any, ...]]:
-        """The array parameters in order, each with the kinds of argument that it takes."""
-        kinds = {n: typing.get_args(self._hints[n]) or (self._hints[n],) for n in self.parameters}
-        return {name: kind for name, kind in kinds.items() if Value in kind}
-
-    @cached_property
-    def variadic(self) -> bool:
-        return any(p.kind is p.VAR_POSITIONAL for p in self.parameters.values())
-
-    @cached_property
-    def _readers(self) -> dict[str, Reader]:
-        return {n: reader_for(self._hints[n]) for n in self.parameters if n not in self.arrays}
-
-    def respelled(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """Return a call's keywords with each operand under the name that it has here."""
-        names = _OTHER_NAMES.get(self.name, {})
-        for other, own in names.items():
-            if other in kwargs and own in kwargs:
-                raise MXNetError(f"{self.name}: {own} was given twice, once as {other}")
-        return {names.get(name, name): argument for name, argument in kwargs.items()}
-
-    def bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Sort a call's arguments into arrays and checked attributes, both by name.
-
-        Absent arrays and attributes are left out. An attribute given as None takes its default.
-        """
-        if self.variadic:
-            (stem,) = self.arrays
-            arrays, given = {f"{stem}[{i}]": arg for i, arg in enumerate(args)}, {}
-            if not args:
-                raise MXNetError(f"{self.name}: needs at least one array")
-        elif len(args) > len(self.parameters):
-            raise MXNetError(f"{self.name}: takes {self._listing()}, got {len(args)} arguments")
-        else:
-            arrays, given = {}, dict(zip(self.parameters, args))
-        for name, argument in self.respelled(kwargs).items():
-            if name in given:
-                raise MXNetError(f"{self.name}: {name} was given twice")
-            if name not in self.parameters or (self.variadic and name in self.arrays):
-                raise MXNetError(
-                    f"{self.name}: has no argument {name!r}; it takes {self._listing()}"
-                )
-            given[name] = argument
-        attributes = {}
-        for name, parameter in self.parameters.items():
-            argument = given.get(name)
-            if name in self.arrays and argument is not None:
-                arrays[name] = argument
-            elif (
-                name in self._readers
-                and name in given
-                and (argument is not None or type(None) in typing.get_args(self._hints[name]))
-            ):
-                attributes[name] = self._read(name, argument)
-            elif (
-                parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
-            ):
-                raise MXNetError(f"{self.name}: {name} is required")
-        return arrays, attributes
-
-    def _listing(self) -> str:
-        return f"({', '.join(self.parameters)})"
-
-    def _read(self, name: str, argument: Any) -> Any:
-        reader = self._readers[name]
-        try:
-            return reader.read(argument)
-        except (ValueError, TypeError, SyntaxError, OverflowError, RecursionError):
-            shown = repr(argument).strip()[:200]
-            raise MXNetError(
-                f"{self.name}: {name} must be {reader.expected}, got {shown}"
-            ) from None
+    def for_numpy(self, name: str) -> Operator:
+        """Return the same operator as `mx.np` calls it."""
+        twin = copy.copy(self)
+        twin.name, twin.is_numpy, twin.stem = f"np.{name}", True, ""
+        return twin
 
     def _maps_a_scalar(self, inputs: Mapping[str, Value]) -> bool:
         """Tell whether the inputs are arrays with no axes, which the result then lacks too."""
-        if self.is_binary or self.name in ("add_n", "where"):
+        if self.elementwise and (self.variadic or len(inputs) > 1):
             only_numbers = all(value.op == "constant" for value in inputs.values())
             return not only_numbers and not any(value.shape for value in inputs.values())
         return len(inputs) == 1 and all(
@@ -177,7 +76,7 @@ class Operator:
     def expand(
         self,
         arrays: Mapping[str, Value],
-        attributes: Mapping[str, Any],
+        attributes: Settings,
         scope: Scope,
         origin: Origin,
     ) -> Value | list[Value]:
@@ -192,14 +91,13 @@ class Operator:
                     result = self.function(*inputs.values(), **keywords)
                 else:
                     result = self.function(**inputs, **keywords)
-                if settings.finite and isinstance(result, Value):
-                    result = checked_result(result, inputs)
-                elif settings.finite:
-                    result = [checked_result(each, inputs) for each in result]
                 results = [result] if isinstance(result, Value) else list(result)
-                if not self.name.startswith("np.") and not self._maps_a_scalar(inputs):
+                if scope.finite:
+                    results = [checked_result(each, inputs) for each in results]
+                if not self.is_numpy and not self._maps_a_scalar(inputs):
                     results = list(map(_with_an_axis, results))
-                results = [scope.masks.note(self.name, arrays, each) for each in results]
+                if self.mask is not None:
+                    results = [scope.masks.note(self.mask, arrays, each) for each in results]
                 return results[0] if isinstance(result, Value) else results
         except MXNetError as error:
             shown = [f"{name}={argument!r}" for name, argument in {**arrays, **attributes}.items()]
@@ -213,22 +111,21 @@ def _with_an_axis(value: Value) -> Value:
 
 
 def operator(
-    name: str, *aliases: str, method: bool | str = False, weights: WeightRule | None = None
+    name: str, *aliases: str, method: bool | str = False, numpy: bool | str = False, **facts: Any
 ) -> Callable[[Function], Function]:
-    """Offer a function as `nd.<name>` and `F.<name>`, and with `method`, on arrays as well.
+    """Offer a function as `nd.<name>` and `F.<name>`. The `facts` are the fields of `Record`.
 
-    `weights(data, **attributes)` gives the shapes of the other arrays by name, from the first
-    array's `Type`. It is how a layer's deferred shapes are learned. It receives every attribute,
-    defaults included.
+    With `method`, arrays have it as well. With `numpy`, it also serves `mx.np` as `np.<name>`,
+    whose results may have no axes. Either may be another name to use there.
     """
 
     def register(function: Function) -> Function:
-        made = Operator(name, function, weights)
-        for spelling in (name, *aliases):
-            assert spelling not in OPERATORS.keys(), f"{spelling} is defined twice"  # noqa: SIM118
-            OPERATORS[spelling] = made
+        made = Operator(name, function, **facts)
+        OPERATORS.add(made, *aliases)
         if method:
             METHODS[name if method is True else method] = made
+        if numpy:
+            OPERATORS.add(made.for_numpy(name if numpy is True else numpy))
         return function
 
     return register

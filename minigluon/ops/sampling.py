@@ -173,7 +173,7 @@ def _evenly_below(span: int, scope: Scope, shape: Shape) -> Value:
     return ir.where(first < 2**63 - surplus, apply("mod", first, span), rest)
 
 
-@operator("random.multinomial", "sample_multinomial")
+@operator("random.multinomial", "sample_multinomial", outputs=lambda s: 2 if s["get_prob"] else 1)
 def multinomial(
     data: Value,
     shape: tuple[int, ...] = (),

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -27,15 +27,11 @@ from minigluon.base import (
 )
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
-
-if TYPE_CHECKING:
-    from minigluon.ops.registry import Operator
+from minigluon.ops.record import Record, Settings
 
 _RANGES = {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype in INTEGERS}
 _RANGES[boolean] = (0, 1)
 _LEAST_FLOAT32, _MOST_FLOAT32 = float(np.finfo(float32).tiny), float(np.finfo(float32).max)
-# For these, wrapping a number into the array's dtype is the same as wrapping the result.
-_WRAPPING = ("add", "subtract", "multiply")
 
 
 class Scalar(Value):
@@ -63,23 +59,19 @@ def holds(dtype: DType, number: float) -> bool:
     return in_range(number, dtype) and number == int(number)
 
 
-def number_dtype(
-    op: Operator, number: Any, dtypes: Sequence[DType], attributes: Mapping[str, Any]
-) -> DType:
+def number_dtype(op: Record, number: Any, dtypes: Sequence[DType], attributes: Settings) -> DType:
     """Return the dtype in which `number` reaches `op`, whose arrays have `dtypes`.
 
     A sampler has a `dtype` of its own, which its numbers follow.
     """
     if not dtypes or "dtype" in op.parameters:
         return float64 if attributes.get("dtype") is float64 else float32
-    if op.name in _WRAPPING and dtypes[0] in INTEGERS and isinstance(number, int | np.integer):
+    if op.wraps and dtypes[0] in INTEGERS and isinstance(number, int | np.integer):
         return dtypes[0]
     return dtype_beside(number, dtypes[0])
 
 
-def operands(
-    op: Operator, arguments: Mapping[str, Any], attributes: Mapping[str, Any]
-) -> dict[str, Value]:
+def operands(op: Record, arguments: Mapping[str, Any], attributes: Settings) -> dict[str, Value]:
     """Return a call's values and numbers as `op` takes them, with the numbers as constants."""
     dtypes = [x.dtype for x in arguments.values() if isinstance(x, Value)]
     return {

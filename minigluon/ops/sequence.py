@@ -14,6 +14,7 @@ from minigluon.ops import checks, scalars
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.reductions import index_dtype
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 
 
 def clipped_lengths(lengths: Value, name: str, batch: int, steps: int) -> Value:
@@ -44,10 +45,13 @@ def _ends(data: Value, lengths: Value | None, use_lengths: bool, axis: int) -> V
     return ir.along(ends, 1 - axis, data.ndim)
 
 
-@operator("SequenceMask")
+LENGTHS = {"sequence_length": lambda s: s["use_sequence_length"]}
+
+
+@operator("SequenceMask", mask="moves", needs=LENGTHS)
 def sequence_mask(
     data: Value,
-    sequence_length: Value | None = None,
+    sequence_length: Index | None = None,
     use_sequence_length: bool = False,
     value: float = 0,
     axis: int = 0,
@@ -61,10 +65,10 @@ def sequence_mask(
     )
 
 
-@operator("SequenceLast")
+@operator("SequenceLast", mask="moves", needs=LENGTHS)
 def sequence_last(
     data: Value,
-    sequence_length: Value | None = None,
+    sequence_length: Index | None = None,
     use_sequence_length: bool = False,
     axis: int = 0,
 ) -> Value:
@@ -85,10 +89,10 @@ def sequence_last(
     return ir.reshape(ir.custom_gradient(last, [data, ends], rule), shape)
 
 
-@operator("SequenceReverse")
+@operator("SequenceReverse", mask="moves", needs=LENGTHS)
 def sequence_reverse(
     data: Value,
-    sequence_length: Value | None = None,
+    sequence_length: Index | None = None,
     use_sequence_length: bool = False,
     axis: int = 0,
 ) -> Value:

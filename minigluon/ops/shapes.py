@@ -11,6 +11,7 @@ from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axes_of, axis_of
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import ShapeOnly
 
 
 def resolve_shape(old_shape: Shape, codes: Sequence[int], reverse: bool = False) -> Shape:
@@ -63,7 +64,7 @@ def resolve_shape(old_shape: Shape, codes: Sequence[int], reverse: bool = False)
     return tuple(infer(shape[::-1] if reverse else shape, old_shape))
 
 
-@operator("Reshape", "reshape")
+@operator("Reshape", "reshape", mask="moves")
 def reshape(
     data: Value,
     shape: tuple[int, ...] = (),
@@ -83,10 +84,10 @@ def reshape(
     return ir.reshape(data, resolve_shape(data.shape, shape, reverse))
 
 
-@operator("reshape_like", method=True)
+@operator("reshape_like", method=True, mask="moves", numpy=True)
 def reshape_like(
     lhs: Value,
-    rhs: Value,
+    rhs: ShapeOnly,
     lhs_begin: int | None = None,
     lhs_end: int | None = None,
     rhs_begin: int | None = None,
@@ -102,21 +103,21 @@ def reshape_like(
     return ir.reshape(lhs, shape)
 
 
-@operator("Flatten", "flatten", method="flatten")
+@operator("Flatten", "flatten", method="flatten", mask="moves")
 def flatten(data: Value) -> Value:
     """Merge all axes after the first into one."""
     rows, *rest = checks.with_an_axis(data).shape
     return ir.reshape(data, (rows, math.prod(rest)))
 
 
-@operator("expand_dims", method=True)
+@operator("expand_dims", method=True, mask="moves")
 def expand_dims(data: Value, axis: int) -> Value:
     """Insert an axis of size 1, which becomes axis `axis` of the result."""
     axis = axis_of(data, axis, extra=1)
     return ir.reshape(data, (*data.shape[:axis], 1, *data.shape[axis:]))
 
 
-@operator("squeeze", method=True)
+@operator("squeeze", method=True, mask="moves", numpy=True)
 def squeeze(data: Value, axis: tuple[int, ...] | None = None) -> Value:
     """Remove the axes `axis`, which have size 1, or all axes of that size."""
     ones = [i for i, n in enumerate(data.shape) if n == 1]
@@ -126,19 +127,19 @@ def squeeze(data: Value, axis: tuple[int, ...] | None = None) -> Value:
     return ir.reshape(data, [n for i, n in enumerate(data.shape) if i not in axes])
 
 
-@operator("transpose", method=True)
+@operator("transpose", method=True, mask="moves", numpy=True)
 def transpose(data: Value, axes: tuple[int, ...] = ()) -> Value:
     """Make axis `axes[i]` the axis `i`. By default, reverse the axes."""
     return ir.transpose(data, axes_of(data, axes, "axes") or range(data.ndim)[::-1])
 
 
-@operator("SwapAxis", "swapaxes", method="swapaxes")
+@operator("SwapAxis", "swapaxes", method="swapaxes", mask="moves", numpy=True, stem="swapaxes")
 def swapaxes(data: Value, dim1: int = 0, dim2: int = 0) -> Value:
     """Exchange two axes."""
     return ir.swap_axes(data, axis_of(data, dim1, "dim1"), axis_of(data, dim2, "dim2"))
 
 
-@operator("moveaxis")
+@operator("moveaxis", mask="moves", numpy=True)
 def moveaxis(tensor: Value, source: tuple[int, ...], destination: tuple[int, ...]) -> Value:
     """Move the axes `source` to the places `destination`. The others keep their order."""
     if len(source) != len(destination):
@@ -150,7 +151,7 @@ def moveaxis(tensor: Value, source: tuple[int, ...], destination: tuple[int, ...
     return ir.transpose(tensor, order)
 
 
-@operator("broadcast_to", method=True)
+@operator("broadcast_to", method=True, mask="moves")
 def broadcast_to(data: Value, shape: tuple[int, ...]) -> Value:
     """Repeat axes of size 1, and add leading axes, to reach `shape`. A 0 keeps an axis's size."""
     if len(shape) < data.ndim:
@@ -162,7 +163,7 @@ def broadcast_to(data: Value, shape: tuple[int, ...]) -> Value:
         raise MXNetValueError(error) from None
 
 
-@operator("broadcast_axis", "broadcast_axes", method="broadcast_axes")
+@operator("broadcast_axis", "broadcast_axes", method="broadcast_axes", mask="moves")
 def broadcast_axis(data: Value, axis: tuple[int, ...] = (), size: tuple[int, ...] = ()) -> Value:
     """Repeat the axes `axis`, which have size 1, to the sizes `size`."""
     if len(axis) != len(size):
@@ -171,10 +172,10 @@ def broadcast_axis(data: Value, axis: tuple[int, ...] = (), size: tuple[int, ...
     return ir.broadcast_to(data, tuple(sizes.get(i, n) for i, n in enumerate(data.shape)))
 
 
-@operator("broadcast_like", method=True)
+@operator("broadcast_like", method=True, mask="moves", other_names={"other": "rhs"})
 def broadcast_like(
     lhs: Value,
-    rhs: Value,
+    rhs: ShapeOnly,
     lhs_axes: tuple[int, ...] | None = None,
     rhs_axes: tuple[int, ...] | None = None,
 ) -> Value:

@@ -9,13 +9,15 @@ from minigluon.base import MXNetError, MXNetValueError
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.ops.attributes import Reader, at_least, axes_of, axis_of, reader_for
+from minigluon.ops.record import Outputs, Settings
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import ShapeOnly
 from minigluon.ops.shapes import moveaxis, squeeze
 
 _MOST_PARTS = 2**20  # Each part is a node of the graph, and an array.
 
 
-@operator("slice", "crop", method=True)
+@operator("slice", "crop", method=True, mask="moves")
 def slice_(
     data: Value,
     begin: tuple[int | None, ...],
@@ -30,7 +32,7 @@ def slice_(
     return ir.slices(data, [slice(*part) for part in itertools.zip_longest(begin, end, step)])
 
 
-@operator("slice_axis", method=True)
+@operator("slice_axis", method=True, mask="moves")
 def slice_axis(data: Value, axis: int, begin: int, end: int | None) -> Value:
     """Take `begin:end` along `axis`. Negative bounds count from its end, and None is its end."""
     axis = axis_of(data, axis)
@@ -41,8 +43,8 @@ def slice_axis(data: Value, axis: int, begin: int, end: int | None) -> Value:
     return ir.slice_along(data, axis, slice(start, stop))
 
 
-@operator("slice_like", method=True)
-def slice_like(data: Value, shape_like: Value, axes: tuple[int, ...] = ()) -> Value:
+@operator("slice_like", method=True, mask="moves")
+def slice_like(data: Value, shape_like: ShapeOnly, axes: tuple[int, ...] = ()) -> Value:
     """Cut the `axes` of `data`, or all, down to the sizes that `shape_like` has there."""
     if not axes and data.ndim != shape_like.ndim:
         raise MXNetError(f"without axes, shape_like must have {data.ndim} axes, got {shape_like}")
@@ -54,7 +56,7 @@ def slice_like(data: Value, shape_like: Value, axes: tuple[int, ...] = ()) -> Va
     return data
 
 
-@operator("reverse", "flip", method="flip")
+@operator("reverse", "flip", method="flip", mask="moves", stem="flip")
 def flip(data: Value, axis: tuple[int, ...]) -> Value:
     """Reverse the order of the elements along the axes `axis`."""
     for each in axes_of(data, axis):
@@ -79,7 +81,13 @@ def _even_bounds(length: int, count: int, name: str) -> list[int]:
     return [i * length // count for i in range(count + 1)]
 
 
-@operator("SliceChannel", "split", method="split")
+def _numbered_parts(settings: Settings) -> Outputs:
+    return ["output0"] if settings["num_outputs"] == 1 else settings["num_outputs"]
+
+
+@operator(
+    "SliceChannel", "split", method="split", mask="moves", stem="split", outputs=_numbered_parts
+)
 def split(
     data: Value, num_outputs: int, axis: int = 1, squeeze_axis: bool = False
 ) -> Value | list[Value]:
@@ -102,7 +110,12 @@ def _count_or_indices(given: Any) -> Any:
 _Cuts = Annotated[int | tuple[int, ...], Reader(_count_or_indices, "an integer or a tuple of such")]
 
 
-@operator("split_v2", method=True)
+def _count_of_parts(settings: Settings) -> int:
+    cuts = settings["indices_or_sections"]
+    return cuts if isinstance(cuts, int) else len(cuts) + 1
+
+
+@operator("split_v2", method=True, mask="moves", stem="_split_v2", outputs=_count_of_parts)
 def split_v2(
     ary: Value, indices_or_sections: _Cuts, axis: int = 0, squeeze_axis: bool = False
 ) -> Value | list[Value]:
@@ -125,7 +138,7 @@ def on_diagonal(vectors: Value, k: int) -> Value:
     return ir.reshape(ir.place([vectors], [region], (*lead, side * side)), (*lead, side, side))
 
 
-@operator("diag", method=True)
+@operator("diag", method=True, mask="moves")
 def diag(data: Value, k: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     """Lay a vector on diagonal `k` of a square of zeros, or take that diagonal from an array.
 

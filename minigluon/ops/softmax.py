@@ -12,6 +12,7 @@ from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 
 
 def _logits(data: Value, temperature: float | None, dtype: DType | None) -> tuple[Value, DType]:
@@ -57,10 +58,10 @@ def _refuse_length(use_length: bool) -> None:
         raise MXNetError("use_length must be False: only softmax takes lengths")
 
 
-@operator("softmax", method=True)
+@operator("softmax", method=True, amp="float32", needs={"length": lambda s: s["use_length"]})
 def softmax(
     data: Value,
-    length: Value | None = None,
+    length: Index | None = None,
     axis: int = -1,
     temperature: float | None = None,
     dtype: DType | None = None,
@@ -82,7 +83,7 @@ def softmax(
     return ir.cast(_softmax(x, axis, valid), dtype)
 
 
-@operator("log_softmax", method=True)
+@operator("log_softmax", method=True, amp="float32")
 def log_softmax(
     data: Value,
     axis: int = -1,
@@ -96,7 +97,7 @@ def log_softmax(
     return ir.cast(_log_softmax(x, axis_of(data, axis)), dtype)
 
 
-@operator("softmin", method=True)
+@operator("softmin", method=True, amp="float32")
 def softmin(
     data: Value,
     axis: int = -1,
@@ -110,7 +111,7 @@ def softmin(
     return ir.cast(_softmax(-x, axis_of(data, axis)), dtype)
 
 
-@operator("SoftmaxActivation")
+@operator("SoftmaxActivation", amp="float32")
 def softmax_activation(data: Value, mode: Literal["instance", "channel"] = "instance") -> Value:
     """Return the softmax along the last axis, or in mode "channel" along axis 1."""
     return softmax(checks.with_axes(data, 2, or_more=True), axis=1 if mode == "channel" else -1)

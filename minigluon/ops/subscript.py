@@ -11,6 +11,7 @@ from minigluon.compiler.ir import Value
 from minigluon.ops.attributes import Reader
 from minigluon.ops.indexing import from_either_end
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 
 
 class Span(NamedTuple):
@@ -42,8 +43,8 @@ def spell_out(key: Key, shape: Shape) -> list[Any]:
     return items
 
 
-@operator("_subscript")
-def subscript(*arrays: Value, key: Annotated[Key, Reader(tuple, "a key")]) -> Value:
+@operator("_subscript", amp="never", mask="indexes", numpy=True)
+def subscript(*arrays: Index, key: Annotated[Key, Reader(tuple, "a key")]) -> Value:
     """Index the first array with `key`. The others are its index arrays."""
     data, *indices = arrays
     items = spell_out(key, data.shape)

@@ -13,10 +13,8 @@ from minigluon.core.dispatch import function_for
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.tracing import annotations as notes
-from minigluon.core.tracing import signatures
 from minigluon.core.tracing.graph import Node, Output
 from minigluon.core.tracing.nesting import flatten
-from minigluon.ops.binary import ON_NUMBERS
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.support.arguments import choice
 from minigluon.symbol.symbol import Symbol
@@ -99,9 +97,9 @@ def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
         annotations |= notes.checked(op.name, texts)
         if op.variadic and op.name != "Custom":
             args = (*args, *_by_keyword(op, len(args), kwargs))
-        elif op.name in ON_NUMBERS and len(args) == 2 and all(map(dispatch.is_number, args)):
+        elif op.on_numbers and len(args) == 2 and all(map(dispatch.is_number, args)):
             return on_arrays(*args)
-        for key in signatures.required_inputs(op):
+        for key in op.required_inputs:
             if key not in list(op.parameters)[: len(args)] and kwargs.get(key) is None:
                 kwargs[key] = LEFT_OUT
         return trace.apply(op, *op.bind(args, kwargs), ctx, out, name, spelling, annotations)

@@ -11,7 +11,6 @@ from minigluon.context import current_context
 from minigluon.core import dispatch
 from minigluon.core.methods import Array
 from minigluon.core.tracing import annotations as notes
-from minigluon.core.tracing import signatures
 from minigluon.core.tracing.graph import MOST_OUTPUTS, Node, Output
 from minigluon.core.tracing.trace import Trace
 from minigluon.core.tracing.tracer import Tracer, ungrouped
@@ -20,13 +19,6 @@ from minigluon.symbol.attribute import AttrScope
 from minigluon.symbol.name import NameManager
 
 LEFT_OUT = object()  # An array argument for which a variable is to be made.
-_INITIALIZERS = {
-    **{(name, "moving_mean"): '["zero", {}]' for name in signatures.BATCH_NORMS},
-    **{(name, "moving_var"): '["one", {}]' for name in signatures.BATCH_NORMS},
-    ("IdentityAttachKLSparseReg", "moving_avg"): '["zero", {}]',
-    ("UpSampling", "weight"): '["bilinear", {}]',
-    ("LeakyReLU", "gamma"): '["Constant", {"value": 0.25}]',
-}
 
 
 class UntypedTrace(Trace):
@@ -50,7 +42,7 @@ class UntypedTrace(Trace):
     ) -> str:
         if (self.blocks and self.blocks[-1][1]) or not isinstance(name, str | None):
             return super()._name_for(op, operands, name, spelling)
-        return NameManager.current.get(name, signatures.name_stem(op, operands, spelling))
+        return NameManager.current.get(name, op.name_stem(operands, spelling))
 
     def apply(
         self,
@@ -66,7 +58,7 @@ class UntypedTrace(Trace):
         """Record one call. Each array that it needs and lacks becomes a new variable."""
         if ctx is not None:
             dispatch.common_context(op.name, {}, ctx)  # The device is chosen when the graph runs.
-        count = signatures.output_count(op, attributes, len(arguments))
+        count = op.output_count(attributes, len(arguments))
         if not 1 <= count <= MOST_OUTPUTS:
             raise MXNetError(f"{op.name}: must have from 1 to 2**20 outputs, got {count}")
         given = {k: self._operand(op, k, x) for k, x in arguments.items() if x is not LEFT_OUT}
@@ -74,15 +66,11 @@ class UntypedTrace(Trace):
         node.origin = Origin(op.name, self._path(), *user_line())
         node.annotations = scope_notes() | (annotations or {})
         self.nodes.append(node)
-        if op.name == "Custom":
-            keys = signatures.needed_inputs(op, attributes)
-            node.arguments = {
-                key: given.get(key, Output(variable_for(node, key), 0)) for key in keys
-            }
-        elif not op.variadic:
-            for key in signatures.needed_inputs(op, attributes):
+        if keys := op.needed_inputs(attributes):
+            for key in keys:
                 given.setdefault(key, Output(variable_for(node, key), 0))
-            node.arguments = {key: given[key] for key in op.arrays if key in given}
+            order = keys if op.variadic else op.arrays
+            node.arguments = {key: given[key] for key in order if key in given}
         elif attributes.get("sample_type") == "bilinear" and len(given) == 1:
             node.arguments = given | {"data[1]": Output(variable_for(node, "weight"), 0)}
         results = self.symbol([Output(node, position) for position in range(count)])
@@ -118,8 +106,7 @@ def scope_notes() -> dict[str, str]:
 
 def variable_for(node: Node, key: str) -> Node:
     """Return a new variable for the argument `key` of `node`, named after both."""
-    assert node.op is not None
     variable = Node(f"{node.name}_{key}", annotations=dict(node.annotations))
-    if (node.op.name, key) in _INITIALIZERS:
-        variable.annotations["__init__"] = _INITIALIZERS[node.op.name, key]
+    if initializer := node.role(key).initializer:
+        variable.annotations["__init__"] = initializer
     return variable

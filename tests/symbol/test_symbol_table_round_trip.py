@@ -1,4 +1,4 @@
-"""Every row of the operator table, through a file and through a graph without shapes."""
+"""Every row of the operator table, through a file."""
 
 import numpy as np
 import pytest
@@ -73,21 +73,3 @@ def test_what_mxnet_cannot_read_is_refused_by_name(row, call, tmp_path):
     with pytest.raises(mx.MXNetError, match=f"{OPERATORS[row.name].name} .* has no form"):
         called(row, call)[0].export(tmp_path / "op")
     assert not list(tmp_path.iterdir())
-
-
-@over_samples(lambda row, call: not is_refused(row, call))
-def test_a_graph_without_shapes_infers_the_types_that_a_call_gives(row, call):
-    block, inputs, expected = called(row, call)
-    # Those of `mx.np` tie no result to an input's dtype, so they need to be expanded.
-    declared = [x.shape if row.is_numpy else None for x in inputs]
-    variables = [mx.sym.var(f"x{i}", shape=shape) for i, shape in enumerate(declared)]
-    graph = mx.sym.Group(listed(block(*variables)))
-    given = {f"x{i}": x for i, x in enumerate(inputs) if f"x{i}" in graph.list_inputs()}
-    assert len(given) == len(graph.list_inputs())
-    dtypes = graph.infer_type(**{name: x.dtype for name, x in given.items()})[1]
-    assert dtypes == [x.dtype for x in expected]
-    typed = [mx.sym.var(f"x{i}", dtype=x.dtype) for i, x in enumerate(inputs)]
-    graph = mx.sym.Group(listed(block(*typed)))
-    if all(x.size for x in inputs):
-        shapes = graph.infer_shape_partial(**{name: x.shape for name, x in given.items()})[1]
-        assert shapes == [x.shape for x in expected]

@@ -18,7 +18,7 @@ _warned: dict[Any, Any] = {}
 def _bind(
     op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    if kwargs and len(op.arrays) == len(op.parameters) and not op.name.startswith("np."):
+    if kwargs and len(op.arrays) == len(op.parameters) and not op.is_numpy:
         kwargs = op.respelled(kwargs)
         # An array is never dropped: it is more likely an operand under a wrong name.
         stray = [k for k, x in kwargs.items() if k not in op.parameters and not hasattr(x, "_ctx")]

@@ -34,7 +34,7 @@ def convert_symbol(
     With `cast_optional_params`, a variable that is only ever cast to `target_dtype` is declared
     in that dtype, unless it is among `data_names`.
     """
-    from minigluon.core.tracing.inference.dtypes import infer_dtypes
+    from minigluon.core.tracing.inference.dtypes import infer_dtypes, result_dtypes
 
     if not isinstance(sym, Symbol):
         refuse("amp.convert_symbol", "sym", "a Symbol", type(sym))
@@ -70,12 +70,10 @@ def convert_symbol(
         }
         twin = dataclasses.replace(node, arguments=arguments, annotations={**node.annotations})
         new.update(zip(node.outputs, twin.outputs))
-        # On stand-ins for its inputs, inference tells what the node makes of those dtypes.
-        stand_ins = {key: Output(Node(key), 0) for key in wanted}
-        alone = dataclasses.replace(node, arguments=node.arguments | stand_ins)
-        found = infer_dtypes([*(x.node for x in stand_ins.values()), alone], wanted)
-        for old, x in zip(node.outputs, alone.outputs):
-            dtypes[old] = found.get(x, original.get(old, float32))
+        if node.op is None or node.bodies:
+            dtypes.update({x: original.get(x, float32) for x in node.outputs})
+        else:
+            dtypes.update(zip(node.outputs, result_dtypes(node, wanted)))
     for x in (Output(node, 0) for node in nodes if node.op is None):
         optional = cast_optional_params and x.name not in (data_names or ()) and x not in sym._heads
         narrow = optional and used_as.get(x) == {policy.target}

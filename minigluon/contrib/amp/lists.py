@@ -13,49 +13,29 @@ from minigluon.support.arguments import refuse
 Names = Iterable[str]
 Conditions = Iterable[tuple[str, str, Iterable[Any]]]
 
-# Products: 16 bits save the most here, and the sums inside them stay float32.
-_NARROW = """
-    FullyConnected Convolution Deconvolution RNN dot batch_dot linalg_gemm2
-    contrib.interleaved_matmul_selfatt_qk contrib.interleaved_matmul_selfatt_valatt
-    contrib.interleaved_matmul_encdec_qk contrib.interleaved_matmul_encdec_valatt
-"""
-# Results that outgrow float16's range, or that need more digits: sums, losses and positions.
-_WIDE = """
-    exp expm1 log log1p log2 log10 power broadcast_power square reciprocal rsqrt rcbrt
-    hypot broadcast_hypot sinh cosh tan arcsin arccos arctanh erfinv gamma gammaln
-    sum mean prod nansum nanprod norm moments cumsum contrib.arange_like
-    softmax softmin log_softmax SoftmaxActivation softmax_cross_entropy smooth_l1 make_loss
-    CTCLoss SoftmaxOutput LayerNorm GroupNorm InstanceNorm L2Normalization
-    MakeLoss LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput SVMOutput
-    linalg_potrf linalg_potri linalg_trsm linalg_inverse linalg_det linalg_slogdet linalg_gelqf
-    linalg_syevd linalg_syrk linalg_sumlogdiag
-"""
-# An operator of `mx.np` runs in float32 when its classic namesake does. These have other names.
-_IN_NUMPY = {
-    "moments": ("var", "std"),
-    "norm": ("linalg.vector_norm",),
-    "cumsum": ("cumsum", "cumprod"),
-    "linalg_det": ("linalg.det",),
-    "linalg_slogdet": ("linalg.slogdet",),
-}
-
 
 def list_lp16_ops(target_dtype: Any = "float16") -> list[str]:
     """Return the operators that run in `target_dtype` by default."""
     _half("list_lp16_ops", target_dtype)
-    return _NARROW.split()
+    return [op.name for op in _classic_operators() if op.amp == "narrow"]
 
 
 def list_fp32_ops(target_dtype: Any = "float16") -> list[str]:
     """Return the operators that run in float32 by default."""
     _half("list_fp32_ops", target_dtype)
-    return _WIDE.split()
+    return [op.name for op in _classic_operators() if op.amp == "float32"]
 
 
 def list_conditional_fp32_ops(target_dtype: Any = "float16") -> list[tuple[str, str, list[str]]]:
     """Return (operator, attribute, values) for the calls that run in float32 by default."""
     _half("list_conditional_fp32_ops", target_dtype)
-    return [("Activation", "act_type", ["softrelu"]), ("LeakyReLU", "act_type", ["elu", "selu"])]
+    rules = {op.name: op.float32_if for op in _classic_operators() if op.float32_if}
+    return [(name, attribute, list(values)) for name, (attribute, values) in rules.items()]
+
+
+def _classic_operators() -> list[Operator]:
+    table = OPERATORS.complete()
+    return [op for name, op in sorted(table.items()) if name == op.name and not op.is_numpy]
 
 
 def policy_from(
@@ -75,12 +55,10 @@ def policy_from(
     widened = _first_names(who, "fp32_ops", wide)
     if both := sorted(narrowed & widened):
         raise MXNetError(f"{who}: {both} cannot run in both {target} and float32. Choose one list.")
-    in_float32 = frozenset(list_fp32_ops()) - narrowed if wide is None else widened
-    twins = {f"np.{twin}" for name in in_float32 for twin in _IN_NUMPY.get(name, [name])}
     return precision.Policy(
         target,
         frozenset(list_lp16_ops()) - widened if narrow is None else narrowed,
-        in_float32 | (twins - narrowed),
+        frozenset(list_fp32_ops()) - narrowed if wide is None else widened,
         tuple(_conditions(who, list_conditional_fp32_ops() if conditions is None else conditions)),
         frozenset(_strings(who, "excluded_sym_names", excluded)),
     )
@@ -114,7 +92,7 @@ def _first_names(who: str, argument: str, given: Names | None) -> frozenset[str]
 
 def _operator(who: str, argument: str, name: Any) -> Operator:
     op = OPERATORS.get(str(name).replace("_contrib_", "contrib."))
-    if op is None or not precision.governs(op):
+    if op is None or op.amp == "never":
         refuse(who, f"each of {argument}", "an operator that can be cast, such as 'dot'", name)
     return op
 
@@ -128,4 +106,4 @@ def _conditions(who: str, given: Conditions) -> Iterator[tuple[str, str, Any]]:
         if attribute not in op.parameters or attribute in op.arrays:
             raise MXNetError(f"{who}: {argument}: {op.name} has no attribute {attribute!r}")
         for value in _listed(who, f"the values in {argument}", entry[2]):
-            yield op.name, attribute, op._read(attribute, value)
+            yield op.name, attribute, op.read_attribute(attribute, value)

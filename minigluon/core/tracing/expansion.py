@@ -9,13 +9,14 @@ from minigluon.compiler.ir import Type, Value
 from minigluon.core.tracing.graph import Node, Output, is_open_filler
 from minigluon.ops import scalars
 from minigluon.ops.scope import Scope
+from minigluon.support.config import settings
 
 
 class Expansion:
     """The primitive value of each output so far. Nodes are added in the order they were called."""
 
     def __init__(self) -> None:
-        self.scope = Scope(training=False)
+        self.scope = Scope(training=False, finite=bool(settings.finite))
         self.values: dict[Output, Value] = {}
         self._open: dict[Node, None] = {}  # Those that are empty for now: see `open_sizes`.
 

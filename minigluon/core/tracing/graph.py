@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from minigluon.compiler.ir import Origin, Value
-from minigluon.core.tracing import signatures
 from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS, Operator
+from minigluon.ops.roles import Role
 
 MOST_OUTPUTS = 2**20  # Of one node, and of all the nodes in a file.
 
+_BODIES = ("body", "cond", "func", "then_func", "else_func")  # Attributes that hold a graph.
 _SAME_SHAPE = {
     "add": "elemwise_add",
     "subtract": "elemwise_sub",
@@ -48,14 +49,19 @@ class Node:
     @property
     def bodies(self) -> list[Subgraph]:
         """The functions that a loop or a branch holds. Each takes the node's last arguments."""
-        return [self.attributes[key] for key in signatures.BODIES if key in self.attributes]
+        return [self.attributes[key] for key in _BODIES if key in self.attributes]
+
+    def role(self, key: str) -> Role:
+        """Return the role of the input `key`."""
+        assert self.op is not None
+        return self.op.role(key, self.attributes)
 
     @property
     def count(self) -> int:
         """The number of outputs."""
         if self.op is None:
             return 1
-        return signatures.output_count(self.op, self.attributes, len(self.arguments))
+        return self.op.output_count(self.attributes, len(self.arguments))
 
     @property
     def outputs(self) -> list[Output]:
@@ -71,7 +77,7 @@ class Output(NamedTuple):
         node, position = self
         if node.op is None:
             return node.name
-        suffix = signatures.output_suffix(node.op, node.attributes, len(node.arguments), position)
+        suffix = node.op.output_suffix(node.attributes, len(node.arguments), position)
         return f"{node.name}_{suffix}"
 
 
@@ -109,8 +115,7 @@ def auxiliary_names(nodes: Iterable[Node]) -> set[str]:
 
 def _states(nodes: Iterable[Node]) -> Iterator[Output]:
     for node in nodes:
-        keys = signatures.auxiliary_inputs(node.op, node.attributes)
-        yield from (x for key, x in node.inputs.items() if key in keys)
+        yield from (x for key, x in node.inputs.items() if node.role(key).is_state)
         for body in node.bodies:
             outer = outer_inputs(node, body)
             yield from (outer[state] for state in _states(body.nodes) if state in outer)

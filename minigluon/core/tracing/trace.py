@@ -25,7 +25,6 @@ from minigluon.core.tracing.dependencies import dependencies_of
 from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Output, copied, ordered
 from minigluon.core.tracing.sharing import Sharing
-from minigluon.core.tracing.signatures import name_stem
 from minigluon.core.tracing.tracer import Tracer, values_unknown
 from minigluon.ops import precision
 from minigluon.ops.registry import Operator, operator
@@ -201,7 +200,8 @@ class Trace:
         The calls in the `with` block go into the list that this yields, and not into `nodes`.
         """
         first, scope, loop = len(self.nodes), self.expansion.scope, self.loop
-        self.expansion.scope, self.loop = Scope(scope.training), object() if repeats else loop
+        self.expansion.scope = Scope(scope.training, scope.finite)
+        self.loop = object() if repeats else loop
         calls: list[Node] = []
         try:
             if self.observer is None or runs_once:
@@ -227,7 +227,7 @@ class Trace:
             raise MXNetError(f"{op.name}: name must be a string, got {name!r:.100}")
         if name:
             return prefix + name
-        stem = name_stem(op, operands, spelling)
+        stem = op.name_stem(operands, spelling)
         return f"{prefix}{stem}{self._next_number(prefix, stem)}"
 
     def _next_number(self, prefix: str, stem: str) -> int:

@@ -11,6 +11,7 @@ from minigluon.base import MXNetError, Shape
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops.normalization import (
+    BATCH_FACTS,
     batch_norm,
     batch_weights,
     inverse_deviation,
@@ -18,6 +19,7 @@ from minigluon.ops.normalization import (
 )
 from minigluon.ops.reductions import mean_and_variance
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import MovingMean, MovingVariance, WideWeight
 from minigluon.ops.scope import Scope
 from minigluon.support import mpi
 
@@ -26,13 +28,13 @@ def _weights(data: Type, **_: Any) -> dict[str, Shape]:
     return batch_weights(data, axis=1)
 
 
-@operator("contrib.SyncBatchNorm", weights=_weights)
+@operator("contrib.SyncBatchNorm", weights=_weights, **BATCH_FACTS)
 def sync_batch_norm(
     data: Value,
-    gamma: Value,
-    beta: Value,
-    moving_mean: Value,
-    moving_var: Value,
+    gamma: WideWeight,
+    beta: WideWeight,
+    moving_mean: MovingMean,
+    moving_var: MovingVariance,
     eps: float = 1e-3,
     momentum: float = 0.9,
     fix_gamma: bool = True,
@@ -112,13 +114,13 @@ def _own_total(table: Value) -> Value:
     return ir.custom_gradient(result, [table], lambda grad, *_: [_gathered(grad)])
 
 
-@operator("contrib.BatchNormWithReLU", weights=batch_weights)
+@operator("contrib.BatchNormWithReLU", weights=batch_weights, **BATCH_FACTS)
 def batch_norm_with_relu(
     data: Value,
-    gamma: Value,
-    beta: Value,
-    moving_mean: Value,
-    moving_var: Value,
+    gamma: WideWeight,
+    beta: WideWeight,
+    moving_mean: MovingMean,
+    moving_var: MovingVariance,
     eps: float = 1e-3,
     momentum: float = 0.9,
     fix_gamma: bool = True,

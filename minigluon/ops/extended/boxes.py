@@ -18,6 +18,7 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 
 Format = Literal["corner", "center"]
 
@@ -53,9 +54,9 @@ def box_iou(lhs: Value, rhs: Value, format: Format = "corner") -> Value:
     return ir.stop_gradient(ir.reshape(ir.cast(ratio, dtype), (*lhs.shape[:-1], *rhs.shape[:-1])))
 
 
-@operator("contrib.box_encode")
+@operator("contrib.box_encode", outputs=2)
 def box_encode(
-    samples: Value, matches: Value, anchors: Value, refs: Value, means: Value, stds: Value
+    samples: Index, matches: Index, anchors: Value, refs: Value, means: Value, stds: Value
 ) -> list[Value]:
     """Return regression targets and their mask, for corner `anchors` (batch, n, 4).
 
@@ -224,7 +225,7 @@ def greedy_pairs(
     return pairs
 
 
-@operator("contrib.bipartite_matching")
+@operator("contrib.bipartite_matching", outputs=2)
 def bipartite_matching(
     data: Value, is_ascend: bool = False, *, threshold: float, topk: int = -1
 ) -> list[Value]:

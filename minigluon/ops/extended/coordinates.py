@@ -13,6 +13,7 @@ from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.indexing import as_integers, scatter_nd
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index, OwnDtype
 
 
 def _strides(shape: tuple[int, ...]) -> list[int]:
@@ -54,7 +55,7 @@ def unravel_index(data: Value, shape: tuple[int, ...]) -> Value:
 
 
 @operator("fill_element_0index")
-def fill_element_0index(lhs: Value, mhs: Value, rhs: Value) -> Value:
+def fill_element_0index(lhs: Value, mhs: Value, rhs: Index) -> Value:
     """Return the matrix `lhs` with `mhs[i]` in row i, at column `rhs[i]`."""
     rows, columns = checks.with_axes(lhs, 2, "lhs").shape
     index = ir.along(as_integers(checks.shaped(rhs, (rows,), "rhs"), columns), 0, 2)
@@ -64,7 +65,7 @@ def fill_element_0index(lhs: Value, mhs: Value, rhs: Value) -> Value:
 
 
 @operator("contrib.index_copy")
-def index_copy(old_tensor: Value, index_vector: Value, new_tensor: Value) -> Value:
+def index_copy(old_tensor: Value, index_vector: Index, new_tensor: Value) -> Value:
     """Return `old_tensor` with its rows at `index_vector` replaced by those of `new_tensor`."""
     (count,), shape = checks.with_axes(index_vector, 1, "index_vector").shape, old_tensor.shape
     checks.shaped(new_tensor, (count, *shape[1:]), "new_tensor")
@@ -101,10 +102,10 @@ def count_sketch(
     )
 
 
-@operator("_histogram")
+@operator("_histogram", outputs=2, needs={"bins": lambda s: s["bin_cnt"] is None})
 def histogram(
     data: Value,
-    bins: Value | None = None,
+    bins: OwnDtype | None = None,
     bin_cnt: int | None = None,
     range: tuple[float, ...] | None = None,
 ) -> list[Value]:

@@ -11,7 +11,9 @@ from minigluon.base import DType, MXNetError, Shape, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.value import IMPERATIVE
+from minigluon.ops.record import Settings
 from minigluon.ops.registry import OPERATORS, Operator
+from minigluon.ops.roles import Role
 from minigluon.ops.scope import Scope
 
 _TICKET = Type((1,), int64)
@@ -55,7 +57,7 @@ class _Options(tuple[tuple[str, str], ...]):
 DEFINERS: dict[str, Callable[[dict[str, str]], Definition]] = {}
 
 
-def definition_of(attributes: Mapping[str, Any]) -> Definition:
+def definition_of(attributes: Settings) -> Definition:
     op_type = attributes["op_type"]
     if not isinstance(op_type, str) or op_type not in DEFINERS:
         raise MXNetError(
@@ -107,6 +109,19 @@ def custom(
 class _Custom(Operator):
     """Its keywords are the user's own, so the definition sorts them and not the signature."""
 
+    def needed_inputs(self, attributes: Settings) -> list[str]:
+        definition = definition_of(attributes)
+        return definition.arguments + definition.states
+
+    def role(self, key: str, attributes: Settings) -> Role:
+        is_state = key in definition_of(attributes).states
+        return Role(shares_dtype=not is_state, is_state=is_state)
+
+    def input_dtype(self, key: str, attributes: Settings, data: DType) -> DType:
+        definition = definition_of(attributes)
+        dtypes = definition.dtypes([data] * len(definition.arguments))[0]
+        return dtypes[self.needed_inputs(attributes).index(key)]
+
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -117,8 +132,7 @@ class _Custom(Operator):
         if not isinstance(options, _Options):
             options = _Options(sorted((key, str(option)) for key, option in given.items()))
         attributes = {"op_type": op_type, "options": options}
-        definition = definition_of(attributes)
-        names = definition.arguments + definition.states
+        names = self.needed_inputs(attributes)
         if len(args) > len(names) or not set(named) <= set(names[len(args) :]):
             raise MXNetError(
                 f"Custom: {op_type} takes the inputs {names}, "
@@ -130,16 +144,24 @@ class _Custom(Operator):
     def expand(
         self,
         arrays: Mapping[str, Value],
-        attributes: Mapping[str, Any],
+        attributes: Settings,
         scope: Scope,
         origin: Origin,
     ) -> Value | list[Value]:
-        definition = definition_of(attributes)
-        for name in definition.arguments + definition.states:
+        for name in self.needed_inputs(attributes):
             if name not in arrays:
                 raise MXNetError(f"Custom: {attributes['op_type']} needs the input {name}")
         in_a_graph = origin != Origin(self.name) and origin.call != IMPERATIVE
         return super().expand(arrays, {**attributes, "reuse": in_a_graph}, scope, origin)
 
 
-OPERATORS["Custom"] = _Custom("Custom", custom, None)
+def _result_dtypes(attributes: Settings, dtypes: list[DType]) -> list[DType]:
+    definition = definition_of(attributes)
+    return definition.dtypes(dtypes[: len(definition.arguments)])[1]
+
+
+OPERATORS.add(
+    _Custom(
+        "Custom", custom, lambda s: definition_of(s).outputs, dtypes=_result_dtypes, amp="never"
+    )
+)

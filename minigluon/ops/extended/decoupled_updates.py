@@ -30,7 +30,7 @@ def _lamb_direction(
     return ir.stop_gradient(ir.cast(direction, like.dtype))
 
 
-@operator("lamb_update_phase1")
+@operator("lamb_update_phase1", amp="never")
 def lamb_update_phase1(
     weight: Value,
     grad: Value,
@@ -51,7 +51,7 @@ def lamb_update_phase1(
     return _lamb_direction(**locals())
 
 
-@operator("mp_lamb_update_phase1")
+@operator("mp_lamb_update_phase1", amp="never")
 def mp_lamb_update_phase1(
     weight: Value,
     grad: Value,
@@ -73,7 +73,7 @@ def mp_lamb_update_phase1(
     return _lamb_direction(**locals())
 
 
-@operator("lamb_update_phase2")
+@operator("lamb_update_phase2", amp="never")
 def lamb_update_phase2(
     weight: Value,
     g: Value,
@@ -90,7 +90,7 @@ def lamb_update_phase2(
     return ir.stop_gradient(ir.cast(new, weight.dtype))
 
 
-@operator("mp_lamb_update_phase2")
+@operator("mp_lamb_update_phase2", amp="never")
 def mp_lamb_update_phase2(
     weight: Value,
     g: Value,
@@ -150,7 +150,7 @@ def _rates(*numbers: float) -> Value:
     return ir.concatenate([ir.constant(x, float64, (1,)) for x in numbers], 0)
 
 
-@operator("contrib.adamw_update")
+@operator("contrib.adamw_update", amp="never")
 def adamw_update(
     weight: Value,
     grad: Value,
@@ -172,7 +172,7 @@ def adamw_update(
     return _adamw_step(weight, grad, mean, var, rescale_grad, rates, None, *rest, scope=scope)
 
 
-@operator("contrib.mp_adamw_update")
+@operator("contrib.mp_adamw_update", amp="never")
 def mp_adamw_update(
     weight: Value,
     grad: Value,

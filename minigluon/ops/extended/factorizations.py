@@ -137,7 +137,7 @@ def _solve(factor: Value, rhs: Value, lower: bool) -> Value:
     return ir.custom_gradient(x, [factor, rhs], rule)
 
 
-@operator("linalg_trsm", "linalg.trsm")
+@operator("linalg_trsm", "linalg.trsm", amp="float32")
 def trsm(
     A: Value,
     B: Value,
@@ -157,7 +157,7 @@ def trsm(
     return ir.cast(transposed(x) if rightside else x, A.dtype)
 
 
-@operator("linalg_potrf", "linalg.potrf")
+@operator("linalg_potrf", "linalg.potrf", amp="float32")
 def potrf(A: Value, lower: bool = True) -> Value:
     """Return the Cholesky factor L of a positive definite `A = L @ L.T`, or else its transpose.
 
@@ -178,7 +178,7 @@ def potrf(A: Value, lower: bool = True) -> Value:
     return factor if lower else transposed(factor)
 
 
-@operator("linalg_potri", "linalg.potri")
+@operator("linalg_potri", "linalg.potri", amp="float32")
 def potri(A: Value, lower: bool = True) -> Value:
     """Return the inverse of the matrix whose Cholesky factor is `A`."""
     factor = ir.widen(square(A) if lower else transposed(square(A)))
@@ -187,7 +187,7 @@ def potri(A: Value, lower: bool = True) -> Value:
     return ir.cast(batch_dot(half, half, transpose_a=True), A.dtype)
 
 
-@operator("linalg_inverse", "linalg.inverse")
+@operator("linalg_inverse", "linalg.inverse", amp="float32")
 def inverse(A: Value) -> Value:
     """Return the inverse of each matrix. A singular one is an error."""
 
@@ -227,7 +227,7 @@ def _cofactors(matrix: Value) -> Value:
     return ir.custom_gradient(result, [matrix], rule)
 
 
-@operator("linalg_det", "linalg.det")
+@operator("linalg_det", "linalg.det", amp="float32", numpy="linalg.det")
 def det(A: Value) -> Value:
     """Return the determinant of each matrix."""
     matrix = ir.widen(square(A))
@@ -236,7 +236,7 @@ def det(A: Value) -> Value:
     return ir.cast(result, A.dtype)
 
 
-@operator("linalg_slogdet", "linalg.slogdet")
+@operator("linalg_slogdet", "linalg.slogdet", amp="float32", numpy="linalg.slogdet", outputs=2)
 def slogdet(A: Value) -> list[Value]:
     """Return the sign of each determinant, and the logarithm of its size.
 
@@ -255,7 +255,7 @@ def slogdet(A: Value) -> list[Value]:
     return [ir.cast(sign, A.dtype), ir.cast(size, A.dtype)]
 
 
-@operator("linalg_gelqf", "linalg.gelqf")
+@operator("linalg_gelqf", "linalg.gelqf", amp="float32", outputs=2)
 def gelqf(A: Value) -> list[Value]:
     """Return Q with orthonormal rows, and a lower triangular L, such that `A = L @ Q`.
 
@@ -286,7 +286,7 @@ def _eigenvectors_in_rows(a: Array) -> list[Array]:
     return [rows * np.sign(largest), values]
 
 
-@operator("linalg_syevd", "linalg.syevd")
+@operator("linalg_syevd", "linalg.syevd", amp="float32", outputs=2)
 def syevd(A: Value) -> list[Value]:
     """Return U and the rising eigenvalues L of a symmetric `A = U.T @ diag(L) @ U`.
 

@@ -8,17 +8,18 @@ from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 
 
-@operator("contrib.hawkesll")
+@operator("contrib.hawkesll", outputs=2)
 def hawkes_log_likelihood(
     lda: Value,
     alpha: Value,
     beta: Value,
     state: Value,
     lags: Value,
-    marks: Value,
-    valid_length: Value,
+    marks: Index,
+    valid_length: Index,
     max_time: Value,
 ) -> list[Value]:
     """Return each sequence's log-likelihood up to `max_time`, and its `state` at that time.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.convolution import deconvolution
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Role, ShapeOnly
 
 _Mode = Literal[
     "size", "odd_scale", "like", "to_even_down", "to_even_up", "to_odd_down", "to_odd_up"
@@ -64,10 +65,10 @@ def _resized(length: int, size: int, scale: float | None, mode: _Mode) -> int:
     return int(np.float32(scale) * np.float32(length - kept)) + kept
 
 
-@operator("contrib.BilinearResize2D")
+@operator("contrib.BilinearResize2D", needs={"like": lambda s: s["mode"] == "like"})
 def bilinear_resize(
     data: Value,
-    like: Value | None = None,
+    like: ShapeOnly | None = None,
     height: int = 1,
     width: int = 1,
     scale_height: float | None = None,
@@ -138,9 +139,12 @@ def _upsampling_weights(data: ir.Type, scale: int, sample_type: str, **_: Any) -
     return {"data[1]": (channels, 1, size, size)} if sample_type == "bilinear" else {}
 
 
+_Kernel = Annotated[Value, Role(initializer='["bilinear", {}]')]
+
+
 @operator("UpSampling", weights=_upsampling_weights)
 def upsampling(
-    *data: Value,
+    *data: _Kernel,
     scale: int,
     sample_type: Literal["nearest", "bilinear"],
     num_filter: int = 0,

@@ -6,7 +6,7 @@ Their arrays come in groups: a weight, its gradient, any momentum, and any float
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from minigluon.base import MXNetError
 from minigluon.compiler import ir
@@ -53,7 +53,11 @@ def _preloaded(
     return _steps(scope, data[:-2], count, lrs, wds, has_master, **numbers)
 
 
-@operator("multi_sgd_update")
+def _each_weight(attributes: Mapping[str, int]) -> int:
+    return attributes["num_weights"]
+
+
+@operator("multi_sgd_update", amp="never", outputs=_each_weight)
 def multi_sgd_update(
     *data: Value,
     lrs: tuple[float, ...],
@@ -76,7 +80,7 @@ def multi_sgd_update(
     )
 
 
-@operator("multi_sgd_mom_update")
+@operator("multi_sgd_mom_update", amp="never", outputs=_each_weight)
 def multi_sgd_mom_update(
     *data: Value,
     lrs: tuple[float, ...],
@@ -101,7 +105,7 @@ def multi_sgd_mom_update(
     )
 
 
-@operator("multi_mp_sgd_update")
+@operator("multi_mp_sgd_update", amp="never", outputs=_each_weight)
 def multi_mp_sgd_update(
     *data: Value,
     lrs: tuple[float, ...],
@@ -124,7 +128,7 @@ def multi_mp_sgd_update(
     )
 
 
-@operator("multi_mp_sgd_mom_update")
+@operator("multi_mp_sgd_mom_update", amp="never", outputs=_each_weight)
 def multi_mp_sgd_mom_update(
     *data: Value,
     lrs: tuple[float, ...],
@@ -149,7 +153,7 @@ def multi_mp_sgd_mom_update(
     )
 
 
-@operator("preloaded_multi_sgd_update")
+@operator("preloaded_multi_sgd_update", amp="never", outputs=_each_weight)
 def preloaded_multi_sgd_update(
     *data: Value,
     rescale_grad: float = 1,
@@ -163,7 +167,7 @@ def preloaded_multi_sgd_update(
     )
 
 
-@operator("preloaded_multi_sgd_mom_update")
+@operator("preloaded_multi_sgd_mom_update", amp="never", outputs=_each_weight)
 def preloaded_multi_sgd_mom_update(
     *data: Value,
     momentum: float = 0,
@@ -184,7 +188,7 @@ def preloaded_multi_sgd_mom_update(
     )
 
 
-@operator("preloaded_multi_mp_sgd_update")
+@operator("preloaded_multi_mp_sgd_update", amp="never", outputs=_each_weight)
 def preloaded_multi_mp_sgd_update(
     *data: Value,
     rescale_grad: float = 1,
@@ -198,7 +202,7 @@ def preloaded_multi_mp_sgd_update(
     )
 
 
-@operator("preloaded_multi_mp_sgd_mom_update")
+@operator("preloaded_multi_mp_sgd_mom_update", amp="never", outputs=_each_weight)
 def preloaded_multi_mp_sgd_mom_update(
     *data: Value,
     momentum: float = 0,

@@ -15,6 +15,7 @@ from minigluon.compiler.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.extended.boxes import decoded, greedy_pairs, overlaps, ranking, survivors
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Label
 
 _VARIANCES = (0.1, 0.1, 0.2, 0.2)
 
@@ -86,10 +87,10 @@ def _background_chance(logits: np.ndarray) -> np.ndarray:
     return powers[0] / powers.sum(0)
 
 
-@operator("contrib.MultiBoxTarget")
+@operator("contrib.MultiBoxTarget", outputs=["loc_target", "loc_mask", "cls_target"])
 def multibox_target(
     anchor: Value,
-    label: Value,
+    label: Label,
     cls_pred: Value,
     overlap_threshold: float = 0.5,
     ignore_label: float = -1,

@@ -35,7 +35,11 @@ def _moved(anchors: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return np.concatenate([center - half, center + half], -1)
 
 
-@operator("contrib.MultiProposal", "contrib.Proposal")
+@operator(
+    "contrib.MultiProposal",
+    "contrib.Proposal",
+    outputs=lambda s: ["output", "score"] if s["output_score"] else 1,
+)
 def proposal(
     cls_prob: Value,
     bbox_pred: Value,

@@ -22,6 +22,7 @@ from minigluon.ops.attributes import at_least
 from minigluon.ops.extended.image_resizing import feature_maps, pair
 from minigluon.ops.extended.warping import sample
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import OwnDtype
 
 Taps = tuple[np.ndarray, np.ndarray]  # Pixels and their weights, each (bins, taps).
 _MOST_SAMPLES = 1 << 22  # For one region. Beyond, its numbers are surely wrong.
@@ -55,7 +56,7 @@ def _spans(start: float, size: float | np.floating, bins: int, length: int) -> n
 
 @operator("ROIPooling")
 def roi_pooling(
-    data: Value, rois: Value, pooled_size: tuple[int, ...], spatial_scale: float
+    data: Value, rois: OwnDtype, pooled_size: tuple[int, ...], spatial_scale: float
 ) -> Value:
     """Take the maximum in each bin of each region, rounded to whole pixels. Empty bins give 0."""
     x, rois = _checked(data, rois)
@@ -189,7 +190,7 @@ def _sets(data: Value, side: Shape, output_dim: int | None = None) -> Shape:
 @operator("contrib.ROIAlign")
 def roi_align(
     data: Value,
-    rois: Value,
+    rois: OwnDtype,
     pooled_size: tuple[int, ...],
     spatial_scale: float,
     sample_ratio: int = -1,
@@ -218,7 +219,7 @@ def roi_align(
 @operator("contrib.RROIAlign")
 def rotated_roi_align(
     data: Value,
-    rois: Value,
+    rois: OwnDtype,
     pooled_size: tuple[int, ...],
     spatial_scale: float,
     sampling_ratio: int = -1,
@@ -242,7 +243,7 @@ def rotated_roi_align(
 @operator("contrib.PSROIPooling")
 def position_sensitive_pooling(
     data: Value,
-    rois: Value,
+    rois: OwnDtype,
     spatial_scale: float,
     output_dim: int,
     pooled_size: int,
@@ -276,10 +277,10 @@ def position_sensitive_pooling(
     return ir.cast(result, data.dtype)
 
 
-@operator("contrib.DeformablePSROIPooling")
+@operator("contrib.DeformablePSROIPooling", needs={"trans": lambda s: not s["no_trans"]})
 def deformable_pooling(
     data: Value,
-    rois: Value,
+    rois: OwnDtype,
     trans: Value | None = None,
     *,
     spatial_scale: float,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler import ir
@@ -13,6 +13,7 @@ from minigluon.ops import checks
 from minigluon.ops.losses import class_index
 from minigluon.ops.normalization import update_statistics
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Label, Role
 from minigluon.ops.scope import Scope
 
 
@@ -36,21 +37,21 @@ def _regression(
     return ir.loss(ir.custom_gradient(result, [data, label], rule))
 
 
-@operator("LinearRegressionOutput", weights=_target_shape)
-def linear_regression_output(data: Value, label: Value, grad_scale: float = 1) -> Value:
+@operator("LinearRegressionOutput", weights=_target_shape, amp="float32")
+def linear_regression_output(data: Value, label: Label, grad_scale: float = 1) -> Value:
     """Return `data`. Its gradient is `grad_scale * (data - label)` over the size of one sample."""
     return _regression(data, data, label, grad_scale, lambda error: error)
 
 
-@operator("LogisticRegressionOutput", weights=_target_shape)
-def logistic_regression_output(data: Value, label: Value, grad_scale: float = 1) -> Value:
+@operator("LogisticRegressionOutput", weights=_target_shape, amp="float32")
+def logistic_regression_output(data: Value, label: Label, grad_scale: float = 1) -> Value:
     """Return `sigmoid(data)`, with the gradient of its cross-entropy, averaged over a sample."""
     result = apply("sigmoid", checks.floating(data))
     return _regression(result, data, label, grad_scale, lambda error: error)
 
 
-@operator("MAERegressionOutput", weights=_target_shape)
-def mae_regression_output(data: Value, label: Value, grad_scale: float = 1) -> Value:
+@operator("MAERegressionOutput", weights=_target_shape, amp="float32")
+def mae_regression_output(data: Value, label: Label, grad_scale: float = 1) -> Value:
     """Return `data`, with the gradient of its absolute error, averaged over a sample."""
     return _regression(
         data, data, label, grad_scale, lambda error: 2 * ir.cast(error > 0, error.dtype) - 1
@@ -61,10 +62,10 @@ def _class_shape(data: Type, **_: Any) -> dict[str, Shape]:
     return {"label": checks.with_axes(data, 2, or_more=True).shape[:-1]}
 
 
-@operator("SVMOutput", weights=_class_shape)
+@operator("SVMOutput", weights=_class_shape, amp="float32")
 def svm_output(
     data: Value,
-    label: Value,
+    label: Label,
     margin: float = 1,
     regularization_coefficient: float = 1,
     use_linear: bool = False,
@@ -87,7 +88,7 @@ def svm_output(
     return ir.loss(ir.custom_gradient(data, [data, label], rule))
 
 
-@operator("MakeLoss")
+@operator("MakeLoss", amp="float32")
 def make_scaled_loss(
     data: Value,
     grad_scale: float = 1,
@@ -116,10 +117,13 @@ def _average_shape(data: Type, **_: Any) -> dict[str, Shape]:
     return {"moving_avg": (math.prod(checks.with_axes(data, 2, or_more=True).shape[1:]),)}
 
 
+_Average = Annotated[Value, Role(is_cast=False, is_state=True, initializer='["zero", {}]')]
+
+
 @operator("IdentityAttachKLSparseReg", weights=_average_shape)
 def identity_with_sparseness_penalty(
     data: Value,
-    moving_avg: Value,
+    moving_avg: _Average,
     sparseness_target: float = 0.1,
     penalty: float = 0.001,
     momentum: float = 0.9,

@@ -192,7 +192,7 @@ def sample_normal(
     return sampling.normal(mu, sigma, shape, dtype, scope=scope)
 
 
-@operator("_sample_unique_zipfian")
+@operator("_sample_unique_zipfian", outputs=2)
 def unique_zipfian(range_max: int, shape: tuple[int, ...], *, scope: Scope) -> list[Value]:
     """Draw rows of distinct log-uniform classes below `range_max`, and count each row's tries."""
     if len(shape) != 2 or shape[1] > at_least(1, "range_max", range_max):

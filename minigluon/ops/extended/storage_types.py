@@ -13,6 +13,7 @@ from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import Index
 
 # The operators that `nd.sparse` and `sym.sparse` offer too.
 SPARSE_AWARE = """
@@ -34,7 +35,7 @@ def cast_storage(data: Value, stype: Literal["default", "row_sparse", "csr"]) ->
 
 
 @operator("sparse.retain")
-def retain(data: Value, indices: Value) -> Value:
+def retain(data: Value, indices: Index) -> Value:
     """Keep the rows of `data` at `indices`, and make the others zero."""
     height = checks.with_an_axis(data).shape[0]
     if not height:

@@ -54,7 +54,7 @@ def gemm(
     return ir.cast(product + beta * ir.widen(checks.shaped(C, product.shape, "C")), A.dtype)
 
 
-@operator("linalg_syrk", "linalg.syrk")
+@operator("linalg_syrk", "linalg.syrk", amp="float32")
 def syrk(A: Value, transpose: bool = False, alpha: float = 1.0) -> Value:
     """Return `alpha * A @ A.T`, or with `transpose`, `alpha * A.T @ A`."""
     return gemm2(A, A, transpose, not transpose, alpha)
@@ -94,7 +94,7 @@ def makediag(A: Value, offset: int = 0) -> Value:
     return on_diagonal(checks.with_an_axis(checks.floating(A, "A"), "A"), offset)
 
 
-@operator("linalg_sumlogdiag", "linalg.sumlogdiag")
+@operator("linalg_sumlogdiag", "linalg.sumlogdiag", amp="float32")
 def sumlogdiag(A: Value) -> Value:
     """Return the sum of the logarithms of each matrix's diagonal."""
     total = ir.reduce("sum", apply("log", ir.widen(extractdiag(A))), [A.ndim - 2])

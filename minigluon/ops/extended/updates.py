@@ -25,7 +25,7 @@ def _on_arguments(rule: rules.Rule, scope: Scope, weight: Value, grad: Value, **
     return step(rule, scope, weight, grad, state, weight32, **rest)
 
 
-@operator("sgd_update")
+@operator("sgd_update", amp="never")
 def sgd_update(
     weight: Value,
     grad: Value,
@@ -41,7 +41,7 @@ def sgd_update(
     return _on_arguments(rules.sgd, **locals())
 
 
-@operator("sgd_mom_update")
+@operator("sgd_mom_update", amp="never")
 def sgd_mom_update(
     weight: Value,
     grad: Value,
@@ -59,7 +59,7 @@ def sgd_mom_update(
     return _on_arguments(rules.sgd, **locals())
 
 
-@operator("nag_mom_update")
+@operator("nag_mom_update", amp="never")
 def nag_mom_update(
     weight: Value,
     grad: Value,
@@ -76,7 +76,7 @@ def nag_mom_update(
     return _on_arguments(rules.nag, **locals())
 
 
-@operator("mp_sgd_update")
+@operator("mp_sgd_update", amp="never")
 def mp_sgd_update(
     weight: Value,
     grad: Value,
@@ -93,7 +93,7 @@ def mp_sgd_update(
     return _on_arguments(rules.sgd, **locals())
 
 
-@operator("mp_sgd_mom_update")
+@operator("mp_sgd_mom_update", amp="never")
 def mp_sgd_mom_update(
     weight: Value,
     grad: Value,
@@ -112,7 +112,7 @@ def mp_sgd_mom_update(
     return _on_arguments(rules.sgd, **locals())
 
 
-@operator("mp_nag_mom_update")
+@operator("mp_nag_mom_update", amp="never")
 def mp_nag_mom_update(
     weight: Value,
     grad: Value,
@@ -130,7 +130,7 @@ def mp_nag_mom_update(
     return _on_arguments(rules.nag, **locals())
 
 
-@operator("signsgd_update")
+@operator("signsgd_update", amp="never")
 def signsgd_update(
     weight: Value,
     grad: Value,
@@ -145,7 +145,7 @@ def signsgd_update(
     return step(rules.signum, scope, weight, grad, lr=lr, wd=wd, rescale_grad=rescale_grad, wd_lh=0)
 
 
-@operator("signum_update")
+@operator("signum_update", amp="never")
 def signum_update(
     weight: Value,
     grad: Value,
@@ -163,7 +163,7 @@ def signum_update(
     return _on_arguments(rules.signum, **locals())
 
 
-@operator("adam_update")
+@operator("adam_update", amp="never")
 def adam_update(
     weight: Value,
     grad: Value,
@@ -184,7 +184,7 @@ def adam_update(
     return _on_arguments(rules.adam, **locals())
 
 
-@operator("rmsprop_update")
+@operator("rmsprop_update", amp="never")
 def rmsprop_update(
     weight: Value,
     grad: Value,
@@ -203,7 +203,7 @@ def rmsprop_update(
     return _on_arguments(rules.rmsprop, **locals())
 
 
-@operator("rmspropalex_update")
+@operator("rmspropalex_update", amp="never")
 def rmspropalex_update(
     weight: Value,
     grad: Value,
@@ -225,7 +225,7 @@ def rmspropalex_update(
     return _on_arguments(rules.rmsprop, **locals())
 
 
-@operator("ftrl_update")
+@operator("ftrl_update", amp="never")
 def ftrl_update(
     weight: Value,
     grad: Value,
@@ -244,7 +244,7 @@ def ftrl_update(
     return _on_arguments(rules.ftrl, **locals())
 
 
-@operator("ftml_update")
+@operator("ftml_update", amp="never")
 def ftml_update(
     weight: Value,
     grad: Value,
@@ -281,7 +281,7 @@ def ftml_update(
     )
 
 
-@operator("sparse.adagrad_update")
+@operator("sparse.adagrad_update", amp="never")
 def adagrad_update(
     weight: Value,
     grad: Value,
@@ -298,7 +298,7 @@ def adagrad_update(
     return _on_arguments(rules.adagrad, **locals())
 
 
-@operator("contrib.group_adagrad_update")
+@operator("contrib.group_adagrad_update", amp="never")
 def group_adagrad_update(
     weight: Value,
     grad: Value,

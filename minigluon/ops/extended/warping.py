@@ -12,7 +12,7 @@ from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.convolution import weight_shapes
 from minigluon.ops.extended.image_resizing import feature_maps, pair
-from minigluon.ops.products import add_bias
+from minigluon.ops.products import BIAS, add_bias
 from minigluon.ops.registry import operator
 from minigluon.ops.spatial import per_axis, sliding_windows
 
@@ -179,7 +179,7 @@ def _deformable(
     return ir.swap_axes(ir.reshape(product, (filters, batch, *positions)), 0, 1)
 
 
-@operator("contrib.DeformableConvolution", weights=_deformable_shapes)
+@operator("contrib.DeformableConvolution", weights=_deformable_shapes, needs=BIAS)
 def deformable_convolution(
     data: Value,
     offset: Value,
@@ -207,7 +207,7 @@ def deformable_convolution(
     return add_bias(result, bias, no_bias, 1)
 
 
-@operator("contrib.ModulatedDeformableConvolution", weights=_modulated_shapes)
+@operator("contrib.ModulatedDeformableConvolution", weights=_modulated_shapes, needs=BIAS)
 def modulated_deformable_convolution(
     data: Value,
     offset: Value,

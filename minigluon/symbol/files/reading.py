@@ -11,7 +11,6 @@ from minigluon.base import MXNetError
 from minigluon.compiler.ir import Origin
 from minigluon.core import dialects
 from minigluon.core.tracing import annotations as notes
-from minigluon.core.tracing import signatures
 from minigluon.core.tracing.graph import MOST_OUTPUTS, Node, Output
 from minigluon.ndarray.files import Path, opened
 from minigluon.ops.attributes import reader_for
@@ -203,14 +202,14 @@ def _bind(node: Node, op: Operator, inputs: list[Output], given: dict[str, Any])
     if op.variadic:
         node.arguments, node.attributes = op.bind(inputs, given)
         return
-    absent = {key: _REQUIRED for key in signatures.required_inputs(op) if key not in given}
+    absent = {key: _REQUIRED for key in op.required_inputs if key not in given}
     node.attributes = op.bind((), given | absent)[1]
-    needed = signatures.needed_inputs(op, node.attributes)
+    needed = op.needed_inputs(node.attributes)
     if op.name in spellings.SAMPLERS and inputs:
         needed = list(op.arrays)
     keys = [key for key in needed if key not in given]
     # Version 0.8 does not list auxiliary states.
-    unlisted = [key for key in keys[len(inputs) :] if key in signatures.AUXILIARY]
+    unlisted = [key for key in keys[len(inputs) :] if node.role(key).is_state]
     if len(inputs) + len(unlisted) != len(keys):
         raise MXNetError(f"{op.name} takes the inputs {keys}, got {len(inputs)}")
     states = [Output(variable_for(node, key), 0) for key in unlisted]

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
 from minigluon.core import dialects
-from minigluon.core.tracing import signatures
-from minigluon.core.tracing.signatures import settings_of
 from minigluon.ops.registry import Operator
 from minigluon.ops.subscript import ARRAY, Span
 from minigluon.symbol.files import spellings
@@ -36,7 +34,7 @@ class Call(NamedTuple):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return settings_of(self.op, self.attributes)
+        return self.op.settings(self.attributes)
 
     def ndim(self, key: str) -> int:
         """Return an input's number of axes. Its sizes must stay out of the file."""
@@ -52,7 +50,7 @@ def rewrite(call: Call) -> None:
     name = call.op.name
     if name in _BEYOND_MXNET and _BEYOND_MXNET[name][0](call.settings):
         raise MXNetError(f"MXNet {_BEYOND_MXNET[name][1]}")
-    if call.training and name in _MODAL:
+    if call.training and call.op.trains(call.settings):
         if name != "Dropout":
             raise MXNetError("a file cannot hold it in training mode while the rest predicts")
         call.attributes["mode"] = "always"
@@ -272,7 +270,6 @@ _BEYOND_MXNET: dict[str, tuple[Callable[[dict[str, Any]], bool], str]] = {
     ),
     "random.randint": (lambda s: s["dtype"].itemsize < 4, "draws only int32 and int64"),
 }
-_MODAL = (*signatures.BATCH_NORMS, "Dropout", "RNN")
 _RULES: dict[str, Callable[[Call], Any]] = {
     "Custom": _custom,
     "SequenceReverse": _sequence_reverse,

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from minigluon.core.tracing.signatures import UNDERSCORED
 from minigluon.ops.registry import OPERATORS
 
 
@@ -56,12 +55,13 @@ SAMPLERS = {
     **{f"random.{name}": (f"_random_{name}", f"_sample_{name}") for name in _FAMILIES},
 }
 
+_UNDERSCORED = ("zeros", "ones", "full", "arange", "linspace", "eye", "split_v2")
 RENAMED = {
     "sparse.retain": "_sparse_retain",
     "sparse.adagrad_update": "_sparse_adagrad_update",
     "contrib.adamw_update": "_adamw_update",
     "contrib.mp_adamw_update": "_mp_adamw_update",
-    **{name: f"_{name}" for name in UNDERSCORED},
+    **{name: f"_{name}" for name in _UNDERSCORED},
     "_rnn_param_concat": "_rnn_param_concat",
     "identity": "_copy",
     "_histogram": "_histogram",

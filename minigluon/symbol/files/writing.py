@@ -30,7 +30,7 @@ def to_json(
     _add_all(ordered(heads), links, values or {}, entries, remove_amp_cast)
     nodes = ",\n".join(f"    {json.dumps(entry)}" for entry in entries)
     numpy = dialects.switches.shape or any(entry["op"].startswith("_np") for entry in entries)
-    numpy = numpy or any(node.op and node.op.name.startswith("np.") for node in ordered(heads))
+    numpy = numpy or any(node.op and node.op.is_numpy for node in ordered(heads))
     rest = {
         "arg_nodes": [number for number, entry in enumerate(entries) if entry["op"] == "null"],
         "heads": [links[head] for head in heads],

@@ -1,139 +1,29 @@
 """The dtypes in a graph, when no shape need be known.
 
-Most operators tie their inputs and outputs to one dtype, so what is known of one is known of all.
+Forward, an operator's own definition decides: it is expanded on arrays of one element. Backward,
+an input that nothing settles takes the dtype of the data beside it, as its role says.
+
+>>> from minigluon import sym
+>>> net = sym.FullyConnected(sym.var("x"), num_hidden=4, no_bias=True).shape_array()
+>>> arguments, outputs, _ = net.infer_type(x="float16")
+>>> [kind.__name__ for kind in arguments + outputs]
+['float16', 'float16', 'int64']
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 
-from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, int64, uint8
+from minigluon.base import DType, MXNetError, Shape, float32, float64
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Type, Value
 from minigluon.core.tracing.annotations import declared_dtype
 from minigluon.core.tracing.graph import Node, Output, outer_inputs
-from minigluon.core.tracing.signatures import BATCH_NORMS, custom_definition, settings_of
+from minigluon.ops import precision, scalars
+from minigluon.ops.scope import Scope
 
-# Inputs that may differ from the data. One that nothing else settles takes the data's dtype.
-_FREE = ("indices", "index", "label", "condition", "shape_like", "length", "sequence_length")
-_FREE_TOO = ("data_lengths", "label_lengths", "beta", "moving_mean", "moving_var")
-_FREE_BY_OPERATOR = {
-    **dict.fromkeys(BATCH_NORMS, "gamma"),
-    "Embedding": "data",
-    "GroupNorm": "gamma",
-    "InstanceNorm": "gamma",
-    "LayerNorm": "gamma",
-    "_histogram": "bins",
-    "broadcast_like": "rhs",
-    "contrib.hawkesll": "marks",
-    "contrib.index_copy": "index_vector",
-    "reshape_like": "rhs",
-}
-_RESULT_DTYPES = {
-    **dict.fromkeys(("shape_array", "size_array", "contrib.getnnz", "contrib.index_array"), int64),
-    "_sample_unique_zipfian": int64,
-    "contrib.allclose": uint8,
-    **dict.fromkeys(("all_finite", "multi_all_finite", "multi_sum_sq"), float32),
-}
-
-
-class _Groups:
-    """Sets of outputs that have one dtype."""
-
-    def __init__(self, strict: bool) -> None:
-        self._strict = strict
-        self._parents: dict[Output, Output] = {}
-        self._dtypes: dict[Output, DType] = {}
-
-    def _root(self, output: Output) -> Output:
-        while (parent := self._parents.get(output)) is not None:
-            self._parents[output] = self._parents.get(parent, parent)  # Halves the path.
-            output = self._parents[output]
-        return output
-
-    def get(self, output: Output) -> DType | None:
-        return self._dtypes.get(self._root(output))
-
-    def set(self, output: Output, dtype: DType | None, where: Node) -> None:
-        if dtype is not None:
-            known = self._dtypes.setdefault(self._root(output), dtype)
-            if known != dtype and self._strict:
-                raise MXNetError(
-                    f"infer_type: {where.name} needs one dtype, got {known.name} and "
-                    f"{dtype.name}. Cast one of its inputs."
-                )
-
-    def suggest(self, output: Output, dtype: DType | None) -> None:
-        if dtype is not None:
-            self._dtypes.setdefault(self._root(output), dtype)
-
-    def join(self, first: Output, second: Output, where: Node) -> None:
-        first, second = self._root(first), self._root(second)
-        if first != second:
-            self.set(first, self._dtypes.get(second), where)
-            self._parents[second] = first
-
-
-def _tied_inputs(node: Node) -> list[Output]:
-    assert node.op is not None
-    if node.op.name in ("_subscript", "amp_multicast"):
-        return list(node.inputs.values())[:1]
-    free = (*_FREE, *_FREE_TOO, _FREE_BY_OPERATOR.get(node.op.name))
-    return [output for key, output in node.inputs.items() if key not in free]
-
-
-def _stated_dtype(node: Node, position: int) -> DType | None:
-    """Return an output's dtype where the operator or an attribute decides it."""
-    assert node.op is not None
-    name, settings = node.op.name, settings_of(node.op, node.attributes)
-    if name in _RESULT_DTYPES or (name, position) == ("_histogram", 0):
-        return _RESULT_DTYPES.get(name, int64)
-    if name == "Embedding" or (name == "random.multinomial" and position == 1):
-        return None
-    if name == "topk" and settings["ret_typ"] != "indices" and position == 0:
-        return None
-    stated: DType | None = settings.get("dtype", settings.get("out_dtype"))
-    return float32 if stated is None and not node.inputs else stated
-
-
-def _follow_user(node: Node, groups: _Groups) -> None:
-    """Ask a `Custom` operator. An argument that nothing settles has the first known dtype."""
-    definition = custom_definition(node.attributes)
-    known = [groups.get(x) for x in list(node.inputs.values())[: len(definition.arguments)]]
-    first = next((dtype for dtype in known if dtype is not None), None)
-    if first is not None or not known:
-        inputs, outputs = definition.dtypes([first if x is None else x for x in known])  # type: ignore[misc]
-        for output, dtype in [*zip(node.inputs.values(), inputs), *zip(node.outputs, outputs)]:
-            groups.suggest(output, dtype)
-
-
-def _follow(node: Node, groups: _Groups) -> None:
-    """Settle what depends on a node's dtypes without being equal to them."""
-    assert node.op is not None
-    if node.op.name == "Custom":
-        return _follow_user(node, groups)
-    inputs, tied = list(node.inputs.values()), _tied_inputs(node)
-    settings = settings_of(node.op, node.attributes)
-    if node.op.name == "Embedding":
-        groups.suggest(tied[0], settings["dtype"])
-    dtype = groups.get(tied[0]) if tied else None
-    if dtype is None:
-        return
-    for output in inputs:
-        groups.suggest(output, computing_dtype(dtype) if node.op.name in BATCH_NORMS else dtype)
-    if node.op.name == "amp_cast":
-        groups.suggest(node.outputs[0], settings["dtype"] if dtype in FLOATS else dtype)
-    elif node.op.name == "amp_multicast":
-        dtypes = [groups.get(output) or dtype for output in inputs]
-        choose = min if settings["cast_narrow"] else max
-        common = choose((x for x in dtypes if x in FLOATS), key=lambda x: x.itemsize, default=dtype)
-        for output, own in zip(node.outputs, dtypes):
-            groups.suggest(output, common if own in FLOATS else own)
-
-
-def _with_bodies(nodes: Sequence[Node]) -> Iterator[Node]:
-    for node in nodes:
-        for body in node.bodies:
-            yield from _with_bodies(body.nodes)
-        yield node
+_MOST_AXES = 6  # Of the arrays that a definition is tried on.
 
 
 def infer_dtypes(
@@ -143,29 +33,157 @@ def infer_dtypes(
 
     With `strict`, a conflict is an error. Otherwise expanding the operator will word one.
     """
-    groups, nodes = _Groups(strict), list(_with_bodies(nodes))
-    variables: dict[str, Node] = {}
-    for node in nodes:
-        if node.op is None:
-            groups.join(Output(variables.setdefault(node.name, node), 0), Output(node, 0), node)
-            groups.set(Output(node, 0), given.get(node.name, declared_dtype(node)), node)
-            continue
-        if node.bodies:
-            pairs = [pair for body in node.bodies for pair in outer_inputs(node, body).items()]
-            for inner, outer in [*pairs, *zip(node.bodies[-1].outputs, node.outputs)]:
-                groups.join(outer, inner, node)
-            continue
-        if node.op.name == "Custom":
-            continue
-        tied = _tied_inputs(node)
-        for output in [] if node.op.name.startswith("amp_") else node.outputs:
-            stated = _stated_dtype(node, output.position)
-            groups.set(output, stated, node)
-            tied += [output] if stated is None else []
-        for output in tied[1:]:
-            groups.join(tied[0], output, node)
-    for node in nodes:
-        if node.op is not None and not node.bodies:
-            _follow(node, groups)
-    found = {output: groups.get(output) for node in nodes for output in node.outputs}
-    return {output: dtype for output, dtype in found.items() if dtype is not None}
+    inference = _Inference(given, strict)
+    inference.settle(nodes)
+    inference.uses_defaults = True
+    inference.settle(nodes)
+    return inference.known
+
+
+def result_types(node: Node, inputs: Mapping[str, Type]) -> list[Type]:
+    """Expand `node` on inputs of the given types."""
+    assert node.op is not None
+    given = {
+        key: ir.placeholder(*inputs[key]) if isinstance(x, Output) else x
+        for key, x in node.arguments.items()
+    }
+    values = scalars.operands(node.op, given, node.attributes)
+    result = node.op.expand(values, node.attributes, Scope(training=False), node.origin)
+    return [value.type for value in ([result] if isinstance(result, Value) else result)]
+
+
+def result_dtypes(node: Node, inputs: Mapping[str, DType], strict: bool = False) -> list[DType]:
+    """Return the dtypes of a node's outputs, given those of all its inputs."""
+    assert node.op is not None
+    settings = node.op.settings(node.attributes)
+    if node.op.dtypes is not None:
+        return node.op.dtypes(settings, list(inputs.values()))
+    for ndim in range(1, _MOST_AXES + 1):
+        with contextlib.suppress(MXNetError), precision.following(None):
+            types = _small_types(node, inputs, (1,) * ndim)
+            return [kind.dtype for kind in result_types(node, types)]
+    # It needs particular sizes. Such an operator has one dtype, unless an attribute names another.
+    shared = list(dict.fromkeys(inputs[key] for key in _shared_inputs(node)))
+    if strict and len(shared) > 1:
+        raise _conflict(node, *shared[:2])
+    stated = settings.get("dtype")
+    if stated is None:
+        stated = shared[0] if shared else float32
+    return [stated] * node.count
+
+
+def _small_types(node: Node, inputs: Mapping[str, DType], shape: Shape) -> dict[str, Type]:
+    """Give each input `shape`, or if it is a weight, the shape that suits such data."""
+    assert node.op is not None
+    weights: Mapping[str, Shape] = {}
+    if node.op.weights is not None:
+        data = Type(shape, next(iter(inputs.values())))
+        weights = node.op.weights(data, **node.op.settings(node.attributes))
+    return {key: Type(weights.get(key, shape), dtype) for key, dtype in inputs.items()}
+
+
+def _shared_inputs(node: Node) -> dict[str, Output]:
+    return {key: x for key, x in node.inputs.items() if node.role(key).shares_dtype}
+
+
+def _conflict(node: Node, first: DType, second: DType) -> MXNetError:
+    return MXNetError(
+        f"infer_type: {node.name} needs one dtype, got {first.name} and {second.name}. "
+        "Cast one of its inputs."
+    )
+
+
+class _Inference:
+    """Walks the graph until a walk learns nothing about a node that it has left behind."""
+
+    def __init__(self, given: Mapping[str, DType], strict: bool) -> None:
+        self.known: dict[Output, DType] = {}
+        self.uses_defaults = False  # Whether an input that may differ from the data follows it.
+        self._given, self._strict = given, strict
+        self._by_name: dict[str, DType] = {}  # Variables of one name are one array.
+        self._results: dict[str, list[DType]] = {}  # Calls that are alike are expanded once.
+        self._learned = False
+
+    def settle(self, nodes: Sequence[Node]) -> None:
+        self._learned = True
+        while self._learned:
+            self._learned = False
+            self._walk(nodes)
+
+    def _walk(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node.op is None:
+                self._visit_variable(node)
+            elif node.bodies:
+                self._visit_bodies(node)
+            else:
+                self._visit_operator(node)
+
+    def _visit_variable(self, node: Node) -> None:
+        output = Output(node, 0)
+        own = self.known.get(output, self._given.get(node.name, declared_dtype(node)))
+        if own is not None and node.name not in self._by_name:
+            self._by_name[node.name], self._learned = own, True
+        if node.name in self._by_name:
+            self.known[output] = self._by_name[node.name]
+            if self._strict and own is not None and own != self.known[output]:
+                raise _conflict(node, self.known[output], own)
+
+    def _visit_bodies(self, node: Node) -> None:
+        for body in node.bodies:
+            for inner, outer in outer_inputs(node, body).items():
+                if outer in self.known:
+                    self.known[inner] = self.known[outer]
+                elif inner in self.known:
+                    self._expect(outer, self.known[inner])
+            self._walk(body.nodes)
+        for inner, outer in zip(node.bodies[-1].outputs, node.outputs):
+            if inner in self.known:
+                self.known[outer] = self.known[inner]
+
+    def _visit_operator(self, node: Node) -> None:
+        assert node.op is not None
+        data = self._data_dtype(node)
+        if data is None:  # A result is known all the same if two dtypes of data agree on it.
+            with contextlib.suppress(MXNetError):  # A user's rule may refuse one of them.
+                single, double = (self._results_for(node, dtype) for dtype in (float32, float64))
+                self.known.update({x: a for x, a, b in zip(node.outputs, single, double) if a == b})
+            return
+        for key, x in node.inputs.items():
+            if x not in self.known and (self.uses_defaults or node.role(key).shares_dtype):
+                self._expect(x, node.op.input_dtype(key, node.attributes, data))
+        self.known.update(zip(node.outputs, self._results_for(node, data)))
+
+    def _data_dtype(self, node: Node) -> DType | None:
+        assert node.op is not None
+        for x in _shared_inputs(node).values():
+            if x in self.known:
+                return self.known[x]
+        if self.uses_defaults and node.op.weights is not None:  # A layer may name its weights'.
+            return node.op.settings(node.attributes).get("dtype")
+        return None
+
+    def _results_for(self, node: Node, data: DType) -> list[DType]:
+        assert node.op is not None
+        inputs: dict[str, DType] = {}
+        for key, x in node.inputs.items():
+            if x in self.known:
+                inputs[key] = self.known[x]
+            else:
+                inputs[key] = node.op.input_dtype(key, node.attributes, data)
+        call = repr((node.op, node.attributes, node.arguments | inputs))
+        if call not in self._results:
+            self._results[call] = result_dtypes(node, inputs, self._strict)
+        return self._results[call]
+
+    def _expect(self, output: Output, dtype: DType) -> None:
+        """Give `dtype` to an output, and to all that is unknown and shares its dtype behind it."""
+        pending = [output]
+        while pending:
+            output = pending.pop()
+            if output not in self.known:
+                self.known[output], self._learned = dtype, True
+                if output.node.bodies:
+                    pending.append(output.node.bodies[-1].outputs[output.position])
+                else:
+                    pending += _shared_inputs(output.node).values()

@@ -16,14 +16,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from minigluon.base import DType, MXNetError, Shape, float32
-from minigluon.compiler import ir
-from minigluon.compiler.ir import Type, Value
+from minigluon.compiler.ir import Type
 from minigluon.core.tracing.annotations import declared_shape, is_declared_scalar, is_exact
 from minigluon.core.tracing.graph import Node, Output, copied, is_open_filler, ordered
-from minigluon.core.tracing.inference.dtypes import infer_dtypes
-from minigluon.core.tracing.signatures import custom_definition, settings_of
-from minigluon.ops import scalars
-from minigluon.ops.scope import Scope
+from minigluon.core.tracing.inference.dtypes import infer_dtypes, result_types
+from minigluon.ops.extended.custom import definition_of
 
 Source = str | Node  # What has a shape of its own: a variable, by name, or a filler.
 Place = tuple[Source, int]  # One axis of a source.
@@ -71,7 +68,7 @@ def infer_numpy_shapes(
                 types = {
                     key: Type(found[x], dtypes.get(x, float32)) for key, x in node.inputs.items()
                 }
-                found.update(zip(node.outputs, (x.shape for x in _result_types(node, types))))
+                found.update(zip(node.outputs, (x.shape for x in result_types(node, types))))
     return found
 
 
@@ -156,8 +153,8 @@ class _Solver:
             ndim = len(inputs["x"].shape)  # A condition with one axis may choose rows.
             self._align([kind.shape for kind in inputs.values() if len(kind.shape) == ndim])
         try:
-            results = _result_types(node, inputs)
-            twin_results = results if inputs == twins else _result_types(node, twins)
+            results = result_types(node, inputs)
+            twin_results = results if inputs == twins else result_types(node, twins)
         except MXNetError as error:
             if inputs == twins:
                 raise type(error)(f"{error}\n  at the node {node.name!r}") from None
@@ -184,11 +181,11 @@ class _Solver:
             return dict.fromkeys(unknown, self.shape_of(like[0]))
         data = next(iter(node.inputs.values()), None)
         if node.op.name.startswith("Sequence") and data in known:
-            batch = 1 - settings_of(node.op, node.attributes)["axis"]
+            batch = 1 - node.op.settings(node.attributes)["axis"]
             return {"sequence_length": self.shape_of(data)[batch : batch + 1]}
         if node.op.weights is None or data is None or data not in self.types:
             return {}
-        settings = settings_of(node.op, node.attributes)
+        settings = node.op.settings(node.attributes)
         try:
             shapes, twins = (node.op.weights(x[data], **settings) for x in (self.types, self.twins))
         except MXNetError as error:
@@ -199,7 +196,7 @@ class _Solver:
 
     def _expected_by_user(self, node: Node) -> dict[str, Shape]:
         """Return what a `Custom` operator's own rule makes of the shapes that are known."""
-        definition = custom_definition(node.attributes)
+        definition = definition_of(node.attributes)
         arguments = [node.inputs[key] for key in definition.arguments if key in node.inputs]
         try:
             shapes, twins = (
@@ -260,7 +257,7 @@ class _Solver:
         ((key, x),) = node.inputs.items()
         for shape in ((5, 7, 11, 13, 17, 19, 23)[: ndim + more] for more in (0, 1)):
             try:
-                kinds = _result_types(node, {key: Type(shape, self.dtypes.get(x, float32))})
+                kinds = result_types(node, {key: Type(shape, self.dtypes.get(x, float32))})
             except MXNetError:
                 return False
             if any(kind.shape != shape for kind in kinds):
@@ -358,26 +355,15 @@ def _source(node: Node) -> Source:
 
 def _is_elementwise(node: Node) -> bool:
     assert node.op is not None
-    return node.op.is_binary or node.op.name == "add_n"
+    return node.op.is_binary or (node.op.elementwise and node.op.variadic)
 
 
 def _primes(least: int) -> Iterator[int]:
     return (n for n in itertools.count(least) if all(n % k for k in range(2, math.isqrt(n) + 1)))
 
 
-def _result_types(node: Node, inputs: Mapping[str, Type]) -> list[Type]:
-    assert node.op is not None
-    given = {
-        key: ir.placeholder(*inputs[key]) if isinstance(x, Output) else x
-        for key, x in node.arguments.items()
-    }
-    values = scalars.operands(node.op, given, node.attributes)
-    result = node.op.expand(values, node.attributes, Scope(training=False), node.origin)
-    return [value.type for value in ([result] if isinstance(result, Value) else result)]
-
-
 def _accepts(node: Node, inputs: Mapping[str, Type]) -> bool:
     try:
-        return bool(_result_types(node, inputs))
+        return bool(result_types(node, inputs))
     except MXNetError:
         return False
