@@ -6,7 +6,7 @@ from typing import Any
 from minigluon.base import MXNetValueError
 from minigluon.context import Context
 from minigluon.core import streams
-from minigluon.core.tracing.trace import refuse_to_trace
+from minigluon.core.tracing.active import refuse_to_trace
 from minigluon.ndarray import random as _samplers
 
 

@@ -12,6 +12,7 @@ from minigluon.base import MXNetTypeError, MXNetValueError, Shape, as_dtype
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, ordered
 from minigluon.core.tracing.inference.dtypes import infer_dtypes
 from minigluon.core.tracing.inference.shapes import infer_shapes, settled
+from minigluon.core.tracing.tracer import heads_of
 from minigluon.support import extras
 from minigluon.symbol import Symbol
 
@@ -31,7 +32,7 @@ _COLORS = {
 def _inspect(who: str, symbol: Any, shape: Any) -> tuple[list[Node], dict[Output, Shape]]:
     if not isinstance(symbol, Symbol):
         raise MXNetTypeError(f"{who}: symbol must be a Symbol, got {type(symbol).__name__}")
-    nodes = ordered(symbol._heads)
+    nodes = ordered(heads_of(symbol))
     given = symbol._by_name(who, (), dict(shape or {}))
     shapes = infer_shapes(nodes, {name: tuple(x) for name, x in given.items()}) if shape else {}
     unknown = [x.name for x in nodes if not settled(shapes.get(Output(x, 0)))]

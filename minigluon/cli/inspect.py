@@ -12,6 +12,7 @@ from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.base import MXNetError, as_dtype
 from minigluon.core.tracing.graph import ordered
+from minigluon.core.tracing.tracer import heads_of
 from minigluon.ndarray.files import opened
 from minigluon.support import extras
 from minigluon.util import np_shape
@@ -67,7 +68,7 @@ def _symbol(path: str) -> Iterator[str]:
     for title, names in lists.items():
         yield f"{title}: {len(names)}"
         yield from _table([[name] for name in names])
-    yield from _operators(node.op.name for node in ordered(graph._heads) if node.op)
+    yield from _operators(node.op.name for node in ordered(heads_of(graph)) if node.op)
 
 
 def _onnx(path: str) -> Iterator[str]:

@@ -16,7 +16,7 @@ from minigluon import ndarray as nd
 from minigluon.base import MXNetError, MXNetTypeError, as_dtype
 from minigluon.compiler.runtime import location
 from minigluon.core.modes import modes
-from minigluon.core.tracing.trace import invalidate, observer, refuse_to_trace, watch
+from minigluon.core.tracing.active import invalidate, observer, refuse_to_trace, watch
 from minigluon.gluon import summary
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.naming import NameScope, name_block

@@ -13,6 +13,7 @@ from minigluon import symbol as sym
 from minigluon.base import HALVES, MXNetError, float32
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, ordered
 from minigluon.core.tracing.trace import Trace
+from minigluon.core.tracing.tracer import heads_of
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.symbol_block import FIXED_SHAPE, SymbolBlock
 from minigluon.ndarray import NDArray
@@ -32,7 +33,7 @@ def export(block: HybridBlock, path: Path, epoch: int, remove_amp_cast: bool) ->
     if any(parameter.dtype in HALVES for parameter in block.collect_params().values()):
         remove_amp_cast = False
     if isinstance(block, SymbolBlock) and type(block).forward is SymbolBlock.forward:
-        heads, values = block._graph._heads, None
+        heads, values = heads_of(block._graph), None
         arrays = {name: parameter._reduce() for name, parameter in block.params.items()}
     else:
         with precision.following(None if remove_amp_cast else precision.current.policy):

@@ -15,9 +15,9 @@ from minigluon.core import dialects
 from minigluon.core.deferred import Deferred
 from minigluon.core.internals import is_numpy
 from minigluon.core.modes import modes
+from minigluon.core.tracing.active import in_untyped_trace, invalidate, setting_up, watch
 from minigluon.core.tracing.compiled import NOT_COMPILED
 from minigluon.core.tracing.state.rebuilding import first_array_in
-from minigluon.core.tracing.trace import in_untyped_trace, invalidate, setting_up, watch
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict

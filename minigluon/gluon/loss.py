@@ -19,7 +19,7 @@ from minigluon.base import HALVES, MAX_AXES, DType, float32
 from minigluon.core.dispatch import invoke
 from minigluon.core.internals import type_of
 from minigluon.core.ndarray import NDArray
-from minigluon.core.tracing.trace import in_untyped_trace
+from minigluon.core.tracing.active import in_untyped_trace
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.ops import precision
 from minigluon.support.arguments import choice, integer, number, refuse

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from minigluon.core.modes import modes
@@ -29,7 +29,7 @@ class WatchedTraces(TraceCache):
         self,
         who: str,
         function: Callable[..., Any],
-        args: Any,
+        args: Sequence[Any],
         kwargs: dict[str, Any],
         insist: bool = True,
     ) -> Any:

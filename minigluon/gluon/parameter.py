@@ -17,7 +17,7 @@ from minigluon.base import GRAD_REQS, DType, MXNetError, MXNetValueError, as_dty
 from minigluon.context import Context, cpu, current_context, resolve
 from minigluon.core import dialects
 from minigluon.core.modes import modes
-from minigluon.core.tracing.trace import (
+from minigluon.core.tracing.active import (
     invalidate,
     note_read,
     observer,

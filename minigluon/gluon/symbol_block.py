@@ -12,11 +12,12 @@ from minigluon import symbol as sym
 from minigluon.base import FLOATS, DType, MXNetError, Shape, as_dtype, computing_dtype, float32
 from minigluon.core import dialects, dispatch
 from minigluon.core.methods import Array
+from minigluon.core.tracing.active import in_untyped_trace
 from minigluon.core.tracing.annotations import declared_shape
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, is_open_filler, ordered
 from minigluon.core.tracing.nesting import flatten, unflatten
 from minigluon.core.tracing.replay import replay
-from minigluon.core.tracing.trace import in_untyped_trace
+from minigluon.core.tracing.tracer import heads_of, is_untyped
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
@@ -96,11 +97,11 @@ class SymbolBlock(HybridBlock):
         return block
 
     def __repr__(self) -> str:
-        counts = f"{len(self._input_names)} -> {len(self._graph._heads)}"
+        counts = f"{len(self._input_names)} -> {len(heads_of(self._graph))}"
         return f"{type(self).__name__}(\n{self._graph!r} : {counts}\n)"
 
     def _nodes(self) -> list[Node]:
-        return ordered(self._graph._heads)
+        return ordered(heads_of(self._graph))
 
     # Parameters
 
@@ -116,8 +117,8 @@ class SymbolBlock(HybridBlock):
         from minigluon.core.tracing.inference.dtypes import infer_dtypes
 
         nodes = self._nodes()
-        dtypes, trained = infer_dtypes(nodes, {}), set(_trainable_names(nodes, self._graph._heads))
-        trained -= auxiliary_names(nodes)
+        dtypes = infer_dtypes(nodes, {})
+        trained = set(_trainable_names(nodes, heads_of(self._graph))) - auxiliary_names(nodes)
         for node in nodes:
             if node.op is None and node.name not in self._input_names:
                 dtype = dtypes.get(Output(node, 0), float32)
@@ -160,7 +161,7 @@ class SymbolBlock(HybridBlock):
         inputs = {Output(node, 0): bound[node.name] for node in nodes if node.op is None}
         with ctx:
             values = replay(nodes, inputs, sizes)
-        return unflatten(self._nesting, (values[head] for head in self._graph._heads))
+        return unflatten(self._nesting, (values[head] for head in heads_of(self._graph)))
 
     def _settle_shapes(self, nodes: list[Node], inputs: dict[str, Array]) -> dict[Node, Shape]:
         """Finish the deferred parameters, and return the shapes of `zeros` with open sizes."""
@@ -199,9 +200,10 @@ def _ungrouped(argument: str, nest: Any) -> Any:
     """Return `nest` with a list in place of each symbol that has several outputs."""
     if isinstance(nest, list | tuple) and nest:
         return [_ungrouped(argument, item) for item in nest]
-    if not isinstance(nest, Symbol) or nest._trace is not None:
+    if not is_untyped(nest):
         refuse("SymbolBlock", argument, "symbols that are built from sym.var, or loaded", nest)
-    return [Symbol(head) for head in nest._heads] if len(nest._heads) > 1 else Symbol(nest._heads)
+    symbols = [Symbol(head) for head in heads_of(nest)]
+    return symbols if len(symbols) > 1 else symbols[0]
 
 
 def _trainable_names(nodes: list[Node], heads: list[Output]) -> Iterator[str]:

@@ -33,6 +33,7 @@ from minigluon.core.internals import buffer_of, is_numpy, place_of
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing.tracer import is_untyped
 from minigluon.numpy import operators  # noqa: F401
 from minigluon.ops.registry import OPERATORS
 from minigluon.symbol.symbol import Symbol, composing
@@ -217,7 +218,7 @@ def claimed(result: Any) -> Any:
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an operator. Symbols from `sym.var` give a graph."""
-    if args and isinstance(args[0], Symbol) and modes.trace is None and args[0]._trace is None:
+    if args and modes.trace is None and is_untyped(args[0]):
         return composing(call)(name, *args, **kwargs)
     out = kwargs.get("out")
     result = dispatch.call(OPERATORS[name], args, kwargs)
@@ -237,10 +238,6 @@ def into(out: Any, result: Any) -> Any:
             f"a result of {result.dtype} does not fit an out of {np.dtype(out.dtype)}"
         )
     return call("np.Cast", result, dtype=out.dtype, out=out)
-
-
-def is_untyped(x: Any) -> bool:
-    return isinstance(x, Symbol) and x._trace is None
 
 
 def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:

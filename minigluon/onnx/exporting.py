@@ -16,6 +16,7 @@ from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Output, copied, ordered
 from minigluon.core.tracing.inference.dtypes import infer_dtypes
 from minigluon.core.tracing.inference.shapes import infer_shapes
+from minigluon.core.tracing.tracer import heads_of
 from minigluon.gluon import HybridBlock, SymbolBlock
 from minigluon.gluon.export import name_variables, trace_of
 from minigluon.gluon.loading import read_named_arrays, without_roles
@@ -62,8 +63,8 @@ def write_graph(
     free_axes: FreeAxes | None,
 ) -> None:
     """Export a graph without shapes, given its parameters and an example type for each input."""
-    twins = copied(ordered(graph._heads), {})
-    heads = [twins[head] for head in graph._heads]
+    twins = copied(ordered(heads_of(graph)), {})
+    heads = [twins[head] for head in heads_of(graph)]
     nodes = ordered(heads)
     variables = {node.name: node for node in nodes if node.op is None}
     wanted = input_names(graph, arrays)
@@ -89,8 +90,8 @@ def write_graph(
 
 def input_names(graph: symbol.Symbol, arrays: Mapping[str, Any]) -> list[str]:
     """Return the variables that are not among `arrays`, less the labels of a loss's last layer."""
-    nodes = ordered(graph._heads)
-    used = {head.node for head in graph._heads}
+    nodes = ordered(heads_of(graph))
+    used = {head.node for head in heads_of(graph)}
     for node in nodes:
         predicts = node.op is not None and node.op.name.endswith("Output")
         used.update(x.node for key, x in node.inputs.items() if not (predicts and key == "label"))
@@ -100,7 +101,7 @@ def input_names(graph: symbol.Symbol, arrays: Mapping[str, Any]) -> list[str]:
 
 def declared_dtypes(graph: symbol.Symbol, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Return the dtypes that the file states for its variables, or that its parameters imply."""
-    nodes = ordered(graph._heads)
+    nodes = ordered(heads_of(graph))
     dtypes = infer_dtypes(nodes, {name: x.dtype for name, x in arrays.items()})
     return {node.name: dtypes.get(Output(node, 0), float32) for node in nodes if node.op is None}
 

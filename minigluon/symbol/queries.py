@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from minigluon.base import MXNetError, as_dtype
 from minigluon.core.dialects import switches
 from minigluon.core.tracing import annotations as notes
-from minigluon.core.tracing.graph import (
-    Node,
-    Output,
-    auxiliary_names,
-    ordered,
-    with_inferable_fillers,
-)
+from minigluon.core.tracing.graph import Node, Output, auxiliary_names, ordered
 from minigluon.core.tracing.tracer import Tracer
 from minigluon.ndarray.files import Path, opened
 
@@ -165,7 +159,7 @@ class GraphQueries(Tracer):
         )
         return arguments, [found.get(head, unknown) for head in self._heads], states
 
-    def _complete(self, what: str, report: Inferred, is_known: Any) -> Inferred:
+    def _complete(self, what: str, report: Inferred, is_known: Callable[[Any], object]) -> Inferred:
         names = (*self.list_arguments(), *self.list_outputs(), *self.list_auxiliary_states())
         entries = (entry for part in report for entry in part)
         if unknown := [name for name, entry in zip(names, entries) if not is_known(entry)]:
@@ -178,7 +172,7 @@ class GraphQueries(Tracer):
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
         """Return the graph in MXNet's format, by default without its `amp_cast` nodes."""
-        from minigluon.symbol.files.writing import to_json
+        from minigluon.symbol.files.writing import to_json, with_inferable_fillers
 
         return to_json(with_inferable_fillers(self._heads), remove_amp_cast=remove_amp_cast)
 

@@ -14,8 +14,9 @@ from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing import annotations as notes
+from minigluon.core.tracing.active import tracing
 from minigluon.core.tracing.graph import Output, copied, linked, listed, ordered
-from minigluon.core.tracing.trace import tracing
+from minigluon.core.tracing.tracer import is_untyped
 from minigluon.symbol.attribute import AttrScope
 from minigluon.symbol.queries import GraphQueries
 from minigluon.symbol.untyped_trace import UntypedTrace
@@ -103,9 +104,7 @@ class Symbol(GraphQueries):
         ['a', 'b']
         """
         known = self.list_inputs()
-        if args or not all(
-            isinstance(x, Symbol) and x._trace is None for x in (self, *kwargs.values())
-        ):
+        if args or not all(map(is_untyped, (self, *kwargs.values()))):
             raise MXNetTypeError(
                 f"{self!r}: takes symbols from sym.var, by the names {known!s:.300}"
             )

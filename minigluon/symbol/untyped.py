@@ -15,6 +15,7 @@ from minigluon.core.modes import modes
 from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing.graph import Node, Output
 from minigluon.core.tracing.nesting import flatten
+from minigluon.core.tracing.tracer import is_untyped
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.support.arguments import choice
 from minigluon.symbol.symbol import Symbol
@@ -78,7 +79,7 @@ def holds_untyped(nest: Any) -> bool:
     """Tell whether there is a symbol without a shape in nested lists, tuples and dicts."""
     arrays: list[Array] = []
     flatten(nest, arrays)
-    return any(isinstance(array, Symbol) and array._trace is None for array in arrays)
+    return any(map(is_untyped, arrays))
 
 
 def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:

@@ -7,11 +7,11 @@ from typing import Any
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Origin
 from minigluon.compiler.runtime.location import user_line
-from minigluon.context import current_context
+from minigluon.context import Context, current_context
 from minigluon.core import dispatch
 from minigluon.core.methods import Array
 from minigluon.core.tracing import annotations as notes
-from minigluon.core.tracing.graph import MOST_OUTPUTS, Node, Output
+from minigluon.core.tracing.graph import MOST_OUTPUTS, Node, Operands, Output
 from minigluon.core.tracing.trace import Trace
 from minigluon.core.tracing.tracer import Tracer, ungrouped
 from minigluon.ops.registry import Operator
@@ -38,7 +38,7 @@ class UntypedTrace(Trace):
         return array
 
     def _name_for(
-        self, op: Operator, operands: dict[str, Any], name: Any, spelling: str | None = None
+        self, op: Operator, operands: Operands, name: str | None, spelling: str | None = None
     ) -> str:
         if (self.blocks and self.blocks[-1][1]) or not isinstance(name, str | None):
             return super()._name_for(op, operands, name, spelling)
@@ -49,7 +49,7 @@ class UntypedTrace(Trace):
         op: Operator,
         arguments: dict[str, Any],
         attributes: dict[str, Any],
-        ctx: Any,
+        ctx: Context | None,
         out: Any,
         name: str | None,
         spelling: str | None = None,
@@ -80,16 +80,15 @@ class UntypedTrace(Trace):
             return ungrouped(results)
         return results
 
-    def _operand(self, op: Operator, key: str, argument: Any) -> Any:
-        try:
-            if isinstance(argument, Array):
+    def _operand(self, op: Operator, key: str, argument: Array | float) -> Output | float:
+        if isinstance(argument, Array):
+            try:
                 return self.symbol_for(argument)._output
-        except MXNetError as error:
-            raise MXNetError(f"{op.name}: {key}: {error}") from None
+            except MXNetError as error:
+                raise MXNetError(f"{op.name}: {key}: {error}") from None
         if float not in op.arrays.get(key, ()):
             raise MXNetError(f"{op.name}: {key} must be a Symbol, got {type(argument).__name__}")
-        dispatch.check_number(op, key, argument)
-        return argument
+        return super()._operand(op, key, argument)
 
     def _into(self, op: Operator, result: Tracer, out: object) -> Tracer:
         if len(result._heads) > 1 or not isinstance(out, Tracer):

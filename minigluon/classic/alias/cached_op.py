@@ -11,6 +11,7 @@ from minigluon.core import dispatch
 from minigluon.core.internals import type_of
 from minigluon.core.tracing.graph import Output, ordered
 from minigluon.core.tracing.replay import replay
+from minigluon.core.tracing.tracer import heads_of
 from minigluon.symbol.compiled import TraceCache
 from minigluon.symbol.symbol import Symbol
 
@@ -22,12 +23,12 @@ class CachedOp:
     """
 
     def __init__(self, sym: Symbol, flags: Sequence[tuple[str, Any]] = ()) -> None:
-        self._symbol, self._nodes, self._traces = sym, ordered(sym._heads), TraceCache()
+        self._symbol, self._nodes, self._traces = sym, ordered(heads_of(sym)), TraceCache()
         self._inputs = [Output(node, 0) for node in self._nodes if node.op is None]
 
     def _results(self, *arrays: Any) -> list[Any]:
         values = replay(self._nodes, dict(zip(self._inputs, arrays)), {})
-        return [values[head] for head in self._symbol._heads]
+        return [values[head] for head in heads_of(self._symbol)]
 
     def __call__(self, *args: Any, out: Any = None, default_ctx: Context | None = None) -> Any:
         if len(args) != len(self._inputs):

@@ -10,6 +10,7 @@ from typing import Any
 from minigluon import autograd
 from minigluon.core.methods import Array
 from minigluon.core.tracing import nesting
+from minigluon.core.tracing.tracer import heads_of
 from minigluon.gluon import HybridBlock, SymbolBlock
 from minigluon.support.arguments import refuse
 from minigluon.symbol import Symbol
@@ -20,7 +21,7 @@ def flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
     if args is None:
         return [None], -1
     if isinstance(args, Array):
-        outputs = len(args._heads) if isinstance(args, Symbol) else 1
+        outputs = len(heads_of(args)) if isinstance(args, Symbol) else 1
         return [args], outputs if outputs > 1 else 0
     if not isinstance(args, list | tuple):
         refuse("HybridBlock", f"the {inout_str}", "arrays in nested lists", args)

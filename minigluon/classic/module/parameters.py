@@ -11,6 +11,7 @@ from minigluon.classic.module.checkpoints import Given, Params
 from minigluon.classic.module.executor_group import ExecutorGroup, is_label
 from minigluon.context import cpu
 from minigluon.core.tracing.graph import Node, ordered
+from minigluon.core.tracing.tracer import heads_of
 from minigluon.initializer import InitDesc
 from minigluon.ndarray import NDArray
 from minigluon.symbol import Symbol
@@ -82,8 +83,9 @@ def missing_inputs(symbol: Symbol, names: Iterable[str], given: Iterable[str]) -
     missing = {name for name in names if not is_label(name)} - set(given)
     if not missing:
         return []
-    labels = [node.inputs.get("label") for node in ordered(symbol._heads) if _is_loss(node)]
-    read = {node.name for node in ordered(symbol._heads, filter(None, labels)) if node.op is None}
+    labels = [node.inputs.get("label") for node in ordered(heads_of(symbol)) if _is_loss(node)]
+    needed = ordered(heads_of(symbol), filter(None, labels))
+    read = {node.name for node in needed if node.op is None}
     return sorted(missing & read)
 
 

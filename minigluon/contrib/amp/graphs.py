@@ -11,6 +11,7 @@ from minigluon.compiler import ir
 from minigluon.contrib.amp.lists import Conditions, Names, policy_from
 from minigluon.core.tracing.annotations import declared_dtype, dtype_code
 from minigluon.core.tracing.graph import Node, Output, ordered
+from minigluon.core.tracing.tracer import heads_of
 from minigluon.ndarray import NDArray
 from minigluon.ops.registry import OPERATORS
 from minigluon.support.arguments import refuse
@@ -39,7 +40,7 @@ def convert_symbol(
     if not isinstance(sym, Symbol):
         refuse("amp.convert_symbol", "sym", "a Symbol", type(sym))
     lists = target_dtype_ops, fp32_ops, conditional_fp32_ops, excluded_sym_names
-    policy, nodes = policy_from("amp.convert_symbol", target_dtype, *lists), ordered(sym._heads)
+    policy, nodes = policy_from("amp.convert_symbol", target_dtype, *lists), ordered(heads_of(sym))
     if unknown := sorted(policy.excluded - {node.name for node in nodes}):
         raise MXNetError(
             f"amp.convert_symbol: excluded_sym_names has {unknown}, which the graph lacks"
@@ -75,10 +76,10 @@ def convert_symbol(
         else:
             dtypes.update(zip(node.outputs, result_dtypes(node, wanted)))
     for x in (Output(node, 0) for node in nodes if node.op is None):
-        optional = cast_optional_params and x.name not in (data_names or ()) and x not in sym._heads
-        narrow = optional and used_as.get(x) == {policy.target}
+        is_parameter = x.name not in (data_names or ()) and x not in heads_of(sym)
+        narrow = cast_optional_params and is_parameter and used_as.get(x) == {policy.target}
         new[x].node.annotations["__dtype__"] = dtype_code(policy.target if narrow else dtypes[x])
-    return Symbol([new[head] for head in sym._heads])
+    return Symbol([new[head] for head in heads_of(sym)])
 
 
 def _is_undeclared(node: Node) -> bool:
@@ -102,7 +103,7 @@ def convert_model(
     data = [name for name in sym.list_inputs() if name not in arg_params and name not in aux_params]
     lists = target_dtype_ops, fp32_ops, conditional_fp32_ops, excluded_sym_names
     converted = convert_symbol(sym, target_dtype, *lists, data, cast_optional_params)
-    declared = {x.name: declared_dtype(x) for x in ordered(converted._heads) if x.op is None}
+    declared = {x.name: declared_dtype(x) for x in ordered(heads_of(converted)) if x.op is None}
     args, states = (
         {name: x.astype(declared.get(name, x.dtype), copy=False) for name, x in params.items()}
         for params in (arg_params, aux_params)
@@ -136,7 +137,7 @@ def convert_bucketing_module(
 
     def sym_gen(bucket_key: Any) -> tuple[Symbol, Any, Any]:
         symbol, data_names, label_names = generate(bucket_key)
-        names = {node.name for node in ordered(symbol._heads)}
+        names = {node.name for node in ordered(heads_of(symbol))}
         excluded = [name for name in excluded_sym_names or () if name in names]
         return converted(symbol, excluded)[0], data_names, label_names
 

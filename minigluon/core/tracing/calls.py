@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from minigluon.base import NeedsValues
 from minigluon.core.methods import Array
-from minigluon.core.tracing.nesting import flatten, unflatten
+from minigluon.core.tracing.active import tracing
+from minigluon.core.tracing.nesting import CallStructure, flatten, unflatten_call
 from minigluon.core.tracing.state.guards import Guards
 from minigluon.core.tracing.state.observer import Observer
 from minigluon.core.tracing.state.outcome import Outcome
 from minigluon.core.tracing.state.rebuilding import Call, Recipes
-from minigluon.core.tracing.trace import Trace, tracing
+from minigluon.core.tracing.trace import Trace
 
 # One trace at a time: meanwhile blocks set up their parameters, and attributes hold symbols.
 turn = threading.RLock()
@@ -37,11 +38,6 @@ class Traced(NamedTuple):
     guards: Guards
     outcome: Outcome | None
     obstacle: Obstacle | None = None
-
-
-def _arguments(call: Any, trace: Trace, objects: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
-    leaves = iter(trace.arguments), iter(objects)
-    return unflatten(call[0], *leaves), unflatten(call[1], *leaves) if call[1] else {}
 
 
 @contextlib.contextmanager
@@ -76,10 +72,10 @@ def _keeping_writes_before_an_error(trace: Trace, observer: Observer) -> Iterato
 
 
 def trace_to_run(
-    trace: Trace, function: Callable[..., Any], call: Any, objects: list[Any]
+    trace: Trace, function: Callable[..., Any], call: CallStructure, objects: list[Any]
 ) -> Traced:
-    """Record a call in the new `trace`, to be replayed. `call` is how its arguments nest."""
-    args, kwargs = _arguments(call, trace, objects)
+    """Record a call in the new `trace`, to be replayed."""
+    args, kwargs = unflatten_call(call, iter(trace.arguments), iter(objects))
     observer = Observer(args, kwargs, strict=True)
     ledger = observer.ledger
     try:
@@ -97,13 +93,13 @@ def trace_to_run(
 
 
 def trace_to_read(
-    trace: Trace, function: Callable[..., Any], call: Any, objects: list[Any]
+    trace: Trace, function: Callable[..., Any], call: CallStructure, objects: list[Any]
 ) -> Trace:
     """Trace a call for its graph alone.
 
     Each array in the arguments is an input, those in objects too, and each in the result an output.
     """
-    args, kwargs = _arguments(call, trace, objects)
+    args, kwargs = unflatten_call(call, iter(trace.arguments), iter(objects))
     if objects:
         recipes = Recipes()
         make = recipes.describe((args, kwargs))

@@ -1,4 +1,28 @@
-"""A Python function that is traced once for each kind of call, and then runs as a program."""
+"""A Python function that is traced once for each kind of call, and then runs as a program.
+
+This is what `hybridize()` gives a block. A call looks for a program by its arguments' types and the
+modes, and checks that program's guards: is the Python state that the code read still the same? On
+a miss it compiles an earlier trace for the new types or, if none serves, traces the code again.
+
+>>> from types import SimpleNamespace
+>>> from minigluon import nd
+>>> settings = SimpleNamespace(gain=2)
+>>> def scale(x, settings):
+...     print("tracing")
+...     return x * settings.gain
+>>> cache = TraceCache()
+>>> def call(x):
+...     return cache.run("scale", scale, (x, settings), {}).asnumpy().tolist()
+>>> call(nd.ones(2))
+tracing
+[2.0, 2.0]
+>>> call(nd.ones(3))  # A new program, from the same trace.
+[2.0, 2.0, 2.0]
+>>> settings.gain = 5
+>>> call(nd.ones(2))  # A guard fails.
+tracing
+[5.0, 5.0]
+"""
 
 from __future__ import annotations
 
@@ -8,7 +32,7 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from minigluon.base import MXNetError, MXNetValueError, NeedsValues, Untraceable
+from minigluon.base import DType, MXNetError, MXNetValueError, NeedsValues, Shape, Untraceable
 from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime import collector
@@ -21,7 +45,7 @@ from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import source_of
 from minigluon.core.tracing import calls
 from minigluon.core.tracing.calls import Traced
-from minigluon.core.tracing.nesting import flatten_call
+from minigluon.core.tracing.nesting import CallStructure, flatten_call
 from minigluon.core.tracing.retraces import Miss
 from minigluon.core.tracing.state.generators import is_only_thread
 from minigluon.core.tracing.state.guards import Mismatch
@@ -38,6 +62,9 @@ _STATES_PER_CALL = 8
 _kind = operator.attrgetter("_data.shape", "_data.dtype", "_ctx")
 
 Function = Callable[..., Any]
+Args = Sequence[Any]
+# The last call's nesting, the shape, dtype and context of each array, and its other objects.
+_Latest = tuple[CallStructure, list[tuple[Shape, DType, Context]], list[Any]]
 
 
 class _Entry(NamedTuple):
@@ -51,9 +78,9 @@ class _Request(NamedTuple):
 
     who: str
     function: Function
-    args: Any
+    args: Args
     kwargs: dict[str, Any]
-    call: Any  # How the arguments nest.
+    call: CallStructure
     arrays: list[NDArray]
     objects: list[Any]
     insist: bool
@@ -126,15 +153,15 @@ class TraceCache:
         self._traces: Variants[_Entry] = Variants(16)  # Each serves all types.
         self._programs: Variants[_Entry] = Variants(256)
         self._backoff, self._has_warned = Backoff(), False
-        self.owner: Any = None  # The block whose state the guards look at.
-        self.latest: tuple[Any, ...] | None = None  # The last call's nesting, types and objects.
+        self.owner: object = None  # The block whose state the guards look at.
+        self.latest: _Latest | None = None
         self.misses: collections.deque[Miss] = collections.deque(maxlen=32)  # For `explain`.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
     def attempt(
-        self, who: str, function: Function, args: Any, kwargs: dict[str, Any], insist: bool = False
+        self, who: str, function: Function, args: Args, kwargs: dict[str, Any], insist: bool = False
     ) -> Any:
         """Do as `run`, or return `NOT_COMPILED` if the caller is to run the function imperatively.
 
@@ -154,7 +181,7 @@ class TraceCache:
         return NOT_COMPILED
 
     def run(
-        self, who: str, function: Function, args: Any, kwargs: dict[str, Any], insist: bool = True
+        self, who: str, function: Function, args: Args, kwargs: dict[str, Any], insist: bool = True
     ) -> Any:
         """Return `function(*args, **kwargs)`, or raise `NeedsValues` before anything has happened.
 
@@ -174,14 +201,14 @@ class TraceCache:
         return arrays[0] if outcome.is_one_array else outcome.finish(things, arrays)
 
     def prepare(
-        self, who: str, function: Function, args: Any, kwargs: dict[str, Any]
+        self, who: str, function: Function, args: Args, kwargs: dict[str, Any]
     ) -> tuple[Program, list[NDArray]]:
         """Return the program for this call and its inputs, and run nothing."""
         _, compiled, inputs, _ = self._prepare(who, function, args, kwargs, True)
         return compiled.program, inputs
 
     def _prepare(
-        self, who: str, function: Function, args: Any, kwargs: dict[str, Any], insist: bool
+        self, who: str, function: Function, args: Args, kwargs: dict[str, Any], insist: bool
     ) -> tuple[Traced, Compiled, list[NDArray], list[Any]]:
         call, arrays, objects = flatten_call(args, kwargs)
         try:
@@ -272,7 +299,7 @@ class TraceCache:
             self._backoff.note_retrace(f"{change.label} changes from call to call")
         return traced, things
 
-    def note(self, args: Any, kwargs: dict[str, Any]) -> None:
+    def note(self, args: Args, kwargs: dict[str, Any]) -> None:
         """Remember a call that runs without a trace, for `trace_latest`."""
         call, arrays, objects = flatten_call(args, kwargs)
         self.latest = call, [(*x._type, x._ctx) for x in arrays], objects

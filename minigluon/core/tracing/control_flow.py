@@ -11,12 +11,13 @@ from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing.active import in_untyped_trace
 from minigluon.core.tracing.bodies import Body, trace_bodies
 from minigluon.core.tracing.calls import observed
 from minigluon.core.tracing.nesting import Structure, flatten, in_order_of, unflatten
 from minigluon.core.tracing.state.observer import Observer
 from minigluon.core.tracing.state.rebuilding import Call, Recipes
-from minigluon.core.tracing.trace import Trace, in_untyped_trace
+from minigluon.core.tracing.trace import Trace
 from minigluon.core.tracing.tracer import Tracer, ungrouped
 from minigluon.ops import precision
 from minigluon.support.arguments import integer

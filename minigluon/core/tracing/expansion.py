@@ -1,4 +1,22 @@
-"""Turning an operator graph into primitives, for one set of input types."""
+"""Turning an operator graph into primitives, for one set of input types.
+
+An operator is a Python function over primitives, so to expand a node is to call that function on
+the values of the node's arguments. The compiler sees only what comes out. Here one node, `square`,
+becomes a product:
+
+>>> from minigluon.base import float32
+>>> from minigluon.ops.registry import OPERATORS
+>>> x = Node("x")
+>>> y = Node("y", OPERATORS["square"], {"data": Output(x, 0)})
+>>> expansion = Expansion()
+>>> expansion.add_input(x, Type((2, 3), float32))
+>>> result = expansion.values[expansion.add(y)]
+>>> result.op, str(result.type)
+('mul', 'float32[2, 3]')
+
+A trace expands each node as it is recorded, which is how its symbols know their types, and why a
+bad call fails at the user's line.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +42,12 @@ class Expansion:
         self.values[Output(node, 0)] = ir.placeholder(*kind)
 
     def add(self, node: Node) -> Output | list[Output]:
-        if self._open and any(x.node in self._open for x in node.inputs.values()):
+        if self._open and self._reads_open(node):
             self._settle_for(node)
         return self._expand(node, node.attributes)
+
+    def _reads_open(self, node: Node) -> bool:
+        return any(x.node in self._open for x in node.inputs.values())
 
     def _settle_for(self, consumer: Node) -> None:
         """Expand the open nodes again, if `consumer` tells their sizes."""
@@ -36,9 +57,8 @@ class Expansion:
         if shapes := learned_sizes([*nodes, consumer], self.values):
             self._open = {}
             for node in nodes:
-                self._expand(
-                    node, node.attributes | ({"shape": shapes[node]} if node in shapes else {})
-                )
+                learned = {"shape": shapes[node]} if node in shapes else {}
+                self._expand(node, node.attributes | learned)
 
     def _expand(self, node: Node, attributes: dict[str, Any]) -> Output | list[Output]:
         assert node.op is not None
@@ -53,8 +73,7 @@ class Expansion:
         outputs = [Output(node, position) for position in range(len(results))]
         for output, value in zip(outputs, results):
             self.values[output] = ir.stop_gradient(value) if node.paused else value
-        if any(0 in value.shape for value in results) and (
-            is_open_filler(node) or any(x.node in self._open for x in node.inputs.values())
-        ):
+        is_empty = any(0 in value.shape for value in results)
+        if is_empty and (is_open_filler(node) or self._reads_open(node)):
             self._open[node] = None
         return outputs[0] if isinstance(result, Value) else outputs

@@ -14,12 +14,6 @@ from minigluon.ops.roles import Role
 MOST_OUTPUTS = 2**20  # Of one node, and of all the nodes in a file.
 
 _BODIES = ("body", "cond", "func", "then_func", "else_func")  # Attributes that hold a graph.
-_SAME_SHAPE = {
-    "add": "elemwise_add",
-    "subtract": "elemwise_sub",
-    "multiply": "elemwise_mul",
-    "divide": "elemwise_div",
-}
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -28,7 +22,7 @@ class Node:
 
     name: str
     op: Operator | None = None
-    arguments: dict[str, Output | float] = dataclasses.field(default_factory=dict)
+    arguments: Operands = dataclasses.field(default_factory=dict)
     attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
     origin: Origin = Origin("input")  # noqa: RUF009 (a tuple)
     training: bool = False
@@ -81,6 +75,9 @@ class Output(NamedTuple):
         return f"{node.name}_{suffix}"
 
 
+Operands = dict[str, Output | float]  # An operator's array arguments, some of which take numbers.
+
+
 @dataclasses.dataclass(eq=False, repr=False)
 class Subgraph:
     """A loop's or a branch's nodes, as a function of `inputs`: parameters, then outer values."""
@@ -103,8 +100,10 @@ def ordered(heads: Iterable[Output], given: Iterable[Output] = ()) -> list[Node]
         if following is not None:
             seen.add(following)
             stack.append((following, iter(following.inputs.values())))
-        elif stack.pop() and node is not None:
-            order.append(node)
+        else:
+            stack.pop()
+            if node is not None:
+                order.append(node)
     return order
 
 
@@ -142,26 +141,6 @@ def copied(nodes: Iterable[Node], replaced: Mapping[Output, Output]) -> dict[Out
             twin = dataclasses.replace(node, arguments=arguments, annotations={**node.annotations})
             new.update(zip(node.outputs, twin.outputs))
     return new
-
-
-def with_inferable_fillers(heads: Sequence[Output]) -> list[Output]:
-    """Return the graph with arithmetic that does not broadcast wherever an open size meets it.
-
-    MXNet learns a filler's size only through those operators.
-    """
-    nodes = ordered(heads)
-    if not any(map(is_open_filler, nodes)):
-        return list(heads)
-    new, unsettled = copied(nodes, {}), set[Node]()
-    for node in nodes:
-        name = node.op.name if node.op and len(node.inputs) == 2 else ""
-        # Elsewhere a variable is a weight, which does not settle a batch size.
-        inputs = [x.node for x in node.inputs.values() if x.node.op or name in _SAME_SHAPE]
-        if is_open_filler(node) or (inputs and unsettled.issuperset(inputs)):
-            unsettled.add(node)
-        if name in _SAME_SHAPE and unsettled.intersection(inputs):
-            new[Output(node, 0)].node.op = OPERATORS[_SAME_SHAPE[name]]
-    return [new[head] for head in heads]
 
 
 def listed(heads: Sequence[Output]) -> tuple[list[Any], list[tuple[int, int]]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -14,6 +14,7 @@ from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.state.kinds import is_passed_as_it_is
 
 Structure = tuple[Any, ...] | None  # None marks a classic array.
+CallStructure = tuple[Structure, Structure]  # Of `args` and, if there are any, of `kwargs`.
 _NUMPY = ("mx.np", None)
 _OBJECT = "object"
 _NO_OBJECTS: Iterator[Any] = iter(())
@@ -48,7 +49,9 @@ def flatten(nest: Any, arrays: list[Any], objects: list[Any] | None = None) -> S
     return None, nest, type(nest), repr(nest) if isinstance(nest, float) else None
 
 
-def flatten_call(args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[Any], list[Any]]:
+def flatten_call(
+    args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[CallStructure, list[Any], list[Any]]:
     """Return the structures of `args` and `kwargs` as a pair, their arrays and their objects."""
     if not kwargs:
         for argument in args:
@@ -79,6 +82,14 @@ def unflatten(
     if keys:
         return kind(*keys[1:], zip(keys[0], items))
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def unflatten_call(
+    call: CallStructure, arrays: Iterator[Any], objects: Iterator[Any] = _NO_OBJECTS
+) -> tuple[Any, dict[str, Any]]:
+    """Undo `flatten_call`, with other arrays."""
+    args = unflatten(call[0], arrays, objects)
+    return args, unflatten(call[1], arrays, objects) if call[1] else {}
 
 
 def in_order_of(structure: Structure, nest: Any, what: str) -> Any:

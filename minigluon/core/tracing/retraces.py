@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minigluon.compiler.ir import Type
 from minigluon.context import Context
-from minigluon.core.tracing.nesting import unflatten
+from minigluon.core.tracing.nesting import CallStructure, unflatten_call
+from minigluon.ops.precision import Policy
 
 
 class Miss(NamedTuple):
     """A call for which there was no program."""
 
-    call: Any
+    call: CallStructure
     types: list[Type]
     ctx: Context
     training: bool
     recording: bool
-    policy: Any
+    policy: Policy | None
     line: tuple[str, int]
     traced: bool  # Whether the Python code ran. Otherwise its graph only got a new plan.
     reads_types: bool
@@ -67,8 +68,6 @@ class _Array:
 
 
 def _shown(miss: Miss) -> str:
-    arrays = iter(_Array, None)
-    args = unflatten(miss.call[0], arrays)
-    kwargs = unflatten(miss.call[1], arrays) if miss.call[1] else {}
+    args, kwargs = unflatten_call(miss.call, iter(_Array, None))
     parts = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
     return f"({', '.join(parts):.200})"

@@ -7,7 +7,6 @@ refused, rather than giving another answer than imperative code.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -62,15 +61,14 @@ class Sharing:
             if member is not written and other == memory and max(start, begin) < min(stop, end):
                 self._outdated[_identity(member.symbol)] = place
 
-    def check_current(self, symbols: Iterable[Tracer]) -> None:
-        """Refuse symbols that, as arrays, would have seen a write."""
-        for symbol in symbols if self._outdated else ():
-            if place := self._outdated.get(_identity(symbol)):
-                raise MXNetError(
-                    f"{place} writes to memory that {symbol!r} shares through reshape, indexing or "
-                    "detach, and a hybridized block cannot pass a write on between views. Make a "
-                    "new array (y = y + 1), or write to a .copy()."
-                )
+    def check_current(self, symbol: Tracer) -> None:
+        """Refuse a symbol that, as an array, would have seen a write."""
+        if place := self._outdated.get(_identity(symbol)):
+            raise MXNetError(
+                f"{place} writes to memory that {symbol!r} shares through reshape, indexing or "
+                "detach, and a hybridized block cannot pass a write on between views. Make a "
+                "new array (y = y + 1), or write to a .copy()."
+            )
 
 
 def _extents(family: list[_Member]) -> dict[int, tuple[int, int, int]]:

@@ -1,9 +1,38 @@
-"""Running Python code on symbols, to record the operators that it calls."""
+"""Running Python code on symbols, to record the operators that it calls.
+
+This is the first step of `hybridize()`. While a trace is open, `dispatch.call` hands each operator
+call to `Trace.apply`, which computes nothing. It adds a node to the graph, and returns a symbol
+that knows the result's type:
+
+>>> from minigluon import cpu, nd, sym
+>>> from minigluon.base import float32
+>>> from minigluon.core.tracing.active import tracing
+>>> bias = nd.ones(3)
+>>> trace = Trace([Type((2, 3), float32)], cpu(), sym.Symbol)
+>>> (x,) = trace.arguments
+>>> with tracing(trace):
+...     y = nd.relu(x + bias)
+>>> y
+<Symbol relu0: float32[2, 3]>
+>>> trace.nodes
+[<Node _plus0>, <Node relu0>]
+
+The array `bias` was captured: it is a further input, so a run sees its contents of that time. And
+since the code read no shape, the same graph compiles for a batch of another size:
+
+>>> trace.reads_types
+False
+>>> trace.outputs = [y._output]
+>>> compiled = trace.compile([Type((5, 3), float32)])
+>>> compiled.captured[0] is bias
+True
+>>> [str(value.type) for value in compiled.program.graph.inputs]
+['float32[5, 3]', 'float32[3]']
+"""
 
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
@@ -23,9 +52,9 @@ from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.dependencies import dependencies_of
 from minigluon.core.tracing.expansion import Expansion
-from minigluon.core.tracing.graph import Node, Output, copied, ordered
+from minigluon.core.tracing.graph import Node, Operands, Output, copied, ordered
 from minigluon.core.tracing.sharing import Sharing
-from minigluon.core.tracing.tracer import Tracer, values_unknown
+from minigluon.core.tracing.tracer import Tracer, is_untyped, values_unknown
 from minigluon.ops import precision
 from minigluon.ops.registry import Operator, operator
 from minigluon.ops.scope import Scope
@@ -110,7 +139,7 @@ class Trace:
     def symbol_for(self, array: Array, name: str | None = None) -> Tracer:
         """Return the symbol that stands for `array` in this trace, in order to read it."""
         symbol = self._symbol_for(array, name)
-        self._sharing.check_current([symbol])
+        self._sharing.check_current(symbol)
         return symbol
 
     def refuse(self, reason: str) -> None:
@@ -136,7 +165,7 @@ class Trace:
             return self._captured[id(array)][1]
         if isinstance(array, Tracer) and array._output not in self.expansion.values:
             array = self._adopted(array)
-        if isinstance(array, Tracer) and array._trace is None:
+        if is_untyped(array):
             raise MXNetError(
                 f"{self._path()}: {array!r} has no shape, so it cannot join a hybridized call on "
                 "arrays. Wrap its graph in a gluon.SymbolBlock."
@@ -201,7 +230,8 @@ class Trace:
         """
         first, scope, loop = len(self.nodes), self.expansion.scope, self.loop
         self.expansion.scope = Scope(scope.training, scope.finite)
-        self.loop = object() if repeats else loop
+        if repeats:
+            self.loop = object()
         calls: list[Node] = []
         try:
             if self.observer is None or runs_once:
@@ -219,7 +249,7 @@ class Trace:
             )
 
     def _name_for(
-        self, op: Operator, operands: dict[str, Any], name: Any, spelling: str | None = None
+        self, op: Operator, operands: Operands, name: str | None, spelling: str | None = None
     ) -> str:
         """Name a node as MXNet does: the block's prefix, then `name` or a numbered stem."""
         prefix = self.blocks[-1][1] if self.blocks else ""
@@ -227,12 +257,9 @@ class Trace:
             raise MXNetError(f"{op.name}: name must be a string, got {name!r:.100}")
         if name:
             return prefix + name
-        stem = op.name_stem(operands, spelling)
-        return f"{prefix}{stem}{self._next_number(prefix, stem)}"
-
-    def _next_number(self, prefix: str, stem: str) -> int:
-        self._names[prefix + stem] += 1
-        return self._names[prefix + stem] - 1
+        stem = prefix + op.name_stem(operands, spelling)
+        self._names[stem] += 1
+        return f"{stem}{self._names[stem] - 1}"
 
     def _path(self) -> str:
         return "/".join(name for name, _ in self.blocks)
@@ -242,7 +269,7 @@ class Trace:
         op: Operator,
         arguments: dict[str, Any],
         attributes: dict[str, Any],
-        ctx: Any,
+        ctx: Context | None,
         out: Any,
         name: str | None,
     ) -> Any:
@@ -250,20 +277,13 @@ class Trace:
         self._check_may_call()
         if ctx is not None:
             dispatch.common_context(op.name, {"the block's input": self.ctx}, ctx)
-        operands = {}
-        for key, argument in arguments.items():
-            if not isinstance(argument, Array):
-                dispatch.check_number(op, key, argument)
-            operands[key] = (
-                self.symbol_for(argument)._output if isinstance(argument, Array) else argument
-            )
-        count = len(self.nodes)
+        operands = {key: self._operand(op, key, x) for key, x in arguments.items()}
         node = Node(
             self._name_for(op, operands, name),
             op,
             operands,
             attributes,
-            Origin(op.name, self._path(), *user_line(), count),
+            Origin(op.name, self._path(), *user_line(), len(self.nodes)),
             modes.training,
             paused=self._recording and not modes.recording and op.function is not _overwritten,
         )
@@ -283,6 +303,12 @@ class Trace:
             self._write(self._symbol_for(target), symbol.astype(target.dtype, copy=False))
         return out
 
+    def _operand(self, op: Operator, key: str, argument: Array | float) -> Output | float:
+        if isinstance(argument, Array):
+            return self.symbol_for(argument)._output
+        dispatch.check_number(op, key, argument)
+        return argument
+
     def _check_may_call(self) -> None:
         if modes.recording and not self._recording:
             self.refuse("it starts recording")
@@ -292,6 +318,7 @@ class Trace:
             self.refuse(f"it fills the cache of {function}")
 
     def _write(self, target: Tracer, contents: Tracer) -> None:
+        """Make `target` stand for `contents` from now on."""
         self._sharing.note_write(target)
         if modes.recording:
             self._written.add(contents._output.node)
@@ -330,10 +357,12 @@ class Trace:
             inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
         scope = expansion.scope
         captured = [array for array, _ in self._captured.values()]
+
+        # An input whose symbol now stands for an operator's result was assigned to.
         assigned, written, results = set(), [], [*self.outputs, *self.kept]
         for value, symbol, array in zip(inputs, self._inputs.values(), [*types, *captured]):
             if id(array) not in self._local:
-                self._sharing.check_current([symbol])  # The caller would see that write.
+                self._sharing.check_current(symbol)  # The caller would see that write.
                 if symbol._output.node.op is not None:
                     scope.updates[value] = ir.stop_gradient(expansion.values[symbol._output])
                     assigned.add(value)
@@ -365,6 +394,7 @@ class Trace:
         )
 
     def _replay(self, types: Sequence[Type]) -> Expansion:
+        """Expand the graph again for other types, without running the Python code."""
         expansion = Expansion()
         for node, kind in zip(self._inputs, types):
             expansion.add_input(node, kind)
@@ -374,62 +404,3 @@ class Trace:
             except MXNetError as error:  # The user's line is not on the stack this time.
                 raise type(error)(f"{error}\n  at {node.origin.file}:{node.origin.line}") from None
         return expansion
-
-
-@contextlib.contextmanager
-def tracing(trace: Trace | None) -> Iterator[None]:
-    """Send this thread's operator calls to `trace`."""
-    before, modes.trace = modes.trace, trace
-    try:
-        yield
-    finally:
-        modes.trace = before
-
-
-def untraced() -> contextlib.AbstractContextManager[None]:
-    """Run operators at once, even in the middle of a trace."""
-    return tracing(None)
-
-
-def in_untyped_trace() -> bool:
-    """Tell whether this thread is building a graph from `sym.var`."""
-    return modes.trace is not None and not modes.trace.typed
-
-
-_watchers: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Trace]] = weakref.WeakKeyDictionary()
-
-
-def watch(thing: Any) -> None:
-    """Note that the active trace, if any, holds only while `thing` stays as it is."""
-    if modes.trace is not None:
-        _watchers.setdefault(thing, weakref.WeakSet()).add(modes.trace)
-
-
-def observer() -> Observer | None:
-    """Return what watches the Python state of the active trace, if anything does."""
-    return None if modes.trace is None else modes.trace.observer
-
-
-def note_read(thing: Any, name: str) -> None:
-    """Make any active trace guard an attribute that is among the `_bookkeeping` of `thing`."""
-    if (active := observer()) is not None:
-        active.note_read(thing, name)
-
-
-def refuse_to_trace(reason: str) -> None:
-    """Make a block that is being traced for a call run imperatively."""
-    if modes.trace is not None:
-        modes.trace.refuse(reason)
-
-
-def setting_up() -> contextlib.AbstractContextManager[None]:
-    """Run code that is needed only once, and whose writes and draws are to stay."""
-    active = observer()
-    return contextlib.nullcontext() if active is None else active.setting_up()
-
-
-def invalidate(thing: Any) -> None:
-    """Make the finished traces that watched `thing` stale, so that their blocks trace again."""
-    for trace in list(_watchers.get(thing, ())):
-        if trace is not modes.trace:
-            trace.stale = True

@@ -124,6 +124,16 @@ class _NoType(MXNetError, AttributeError):
     """MXNet's symbols have no `shape`, and scripts ask `hasattr`."""
 
 
+def heads_of(symbol: Tracer) -> list[Output]:
+    """Return the outputs that a symbol stands for."""
+    return symbol._heads
+
+
+def is_untyped(x: object) -> bool:
+    """Tell whether `x` is a symbol without a shape, from `sym.var` or from a file."""
+    return isinstance(x, Tracer) and x._trace is None
+
+
 def ungrouped(result: Array | list[Any]) -> list[Any]:
     """Return an operator's results one by one. An untyped call may give them as one group."""
     if isinstance(result, Tracer) and len(result._heads) > 1:

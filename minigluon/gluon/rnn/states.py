@@ -12,6 +12,7 @@ from minigluon.core import dialects
 from minigluon.core.internals import is_numpy
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
+from minigluon.core.tracing.tracer import is_untyped
 from minigluon.support.arguments import refuse
 from minigluon.symbol import Symbol
 
@@ -20,7 +21,7 @@ StateInfo = list[dict[str, Any]]
 
 def known_type(x: Array) -> Type | None:
     """Return the type of `x`, to check it, or None in a graph that is built from `sym.var`."""
-    return None if isinstance(x, Symbol) and x._trace is None else x._peek()
+    return None if is_untyped(x) else x._peek()
 
 
 def make_states(

@@ -56,7 +56,7 @@ def bind(
             raise MXNetError(
                 f"bind: {variable.name} is {array._type}, but its gradient is {grad._type}"
             )
-    return _executor(symbol, ctx, args, grads, requests, states)
+    return _executor_class(symbol, [*args, *grads])(symbol, ctx, args, grads, requests, states)
 
 
 def simple_bind(
@@ -102,16 +102,13 @@ def simple_bind(
         for variable, request in zip(arguments, requests)
     ]
     states = [array_for(variable, lent, None, kinds[variable.name]) for variable in auxiliary]
-    return _executor(symbol, ctx, args, grads, requests, states)
+    return _executor_class(symbol, [*args, *grads])(symbol, ctx, args, grads, requests, states)
 
 
-def _executor(
-    symbol: GraphQueries, ctx: Context, args: list[NDArray], grads: Any, *rest: Any
-) -> Executor:
-    stypes = {array.stype for array in (*args, *grads) if array is not None}
+def _executor_class(symbol: GraphQueries, arrays: Sequence[NDArray | None]) -> type[Executor]:
+    stypes: set[str | None] = {array.stype for array in arrays if array is not None}
     stypes.update(node.attributes.get("stype") for node in ordered(symbol._heads))
-    kind = Executor if stypes <= {"default", None} else SparseExecutor
-    return kind(symbol, ctx, args, grads, *rest)
+    return Executor if stypes <= {"default", None} else SparseExecutor
 
 
 def _gradient_stypes(symbol: GraphQueries, stypes: Mapping[str, str]) -> dict[str, str]:

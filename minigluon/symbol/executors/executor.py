@@ -17,11 +17,11 @@ from minigluon.context import Context
 from minigluon.core import streams
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import before_write
+from minigluon.core.tracing.active import untraced
 from minigluon.core.tracing.compiled import TraceCache
 from minigluon.core.tracing.graph import Node, Output, is_open_filler, ordered
 from minigluon.core.tracing.inference.shapes import infer_shapes
 from minigluon.core.tracing.replay import replay
-from minigluon.core.tracing.trace import untraced
 from minigluon.core.tracing.tracer import Tracer
 from minigluon.ops import precision
 from minigluon.symbol.executors.bound_arrays import in_modes, write, zeros
@@ -326,9 +326,11 @@ class Executor:
         """
         self._monitor_callback, self._watched = callback, []
         for node in (node for node in self._nodes if node.op is not None):
-            for key, x in node.inputs.items() if monitor_all else ():
-                self._watched += [(x.name, x)] if x.node.op is None else []
-                self._watched.append((f"{node.name}_{key}", x))
+            if monitor_all:
+                for key, x in node.inputs.items():
+                    if x.node.op is None:
+                        self._watched.append((x.name, x))
+                    self._watched.append((f"{node.name}_{key}", x))
             self._watched += [(x.name, x) for x in node.outputs]
         self._programs, self._inputs = {}, None
 

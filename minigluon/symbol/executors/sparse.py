@@ -7,9 +7,9 @@ from typing import Any
 from minigluon.core.backward import entries_behind, walk
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import stop_guarding
+from minigluon.core.tracing.active import untraced
 from minigluon.core.tracing.graph import Output
 from minigluon.core.tracing.replay import replay
-from minigluon.core.tracing.trace import untraced
 from minigluon.ops import precision
 from minigluon.symbol.executors.bound_arrays import in_modes, write
 from minigluon.symbol.executors.executor import Executor
@@ -21,8 +21,9 @@ class SparseExecutor(Executor):
     def _values(self, training: bool, recording: bool) -> dict[Output, Any]:
         self._recorded = None
         arrays = [array.as_in_context(self._ctx).detach() for array in self._arrays]
-        for at, grad in self._targets.items() if recording else ():
-            arrays[at]._mark(grad, self._requests[at], "bind")
+        if recording:
+            for at, grad in self._targets.items():
+                arrays[at]._mark(grad, self._requests[at], "bind")
         inputs = {Output(x, 0): arrays[at] for x, at in zip(self._variables, self._places)}
         with (
             untraced(),

@@ -162,12 +162,13 @@ def _from_the_front(key: str) -> Callable[[Call], None]:
 
 def _leading_axes(call: Call, key: str, ndim: int) -> None:
     """Give an input `ndim` axes, since MXNet broadcasts it only if it has them all."""
-    for _ in range(ndim - call.ndim(key) if call.types else 0):
+    for _ in range(ndim - call.ndim(key)):
         call.arguments[key] = call.emit("expand_dims", call.arguments[key], axis=0)
 
 
 def _broadcast_to(call: Call) -> None:
-    _leading_axes(call, "data", len(call.attributes["shape"]))
+    if call.types:
+        _leading_axes(call, "data", len(call.attributes["shape"]))
     _plain(call)
 
 

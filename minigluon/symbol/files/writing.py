@@ -12,11 +12,18 @@ import numpy as np
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Value
 from minigluon.core import dialects
-from minigluon.core.tracing.graph import Node, Output, Subgraph, is_open_filler, ordered
+from minigluon.core.tracing.graph import Node, Output, Subgraph, copied, is_open_filler, ordered
+from minigluon.ops.registry import OPERATORS
 from minigluon.symbol.files.rewriting import Call, Link, rewrite
 from minigluon.symbol.files.subgraphs import SUBGRAPHS, write_call
 
 _VERSION = 10901
+_SAME_SHAPE = {
+    "add": "elemwise_add",
+    "subtract": "elemwise_sub",
+    "multiply": "elemwise_mul",
+    "divide": "elemwise_div",
+}
 
 
 def to_json(
@@ -39,6 +46,26 @@ def to_json(
     }
     lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in rest.items())
     return f'{{\n  "nodes": [\n{nodes}\n  ],\n{lines}\n}}\n'
+
+
+def with_inferable_fillers(heads: Sequence[Output]) -> list[Output]:
+    """Return the graph with arithmetic that does not broadcast wherever an open size meets it.
+
+    MXNet learns a filler's size only through those operators.
+    """
+    nodes = ordered(heads)
+    if not any(map(is_open_filler, nodes)):
+        return list(heads)
+    new, unsettled = copied(nodes, {}), set[Node]()
+    for node in nodes:
+        name = node.op.name if node.op and len(node.inputs) == 2 else ""
+        # Elsewhere a variable is a weight, which does not settle a batch size.
+        inputs = [x.node for x in node.inputs.values() if x.node.op or name in _SAME_SHAPE]
+        if is_open_filler(node) or (inputs and unsettled.issuperset(inputs)):
+            unsettled.add(node)
+        if name in _SAME_SHAPE and unsettled.intersection(inputs):
+            new[Output(node, 0)].node.op = OPERATORS[_SAME_SHAPE[name]]
+    return [new[head] for head in heads]
 
 
 def _add_all(

@@ -150,7 +150,10 @@ class Guards:
         self._polled: list[Read] = []
         self._others: list[Read] = []
         for read in reads:
-            (self._polled if self._can_poll(read) else self._others).append(read)
+            if self._can_poll(read):
+                self._polled.append(read)
+            else:
+                self._others.append(read)
         # The latest poll, with the things that go with it: the given ones and the flat containers.
         self._latest: tuple[_Poll, list[Any]] | None = None
         self._culprit: Read | None = None  # A constant that was wrong last time is likely so again.

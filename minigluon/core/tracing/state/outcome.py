@@ -12,7 +12,7 @@ from minigluon.core.tracing.state.ledger import Change, Ledger
 from minigluon.core.tracing.state.places import CONTENTS, END, MISSING, Place
 from minigluon.core.tracing.state.rebuilding import Call, Maker, Recipes, constant, may_hold_symbols
 from minigluon.core.tracing.trace import Trace
-from minigluon.core.tracing.tracer import Tracer
+from minigluon.core.tracing.tracer import Tracer, is_untyped
 
 
 class Outcome:
@@ -68,7 +68,7 @@ class _Recipes(Recipes):
         return lambda call: call.things[position]
 
     def _unseen_array(self, array: Array) -> Maker | None:
-        if isinstance(array, NDArray) or (isinstance(array, Tracer) and array._trace is None):
+        if isinstance(array, NDArray) or is_untyped(array):
             return constant(array)
         values = self._trace.expansion.values
         if not isinstance(array, Tracer) or not all(head in values for head in array._heads):

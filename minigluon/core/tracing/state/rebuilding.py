@@ -144,16 +144,17 @@ def _numpy_array(position: int, call: Call) -> Any:
     return call.made[position]
 
 
-def first_array_in(value: Any) -> Any:
+def first_array_in(value: object) -> Array | None:
     """Return the array that lies least deep in containers and objects, or None."""
-    waiting, seen = [value], set()
+    waiting, seen = [value], set[int]()
     for item in waiting:  # It grows as it is read.
         if isinstance(item, Array):
             return item
         kind = kind_of(item)
         if kind in (Kind.CONTAINER, Kind.OBJECT) and id(item) not in seen:
             seen.add(id(item))
-            waiting += contents_of(item) if kind is Kind.CONTAINER else ()
+            if kind is Kind.CONTAINER:
+                waiting += contents_of(item)
             waiting += [access.get(item, name) for access, name in field_places(item)]
     return None
 
