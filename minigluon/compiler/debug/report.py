@@ -15,7 +15,7 @@ from minigluon.compiler.ir import Graph, Origin, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime import stages
-from minigluon.compiler.runtime.lowering import compile_for_gpu, compile_plan, options_for, plan_for
+from minigluon.compiler.runtime.lowering import compile_for_gpu, compile_plan, plan_for
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.support import atomic
@@ -142,7 +142,7 @@ def _planned(
     else:
         compiled = settings.backend != "reference" and compile_plan(plan) is not None
         sources = [(step, source_of(step)[0]) for step in plan.leaves]
-    cuts = cuts_of(graph, len(updates), plan, options_for(ctx, saved))
+    cuts = cuts_of(plan)
     before = {id(step): own for step, own in zip(plan.leaves, cuts)}
     return [
         Step(

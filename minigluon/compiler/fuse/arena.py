@@ -1,4 +1,10 @@
-"""Packing a plan's temporaries into one block of memory."""
+"""Packing a plan's temporaries into one block of memory, by their liveness.
+
+Each of these steps reads what the one before it wrote, so buffer 2 takes the place of buffer 0:
+
+>>> pack([[0], [0, 1], [1, 2]], first=0, sizes=[256, 256, 256])
+([0, 256, 0], 512)
+"""
 
 from __future__ import annotations
 
@@ -6,23 +12,21 @@ import bisect
 import collections
 from collections.abc import Sequence
 
-from minigluon.compiler.fuse.plan import Step
-
 ALIGNMENT = 256
 
 
-def pack(steps: Sequence[Step], first: int, sizes: Sequence[int]) -> tuple[list[int], int]:
+def pack(uses: Sequence[Sequence[int]], first: int, sizes: Sequence[int]) -> tuple[list[int], int]:
     """Return the offsets of the buffers from number `first` on, and the bytes that they need.
 
-    Buffers share memory when no step falls in both their lifetimes.
+    `uses` has the buffers of each step. Two share memory if no step falls in both lifetimes.
     """
     born: dict[int, int] = {}
     last_use: dict[int, int] = {}
-    for index, step in enumerate(steps):
-        for pointer in step.pointers:
-            if pointer.buffer >= first:
-                born.setdefault(pointer.buffer - first, index)
-                last_use[pointer.buffer - first] = index
+    for index, buffers in enumerate(uses):
+        for buffer in buffers:
+            if buffer >= first:
+                born.setdefault(buffer - first, index)
+                last_use[buffer - first] = index
     events = collections.defaultdict(list)
     for buffer in born:
         events[born[buffer], "take"].append(buffer)

@@ -1,10 +1,16 @@
 """Running long attention for a block of queries at a time, so that its memory is linear.
 
-Attention is a product, then work on each row of the scores, then a product with those rows:
+Attention is a product, then work on each row of the scores, then a product with those rows. All
+three move into a loop, which here takes 2,048 queries in each step:
 
-    scores = matmul(queries, keys)                 for each block of queries:
-    weights = softmax(where(mask, scores, x))  ->      scores = matmul(block, keys)
-    result = matmul(weights, values)                   ... the same, on the block's rows of `mask`
+>>> from minigluon.base import float32
+>>> queries, keys = (ir.placeholder((1, 16384, 64), float32) for _ in range(2))
+>>> scores = ir.matmul(queries, ir.swap_axes(keys, 1, 2))
+>>> result = ir.matmul(scores / ir.reduce("sum", scores, [2]), keys)
+>>> after = in_blocks_of_queries(Graph((queries, keys), (result,)))
+>>> (loop,) = (node.attrs for node in after.nodes if node.op == "loop")
+>>> loop.length, [f"{node.op}: {node}" for node in loop.body.nodes if node.op == "matmul"]
+(8, ['matmul: float32[1, 2048, 16384]', 'matmul: float32[1, 2048, 64]'])
 
 The pass runs before differentiation. The loop saves nothing, and its gradient computes each block's
 scores again. Dropout draws the same bits as without the loop.

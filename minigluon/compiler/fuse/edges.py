@@ -1,4 +1,4 @@
-"""What the fusion passes need to know of views and reductions."""
+"""What the fusion passes need to know of an edge: its views, and whether it must be cut."""
 
 from __future__ import annotations
 
@@ -7,10 +7,19 @@ from typing import NamedTuple
 from minigluon.base import HALVES, float32
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
+from minigluon.compiler.ir.convolution import CONVOLUTIONS
 
 ALIASES = frozenset({"place", "item"})  # Their inputs write them, so they need no step.
 
 _SMALL = 1 << 15  # Elements that one thread gets through before a second would be of use.
+_CALLED = {
+    "matmul": "a matrix product",
+    "scatter_add": "a scatter",
+    "fold": "a sum of overlapping windows",
+    "cumsum": "a running sum",
+    "argsort": "a sort",
+    **dict.fromkeys(CONVOLUTIONS, "a convolution"),
+}
 
 
 class Edge(NamedTuple):
@@ -21,6 +30,8 @@ class Edge(NamedTuple):
 
     @staticmethod
     def of(value: Value) -> Edge:
+        if value.kind != "view":
+            return Edge(value, ())
         views = []
         while value.kind == "view":
             views.append(value)
@@ -58,7 +69,7 @@ def rows_of(reduction: Value) -> Access:
     return Access.dense(reduction.size).broadcast(reduction.shape, shape)
 
 
-def gathers_partials(reduction: Value) -> bool:
+def _gathers_partials(reduction: Value) -> bool:
     """Tell whether a reduction is better done in chunks that are added up at the end.
 
     That suits column sums and a few long rows. It fits into a kernel with any rows, but the result
@@ -71,7 +82,11 @@ def gathers_partials(reduction: Value) -> bool:
 
 
 def is_row_reduction(node: Value) -> bool:
-    return node.op == "reduce" and not gathers_partials(node)
+    return node.op == "reduce" and not _gathers_partials(node)
+
+
+def is_column_reduction(node: Value) -> bool:
+    return node.op == "reduce" and _gathers_partials(node)
 
 
 def has_own_steps(node: Value) -> bool:
@@ -82,3 +97,31 @@ def has_own_steps(node: Value) -> bool:
 def reads_memory(node: Value, position: int) -> bool:
     """Tell whether `node` needs its operand at `position` whole, rather than element by element."""
     return has_own_steps(node) or (node.op in ("gather", "random") and position == 0)
+
+
+def reason_to_cut(
+    node: Value, position: int, edge: Edge, rows: Access | None, across_operators: bool
+) -> str | None:
+    """Say why `node` cannot share a kernel with its operand at `position`, if it cannot.
+
+    `rows` are given where the operand's base has one value for each row of a reduction.
+    """
+    base = edge.base
+    if base.kind == "library":
+        return f"{_CALLED.get(base.op, base.op)} is a library call, which writes to memory"
+    if node.kind == "library":
+        return f"{_CALLED.get(node.op, node.op)} is a library call, which reads from memory"
+    if node.op in ("loop", "item") or base.op == "item":
+        return "a loop or branch has steps of its own"
+    if not across_operators and base.origin != node.origin:
+        return "fusion across operators is switched off"
+    if "place" in (node.op, base.op):
+        return "joining or padding gathers its pieces in memory"
+    if reads_memory(node, position):
+        return "a lookup needs its whole table"
+    if is_column_reduction(base):
+        return "a reduction over columns or long rows is ready only when its kernel ends"
+    if edge.keeps_order() or (rows is not None and edge.access() == rows):
+        return None
+    views = dict.fromkeys(view.op for view in edge.views if view.op != "reshape")
+    return f"the value is read in another order than it is made ({', '.join(views)})"

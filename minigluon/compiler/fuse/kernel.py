@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from minigluon.base import DType, int64
-from minigluon.compiler.fuse.edges import Edge, is_row_reduction, reads_memory, rows_of
+from minigluon.compiler.fuse.edges import Edge, is_column_reduction, reads_memory, rows_of
 from minigluon.compiler.fuse.loops import Loops
-from minigluon.compiler.fuse.plan import Instruction, Kernel, Pointer
+from minigluon.compiler.fuse.plan import Instruction, Kernel, Location, Pointer
 from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.access import Access
-
-
-class Location(NamedTuple):
-    buffer: int
-    access: Access
 
 
 def origins_of(nodes: Iterable[Value]) -> list[Origin]:
     """Return the operator calls that `nodes`, and the views that they read, belong to."""
     values = list(nodes)
     for edge in [Edge.of(value) for node in values for value in node.inputs]:
-        # Equal constants are merged, so theirs may be any call's.
-        values += edge.views if edge.base.kind != "generator" else ()
+        if edge.base.kind != "generator":  # Equal constants are merged, so theirs are any call's.
+            values += edge.views
     found = dict.fromkeys(value.origin for value in values if value.origin is not None)
     return sorted(found, key=lambda origin: origin.call)
 
@@ -67,7 +61,7 @@ class KernelBuilder:
         if node.op == "gather":
             return self._gather(node)
         operands = tuple(map(self._operand, node.inputs))
-        if node.op == "copy" or (node.op == "reduce" and not is_row_reduction(node)):
+        if node.op == "copy" or is_column_reduction(node):
             return operands[0]  # The latter is gathered where it is stored.
         if node.op == "require":
             self._checks.append(node)
@@ -138,7 +132,7 @@ class KernelBuilder:
         access, value = location.access, self._computed[node]
         offset = 0 if access.through else access.offset
         pointer = self._pointer(location.buffer, offset, node.dtype)
-        if node.op == "reduce" and not is_row_reduction(node):
+        if is_column_reduction(node):
             position = self._position(rows_of(node), self._group.size)
             line = Instruction("accumulate", node.dtype, (position, value), pointer)
             self._add(line._replace(how=node.attrs.how, results=node.size))

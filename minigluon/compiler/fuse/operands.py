@@ -1,12 +1,18 @@
 """Making the copy that a product needs of an operand a node of the graph.
 
-cuBLAS cannot read attention heads where a dense layer leaves them:
+No library can read this operand, whose rows have no strides:
 
-    keys = product + bias                          keys = product + bias
-    heads = reshape(transpose(keys))       ->      heads = copy(reshape(transpose(keys)))
-    scores = matmul(queries, heads)                scores = matmul(queries, heads)
+>>> from minigluon.base import float32
+>>> x, y = ir.placeholder((1, 2, 3), float32), ir.placeholder((1, 3, 1), float32)
+>>> mixed = ir.reshape(ir.swap_axes(-x, 1, 2), (1, 2, 3))
+>>> before = Graph((x, y), (ir.matmul(mixed, y),))
+>>> [node.op for node in before.nodes]
+['neg', 'transpose', 'reshape', 'matmul']
+>>> [node.op for node in with_operands_copied(before, Library()).nodes]
+['neg', 'transpose', 'reshape', 'copy', 'matmul']
 
-As a node, the copy fuses with the addition, and it is what the backward pass gets saved.
+Nor can cuBLAS read attention heads where a dense layer leaves them.
+As a node, the copy fuses with the negation, and it is what the backward pass gets saved.
 """
 
 from __future__ import annotations
@@ -31,7 +37,7 @@ def with_operands_copied(graph: Graph, library: Library) -> Graph:
 
     products = [node for node in graph.nodes if node.op == "matmul" and to_copy(node)]
     # A product that would be copied column by column is better computed the other way round.
-    edges = [Edge.of(_untransposed(x)) for product in products for x in to_copy(product)]
+    edges = [Edge.of(untransposed(x)) for product in products for x in to_copy(product)]
     if turned := {edge.base for edge in edges if _walks_down_a_product(edge)}:
         graph = rewritten(graph, turned, _transposed_product)
         products = [node for node in graph.nodes if node.op == "matmul" and to_copy(node)]
@@ -46,7 +52,7 @@ def _needs_copy(product: Value, operand: Value, library: Library) -> bool:
     return not library.suits(product, edge.access(), operand)
 
 
-def _untransposed(operand: Value) -> Value:
+def untransposed(operand: Value) -> Value:
     is_swap = operand.op == "transpose" and operand.attrs.order == (0, 2, 1)
     return operand.inputs[0] if is_swap else operand
 
@@ -64,7 +70,7 @@ def _transposed_product(product: Value) -> Value:
 
 def _copied(operand: Value) -> Value:
     """Copy the matrices whichever way round keeps their elements in the order that they have."""
-    if _untransposed(operand) is not operand:
+    if untransposed(operand) is not operand:
         return ir.swap_axes(_copied(operand.inputs[0]), 1, 2)
     axes = Edge.of(operand).access().split(operand.shape)
     if axes is not None and axes[1] and axes[1][-1][1] == 1:

@@ -1,13 +1,25 @@
-"""Making sure that one node writes each result, straight into its buffer where it can."""
+"""Making sure that one node writes each result, straight into its buffer where it can.
+
+The first result is written through its transpose. The second is the same array, so it is a copy:
+
+>>> from minigluon.base import float32
+>>> x = ir.placeholder((2, 3), float32)
+>>> result = ir.swap_axes(-x, 0, 1)
+>>> graph, claims = give_outputs_nodes(Graph((x,), (result, result)), 2, 0, Library())
+>>> for node, (buffer, access) in claims.places.items():
+...     print(node.op, "writes buffer", buffer, "with strides", access.strides(node.shape))
+neg writes buffer 1 with strides [1, 2]
+copy writes buffer 2 with strides [2, 1]
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from minigluon.compiler import ir
-from minigluon.compiler.fuse.edges import Edge, is_row_reduction
-from minigluon.compiler.fuse.kernel import Location
+from minigluon.compiler.fuse.edges import Edge, is_column_reduction
 from minigluon.compiler.fuse.library import Library
+from minigluon.compiler.fuse.plan import Location
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.convolution import CONVOLUTIONS
@@ -42,7 +54,9 @@ def give_outputs_nodes(
             inputs[1:] = [copy_of(piece, node.origin) for piece in inputs[1:]]
         new[node] = node if tuple(inputs) == node.inputs else node.on(inputs)
         if node.kind == "view":
-            depth[node] = depth.get(node.inputs[0], 0) + (node.op != "reshape")
+            depth[node] = depth.get(node.inputs[0], 0)
+            if node.op != "reshape":
+                depth[node] += 1
             if depth[node] >= _MOST_VIEWS and node.size <= beneath_views(new[node]).size:
                 new[node], depth[node] = copy_of(new[node]), 0
 
@@ -51,12 +65,12 @@ def give_outputs_nodes(
     for index in sorted(range(len(outputs)), key=lambda index: outputs[index].serial):
         edge, buffer = Edge.of(outputs[index]), len(graph.inputs) + index
         taken = edge.base in claims.places or edge.base in claims.buffers
-        computed = edge.base.op != "input" and edge.base.kind != "generator"
+        is_free = edge.base.kind not in ("input", "generator") and not taken
         if index >= results:
             outputs[index] = copy_of(outputs[index])
-        elif computed and not taken and index >= results - saved and not edge.views:
+        elif is_free and index >= results - saved and not edge.views:
             claims.buffers[edge.base] = buffer
-        elif computed and not taken and (access := _writing_through(edge, library)):
+        elif is_free and (access := _writing_through(edge, library)):
             claims.places[edge.base] = Location(buffer, access)
         else:
             outputs[index] = copy_of(outputs[index])
@@ -82,11 +96,7 @@ def _writing_through(edge: Edge, library: Library) -> Access | None:
         return None
     if base.op == "matmul" or base.op in CONVOLUTIONS:
         return access if library.suits(base, access, base) else None
-    needs_dense = (
-        base.kind == "library"
-        or base.op == "item"
-        or (base.op == "reduce" and not is_row_reduction(base))
-    )
+    needs_dense = base.kind == "library" or base.op == "item" or is_column_reduction(base)
     return None if access.through or (needs_dense and access != dense) else access
 
 

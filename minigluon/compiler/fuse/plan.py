@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import textwrap
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from minigluon.base import DType, Shape
+from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.access import Access, Factor
 
 POSITIONS = ("position", "unravel", "lookup")  # The instructions that say where, not what.
+
+
+class Location(NamedTuple):
+    buffer: int
+    access: Access
 
 
 class Operand(NamedTuple):
@@ -47,6 +55,9 @@ class LibraryCall:
     @property
     def pointers(self) -> list[Pointer]:
         return [Pointer(x.buffer, x.access.offset, x.dtype) for x in (*self.inputs, self.result)]
+
+    def __str__(self) -> str:
+        return f"b{self.result.buffer} = {self.node.op}({_named(x.buffer for x in self.inputs)})"
 
 
 class Instruction(NamedTuple):
@@ -108,6 +119,11 @@ class Kernel:
         moves = ("position", "unravel", "load", "store")
         return all(instruction.op in moves for instruction in self.instructions)
 
+    def __str__(self) -> str:
+        read = (self.pointers[x.pointer].buffer for x in self.lines_of("load", "random").values())
+        ops = " ".join(line.op for line in self.instructions if line.op not in POSITIONS)
+        return f"{_named(sorted(self.written))} = kernel({_named(read)}) over {self.sizes}: {ops}"
+
 
 class Binding(NamedTuple):
     """Where a buffer of a loop's body starts in step `t`: `t * stride` elements past `pointer`.
@@ -145,6 +161,12 @@ class Repeats(NamedTuple):
     def pointers(self) -> list[Pointer]:
         return [pointer for loop in self.loops for pointer in loop.pointers]
 
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{x.times} times, on {_named(p.buffer for p in x.pointers)}: {x.body}"
+            for x in self.loops
+        )
+
 
 Step = Kernel | LibraryCall | Repeats
 
@@ -162,6 +184,14 @@ class Plan:
     contents: list[tuple[Value, Access]] = dataclasses.field(default_factory=list)
     # How the last results lie, which only the backward pass will read. The others are row-major.
     saved: list[Access] = dataclasses.field(default_factory=list)
+    # The step of each group. The other steps are copies and fills.
+    groups: dict[Group, Kernel | LibraryCall | Repeat] = dataclasses.field(default_factory=dict)
+
+    def __str__(self) -> str:
+        results = range(self.inputs, self.inputs + len(self.results))
+        lines = [f"plan({_named(range(self.inputs))}), with an arena of {self.arena_bytes} bytes:"]
+        lines += [textwrap.indent(str(step), "    ") for step in self.steps]
+        return "\n".join([*lines, f"    return {_named(results)}"])
 
     @property
     def leaves(self) -> list[Kernel | LibraryCall]:
@@ -178,6 +208,10 @@ class Plan:
     def work(self) -> int:
         """The cost of a run, in additions, roughly."""
         return sum(map(_work_of, self.steps))
+
+
+def _named(buffers: Iterable[int]) -> str:
+    return ", ".join(f"b{buffer}" for buffer in buffers)
 
 
 def _work_of(step: Step) -> int:

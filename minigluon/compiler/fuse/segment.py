@@ -1,14 +1,27 @@
 """Dividing a graph's nodes into kernels.
 
-Each node gets a stage: the largest among its inputs, plus one across an edge that must go through
-memory. Connected nodes of one stage form one kernel for each kind of row that they reduce. So
-kernels cannot form a cycle, no group is ever refused, and the outputs' order plays no part.
+A *cut* is an edge that must go through memory. A node's *stage* is the largest among its inputs,
+plus one across a cut. Connected nodes of one stage form one kernel for each kind of row that they
+reduce. So kernels cannot form a cycle, no group is ever refused, and the outputs' order plays no
+part. Here a product's epilogue fuses with a sum over rows, but not with what reads it transposed:
+
+>>> from minigluon.base import float32
+>>> from minigluon.compiler import ir
+>>> x = ir.placeholder((1, 8, 8), float32)
+>>> powers = ir.apply("exp", ir.matmul(x, x))
+>>> shares = powers / ir.reduce("sum", powers, [2])
+>>> for group in segment(Graph((x,), (ir.swap_axes(shares, 1, 2) + x,)), across_operators=True):
+...     print(group.stage, [node.op for node in group.nodes], *group.cuts.values())
+0 ['matmul']
+1 ['exp', 'reduce', 'div'] a matrix product is a library call, which writes to memory
+2 ['add'] the value is read in another order than it is made (transpose)
 """
 
 from __future__ import annotations
 
 import collections
 import dataclasses
+import sys
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -18,21 +31,20 @@ from minigluon.compiler.fuse.edges import (
     has_own_steps,
     is_row_reduction,
     reads_memory,
+    reason_to_cut,
     rows_of,
 )
+from minigluon.compiler.fuse.rematerialize import broadcasts_of_inputs
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.views import beneath_views
 
 # Larger kernels compile slowly, and run out of registers and of streams to prefetch.
-MOST_COST = 256
-MOST_OPERANDS = 32
-# The additions that each kernel may spend on a value that only broadcasts inputs. That spares
-# it a large read, so more is allowed than `sink` allows for any value.
-_MOST_REPEATED = 16
+_MOST_COST = 256
+_MOST_OPERANDS = 32
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Group:
     """The nodes of one step. A kernel visits `size` elements, which `rows` divides into rows.
 
@@ -43,224 +55,253 @@ class Group:
     size: int
     rows: Access | None = None
     stage: int = 0  # A loop needs nothing from the other loops of its stage.
+    # What it reads from other groups, and why that goes through memory.
+    cuts: dict[Value, str] = dataclasses.field(default_factory=dict)
 
 
 class _Place(NamedTuple):
-    """The earliest stage of a node and, if it follows from a reduction there, those rows."""
+    """A stage and, for a value that follows from a reduction in that stage, the rows."""
 
     stage: int
     rows: Access | None = None
-    per_row: bool = False
+    per_row: bool = False  # Whether there is one value for each row.
+
+
+@dataclasses.dataclass
+class _Facts:
+    """What is known of a node that computes. Views and generators only steer a kernel's loads."""
+
+    edges: list[Edge]
+    cuts: dict[Value, str]  # The operands that it must read from memory, and why.
+    earliest: _Place
+    stage: int = sys.maxsize  # In which it does run.
+
+
+_Table = dict[Value, _Facts]  # In the graph's order.
 
 
 def segment(graph: Graph, across_operators: bool) -> list[Group]:
     """Return the groups in an order that they can run in. Views and generators are in none."""
-    nodes = [n for n in graph.nodes if n.kind not in ("view", "generator")]
-    edges = {node: [Edge.of(value) for value in node.inputs] for node in nodes}
-    places: dict[Value, _Place] = {}
-    cuts: set[tuple[Value, Value]] = set()  # Each node, and what it has to read from memory.
-    for node in nodes:
-        places[node] = _earliest(node, edges[node], places, cuts, across_operators)
+    table = _schedule_early(graph, across_operators)
     outputs = set(map(beneath_views, graph.outputs))
-    held = outputs | {base for _, base in cuts}
-    repeated = _repeatable([node for node in nodes if node not in held], edges)
-    nodes = [node for node in nodes if node not in repeated]
+    stored = outputs | {base for facts in table.values() for base in facts.cuts}
+    repeated = broadcasts_of_inputs(graph, stored)  # These join no two kernels.
+    for node in repeated:
+        del table[node]
+    _schedule_late(table, outputs, stored)
 
-    # What is stored anyway runs as early as it can, beside whatever else reads its inputs. Other
-    # elementwise nodes wait for their first user, and so does what needs only the graph's inputs:
-    # a value that backward computes again takes no memory until it is due.
-    stages: dict[Value, int] = {}
-    for node in reversed(nodes):
-        stage, rows, _ = places[node]
-        may_wait = rows is None and (_is_elementwise(node) or node.op == "place")
-        if not may_wait or node in outputs or (node in held and stage > 0):
-            stages[node] = stage
-        for base, _ in edges[node]:
-            latest = stages[node] - ((node, base) in cuts and node.op not in ALIASES)
-            stages[base] = min(stages.get(base, latest), latest)
-
-    nodes = [node for node in nodes if node.op not in ALIASES]
-    components = _connected(nodes, edges, stages, repeated, across_operators)
-    components.sort(key=lambda component: (stages[component[0]], component[0].op == "loop"))
+    components = _connected(table, repeated, across_operators)
+    components.sort(key=lambda nodes: (table[nodes[0]].stage, nodes[0].op == "loop"))
     if across_operators:
-        components = _with_copies_along(components, graph)
-    return [
-        _with_its_own(repeated, part, stages[component[0]])
+        components = _with_copies_attached(components, graph)
+    groups = [
+        part
         for component in components
-        for group in _by_rows(component, edges, places)
-        for part in _within_limits(group, edges, held)
+        for group in _by_rows(component, table)
+        for part in _within_limits(group, table, stored)
     ]
+    _record_cuts(groups, table)
+    if repeated:
+        for group in groups:
+            _rematerialize(group, repeated)
+    return groups
 
 
-def _repeatable(nodes: list[Value], edges: dict[Value, list[Edge]]) -> set[Value]:
-    """Return the cheap values that only broadcast the graph's inputs, such as a mask. They are
-    larger than what they read, so each kernel computes them anew, and they join no two kernels."""
-    cost: dict[Value, int] = {}
-    for node in nodes:
-        if node.kind != "pointwise":
+def _schedule_early(graph: Graph, across_operators: bool) -> _Table:
+    """Find the cuts, and from them the earliest place of each node."""
+    table: _Table = {}
+    for node in graph.nodes:
+        if node.kind in ("view", "generator"):
             continue
-        small = {
-            x
-            for x, _ in edges[node]
-            if x.op in ("input", "constant", "iota") and x.size < node.size
-        }
-        others = {edge.base for edge in edges[node]} - small
-        if others <= cost.keys():
-            total = node.cost + sum(cost[other] for other in others)
-            cost.update({node: total} if total <= _MOST_REPEATED else {})
-    return set(cost)
+        edges = list(map(Edge.of, node.inputs))
+        cuts: dict[Value, str] = {}
+        ready = [_Place(0)]  # Where each operand is at hand.
+        for position, edge in enumerate(edges):
+            if edge.base not in table:
+                continue
+            place = table[edge.base].earliest
+            rows = place.rows if place.per_row else None
+            if reason := reason_to_cut(node, position, edge, rows, across_operators):
+                cuts[edge.base] = reason
+                place = _Place(place.stage + _stages_across_a_cut(node))
+            elif not edge.keeps_order():  # Each row's value is spread over that row.
+                place = _Place(place.stage, place.rows)
+            ready.append(place)
+        table[node] = _Facts(edges, cuts, _earliest_place(node, ready))
+    return table
 
 
-def _with_its_own(repeated: set[Value], group: Group, stage: int) -> Group:
-    own: set[Value] = set()
-    pending = list(group.nodes)
-    for node in pending:
-        found = repeated.intersection(map(beneath_views, node.inputs)) - own
-        own |= found
-        pending += found
-    nodes = [*sorted(own, key=lambda x: x.serial), *group.nodes]
-    return Group(nodes, group.size, group.rows, stage)
+def _stages_across_a_cut(reader: Value) -> int:
+    return 0 if reader.op in ALIASES else 1
 
 
-def _is_elementwise(node: Value) -> bool:
-    return not has_own_steps(node) and node.op not in ALIASES and node.op != "reduce"
+def _earliest_place(node: Value, operands: list[_Place]) -> _Place:
+    """A kernel has one kind of row, so a node that meets a second waits for the next stage."""
+    stage = max(place.stage for place in operands)
+    in_rows = {place for place in operands if place.stage == stage and place.rows is not None}
+    place = in_rows.pop() if in_rows else _Place(stage)
+    if in_rows:  # There was a second.
+        place = _Place(stage + 1)
+    if is_row_reduction(node):
+        rows = rows_of(node)
+        fits = not place.per_row and place.rows in (None, rows)
+        return _Place(place.stage if fits else place.stage + 1, rows, per_row=True)
+    if node.op == "reduce" and place.per_row:
+        return _Place(place.stage + 1)
+    return place
+
+
+def _schedule_late(table: _Table, outputs: set[Value], stored: set[Value]) -> None:
+    """Give each node its stage: the earliest, or if it may wait, that of its first user.
+
+    What is stored anyway runs early, beside whatever else reads its inputs. But if those are only
+    the graph's inputs it waits, so a value that backward computes again takes no memory until due.
+    """
+    for node, facts in reversed(table.items()):
+        stage, rows, _ = facts.earliest
+        may_wait = rows is None and node.kind in ("pointwise", "gather", "place")
+        if not may_wait or node in outputs or (node in stored and stage > 0):
+            facts.stage = stage
+        for base, _ in facts.edges:
+            if base in table:
+                gap = _stages_across_a_cut(node) if base in facts.cuts else 0
+                table[base].stage = min(table[base].stage, facts.stage - gap)
 
 
 def _extent(node: Value) -> int:
+    """Return how many elements a kernel visits to compute `node`."""
     if node.op == "loop":  # Its body has kernels of its own.
         return 0
     return node.inputs[0].size if node.op == "reduce" else node.size
 
 
-def _earliest(
-    node: Value,
-    edges: list[Edge],
-    places: dict[Value, _Place],
-    cuts: set[tuple[Value, Value]],
-    across: bool,
-) -> _Place:
-    """Return the place of `node`, and add to `cuts` what it will read from memory."""
-    offers = [_Place(0)]
-    for position, edge in enumerate(edges):
-        if edge.base in places:
-            fusable = not reads_memory(node, position) and node.op not in ALIASES
-            fusable = fusable and (across or edge.base.origin == node.origin)
-            offer = _inline(edge, places[edge.base]) if fusable else None
-            if offer is None:
-                cuts.add((node, edge.base))
-            offers.append(offer or _Place(places[edge.base].stage + (node.op not in ALIASES)))
-    stage = max(offer.stage for offer in offers)
-    domains = {offer for offer in offers if offer.stage == stage and offer.rows is not None}
-    place = _Place(stage + 1) if len(domains) > 1 else domains.pop() if domains else _Place(stage)
-    if node.op != "reduce":
-        return place
-    if not is_row_reduction(node):
-        return _Place(place.stage + 1) if place.per_row else place
-    fits = not place.per_row and place.rows in (None, rows_of(node))
-    return _Place(place.stage + (not fits), rows_of(node), True)
-
-
-def _inline(edge: Edge, place: _Place) -> _Place | None:
-    """Return the place at which an operand is at hand inside its own kernel, if it is."""
-    if not (_is_elementwise(edge.base) or is_row_reduction(edge.base)):
-        return None
-    if edge.keeps_order():
-        return place
-    if place.per_row and edge.access() == place.rows:  # Each row's value, spread over that row.
-        return place._replace(per_row=False)
-    return None
-
-
-def _connected(
-    nodes: list[Value],
-    edges: dict[Value, list[Edge]],
-    stages: dict[Value, int],
-    repeated: set[Value],
-    across: bool,
-) -> list[list[Value]]:
-    """Join the nodes of a stage that use one another, or read the same array in full."""
-    leader: dict[Hashable, Hashable] = {}
+def _connected(table: _Table, repeated: set[Value], across_operators: bool) -> list[list[Value]]:
+    """Join, by union-find, the nodes of a stage that use one another or read one array in full."""
+    parent: dict[Hashable, Hashable] = {}
 
     def find(member: Hashable) -> Hashable:
-        while (above := leader.setdefault(member, member)) != member:
-            leader[member] = member = leader[above]
+        while (above := parent.setdefault(member, member)) != member:
+            parent[member] = parent[above]
+            member = parent[above]
         return member
 
+    nodes = [node for node in table if node.op not in ALIASES]
     for node in nodes:
-        for position, edge in enumerate(() if has_own_steps(node) else edges[node]):
-            base = edge.base
+        if has_own_steps(node):
+            continue
+        stage = table[node].stage
+        for position, (base, _) in enumerate(table[node].edges):
             if base in repeated:
                 continue
-            if base in edges and base.op not in ALIASES and stages[base] == stages[node]:
-                leader[find(base)] = find(node)
+            if base in table and base.op not in ALIASES and table[base].stage == stage:
+                parent[find(base)] = find(node)
             elif base.size == _extent(node) > 1 and not reads_memory(node, position):
-                leader[find((base, stages[node], None if across else node.origin))] = find(node)
+                readers = base, stage, None if across_operators else node.origin
+                parent[find(readers)] = find(node)
     components: dict[Hashable, list[Value]] = collections.defaultdict(list)
     for node in nodes:
         components[find(node)].append(node)
     return list(components.values())
 
 
-def _with_copies_along(components: list[list[Value]], graph: Graph) -> list[list[Value]]:
-    """Let a result that only copies an input ride in the last kernel of its size.
+def _with_copies_attached(components: list[list[Value]], graph: Graph) -> list[list[Value]]:
+    """Fuse each result that only copies an input into the last kernel of its size.
 
     A loop's body has one for each state that is saved, and would pay a step for it each time.
     """
 
-    def only_copies(component: list[Value]) -> bool:
-        reads = (Edge.of(x.inputs[0]) for x in component if x.op == "copy" and not graph.users[x])
-        return sum(x.base.op == "input" and x.keeps_order() for x in reads) == len(component)
+    def copies_an_input(node: Value) -> bool:
+        if node.op != "copy" or graph.users[node]:
+            return False
+        edge = Edge.of(node.inputs[0])
+        return edge.base.op == "input" and edge.keeps_order()
 
-    kernels = (x for x in components if not has_own_steps(x[0]) and not only_copies(x))
-    hosts = {x[0].size: x for x in kernels if all(node.size == x[0].size for node in x)}
+    last_of_size: dict[int, list[Value]] = {}
+    for nodes in components:
+        is_kernel = not has_own_steps(nodes[0]) and not all(map(copies_an_input, nodes))
+        if is_kernel and all(node.size == nodes[0].size for node in nodes):
+            last_of_size[nodes[0].size] = nodes
     rest = []
-    for component in components:
-        if only_copies(component) and component[0].size in hosts:
-            hosts[component[0].size].extend(component)
+    for nodes in components:
+        if all(map(copies_an_input, nodes)) and nodes[0].size in last_of_size:
+            last_of_size[nodes[0].size].extend(nodes)
         else:
-            rest.append(component)
+            rest.append(nodes)
     return rest
 
 
-def _by_rows(
-    component: list[Value], edges: dict[Value, list[Edge]], places: dict[Value, _Place]
-) -> list[Group]:
+def _by_rows(component: list[Value], table: _Table) -> list[Group]:
     """Make a kernel for each kind of row. What several of them need goes to the first."""
+    stage = table[component[0]].stage
     groups: list[Group] = []
     by_rows: dict[Access | None, int] = {}
     by_size: dict[int, int] = {}
     for node in component:
-        rows = places[node].rows
+        rows = table[node].earliest.rows
         if rows is not None and rows not in by_rows:
             by_rows[rows] = len(groups)
             by_size.setdefault(_extent(node), len(groups))
-            groups.append(Group([], _extent(node), rows))
+            groups.append(Group([], _extent(node), rows, stage))
     first_user: dict[Value, int] = {}
     for node in reversed(component):
-        index = by_rows.get(places[node].rows, first_user.get(node))
-        if index is None:
+        index = by_rows.get(table[node].earliest.rows, first_user.get(node))
+        if index is None:  # Any kernel of its size will do.
             index = by_size.setdefault(_extent(node), len(groups))
             if index == len(groups):
-                groups.append(Group([], _extent(node)))
+                groups.append(Group([], _extent(node), None, stage))
         groups[index].nodes.append(node)
-        for edge in edges[node]:
-            first_user[edge.base] = min(first_user.get(edge.base, index), index)
-    return [dataclasses.replace(group, nodes=group.nodes[::-1]) for group in groups]
+        for base, _ in table[node].edges:
+            first_user[base] = min(first_user.get(base, index), index)
+    for group in groups:
+        group.nodes.reverse()
+    return groups
 
 
-def _within_limits(
-    group: Group, edges: dict[Value, list[Edge]], held: set[Value]
-) -> Iterator[Group]:
+def _within_limits(group: Group, table: _Table, stored: set[Value]) -> Iterator[Group]:
     nodes: dict[Value, None] = {}
-    operands: set[Hashable] = set()
+    operands: set[Edge | Value] = set()  # The loads and the stores.
     cost = 0
     for node in group.nodes:
-        if cost >= MOST_COST or len(operands) >= MOST_OPERANDS:
-            yield dataclasses.replace(group, nodes=list(nodes))
+        if cost >= _MOST_COST or len(operands) >= _MOST_OPERANDS:
+            yield Group(list(nodes), group.size, group.rows, group.stage)
             nodes, operands, cost = {}, set(), 0
         nodes[node] = None
         cost += node.cost
-        operands.update(e for e in edges[node] if e.base not in nodes and e.base.op != "constant")
-        if node in held or node.op == "reduce":
+        for edge in table[node].edges:
+            if edge.base not in nodes and edge.base.op != "constant":
+                operands.add(edge)
+        if node in stored or node.op == "reduce":
             operands.add(node)
-    yield dataclasses.replace(group, nodes=list(nodes))
+    yield Group(list(nodes), group.size, group.rows, group.stage)
+
+
+def _record_cuts(groups: list[Group], table: _Table) -> None:
+    """Note the edges that had to be cut, and those that grouping has cut besides."""
+    home = {node: group for group in groups for node in group.nodes}
+    for group in groups:
+        for node in group.nodes:
+            facts = table[node]
+            for base, _ in facts.edges:
+                if base in facts.cuts:
+                    group.cuts[base] = facts.cuts[base]
+                elif base in home and home[base] is not group:
+                    group.cuts.setdefault(base, _reason_apart(home[base], group, node))
+
+
+def _reason_apart(earlier: Group, group: Group, reader: Value) -> str:
+    if earlier.rows not in (None, group.rows) and (group.rows or reader.op == "reduce"):
+        return "the two kernels reduce different rows"
+    if earlier.stage == group.stage:
+        return "one kernel would pass the limit on operands or on work"
+    return "its reader has to wait for other steps too"
+
+
+def _rematerialize(group: Group, repeated: set[Value]) -> None:
+    """Put the `repeated` nodes that a group needs before its own."""
+    needed: set[Value] = set()
+    pending = list(group.nodes)
+    while pending:
+        found = repeated.intersection(map(beneath_views, pending.pop().inputs)) - needed
+        needed |= found
+        pending += found
+    group.nodes[:0] = sorted(needed, key=lambda node: node.serial)

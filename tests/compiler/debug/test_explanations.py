@@ -47,6 +47,17 @@ def test_a_cut_says_that_fusion_is_off():
     assert second.reasons == ["cut from 1: fusion across operators is switched off"]
 
 
+def test_a_cut_belongs_to_the_step_that_reads_and_not_to_one_like_it():
+    def centered(F, x, y):
+        part = (x + y)[2::2]
+        return F.take(part - part.mean(keepdims=True), F.arange(5))
+
+    with autograd.record():
+        steps = mx.explain(nn.HybridLambda(centered), nd.ones(17), nd.ones(17)).backward
+    cuts = [(i, cut) for i, step in enumerate(steps) for cut in step.cuts]
+    assert cuts and all(cut.position < i for i, cut in cuts)
+
+
 def test_the_steps_of_a_loop_have_reasons_too():
     net = rnn.LSTM(3)
     net.initialize()

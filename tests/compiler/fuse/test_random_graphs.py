@@ -25,12 +25,16 @@ def values_and_gradients(recipe, hybridize):
     return [*outputs, *(x.grad for x in inputs)]
 
 
+def largest_finite(values):
+    return np.abs(values).max(initial=1, where=np.isfinite(values))
+
+
 def tolerance(recipe):
     """Return the rounding error of the coarsest dtype, at the scale of the largest value."""
     everything = dataclasses.replace(recipe, outputs=range(len(recipe.steps)))
     values = everything(nd, *recipe.inputs())
     rounding = max(ROUNDING.get(np.dtype(value.dtype).name, 0) for value in values)
-    return rounding * max(1, *(np.abs(value.asnumpy().astype(float)).max() for value in values))
+    return rounding * max(largest_finite(value.asnumpy().astype(float)) for value in values)
 
 
 @given(recipes())
@@ -42,9 +46,9 @@ def test_fused_values_and_gradients_equal_the_reference(recipe):
     for got, wanted in zip(fused, expected, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         got, wanted = got.asnumpy().astype(float), wanted.asnumpy().astype(float)
-        if np.isfinite(allowed) and np.isfinite(wanted).all():  # float16 can overflow.
-            scale = max(1, np.abs(wanted).max(), wanted.size**-0.5 * 30)
-            np.testing.assert_allclose(got, wanted, rtol=0, atol=allowed * scale)
+        scale = max(largest_finite(wanted), wanted.size**-0.5 * 30)
+        # An element that is not finite, as when float16 overflows, must be the same in both.
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=allowed * scale)
 
 
 @given(recipes())
