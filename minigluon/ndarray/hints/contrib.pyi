@@ -28,12 +28,10 @@ def box_encode(samples, matches, anchors, refs, means, stds, *, ctx=None, out=No
 def box_iou(lhs, rhs, format='corner', *, ctx=None, out=None, name=None): 'Return intersection over union for each pair: (*a, 4) and (*b, 4) give (*a, *b).'
 def box_nms(data, overlap_thresh=0.5, valid_thresh=0, topk=-1, coord_start=2, score_index=1, id_index=-1, background_id=-1, force_suppress=False, in_format='corner', out_format='corner', *, ctx=None, out=None, name=None): 'Sort the rows of (..., boxes, fields) by score, and drop those that overlap a better one.'
 def box_non_maximum_suppression(data, overlap_thresh=0.5, valid_thresh=0, topk=-1, coord_start=2, score_index=1, id_index=-1, background_id=-1, force_suppress=False, in_format='corner', out_format='corner', *, ctx=None, out=None, name=None): 'Sort the rows of (..., boxes, fields) by score, and drop those that overlap a better one.'
-def cond(pred, then_func, else_func, name=None): 'Return `then_func()` if the one element of `pred` is not zero, or else `else_func()`.'
 def count_sketch(data, h, s, out_dim, processing_batch_size=32, *, ctx=None, out=None, name=None): 'Add `s[i] * data[..., i]` into place `h[i]` of a last axis of `out_dim` zeros.'
 def ctc_loss(data, label, data_lengths=None, label_lengths=None, use_data_lengths=False, use_label_lengths=False, blank_label='first', *, ctx=None, out=None, name=None): 'Return, for each sample, -log of the probability of all paths that spell its labels.'
 def div_sqrt_dim(data, *, ctx=None, out=None, name=None): "Divide by the square root of the last axis's size, as attention does."
 def fft(data, compute_size=128, *, ctx=None, out=None, name=None): 'Return the spectrum of real `data`: (..., n) becomes (..., 2 * n).'
-def foreach(body, data, init_states, name=None): 'Call `body(slices, states) -> (outputs, states)` along axis 0 of `data`.'
 def getnnz(data, axis=None, *, ctx=None, out=None, name=None): "Count the stored values of a CSR matrix, or a dense one's nonzeros: all, or along `axis`."
 def gradientmultiplier(data, scalar=1, is_int=False, *, ctx=None, out=None, name=None): 'Return `data`, and multiply its gradient by `scalar`. `is_int` only describes that number.'
 def group_adagrad_update(weight, grad, history, lr, rescale_grad=1, clip_gradient=-1, epsilon=1e-05, *, ctx=None, out=None, name=None): 'Make one step of `optimizer.contrib.GroupAdaGrad`. `history` has one number for each row.'
@@ -51,4 +49,3 @@ def isnan(data, *, ctx=None, out=None, name=None): 'Return 1 where an element is
 def quadratic(data, a=0, b=0, c=0, *, ctx=None, out=None, name=None): 'Return `a * data**2 + b * data + c`.'
 def round_ste(data, *, ctx=None, out=None, name=None): 'Return `round(data)`, and let the gradient pass straight through.'
 def sign_ste(data, *, ctx=None, out=None, name=None): 'Return `sign(data)`, and let the gradient pass straight through.'
-def while_loop(cond, func, loop_vars, max_iterations=None, name=None): 'Call `func(*loop_vars) -> (outputs, loop_vars)` while `cond(*loop_vars)` is not zero.'

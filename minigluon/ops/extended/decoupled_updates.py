@@ -8,49 +8,24 @@ from minigluon.base import float64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.ops import update_rules as rules
-from minigluon.ops.extended.update_steps import advance, corrections, fitted, settings, step, stored
+from minigluon.ops.extended.update_steps import (
+    advance,
+    corrections,
+    fitted,
+    settings,
+    step,
+    stored,
+    variant,
+)
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 
 
-def _lamb_direction(
-    scope: Scope,
-    weight: Value,
-    grad: Value,
-    mean: Value,
-    var: Value,
-    t: int,
-    bias_correction: bool,
-    weight32: Value | None = None,
-    **given: float,
-) -> Value:
-    given |= corrections(given["beta1"], given["beta2"], t, bias_correction)
-    rule, like = rules.decoupled_direction, weight if weight32 is None else weight32
-    direction = advance(rule, scope, weight, grad, [mean, var], weight32, **given)
-    return ir.stop_gradient(ir.cast(direction, like.dtype))
-
-
-@operator("lamb_update_phase1", amp="never")
-def lamb_update_phase1(
-    weight: Value,
-    grad: Value,
-    mean: Value,
-    var: Value,
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-6,
-    t: int = 0,
-    bias_correction: bool = True,
-    wd: float = 0,
-    rescale_grad: float = 1,
-    clip_gradient: float = -1,
-    *,
-    scope: Scope,
-) -> Value:
-    """Update the means of `optimizer.LAMB` at step `t`, from 1, and return its direction."""
-    return _lamb_direction(**locals())
-
-
+@variant(
+    "lamb_update_phase1",
+    "Update the means of `optimizer.LAMB` at step `t`, from 1, and return its direction.",
+    weight32=None,
+)
 @operator("mp_lamb_update_phase1", amp="never")
 def mp_lamb_update_phase1(
     weight: Value,
@@ -70,7 +45,12 @@ def mp_lamb_update_phase1(
     scope: Scope,
 ) -> Value:
     """Do as `lamb_update_phase1`, from a float32 copy. The direction is float32."""
-    return _lamb_direction(**locals())
+    numbers = corrections(beta1, beta2, t, bias_correction)
+    numbers |= {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "wd": wd}
+    numbers |= {"rescale_grad": rescale_grad, "clip_gradient": clip_gradient}
+    rule, like = rules.decoupled_direction, weight if weight32 is None else weight32
+    direction = advance(rule, scope, weight, grad, [mean, var], weight32, **numbers)
+    return ir.stop_gradient(ir.cast(direction, like.dtype))
 
 
 @operator("lamb_update_phase2", amp="never")
@@ -146,32 +126,11 @@ def _adamw_step(
     )
 
 
-def _rates(*numbers: float) -> Value:
-    return ir.concatenate([ir.constant(x, float64, (1,)) for x in numbers], 0)
-
-
-@operator("contrib.adamw_update", amp="never")
-def adamw_update(
-    weight: Value,
-    grad: Value,
-    mean: Value,
-    var: Value,
-    rescale_grad: Value,
-    lr: float,
-    eta: float,
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-8,
-    wd: float = 0,
-    clip_gradient: float = -1,
-    *,
-    scope: Scope,
-) -> Value:
-    """Return `w - eta * (lr * m / (sqrt(v) + epsilon) + wd * w)`, with Adam's means m and v."""
-    rates, rest = _rates(lr, eta, wd), (beta1, beta2, epsilon, clip_gradient)
-    return _adamw_step(weight, grad, mean, var, rescale_grad, rates, None, *rest, scope=scope)
-
-
+@variant(
+    "contrib.adamw_update",
+    "Return `w - eta * (lr * m / (sqrt(v) + epsilon) + wd * w)`, with Adam's means m and v.",
+    weight32=None,
+)
 @operator("contrib.mp_adamw_update", amp="never")
 def mp_adamw_update(
     weight: Value,
@@ -191,7 +150,8 @@ def mp_adamw_update(
     scope: Scope,
 ) -> Value:
     """Do as `adamw_update`, through a float32 copy."""
-    rates, rest = _rates(lr, eta, wd), (beta1, beta2, epsilon, clip_gradient)
+    rates = ir.concatenate([ir.constant(x, float64, (1,)) for x in (lr, eta, wd)], 0)
+    rest = beta1, beta2, epsilon, clip_gradient
     return _adamw_step(weight, grad, mean, var, rescale_grad, rates, weight32, *rest, scope=scope)
 
 

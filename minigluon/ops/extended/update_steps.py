@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
 
 from minigluon.base import MXNetError, computing_dtype
 from minigluon.compiler import ir
@@ -10,9 +14,25 @@ from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops import update_rules as rules
 from minigluon.ops.attributes import at_least
+from minigluon.ops.registry import Function, operator
 from minigluon.ops.scope import Scope
 
 _LIMITS = ("clip_gradient", "clip_weights", "lower_bound", "upper_bound")
+
+
+def variant(name: str, doc: str, **fixed: object) -> Callable[[Function], Function]:
+    """Offer a function as the update operator `name`, whose signature lacks what is `fixed`."""
+
+    def register(function: Function) -> Function:
+        narrowed: Any = functools.wraps(function)(functools.partial(function, **fixed))
+        signature = inspect.signature(function)
+        kept = [x for x in signature.parameters.values() if x.name not in fixed]
+        narrowed.__signature__, narrowed.__doc__ = signature.replace(parameters=kept), doc
+        outputs = itemgetter("num_weights") if "num_weights" in signature.parameters else 1
+        operator(name, amp="never", outputs=outputs)(narrowed)
+        return function
+
+    return register
 
 
 def settings(like: Value, **numbers: Value | float) -> rules.Settings:

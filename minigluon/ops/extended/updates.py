@@ -13,86 +13,33 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops import update_rules as rules
-from minigluon.ops.extended.update_steps import corrections, fitted, settings, step, stored
+from minigluon.ops.extended.update_steps import corrections, fitted, settings, step, stored, variant
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 
 
 def _on_arguments(rule: rules.Rule, scope: Scope, weight: Value, grad: Value, **rest: Any) -> Value:
     """Apply `rule` to an operator's arguments. Its other arrays are the state, in their order."""
+    rest = {name: x for name, x in rest.items() if x is not None}  # A variant lacks those.
     weight32 = rest.pop("weight32", None)
     state = [rest.pop(name) for name in list(rest) if isinstance(rest[name], Value)]
     return step(rule, scope, weight, grad, state, weight32, **rest)
 
 
-@operator("sgd_update", amp="never")
-def sgd_update(
-    weight: Value,
-    grad: Value,
-    lr: float,
-    wd: float = 0,
-    rescale_grad: float = 1,
-    clip_gradient: float = -1,
-    lazy_update: bool = True,
-    *,
-    scope: Scope,
-) -> Value:
-    """Make one step of `optimizer.SGD` without momentum."""
-    return _on_arguments(rules.sgd, **locals())
-
-
-@operator("sgd_mom_update", amp="never")
-def sgd_mom_update(
-    weight: Value,
-    grad: Value,
-    mom: Value,
-    lr: float,
-    momentum: float = 0,
-    wd: float = 0,
-    rescale_grad: float = 1,
-    clip_gradient: float = -1,
-    lazy_update: bool = True,
-    *,
-    scope: Scope,
-) -> Value:
-    """Make one step of `optimizer.SGD`."""
-    return _on_arguments(rules.sgd, **locals())
-
-
-@operator("nag_mom_update", amp="never")
-def nag_mom_update(
-    weight: Value,
-    grad: Value,
-    mom: Value,
-    lr: float,
-    momentum: float = 0,
-    wd: float = 0,
-    rescale_grad: float = 1,
-    clip_gradient: float = -1,
-    *,
-    scope: Scope,
-) -> Value:
-    """Make one step of `optimizer.NAG`."""
-    return _on_arguments(rules.nag, **locals())
-
-
-@operator("mp_sgd_update", amp="never")
-def mp_sgd_update(
-    weight: Value,
-    grad: Value,
-    weight32: Value,
-    lr: float,
-    wd: float = 0,
-    rescale_grad: float = 1,
-    clip_gradient: float = -1,
-    lazy_update: bool = True,
-    *,
-    scope: Scope,
-) -> Value:
-    """Make one step of `optimizer.SGD` without momentum, through a float32 copy."""
-    return _on_arguments(rules.sgd, **locals())
-
-
+@variant(
+    "sgd_update",
+    "Make one step of `optimizer.SGD` without momentum.",
+    mom=None,
+    momentum=None,
+    weight32=None,
+)
+@variant(
+    "mp_sgd_update",
+    "Make one step of `optimizer.SGD` without momentum, through a float32 copy.",
+    mom=None,
+    momentum=None,
+)
+@variant("sgd_mom_update", "Make one step of `optimizer.SGD`.", weight32=None)
 @operator("mp_sgd_mom_update", amp="never")
 def mp_sgd_mom_update(
     weight: Value,
@@ -112,6 +59,7 @@ def mp_sgd_mom_update(
     return _on_arguments(rules.sgd, **locals())
 
 
+@variant("nag_mom_update", "Make one step of `optimizer.NAG`.", weight32=None)
 @operator("mp_nag_mom_update", amp="never")
 def mp_nag_mom_update(
     weight: Value,
@@ -184,25 +132,7 @@ def adam_update(
     return _on_arguments(rules.adam, **locals())
 
 
-@operator("rmsprop_update", amp="never")
-def rmsprop_update(
-    weight: Value,
-    grad: Value,
-    n: Value,
-    lr: float,
-    gamma1: float = 0.95,
-    epsilon: float = 1e-8,
-    wd: float = 0,
-    rescale_grad: float = 1,
-    clip_gradient: float = -1,
-    clip_weights: float = -1,
-    *,
-    scope: Scope,
-) -> Value:
-    """Make one step of `optimizer.RMSProp`."""
-    return _on_arguments(rules.rmsprop, **locals())
-
-
+@variant("rmsprop_update", "Make one step of `optimizer.RMSProp`.", g=None, delta=None, gamma2=None)
 @operator("rmspropalex_update", amp="never")
 def rmspropalex_update(
     weight: Value,
@@ -263,22 +193,10 @@ def ftml_update(
     scope: Scope,
 ) -> Value:
     """Make step number `t`, from 1, of `optimizer.FTML`."""
-    return step(
-        rules.ftml,
-        scope,
-        weight,
-        grad,
-        [d, v, z],
-        None,
-        lr=lr,
-        beta1=beta1,
-        beta2=beta2,
-        epsilon=epsilon,
-        wd=wd,
-        rescale_grad=rescale_grad,
-        clip_gradient=clip_grad,
-        **corrections(beta1, beta2, t),
-    )
+    arguments = dict(locals())
+    arguments["clip_gradient"] = arguments.pop("clip_grad")
+    arguments |= corrections(beta1, beta2, arguments.pop("t"))
+    return _on_arguments(rules.ftml, **arguments)
 
 
 @operator("sparse.adagrad_update", amp="never")
