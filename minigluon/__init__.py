@@ -2,10 +2,6 @@
 
 import sys
 
-# These two open the circles of imports that `core` shares with them.
-from minigluon import ndarray, symbol
-
-# isort: split
 from minigluon import (
     autograd,
     base,
@@ -15,9 +11,11 @@ from minigluon import (
     initializer,
     lr_scheduler,
     metric,
+    ndarray,
     optimizer,
     random,
     rtc,
+    symbol,
 )
 from minigluon.base import MXNetError
 from minigluon.context import Context, cpu, cpu_pinned, current_context, gpu

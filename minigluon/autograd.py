@@ -25,6 +25,7 @@ from minigluon.core.dispatch import invoke
 from minigluon.core.internals import buffer_of, is_numpy, place_of, type_of
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
+from minigluon.core.stored import StoredArray
 from minigluon.core.tape import Entry, Gradients, Heads, Source, Targets, source_of
 from minigluon.support import lazy
 
@@ -212,7 +213,7 @@ def grad(
         return [_like(x, gradient) for x, gradient in zip(arrays, found)]
 
 
-def _like(x: NDArray, gradient: NDArray | None) -> NDArray:
+def _like(x: NDArray, gradient: StoredArray | None) -> NDArray:
     """Return a copy of `gradient`, or zeros, as an array of the kind of `x`."""
     if gradient is None:
         return (

@@ -15,10 +15,10 @@ from minigluon.compiler.backend.cuda import compiler, driver
 from minigluon.compiler.backend.cuda.executable import wait_for
 from minigluon.compiler.ir.numerics import convert
 from minigluon.context import Context
-from minigluon.core import recording
 from minigluon.core.internals import buffer_of, type_of
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
+from minigluon.core.tape import prepare_write
 from minigluon.support.config import settings
 
 __all__ = ["CudaKernel", "CudaModule"]
@@ -235,5 +235,5 @@ def _argument(what: str, parameter: _Parameter, given: Any, ctx: Context) -> Any
     if not data.flags.c_contiguous:
         raise MXNetError(f"{what} must be contiguous. Use .copy().")
     if not parameter.is_const:
-        recording.prepare_write(given, what)
+        prepare_write(given, what)
     return data.memory

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from minigluon.base import DType, MXNetError, Shape
 from minigluon.compiler import ir
@@ -13,28 +13,25 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.ir.finite import checked_gradient
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
-from minigluon.core import ndarray
 from minigluon.core.modes import modes
+from minigluon.core.stored import StoredArray
 from minigluon.core.tape import Entry, Gradients, Heads, Leaf, Source, Targets, before_write_to
 from minigluon.support.config import settings
 
-if TYPE_CHECKING:
-    from minigluon.core.ndarray import NDArray
-
 _Entries = dict[Entry, Heads]  # Each with the gradients of its results, so far.
-_Totals = dict[Any, "NDArray | None"]  # Those of the leaves.
+_Totals = dict[Any, StoredArray | None]  # Those of the leaves.
 _serial, _owner = operator.attrgetter("serial"), operator.attrgetter("owner")
 _holds_loss = operator.attrgetter("holds_loss")
 
 
 def walk(
-    heads: Sequence[NDArray],
-    head_grads: Sequence[NDArray | None],
+    heads: Sequence[StoredArray],
+    head_grads: Sequence[StoredArray | None],
     retain_graph: bool,
     train_mode: bool,
     create_graph: bool = False,
     variables: Sequence[Source] | None = None,
-) -> list[NDArray | None]:
+) -> list[StoredArray | None]:
     """Pass gradients back from `heads`, into `.grad`; or return those of `variables` instead."""
     before = modes.recording, modes.training
     modes.recording, modes.training = create_graph, train_mode
@@ -48,7 +45,7 @@ def walk(
         if any(map(_holds_loss, entries)):
             _tell_losses(sources, entries)
         totals: _Totals = dict.fromkeys(uses)
-        first = [_ones_like(x) if grad is None else grad for x, grad in zip(heads, head_grads)]
+        first = [x._filled_with(1) if grad is None else grad for x, grad in zip(heads, head_grads)]
         direct = _prepare_writes(uses, first) if variables is None else {}
         _add(list(zip(sources, first)), entries, totals)
         asked = [_Asked(x, entries) for x in variables] if variables else []
@@ -82,7 +79,7 @@ class _Asked:
             self._heads = entries[source.entry]
             self._made_from_it = source.entry.results_made_from(source.index)
 
-    def gradient(self, totals: _Totals) -> NDArray | None:
+    def gradient(self, totals: _Totals) -> StoredArray | None:
         if any(self._heads[result] is not None for result in self._made_from_it):
             raise MXNetError(
                 "grad: a variable and a head come out of one hybridized call, inside which the "
@@ -91,7 +88,7 @@ class _Asked:
         return self._heads[self._source.index] if self._heads else totals.get(self._source)
 
 
-def entries_behind(heads: Sequence[NDArray]) -> set[Entry]:
+def entries_behind(heads: Sequence[StoredArray]) -> set[Entry]:
     """Return the recorded calls that a walk from `heads` would pass."""
     return set(_reach([_source_of_head(head, None) for head in heads])[0])
 
@@ -115,15 +112,15 @@ def _add(grads: Gradients, entries: _Entries, totals: _Totals) -> None:
             heads[source.index] = grad if total is None else _sum(total, grad)
 
 
-def _sum(a: NDArray, b: NDArray) -> NDArray:
-    if not modes.recording and type(a) is type(b) is ndarray.NDArray:
+def _sum(a: StoredArray, b: StoredArray) -> StoredArray:
+    if not modes.recording and a.stype == b.stype == "default":
         # It skips the operator's checks of its arguments.
         program = _adder(a._data.shape, a._data.dtype, a._ctx, settings.finite)
-        return ndarray.NDArray(program.run((a._data, b._data))[0], a._ctx)
+        return a._beside(program.run((a._data, b._data))[0])
     return (a if a.shape else a.as_np_ndarray()) + b  # A classic sum has at least one axis.
 
 
-def _shaped_like(head: NDArray, grad: NDArray | None) -> NDArray | None:
+def _shaped_like(head: StoredArray, grad: StoredArray | None) -> StoredArray | None:
     """Let a gradient differ from its output in axes of size 1."""
     if grad is None or grad.shape == head.shape:
         return grad
@@ -141,7 +138,7 @@ def _adder(shape: Shape, dtype: DType, ctx: Context, finite: str) -> Program:
     return program
 
 
-def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:
+def _source_of_head(head: StoredArray, grad: StoredArray | None) -> Source:
     if head._source is None:
         raise MXNetError(
             f"backward: this {head._type} was not recorded. Compute it inside "
@@ -153,12 +150,6 @@ def _source_of_head(head: NDArray, grad: NDArray | None) -> Source:
             f"got {grad._type} on {grad._ctx}"
         )
     return head._source
-
-
-def _ones_like(head: NDArray) -> NDArray:
-    data = storage.empty(head._data.shape, head._data.dtype, head._ctx)
-    data.fill(1)
-    return ndarray.NDArray(data, head._ctx)
 
 
 def _reach(sources: list[Source]) -> tuple[_Entries, dict[Leaf, int], list[Source | None]]:
@@ -233,7 +224,7 @@ def _check_reached(
             raise MXNetError(f"grad: the heads were not computed from variables[{position}]")
 
 
-def _prepare_writes(uses: dict[Leaf, int], head_grads: list[NDArray]) -> Targets:
+def _prepare_writes(uses: dict[Leaf, int], head_grads: list[StoredArray]) -> Targets:
     """Copy what lies in a leaf's `.grad`, on the tape or among `head_grads`, before that changes.
 
     Return the leaves whose one gradient can be computed straight into `.grad`. Those with a sparse

@@ -28,12 +28,6 @@ class Switches(threading.local):
 switches = Switches()
 
 
-@functools.cache
-def numpy_module(name: str) -> Any:
-    """Return a module of the package `mx.np`, which is loaded only by those who use it."""
-    return importlib.import_module(f"minigluon.numpy.{name}")
-
-
 def _converted(nest: Any, numpy: bool) -> Any:
     if isinstance(nest, list | tuple):
         items = [_converted(item, numpy) for item in nest]

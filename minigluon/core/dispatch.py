@@ -20,10 +20,13 @@ from minigluon.compiler.ir.value import IMPERATIVE
 from minigluon.compiler.runtime import location
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
-from minigluon.core import deferred, methods, ndarray, recording
+from minigluon.core import ndarray, recording
 from minigluon.core.dialects import switches
+from minigluon.core.kinds import sparse_module
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
-from minigluon.core.tape import source_of
+from minigluon.core.stored import StoredArray
+from minigluon.core.tape import prepare_write, source_of
 from minigluon.ops import precision, scalars
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.scope import Scope
@@ -114,7 +117,7 @@ def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = 
     key: tuple[Any, ...] = (op, modes.training, precision.current.policy)
     inputs = []
     for argument in args:
-        if isinstance(argument, ndarray.NDArray) and argument.stype == "default":
+        if isinstance(argument, StoredArray) and argument.stype == "default":
             inputs.append(argument)
             data = argument._data
             key += data.shape, data.dtype, argument._ctx
@@ -149,13 +152,13 @@ def _bind_and_call(
         arrays, attributes = op.bind(args, kwargs)
         if op.on_numbers and out is ctx is None and all(map(is_number, arrays.values())):
             return _on_numbers(op, arrays)
-        deferred.resolve(op, arrays, attributes)
+        for operand, x in arrays.items():
+            if isinstance(x, Array) and x._is_deferred:
+                arrays[operand] = x.resolved(op, operand, arrays, attributes)
         if modes.trace is not None:
             return modes.trace.apply(op, arrays, attributes, ctx, out, name)
         if _involves_sparse(arrays, attributes, out):
-            from minigluon.ndarray.sparse import calling
-
-            return calling.call(op, arrays, attributes, ctx, out)
+            return sparse_module("calling").call(op, arrays, attributes, ctx, out)
         (program, single), inputs = _prepare(op, arrays, attributes, ctx, out)
         if key is not None and not settings.locates:
             given = set(map(id, args))
@@ -182,7 +185,7 @@ def _involves_sparse(arrays: dict[str, Any], attributes: dict[str, Any], out: An
 def _spelling_of_keywords(kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
     spelled: tuple[Any, ...] = ()
     for name, argument in kwargs.items():
-        if name == "out" and isinstance(argument, ndarray.NDArray) and argument.stype == "default":
+        if name == "out" and isinstance(argument, StoredArray) and argument.stype == "default":
             spelled += name, argument._type, argument._ctx
         elif (plain := _plain(argument)) is not None:
             spelled += name, plain
@@ -209,7 +212,7 @@ def _on_numbers(op: Operator, operands: dict[str, Any]) -> Any:
 
 
 def is_number(argument: Any) -> bool:
-    if isinstance(argument, methods.Array):  # The commonest case, and quicker to test.
+    if isinstance(argument, Array):  # The commonest case, and quicker to test.
         return False
     if isinstance(argument, int):
         return abs(argument) <= sys.float_info.max
@@ -223,7 +226,7 @@ def check_number(op: Operator, name: str, argument: Any) -> None:
         return
     if takes_numbers and isinstance(argument, int):
         raise MXNetError(f"{op.name}: {name} is an integer too large for any dtype")
-    if isinstance(argument, methods.Array):
+    if isinstance(argument, Array):
         raise MXNetError(
             f"{op.name}: {name} is a Symbol from a trace that has ended. Return values from "
             "a hybridized block, rather than keeping them in an attribute."
@@ -344,7 +347,7 @@ def program_of(
 
 def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> None:
     """Refuse `out=` unless it has one array of the right type for each result."""
-    if len(targets) != len(types) or not all(isinstance(t, methods.Array) for t in targets):
+    if len(targets) != len(types) or not all(isinstance(t, Array) for t in targets):
         got = ", ".join(type(target).__name__ for target in targets)
         raise MXNetError(f"{who}: out must be {len(types)} NDArray(s), got {got}")
     for target, needed in zip(targets, types):
@@ -352,12 +355,12 @@ def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> Non
             raise MXNetError(f"{who}: the result is {needed}, but out is {target._type}")
 
 
-def _run_into(op: Operator, program: Program, inputs: list[ndarray.NDArray], out: Any) -> Any:
+def _run_into(op: Operator, program: Program, inputs: Sequence[StoredArray], out: Any) -> Any:
     targets = list(out) if isinstance(out, list | tuple) else [out]
     check_out(op.name, targets, [value.type for value in program.graph.outputs[: program.results]])
     common_context(op.name, {f"out[{i}]": t._ctx for i, t in enumerate(targets)}, program.ctx)
     for target in targets:
-        recording.prepare_write(target, op.name)
+        prepare_write(target, op.name)
     recorded = modes.recording and any(map(source_of, inputs))
     data = targets[0]._data
     fitting = data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous

@@ -26,7 +26,7 @@ type_of: Callable[[Array], Type] = attrgetter("_type")
 # Whether an array or a symbol is of `mx.np`.
 is_numpy: Callable[[Array], bool] = attrgetter("_numpy")
 
-# The memory of an array, with no copy. Call `recording.prepare_write` before writing to it.
+# The memory of an array, with no copy. Call `tape.prepare_write` before writing to it.
 # A sparse array gives a dense copy, which is read-only.
 buffer_of: Callable[[Array], np.ndarray] = attrgetter("_data")
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from minigluon.base import FLOATS, MXNetIndexError, boolean, int64
 from minigluon.compiler.ir.numerics import convert
-from minigluon.core import creation, methods, ndarray
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
+from minigluon.core.stored import StoredArray
 from minigluon.ops.masks import refusal
 from minigluon.ops.subscript import ARRAY, Key, Span, spell_out
 
 
-def parse(key: Any, x: methods.Array) -> tuple[Key, list[Any]]:
+def parse(key: Any, x: Array) -> tuple[Key, list[Any]]:
     """Return `key` as the `_subscript` operator takes it, and its index arrays."""
     given = key if isinstance(key, tuple) else (key,)
     items: list[Any] = []
@@ -30,16 +31,16 @@ def parse(key: Any, x: methods.Array) -> tuple[Key, list[Any]]:
                 raise MXNetIndexError("indexing: a slice's step must not be 0")
         elif isinstance(item, np.integer):
             items.append(int(item))
-        elif isinstance(item, methods.Array) and not _is_readable_mask(item):
+        elif isinstance(item, Array) and not _is_readable_mask(item):
             items.append(ARRAY)
             indices.append(item)
         else:
             host = _host_index(item)
             if host.dtype == boolean:
                 masks.append((len(indices), host.shape))
-            parts = host.nonzero() if host.dtype == boolean else [convert(host, int64)]
+            parts = host.nonzero() if host.dtype == boolean else [host]
             items += [ARRAY] * len(parts)
-            indices += [creation.array(part, x._ctx, int64) for part in parts]
+            indices += [x._constant(convert(part, int64)) for part in parts]
     for first, shape in masks:
         axes = [item for item in spell_out(tuple(items), x.shape) if item is not None]
         axis = [axis for axis, item in enumerate(axes) if item == ARRAY][first]
@@ -50,10 +51,8 @@ def parse(key: Any, x: methods.Array) -> tuple[Key, list[Any]]:
     return tuple(items), indices
 
 
-def _is_readable_mask(array: methods.Array) -> bool:
-    return (
-        modes.trace is None and isinstance(array, ndarray.NDArray) and array._data.dtype == boolean
-    )
+def _is_readable_mask(array: Array) -> bool:
+    return modes.trace is None and isinstance(array, StoredArray) and array._data.dtype == boolean
 
 
 def _bound(bound: Any) -> int | None:
@@ -78,11 +77,11 @@ def _host_index(item: Any) -> np.ndarray:
     return host
 
 
-def _has_nan(index: ndarray.NDArray) -> bool:
+def _has_nan(index: StoredArray) -> bool:
     return index._data.dtype in FLOATS and bool(np.isnan(index.asnumpy()).any())
 
 
-def for_numpy(items: Key, indices: list[ndarray.NDArray], x: ndarray.NDArray) -> tuple[Any, ...]:
+def for_numpy(items: Key, indices: list[StoredArray], x: StoredArray) -> tuple[Any, ...]:
     """Return a parsed key as NumPy takes it. It always selects an array, never a scalar."""
     spell_out(items, x._data.shape)
     if indices and any(index._is_mask for index in indices):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,21 +12,21 @@ from minigluon.base import FLOATS, MXNetError, Shape, as_dtype
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
-from minigluon.core import dialects
+from minigluon.core import kinds
 from minigluon.core.modes import modes
-from minigluon.ops.registry import OPERATORS
+from minigluon.ops.registry import OPERATORS, Operator
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     op = OPERATORS[name]
     if reflected:
-        return lambda self, other: dispatch.call(op, (other, self), {})
-    return lambda self, other: dispatch.call(op, (self, other), {})
+        return lambda self, other: self._call(op, (other, self), {})
+    return lambda self, other: self._call(op, (self, other), {})
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
     op = OPERATORS[name]
-    return lambda self, other: dispatch.call(op, (self, other), {"out": self})
+    return lambda self, other: self._call(op, (self, other), {"out": self})
 
 
 def _equality(name: str) -> Callable[[Any, Any], Any]:
@@ -38,26 +38,39 @@ def _equality(name: str) -> Callable[[Any, Any], Any]:
     )
 
 
-def _floor_divide(a: Any, b: Any) -> Any:
-    """Return the whole number `q` for which `q * b + a % b` is `a`, as Python does."""
-    rest = dispatch.invoke("modulo", a, b)
+def _apply(name: str, first: Array, /, *args: Any, **kwargs: Any) -> Any:
+    return first._call(OPERATORS[name], (first, *args), kwargs)
+
+
+def _floor_divide(a: Any, b: Any, rest: Array) -> Any:
+    """Return the whole number `q` for which `q * b + rest` is `a`, given `rest = a % b`."""
     if np.dtype(rest.dtype) in FLOATS:
         infinite = rest.abs() == np.inf  # As in `-5 % inf`, whose quotient is -1.
-        return (
-            (a - dispatch.invoke("where", infinite, rest.zeros_like(), rest)) / b
-        ).round() - infinite
+        return ((a - _apply("where", infinite, rest.zeros_like(), rest)) / b).round() - infinite
     toward_zero = a / b
     return toward_zero - (rest != 0) * (toward_zero * b + rest != a)
 
 
 class Array:
-    """The base of `NDArray` and `Symbol`. Operators that are methods are added to it by name."""
+    """The base of `NDArray` and `Symbol`. Operators that are methods are added to it by name.
+
+    It lies below `dispatch`, which has to know it. So a subclass supplies `_call` and `_constant`.
+    """
 
     __slots__ = ()
     __array_priority__ = 1000.0  # A NumPy scalar on the left defers to us.
 
     _ctx: Context
     _numpy = False  # Whether it is of `mx.np`.
+    _is_deferred = False  # Whether it is a `stand_ins.Deferred`.
+
+    def _call(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Apply an operator to `args`, among which is this array."""
+        raise NotImplementedError
+
+    def _constant(self, data: np.ndarray) -> Any:
+        """Return NumPy data as an array of the same dtype, to be used together with this one."""
+        raise NotImplementedError
 
     @property
     def _type(self) -> Type:
@@ -95,7 +108,7 @@ class Array:
     @property
     def T(self) -> Any:
         """A copy with the axes reversed."""
-        return dispatch.invoke("transpose", self)
+        return _apply("transpose", self)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -104,8 +117,7 @@ class Array:
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        items, indices = keys.parse(key, self)
-        return dispatch.invoke("_subscript", self, *indices, key=items)
+        raise NotImplementedError
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise NotImplementedError
@@ -123,7 +135,7 @@ class Array:
         return self._reshape({**options, "reverse": reverse})
 
     def _reshape(self, options: dict[str, Any]) -> Any:
-        reshaped = dispatch.invoke("reshape", self, **options)
+        reshaped = _apply("reshape", self, **options)
         return reshaped if "out" in options else self._as_view(reshaped)
 
     def _as_view(self, result: Any) -> Any:
@@ -134,15 +146,15 @@ class Array:
 
     def expand_dims(self, axis: Any = None, inplace: bool = False, **options: Any) -> Any:
         """Insert an axis of size 1. The result is a copy or, with `inplace`, a view."""
-        return self._copy_or_view(dispatch.invoke("expand_dims", self, axis, **options), inplace)
+        return self._copy_or_view(_apply("expand_dims", self, axis, **options), inplace)
 
     def flatten(self, inplace: bool = False, **options: Any) -> Any:
         """Merge all axes after the first. The result is a copy or, with `inplace`, a view."""
-        return self._copy_or_view(dispatch.invoke("flatten", self, **options), inplace)
+        return self._copy_or_view(_apply("flatten", self, **options), inplace)
 
     def squeeze(self, axis: Any = None, inplace: bool = False, **options: Any) -> Any:
         """Remove axes of size 1. The result is a copy or, with `inplace`, a view."""
-        return self._copy_or_view(dispatch.invoke("squeeze", self, axis, **options), inplace)
+        return self._copy_or_view(_apply("squeeze", self, axis, **options), inplace)
 
     def _copy_or_view(self, copy: Any, inplace: bool) -> Any:
         if inplace and modes.trace is None and self.size:  # Symbols have no memory.
@@ -153,14 +165,14 @@ class Array:
         """Return a copy in `dtype`. With `copy=False`, the array itself if it has that dtype."""
         if not copy and self._type.dtype == as_dtype(dtype):
             return self
-        return dispatch.invoke("cast", self, dtype=dtype)
+        return _apply("cast", self, dtype=dtype)
 
     def tostype(self, stype: str) -> Any:
         """Return a copy in the storage type "default", "row_sparse" or "csr"."""
-        return dispatch.invoke("cast_storage", self, stype=stype)
+        return _apply("cast_storage", self, stype=stype)
 
     def copy(self) -> Any:
-        return dispatch.invoke("identity", self)
+        return _apply("identity", self)
 
     @locating
     def copyto(self, other: Any) -> Any:
@@ -181,38 +193,38 @@ class Array:
 
     def detach(self) -> Any:
         """Return the same data, cut off from the recorded graph."""
-        return self._as_view(dispatch.invoke("_detach", self))
+        return self._as_view(_apply("_detach", self))
 
     def as_np_ndarray(self) -> Any:
         """Return this array as one of `mx.np`, with the same memory and place on the tape."""
-        return self if self._numpy else dialects.numpy_module("arrays").twin(self, True)
+        return self if self._numpy else kinds.numpy_module("arrays").twin(self, True)
 
     def as_nd_ndarray(self) -> Any:
         """Return this array as a classic one, with the same memory and place on the tape."""
-        return dialects.numpy_module("arrays").twin(self, False) if self._numpy else self
+        return kinds.numpy_module("arrays").twin(self, False) if self._numpy else self
 
     def __neg__(self) -> Any:
-        return dispatch.invoke("negative", self)
+        return _apply("negative", self)
 
     def __pos__(self) -> Any:
         return self.copy()
 
     def __abs__(self) -> Any:
-        return dispatch.invoke("abs", self)
+        return _apply("abs", self)
 
     def __matmul__(self, other: Any) -> Any:
         """`dot` with a vector or a matrix, and `batch_dot` with a stack of matrices."""
         stacked = isinstance(other, Array) and other.ndim > 2
-        return dispatch.invoke("batch_dot" if stacked else "dot", self, other)
+        return _apply("batch_dot" if stacked else "dot", self, other)
 
     def __floordiv__(self, other: Any) -> Any:
-        return _floor_divide(self, other)
+        return _floor_divide(self, other, self % other)
 
     def __rfloordiv__(self, other: Any) -> Any:
-        return _floor_divide(other, self)
+        return _floor_divide(other, self, self.__rmod__(other))
 
     def __ifloordiv__(self, other: Any) -> Any:
-        return dispatch.invoke("identity", self // other, out=self)
+        return _apply("identity", self // other, out=self)
 
     __add__, __radd__, __iadd__ = _binary("add"), _binary("add", True), _in_place("add")
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
@@ -230,7 +242,3 @@ class Array:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
-
-
-# Last, since these modules need `Array` as they load, and it needs them only when it is used.
-from minigluon.core import dispatch, keys  # noqa: E402

@@ -1,8 +1,9 @@
-"""The array."""
+"""The array: indexing, writing and gradients. Its state and operators come from its bases."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,25 @@ from minigluon import context
 from minigluon.base import (
     FLOATS,
     GRAD_REQS,
-    INTEGERS,
     STYPES,
+    DType,
     MXNetError,
     MXNetIndexError,
     MXNetValueError,
-    Shape,
+    as_dtype,
     int64,
 )
-from minigluon.compiler.backend import reference, storage
-from minigluon.compiler.ir import Type
+from minigluon.compiler.backend import storage
 from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
-from minigluon.core import backward, creation, dispatch, keys, recording, views
+from minigluon.core import backward, dispatch, keys, kinds, recording, views
+from minigluon.core.dialects import switches
+from minigluon.core.host_data import arrays_in, host_array, is_scipy_sparse
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
-from minigluon.core.tape import Leaf, Source, before_write, source_of
-from minigluon.ops.registry import OPERATORS
+from minigluon.core.stored import StoredArray
+from minigluon.core.tape import Leaf, Source, prepare_write
+from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.shapes import resolve_shape
 from minigluon.ops.subscript import Span
 
@@ -36,7 +39,7 @@ py_slice = slice
 _STORAGE_TYPE_STR_TO_ID = {name: code for code, name in enumerate(("undefined", *STYPES), -1)}
 
 
-class NDArray(Array):
+class NDArray(StoredArray):
     """An array with at least one axis, on one device. Make one with `nd.array`, `nd.zeros`...
 
     `reshape`, `detach` and indexing that selects contiguous memory give views. All else copies.
@@ -48,96 +51,19 @@ class NDArray(Array):
     [30.0, 41.0, 52.0]
     """
 
-    __slots__ = ("__weakref__", "_ctx", "_data", "_family", "_is_mask", "_source")
+    __slots__ = ()
 
-    def __init__(
-        self, data: np.ndarray, ctx: Context, source: Source | None = None, is_mask: bool = False
-    ) -> None:
-        self._data, self._ctx, self._source = data, ctx, source
-        self._family: views.Family | None = None
-        self._is_mask = is_mask  # Whether it comes from a comparison: see `ops.masks`.
+    def _call(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return dispatch.call(op, args, kwargs)
 
-    @property
-    def _type(self) -> Type:
-        return Type(self._data.shape, self._data.dtype)
+    def _constant(self, data: np.ndarray) -> NDArray:
+        return array(data, self._ctx, data.dtype)
 
-    @property
-    def shape(self) -> Shape:
-        return self._data.shape
-
-    @property
-    def writable(self) -> bool:
-        """False if the array shares memory that is read-only."""
-        return bool(self._data.flags.writeable)
-
-    # Reading values
-
-    def asnumpy(self) -> np.ndarray:
-        """Return a copy as a NumPy array."""
-        if modes.trace is not None:
-            modes.trace.check_readable(self)
-        try:
-            return np.array(self._data, order="C")
-        except MemoryError as error:
-            raise reference.out_of_memory(error) from None
-
-    def asscalar(self) -> Any:
-        """Return the only element, as a NumPy scalar."""
-        if self._data.size != 1:
-            raise MXNetValueError(f"asscalar: needs exactly one element, got {self._type}")
-        return self.asnumpy().reshape(-1)[0]
-
-    def wait_to_read(self) -> None:
-        """Wait until the contents are computed. On the CPU they always are."""
-        storage.wait(self._ctx)
-
-    def to_numpy(self) -> np.ndarray:
-        """Do as `asnumpy`, under the name that matplotlib looks for."""
-        return self.asnumpy()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False:
-            raise ValueError("an NDArray converts by copy; np.from_dlpack(x) shares its memory")
-        return np.asarray(self.asnumpy(), dtype)
-
-    def __bool__(self) -> bool:
-        if self._data.size > 1:
-            raise MXNetValueError(
-                f"the truth of {self._type} is ambiguous. Reduce it to one element."
-            )
-        return bool(self._data.size and self.asscalar())
-
-    def __float__(self) -> float:
-        return float(self.asscalar())
-
-    def __int__(self) -> int:
-        return int(self.asscalar())
-
-    def __index__(self) -> int:
-        if self._data.size != 1 or self._data.dtype not in INTEGERS:
-            raise TypeError(f"only one integer can be an index, got {self._type}")
-        return int(self)
-
-    def __repr__(self) -> str:
-        return f"\n{self._data}\n<NDArray {'x'.join(map(str, self.shape))} @{self._ctx}>"
+    def _beside(self, data: np.ndarray) -> NDArray:
+        return NDArray(data, self._ctx)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return creation.array, (self.asnumpy(), self._ctx, self._data.dtype.name)
-
-    def __dlpack__(self, **options: Any) -> Any:
-        before_write(self._data)  # The other library may write at any time from now on.
-        return storage.to_dlpack(self._data, **options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._data.__dlpack_device__()
-
-    @property
-    def __cuda_array_interface__(self) -> Any:
-        """Describes the memory of an array on a GPU, for CuPy, Numba and the like to share."""
-        interface = self._data.__cuda_array_interface__  # type: ignore[attr-defined]
-        before_write(self._data)
-        storage.note_shared(self._data)
-        return interface
+        return array, (self.asnumpy(), self._ctx, self._data.dtype.name)
 
     def to_dlpack_for_read(self) -> Any:
         """Return a DLPack capsule that shares this array's memory."""
@@ -145,14 +71,10 @@ class NDArray(Array):
 
     def to_dlpack_for_write(self) -> Any:
         """Return a DLPack capsule that shares this array's memory, for its holder to write."""
-        recording.prepare_write(self, "to_dlpack_for_write")
+        prepare_write(self, "to_dlpack_for_write")
         return self.__dlpack__()
 
     # Views and copies
-
-    def _is_watched(self) -> bool:
-        """Tell whether what happens to this array has to be traced or recorded."""
-        return modes.trace is not None or (modes.recording and source_of(self) is not None)
 
     def _viewed(self, view: np.ndarray, operator: str, options: dict[str, Any]) -> Any:
         if modes.trace is not None:
@@ -219,12 +141,12 @@ class NDArray(Array):
         if isinstance(value, NDArray) and (value._is_watched() or self._is_watched()):
             self._assign(self._with_part_replaced(index, value), "assignment")
             return
-        contents = creation.host_array(value, self._data.dtype, "assignment: value")
+        contents = host_array(value, self._data.dtype, "assignment: value")
         if self._is_watched():
-            value = creation.array(contents, self._ctx, contents.dtype)
+            value = self._constant(contents)
             self._assign(self._with_part_replaced(index, value), "assignment")
             return
-        recording.prepare_write(self, "assignment")
+        prepare_write(self, "assignment")
         self._store(self._data, index, contents)
         if items in ((...,), (Span(),)):
             self._is_mask = isinstance(value, NDArray) and value._is_mask
@@ -262,14 +184,12 @@ class NDArray(Array):
         if not value.size:
             return self.copy()
         flat = value.as_in_context(self._ctx).astype(self._data.dtype).reshape(-1)
-        taken = dispatch.invoke("take", flat, creation.array(chosen, self._ctx, int64))
-        return dispatch.invoke(
-            "where", creation.array(chosen >= 0, self._ctx, self.dtype), taken, self
-        )
+        taken = dispatch.invoke("take", flat, self._constant(chosen))
+        return dispatch.invoke("where", array(chosen >= 0, self._ctx, self.dtype), taken, self)
 
     def _assign(self, result: NDArray, who: str) -> None:
         """Take over the contents of `result`, and its place on the tape."""
-        recording.prepare_write(self, who)
+        prepare_write(self, who)
         if self._family is not None and result._is_watched():
             views.refuse_if_in_a_leaf(self, who)
         self._data[...] = result._data
@@ -300,8 +220,7 @@ class NDArray(Array):
                 "zeros", shape=self.shape, ctx=self._ctx, dtype=self.dtype, stype=stype
             )
         elif grad_req != "null":
-            grad = NDArray(storage.empty(self.shape, self._data.dtype, self._ctx), self._ctx)
-            grad._data.fill(0)
+            grad = self._filled_with(0)
         self._mark(grad, grad_req, "attach_grad")
 
     def _mark(self, grad: NDArray | None, grad_req: str, who: str) -> None:
@@ -343,3 +262,40 @@ class NDArray(Array):
                 f"backward: out_grad must be an NDArray, got {type(out_grad).__name__}"
             )
         backward.walk([self], [out_grad], retain_graph, train_mode)
+
+
+def _dtype_for(who: str, dtype: Any) -> DType:
+    try:
+        return as_dtype(dtype)
+    except MXNetError as error:
+        raise MXNetError(f"{who}: {error}") from None
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """Return a copy of a list, a NumPy array or an NDArray.
+
+    The dtype defaults to float32, even for NumPy input; only an NDArray keeps its own. It
+    passes its gradient on, from a list too. A sparse array, ours or SciPy's, stays sparse and
+    keeps its dtype.
+
+    >>> array([[1, 2]]).dtype
+    <class 'numpy.float32'>
+    """
+    if getattr(source_array, "stype", "default") != "default" or is_scipy_sparse(source_array):
+        return kinds.sparse_module("building").array(source_array, ctx, dtype)
+    if isinstance(source_array, Array):
+        dtype = source_array._type.dtype if dtype is None else dtype
+        if modes.trace is not None:
+            return source_array.astype(dtype)
+    elif (modes.recording or modes.trace is not None) and arrays_in(source_array):
+        dtype = _dtype_for("array", dtype)
+        return dispatch.invoke("stack", *(array(item, ctx, dtype) for item in source_array))
+    ctx = dispatch.common_context("array", {}, ctx)
+    if isinstance(source_array, NDArray) and (source_array._is_watched() or source_array._is_mask):
+        return source_array.astype(_dtype_for("array", dtype)).as_in_context(ctx)
+    data = host_array(source_array, _dtype_for("array", dtype), "array: source_array")
+    data = data if data.ndim or switches.shape else data.reshape(1)
+    result = NDArray(storage.copy(data, ctx), ctx)
+    if modes.trace is not None:
+        modes.trace.made_here(result)
+    return result

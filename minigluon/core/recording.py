@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minigluon.base import MXNetError
 from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Origin
 from minigluon.compiler.runtime import location
@@ -17,6 +16,7 @@ from minigluon.context import Context
 from minigluon.core import ndarray, streams
 from minigluon.core.heads import Recorded
 from minigluon.core.modes import modes
+from minigluon.core.stored import StoredArray
 from minigluon.core.tape import (
     FREED,
     Entry,
@@ -24,7 +24,7 @@ from minigluon.core.tape import (
     Heads,
     Source,
     Targets,
-    before_write,
+    prepare_write,
     source_of,
 )
 
@@ -33,7 +33,7 @@ _ONE_HEAD: tuple[bool, ...] = (True,)
 
 def run(
     program: Program,
-    inputs: Sequence[ndarray.NDArray],
+    inputs: Sequence[StoredArray],
     into: Sequence[np.ndarray | None] = (),
     view: np.ndarray | None = None,
     follows_masks: bool = True,
@@ -85,7 +85,7 @@ def run(
 
 def _run_with_masks(
     program: Program,
-    inputs: Sequence[ndarray.NDArray],
+    inputs: Sequence[StoredArray],
     into: Sequence[np.ndarray | None],
     view: np.ndarray | None,
 ) -> list[ndarray.NDArray]:
@@ -105,7 +105,7 @@ def _outputs_of(entry: _Call, results: list[np.ndarray]) -> list[ndarray.NDArray
 
 
 def _before_updates(
-    program: Program, inputs: Sequence[ndarray.NDArray], data: list[np.ndarray], recorded: bool
+    program: Program, inputs: Sequence[StoredArray], data: list[np.ndarray], recorded: bool
 ) -> list[np.ndarray]:
     """Get the inputs that the program writes ready, and return what the tape is to keep."""
     kept = data.copy()
@@ -114,26 +114,6 @@ def _before_updates(
         if recorded:
             kept[position] = storage.copy(data[position], program.ctx)
     return kept
-
-
-def prepare_write(array: ndarray.NDArray, what: str, even_recorded: bool = False) -> None:
-    """Check that `array` may be written now, and keep the tape from seeing the change."""
-    if not array._data.flags.writeable:
-        raise MXNetError(
-            f"{what}: this {array._type} is sparse, or shares memory that is read-only. "
-            "Use a dense copy."
-        )
-    source = source_of(array) if modes.recording and not even_recorded else None
-    if source is not None and not source.written:
-        raise write_refused(array, what)
-    before_write(array._data)
-
-
-def write_refused(array: ndarray.NDArray, what: str) -> MXNetError:
-    return MXNetError(
-        f"{what}: cannot write into a recorded {array._type} inside autograd.record(). "
-        "Make a new array (y = y + 1), or write under autograd.pause()."
-    )
 
 
 class _Call(Entry):
@@ -181,7 +161,8 @@ class _Call(Entry):
         if into and not into.keys().isdisjoint(parents):
             served = list(map(parents.__getitem__, positions))
             return self._backward_into(program, served, operands, into)
-        results, found = program.run(operands), []
+        results = program.run(operands)
+        found: Gradients = []
         for place, position in enumerate(positions):
             found.append((parents[position], ndarray.NDArray(results[place], self.ctx)))
         return found
@@ -200,9 +181,7 @@ class _Call(Entry):
         targets, memory = list(map(into.get, parents)), []
         for target in targets:
             if target is not None and target.stype != "default":
-                from minigluon.ndarray.sparse import rows
-
-                return list(zip(parents, rows.gradients(program, operands, targets)))
+                return list(zip(parents, target._run_backward(program, operands, targets)))
             memory.append(target if target is None else target._data)
         for place, data in enumerate(program.run(operands, memory)):
             if targets[place] is None:
@@ -213,7 +192,7 @@ class _Call(Entry):
         kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
         parents = self._served()
         inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*parents, None])]
-        grads = run(program, inputs + [head for head in heads if head is not None])
+        grads = run(program, [*inputs, *(head for head in heads if head is not None)])
         return [(parents[position], grad) for position, grad in zip(positions, grads)]
 
 
@@ -288,7 +267,7 @@ class _CallWithHeads(_Call):
             super().release()
 
 
-def transfer(array: ndarray.NDArray, ctx: Context) -> ndarray.NDArray:
+def transfer(array: StoredArray, ctx: Context) -> ndarray.NDArray:
     """Return a copy of `array` on `ctx`. Its gradient travels back."""
     source = source_of(array) if modes.recording else None
     if source is not None:

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from minigluon.base import MXNetError
 from minigluon.compiler.backend import outside, storage
 from minigluon.compiler.ir import Origin
 from minigluon.context import Context
+from minigluon.core.modes import modes
 
 if TYPE_CHECKING:
-    from minigluon.core.ndarray import NDArray
+    from minigluon.core.stored import StoredArray
 
 
 class Source:
@@ -39,7 +41,7 @@ class Leaf(Source):
 
     __slots__ = ("accumulates", "fresh", "grad", "is_sparse", "owner", "takes_results", "unused")
 
-    def __init__(self, grad: NDArray, accumulates: bool, differentiable: bool) -> None:
+    def __init__(self, grad: StoredArray, accumulates: bool, differentiable: bool) -> None:
         super().__init__(None, 0, differentiable)
         self.grad, self.accumulates, self.fresh = grad, accumulates, False
         self.unused = False  # Whether `backward` last passed it by, behind a block's other result.
@@ -49,9 +51,9 @@ class Leaf(Source):
         self.takes_results = not (self.is_sparse or accumulates) and grad._data.flags.c_contiguous
 
 
-Heads = list["NDArray | None"]  # The gradient of each result, if it has one.
-Targets = Mapping["Source | None", "NDArray"]
-Gradients = list[tuple["Source | None", "NDArray"]]
+Heads = list["StoredArray | None"]  # The gradient of each result, if it has one.
+Targets = Mapping["Source | None", "StoredArray"]
+Gradients = list[tuple["Source | None", "StoredArray"]]
 
 
 class Entry:
@@ -114,10 +116,30 @@ FREED = Entry.__new__(Entry)
 FREED.release()
 
 
-def source_of(array: NDArray) -> Source | None:
+def source_of(array: StoredArray) -> Source | None:
     """Return the array's source. After its graph's backward pass, an array is a constant."""
     source = array._source
     return None if source is None or (source.entry and source.entry.released) else source
+
+
+def prepare_write(array: StoredArray, what: str, even_recorded: bool = False) -> None:
+    """Check that `array` may be written now, and keep the tape from seeing the change."""
+    if not array._data.flags.writeable:
+        raise MXNetError(
+            f"{what}: this {array._type} is sparse, or shares memory that is read-only. "
+            "Use a dense copy."
+        )
+    source = source_of(array) if modes.recording and not even_recorded else None
+    if source is not None and not source.written:
+        raise write_refused(array, what)
+    before_write(array._data)
+
+
+def write_refused(array: StoredArray, what: str) -> MXNetError:
+    return MXNetError(
+        f"{what}: cannot write into a recorded {array._type} inside autograd.record(). "
+        "Make a new array (y = y + 1), or write under autograd.pause()."
+    )
 
 
 # Recording only notes an entry. Most meet at most one write, which looks through them. Those that

@@ -12,17 +12,14 @@ that part replaced. What `detach` returns starts a family of its own.
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from minigluon.base import int64
 from minigluon.compiler.backend import storage
-from minigluon.core import creation, dispatch, recording
-from minigluon.core.tape import Leaf, source_of
-
-if TYPE_CHECKING:
-    from minigluon.core.ndarray import NDArray
+from minigluon.core.stored import StoredArray
+from minigluon.core.tape import Leaf, source_of, write_refused
 
 
 class Family:
@@ -30,20 +27,20 @@ class Family:
 
     __slots__ = ("_limit", "_members")
 
-    def __init__(self, first: NDArray) -> None:
+    def __init__(self, first: StoredArray) -> None:
         self._members, self._limit = [weakref.ref(first)], 16
 
-    def add(self, view: NDArray) -> None:
+    def add(self, view: StoredArray) -> None:
         self._members.append(weakref.ref(view))
         if len(self._members) > self._limit:
             self._members = list(map(weakref.ref, self.living()))
             self._limit = 2 * len(self._members) + 16
 
-    def living(self) -> list[NDArray]:
+    def living(self) -> list[StoredArray]:
         return [array for member in self._members if (array := member()) is not None]
 
 
-def joined(view: Any, base: NDArray) -> Any:
+def joined(view: Any, base: StoredArray) -> Any:
     """Put `view` in the family of `base`, and return it."""
     if base._family is None:
         base._family = Family(base)
@@ -52,19 +49,19 @@ def joined(view: Any, base: NDArray) -> Any:
     return view
 
 
-def _overlapping(target: NDArray) -> list[NDArray]:
+def _overlapping(target: StoredArray) -> list[StoredArray]:
     members = [] if target._family is None else target._family.living()
     return [x for x in members if x is not target and storage.overlap(x._data, target._data)]
 
 
-def refuse_if_in_a_leaf(target: NDArray, who: str) -> None:
+def refuse_if_in_a_leaf(target: StoredArray, who: str) -> None:
     """Refuse to put a recorded value in the memory of an array that has a `grad`."""
     for other in _overlapping(target):
         if isinstance(other._source, Leaf):
-            raise recording.write_refused(other, who)
+            raise write_refused(other, who)
 
 
-def pass_on_write(target: NDArray) -> None:
+def pass_on_write(target: StoredArray) -> None:
     """Give the arrays that share memory with `target`, which was just written, new sources."""
     for other in _overlapping(target):
         if isinstance(other._source, Leaf) or not (source_of(other) or source_of(target)):
@@ -75,7 +72,7 @@ def pass_on_write(target: NDArray) -> None:
         if not in_other.size:
             continue
         flat = target.as_nd_ndarray().reshape(-1)
-        written = dispatch.invoke("take", flat, creation.array(in_target, target._ctx, int64))
+        written = flat.take(target._constant(in_target))
         if other.ndim:
             index = np.unravel_index(in_other, other.shape)
             other._source = other._with_part_replaced(index, written)._source

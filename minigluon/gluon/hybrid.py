@@ -12,9 +12,9 @@ from minigluon import symbol as sym
 from minigluon.base import MXNetError, Shape
 from minigluon.context import Context, current_context
 from minigluon.core import dialects
-from minigluon.core.deferred import Deferred
 from minigluon.core.internals import is_numpy
 from minigluon.core.modes import modes
+from minigluon.core.stand_ins import Deferred
 from minigluon.core.tracing.active import in_untyped_trace, invalidate, setting_up, watch
 from minigluon.core.tracing.compiled import NOT_COMPILED
 from minigluon.core.tracing.state.rebuilding import first_array_in

@@ -2,13 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-# The operator table is filled first, and `methods` opens the package's circle of imports.
-from minigluon.ops import subscript as _subscript  # noqa: F401
-
-# isort: split
-from minigluon.core import methods as _methods  # noqa: F401
-
-# isort: split
 from minigluon.compiler.backend import storage as _storage
 from minigluon.core import dialects
 from minigluon.core.creation import array, concatenate, empty, from_dlpack, from_numpy

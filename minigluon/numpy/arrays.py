@@ -28,7 +28,8 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
-from minigluon.core import creation, dispatch, keys, views
+from minigluon.core import dispatch, keys, views
+from minigluon.core.host_data import arrays_in, host_array
 from minigluon.core.internals import buffer_of, is_numpy, place_of
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
@@ -93,7 +94,7 @@ class ndarray(NDArray):
         if _is_flag(key):
             if key:
                 self[...] = value
-        elif isinstance(value, list | tuple) and creation.arrays_in(value):
+        elif isinstance(value, list | tuple) and arrays_in(value):
             self[key] = array(value, self.dtype, self._ctx)
         else:
             super().__setitem__(key, value)
@@ -250,7 +251,7 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
         x = object.as_np_ndarray()
         x = x.copy() if dtype is None else x.astype(dtype)
         return x if ctx is None else x.as_in_context(ctx)
-    if held := creation.arrays_in(object):
+    if held := arrays_in(object):
         if dtype is None and any(not is_untyped(x) and x.dtype == float64 for x in held):
             dtype = float64
         ctx = ctx or held[0].ctx
@@ -258,7 +259,7 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
     if dtype is None and isinstance(object, np.ndarray | np.generic) and object.dtype.kind != "O":
         dtype = object.dtype if object.dtype.name in DTYPES else _nearest_dtype(object)
     ctx = dispatch.common_context("array", {}, ctx)
-    data = creation.host_array(object, as_dtype(dtype), "array: object")
+    data = host_array(object, as_dtype(dtype), "array: object")
     result = ndarray(storage.copy(data, ctx), ctx)
     if modes.trace is not None:
         modes.trace.made_here(result)
@@ -310,7 +311,7 @@ def together(*operands: Any) -> list[Any]:
 
 def _dtype_among(given: Any, arrays: list[Any]) -> DType | None:
     """Return the dtype for a number or a list that is not to round `arrays`, nor be rounded."""
-    if isinstance(given, np.ndarray | np.generic) or creation.arrays_in(given):
+    if isinstance(given, np.ndarray | np.generic) or arrays_in(given):
         return None
     dtypes = [np.dtype(x.dtype) for x in arrays if not is_untyped(x)]
     if float64 in dtypes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigluon.base import FLOATS, MXNetValueError
 from minigluon.compiler import ir
-from minigluon.core.creation import arrays_in
+from minigluon.core.host_data import arrays_in
 from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
 from minigluon.numpy import compounds  # noqa: F401 (it fills the table)

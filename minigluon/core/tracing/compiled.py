@@ -42,7 +42,7 @@ from minigluon.context import Context, current_context
 from minigluon.core import dispatch, recording, views
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
-from minigluon.core.tape import source_of
+from minigluon.core.tape import source_of, write_refused
 from minigluon.core.tracing import calls
 from minigluon.core.tracing.calls import Traced
 from minigluon.core.tracing.nesting import CallStructure, flatten_call
@@ -244,7 +244,7 @@ class TraceCache:
             _check_apart(who, inputs, compiled.assigned)
             for position in compiled.written:
                 if (source := source_of(inputs[position])) is not None and not source.written:
-                    raise recording.write_refused(inputs[position], who)
+                    raise write_refused(inputs[position], who)
                 views.refuse_if_in_a_leaf(inputs[position], who)
         return traced, compiled, inputs, things
 

@@ -12,6 +12,7 @@ from minigluon.context import Context, current_context
 from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
+from minigluon.core.stand_ins import StandIn
 from minigluon.core.tracing.graph import Node, Output
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from minigluon.core.tracing.trace import Trace
 
 
-class Tracer(Array):
+class Tracer(StandIn):
     """A handle on an output of an operator graph. Users know it by its subclass, `sym.Symbol`.
 
     With a `trace`, it has the shape and dtype of that call. Without one it is untyped, and may be

@@ -15,17 +15,27 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from minigluon import context
-from minigluon.base import MXNetError, MXNetIndexError, MXNetValueError, Shape, computing_dtype
+from minigluon.base import (
+    MXNetError,
+    MXNetIndexError,
+    MXNetValueError,
+    Shape,
+    computing_dtype,
+    int64,
+)
 from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type
+from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.core import creation, recording
 from minigluon.core.dispatch import invoke
+from minigluon.core.host_data import host_array
 from minigluon.core.internals import buffer_of, place_of
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
-from minigluon.core.tape import source_of
+from minigluon.core.stored import StoredArray
+from minigluon.core.tape import Heads, source_of, write_refused
 from minigluon.support import extras
 
 
@@ -44,9 +54,18 @@ def summed(keys: np.ndarray, values: np.ndarray) -> Entries:
     return Entries(distinct, np.add.reduceat(wide, starts).astype(values.dtype, copy=False))
 
 
-def on_host(array: NDArray) -> np.ndarray:
+def on_host(array: StoredArray) -> np.ndarray:
     """Return an array's elements for NumPy to read at once. It may be the array's own memory."""
     return np.asarray(buffer_of(array))
+
+
+def padded_length(count: int) -> int:
+    """Return a length above `count`. There are few, so varying counts share their programs."""
+    return 1 << count.bit_length()
+
+
+def integers(indices: NDArray) -> np.ndarray:
+    return np.asarray(host_array(indices, int64, "indices")).reshape(-1)
 
 
 class BaseSparseNDArray(NDArray):
@@ -228,12 +247,18 @@ class BaseSparseNDArray(NDArray):
         if modes.trace is not None:
             raise MXNetError(f"{who}: a hybridized block cannot write into a {self.stype} array")
         if source is not None and not source.written:
-            raise recording.write_refused(self, who)
+            raise write_refused(self, who)
         same = (
             result if type(result) is type(self) else self._from_dense(on_host(result), self._ctx)
         )
         self._contents = same._contents
         self._adopt_source(place_of(result))
+
+    def _run_backward(self, program: Program, operands: list[np.ndarray], targets: Heads) -> Heads:
+        """Return the results of a backward program that has this `.grad` among its `targets`."""
+        from minigluon.ndarray.sparse import rows
+
+        return rows.gradients(program, operands, targets)
 
 
 def _is_whole(key: Any) -> bool:
@@ -321,7 +346,7 @@ class CSRNDArray(BaseSparseNDArray):
 CLASSES: dict[str, type[BaseSparseNDArray]] = {"row_sparse": RowSparseNDArray, "csr": CSRNDArray}
 
 
-def in_storage(array: NDArray, stype: str) -> Any:
+def in_storage(array: StoredArray, stype: str) -> Any:
     """Return `array`, or a copy in the storage type `stype` with the same place on the tape."""
     if array.stype == stype:
         return array

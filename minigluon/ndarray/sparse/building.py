@@ -10,6 +10,7 @@ import numpy as np
 from minigluon.base import DType, MXNetValueError, Shape, as_dtype, int64
 from minigluon.context import Context, resolve
 from minigluon.core import creation
+from minigluon.core.host_data import host_array, is_scipy_sparse
 from minigluon.core.ndarray import NDArray
 from minigluon.ndarray.sparse.arrays import (
     CLASSES,
@@ -31,11 +32,11 @@ def _shape(who: str, given: Any) -> Shape:
 
 def _values(who: str, given: Any, dtype: Any) -> np.ndarray:
     kind: DType = as_dtype(getattr(given, "dtype", None) if dtype is None else dtype)
-    return np.array(creation.host_array(given, kind, f"{who}: data"), order="C")
+    return np.array(host_array(given, kind, f"{who}: data"), order="C")
 
 
 def _indices(who: str, name: str, given: Any) -> np.ndarray:
-    indices = np.array(creation.host_array(given, int64, f"{who}: {name}"))
+    indices = np.array(host_array(given, int64, f"{who}: {name}"))
     if indices.ndim != 1:
         refuse(who, name, "a vector", indices.shape)
     return indices
@@ -55,7 +56,7 @@ def _converted(who: str, stype: str, given: Any, shape: Any, ctx: Any, dtype: An
     """Return the array for a shape, a dense array or a sparse one."""
     if _is_shape(given):
         result = zeros(stype, given, ctx, dtype)
-    elif isinstance(given, BaseSparseNDArray) or creation.is_scipy_sparse(given):
+    elif isinstance(given, BaseSparseNDArray) or is_scipy_sparse(given):
         result = array(given, ctx, dtype)
         if result.stype != stype:
             raise MXNetValueError(f"{who}: got a {result.stype} array. Convert it with tostype.")
@@ -126,7 +127,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
     if isinstance(source_array, BaseSparseNDArray):
         converted = source_array if dtype is None else source_array.astype(dtype, copy=False)
         return converted.copyto(resolve(ctx))
-    if not creation.is_scipy_sparse(source_array):
+    if not is_scipy_sparse(source_array):
         raise MXNetValueError(
             f"sparse.array: needs a sparse array, got {type(source_array).__name__}. Convert a "
             "dense one with tostype."

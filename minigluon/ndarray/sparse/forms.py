@@ -19,7 +19,9 @@ from minigluon.ndarray.sparse.arrays import (
     CSRNDArray,
     RowSparseNDArray,
     in_storage,
+    integers,
     on_host,
+    padded_length,
 )
 from minigluon.ndarray.sparse.building import zeros
 from minigluon.ops.registry import OPERATORS, Operator
@@ -37,11 +39,6 @@ def form_of(*names: str) -> Callable[[Form], Form]:
     return register
 
 
-def padded_length(count: int) -> int:
-    """Return a length above `count`. There are few, so varying counts share their programs."""
-    return 1 << count.bit_length()
-
-
 def _padded(values: np.ndarray, like: NDArray) -> NDArray:
     """Return `values` as a vector that ends in at least one zero."""
     flat = np.zeros(padded_length(values.size), values.dtype)
@@ -51,10 +48,6 @@ def _padded(values: np.ndarray, like: NDArray) -> NDArray:
 
 def _unpadded(result: NDArray, values: np.ndarray) -> np.ndarray:
     return on_host(result)[: values.size].reshape(values.shape).copy()
-
-
-def integers(indices: NDArray) -> np.ndarray:
-    return np.asarray(creation.host_array(indices, int64, "indices")).reshape(-1)
 
 
 def found_in(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

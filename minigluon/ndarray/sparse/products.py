@@ -18,9 +18,10 @@ from minigluon.ndarray.sparse.arrays import (
     Entries,
     RowSparseNDArray,
     in_storage,
+    integers,
     on_host,
 )
-from minigluon.ndarray.sparse.forms import found_in, integers
+from minigluon.ndarray.sparse.forms import found_in
 from minigluon.ops.indexing import outside_the_table
 from minigluon.support import extras
 

@@ -16,8 +16,15 @@ from minigluon.core import creation
 from minigluon.core.dispatch import invoke
 from minigluon.core.internals import buffer_of, place_of
 from minigluon.core.ndarray import NDArray
-from minigluon.ndarray.sparse.arrays import Entries, RowSparseNDArray, in_storage, summed
-from minigluon.ndarray.sparse.forms import integers, padded_length
+from minigluon.core.tape import Heads
+from minigluon.ndarray.sparse.arrays import (
+    Entries,
+    RowSparseNDArray,
+    in_storage,
+    integers,
+    padded_length,
+    summed,
+)
 
 # For each backward program and choice of sparse results: its variant, and each result's count of
 # (rows, values) pairs there. A count of 0 means that the result stays dense.
@@ -64,9 +71,7 @@ def _variant(program: Program, sparse: tuple[bool, ...]) -> tuple[Program, list[
     return known[sparse]
 
 
-def gradients(
-    program: Program, operands: list[np.ndarray], targets: Sequence[NDArray | None]
-) -> list[NDArray]:
+def gradients(program: Program, operands: list[np.ndarray], targets: Heads) -> Heads:
     """Run a backward program. A dense target receives its result, and a sparse one is left alone.
 
     The result for a row-sparse target skips the scatter that would spread it over a whole table.
@@ -78,7 +83,7 @@ def gradients(
     for target, count in zip(dense, counts):
         into += [None] * 2 * count or [None if target is None else buffer_of(target)]
     results = iter(variant.run(operands, into))
-    found: list[NDArray] = []
+    found: Heads = []
     for value, target, count in zip(program.graph.outputs, dense, counts):
         if count:
             parts = [np.asarray(next(results)) for _ in range(2 * count)]

@@ -9,7 +9,7 @@ from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Origin
-from minigluon.core import dialects
+from minigluon.core import kinds
 from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing.graph import MOST_OUTPUTS, Node, Output
 from minigluon.ndarray.files import Path, opened
@@ -151,7 +151,7 @@ def _as_it_was_written(
     if op.name in ("BlockGrad", "np.BlockGrad") and "__detach__" in noted:
         return OPERATORS[op.name.replace("BlockGrad", "_detach")], given
     if op.name in ("take", "np.take") and "__checked__" in noted:  # An index must be in range.
-        dialects.numpy_module("operators")
+        kinds.numpy_module("operators")
         return OPERATORS["np.take"], given | {"mode": "raise"}
     return op, given
 
@@ -159,7 +159,7 @@ def _as_it_was_written(
 def _call(spelling: str, texts: dict[str, str], numpy: bool) -> tuple[Operator, dict[str, Any]]:
     """Return our operator for one of MXNet's, and its keyword arguments."""
     numpy = numpy or spelling.startswith("_np")
-    found = dialects.numpy_module("files").read(spelling, texts) if numpy else None
+    found = kinds.numpy_module("files").read(spelling, texts) if numpy else None
     if not found and spelling in spellings.NUMBER_NODES:
         name, side = spellings.NUMBER_NODES[spelling]
         return OPERATORS[name], {side: _number("scalar", texts.get("scalar", "1"))}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
-from minigluon.core import dialects
+from minigluon.core import kinds
 from minigluon.ops.registry import Operator
 from minigluon.ops.subscript import ARRAY, Span
 from minigluon.symbol.files import spellings
@@ -55,7 +55,7 @@ def rewrite(call: Call) -> None:
             raise MXNetError("a file cannot hold it in training mode while the rest predicts")
         call.attributes["mode"] = "always"
     if name.startswith("np."):
-        dialects.numpy_module("files").write(call)
+        kinds.numpy_module("files").write(call)
     elif name in spellings.BINARY:
         _binary(call)
     elif name in spellings.SAMPLERS:

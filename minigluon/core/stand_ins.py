@@ -1,18 +1,37 @@
-"""Parameters that learn their shape from the first operator that meets them."""
+"""Arrays that have no memory: the base of symbols, and parameters that wait for their shape."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler.ir import Type
+from minigluon.core import dispatch, keys, ndarray
 from minigluon.core.methods import Array
 from minigluon.ops.registry import Operator
 
 
-class Deferred(Array):
+class StandIn(Array):
+    """It has no elements to look at, so even indexing is an operator call."""
+
+    def _call(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return dispatch.call(op, args, kwargs)
+
+    def _constant(self, data: np.ndarray) -> Any:
+        return ndarray.array(data, self._ctx, data.dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        items, indices = keys.parse(key, self)
+        return dispatch.invoke("_subscript", self, *indices, key=items)
+
+
+class Deferred(StandIn):
     """Stands for a parameter whose `known` shape has zeros. `create(shape)` makes its array."""
+
+    _is_deferred = True
 
     def __init__(self, name: str, known: Shape | None, create: Callable[[Shape], Array]) -> None:
         self.name, self.known, self.create = name, known, create
@@ -30,14 +49,13 @@ class Deferred(Array):
             "Give the shape in full, or set it in the block's infer_shape(self, *inputs)."
         )
 
-
-def resolve(op: Operator, arguments: dict[str, Any], attributes: dict[str, Any]) -> None:
-    """Put each deferred parameter's array in its place in `arguments`."""
-    waiting = {name: x for name, x in arguments.items() if isinstance(x, Deferred)}
-    for name, parameter in waiting.items():
-        if parameter.array is None:
-            parameter.array = parameter.create(_shape_for(op, name, arguments, attributes))
-        arguments[name] = parameter.array
+    def resolved(
+        self, op: Operator, name: str, arguments: dict[str, Any], attributes: dict[str, Any]
+    ) -> Array:
+        """Return the array. The first operator that takes it, as `name`, decides its shape."""
+        if self.array is None:
+            self.array = self.create(_shape_for(op, name, arguments, attributes))
+        return self.array
 
 
 def _shape_for(
