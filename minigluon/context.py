@@ -1,131 +1,11 @@
 """Devices, and the one that new arrays go to by default."""
 
-from __future__ import annotations
-
-import operator
-import threading
-from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
-
-from minigluon.base import MXNetError
+from minigluon.compiler.backend.context import Context, cpu, cpu_pinned, current_context, gpu
+from minigluon.compiler.backend.context import _context as _context  # Stored pickles name it here.
+from minigluon.compiler.backend.context import resolve as resolve
+from minigluon.compiler.backend.cuda import driver as _driver
 
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
-
-
-class _Driver(Protocol):
-    def count(self) -> int: ...
-    def check(self, index: int) -> None: ...
-    def memory_info(self, index: int) -> tuple[int, int]: ...
-    def empty_cache(self, index: int) -> None: ...
-
-
-_driver: _Driver
-_empty_host_cache: Callable[[], None]
-
-
-def connect(driver: _Driver, empty_host_cache: Callable[[], None]) -> None:
-    """Take in what contexts need of the back ends, which lie above this module."""
-    global _driver, _empty_host_cache
-    _driver, _empty_host_cache = driver, empty_host_cache
-
-
-class _WithDefault(type):
-    @property
-    def default_ctx(cls) -> Context:
-        """The older spelling of `current_context()`, which can also be assigned to."""
-        return current_context()
-
-    @default_ctx.setter
-    def default_ctx(cls, ctx: Context) -> None:
-        _defaults.stack[-1] = resolve(ctx)
-
-
-class Context(metaclass=_WithDefault):
-    """A device. Inside `with ctx:`, new arrays go to it.
-
-    There is one object for each device, so contexts compare by identity.
-
-    >>> Context("cpu", 1) is cpu(1)
-    True
-    """
-
-    devstr2type: ClassVar[dict[str, int]] = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
-    devtype2str: ClassVar[dict[int, str]] = {code: name for name, code in devstr2type.items()}
-    # Results stay in these kinds of host memory. Under the alias, as in MXNet, there are none.
-    _holding_results: ClassVar[tuple[str, ...]] = ("cpu_pinned",)
-    _known: ClassVar[dict[tuple[str, int], Context]] = {}
-
-    device_type: str = "cpu"
-    device_id: int = 0
-
-    def __new__(cls, device_type: str | Context, device_id: int = 0) -> Context:
-        if isinstance(device_type, Context):
-            return device_type
-        if not isinstance(device_type, str) or device_type not in cls.devstr2type:
-            choices = ", ".join(cls.devstr2type)
-            raise MXNetError(f"Context: device_type must be one of {choices}, got {device_type!r}")
-        if not hasattr(device_id, "__index__") or device_id < 0:
-            raise MXNetError(f"Context: device_id must be 0 or more, got {device_id!r}")
-        context = super().__new__(cls)
-        context.device_type, context.device_id = device_type, operator.index(device_id)
-        return cls._known.setdefault((device_type, context.device_id), context)
-
-    @property
-    def device_typeid(self) -> int:
-        return self.devstr2type[self.device_type]
-
-    @property
-    def _computing(self) -> Context:
-        """Where arrays of this context are computed on. Shared and pinned memory is the CPU's."""
-        return self if self.device_type in ("cpu", "gpu") else cpu(self.device_id)
-
-    def empty_cache(self) -> None:
-        """Give back the memory that is being kept for future arrays."""
-        if self.device_type == "gpu":
-            _driver.empty_cache(self.device_id)
-        else:
-            _empty_host_cache()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _context, (self.device_type, self.device_id)
-
-    def __repr__(self) -> str:
-        return f"{self.device_type}({self.device_id})"
-
-    def __enter__(self) -> Context:
-        _defaults.stack.append(self)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        _defaults.stack.pop()
-
-
-def _context(device_type: str, device_id: int) -> Context:
-    """What pickles name, since the class itself moves to `mxnet.context` under the alias."""
-    return Context(device_type, device_id)
-
-
-class _Defaults(threading.local):
-    def __init__(self) -> None:
-        self.stack = [Context("cpu")]
-
-
-_defaults = _Defaults()
-
-
-def cpu(device_id: int = 0) -> Context:
-    """Return a CPU context. All use the same cores, but arrays of different ids do not mix."""
-    return Context("cpu", device_id)
-
-
-def cpu_pinned(device_id: int = 0) -> Context:
-    """Return a context for host memory that is on its way to a GPU."""
-    return Context("cpu_pinned", device_id)
-
-
-def gpu(device_id: int = 0) -> Context:
-    """Return a GPU context. Whether the device is there shows when an array is put on it."""
-    return Context("gpu", device_id)
 
 
 def num_gpus() -> int:
@@ -136,19 +16,3 @@ def num_gpus() -> int:
 def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
     """Return a GPU's free and total bytes. What `empty_cache` would give back is not free."""
     return _driver.memory_info(gpu(device_id).device_id)
-
-
-def current_context() -> Context:
-    """Return the context of this thread's innermost `with ctx:`, or else `cpu(0)`."""
-    return _defaults.stack[-1]
-
-
-def resolve(ctx: object) -> Context:
-    """Return the usable context that a `ctx=` argument names."""
-    if ctx is None:
-        ctx = current_context()
-    if not isinstance(ctx, Context):
-        raise MXNetError(f"ctx must be a Context such as mx.cpu(), got {ctx!r}")
-    if ctx.device_type == "gpu":
-        _driver.check(ctx.device_id)
-    return ctx

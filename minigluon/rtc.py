@@ -140,7 +140,7 @@ class CudaKernel:
         who = f"{self._name}.launch"
         if modes.trace is not None:
             raise MXNetError(f"{who}: a hybridized block cannot launch kernels. Use a Block.")
-        if not isinstance(ctx, Context) or ctx.device_type != "gpu":
+        if not isinstance(ctx, Context) or ctx.device.is_host:
             raise MXNetError(f"{who}: ctx must be a GPU such as mx.gpu(0), got {ctx!r}")
         if not isinstance(args, list | tuple) or len(args) != len(self._parameters):
             signature = ", ".join(parameter.text for parameter in self._parameters)

@@ -43,9 +43,9 @@ def from_dlpack(dlpack_object: Any) -> NDArray:
     """Return an array on the memory of a DLPack capsule or exporter, with its strides."""
     data, ctx = storage.from_dlpack(dlpack_object)
     storage.note_shared(data)
-    if ctx.device_type == "gpu":
-        return NDArray(data if data.ndim else data.reshape(1), ctx)
-    return _sharing(data, "from_dlpack")
+    if isinstance(data, np.ndarray):
+        return _sharing(data, "from_dlpack")
+    return NDArray(data if data.ndim else data.reshape(1), ctx)
 
 
 def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> Any:

@@ -9,18 +9,21 @@ import numpy as np
 
 from minigluon.base import INTEGERS, DType, MXNetError, MXNetTypeError, bfloat16
 from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.core.methods import Array
 from minigluon.core.stored import StoredArray
 from minigluon.ops import scalars
 
 
-def host_array(source: Any, dtype: DType, who: str) -> np.ndarray:
+def host_array(source: Any, dtype: DType, who: str) -> Buffer:
     """Return numbers, in whatever form they came, as NumPy data. It may share their memory.
 
     The data of an array on a GPU stays there.
     """
+    if isinstance(source, StoredArray):
+        return storage.convert(source._data, dtype)
     try:
-        data = source._data if isinstance(source, StoredArray) else np.asarray(source)
+        data = np.asarray(source)
         if data.dtype == object and source is not None and not any(x is None for x in data.flat):
             data = data.astype(np.float64)
     except (ValueError, TypeError, OverflowError) as error:

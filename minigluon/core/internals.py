@@ -14,8 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from operator import attrgetter
 
-import numpy as np
-
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Type
 from minigluon.core.methods import Array
 from minigluon.core.tape import Source
@@ -28,7 +27,7 @@ is_numpy: Callable[[Array], bool] = attrgetter("_numpy")
 
 # The memory of an array, with no copy. Call `tape.prepare_write` before writing to it.
 # A sparse array gives a dense copy, which is read-only.
-buffer_of: Callable[[Array], np.ndarray] = attrgetter("_data")
+buffer_of: Callable[[Array], Buffer] = attrgetter("_data")
 
 # An array's place on the tape, if it has one. Unlike `tape.source_of`, it outlives `backward`.
 place_of: Callable[[Array], Source | None] = attrgetter("_source")

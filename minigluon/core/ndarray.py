@@ -21,6 +21,7 @@ from minigluon.base import (
     int64,
 )
 from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
 from minigluon.core import backward, dispatch, keys, kinds, recording, views
@@ -56,10 +57,10 @@ class NDArray(StoredArray):
     def _call(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return dispatch.call(op, args, kwargs)
 
-    def _constant(self, data: np.ndarray) -> NDArray:
+    def _constant(self, data: Buffer) -> NDArray:
         return array(data, self._ctx, data.dtype)
 
-    def _beside(self, data: np.ndarray) -> NDArray:
+    def _beside(self, data: Buffer) -> NDArray:
         return NDArray(data, self._ctx)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,7 +77,7 @@ class NDArray(StoredArray):
 
     # Views and copies
 
-    def _viewed(self, view: np.ndarray, operator: str, options: dict[str, Any]) -> Any:
+    def _viewed(self, view: Buffer, operator: str, options: dict[str, Any]) -> Any:
         if modes.trace is not None:
             return self._as_view(dispatch.call(OPERATORS[operator], (self,), options))
         if not self._is_watched():
@@ -92,7 +93,7 @@ class NDArray(StoredArray):
         if indices:
             return dispatch.invoke("_subscript", self, *indices, key=items)
         part = self._data[keys.for_numpy(items, [], self)]
-        part = part if part.flags.c_contiguous else storage.copy(part, self._ctx)
+        part = part if part.flags.c_contiguous else self._ctx.device.copy_of(part)
         return self._viewed(part if part.ndim else part.reshape(1), "_subscript", {"key": items})
 
     def _reshape(self, options: dict[str, Any]) -> Any:
@@ -165,7 +166,7 @@ class NDArray(StoredArray):
         self[tuple(map(slice, begin, end, step or [None] * len(begin)))] = value
         return self
 
-    def _store(self, data: np.ndarray, index: tuple[Any, ...], contents: np.ndarray) -> None:
+    def _store(self, data: Buffer, index: tuple[Any, ...], contents: Buffer) -> None:
         try:
             data[index] = contents.copy() if storage.overlap(data, contents) else contents
         except IndexError as error:
@@ -295,7 +296,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         return source_array.astype(_dtype_for("array", dtype)).as_in_context(ctx)
     data = host_array(source_array, _dtype_for("array", dtype), "array: source_array")
     data = data if data.ndim or switches.shape else data.reshape(1)
-    result = NDArray(storage.copy(data, ctx), ctx)
+    result = NDArray(ctx.device.copy_of(data), ctx)
     if modes.trace is not None:
         modes.trace.made_here(result)
     return result

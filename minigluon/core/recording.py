@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Origin
 from minigluon.compiler.runtime import location
 from minigluon.compiler.runtime.program import Derivative, Program
@@ -34,8 +34,8 @@ _ONE_HEAD: tuple[bool, ...] = (True,)
 def run(
     program: Program,
     inputs: Sequence[StoredArray],
-    into: Sequence[np.ndarray | None] = (),
-    view: np.ndarray | None = None,
+    into: Sequence[Buffer | None] = (),
+    view: Buffer | None = None,
     follows_masks: bool = True,
 ) -> list[ndarray.NDArray]:
     """Return the program's results, recorded if a gradient may flow back through them.
@@ -86,8 +86,8 @@ def run(
 def _run_with_masks(
     program: Program,
     inputs: Sequence[StoredArray],
-    into: Sequence[np.ndarray | None],
-    view: np.ndarray | None,
+    into: Sequence[Buffer | None],
+    view: Buffer | None,
 ) -> list[ndarray.NDArray]:
     """Do as `run`, and mark the results that come from comparisons."""
     marks = program.masks.of_results({at for at, array in enumerate(inputs) if array._is_mask})
@@ -97,7 +97,7 @@ def _run_with_masks(
     return results
 
 
-def _outputs_of(entry: _Call, results: list[np.ndarray]) -> list[ndarray.NDArray]:
+def _outputs_of(entry: _Call, results: list[Buffer]) -> list[ndarray.NDArray]:
     return [
         ndarray.NDArray(results[i], entry.ctx, Source(entry, i, differentiable))
         for i, differentiable in enumerate(entry.derivative.differentiable)
@@ -105,14 +105,14 @@ def _outputs_of(entry: _Call, results: list[np.ndarray]) -> list[ndarray.NDArray
 
 
 def _before_updates(
-    program: Program, inputs: Sequence[StoredArray], data: list[np.ndarray], recorded: bool
-) -> list[np.ndarray]:
+    program: Program, inputs: Sequence[StoredArray], data: list[Buffer], recorded: bool
+) -> list[Buffer]:
     """Get the inputs that the program writes ready, and return what the tape is to keep."""
     kept = data.copy()
     for position in program.updates:
         prepare_write(inputs[position], "a state update", inputs[position].grad is not None)
         if recorded:
-            kept[position] = storage.copy(data[position], program.ctx)
+            kept[position] = program.ctx.device.copy_of(data[position])
     return kept
 
 
@@ -175,7 +175,7 @@ class _Call(Entry):
         self,
         program: Program,
         parents: list[Source | None],
-        operands: list[np.ndarray],
+        operands: list[Buffer],
         into: Targets,
     ) -> Gradients:
         targets, memory = list(map(into.get, parents)), []
@@ -210,7 +210,7 @@ class _CallWithHeads(_Call):
     def __init__(
         self,
         parents: list[Source | None],
-        kept: list[np.ndarray],
+        kept: list[Buffer],
         ctx: Context,
         derivative: Derivative,
         heads: Recorded,
@@ -218,11 +218,11 @@ class _CallWithHeads(_Call):
         super().__init__(parents, len(heads.behind), kept, ctx)
         self.derivative, self._heads = derivative, heads
         self._sources: dict[int, weakref.ref[Source]] = {}  # Of the results that are not freed.
-        self._runs: np.ndarray | None = None  # How often each branch ran, if there are any.
+        self._runs: Buffer | None = None  # How often each branch ran, if there are any.
         self._visited: set[int] = set()
         self._visited_parents: set[int] = set()
 
-    def outputs(self, results: list[np.ndarray]) -> list[ndarray.NDArray]:
+    def outputs(self, results: list[Buffer]) -> list[ndarray.NDArray]:
         """Return the results as arrays. One with nothing recorded behind it stays off the tape."""
         if self.derivative.dependencies.behind_after:
             self._runs = results[self.results - 1]
@@ -272,7 +272,7 @@ def transfer(array: StoredArray, ctx: Context) -> ndarray.NDArray:
     source = source_of(array) if modes.recording else None
     if source is not None:
         source = Source(_Transfer([source], 1, [], array._ctx), 0, source.differentiable)
-    return ndarray.NDArray(storage.copy(array._data, ctx), ctx, source, array._is_mask)
+    return ndarray.NDArray(ctx.device.copy_of(array._data), ctx, source, array._is_mask)
 
 
 class _Transfer(Entry):

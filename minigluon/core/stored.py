@@ -8,6 +8,7 @@ import numpy as np
 
 from minigluon.base import INTEGERS, MXNetValueError, Shape
 from minigluon.compiler.backend import reference, storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Type
 from minigluon.context import Context
 from minigluon.core.methods import Array
@@ -24,7 +25,7 @@ class StoredArray(Array):
     __slots__ = ("__weakref__", "_ctx", "_data", "_family", "_is_mask", "_source")
 
     def __init__(
-        self, data: np.ndarray, ctx: Context, source: Source | None = None, is_mask: bool = False
+        self, data: Buffer, ctx: Context, source: Source | None = None, is_mask: bool = False
     ) -> None:
         self._data, self._ctx, self._source = data, ctx, source
         self._family: Family | None = None
@@ -47,13 +48,13 @@ class StoredArray(Array):
         """Tell whether what happens to this array has to be traced or recorded."""
         return modes.trace is not None or (modes.recording and source_of(self) is not None)
 
-    def _beside(self, data: np.ndarray) -> StoredArray:
+    def _beside(self, data: Buffer) -> StoredArray:
         """Return a classic array on `data`, which lies on this array's device."""
         raise NotImplementedError
 
     def _filled_with(self, number: int) -> StoredArray:
         """Return a new dense array of this one's type. Unlike `ones_like`, it runs no program."""
-        data = storage.empty(self._data.shape, self._data.dtype, self._ctx)
+        data = self._ctx.device.empty(self._data.shape, self._data.dtype)
         data.fill(number)
         return self._beside(data)
 
@@ -76,7 +77,7 @@ class StoredArray(Array):
 
     def wait_to_read(self) -> None:
         """Wait until the contents are computed. On the CPU they always are."""
-        storage.wait(self._ctx)
+        self._ctx.device.wait()
 
     def to_numpy(self) -> np.ndarray:
         """Do as `asnumpy`, under the name that matplotlib looks for."""
@@ -118,7 +119,7 @@ class StoredArray(Array):
     @property
     def __cuda_array_interface__(self) -> Any:
         """Describes the memory of an array on a GPU, for CuPy, Numba and the like to share."""
-        interface = self._data.__cuda_array_interface__  # type: ignore[attr-defined]
+        interface = self._data.__cuda_array_interface__  # type: ignore[union-attr]
         before_write(self._data)
         storage.note_shared(self._data)
         return interface

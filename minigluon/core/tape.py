@@ -14,6 +14,7 @@ import numpy as np
 
 from minigluon.base import MXNetError
 from minigluon.compiler.backend import outside, storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Origin
 from minigluon.context import Context
 from minigluon.core.modes import modes
@@ -64,7 +65,7 @@ class Entry:
     results_differ = False  # Whether some result has only some of the parents behind it.
 
     def __init__(
-        self, parents: Sequence[Source | None], results: int, kept: list[np.ndarray], ctx: Context
+        self, parents: Sequence[Source | None], results: int, kept: list[Buffer], ctx: Context
     ) -> None:
         self.parents, self.results, self.kept = parents, results, kept
         self.ctx, self.released, self.serial = ctx, False, next(_serials)
@@ -154,7 +155,7 @@ if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on
 _kept, _base = operator.attrgetter("kept"), operator.attrgetter("base")
 
 
-def before_write(*arrays: np.ndarray) -> None:
+def before_write(*arrays: Buffer) -> None:
     """Give every live entry its own copy of what it keeps in the memory of `arrays`."""
     before_write_to(set(map(storage.owner, arrays)))
 
@@ -177,11 +178,11 @@ def before_write_to(owners: set[int]) -> None:
         for entry in entries:
             for position, kept in enumerate(entry.kept):
                 if id(kept) in owners or id(kept.base) in owners:
-                    entry.kept[position] = storage.copy(kept, entry.ctx)
+                    entry.kept[position] = entry.ctx.device.copy_of(kept)
 
 
 # The latest copy of each shared array, so that one that many calls read is not held many times.
-_copies: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+_copies: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
 
 
 def _copy_what_is_shared(entry: Entry) -> None:
@@ -190,11 +191,11 @@ def _copy_what_is_shared(entry: Entry) -> None:
         if storage.owner(kept) in outside.holders:
             copy = _copies.get(id(kept))
             if copy is None or not _same_on_host(copy, kept):
-                copy = _copies[id(kept)] = storage.copy(kept, entry.ctx)
+                copy = _copies[id(kept)] = entry.ctx.device.copy_of(kept)
             entry.kept[position] = copy
 
 
-def _same_on_host(a: np.ndarray, b: np.ndarray) -> bool:
+def _same_on_host(a: Buffer, b: Buffer) -> bool:
     """Tell whether two arrays hold the same bits. On a GPU, looking would mean waiting."""
     if type(a) is not np.ndarray or type(b) is not np.ndarray or a.dtype != b.dtype:
         return False

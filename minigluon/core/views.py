@@ -18,6 +18,7 @@ import numpy as np
 
 from minigluon.base import int64
 from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.core.stored import StoredArray
 from minigluon.core.tape import Leaf, source_of, write_refused
 
@@ -82,7 +83,7 @@ def pass_on_write(target: StoredArray) -> None:
             other._source.written = True
 
 
-def _addresses(data: np.ndarray) -> np.ndarray:
+def _addresses(data: Buffer) -> np.ndarray:
     """Return where each element lies, in row-major order."""
     addresses = np.array([storage.address(data)], int64)
     for size, stride in zip(data.shape, data.strides):

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from minigluon import autograd
-from minigluon.compiler.backend import storage
 from minigluon.core.internals import is_numpy
 from minigluon.kvstore import collectives
 from minigluon.ndarray import NDArray
@@ -170,7 +169,7 @@ def _agreed_rows(who: str, name: str | None, tensor: Any) -> np.ndarray:
 
 def _beside(tensor: NDArray, values: np.ndarray) -> NDArray:
     """Return `values` on the context of `tensor`, and in its dialect."""
-    array = NDArray(storage.copy(values, tensor.context), tensor.context)
+    array = NDArray(tensor.context.device.copy_of(values), tensor.context)
     return array.as_np_ndarray() if is_numpy(tensor) else array
 
 

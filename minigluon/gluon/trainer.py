@@ -291,7 +291,7 @@ class Trainer:
         steps = []
         for updater, copy in zip(self._updaters, copies):
             step = updater._step
-            if step and step.ctx.device_type == "gpu":
+            if step and not step.ctx.device.is_host:
                 states = map(updater.states.get, copy.indices)
                 if step.serves(self._optimizer, copy.weights, copy.grads, states):
                     steps.append(step)

@@ -12,6 +12,7 @@ from minigluon import autograd
 from minigluon.base import FLOATS, DType, as_dtype, float32, float64, int64
 from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.cuda import driver
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.context import Context, cpu
 from minigluon.core.internals import buffer_of
 from minigluon.core.recording import prepare_write
@@ -64,17 +65,17 @@ def allreduce(
         started = []
         for members in _buckets(dense):
             ctx = members[0].context
-            peers = nccl_peers(job, ctx.device_id) if _kind(ctx) == "GPU" else None
+            peers = None if ctx.device.is_host else nccl_peers(job, ctx.device_id)
             bucket = _Bucket(members, ctx if peers else cpu())
+            flat: Any = bucket.flat  # A `DeviceArray` for NCCL, and NumPy's for MPI.
             if peers:
-                flat: Any = bucket.flat
                 with driver.using(ctx.device_id):
                     driver.nccl_sum(peers, flat.memory, flat.size, flat.dtype)
             elif OVERLAP:
-                started.append((bucket, job.start_sum(bucket.flat)))
+                started.append((bucket, job.start_sum(flat)))
                 continue
             else:
-                job.sum(bucket.flat)
+                job.sum(flat)
             bucket.unpack(divisor)
         for bucket, requests in started:
             for request in requests:
@@ -87,17 +88,13 @@ class _Bucket:
 
     def __init__(self, members: list[NDArray], ctx: Context) -> None:
         first, dtype, self._ctx = members[0], _wide(members[0]), ctx
-        self._parts: list[tuple[np.ndarray, np.ndarray]] = []
+        self._parts: list[tuple[Buffer, Buffer]] = []
         there = _kind(first.context) == _kind(ctx)
-        if (
-            len(members) == 1
-            and there
-            and first.dtype == dtype
-            and buffer_of(first).flags.c_contiguous
-        ):
+        is_dense = buffer_of(first).flags.c_contiguous
+        if len(members) == 1 and there and first.dtype == dtype and is_dense:
             self.flat = buffer_of(first).reshape(first.size)
             return
-        self.flat, at = storage.empty((sum(x.size for x in members),), dtype, ctx), 0
+        self.flat, at = ctx.device.empty((sum(x.size for x in members),), dtype), 0
         for array in members:
             part = self.flat[at : at + array.size, ...].reshape(array.shape)
             part[...] = storage.convert(buffer_of(array), dtype)
@@ -112,7 +109,7 @@ class _Bucket:
 
 
 def _kind(ctx: Context) -> str:
-    return "GPU" if ctx.device_type == "gpu" else "CPU"
+    return "CPU" if ctx.device.is_host else "GPU"
 
 
 def _wide(array: NDArray) -> DType:

@@ -8,7 +8,6 @@ from typing import Any
 
 from minigluon.base import float64
 from minigluon.compiler import ir
-from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type, Value
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context, cpu
@@ -21,7 +20,7 @@ Formula = Callable[..., Sequence[Value | float]]
 
 def context_of(arrays: Sequence[NDArray]) -> Context:
     """Return the GPU of the last array that is on one. Predictions come last, and are largest."""
-    return next((x.ctx for x in reversed(arrays) if x.ctx.device_type == "gpu"), cpu())
+    return next((x.ctx for x in reversed(arrays) if not x.ctx.device.is_host), cpu())
 
 
 def compute(
@@ -39,8 +38,8 @@ def compute(
 
 
 def _data_on(ctx: Context, array: NDArray) -> Any:
-    is_there = ctx.device_type != "gpu" or array.ctx == ctx
-    return buffer_of(array) if is_there else storage.copy(buffer_of(array), ctx)
+    is_there = ctx.device.is_host or array.ctx == ctx
+    return buffer_of(array) if is_there else ctx.device.copy_of(buffer_of(array))
 
 
 @functools.lru_cache(maxsize=256)

@@ -39,7 +39,7 @@ class _Likelihood(EvalMetric):
     ) -> None:
         for label, pred in self._pairs(labels, preds):
             classes = self._count_classes(label, pred, axis)
-            if label.context.device_type != "gpu":  # A GPU reports this late, with no label.
+            if label.context.device.is_host:  # A GPU reports this late, with no label.
                 given = np.trunc(buffer_of(label).astype(float64))
                 stray = given[~((given >= 0) & (given < classes))]
                 if (stray := stray if ignored is None else stray[stray != ignored]).size:

@@ -115,10 +115,10 @@ class EvalMetric:
         ctx = batches.context_of(arrays)
         start = self._pending.get(ctx)
         sums = batches.compute(type(self).__name__, formula, arrays, settings, start)
-        if ctx.device_type == "gpu":
+        if not ctx.device.is_host:
             self._pending = {**self._pending, ctx: sums}
         else:
-            self._absorb(*buffer_of(sums).tolist())
+            self._absorb(*np.asarray(buffer_of(sums)).tolist())
 
     def _absorb(self, *sums: float) -> None:
         """Take over the statistics of some batches. Most metrics have a total and a count."""

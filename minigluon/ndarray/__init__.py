@@ -17,7 +17,7 @@ np, npx = map(dialects.Namespace, dialects.PACKAGES)
 
 def waitall() -> None:
     """Wait until every array is computed. On the CPU they always are."""
-    _storage.wait()
+    _storage.wait_for_all()
 
 
 __all__ = [

@@ -24,7 +24,6 @@ from minigluon.base import (
     float64,
     int64,
 )
-from minigluon.compiler.backend import storage
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
@@ -87,7 +86,7 @@ class ndarray(NDArray):
         if indices:
             return call("np._subscript", self, *indices, key=items)
         part = self._data[keys.for_numpy(items, [], self)]
-        part = part if part.flags.c_contiguous else storage.copy(part, self._ctx)
+        part = part if part.flags.c_contiguous else self._ctx.device.copy_of(part)
         return claimed(self._viewed(part, "np._subscript", {"key": items}))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -260,7 +259,7 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> Any:
         dtype = object.dtype if object.dtype.name in DTYPES else _nearest_dtype(object)
     ctx = dispatch.common_context("array", {}, ctx)
     data = host_array(object, as_dtype(dtype), "array: object")
-    result = ndarray(storage.copy(data, ctx), ctx)
+    result = ndarray(ctx.device.copy_of(data), ctx)
     if modes.trace is not None:
         modes.trace.made_here(result)
     return result

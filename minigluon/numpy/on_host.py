@@ -204,7 +204,7 @@ def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) 
 def shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
     """Tell whether writing to one array can change the other. `max_work` is only a hint."""
     return may_share_memory(a, b) and (
-        a.ctx.device_type == "gpu" or np.shares_memory(buffer_of(a), buffer_of(b))
+        not a.ctx.device.is_host or np.shares_memory(buffer_of(a), buffer_of(b))
     )
 
 

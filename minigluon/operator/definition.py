@@ -12,7 +12,6 @@ import numpy as np
 
 from minigluon import autograd
 from minigluon.base import DType, MXNetError, Shape, as_dtype
-from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime import effects
 from minigluon.core import dispatch
@@ -151,7 +150,7 @@ class _Definition:
 
 def _arrays(data: Sequence[np.ndarray]) -> list[NDArray]:
     ctx = effects.device()
-    return [NDArray(storage.copy(np.atleast_1d(x), ctx), ctx) for x in data]
+    return [NDArray(ctx.device.copy_of(np.atleast_1d(x)), ctx) for x in data]
 
 
 def _split(arrays: list[NDArray], *counts: int) -> list[list[NDArray]]:

@@ -17,6 +17,7 @@ from minigluon import ndarray as nd
 from minigluon.base import FLOATS, DType, MXNetError, Shape, computing_dtype, float32, float64
 from minigluon.compiler import ir
 from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Type, Value
 from minigluon.compiler.runtime import collector
 from minigluon.compiler.runtime.program import Program
@@ -262,7 +263,7 @@ class FusedStep:
         else:
             self.executable(self.inputs, ())
 
-    def apply_with(self, own: tuple[str, ...], names: tuple[str, ...], numbers: np.ndarray) -> None:
+    def apply_with(self, own: tuple[str, ...], names: tuple[str, ...], numbers: Buffer) -> None:
         """Make one update with `numbers` that lie on the device, in the order of `_program`."""
         if (config.settings.variant, *names) != self.made_for:
             self._prepare(own, names)

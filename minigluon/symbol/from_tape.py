@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
 from minigluon.core.ndarray import NDArray
@@ -39,7 +41,9 @@ def recorded_symbol(array: NDArray) -> Symbol:
                 "autograd.Function, a move between contexts, or one without any gradient"
             )
         inputs = [
-            data.item() if source is None and not data.shape else output_for(source, data)
+            np.asarray(data).item()
+            if source is None and not data.shape
+            else output_for(source, data)
             for source, data in zip(entry.parents, entry.kept)
         ]
         results[entry] = _repeated(made_from, inputs, f"node_{len(results)}")

@@ -38,7 +38,7 @@ def default_context() -> Context:
 
 def set_default_context(ctx: Context) -> None:
     """Make `ctx` this thread's current context, until the end of any enclosing `with ctx:`."""
-    context._defaults.stack[-1] = context.resolve(ctx)
+    context.Context.default_ctx = ctx
 
 
 def list_gpus() -> range:

@@ -1,81 +1,59 @@
-"""Getting array memory, and moving data in and out of it. The front ends allocate only here.
-
-On a GPU the data is a `DeviceArray`. That has as much of NumPy's interface as the front ends use,
-so they treat both alike, and their annotations say `np.ndarray` for both.
-"""
+"""Looking at array memory, and sharing it, on whichever device it lies."""
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from minigluon import context
-from minigluon.base import DType, Shape
-from minigluon.compiler.backend import dlpack, outside
-from minigluon.compiler.backend.cpu import memory
+from minigluon.base import DType
+from minigluon.compiler.backend import context, dlpack, outside
+from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.cuda import driver, exchange
 from minigluon.compiler.backend.cuda.array import DeviceArray
 from minigluon.compiler.backend.cuda.executable import wait_for
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import numerics
-from minigluon.context import Context
-
-context.connect(driver, memory.empty_cache)
 
 
-def empty(shape: Shape, dtype: DType, ctx: Context) -> np.ndarray:
-    """Return dense, row-major memory on `ctx`."""
-    if ctx.device_type == "gpu":
-        return cast(np.ndarray, DeviceArray.empty(shape, dtype, ctx.device_id))
-    return memory.empty(shape, dtype)
-
-
-def copy(data: np.ndarray, ctx: Context) -> np.ndarray:
-    """Return a dense, row-major copy of `data` on `ctx`."""
-    if ctx.device_type == "gpu":
-        return cast(np.ndarray, DeviceArray.copy_of(data, ctx.device_id))
-    result = memory.empty(data.shape, data.dtype)
-    result[...] = data
-    return result
-
-
-def convert(data: np.ndarray, dtype: DType) -> np.ndarray:
+def convert(data: Buffer, dtype: DType) -> Buffer:
     """Return `data` in `dtype`, on the device where it is. It may share its memory."""
     if isinstance(data, DeviceArray):
         return data if data.dtype == dtype else data.astype(dtype)
     return numerics.convert(data, dtype)
 
 
-def owner(data: np.ndarray) -> int:
+def owner(data: Buffer) -> int:
     """Return an id that all views of one allocation share, for as long as one of them lives."""
     base = data.base
     return id(base if type(base) is type(data) else data)
 
 
-def address(data: np.ndarray) -> int:
+def address(data: Buffer) -> int:
     """Return where the first element lies, on its device."""
     return int(data.memory.ptr if isinstance(data, DeviceArray) else data.ctypes.data)
 
 
-def note_shared(data: Any) -> None:
+def note_shared(data: Buffer) -> None:
     """Note that another library can write the memory of `data`, for as long as that exists."""
     outside.share(owner(data), data.base if type(data.base) is type(data) else data)
 
 
-def overlap(first: Any, second: Any) -> bool:
+def overlap(first: Buffer, second: Buffer) -> bool:
     """Tell whether the spans of memory that two arrays cover meet."""
-    if type(first) is DeviceArray or type(second) is DeviceArray:
-        return type(first) is type(second) and first.overlaps(second)
+    if type(first) is DeviceArray:
+        return type(second) is DeviceArray and first.overlaps(second)
+    if type(second) is DeviceArray:
+        return False
     return bool(np.may_share_memory(first, second))
 
 
-def wait(ctx: Context | None = None) -> None:
-    """Wait for the work that was started on `ctx`, or anywhere. On the CPU none is ever left."""
-    if ctx is None or ctx.device_type == "gpu":
-        wait_for(driver.used() if ctx is None else [ctx.device_id])
+def wait_for_all() -> None:
+    """Wait for the work that was started on any device."""
+    wait_for(driver.used())
 
 
-def to_dlpack(data: Any, **options: Any) -> Any:
+def to_dlpack(data: Buffer, **options: Any) -> Any:
     """Return a capsule that shares `data`. The options are `__dlpack__`'s."""
     if isinstance(data, DeviceArray):
         note_shared(data)
@@ -83,9 +61,9 @@ def to_dlpack(data: Any, **options: Any) -> Any:
     return dlpack.export(data, **options)
 
 
-def from_dlpack(source: Any) -> tuple[np.ndarray, Context]:
+def from_dlpack(source: Any) -> tuple[Buffer, Context]:
     """Return the memory of a capsule or an exporter, and where it is."""
     kind, number = dlpack.device_of(source)
     if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
-        return cast(np.ndarray, exchange.adopt(source, number)), context.gpu(number)
+        return exchange.adopt(source, number), context.gpu(number)
     return dlpack.adopt(source), context.cpu()

@@ -10,7 +10,9 @@ import numpy as np
 
 from minigluon.base import MXNetError
 from minigluon.compiler import ir
-from minigluon.compiler.backend import reference, storage
+from minigluon.compiler.backend import reference
+from minigluon.compiler.backend.context import Context
+from minigluon.compiler.backend.devices import HOST
 from minigluon.compiler.debug import comparing, fault_script
 from minigluon.compiler.debug.temporaries import Temporaries
 from minigluon.compiler.fuse.kernel import origins_of
@@ -19,7 +21,6 @@ from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import ancestors, substitute
 from minigluon.compiler.runtime.lowering import access_of, plan_for
 from minigluon.compiler.runtime.program import Program
-from minigluon.context import Context, cpu
 from minigluon.support import config
 
 _MOST_TRIES = 48  # Each may compile.
@@ -41,8 +42,8 @@ class Case(NamedTuple):
 
     def mismatch(self) -> comparing.Mismatch | None:
         """Compile and run the graph, and compare."""
-        on_gpu = self.ctx.device_type == "gpu"
-        arrays = [storage.copy(x, self.ctx) if on_gpu else _snapshot(x) for x in self.arrays]
+        on_gpu = not self.ctx.device.is_host
+        arrays = [self.ctx.device.copy_of(x) if on_gpu else _snapshot(x) for x in self.arrays]
         program = Program(self.graph, self.ctx, self.updates)
         plan = plan_for(program.simplified, self.updates, [access_of(x) for x in arrays], self.ctx)
         found = self.compare_temporaries(Temporaries(plan, self.graph.inputs, self.ctx), arrays)
@@ -59,12 +60,12 @@ class Case(NamedTuple):
         return comparing.mismatch(temporaries.graph, self.arrays, written, self._has_tf32)
 
     def compare(self, results: Sequence[Any], after: Sequence[Any]) -> comparing.Mismatch | None:
-        outputs = [storage.copy(x, cpu()) for x in (*results, *(after[i] for i in self.updates))]
+        outputs = [HOST.copy_of(x) for x in (*results, *(after[i] for i in self.updates))]
         return comparing.mismatch(self.graph, self.arrays, outputs, self._has_tf32)
 
     @property
     def _has_tf32(self) -> bool:
-        return config.settings.tf32 and self.ctx.device_type == "gpu"
+        return config.settings.tf32 and not self.ctx.device.is_host
 
 
 def checked(
@@ -91,7 +92,7 @@ def checked(
 def _snapshot(array: Any) -> np.ndarray:
     """Return a copy on the host. It keeps NumPy's strides, since the kernels depend on them."""
     if not isinstance(array, np.ndarray):
-        return storage.copy(array, cpu())
+        return HOST.copy_of(array)
     return fault_script.laid_out(array, array.strides)
 
 

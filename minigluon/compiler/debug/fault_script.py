@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from minigluon.base import VERSION
+from minigluon.compiler.backend.context import Context
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.ir.loop import Loop
 from minigluon.compiler.ir.value import Results
-from minigluon.context import Context
 from minigluon.support.atomic import replacing, together
 from minigluon.support.config import settings
 

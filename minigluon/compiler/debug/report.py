@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Literal
 
+from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.cpu.executable import source_of
 from minigluon.compiler.debug import drawing
 from minigluon.compiler.debug.cuts import Cut, cuts_of
@@ -17,7 +18,6 @@ from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime import stages
 from minigluon.compiler.runtime.lowering import compile_for_gpu, compile_plan, plan_for
 from minigluon.compiler.runtime.program import Program
-from minigluon.context import Context
 from minigluon.support import atomic
 from minigluon.support.arguments import refuse
 from minigluon.support.config import settings
@@ -137,7 +137,7 @@ def _planned(
     graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context, saved: int = 0
 ) -> list[Step]:
     plan = plan_for(graph, updates, accesses, ctx, saved)
-    if ctx.device_type == "gpu":
+    if not ctx.device.is_host:
         compiled, sources = True, compile_for_gpu(plan, ctx).sources
     else:
         compiled = settings.backend != "reference" and compile_plan(plan) is not None

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
+from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.cpu import stepwise
 from minigluon.compiler.backend.cuda import stepwise as cuda_stepwise
 from minigluon.compiler.fuse.kernel import origins_of
 from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.ir import Graph, Origin
-from minigluon.context import Context
 
 Run = Callable[..., list[Any]]
 
@@ -57,7 +57,7 @@ def by_step(plan: Plan, role: Role, ctx: Context) -> Run:
     def ran(position: int, start: int, end: int) -> None:
         _tell(works[position], start, end)
 
-    if ctx.device_type == "gpu":
+    if not ctx.device.is_host:
         return cuda_stepwise.Executable(plan, ctx.device_id, ran)
     return stepwise.Executable(plan, ran)
 

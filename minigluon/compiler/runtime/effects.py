@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import int64
-from minigluon.context import Context
+from minigluon.compiler.backend.context import Context
 
 
 class _Run(threading.local):

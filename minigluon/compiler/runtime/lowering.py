@@ -5,26 +5,21 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Protocol
-
-import numpy as np
+from typing import Any, Protocol
 
 from minigluon.compiler.backend import reference
+from minigluon.compiler.backend.context import Context, cpu
 from minigluon.compiler.backend.cpu import compiler, executable
 from minigluon.compiler.backend.cuda import executable as cuda
-from minigluon.compiler.backend.cuda.library import GpuLibrary
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.debug import timing
 from minigluon.compiler.debug.timing import Role
-from minigluon.compiler.fuse.attention import in_blocks_of_queries
-from minigluon.compiler.fuse.layout import Options, make_plan
-from minigluon.compiler.fuse.operands import with_operands_copied
+from minigluon.compiler.fuse.layout import make_plan
 from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Plan
 from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.convolution import decompose, decomposed
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime import stages
-from minigluon.context import Context, cpu
 from minigluon.support.config import settings
 
 # An imperative operator on no more elements than this is done before a kernel would pay off.
@@ -39,16 +34,9 @@ class FallbackWarning(UserWarning):
 
 
 class Executable(Protocol):
-    def __call__(
-        self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None]
-    ) -> list[np.ndarray]: ...
+    """It takes and gives the kind of `Buffer` that its device has."""
 
-
-def prepared(graph: Graph, ctx: Context) -> Graph:
-    """Run a device's passes that come before differentiation, since they decide what is saved."""
-    if ctx.device_type == "gpu":
-        return in_blocks_of_queries(with_operands_copied(graph, GpuLibrary(ctx.device_id)))
-    return decompose(graph, decomposed)
+    def __call__(self, arrays: Sequence[Any], into: Sequence[Any]) -> list[Any]: ...
 
 
 def build(
@@ -65,7 +53,7 @@ def build(
             lambda g: _timed(stages.on_host(g, ctx), g, role, ctx),
         )
     run: timing.Run | None = None
-    if ctx.device_type == "gpu":
+    if not ctx.device.is_host:
         plan = plan_for(graph, updates, accesses, ctx, role.saved)
         run = compile_for_gpu(plan, ctx)
     elif settings.backend != "reference" and not is_small(graph, role.imperative, ctx):
@@ -88,12 +76,12 @@ def _timed(run: timing.Run, graph: Graph, role: Role, ctx: Context) -> timing.Ru
 
 def is_small(graph: Graph, imperative: bool, ctx: Context) -> bool:
     """Tell whether a graph is one operator that is best left to NumPy."""
-    may = imperative and ctx.device_type != "gpu" and settings.backend != "native"
+    may = imperative and ctx.device.is_host and settings.backend != "native"
     values = (*graph.inputs, *graph.nodes)
     return may and all(value.size <= _SMALL for value in values if value.kind != "call")
 
 
-def access_of(data: np.ndarray) -> Access:
+def access_of(data: Buffer) -> Access:
     return Access.strided(data.shape, [stride // data.itemsize for stride in data.strides])
 
 
@@ -104,13 +92,7 @@ def plan_for(
     ctx: Context = _CPU,
     saved: int = 0,
 ) -> Plan:
-    return make_plan(graph, accesses, updates, options_for(ctx, saved))
-
-
-def options_for(ctx: Context, saved: int) -> Options:
-    if ctx.device_type == "gpu":
-        return Options(settings.fuses, GpuLibrary(ctx.device_id), saved)
-    return Options(settings.fuses)
+    return make_plan(graph, accesses, updates, ctx.device.plan_options(settings.fuses, saved))
 
 
 def compile_for_gpu(plan: Plan, ctx: Context) -> cuda.Executable:

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
 from minigluon.base import MXNetError
+from minigluon.compiler.backend.context import Context
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.debug.timing import Role
 from minigluon.compiler.grad import reach
 from minigluon.compiler.grad.split import Flags, Split
@@ -16,8 +16,7 @@ from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.runtime import collector, location
-from minigluon.compiler.runtime.lowering import Executable, access_of, build, is_small, prepared
-from minigluon.context import Context
+from minigluon.compiler.runtime.lowering import Executable, access_of, build, is_small
 from minigluon.support.cache import LeastRecentlyUsed, cached_property
 from minigluon.support.config import settings
 
@@ -48,7 +47,7 @@ class Program:
         draws: int = 0,
         imperative: bool = False,
     ) -> None:
-        self.graph, self.ctx, self.updates = prepared(graph, ctx), ctx, tuple(updates)
+        self.graph, self.ctx, self.updates = ctx.device.prepare(graph), ctx, tuple(updates)
         self.draws, self.imperative = draws, imperative
         self.results = len(graph.outputs) - len(updates)
         self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
@@ -62,9 +61,7 @@ class Program:
     def simplified(self) -> Graph:
         return simplify(self.graph)
 
-    def run(
-        self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
-    ) -> list[np.ndarray]:
+    def run(self, arrays: Sequence[Buffer], into: Sequence[Buffer | None] = ()) -> list[Buffer]:
         """Return the results for `arrays`, which have the inputs' types and any strides.
 
         Results are dense, and row-major but for the `saved`. `into` may supply the memory for some
@@ -93,12 +90,12 @@ class Program:
             largest = max(values, key=lambda value: value.size)
             error.args = (f"{error}\n  the largest value is {largest.type}, from {largest.origin}",)
 
-    def executable_for(self, arrays: Sequence[np.ndarray]) -> Executable:
+    def executable_for(self, arrays: Sequence[Buffer]) -> Executable:
         """Return what `run` calls for arrays with these strides, while `settings.variant` holds."""
         key = (settings.variant, *map(_strides, arrays))
         return self._executables.get(key) or self._executables.put(key, self._build(arrays))
 
-    def _build(self, arrays: Sequence[np.ndarray]) -> Executable:
+    def _build(self, arrays: Sequence[Buffer]) -> Executable:
         accesses = [access_of(x) for x in arrays]
         role = Role(self.imperative, self.backward, self.saved)
         with collector.paused():

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.compiler import ir
-from minigluon.compiler.backend import reference, storage
+from minigluon.compiler.backend import reference
+from minigluon.compiler.backend.context import Context
+from minigluon.compiler.backend.devices import HOST, Buffer
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.graph import ancestors, substitute
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime import effects
-from minigluon.context import Context, cpu
 
 Build = Callable[[Graph, Sequence[int], Sequence[Access]], Callable[..., list[np.ndarray]]]
 
@@ -114,21 +115,21 @@ class Executable:
                 target[...] = values[value]
             else:
                 target = values[value]
-                target = storage.copy(target, self._ctx) if value in returned else target
+                target = self._ctx.device.copy_of(target) if value in returned else target
                 returned.add(value)
             results.append(target)
         return results
 
 
-def on_host(graph: Graph, ctx: Context) -> Callable[..., list[np.ndarray]]:
+def on_host(graph: Graph, ctx: Context) -> Callable[..., list[Any]]:
     run = reference.Executable(graph, ())
 
-    def through_the_host(arrays: Sequence[np.ndarray], into: Any) -> list[np.ndarray]:
-        storage.wait(ctx)
-        results = run([storage.copy(array, cpu()) for array in arrays])
-        return [storage.copy(result, ctx) for result in results]
+    def through_the_host(arrays: Sequence[Buffer], into: Any) -> list[Buffer]:
+        ctx.device.wait()
+        results = run([HOST.copy_of(array) for array in arrays])
+        return [ctx.device.copy_of(result) for result in results]
 
-    stage = through_the_host if ctx.device_type == "gpu" else run
+    stage: Callable[..., list[Any]] = run if ctx.device.is_host else through_the_host
     if not any(call.effect for call in calls_in(graph.nodes)):
         return stage
     operands = [value for node in graph.nodes if node.op == "host" for value in node.inputs]

@@ -27,7 +27,6 @@ from minigluon import ndarray as nd
 from minigluon import optimizer as optimizers
 from minigluon.base import DType, float32, float64, int32
 from minigluon.compiler import ir
-from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Value
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
@@ -154,7 +153,7 @@ class DeviceSteps:
         program = _program(self._table.shape[1], len(given), first.dtype_of_numbers, ctx)
         tally, numbers = program.run(inputs)
         for step in self._steps:
-            there = numbers if step.ctx == ctx else storage.copy(numbers, step.ctx)
+            there = numbers if step.ctx == ctx else step.ctx.device.copy_of(numbers)
             step.apply_with(*self._names, there)
         self._tally, self.started = NDArray(tally, ctx), self.started + 1
 

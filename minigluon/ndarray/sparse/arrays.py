@@ -23,7 +23,7 @@ from minigluon.base import (
     computing_dtype,
     int64,
 )
-from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
@@ -137,7 +137,7 @@ class BaseSparseNDArray(NDArray):
             raise self._malformed(f"its index arrays must have the lengths {sizes}")
 
     def _part(self, position: int) -> NDArray:
-        return NDArray(storage.copy(self._parts[position], self._ctx), self._ctx)
+        return NDArray(self._ctx.device.copy_of(self._parts[position]), self._ctx)
 
     @property
     def data(self) -> NDArray:
@@ -177,13 +177,13 @@ class BaseSparseNDArray(NDArray):
     def _densified(self) -> NDArray:
         """Return a dense copy that has this array's place on the tape."""
         dense = self._host_copy()
-        data = storage.copy(dense, self._ctx) if self._ctx.device_type == "gpu" else dense
+        data = dense if self._ctx.device.is_host else self._ctx.device.copy_of(dense)
         return NDArray(data, self._ctx, self._source)
 
     @property
-    def _data(self) -> np.ndarray:  # type: ignore[override]
+    def _data(self) -> Buffer:  # type: ignore[override]
         """A dense copy, for code that knows only dense arrays. It refuses to be written."""
-        data: Any = buffer_of(self._densified())
+        data = buffer_of(self._densified())
         if isinstance(data, np.ndarray):
             data.flags.writeable = False
         else:
@@ -254,7 +254,7 @@ class BaseSparseNDArray(NDArray):
         self._contents = same._contents
         self._adopt_source(place_of(result))
 
-    def _run_backward(self, program: Program, operands: list[np.ndarray], targets: Heads) -> Heads:
+    def _run_backward(self, program: Program, operands: list[Buffer], targets: Heads) -> Heads:
         """Return the results of a backward program that has this `.grad` among its `targets`."""
         from minigluon.ndarray.sparse import rows
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from minigluon.base import int64
 from minigluon.compiler import ir
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Value
 from minigluon.compiler.runtime.program import Program
 from minigluon.core import creation
@@ -71,7 +72,7 @@ def _variant(program: Program, sparse: tuple[bool, ...]) -> tuple[Program, list[
     return known[sparse]
 
 
-def gradients(program: Program, operands: list[np.ndarray], targets: Heads) -> Heads:
+def gradients(program: Program, operands: list[Buffer], targets: Heads) -> Heads:
     """Run a backward program. A dense target receives its result, and a sparse one is left alone.
 
     The result for a row-sparse target skips the scatter that would spread it over a whole table.
@@ -79,7 +80,7 @@ def gradients(program: Program, operands: list[np.ndarray], targets: Heads) -> H
     sparse = tuple(isinstance(target, RowSparseNDArray) for target in targets)
     variant, counts = _variant(program, sparse)
     dense = [x if x is not None and x.stype == "default" else None for x in targets]
-    into: list[np.ndarray | None] = []
+    into: list[Buffer | None] = []
     for target, count in zip(dense, counts):
         into += [None] * 2 * count or [None if target is None else buffer_of(target)]
     results = iter(variant.run(operands, into))

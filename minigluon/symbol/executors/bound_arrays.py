@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from minigluon.base import DType, Shape
-from minigluon.compiler.backend import storage
 from minigluon.context import Context
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
@@ -41,6 +40,6 @@ def zeros(shape: Shape, dtype: DType, ctx: Context, stype: str = "default") -> N
         from minigluon.ndarray.sparse import building
 
         return building.zeros(stype, shape, ctx, dtype)
-    data = storage.empty(shape, dtype, ctx)
+    data = ctx.device.empty(shape, dtype)
     data.fill(0)
     return NDArray(data, ctx)

@@ -11,6 +11,7 @@ import numpy as np
 
 from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError, Shape
 from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime.program import Derivative, Program
 from minigluon.context import Context
@@ -94,8 +95,8 @@ class Executor:
         self._watched: list[tuple[str, Output]] = []
         self._monitor_callback: Callable[[str, NDArray], Any] | None = None
         self._training = False
-        self._inputs: list[np.ndarray] | None = None  # Of the last pass, with its random key.
-        self._saved: list[np.ndarray] | None = None
+        self._inputs: list[Buffer] | None = None  # Of the last pass, with its random key.
+        self._saved: list[Buffer] | None = None
         self._ones: dict[int, NDArray] = {}
         outputs = self._first_outputs()
         self.outputs = [x.as_np_ndarray() for x in outputs] if symbol._numpy else outputs
@@ -174,7 +175,7 @@ class Executor:
         self._inputs, self._saved = inputs.copy(), None
         if saves:
             for at in program.updates:
-                self._inputs[at] = storage.copy(inputs[at], self._ctx)
+                self._inputs[at] = self._ctx.device.copy_of(inputs[at])
             results = self._run_and_save(program.derivative(wanted), inputs, into)
         else:
             results = _run(program, inputs, into)
@@ -198,7 +199,7 @@ class Executor:
             self._forward()
         assert self._inputs is not None
         program, positions, _, wanted, _ = self._compiled(self._training)
-        found: dict[int, np.ndarray] = {}
+        found: dict[int, Buffer] = {}
         before_write(*(grad._data for at, grad in self._targets.items() if at in self._direct))
         if any(wanted):
             derivative = program.derivative(wanted)
@@ -216,15 +217,15 @@ class Executor:
                     write(grad, grad + result if adds else result)
 
     def _run_and_save(
-        self, derivative: Derivative, inputs: list[np.ndarray], into: list[np.ndarray]
-    ) -> list[np.ndarray]:
+        self, derivative: Derivative, inputs: list[Buffer], into: list[Buffer]
+    ) -> list[Buffer]:
         results = _run(derivative.forward, inputs, into)
         self._saved = [results[at] for at in derivative.saved]
         return results
 
     def _run_backward(
         self, derivative: Derivative, positions: list[int], heads: list[NDArray]
-    ) -> dict[int, np.ndarray]:
+    ) -> dict[int, Buffer]:
         """Return the gradients that are not zero, by the places of their arguments."""
         assert self._inputs is not None and self._saved is not None
         given = tuple(at < len(heads) and x for at, x in enumerate(derivative.differentiable))
@@ -275,8 +276,8 @@ class Executor:
             array.stype == "default" and array._ctx is self._ctx and array._data.flags.c_contiguous
         )
 
-    def _memory_of(self, array: NDArray) -> np.ndarray:
-        return array._data if array._ctx is self._ctx else storage.copy(array._data, self._ctx)
+    def _memory_of(self, array: NDArray) -> Buffer:
+        return array._data if array._ctx is self._ctx else self._ctx.device.copy_of(array._data)
 
     # Compiling
 
@@ -362,7 +363,7 @@ class Executor:
             )
 
 
-def _run(program: Program, inputs: list[np.ndarray], into: list[np.ndarray]) -> list[np.ndarray]:
+def _run(program: Program, inputs: list[Buffer], into: list[Buffer]) -> list[Buffer]:
     """Run `program`, with memory given for its first results."""
     return program.run(inputs, [*into, *[None] * (program.results - len(into))])
 

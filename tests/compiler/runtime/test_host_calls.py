@@ -30,10 +30,10 @@ def program_of(function, ctx=None, updates=()):
 
 def value_and_gradient(program):
     derivative = program.derivative((True,))
-    x = storage.copy(X, program.ctx)
+    x = program.ctx.device.copy_of(X)
     results = derivative.forward.run([x])
     backward, _ = derivative.backward((True,), create_graph=False)
-    head = storage.copy(np.ones(results[0].shape, "float32"), program.ctx)
+    head = program.ctx.device.copy_of(np.ones(results[0].shape, "float32"))
     (grad,) = backward.run([x, *(results[i] for i in derivative.saved), head])
     return np.asarray(results[0]), np.asarray(grad)
 
@@ -68,7 +68,7 @@ def test_results_share_no_memory_and_updates_come_last(ctx):
         (same,) = ir.host_call(lambda a: [a], [ir.swap_axes(x, 0, 1)], [((4, 3), float32)], "same")
         return [same, same, x, x + ir.swap_axes(same, 0, 1)]
 
-    x, target = storage.copy(X, ctx), storage.empty(X.shape, float32, ctx)
+    x, target = ctx.device.copy_of(X), ctx.device.empty(X.shape, float32)
     first, second, third = program_of(function, ctx, [0]).run([x], [None, None, target])
     assert third is target and not storage.overlap(first, second)
     for got, expected in [(first, X.T), (second, X.T), (third, X), (x, 2 * X)]:

@@ -236,6 +236,6 @@ def _contexts(given: Any) -> list[Context]:
     if given is None:
         return [gpu(0) if num_gpus() else cpu()]
     for ctx in given if isinstance(given, (list, tuple)) else [given]:
-        if isinstance(ctx, Context) and ctx.device_type == "gpu" and ctx.device_id >= num_gpus():
+        if isinstance(ctx, Context) and not ctx.device.is_host and ctx.device_id >= num_gpus():
             raise _NoSuchDevice(f"Estimator: there is no {ctx}; this machine has {num_gpus()} GPUs")
     return as_contexts("Estimator", given)

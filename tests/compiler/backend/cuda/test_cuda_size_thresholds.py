@@ -9,7 +9,6 @@ from cuda_sizes import as_if_large
 import minigluon as mx
 from minigluon.base import DTYPES
 from minigluon.compiler import ir
-from minigluon.compiler.backend import storage
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.runtime.program import Program
 from minigluon.support import config
@@ -34,7 +33,7 @@ def agree(function, *arrays, updates=()):
     graph = ir.Graph(inputs, outputs if isinstance(outputs, tuple) else (outputs,))
 
     def run(ctx):
-        data = [storage.copy(x, ctx) for x in arrays]
+        data = [ctx.device.copy_of(x) for x in arrays]
         return [np.asarray(x) for x in Program(graph, ctx, updates).run(data) + data]
 
     with config.override(backend="reference"):

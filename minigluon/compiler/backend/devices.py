@@ -1,0 +1,114 @@
+"""What differs between kinds of device, behind one interface. Each `Context` has a `device`."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+
+from minigluon.base import DType, Shape
+from minigluon.compiler.backend.cpu import memory
+from minigluon.compiler.backend.cuda import driver
+from minigluon.compiler.backend.cuda.array import DeviceArray
+from minigluon.compiler.backend.cuda.executable import wait_for
+from minigluon.compiler.backend.cuda.library import GpuLibrary
+from minigluon.compiler.fuse.attention import in_blocks_of_queries
+from minigluon.compiler.fuse.layout import Options
+from minigluon.compiler.fuse.operands import with_operands_copied
+from minigluon.compiler.ir import Graph
+from minigluon.compiler.ir.convolution import decompose, decomposed
+
+# An array's memory. A `DeviceArray` has as much of NumPy's interface as the front ends use.
+Buffer = np.ndarray | DeviceArray
+
+
+class Device(abc.ABC):
+    # Whether its buffers are NumPy's. Reading any other means a wait and a copy.
+    is_host: ClassVar[bool]
+
+    @abc.abstractmethod
+    def check(self) -> None:
+        """Raise unless it is there and can be used."""
+
+    @abc.abstractmethod
+    def empty(self, shape: Shape, dtype: DType) -> Buffer:
+        """Return dense, row-major memory."""
+
+    @abc.abstractmethod
+    def copy_of(self, data: Buffer) -> Buffer:
+        """Return a dense, row-major copy of `data`, which may be on any device."""
+
+    @abc.abstractmethod
+    def wait(self) -> None:
+        """Wait for the work that was started on it."""
+
+    @abc.abstractmethod
+    def empty_cache(self) -> None:
+        """Give back the memory that is being kept for future arrays."""
+
+    @abc.abstractmethod
+    def prepare(self, graph: Graph) -> Graph:
+        """Run its passes that come before differentiation, since they decide what is saved."""
+
+    @abc.abstractmethod
+    def plan_options(self, fuses: bool, saved: int) -> Options:
+        """Return how to plan a graph whose last `saved` results only a backward pass reads."""
+
+
+class Cpu(Device):
+    is_host = True
+
+    def check(self) -> None:
+        """It is always there."""
+
+    def empty(self, shape: Shape, dtype: DType) -> np.ndarray:
+        return memory.empty(shape, dtype)
+
+    def copy_of(self, data: Buffer) -> np.ndarray:
+        result = memory.empty(data.shape, data.dtype)
+        result[...] = data
+        return result
+
+    def wait(self) -> None:
+        """Its work is done when a call returns."""
+
+    def empty_cache(self) -> None:
+        memory.empty_cache()
+
+    def prepare(self, graph: Graph) -> Graph:
+        return decompose(graph, decomposed)
+
+    def plan_options(self, fuses: bool, saved: int) -> Options:
+        return Options(fuses)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cuda(Device):
+    index: int
+    is_host = False
+
+    def check(self) -> None:
+        driver.check(self.index)
+
+    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
+        return DeviceArray.empty(shape, dtype, self.index)
+
+    def copy_of(self, data: Buffer) -> DeviceArray:
+        return DeviceArray.copy_of(data, self.index)
+
+    def wait(self) -> None:
+        wait_for([self.index])
+
+    def empty_cache(self) -> None:
+        driver.empty_cache(self.index)
+
+    def prepare(self, graph: Graph) -> Graph:
+        return in_blocks_of_queries(with_operands_copied(graph, GpuLibrary(self.index)))
+
+    def plan_options(self, fuses: bool, saved: int) -> Options:
+        return Options(fuses, GpuLibrary(self.index), saved)
+
+
+HOST = Cpu()
