@@ -137,8 +137,9 @@ class FeedForward:
         kinds: tuple[list[Any], ...] = [], [], []
         for outputs, _, batch in self._predicting(data).iter_predict(data, num_batch, reset):
             kinds[0].append([x.asnumpy() for x in outputs])
-            for rows, arrays in zip(kinds[1:], (batch.data, batch.label)) if return_data else ():
-                rows.append([x.asnumpy()[: len(x) - padding_of(batch)] for x in arrays or ()])
+            if return_data:
+                for rows, arrays in zip(kinds[1:], (batch.data, batch.label)):
+                    rows.append([x.asnumpy()[: len(x) - padding_of(batch)] for x in arrays or ()])
         joined = ([np.concatenate(column) for column in zip(*rows)] for rows in kinds)
         results = tuple(each[0] if len(each) == 1 else each for each in joined)
         return results if return_data else results[0]
@@ -182,9 +183,7 @@ class FeedForward:
             eval_data = self._batches(X, y, training=False)
         module = self._module(data, self.ctx, True, logger=logger, work_load_list=work_load_list)
         module.init_params(self.initializer, self.arg_params, self.aux_params, allow_missing=True)
-        module.init_optimizer(kvstore, self.optimizer, self.kwargs)
-        if monitor is not None:
-            module.install_monitor(monitor)
+        module._get_ready(kvstore, self.optimizer, self.kwargs, monitor)
         eval_metric = metric.create(eval_metric)
         logger.info("Start training with %s", self.ctx)
         self.arg_params, self.aux_params = module.get_params()

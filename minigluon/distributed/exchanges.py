@@ -18,6 +18,27 @@ from minigluon.ndarray import NDArray
 from minigluon.support import mpi
 from minigluon.support.arguments import integer, refuse
 
+__all__ = [
+    "allgather",
+    "allgather_object",
+    "allreduce",
+    "allreduce_",
+    "alltoall",
+    "barrier",
+    "broadcast",
+    "broadcast_",
+    "broadcast_object",
+    "grouped_allreduce",
+    "grouped_allreduce_",
+    "init",
+    "is_initialized",
+    "local_rank",
+    "local_size",
+    "rank",
+    "shutdown",
+    "size",
+]
+
 
 def init() -> None:
     """Join the job, and wait for the other ranks. Any other call here does so if need be."""

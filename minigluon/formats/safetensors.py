@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from minigluon.base import DTYPES, MXNetError, boolean
+from minigluon.formats.reading import damaged
 from minigluon.support import extras
 
 EXTENSION = ".safetensors"
@@ -43,18 +44,18 @@ def read(
 ) -> dict[str, np.ndarray]:
     """Return the arrays whose names are `wanted`. The library checks all sizes before it reads."""
     library = extras.require("safetensors", extra, who)
-    failure, arrays = f"{who}: cannot read {os.fsdecode(path)}", {}
+    source, arrays = f"{who}: {os.fsdecode(path)}", {}
     try:
         with library.safe_open(os.fsdecode(path), framework="np") as saved:
             for name in filter(wanted, saved.keys()):
                 if (code := saved.get_slice(name).get_dtype()) not in _CODES:
                     raise MXNetError(
-                        f"{failure}: {name!r} has the dtype {code}. Convert it to one of "
+                        f"{source}: {name!r} has the dtype {code}. Convert it to one of "
                         f"{', '.join(DTYPES)}."
                     )
                 x = saved.get_tensor(name)
                 # Kernels count on a bool's byte being 0 or 1.
                 arrays[name] = np.asarray(x.view(np.uint8) != 0) if x.dtype == boolean else x
     except (library.SafetensorError, OSError, ValueError, OverflowError) as error:
-        raise MXNetError(f"{failure}: {error}. Replace or delete the file.") from None
+        raise damaged(source, error) from None
     return arrays

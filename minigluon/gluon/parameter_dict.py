@@ -17,7 +17,7 @@ from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.parameter import Constant, Contexts, Parameter
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
-from minigluon.support.arguments import refuse
+from minigluon.support.arguments import forwarded, refuse
 
 __all__ = ["ParameterDict"]
 
@@ -184,16 +184,7 @@ class ParameterDict:
 
         The other options are those of `Block.load_parameters`.
         """
-        self.load_dict(
-            read_named_arrays(filename),
-            ctx,
-            allow_missing,
-            ignore_extra,
-            restore_prefix,
-            filename,
-            cast_dtype,
-            dtype_source,
-        )
+        self.load_dict(read_named_arrays(filename), **forwarded(locals()))
 
     def load_dict(
         self,

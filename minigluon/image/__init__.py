@@ -1,27 +1,7 @@
 """`mx.image`: reading, changing and batching images, which are (height, width, channel) arrays."""
 
-from minigluon.image.augmenters import (
-    Augmenter,
-    BrightnessJitterAug,
-    CastAug,
-    CenterCropAug,
-    ColorJitterAug,
-    ColorNormalizeAug,
-    ContrastJitterAug,
-    CreateAugmenter,
-    ForceResizeAug,
-    HorizontalFlipAug,
-    HueJitterAug,
-    LightingAug,
-    RandomCropAug,
-    RandomGrayAug,
-    RandomOrderAug,
-    RandomSizedCropAug,
-    ResizeAug,
-    SaturationJitterAug,
-    SequentialAug,
-    color_normalize,
-)
+from minigluon.image import augmenters, detection
+from minigluon.image.augmenters import *  # noqa: F403
 from minigluon.image.cropping import (
     center_crop,
     copyMakeBorder,
@@ -31,17 +11,7 @@ from minigluon.image.cropping import (
     scale_down,
 )
 from minigluon.image.decoding import imdecode, imread
-from minigluon.image.detection import (
-    CreateDetAugmenter,
-    CreateMultiRandCropAugmenter,
-    DetAugmenter,
-    DetBorrowAug,
-    DetHorizontalFlipAug,
-    DetRandomCropAug,
-    DetRandomPadAug,
-    DetRandomSelectAug,
-    ImageDetIter,
-)
+from minigluon.image.detection import *  # noqa: F403
 from minigluon.image.iterators import ImageIter
 from minigluon.image.resizing import imresize, resize_short
 from minigluon.image.rotation import imrotate, random_rotate
@@ -50,37 +20,8 @@ from minigluon.support import lazy
 __getattr__ = lazy.submodules(__name__, "image")
 
 __all__ = [
-    "Augmenter",
-    "BrightnessJitterAug",
-    "CastAug",
-    "CenterCropAug",
-    "ColorJitterAug",
-    "ColorNormalizeAug",
-    "ContrastJitterAug",
-    "CreateAugmenter",
-    "CreateDetAugmenter",
-    "CreateMultiRandCropAugmenter",
-    "DetAugmenter",
-    "DetBorrowAug",
-    "DetHorizontalFlipAug",
-    "DetRandomCropAug",
-    "DetRandomPadAug",
-    "DetRandomSelectAug",
-    "ForceResizeAug",
-    "HorizontalFlipAug",
-    "HueJitterAug",
-    "ImageDetIter",
     "ImageIter",
-    "LightingAug",
-    "RandomCropAug",
-    "RandomGrayAug",
-    "RandomOrderAug",
-    "RandomSizedCropAug",
-    "ResizeAug",
-    "SaturationJitterAug",
-    "SequentialAug",
     "center_crop",
-    "color_normalize",
     "copyMakeBorder",
     "fixed_crop",
     "imdecode",
@@ -93,3 +34,5 @@ __all__ = [
     "resize_short",
     "scale_down",
 ]
+__all__ += augmenters.__all__
+__all__ += detection.__all__

@@ -46,6 +46,11 @@ class Architecture:
         cell = {"state_cell": (units, batch, self.hidden)} if self.mode == "lstm" else {}
         return {"state": (units, batch, self.width), **cell}
 
+    def unit_name(self, unit: int) -> str:
+        """Return "l0" for the first layer's forward direction, "r0" for its backward one..."""
+        layer, direction = divmod(unit, self.directions)
+        return f"{'lr'[direction]}{layer}"
+
     def unit_shapes(self, unit: int, channels: int) -> dict[str, Shape]:
         """Return the shapes of one unit's parameters, for data with that many `channels`."""
         rows = GATES[self.mode] * self.hidden

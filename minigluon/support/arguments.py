@@ -54,3 +54,9 @@ def compresses(compression_params: Any) -> bool:
     if isinstance(compression_params, Mapping) and compression_params.get("type") == "none":
         return False
     return bool(compression_params)
+
+
+def forwarded(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a function's arguments as keywords for another, given `locals()` on its first line."""
+    own = {n: x for n, x in variables.items() if n not in ("self", "kwargs", "__class__")}
+    return own | variables.get("kwargs", {})

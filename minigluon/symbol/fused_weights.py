@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 
 from minigluon.base import MXNetValueError, Shape
+from minigluon.ops.recurrent import Architecture
 
 GATES = {
     "rnn_relu": ("",),
@@ -20,13 +20,11 @@ def part_shapes(
     inputs: int, hidden: int, layers: int, mode: str, bidirectional: bool
 ) -> Iterator[tuple[str, Shape]]:
     """Yield names such as "l0_i2h_f_weight" and their shapes, in the vector's order."""
-    sides = "lr" if bidirectional else "l"
-    for kind, layer, side, source, gate in itertools.product(
-        ("weight", "bias"), range(layers), sides, ("i2h", "h2h"), GATES[mode]
-    ):
-        width = hidden if source == "h2h" else hidden * len(sides) if layer else inputs
-        shape = (hidden, width) if kind == "weight" else (hidden,)
-        yield f"{side}{layer}_{source}{gate}_{kind}", shape
+    network = Architecture(mode, hidden, layers, 2 if bidirectional else 1, None)
+    for unit, name, shape in network.flat_order(inputs):
+        source, kind = name.split("_")
+        for gate in GATES[mode]:
+            yield f"{network.unit_name(unit)}_{source}{gate}_{kind}", (hidden, *shape[1:])
 
 
 def part_places(

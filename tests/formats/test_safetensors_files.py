@@ -84,5 +84,5 @@ def test_a_refused_or_failed_save_keeps_the_old_file(file, monkeypatch):
 def test_a_header_that_does_not_fit_is_refused(dtype, shape, end, file):
     header = json.dumps({"x": {"dtype": dtype, "shape": shape, "data_offsets": [0, end]}}).encode()
     file.write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
-    with pytest.raises(mx.MXNetError, match=r"cannot read .*x\.safetensors"):
+    with pytest.raises(mx.MXNetError, match=r"x\.safetensors( is damaged|: .* has the dtype I16)"):
         nd.load(file)

@@ -7,6 +7,7 @@ from op_records import FLOATS, Given
 
 import minigluon as mx
 from minigluon import sym
+from minigluon.symbol.symbol import composing
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 over_rows = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
@@ -17,7 +18,7 @@ def graph_of(row, call, inputs):
     arrays = {f"x{i}": x for i, x in enumerate(inputs) if isinstance(x, np.ndarray)}
     arguments = [sym.var(f"x{i}") if f"x{i}" in arrays else x for i, x in enumerate(inputs)]
     function = function_named(row.name, sym)
-    graph = sym.Group(listed(sym.untyped.composing(function)(*arguments, **call.attributes)))
+    graph = sym.Group(listed(composing(function)(*arguments, **call.attributes)))
     assert sorted(graph.list_inputs()) == sorted(arrays)
     return graph, arrays
 
@@ -43,7 +44,7 @@ def test_shapes_are_inferred(row):
                 sym.var(f"x{i}", shape=x.shape, dtype=x.dtype) if isinstance(x, np.ndarray) else x
                 for i, x in enumerate(inputs)
             ]
-            function = sym.untyped.composing(function_named(row.name, sym))
+            function = composing(function_named(row.name, sym))
             graph = sym.Group(listed(function(*declared, **call.attributes)))
             results = run(row, call, arrays_of(inputs))
             assert graph.infer_shape_partial()[1] == [x.shape for x in results], call.attributes

@@ -19,6 +19,7 @@ from minigluon.initializer import Uniform
 from minigluon.io import DataBatch, DataDesc
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
+from minigluon.support.arguments import forwarded
 
 DEFAULT_INITIALIZER = Uniform(0.01)
 DEFAULT_RATE = (("learning_rate", 0.01),)
@@ -39,6 +40,18 @@ class BatchEndParam(NamedTuple):
     nbatch: int
     eval_metric: Any
     locals: Any
+
+
+class Binding(NamedTuple):
+    """The arguments of `bind`."""
+
+    data_shapes: Any
+    label_shapes: Any
+    for_training: bool
+    inputs_need_grad: bool
+    force_rebind: bool
+    shared_module: Any
+    grad_req: Any
 
 
 class NotReady(MXNetError, AssertionError):
@@ -95,6 +108,12 @@ class BaseModule:
     def forward_backward(self, data_batch: Any) -> None:
         self.forward(data_batch, is_train=True)
         self.backward()
+
+    def _get_ready(self, kvstore: Any, optimizer: Any, options: Any, monitor: Any) -> None:
+        """Take a module that has its parameters to its first batch."""
+        self.init_optimizer(kvstore=kvstore, optimizer=optimizer, optimizer_params=options)
+        if monitor is not None:
+            self.install_monitor(monitor)
 
     def _train_on(self, batch: Any, eval_metric: Any, monitor: Any) -> None:
         if monitor is not None:
@@ -218,20 +237,13 @@ class BaseModule:
         """
         if num_epoch is None:
             raise NotReady("fit: num_epoch is required")
-        shapes = train_data.provide_data, train_data.provide_label
-        self.bind(*shapes, for_training=True, force_rebind=force_rebind)
-        if monitor is not None:
-            self.install_monitor(monitor)
-        self.init_params(
-            initializer=initializer,
-            arg_params=arg_params,
-            aux_params=aux_params,
-            allow_missing=allow_missing,
-            force_init=force_init,
-        )
-        self.init_optimizer(kvstore=kvstore, optimizer=optimizer, optimizer_params=optimizer_params)
+        # A metric's name may be wrong, which should show before the module changes.
         eval_metric = metric.create(eval_metric)
-        validation_metric = eval_metric if validation_metric is None else validation_metric
+        validation_metric = metric.create(validation_metric or eval_metric)
+        self.bind(train_data.provide_data, train_data.provide_label, force_rebind=force_rebind)
+        given = {"arg_params": arg_params, "aux_params": aux_params, "allow_missing": allow_missing}
+        self.init_params(initializer=initializer, force_init=force_init, **given)
+        self._get_ready(kvstore, optimizer, optimizer_params, monitor)
 
         for epoch in range(begin_epoch, num_epoch):
             started, nbatch = time.time(), -1
@@ -337,7 +349,16 @@ class BaseModule:
 
         `shared_module`, which is bound and has parameters, lends them and its optimizer.
         """
+        binding = Binding(**forwarded(locals()))
+        if not self._already("binded", force_rebind, "bind"):
+            self._bind(binding)
+
+    def _bind(self, to: Binding) -> None:
         self._undefined("bind")
+
+    def _mark_bound(self, to: Binding) -> None:
+        self.binded = True
+        self.for_training, self.inputs_need_grad = to.for_training, to.inputs_need_grad
 
     def get_params(self) -> tuple[Params, Params]:
         """Return the arguments and the auxiliary states by name, on the CPU."""

@@ -13,7 +13,12 @@ from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.base import MXNetError
 from minigluon.classic.module import checkpoints
-from minigluon.classic.module.base_module import DEFAULT_INITIALIZER, BaseModule, shaped_like
+from minigluon.classic.module.base_module import (
+    DEFAULT_INITIALIZER,
+    BaseModule,
+    Binding,
+    shaped_like,
+)
 from minigluon.classic.module.bucket_states import BucketStates
 from minigluon.classic.module.checkpoints import Given
 from minigluon.classic.module.module import Module, Names
@@ -90,26 +95,13 @@ class BucketingModule(BaseModule):
 
     # Buckets
 
-    def bind(
-        self,
-        data_shapes: Any,
-        label_shapes: Any = None,
-        for_training: bool = True,
-        inputs_need_grad: bool = False,
-        force_rebind: bool = False,
-        shared_module: Any = None,
-        grad_req: Any = "write",
-    ) -> None:
-        if self._already("binded", force_rebind, "bind"):
-            return
-        lender = getattr(shared_module, "_default", shared_module)
-        self._default.bind(
-            data_shapes, label_shapes, for_training, inputs_need_grad, True, lender, grad_req
-        )
+    def _bind(self, to: Binding) -> None:
+        lender = getattr(to.shared_module, "_default", to.shared_module)
+        self._default.bind(*to._replace(force_rebind=True, shared_module=lender))
         self._bound = {self._default_bucket_key}
         self._curr_module, self._curr_bucket_key = self._default, self._default_bucket_key
-        self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
-        self.params_initialized, self._grad_req = self._default.params_initialized, grad_req
+        self._mark_bound(to)
+        self.params_initialized, self._binding = self._default.params_initialized, to
         self.optimizer_initialized = self._default.optimizer_initialized
 
     def switch_bucket(self, bucket_key: Any, data_shapes: Any, label_shapes: Any = None) -> None:
@@ -122,9 +114,9 @@ class BucketingModule(BaseModule):
                     f"bucket {bucket_key!r} has the parameter {own[0]}, which the default bucket "
                     "lacks. Give the layers the same names in every bucket."
                 )
-            modes = self.for_training, self.inputs_need_grad
             module._monitor = self._monitor
-            module._bind(data_shapes, label_shapes, *modes, default, self._grad_req)
+            shapes = {"data_shapes": data_shapes, "label_shapes": label_shapes}
+            module._allocate(self._binding._replace(shared_module=default, **shapes))
             self._bound.add(bucket_key)
         module.params_initialized, module._unloaded = default.params_initialized, default._unloaded
         if module is not default:

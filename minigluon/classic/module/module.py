@@ -14,6 +14,7 @@ from minigluon.classic.module.base_module import (
     DEFAULT_INITIALIZER,
     DEFAULT_RATE,
     BaseModule,
+    Binding,
     described,
     shaped_like,
 )
@@ -191,60 +192,40 @@ class Module(BaseModule):
 
     # Binding
 
-    def bind(
-        self,
-        data_shapes: Any,
-        label_shapes: Any = None,
-        for_training: bool = True,
-        inputs_need_grad: bool = False,
-        force_rebind: bool = False,
-        shared_module: Any = None,
-        grad_req: Any = "write",
-    ) -> None:
-        if self._already("binded", force_rebind, "bind"):
-            return
-        if inputs_need_grad and not for_training:
-            refuse("bind", "for_training", "True, for inputs_need_grad", for_training)
-        if shared_module is not None:
-            if not isinstance(shared_module, Module) or shared_module._context != self._context:
-                refuse("bind", "shared_module", "a Module on the same contexts", shared_module)
-            shared_module._needs("bind, as a shared_module", "params_initialized")
+    def _bind(self, to: Binding) -> None:
+        if to.inputs_need_grad and not to.for_training:
+            refuse("bind", "for_training", "True, for inputs_need_grad", to.for_training)
+        if (lender := to.shared_module) is not None:
+            if not isinstance(lender, Module) or lender._context != self._context:
+                refuse("bind", "shared_module", "a Module on the same contexts", lender)
+            lender._needs("bind, as a shared_module", "params_initialized")
         if self.binded and self.params_initialized:
             self.get_params()
-        self._bind(
-            data_shapes, label_shapes, for_training, inputs_need_grad, shared_module, grad_req
-        )
+        self._allocate(to)
 
-    def _bind(
-        self,
-        data_shapes: Any,
-        label_shapes: Any,
-        for_training: bool,
-        inputs_need_grad: bool,
-        shared_module: Any,
-        grad_req: Any,
-    ) -> None:
+    def _allocate(self, to: Binding) -> None:
         names = self._symbol.list_arguments()
-        trained = set(self._param_names) - set(self._fixed_param_names) if for_training else set()
-        trained |= set(self._data_names if inputs_need_grad else ())
+        lender, grad_req = to.shared_module, to.grad_req
+        trained = set(self._data_names if to.inputs_need_grad else ())
+        if to.for_training:
+            trained |= set(self._param_names) - set(self._fixed_param_names)
         if isinstance(grad_req, Mapping):
             grad_req = dict.fromkeys(names, "write") | dict(grad_req)
         requests = zip(names, grad_requests(grad_req, names))
         self._grad_req = {name: request for name, request in requests if name in trained}
         self._groups: LeastRecentlyUsed[ExecutorGroup] = LeastRecentlyUsed(8)
-        self._use(data_shapes, label_shapes, shared_module and shared_module._exec_group)
-        self.for_training, self.inputs_need_grad = for_training, inputs_need_grad
-        if shared_module is not None:
-            self._changes, self._changes_seen = shared_module._changes, -1
+        self._use(to.data_shapes, to.label_shapes, lender and lender._exec_group)
+        if lender is not None:
+            self._changes, self._changes_seen = lender._changes, -1
             self.params_initialized = True
-            if shared_module.optimizer_initialized:
-                self.borrow_optimizer(shared_module)
+            if lender.optimizer_initialized:
+                self.borrow_optimizer(lender)
         elif self.params_initialized:
             loaded = self._arg_params, self._aux_params
             self._copy_in("bind", *loaded)
             names, given = [*self._param_names, *self._aux_names], [*loaded[0], *loaded[1]]
             self._unloaded = parameters.missing_inputs(self._symbol, names, given)
-        self.binded = True
+        self._mark_bound(to)
 
     def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
         """Change the shapes of the inputs. The parameters stay."""

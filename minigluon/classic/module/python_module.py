@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.classic.module.base_module import BaseModule
+from minigluon.classic.module.base_module import BaseModule, Binding
 from minigluon.classic.module.checkpoints import Params
 from minigluon.classic.module.padding import padding_of
 from minigluon.support.arguments import refuse
@@ -40,26 +40,15 @@ class PythonModule(BaseModule):
     label_shapes = property(lambda self: self._label_shapes)
     output_shapes = property(lambda self: self._output_shapes)
 
-    def bind(
-        self,
-        data_shapes: Any,
-        label_shapes: Any = None,
-        for_training: bool = True,
-        inputs_need_grad: bool = False,
-        force_rebind: bool = False,
-        shared_module: Any = None,
-        grad_req: Any = "write",
-    ) -> None:
-        if self._already("binded", force_rebind, "bind"):
-            return
-        if grad_req != "write":
-            refuse("bind", "grad_req", "'write' for a PythonModule", grad_req)
-        if [x[0] for x in data_shapes] != self._data_names:
-            refuse("bind", "data_shapes", f"shapes for {self._data_names}", data_shapes)
-        if label_shapes and [x[0] for x in label_shapes] != self._label_names:
-            refuse("bind", "label_shapes", f"shapes for {self._label_names}", label_shapes)
-        self._data_shapes, self._label_shapes = data_shapes, label_shapes
-        self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
+    def _bind(self, to: Binding) -> None:
+        if to.grad_req != "write":
+            refuse("bind", "grad_req", "'write' for a PythonModule", to.grad_req)
+        if [x[0] for x in to.data_shapes] != self._data_names:
+            refuse("bind", "data_shapes", f"shapes for {self._data_names}", to.data_shapes)
+        if to.label_shapes and [x[0] for x in to.label_shapes] != self._label_names:
+            refuse("bind", "label_shapes", f"shapes for {self._label_names}", to.label_shapes)
+        self._data_shapes, self._label_shapes = to.data_shapes, to.label_shapes
+        self._mark_bound(to)
         self._output_shapes = self._compute_output_shapes()
 
     def _compute_output_shapes(self) -> Any:

@@ -11,6 +11,7 @@ from minigluon.classic.module.base_module import (
     DEFAULT_INITIALIZER,
     DEFAULT_RATE,
     BaseModule,
+    Binding,
     NotReady,
 )
 from minigluon.classic.module.checkpoints import Given, Params
@@ -68,35 +69,25 @@ class SequentialModule(BaseModule):
         self._needs("output_shapes")
         return self._modules[-1].output_shapes
 
-    def bind(
-        self,
-        data_shapes: Any,
-        label_shapes: Any = None,
-        for_training: bool = True,
-        inputs_need_grad: bool = False,
-        force_rebind: bool = False,
-        shared_module: Any = None,
-        grad_req: Any = "write",
-    ) -> None:
-        if self._already("binded", force_rebind, "bind"):
-            return
-        if shared_module is not None:
-            refuse("bind", "shared_module", "None for a SequentialModule", shared_module)
+    def _bind(self, to: Binding) -> None:
+        if to.shared_module is not None:
+            refuse("bind", "shared_module", "None for a SequentialModule", to.shared_module)
         if not self._modules:
             raise NotReady("SequentialModule.bind: the chain is empty. Call add() first.")
+        shapes = to.data_shapes
         for at, (module, meta) in enumerate(zip(self._modules, self._metas)):
             if meta.get("auto_wiring"):
-                if len(module.data_names) != len(data_shapes):
-                    raise MXNetError(f"bind: cannot wire {data_shapes} to {module.data_names}")
-                data_shapes = [(name, x[1]) for name, x in zip(module.data_names, data_shapes)]
-            labels = label_shapes if meta.get("take_labels") else None
-            passes_back = bool(inputs_need_grad or (for_training and at))
+                if len(module.data_names) != len(shapes):
+                    raise MXNetError(f"bind: cannot wire {shapes} to {module.data_names}")
+                shapes = [(name, x[1]) for name, x in zip(module.data_names, shapes)]
+            labels = to.label_shapes if meta.get("take_labels") else None
+            passes_back = bool(to.inputs_need_grad or (to.for_training and at))
             module.bind(
-                data_shapes, labels, for_training, passes_back, force_rebind, None, grad_req
+                *to._replace(data_shapes=shapes, label_shapes=labels, inputs_need_grad=passes_back)
             )
-            data_shapes = module.output_shapes
-        self._label_shapes = label_shapes if self._labelled() else None
-        self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
+            shapes = module.output_shapes
+        self._label_shapes = to.label_shapes if self._labelled() else None
+        self._mark_bound(to)
 
     def get_params(self) -> tuple[Params, Params]:
         self._needs("get_params", "params_initialized")

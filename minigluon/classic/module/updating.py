@@ -69,7 +69,9 @@ class Update:
             if grads[0] is not None
         ]
         due.sort(key=lambda row: row[0])  # So that every bucket makes the same fused step.
-        for copy in range(self._copies if due else 0):
+        if not due:
+            return
+        for copy in range(self._copies):
             self.updater(
                 [number * self._copies + copy for number, _, _, _ in due],
                 [
@@ -78,9 +80,10 @@ class Update:
                 ],
                 [weights[copy] for _, _, weights, _ in due],
             )
-        for _, _, weights, _ in due if self.sums else ():
-            for other in weights[1:]:
-                write(other, weights[0])
+        if self.sums:
+            for _, _, weights, _ in due:
+                for other in weights[1:]:
+                    write(other, weights[0])
 
     def _total(self, name: str, grads: list[NDArray]) -> NDArray:
         first, key = grads[0], f"gradient of {name}"  # Under the bare name, scripts expect weights.

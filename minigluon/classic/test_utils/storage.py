@@ -111,18 +111,7 @@ def rand_ndarray(
     """Return a dense array of normal numbers, or the sparse one of `rand_sparse_ndarray`."""
     if stype == "default":
         return nd.array(np.random.standard_normal(shape).astype(np.float32), ctx, dtype)
-    return rand_sparse_ndarray(
-        shape,
-        stype,
-        density,
-        dtype,
-        distribution,
-        None,
-        None,
-        modifier_func,
-        shuffle_csr_indices,
-        ctx,
-    )[0]
+    return rand_sparse_ndarray(**locals())[0]
 
 
 def create_sparse_array(
@@ -136,17 +125,7 @@ def create_sparse_array(
     shuffle_csr_indices: bool = False,
 ) -> Any:
     """Return just the array of `rand_sparse_ndarray`."""
-    return rand_sparse_ndarray(
-        shape,
-        stype,
-        density,
-        dtype,
-        None,
-        data_init,
-        rsp_indices,
-        modifier_func,
-        shuffle_csr_indices,
-    )[0]
+    return rand_sparse_ndarray(**locals())[0]
 
 
 def create_sparse_array_zd(
@@ -160,6 +139,4 @@ def create_sparse_array_zd(
     shuffle_csr_indices: bool = False,
 ) -> Any:
     """Like `create_sparse_array`, with the density, which may be zero, required."""
-    return create_sparse_array(
-        shape, stype, data_init, rsp_indices, dtype, modifier_func, density, shuffle_csr_indices
-    )
+    return create_sparse_array(**locals())

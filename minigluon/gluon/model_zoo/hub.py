@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from minigluon.base import MXNetError
+from minigluon.formats.reading import damaged
 from minigluon.support import extras
 from minigluon.support.arguments import refuse
 
@@ -66,7 +67,7 @@ class ModelFiles:
 
     def unreadable(self, path: Path, cause: object) -> MXNetError:
         """Return the error for a damaged file."""
-        return MXNetError(f"{self.who}: cannot read {path}: {cause}. Replace or delete the file.")
+        return damaged(f"{self.who}: {path}", cause)
 
     def _download(self, filename: str) -> Path | None:
         hub = extras.require("huggingface_hub", self._extra, self.who)

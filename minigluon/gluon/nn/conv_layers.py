@@ -15,7 +15,7 @@ from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
 from minigluon.gluon.nn.windows import LAYOUTS, Sizes, check_groups, sizes
 from minigluon.gluon.parameter import Parameter
-from minigluon.support.arguments import choice, integer
+from minigluon.support.arguments import choice, forwarded, integer
 
 __all__ = [
     "Conv1D",
@@ -129,23 +129,7 @@ class Conv1D(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            1,
-            channels,
-            kernel_size,
-            strides,
-            padding,
-            None,
-            dilation,
-            groups,
-            layout,
-            activation,
-            use_bias,
-            weight_initializer,
-            bias_initializer,
-            in_channels,
-            **kwargs,
-        )
+        super().__init__(1, output_padding=None, **forwarded(locals()))
 
 
 class Conv2D(_Conv):
@@ -178,23 +162,7 @@ class Conv2D(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            2,
-            channels,
-            kernel_size,
-            strides,
-            padding,
-            None,
-            dilation,
-            groups,
-            layout,
-            activation,
-            use_bias,
-            weight_initializer,
-            bias_initializer,
-            in_channels,
-            **kwargs,
-        )
+        super().__init__(2, output_padding=None, **forwarded(locals()))
 
 
 class Conv3D(_Conv):
@@ -216,23 +184,7 @@ class Conv3D(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            3,
-            channels,
-            kernel_size,
-            strides,
-            padding,
-            None,
-            dilation,
-            groups,
-            layout,
-            activation,
-            use_bias,
-            weight_initializer,
-            bias_initializer,
-            in_channels,
-            **kwargs,
-        )
+        super().__init__(3, output_padding=None, **forwarded(locals()))
 
 
 class Conv1DTranspose(_Conv):
@@ -255,23 +207,7 @@ class Conv1DTranspose(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            1,
-            channels,
-            kernel_size,
-            strides,
-            padding,
-            output_padding,
-            dilation,
-            groups,
-            layout,
-            activation,
-            use_bias,
-            weight_initializer,
-            bias_initializer,
-            in_channels,
-            **kwargs,
-        )
+        super().__init__(1, **forwarded(locals()))
 
 
 class Conv2DTranspose(_Conv):
@@ -299,23 +235,7 @@ class Conv2DTranspose(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            2,
-            channels,
-            kernel_size,
-            strides,
-            padding,
-            output_padding,
-            dilation,
-            groups,
-            layout,
-            activation,
-            use_bias,
-            weight_initializer,
-            bias_initializer,
-            in_channels,
-            **kwargs,
-        )
+        super().__init__(2, **forwarded(locals()))
 
 
 class Conv3DTranspose(_Conv):
@@ -338,23 +258,7 @@ class Conv3DTranspose(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            3,
-            channels,
-            kernel_size,
-            strides,
-            padding,
-            output_padding,
-            dilation,
-            groups,
-            layout,
-            activation,
-            use_bias,
-            weight_initializer,
-            bias_initializer,
-            in_channels,
-            **kwargs,
-        )
+        super().__init__(3, **forwarded(locals()))
 
 
 class ReflectionPad2D(HybridBlock):

@@ -65,8 +65,7 @@ class RecurrentLayer(HybridBlock):
                 setattr(self, name, parameter)
 
     def _name_of(self, unit: int, kind: str) -> str:
-        layer, direction = divmod(unit, self._network.directions)
-        return f"{'lr'[direction]}{layer}_{kind}"
+        return f"{self._network.unit_name(unit)}_{kind}"
 
     def __repr__(self) -> str:
         input_size = (self._reg_params["l0_i2h_weight"].shape or (0,))[-1] or None

@@ -132,9 +132,7 @@ def batch_norm_with_relu(
     scope: Scope,
 ) -> Value | list[Value]:
     """Do `BatchNorm`, then relu."""
-    arrays = data, gamma, beta, moving_mean, moving_var
-    switches = fix_gamma, use_global_stats, output_mean_var
-    result = batch_norm(*arrays, eps, momentum, *switches, axis, scope=scope)
+    result = batch_norm(**locals())
     if isinstance(result, Value):
         return apply("relu", result)
     return [apply("relu", result[0]), *result[1:]]

@@ -201,10 +201,7 @@ def deformable_convolution(
     `offset` is (batch, num_deformable_group * taps * 2, *result's size), with y before x. Each
     deformable group steers an equal part of the channels.
     """
-    sliding = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad, "layout": layout}
-    groups = {"num_group": num_group, "num_deformable_group": num_deformable_group}
-    result = _deformable(data, offset, None, weight, num_filter=num_filter, **sliding, **groups)
-    return add_bias(result, bias, no_bias, 1)
+    return add_bias(_deformable(mask=None, **locals()), bias, no_bias, 1)
 
 
 @operator("contrib.ModulatedDeformableConvolution", weights=_modulated_shapes, needs=BIAS)
@@ -227,7 +224,4 @@ def modulated_deformable_convolution(
     layout: Literal["NCHW"] | None = None,
 ) -> Value:
     """As `DeformableConvolution`, with each tap scaled by `mask`, of half the offset's channels."""
-    sliding = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad, "layout": layout}
-    groups = {"num_group": num_group, "num_deformable_group": num_deformable_group}
-    result = _deformable(data, offset, mask, weight, num_filter=num_filter, **sliding, **groups)
-    return add_bias(result, bias, no_bias, 1)
+    return add_bias(_deformable(**locals()), bias, no_bias, 1)

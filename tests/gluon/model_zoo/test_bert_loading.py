@@ -96,7 +96,7 @@ def test_another_model_is_refused(settings, complaint, tmp_path):
 def test_a_damaged_or_missing_file_is_named(kind, name, tmp_path):
     (write(tmp_path, saved_weights()) / name).write_text("{cut")
     (tmp_path / "vocab.txt").unlink()
-    with pytest.raises(mx.MXNetError, match=f"cannot read .*{name}"):
+    with pytest.raises(mx.MXNetError, match=f"{name} is damaged"):
         kind.from_pretrained(tmp_path)
     (tmp_path / name).unlink()
     with pytest.raises(mx.MXNetError, match=f"has no {name}"):

@@ -50,7 +50,7 @@ def test_a_damaged_or_foreign_file_is_named(tmp_path):
     from safetensors.numpy import save_file
 
     (tmp_path / "model.safetensors").write_bytes(b"cut off")
-    with pytest.raises(MXNetError, match=r"cannot read .*model\.safetensors"):
+    with pytest.raises(MXNetError, match=r"model\.safetensors is damaged"):
         vision.resnet18(pretrained=True, root=tmp_path)
     save_file({"fc.bias": np.zeros(1000, "float32")}, tmp_path / "model.safetensors")
     with pytest.raises(MXNetError, match=r"features\.0\.weight"):

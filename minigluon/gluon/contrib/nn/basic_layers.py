@@ -11,7 +11,7 @@ from minigluon.gluon import nn
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.windows import Sizes, sizes
-from minigluon.support.arguments import integer
+from minigluon.support.arguments import forwarded, integer
 
 __all__ = [
     "Concurrent",
@@ -118,20 +118,9 @@ class SyncBatchNorm(nn.BatchNorm):
         running_variance_initializer: Any = "ones",
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            1,
-            momentum,
-            epsilon,
-            center,
-            scale,
-            use_global_stats,
-            beta_initializer,
-            gamma_initializer,
-            running_mean_initializer,
-            running_variance_initializer,
-            in_channels,
-            **kwargs,
-        )
+        arguments = forwarded(locals())
+        del arguments["num_devices"]
+        super().__init__(1, **arguments)
         devices = 1 if num_devices is None else integer(self, "num_devices", num_devices, low=1)
         settings: dict[str, Any] = {**self._kwargs, "ndev": devices, "key": self.prefix}
         del settings["axis"]

@@ -16,6 +16,18 @@ from minigluon.gluon.rnn.states import StateInfo
 from minigluon.ops.cell_formulas import Operations, gru, lstm
 from minigluon.support.arguments import choice, integer, refuse
 
+__all__ = [
+    "Conv1DGRUCell",
+    "Conv1DLSTMCell",
+    "Conv1DRNNCell",
+    "Conv2DGRUCell",
+    "Conv2DLSTMCell",
+    "Conv2DRNNCell",
+    "Conv3DGRUCell",
+    "Conv3DLSTMCell",
+    "Conv3DRNNCell",
+]
+
 
 class _ConvCell(HybridRecurrentCell):
     _axes: int

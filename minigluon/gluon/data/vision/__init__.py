@@ -1,22 +1,7 @@
 """Datasets of images, and the transforms that prepare them."""
 
 from minigluon.gluon.data.vision import datasets, transforms
-from minigluon.gluon.data.vision.datasets import (
-    CIFAR10,
-    CIFAR100,
-    MNIST,
-    FashionMNIST,
-    ImageFolderDataset,
-    ImageRecordDataset,
-)
+from minigluon.gluon.data.vision.datasets import *  # noqa: F403
 
-__all__ = [
-    "CIFAR10",
-    "CIFAR100",
-    "MNIST",
-    "FashionMNIST",
-    "ImageFolderDataset",
-    "ImageRecordDataset",
-    "datasets",
-    "transforms",
-]
+__all__ = ["datasets", "transforms"]
+__all__ += datasets.__all__
