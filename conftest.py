@@ -1,4 +1,4 @@
-"""What all tests share: seeds, Hypothesis's settings, the `--all` option, and `on_reference`."""
+"""What all tests share: seeds, the verifier, Hypothesis's settings, `--all`, and `on_reference`."""
 
 import os
 
@@ -7,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import minigluon as mx
+from minigluon.compiler.ir import Graph
+from minigluon.compiler.ir.verify import verify
 from minigluon.core import dispatch
 from minigluon.ops.extended.custom import DEFINERS
 
@@ -38,6 +40,20 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not mx.context.num_gpus():
         pytest.skip("needs a GPU, or tools/simulate_gpu")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def every_graph_verified():
+    """Each pass ends by making a `Graph`, so this runs the verifier after each of them."""
+    make = Graph.__init__
+
+    def make_and_verify(graph, *arguments, **named):
+        make(graph, *arguments, **named)
+        verify(graph)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Graph, "__init__", make_and_verify)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -132,7 +132,7 @@ def _shaped_like(head: StoredArray, grad: StoredArray | None) -> StoredArray | N
 def _adder(shape: Shape, dtype: DType, ctx: Context, finite: str) -> Program:
     a, b = ir.placeholder(shape, dtype), ir.placeholder(shape, dtype)
     with ir.originating(ir.Origin("add")):
-        total = checked_gradient(a + b) if finite else a + b
+        total = checked_gradient(a + b, finite) if finite else a + b
         program = Program(ir.Graph((a, b), (total,)), ctx, imperative=True)
     program.backward = True
     return program

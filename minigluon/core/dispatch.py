@@ -323,7 +323,7 @@ def _build(
             values[name] = scalars.placeholder(numbers[name])
         else:
             values[name] = scalars.constant(kind, numbers[name])
-    scope = Scope(modes.training, bool(settings.finite))
+    scope = Scope(modes.training, settings.finite)
     result = op.expand(values, attributes, scope, origin or Origin(op.name))
     inputs = [value for value in values.values() if value.op == "input"]
     outputs = [result] if isinstance(result, Value) else result

@@ -6,8 +6,8 @@ from typing import Any
 
 from minigluon import autograd
 from minigluon.base import FLOATS, MXNetError
-from minigluon.compiler.debug.report import Report, steps_of
-from minigluon.compiler.runtime.lowering import access_of
+from minigluon.compiler.backend.compiling import access_of
+from minigluon.compiler.explain.report import Report, steps_of
 from minigluon.core.internals import buffer_of, place_of
 from minigluon.core.tracing import retraces
 from minigluon.gluon.hybrid import HybridBlock

@@ -93,7 +93,7 @@ class Operator(Record):
                     result = self.function(**inputs, **keywords)
                 results = [result] if isinstance(result, Value) else list(result)
                 if scope.finite:
-                    results = [checked_result(each, inputs) for each in results]
+                    results = [checked_result(each, inputs, scope.finite) for each in results]
                 if not self.is_numpy and not self._maps_a_scalar(inputs):
                     results = list(map(_with_an_axis, results))
                 if self.mask is not None:

@@ -17,9 +17,9 @@ class Scope:
     An operator receives it by declaring a keyword-only parameter `scope: Scope`.
     """
 
-    def __init__(self, training: bool, finite: bool = False) -> None:
+    def __init__(self, training: bool, finite: str = "") -> None:
         self.training = training
-        self.finite = finite  # Whether each result is checked for NaN and infinity.
+        self.finite = finite  # What each result is checked for, if anything: see `ir.finite`.
         self.policy = precision.current.policy
         self.key = ir.placeholder((2,), int64)
         self.draws = 0

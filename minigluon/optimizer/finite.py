@@ -46,8 +46,8 @@ def checking(
             unnamed = optimizer.idx2name.get(index, f"weight {index!r}")
             name = getattr(optimizer.param_dict.get(index), "name", unnamed)
             complaint = (
-                f"{sought()} reached {name} from its argument {sources[0]}"
+                f"{sought(settings.finite)} reached {name} from its argument {sources[0]}"
                 if sources
-                else f"it made {sought()} in the update of {name}"
+                else f"it made {sought(settings.finite)} in the update of {name}"
             )
             raise NotFiniteError(f"{location.here(type(optimizer).__name__)}: {complaint}")

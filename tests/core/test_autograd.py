@@ -109,8 +109,8 @@ def test_no_node_is_built_for_an_unwanted_input():
         ir.placeholder((2,), float32),
     )
     output = ir.gather(table, rows + 1, 0) * ir.apply("exp", scale) * ir.cast(rows, float32)
-    head = ir.placeholder(*output.type)
     graph = ir.Graph((table, rows, scale), (output,))
+    head = ir.placeholder(*output.type)
     (of_table,) = gradients(graph, [head], [table])
     assert ir.placeholder((), float32).serial - head.serial == 4  # Two products and one scatter.
     assert of_table.op == "scatter_add"

@@ -1,1 +1,1 @@
-"""Looking inside programs: `explain`, the profiler's timings, and `MINIGLUON_CHECK`."""
+"""Looking inside programs: the profiler's timings, and `MINIGLUON_CHECK`."""

@@ -11,6 +11,7 @@ import numpy as np
 from minigluon.base import MXNetError
 from minigluon.compiler import ir
 from minigluon.compiler.backend import reference
+from minigluon.compiler.backend.compiling import access_of, compile_plan, plan_for
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import HOST
 from minigluon.compiler.debug import comparing, fault_script
@@ -19,8 +20,7 @@ from minigluon.compiler.fuse.kernel import origins_of
 from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import ancestors, substitute
-from minigluon.compiler.runtime.lowering import access_of, plan_for
-from minigluon.compiler.runtime.program import Program
+from minigluon.compiler.ir.simplify import simplify
 from minigluon.support import config
 
 _MOST_TRIES = 48  # Each may compile.
@@ -44,11 +44,11 @@ class Case(NamedTuple):
         """Compile and run the graph, and compare."""
         on_gpu = not self.ctx.device.is_host
         arrays = [self.ctx.device.copy_of(x) if on_gpu else _snapshot(x) for x in self.arrays]
-        program = Program(self.graph, self.ctx, self.updates)
-        plan = plan_for(program.simplified, self.updates, [access_of(x) for x in arrays], self.ctx)
+        plan = plan_for(simplify(self.graph), self.updates, list(map(access_of, arrays)), self.ctx)
         found = self.compare_temporaries(Temporaries(plan, self.graph.inputs, self.ctx), arrays)
-        with config.override(check=False, profile=False):
-            return found or self.compare(program.run(arrays), arrays)
+        if found is None and (run := compile_plan(plan, self.ctx)) is not None:
+            found = self.compare(run(arrays, ()), arrays)
+        return found
 
     def compare_temporaries(
         self, temporaries: Temporaries, arrays: Sequence[Any]

@@ -24,7 +24,6 @@ from minigluon.compiler.ir.pointwise import POINTWISE
 _PRODUCTS = {"matmul", "loop", *CONVOLUTIONS}  # A loop may hold one.
 _SUMS = {*_PRODUCTS, "scatter_add", "fold", "cumsum"}
 _TF32_BITS = 11  # The significant ones.
-_EXACT = {"copy", "neg", "abs", "relu", "where", "maximum", "minimum"}
 _NOISE = 8  # In roundings.
 _MARGIN = 16
 _TRIALS = 4
@@ -110,7 +109,7 @@ def _shaken_results(
         adds = node.op in _SUMS or (node.op == "reduce" and node.attrs.how in ("sum", "prod"))
         to_tf32 = tf32 and node.op in _PRODUCTS
         inputs = [shake(new[x], to_tf32) if adds else new[x] for x in node.inputs]
-        rounds = node.kind == "result" or (node.op in POINTWISE and node.op not in _EXACT)
+        rounds = node.kind == "result" or (node.op in POINTWISE and not POINTWISE[node.op].exact)
         new[node] = shake(node.on(inputs)) if rounds else node.on(inputs)
     outputs = tuple(new[output] for output in graph.outputs)
     run = reference.Executable(Graph((*graph.inputs, *noises), outputs), ())

@@ -6,6 +6,7 @@ import dataclasses
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ raise SystemExit(1 if found else 0)
 
 def write(graph: Graph, arrays: Sequence[np.ndarray], updates: Sequence[int], ctx: Context) -> str:
     """Write the script and its inputs into a new temporary folder. Return the script's path."""
-    names: dict[Value | Loop, str] = {}
+    names: dict[Any, str] = {}
     statements: list[str] = []
     classes: set[type] = set()
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import uint8
+from minigluon.compiler.backend.compiling import compile_plan
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import HOST
 from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.ir import Graph, Type, Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.runtime.lowering import compile_for_gpu, compile_plan
 
 
 def with_temporaries_as_results(plan: Plan) -> Plan:
@@ -37,8 +37,7 @@ class Temporaries:
             for number, (value, access) in enumerate(plan.contents)
             if value.size and (value.op != "input" or value in inputs)
         }
-        exposed, on_gpu = with_temporaries_as_results(plan), not ctx.device.is_host
-        self._run = compile_for_gpu(exposed, ctx) if on_gpu else compile_plan(exposed)
+        self._run = compile_plan(with_temporaries_as_results(plan), ctx)
         values = [value for value, _ in self._seen.values()] if self._run else []
         self.graph = Graph(tuple(inputs), tuple(values))
 

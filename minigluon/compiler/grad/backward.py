@@ -2,6 +2,25 @@
 
 Only values that depend on a requested input get a gradient. No node is made for others. An integer
 gets one only if it comes from a requested integer, as those of `mx.np` can be.
+
+The nodes are visited last to first. Each adds up the gradients from its uses, and sends the sum
+back through the rules of its primitive. Below, `x2` is the output's gradient.
+
+>>> graph = Graph.of(lambda x, y: ir.apply("exp", x) * y + x, (3,), (3,))
+>>> print(graph)
+graph(x0: float32[3], x1: float32[3]):
+    v0: float32[3] = exp(x0)
+    v1: float32[3] = mul(v0, x1)
+    v2: float32[3] = add(v1, x0)
+    return v2
+>>> print(gradient_graph(graph))
+graph(x0: float32[3], x1: float32[3], x2: float32[3]):
+    v0: float32[3] = exp(x0)
+    v1: float32[3] = mul(x2, x1)
+    v2: float32[3] = mul(x2, v0)
+    v3: float32[3] = mul(v1, v0)
+    v4: float32[3] = add(x2, v3)
+    return v4, v2
 """
 
 from __future__ import annotations
@@ -10,7 +29,7 @@ import collections
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from minigluon.base import FLOATS, INTEGERS
 from minigluon.compiler import ir
@@ -23,7 +42,6 @@ from minigluon.compiler.ir.markers import gradient_inputs
 from minigluon.compiler.ir.rules import rule_for
 from minigluon.compiler.ir.value import Results, number_of
 from minigluon.compiler.ir.views import Region, pieces_of
-from minigluon.support.config import settings
 
 
 def active_values(graph: Graph, wanted: Sequence[Value]) -> set[Value]:
@@ -56,10 +74,12 @@ def gradients(
     heads: Sequence[Value | None],
     wanted: Sequence[Value],
     reached: Sequence[Value] = (),
+    finite: str = "",
 ) -> list[Value | None]:
     """Return the gradient of each of `wanted`, given each output's own. None stands for zero.
 
     Loss operators act if they lie behind an output that has a head, or behind one of `reached`.
+    With `finite`, each gradient that leaves an operator is checked: see `ir.finite`.
     """
     active = active_values(graph, wanted)
     parts: dict[Value, list[Value]] = collections.defaultdict(list)
@@ -77,27 +97,39 @@ def gradients(
                 parts[node].append(ir.constant(0, node.dtype, node.shape))
         if node.kind == "result" and node in parts:
             items[node.inputs[0]][node] = _total(parts.pop(node))
-        elif node in parts or node in items:
-            with ir.originating(node.origin):
-                for value, part in (
-                    loop_gradients(node, items[node], active, gradients)
-                    if node.op == "loop"
-                    else _pass_back_jointly(node, items[node], active)
-                    if node.op == "joint_gradient"
-                    else _pass_back(node, _total(parts.pop(node)), active)
-                ):
-                    assert part.type == value.type, f"the gradient of {node.op} has another type"
-                    leaves = settings.finite and value.origin != node.origin
-                    parts[value].append(checked_gradient(part) if leaves else part)
-    return [_final(parts[value]) if value in parts else None for value in wanted]
+            continue
+        if node not in parts and node not in items:
+            continue
+        with ir.originating(node.origin):
+            sent: Iterable[tuple[Value, Value]]
+            if node.op == "loop":
+                differentiate = functools.partial(gradients, finite=finite)
+                sent = loop_gradients(node, items[node], active, differentiate)
+            elif isinstance(node, Results):
+                sent = _pass_back_jointly(node, items[node], active)
+            else:
+                sent = _pass_back(node, _total(parts.pop(node)), active)
+            for value, part in sent:
+                assert part.type == value.type, f"the gradient of {node.op} has another type"
+                if finite and value.origin != node.origin:
+                    part = checked_gradient(part, finite)
+                parts[value].append(part)
+    return [_final(parts[value], finite) if value in parts else None for value in wanted]
 
 
-def _final(parts: list[Value]) -> Value:
+def gradient_graph(graph: Graph) -> Graph:
+    """Return the graph from the inputs and the outputs' gradients to the inputs' gradients."""
+    heads = [ir.placeholder(*output.type) for output in graph.outputs]
+    found = gradients(graph, heads, graph.inputs)
+    return Graph((*graph.inputs, *heads), tuple(grad for grad in found if grad is not None))
+
+
+def _final(parts: list[Value], finite: str) -> Value:
     """Return an input's gradient. Checked parts can overflow in a sum that no operator sees."""
     total = _total(parts)
-    if settings.finite and len(parts) > 1 and any(part.op == "require" for part in parts):
+    if finite and len(parts) > 1 and any(part.op == "require" for part in parts):
         with ir.originating(parts[-1].origin):
-            return checked_gradient(total)
+            return checked_gradient(total, finite)
     return total
 
 
@@ -114,9 +146,8 @@ def _pass_back(node: Value, grad: Value, active: set[Value]) -> Iterator[tuple[V
 
 
 def _pass_back_jointly(
-    node: Value, items: dict[Value, Value], active: set[Value]
+    node: Results, items: dict[Value, Value], active: set[Value]
 ) -> Iterator[tuple[Value, Value]]:
-    assert isinstance(node, Results)
     results = [node.result(i) for i in range(len(node.types))]
     grads = []
     for result in results:

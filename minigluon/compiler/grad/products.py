@@ -1,4 +1,11 @@
-"""A sum of products as one larger product: the gradient of a weight that is used many times."""
+"""A sum of products as one larger product: the gradient of a weight that is used many times.
+
+>>> def both(a, b, c, d):
+...     return joined_products([ir.matmul(a, b), ir.matmul(c, d)])
+>>> graph = ir.Graph.of(both, (1, 8, 1), (1, 1, 8), (1, 8, 1), (1, 1, 8))
+>>> [node.inputs for node in graph.nodes if node.op == "matmul"]
+[(float32[1, 8, 2], float32[1, 2, 8])]
+"""
 
 from __future__ import annotations
 
@@ -41,9 +48,10 @@ def joined_products(terms: list[Value]) -> list[Value]:
         chain = product_in(term)
         thin = chain and sum(operand.size for operand in chain[0].inputs) < term.size
         alike[tuple((x.op, x.attrs, x.shape) for x in chain) if thin else position].append(term)
-    return [
-        summed_product(group, lambda operands: ir.concatenate(operands, 1))
-        if group[1:]
-        else group[0]
-        for group in alike.values()
-    ]
+    joined = []
+    for group in alike.values():
+        if len(group) == 1:
+            joined.append(group[0])
+        else:
+            joined.append(summed_product(group, lambda operands: ir.concatenate(operands, 1)))
+    return joined

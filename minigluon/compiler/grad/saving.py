@@ -1,4 +1,19 @@
-"""What a forward pass saves, and what the backward pass computes again."""
+"""Rematerialization: what a forward pass saves, and what the backward pass computes again.
+
+A backward pass that needs this output gets the sum saved, and repeats the cheap work after it.
+
+>>> from minigluon.compiler import ir
+>>> forward = Graph.of(lambda x: ir.apply("exp", x - ir.reduce("sum", x, [1])), (2, 8))
+>>> print(forward)
+graph(x0: float32[2, 8]):
+    v0: float32[2, 1] = reduce(x0, how='sum', axes=(1,))
+    v1: float32[2, 8] = broadcast(v0)
+    v2: float32[2, 8] = sub(x0, v1)
+    v3: float32[2, 8] = exp(v2)
+    return v3
+>>> to_save(forward, list(forward.outputs), set()) == [forward.nodes[0]]
+True
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,22 @@
-"""Splitting a differentiated graph into a forward graph and backward graphs."""
+"""Splitting a differentiated graph into a forward graph and backward graphs.
+
+Here the forward graph also returns the product, and the backward graph takes it as `x2`.
+
+>>> graph = Graph.of(lambda a, b: ir.apply("sin", ir.matmul(a, b)), (1, 2, 3), (1, 3, 4))
+>>> split = Split(graph, wanted=graph.inputs[:1], results=1)
+>>> print(split.forward)
+graph(x0: float32[1, 2, 3], x1: float32[1, 3, 4]):
+    v0: float32[1, 2, 4] = matmul(x0, x1)
+    v1: float32[1, 2, 4] = sin(v0)
+    return v1, v0
+>>> print(split.backward(given=(True,), reached=())[0])
+graph(x0: float32[1, 2, 3], x1: float32[1, 3, 4], x2: float32[1, 2, 4], x3: float32[1, 2, 4]):
+    v0: float32[1, 2, 4] = cos(x2)
+    v1: float32[1, 2, 4] = mul(x3, v0)
+    v2: float32[1, 4, 3] = transpose(x1, order=(0, 2, 1))
+    v3: float32[1, 2, 3] = matmul(v1, v2)
+    return v3
+"""
 
 from __future__ import annotations
 
@@ -26,8 +44,10 @@ class Split:
     to it at all, which matters only if the graph `holds_loss`, and is otherwise empty.
     """
 
-    def __init__(self, graph: Graph, wanted: Sequence[Value], results: int) -> None:
-        self._graph, self._wanted = graph, wanted
+    def __init__(
+        self, graph: Graph, wanted: Sequence[Value], results: int, finite: str = ""
+    ) -> None:
+        self._graph, self._wanted, self._finite = graph, wanted, finite
         self._simplified = Simplifier(graph.inputs)
         active = active_values(graph, wanted)
         # Outputs past `results` are state updates.
@@ -52,7 +72,7 @@ class Split:
     def _differentiate(self, given: Flags, reached: Flags) -> list[Value | None]:
         heads = [head if has else None for head, has in zip(self._heads, given)]
         outputs = list(itertools.compress(self._graph.outputs, reached))
-        return gradients(self._graph, heads, self._wanted, outputs)
+        return gradients(self._graph, heads, self._wanted, outputs, self._finite)
 
     def _gradients_for(self, given: Flags, reached: Flags) -> list[Value | None]:
         if (given, reached) not in self._gradients:

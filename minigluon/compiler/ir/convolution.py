@@ -6,6 +6,25 @@ defines the result. The three are one another's gradients:
     y  = convolution(x, w)              x is (batch, channels, *space)
     dx = convolution_data(dy, w)        w is (filters, channels / groups, *kernel)
     dw = convolution_weight(x, dy)      y is (batch, filters, *positions)
+
+The decomposition is im2col, by views: each window becomes a column of one matrix product.
+
+>>> how = Sliding(groups=1, stride=(2,), dilate=(1,), pad=(0,))
+>>> graph = Graph.of(lambda x, w: convolution(x, w, how), (2, 3, 9), (5, 3, 3))
+>>> print(graph)
+graph(x0: float32[2, 3, 9], x1: float32[5, 3, 3]):
+    v0: float32[2, 5, 4] = convolution(x0, x1, groups=1, stride=(2,), dilate=(1,), pad=(0,))
+    return v0
+>>> print(decompose(graph, decomposed))
+graph(x0: float32[2, 3, 9], x1: float32[5, 3, 3]):
+    v0: float32[2, 3, 4, 3] = window(x0, stride=(2,), dilation=(1,))
+    v1: float32[3, 3, 2, 4] = transpose(v0, order=(1, 3, 0, 2))
+    v2: float32[1, 9, 8] = reshape(v1)
+    v3: float32[1, 5, 9] = reshape(x1)
+    v4: float32[1, 5, 8] = matmul(v3, v2)
+    v5: float32[5, 2, 4] = reshape(v4)
+    v6: float32[2, 5, 4] = transpose(v5, order=(1, 0, 2))
+    return v6
 """
 
 from __future__ import annotations

@@ -7,7 +7,9 @@ import dataclasses
 import operator
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 
-from minigluon.compiler.ir.value import Value, number_of, originating
+from minigluon.base import DType, Shape, float32
+from minigluon.compiler.ir.printing import text_of
+from minigluon.compiler.ir.value import Value, originating, placeholder
 from minigluon.support.cache import cached_property
 
 
@@ -38,6 +40,15 @@ class Graph:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
 
+    @staticmethod
+    def of(
+        function: Callable[..., Value | Sequence[Value]], *shapes: Shape, dtype: DType = float32
+    ) -> Graph:
+        """Return the graph of `function` on inputs of these shapes, for an example or a test."""
+        inputs = tuple(placeholder(shape, dtype) for shape in shapes)
+        outputs = function(*inputs)
+        return Graph(inputs, (outputs,) if isinstance(outputs, Value) else tuple(outputs))
+
     @cached_property
     def nodes(self) -> list[Value]:
         """The computed values, each after its inputs. The outputs' order plays no part."""
@@ -52,14 +63,13 @@ class Graph:
                 users[value].append(node)
         return users
 
+    def body_of(self, loop: Value) -> Graph:
+        """Return one step of a loop: it gives the next carries, then what this graph stacks."""
+        stacked = [item.attrs.value for item in self.users[loop] if item.attrs.kind == "stacked"]
+        return Graph(loop.attrs.inputs, (*loop.attrs.nexts, *stacked))
+
     def __str__(self) -> str:
-        names = {value: f"v{i}" for i, value in enumerate((*self.inputs, *self.nodes))}
-        lines = [f"graph({', '.join(f'{names[value]}: {value}' for value in self.inputs)}):"]
-        for node in self.nodes:
-            attrs = [number_of(node).item()] if node.op == "constant" else [node.attrs]
-            arguments = ", ".join([*(names[value] for value in node.inputs), *map(repr, attrs)])
-            lines.append(f"    {names[node]}: {node} = {node.op}({arguments})")
-        return "\n".join([*lines, f"    return {', '.join(names[v] for v in self.outputs)}"])
+        return "\n".join(text_of(self))
 
 
 def rewritten(graph: Graph, chosen: Collection[Value], replace: Callable[[Value], Value]) -> Graph:

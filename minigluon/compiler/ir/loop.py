@@ -37,6 +37,11 @@ class Loop:
     guarded: bool = False
     recomputed: bool = False  # Its gradient saves nothing, and runs the body again.
 
+    def __str__(self) -> str:
+        flags = [f", {x}=True" for x in ("reverse", "guarded", "recomputed") if getattr(self, x)]
+        counts = f"length={self.length}, carries={len(self.carries)}, slices={len(self.slices)}"
+        return counts + "".join(flags)
+
     @property
     def inputs(self) -> tuple[Value, ...]:
         return (*self.carries, *self.slices, *self.constants)
@@ -94,6 +99,7 @@ class Item(NamedTuple):
 
 
 def _item(node: Value, item: Item) -> Value:
+    assert item.kind == "stacked" or item.value in node.attrs.carries, "only a carry is final"
     steps = (node.attrs.length,) if item.kind == "stacked" else ()
     return Value("item", (node,), (*steps, *item.value.shape), item.value.dtype, item)
 

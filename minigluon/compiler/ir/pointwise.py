@@ -7,6 +7,7 @@ expressions serve every generated kernel; each back end's prelude supplies the `
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -34,6 +35,11 @@ class Pointwise(NamedTuple):
     floats_only: bool = False
     compares: bool = False
     cost: int = 1  # In additions, roughly. It decides what is worth computing twice.
+    exact: bool = False  # Whether a float result is free of rounding.
+
+    @property
+    def arity(self) -> int:
+        return len(set(re.findall(r"{\d}", self.c)))
 
 
 def _function(name: str, numpy: Callable[..., np.ndarray], *grads: Rule) -> Pointwise:
@@ -86,8 +92,8 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 # fmt: off
 POINTWISE: dict[str, Pointwise] = {
-    "copy": Pointwise(np.copy, "{0}", (lambda g, y, x: g,), cost=0),
-    "neg": Pointwise(np.negative, "-{0}", (lambda g, y, x: -g,)),
+    "copy": Pointwise(np.copy, "{0}", (lambda g, y, x: g,), cost=0, exact=True),
+    "neg": Pointwise(np.negative, "-{0}", (lambda g, y, x: -g,), exact=True),
     "add": Pointwise(np.add, "{0} + {1}", (lambda g, y, a, b: g, lambda g, y, a, b: g)),
     "sub": Pointwise(np.subtract, "{0} - {1}", (lambda g, y, a, b: g, lambda g, y, a, b: -g)),
     "mul": Pointwise(
@@ -105,15 +111,18 @@ POINTWISE: dict[str, Pointwise] = {
         "mg_pow_integer({0}, {1})", cost=16),
     "maximum": Pointwise(
         np.maximum, "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
-        (lambda g, y, a, b: where(a >= b, g, 0), lambda g, y, a, b: where(a >= b, 0, g))),
+        (lambda g, y, a, b: where(a >= b, g, 0), lambda g, y, a, b: where(a >= b, 0, g)),
+        exact=True),
     "minimum": Pointwise(
         np.minimum, "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
-        (lambda g, y, a, b: where(a <= b, g, 0), lambda g, y, a, b: where(a <= b, 0, g))),
+        (lambda g, y, a, b: where(a <= b, g, 0), lambda g, y, a, b: where(a <= b, 0, g)),
+        exact=True),
     "relu": Pointwise(
         lambda x: np.maximum(x, np.zeros((), x.dtype)), "{0} <= 0 ? 0 : {0}",
-        (lambda g, y, x: where(y > 0, g, 0),)),
+        (lambda g, y, x: where(y > 0, g, 0),), exact=True),
     "abs": Pointwise(
-        np.abs, "mg_fabs({0})", (lambda g, y, x: g * apply("sign", x),), "{0} < 0 ? -{0} : {0}"),
+        np.abs, "mg_fabs({0})", (lambda g, y, x: g * apply("sign", x),), "{0} < 0 ? -{0} : {0}",
+        exact=True),
     "sign": Pointwise(np.sign, "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}"),
     "floor": _rounding("floor", np.floor),
     "ceil": _rounding("ceil", np.ceil),
@@ -129,7 +138,8 @@ POINTWISE: dict[str, Pointwise] = {
     "xor": Pointwise(np.bitwise_xor, "{0} ^ {1}"),
     "where": Pointwise(
         np.where, "{0} ? {1} : {2}",
-        (None, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g))),
+        (None, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g)),
+        exact=True),
 
     "sqrt": _function("sqrt", np.sqrt, lambda g, y, x: g / (2 * y))._replace(cost=2),
     "cbrt": _function("cbrt", np.cbrt, lambda g, y, x: g / (3 * y * y)),
@@ -178,6 +188,7 @@ def numpy_form(node: Value) -> Callable[..., np.ndarray]:
 
 
 def _rebuild(y: Value, *inputs: Value) -> Value:
+    assert len(inputs) == POINTWISE[y.op].arity, "it has another number of inputs"
     return where(*inputs) if y.op == "where" else apply(y.op, *inputs)
 
 

@@ -1,6 +1,22 @@
-"""Folding constants, merging equal nodes and shortening view chains.
+"""Constant folding, common subexpression elimination, and shorter chains of views.
 
 No result changes, but for the rounding of small powers, which become products.
+
+>>> from minigluon.compiler.ir import apply, stop_gradient
+>>> graph = Graph.of(lambda x: apply("pow", x, 2) + stop_gradient(x * 1) * x, (3,))
+>>> print(graph)
+graph(x0: float32[3]):
+    v0: float32[3] = pow(x0, 2.0)
+    v1: float32[3] = mul(x0, 1.0)
+    v2: float32[3] = stop_gradient(v1)
+    v3: float32[3] = mul(v2, x0)
+    v4: float32[3] = add(v0, v3)
+    return v4
+>>> print(simplify(graph))
+graph(x0: float32[3]):
+    v0: float32[3] = mul(x0, x0)
+    v1: float32[3] = add(v0, v0)
+    return v1
 """
 
 from __future__ import annotations
@@ -12,7 +28,14 @@ import numpy as np
 from minigluon.base import FLOATS
 from minigluon.compiler.ir.graph import Graph, ancestors
 from minigluon.compiler.ir.pointwise import numpy_form
-from minigluon.compiler.ir.value import Value, broadcast_to, constant, number_of, originating
+from minigluon.compiler.ir.value import (
+    Value,
+    broadcast_to,
+    constant,
+    number_of,
+    originating,
+    uniform_number,
+)
 from minigluon.compiler.ir.views import pieces_of, place, reshape, transpose
 
 
@@ -61,12 +84,6 @@ class Simplifier:
         if self._done.get(value) is value:
             return value
         return self._merged(value, tuple(map(self._adopted, value.inputs)))
-
-
-def uniform_number(value: Value) -> np.ndarray | None:
-    """Return the number that `value` holds everywhere, if it is a constant or its broadcast."""
-    source = value.inputs[0] if value.op == "broadcast" else value
-    return number_of(source) if source.op == "constant" else None
 
 
 def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:

@@ -232,6 +232,12 @@ def number_of(value: Value) -> np.ndarray:
     return np.frombuffer(value.attrs.bits, value.dtype).reshape(())
 
 
+def uniform_number(value: Value) -> np.ndarray | None:
+    """Return the number that `value` holds everywhere, if it is a constant or its broadcast."""
+    source = value.inputs[0] if value.op == "broadcast" else value
+    return number_of(source) if source.op == "constant" else None
+
+
 def broadcast_to(x: Value, shape: Shape) -> Value:
     """Repeat `x` along new leading axes and along its axes of size 1."""
     if x.shape == tuple(shape):

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from minigluon.base import MXNetError
+from minigluon.compiler.backend.compiling import access_of
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.debug.timing import Role
@@ -16,7 +17,7 @@ from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.runtime import collector, location
-from minigluon.compiler.runtime.lowering import Executable, access_of, build, is_small
+from minigluon.compiler.runtime.lowering import Executable, build, is_small
 from minigluon.support.cache import LeastRecentlyUsed, cached_property
 from minigluon.support.config import settings
 
@@ -120,7 +121,8 @@ class Derivative:
         graph, self.made_from = program.graph, program.made_from
         self.dependencies = program.dependencies
         self._wanted = [position for position, wants in enumerate(wanted) if wants]
-        self._split = Split(graph, [graph.inputs[i] for i in self._wanted], program.results)
+        inputs = [graph.inputs[i] for i in self._wanted]
+        self._split = Split(graph, inputs, program.results, settings.finite)
         self._backward: dict[tuple[Flags, bool, Flags], tuple[Program, list[int]]] = {}
         self.differentiable, self.saved = self._split.differentiable, self._split.saved
         self.holds_loss, self._graph = self._split.holds_loss, graph

@@ -1,4 +1,29 @@
-"""A graph with host calls, cut into stages that have none. Each stage is fused as usual."""
+"""A graph with host calls, cut into stages that have none. Each stage is fused as usual.
+
+>>> def around_a_call(x):
+...     (y,) = ir.host_call(lambda a: [np.sort(a)], [-x], [x.type], "sort")
+...     return y + x
+>>> graph = Graph.of(around_a_call, (3,))
+>>> print(graph)
+graph(x0: float32[3]):
+    v0: float32[3] = neg(x0)
+    v1 = host(v0, sort)
+    v2: float32[3] = result(v1, position=0)
+    v3: float32[3] = add(v2, x0)
+    return v3
+>>> for stage in cut(graph, updates=()):
+...     print(stage.graph)
+graph(x0: float32[3]):
+    v0: float32[3] = neg(x0)
+    return v0
+graph(x0: float32[3]):
+    v0 = host(x0, sort)
+    v1: float32[3] = result(v0, position=0)
+    return v1
+graph(x0: float32[3], x1: float32[3]):
+    v0: float32[3] = add(x0, x1)
+    return v0
+"""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ class Expansion:
     """The primitive value of each output so far. Nodes are added in the order they were called."""
 
     def __init__(self) -> None:
-        self.scope = Scope(training=False, finite=bool(settings.finite))
+        self.scope = Scope(training=False, finite=settings.finite)
         self.values: dict[Output, Value] = {}
         self._open: dict[Node, None] = {}  # Those that are empty for now: see `open_sizes`.
 

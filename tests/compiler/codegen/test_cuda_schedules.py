@@ -5,6 +5,7 @@ import pytest
 
 import minigluon as mx
 from minigluon.compiler import ir
+from minigluon.compiler.backend.compiling import plan_for
 from minigluon.compiler.backend.cuda import branches
 from minigluon.compiler.backend.cuda.cublas import Product
 from minigluon.compiler.backend.cuda.steps import tasks_of, works_of
@@ -12,7 +13,6 @@ from minigluon.compiler.codegen.cuda.source import reciprocal_of
 from minigluon.compiler.fuse.plan import Repeat
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.simplify import simplify
-from minigluon.compiler.runtime.lowering import plan_for
 
 
 def plan_of(function, *shapes, dtype="float32"):

@@ -6,9 +6,9 @@ from shorthands import block_of
 
 import minigluon as mx
 from minigluon.compiler import ir
+from minigluon.compiler.backend.compiling import plan_for
 from minigluon.compiler.fuse import attention
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.runtime.lowering import plan_for
 from minigluon.compiler.runtime.program import Program
 from minigluon.ops.softmax import softmax
 

@@ -6,8 +6,8 @@ import pytest
 from minigluon import cpu
 from minigluon.base import MXNetError, float64
 from minigluon.compiler import ir
+from minigluon.compiler.backend.compiling import access_of, plan_for
 from minigluon.compiler.grad.backward import gradients
-from minigluon.compiler.runtime.lowering import access_of, plan_for
 from minigluon.compiler.runtime.program import Program
 from minigluon.support import config
 

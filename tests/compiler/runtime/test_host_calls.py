@@ -7,7 +7,7 @@ import minigluon as mx
 from minigluon.base import MXNetError, float32
 from minigluon.compiler import ir
 from minigluon.compiler.backend import storage
-from minigluon.compiler.debug.report import steps_of
+from minigluon.compiler.explain.report import steps_of
 from minigluon.compiler.runtime.program import Program
 
 X = np.linspace(0.1, 1.2, 12, dtype="float32").reshape(3, 4)

@@ -193,7 +193,7 @@ def test_a_kernel_that_does_not_compile_falls_back(monkeypatch):
     monkeypatch.setattr(
         "minigluon.compiler.codegen.cpu.kernels.generate", lambda kernel: ("not C", [])
     )
-    monkeypatch.setattr("minigluon.compiler.runtime.lowering._said", set())
+    monkeypatch.setattr("minigluon.compiler.backend.compiling._said", set())
     with pytest.warns(UserWarning, match="failed to compile"):
         assert values(block_of(lambda F, x: x + 4)(nd.ones(1))) == [5]
     with config.override(backend="native"), pytest.raises(compiler.CompileError):

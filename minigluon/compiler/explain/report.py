@@ -7,16 +7,16 @@ import os
 from collections.abc import Sequence
 from typing import Literal
 
+from minigluon.compiler.backend.compiling import compile_plan, plan_for
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.cpu.executable import source_of
-from minigluon.compiler.debug import drawing
-from minigluon.compiler.debug.cuts import Cut, cuts_of
+from minigluon.compiler.explain import drawing
+from minigluon.compiler.explain.cuts import Cut, cuts_of
 from minigluon.compiler.fuse.plan import Kernel
 from minigluon.compiler.ir import Graph, Origin, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime import stages
-from minigluon.compiler.runtime.lowering import compile_for_gpu, compile_plan, plan_for
 from minigluon.compiler.runtime.program import Program
 from minigluon.support import atomic
 from minigluon.support.arguments import refuse
@@ -137,11 +137,9 @@ def _planned(
     graph: Graph, updates: Sequence[int], accesses: Sequence[Access], ctx: Context, saved: int = 0
 ) -> list[Step]:
     plan = plan_for(graph, updates, accesses, ctx, saved)
-    if not ctx.device.is_host:
-        compiled, sources = True, compile_for_gpu(plan, ctx).sources
-    else:
-        compiled = settings.backend != "reference" and compile_plan(plan) is not None
-        sources = [(step, source_of(step)[0]) for step in plan.leaves]
+    on_numpy = settings.backend == "reference" and ctx.device.is_host
+    compiled = None if on_numpy else compile_plan(plan, ctx)
+    sources = compiled.sources if compiled else [(x, source_of(x)[0]) for x in plan.leaves]
     cuts = cuts_of(plan)
     before = {id(step): own for step, own in zip(plan.leaves, cuts)}
     return [

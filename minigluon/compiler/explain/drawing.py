@@ -7,7 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from minigluon.compiler.debug.report import Report, Step
+    from minigluon.compiler.explain.report import Report, Step
 
 _COLOURS = {"fused": "#d5ecd4", "library": "#d6e4f7", "host": "#fbe6c2", "fallback": "#f8d7d4"}
 _LINE, _LETTER, _GAP, _MARGIN = 16, 7.3, 22, 90  # In pixels.
