@@ -63,9 +63,9 @@ def scalar_bits(line: Instruction) -> int:
     number = np.frombuffer(line.bits, line.dtype)
     if line.dtype not in FLOATS:
         return int(number[0])
-    return int(
-        (number.view(int64) if line.dtype == float64 else number.astype(float32).view(int32))[0]
-    )
+    if line.dtype == float64:
+        return int(number.view(int64)[0])
+    return int(number.astype(float32).view(int32)[0])
 
 
 def scalar(argument: str, dtype: DType) -> str:
@@ -146,16 +146,13 @@ class Accumulator:
         self._sign = "-" if self._ranked and how == "min" else ""
         self.operator = {"sum": "+", "prod": "*"}.get(how, "max" if self._ranked else how)
         bits = 64 if dtype.itemsize == 8 else 32
-        self.start = {"+": "0", "*": "1", "max": f"INT{bits}_MIN", "min": f"INT{bits}_MAX"}[
-            self.operator
-        ]
+        starts = {"+": "0", "*": "1", "max": f"INT{bits}_MIN", "min": f"INT{bits}_MAX"}
+        self.start = starts[self.operator]
         # A run of a thousand or so elements gathers in `type`, and the runs in `total_type`.
         self.type = f"int{bits}_t" if self._ranked else self._real
         self.total_type = "double" if self.type == "float" else self.type
-        if how == "prod":
-            self.type = (
-                self.total_type
-            )  # A part of a product may overflow where the whole does not.
+        if how == "prod":  # A part of a product may overflow where the whole does not.
+            self.type = self.total_type
 
     def term(self, value: str) -> str:
         return f"mg_{self._real}_rank({self._sign}{value})" if self._ranked else value
@@ -164,9 +161,8 @@ class Accumulator:
         """Return the statement that takes `term` into `total`."""
         if self.operator in "+*":
             return f"{total} {self.operator}= {term};"
-        return (
-            f"{total} = {term} {'>' if self.operator == 'max' else '<'} {total} ? {term} : {total};"
-        )
+        beats = ">" if self.operator == "max" else "<"
+        return f"{total} = {term} {beats} {total} ? {term} : {total};"
 
     def result(self, total: str) -> str:
         if self._ranked:

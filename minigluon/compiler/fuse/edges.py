@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import NamedTuple
 
-from minigluon.base import HALVES, float32
+from minigluon.base import HALVES, Shape, float32
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.convolution import CONVOLUTIONS
@@ -65,8 +67,12 @@ def rows_of(reduction: Value) -> Access:
 
     Reductions with equal maps work on the same rows, whatever their shapes.
     """
-    shape = reduction.inputs[0].shape
-    return Access.dense(reduction.size).broadcast(reduction.shape, shape)
+    return _rows_between(reduction.inputs[0].shape, reduction.shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _rows_between(shape: Shape, reduced: Shape) -> Access:
+    return Access.dense(math.prod(reduced)).broadcast(reduced, shape)
 
 
 def _gathers_partials(reduction: Value) -> bool:

@@ -20,10 +20,11 @@ class Loops:
 
     def __init__(self, size: int, rows: Access | None) -> None:
         self._size, self._rows = size, rows
+        self.sizes: tuple[int, ...] = (size,)
         self._cuts = {1, size}  # For each axis, how many elements lie inside it.
         self._weighted: list[tuple[Access, float]] = []
         if rows is not None:
-            self.admit(rows, size, 0)
+            self.admit(rows, size, weight=0)
 
     def admit(self, access: Access, size: int, weight: float = 1) -> Access:
         """Return `access` of a value of `size`, over all elements, to suit the axes."""
@@ -31,9 +32,11 @@ class Loops:
             access = self._spread(access)
         sizes = (n for n, _ in reversed(access.factors))
         cuts = self._cuts.union(itertools.accumulate(sizes, operator.mul))
-        if any(outer % inner for inner, outer in itertools.pairwise(sorted(cuts))):
-            return access.wrapped()  # Say, (2, 3) beside (3, 2): this one divides instead.
-        self._cuts = cuts
+        if cuts != self._cuts:
+            pairs = list(itertools.pairwise(sorted(cuts, reverse=True)))
+            if any(outer % inner for outer, inner in pairs):
+                return access.wrapped()  # Say, (2, 3) beside (3, 2): this one divides instead.
+            self._cuts, self.sizes = cuts, tuple(outer // inner for outer, inner in pairs)
         distinct = math.prod(n for n, stride in access.factors if stride)
         self._weighted.append((access, weight * distinct))
         return access
@@ -43,11 +46,6 @@ class Loops:
         assert self._rows is not None
         kept = tuple(n if stride else 1 for n, stride in self._rows.factors)
         return access.broadcast(kept, tuple(n for n, _ in self._rows.factors))
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        cuts = sorted(self._cuts, reverse=True)
-        return tuple(outer // inner for outer, inner in itertools.pairwise(cuts)) or (1,)
 
     @property
     def reduced(self) -> tuple[bool, ...]:

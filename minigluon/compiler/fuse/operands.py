@@ -46,7 +46,7 @@ def with_operands_copied(graph: Graph, library: Library) -> Graph:
 
 def _needs_copy(product: Value, operand: Value, library: Library) -> bool:
     edge = Edge.of(operand)
-    is_computed = edge.base.op != "input" and edge.base.kind != "generator"
+    is_computed = edge.base.kind not in ("input", "generator")
     if not (is_computed and edge.views and 0 < operand.size <= edge.base.size):
         return False
     return not library.suits(product, edge.access(), operand)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -81,9 +80,10 @@ class Executable:
     def __call__(
         self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
     ) -> list[np.ndarray]:
-        results: list[Any] = []
+        results = []
         for place, new in enumerate(self._allocators):
-            results.append(new() if not into or into[place] is None else into[place])
+            given = into[place] if into else None
+            results.append(new() if given is None else given)
         if fault := self._run((*arrays, *results)):
             raise self._compiled.complaint(*fault)
         return results

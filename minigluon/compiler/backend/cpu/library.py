@@ -7,9 +7,10 @@ which arguments.h defines for both languages.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,26 +71,27 @@ def _structs() -> dict[str, dict[str, str]]:
     return structs
 
 
-def _fields(struct: str, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield the type and value of each field, those of inner structs included."""
-    fields = _structs()[struct]
-    assert given.keys() == fields.keys(), f"{struct} differs in {given.keys() ^ fields.keys()}"
-    for name, kind in fields.items():
-        if kind in _structs():
-            yield from _fields(kind, given[name])
+def _fields(struct: str, given: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Return the type and value of each field, those of inner structs included."""
+    kinds, fields = _structs()[struct], []
+    assert given.keys() == kinds.keys(), f"{struct} differs in {given.keys() ^ kinds.keys()}"
+    for name, kind in kinds.items():
+        if kind in ("int64_t", "axis_at"):
+            fields.append((kind, given[name]))
         else:
-            yield kind, given[name]
+            fields += _fields(kind, given[name])
+    return fields
 
 
 def _arguments(struct: str, **given: object) -> list[int]:
     """Return the words of a struct, followed by its axes as operand.h reads them."""
-    fields = list(_fields(struct, given))
+    fields = _fields(struct, given)
     words = [0] * len(fields)
     for place, (kind, value) in enumerate(fields):
         if kind == "axis_at":
             words[place] = len(words)
             factors = Access.of(value).factors or ((1, 0),)
-            words += [len(factors), *(word for factor in reversed(factors) for word in factor)]
+            words += [len(factors), *itertools.chain.from_iterable(reversed(factors))]
         else:
             words[place] = int(value)
     return words

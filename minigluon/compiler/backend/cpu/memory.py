@@ -17,7 +17,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.lent: dict[int, tuple[weakref.ref[Any], _Block]] = {}
+        self.lent: dict[int, tuple[weakref.ref[np.ndarray], _Block]] = {}
         self.returned: collections.deque[_Block] = collections.deque()
         self.by_size: dict[int, collections.deque[_Block]] = {}
         self.by_age: dict[_Block, None] = {}
@@ -107,7 +107,7 @@ class _Pool:
             return _Block(pages, start, size)
         raise MemoryError
 
-    def _take_back(self, watcher: weakref.ref[Any]) -> None:
+    def _take_back(self, watcher: weakref.ref[np.ndarray]) -> None:
         _, block = self.lent.pop(id(watcher))
         self.lent_bytes -= block.size
         self.returned.append(block)

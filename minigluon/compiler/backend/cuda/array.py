@@ -70,12 +70,8 @@ class DeviceArray:
         """Return an array like this one in other memory. It is quicker than making one anew."""
         new = object.__new__(DeviceArray)
         new.memory, new.base, new.device, new.dtype = memory, None, self.device, self.dtype
-        new.shape, new.size, new.strides, new.flags = (
-            self.shape,
-            self.size,
-            self.strides,
-            self.flags,
-        )
+        new.shape, new.size = self.shape, self.size
+        new.strides, new.flags = self.strides, self.flags
         return new
 
     @staticmethod
@@ -109,7 +105,7 @@ class DeviceArray:
 
     # Reading
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
         """Wait for the values, and raise what any kernel has found wrong meanwhile."""
         driver.check(self.device)
         host = np.empty(0, np.uint8)
@@ -123,10 +119,10 @@ class DeviceArray:
     def __str__(self) -> str:
         return str(self.__array__())
 
-    def __deepcopy__(self, memo: Any) -> DeviceArray:
+    def __deepcopy__(self, memo: object) -> DeviceArray:
         return self.copy()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return DeviceArray.copy_of, (self.__array__(), self.device)
 
     def exporter(self) -> Any:
@@ -138,7 +134,7 @@ class DeviceArray:
         return dlpack.CUDA, self.device
 
     @property
-    def __cuda_array_interface__(self) -> Any:
+    def __cuda_array_interface__(self) -> dict[str, object]:
         if self.dtype == bfloat16:  # A reader would take it for two bytes of no type, or for none.
             raise MXNetError(
                 "__cuda_array_interface__ cannot describe bfloat16. Share it through DLPack, as "
@@ -234,7 +230,7 @@ class DeviceArray:
             return
         source = self._here(value)
         aligned = zip(source.shape[::-1], source.strides[::-1])
-        strides = [stride * (n > 1) for n, stride in aligned] + [0] * part.ndim
+        strides = [stride if n > 1 else 0 for n, stride in aligned] + [0] * part.ndim
         part._take(source._view(part.shape, strides[: part.ndim][::-1]))
 
     def _here(self, value: np.ndarray | DeviceArray) -> DeviceArray:
@@ -273,6 +269,9 @@ class DeviceArray:
             with driver.using(self.device):
                 move = moves.indexed(targets.size, self.dtype, self.device)
                 move.run([self.memory.ptr, source.memory.ptr, places.memory.ptr])
+
+
+Argument = DeviceArray | np.ndarray  # What a plan takes. An array on the host is sent along.
 
 
 def _assignable(value: np.ndarray, shape: Shape) -> np.ndarray:

@@ -143,9 +143,9 @@ class using:
     def __init__(self, index: int, reads: bool = False) -> None:
         check(index)
         self._index, self._device = index, _cupy().cuda.Device(index)
-        self._lock = (
-            None if reads else _locks.get(index) or _locks.setdefault(index, threading.RLock())
-        )
+        self._lock = None
+        if not reads:
+            self._lock = _locks.get(index) or _locks.setdefault(index, threading.RLock())
 
     def __enter__(self) -> Any:
         try:
@@ -189,9 +189,9 @@ class using:
                 "else is using it."
             ) from None
         if status is not None:
-            remedy = " Only a new process recovers. CUDA_LAUNCH_BLOCKING=1 finds the kernel." * (
-                status in _STICKY
-            )
+            remedy = ""
+            if status in _STICKY:
+                remedy = " Only a new process recovers. CUDA_LAUNCH_BLOCKING=1 finds the kernel."
             raise MXNetError(f"gpu({self._index}): CUDA reported {error}.{remedy}") from error
 
 

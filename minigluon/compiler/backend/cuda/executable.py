@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.compiler.backend.cuda import driver, faults, queues, replay
-from minigluon.compiler.backend.cuda.array import DeviceArray
+from minigluon.compiler.backend.cuda.array import Argument, DeviceArray
 from minigluon.compiler.backend.cuda.queues import Queue
 from minigluon.compiler.backend.cuda.steps import Leaf, Steps, Variants, padded
 from minigluon.compiler.fuse.plan import Plan
@@ -53,7 +53,7 @@ class Executable:
             wait_for([self._device])
         return results
 
-    def _new_results(self, into: Sequence[Any]) -> list[DeviceArray]:
+    def _new_results(self, into: Sequence[DeviceArray | None]) -> list[DeviceArray]:
         if into:
             results = [
                 like.at(driver.allocate(like.nbytes)) if given is None else given
@@ -67,12 +67,12 @@ class Executable:
         return results
 
     def _addresses_of(
-        self, arrays: Sequence[Any], queue: Queue, uploads: list[driver.Memory]
+        self, arrays: Sequence[Argument], queue: Queue, uploads: list[driver.Memory]
     ) -> list[int]:
         """Return where each array lies, after sending those of the host. `uploads` keeps them."""
         addresses, device, sent = [], self._device, 0
         for array in arrays:
-            if type(array) is DeviceArray:
+            if isinstance(array, DeviceArray):
                 if array.device != device:  # CUDA would not notice.
                     raise MXNetError(
                         f"an array on gpu({array.device}) reached a kernel on gpu({device}). "
@@ -88,7 +88,7 @@ class Executable:
                 addresses.append(uploads[-1].ptr)
         return addresses
 
-    def _start(self, addresses: list[int], arrays: Sequence[Any], queue: Queue) -> None:
+    def _start(self, addresses: list[int], arrays: Sequence[Argument], queue: Queue) -> None:
         steps = self._variants.steps_for(addresses)
         if steps not in self._replays:
             self._replays[steps] = replay.Replay(steps) if replay.pays_off(steps) else None

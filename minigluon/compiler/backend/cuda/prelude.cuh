@@ -157,7 +157,7 @@ template <class Real> MG_INLINE Real mg_mod(Real a, Real b) {
     return r == 0 ? mg_copysign(r, b) : (r < 0) != (b < 0) ? r + b : r;
 }
 
-// The quotient of a number below 2^31. `reciprocal_of` in codegen/cuda_source.py gives the rest.
+// The quotient of a number below 2^31. `reciprocal_of` in codegen/cuda/source.py gives the rest.
 MG_INLINE int32_t mg_quotient(uint32_t x, uint32_t multiplier, uint32_t shift) {
     return (__umulhi(x, multiplier) + x) >> shift;
 }

@@ -11,10 +11,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minigluon.compiler.backend.cuda import driver, faults, graphs, transfers
-from minigluon.compiler.backend.cuda.array import DeviceArray
+from minigluon.compiler.backend.cuda.array import Argument, DeviceArray
 from minigluon.compiler.backend.cuda.branches import written_by
 from minigluon.compiler.backend.cuda.queues import Queue
 from minigluon.compiler.backend.cuda.steps import Steps, padded, tasks_of
@@ -69,7 +69,7 @@ class Replay:
         self._results: list[_Staged] = []
         self._staging_bytes = self._captures = self._replays = 0
 
-    def run(self, addresses: list[int], arrays: Sequence[Any], queue: Queue) -> None:
+    def run(self, addresses: list[int], arrays: Sequence[Argument], queue: Queue) -> None:
         """Start the plan on `arrays`, its inputs and results, which lie at `addresses`."""
         own = addresses.copy()
         for position, _, _ in (*self._inputs, *self._results):
@@ -107,7 +107,7 @@ class Replay:
             faults.note_launch(queue.device)
 
     def _capture(
-        self, key: Hashable, own: list[int], arrays: Sequence[Any], recorder: graphs.Recorder
+        self, key: Hashable, own: list[int], arrays: Sequence[Argument], recorder: graphs.Recorder
     ) -> graphs.Captured | None:
         self._captures += 1
         layout = self._layout if self._lie_apart(arrays) else graphs.Layout(self._steps, 1)
@@ -126,12 +126,12 @@ class Replay:
     def _layout(self) -> graphs.Layout:
         return graphs.Layout(self._steps, graphs.BRANCHES)
 
-    def _lie_apart(self, arrays: Sequence[Any]) -> bool:
+    def _lie_apart(self, arrays: Sequence[Argument]) -> bool:
         """Tell whether no buffer that is written shares memory with another."""
         spans = [
-            (arrays[position].span(), position in self._written)
+            (array.span(), position in self._written)
             for position in self._used
-            if isinstance(arrays[position], DeviceArray)
+            if isinstance(array := arrays[position], DeviceArray)
         ]
         end_of_any = end_of_written = 0
         for span, is_written in sorted(spans, key=lambda pair: pair[0].start):
@@ -142,7 +142,7 @@ class Replay:
                 end_of_written = max(end_of_written, span.stop)
         return True
 
-    def _stage_what_moves(self, arrays: Sequence[Any]) -> None:
+    def _stage_what_moves(self, arrays: Sequence[Argument]) -> None:
         """Stage the buffers that moved between the last misses, smallest first, while it pays."""
         histories = zip(self._used, zip(*self._misses[_SETTLING:]))
         moved = [i for i, history in histories if len(set(history)) > 1]
@@ -161,7 +161,7 @@ class Replay:
             self._token, self._captures = next(_tokens), 0
 
 
-def _is_one_block(array: Any) -> bool:
+def _is_one_block(array: Argument) -> bool:
     """Tell whether an array fills the memory from its address on, in whatever order."""
     if not isinstance(array, DeviceArray) or not array.size:
         return False

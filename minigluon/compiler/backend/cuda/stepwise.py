@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from time import perf_counter_ns
-from typing import Any
 
 from minigluon.compiler.backend.cpu.stepwise import one_step_plans
 from minigluon.compiler.backend.cuda import driver, executable
+from minigluon.compiler.backend.cuda.array import Argument
 from minigluon.compiler.backend.cuda.queues import Queue
 from minigluon.compiler.backend.cuda.steps import Variants
 from minigluon.compiler.fuse.plan import Plan
@@ -21,7 +21,7 @@ class Executable(executable.Executable):
         self._ran = ran
         self._each = [Variants(alone, device) for alone in one_step_plans(plan)]
 
-    def _start(self, addresses: list[int], arrays: Sequence[Any], queue: Queue) -> None:
+    def _start(self, addresses: list[int], arrays: Sequence[Argument], queue: Queue) -> None:
         arena = driver.allocate(self.plan.arena_bytes)
         addresses = [*addresses, *(arena.ptr + start for start in self.plan.temporaries)]
         each = [variants.steps_for(addresses) for variants in self._each]

@@ -142,13 +142,15 @@ class Body:
 
     def load(self, loads: Sequence[int], sweep: Sweep) -> list[str]:
         """Return the first phase, which declares and fills the packs of `loads`."""
+        if not loads:
+            return []
         declarations, fetches = [], []
         for index in loads:
             count, kind = self._pack_width(index, sweep.width), memory_type(self.lines[index].dtype)
             address = f"{self.data(index)} + ({self._start(index)})"
             declarations.append(f"mg_pack<{kind}, {count}> pack{index}[{sweep.slots}] = {{}};")
             fetches.append(f"if (inside) pack{index}[slot] = mg_load<{count}>({address});")
-        return declarations + unrolled("slot", sweep.slots, sweep.place + fetches) if loads else []
+        return declarations + unrolled("slot", sweep.slots, sweep.place + fetches)
 
     def compute(self, roots: Sequence[int], sweep: Sweep, then: Sequence[str] = ()) -> list[str]:
         """Return the second phase, which runs `roots`, and `then`, for each element."""

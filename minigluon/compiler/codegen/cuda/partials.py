@@ -16,9 +16,9 @@ from collections.abc import Iterator, Sequence
 
 from minigluon.base import FLOATS, DType, computing_dtype, float64, int32, int64
 from minigluon.compiler.codegen.cuda.lines import Rewriter, row_major
-from minigluon.compiler.codegen.cuda.source import Work, scratch_pointer
+from minigluon.compiler.codegen.cuda.source import Work
 from minigluon.compiler.codegen.passes import Passes, live
-from minigluon.compiler.fuse.plan import Kernel
+from minigluon.compiler.fuse.plan import Kernel, Pointer
 
 
 def partial_dtype(how: str, dtype: DType) -> DType:
@@ -30,7 +30,7 @@ def partial_dtype(how: str, dtype: DType) -> DType:
 
 def reserve(kernel: Kernel, work: Work, count: int, dtype: DType) -> int:
     """Return a pointer to scratch memory. All kernels of a step share one list of pointers."""
-    kernel.pointers.append(scratch_pointer(dtype))
+    kernel.pointers.append(Pointer(-1, 0, dtype))  # It is in none of the plan's buffers.
     return work.reserve(count * dtype.itemsize)
 
 
@@ -50,7 +50,9 @@ def split_rows(kernel: Kernel, chunks: int, work: Work) -> Iterator[tuple[Kernel
         # The row's results go with the last sums, unless a later pass reads what they replace.
         is_last = all(lines[index].op != "reduce" for index in later)
         is_read = any(line.op == "load" and line.pointer in replaced for line in used)
-        stores, last = (last, []) if is_last and not is_read else ([], last)
+        stores: list[int] = []
+        if is_last and not is_read:
+            stores, last = last, []
         # What later passes need of each row is computed here, once, as far as it can be.
         kept = [index for index in passes.row_values(later) if splitter.is_ready(index)]
         if last or not is_last:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from minigluon.base import DType
 from minigluon.compiler.codegen.expressions import memory_type
 from minigluon.compiler.codegen.source import Arguments, block
-from minigluon.compiler.fuse.plan import Pointer
 
 THREADS = 256  # In a block, unless its schedule says otherwise. The grid has one axis.
 WARP = 32
@@ -159,11 +158,6 @@ def reciprocal_of(divisor: int) -> tuple[int, int]:
     """
     shift = (divisor - 1).bit_length()
     return 2**32 * (2**shift - divisor) // divisor + 1, shift
-
-
-def scratch_pointer(dtype: DType) -> Pointer:
-    """Return what stands for scratch memory in a kernel's list of pointers."""
-    return Pointer(-1, 0, dtype)
 
 
 def parts_of(count: int, size: int) -> int:
