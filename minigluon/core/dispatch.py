@@ -14,23 +14,22 @@ from minigluon import context
 from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError
 from minigluon.compiler import ir
 from minigluon.compiler.backend import storage
-from minigluon.compiler.ir import Graph, Origin, Value
+from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.ir.value import IMPERATIVE
 from minigluon.compiler.runtime import location
-from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.core import ndarray, recording
 from minigluon.core.dialects import switches
 from minigluon.core.kinds import sparse_module
 from minigluon.core.methods import Array
-from minigluon.core.modes import modes
+from minigluon.core.modes import mode_key, modes
+from minigluon.core.programs import ArrayProgram, OperatorCall, program_of
 from minigluon.core.stored import StoredArray
 from minigluon.core.tape import prepare_write, source_of
 from minigluon.ops import precision, scalars
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.scope import Scope
-from minigluon.support import config
 from minigluon.support.cache import LeastRecentlyUsed
 from minigluon.support.config import settings
 
@@ -41,16 +40,16 @@ _LITERALS = (-1, 1, 2, 3)
 
 
 class _Built(NamedTuple):
-    program: Program
+    program: ArrayProgram
     single: bool  # Whether the operator returns an array rather than a list.
 
 
+_Numbers = list[tuple[int, StoredArray]]  # As arrays with no axes, by their place among the inputs.
+
 _programs: LeastRecentlyUsed[_Built] = LeastRecentlyUsed(4096)
-# A call that was spelled the same before needs no binding. It has a `_Built`, and its numbers as
-# arrays with no axes, each with its place among the inputs.
-_calls: LeastRecentlyUsed[tuple[Program, bool, list[tuple[int, Any]]]] = LeastRecentlyUsed(4096)
+# A call that was spelled the same before needs no binding. It has a `_Built`, and its numbers.
+_calls: LeastRecentlyUsed[tuple[ArrayProgram, bool, _Numbers]] = LeastRecentlyUsed(4096)
 _PLAIN = {int, float, bool, str, type, type(None), Context, *map(type, DTYPES.values())}
-config.on_locating.append(_calls.clear)  # A call that is found there is not told where it is.
 
 
 def forget_programs() -> None:
@@ -110,11 +109,11 @@ def invoke(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = None) -> Any:
     """Apply `op`. Beside its own arguments, it takes `ctx`, `out` and `name`."""
-    if modes.trace is not None:
+    if modes.trace is not None or settings.locates:  # `_calls` does not know where a call is.
         return _bind_and_call(op, args, kwargs, view, None)
     # The key is what calls that bind alike have in common. Only arrays that are given by position,
     # and plain values, have one. It is built here, since a further call would cost a tenth more.
-    key: tuple[Any, ...] = (op, modes.training, precision.current.policy)
+    key: tuple[Any, ...] = (op, mode_key())
     inputs = []
     for argument in args:
         if isinstance(argument, StoredArray) and argument.stype == "default":
@@ -160,9 +159,9 @@ def _bind_and_call(
         if _involves_sparse(arrays, attributes, out):
             return sparse_module("calling").call(op, arrays, attributes, ctx, out)
         (program, single), inputs = _prepare(op, arrays, attributes, ctx, out)
-        if key is not None and not settings.locates:
+        if key is not None:
             given = set(map(id, args))
-            numbers = [(i, x) for i, x in enumerate(inputs) if id(x) not in given]
+            numbers: _Numbers = [(i, x) for i, x in enumerate(inputs) if id(x) not in given]
             _calls.put(key, (program, single, numbers))
         if out is not None:
             return _run_into(op, program, inputs, out)
@@ -296,7 +295,7 @@ def _prepare(
 
     # As text, 0.0 and -0.0 differ, and NaN equals itself.
     exact = [(n, repr(a) if isinstance(a, float) else a) for n, a in attributes.items()]
-    key = (op, ctx, modes.training, precision.current.policy, *kinds.items(), *exact)
+    key = (op, ctx, mode_key(), *kinds.items(), *exact)
     key += tuple(numbers.items())
     origin = None
     if settings.locates:
@@ -328,21 +327,8 @@ def _build(
     inputs = [value for value in values.values() if value.op == "input"]
     outputs = [result] if isinstance(result, Value) else result
     program = program_of(inputs, outputs, scope, ctx, True)
-    program.made_from = op, kinds, attributes
+    program.made_from = OperatorCall(op, kinds, attributes)
     return _Built(program, isinstance(result, Value))
-
-
-def program_of(
-    inputs: list[Value], outputs: list[Value], scope: Scope, ctx: Context, imperative: bool
-) -> Program:
-    """Return the program that computes `outputs`, with the effects that `scope` gathered."""
-    updates = {i: scope.updates[value] for i, value in enumerate(inputs) if value in scope.updates}
-    key = [scope.key] if scope.draws else []
-    graph = Graph((*inputs, *key), (*outputs, *updates.values()))
-    program = Program(graph, ctx, list(updates), scope.draws, imperative)
-    program.masks = scope.masks.flow(inputs, outputs)
-    program.makes_masks = frozenset() in program.masks.results
-    return program
 
 
 def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> None:
@@ -355,7 +341,7 @@ def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> Non
             raise MXNetError(f"{who}: the result is {needed}, but out is {target._type}")
 
 
-def _run_into(op: Operator, program: Program, inputs: Sequence[StoredArray], out: Any) -> Any:
+def _run_into(op: Operator, program: ArrayProgram, inputs: Sequence[StoredArray], out: Any) -> Any:
     targets = list(out) if isinstance(out, list | tuple) else [out]
     check_out(op.name, targets, [value.type for value in program.graph.outputs[: program.results]])
     common_context(op.name, {f"out[{i}]": t._ctx for i, t in enumerate(targets)}, program.ctx)

@@ -15,12 +15,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from minigluon.support.cache import LeastRecentlyUsed
+
 
 class Recorded(NamedTuple):
     """The results of a call, given which of its inputs are on the tape."""
 
     behind: list[list[int]]  # For each result, the positions of those inputs behind it.
     shares_with: list[set[int]]  # For each result, those that its backward pass frees.
+    behind_after: Callable[[tuple[bool, ...]], Sequence[int]] | None  # See `Dependencies`.
 
 
 class Dependencies:
@@ -41,14 +44,14 @@ class Dependencies:
     ) -> None:
         self.behind_after = behind_after
         self._behind, self._calls, self.feeds = behind, set(calls), list(map(_members, feeds))
-        self._recorded: dict[tuple[bool, ...], Recorded | None] = {}
+        self._recorded: LeastRecentlyUsed[tuple[Recorded | None]] = LeastRecentlyUsed(64)
 
     def given(self, on_tape: tuple[bool, ...]) -> Recorded | None:
         """Return how the results differ, or None if they behave as those of one operator."""
-        try:
-            return self._recorded[on_tape]
-        except KeyError:
-            return self._recorded.setdefault(on_tape, self._work_out(on_tape))
+        known = self._recorded.get(on_tape)
+        if known is None:
+            known = self._recorded.put(on_tape, (self._work_out(on_tape),))
+        return known[0]
 
     def _work_out(self, on_tape: tuple[bool, ...]) -> Recorded | None:
         taped = sum(1 << position for position, is_on in enumerate(on_tape) if is_on)
@@ -60,7 +63,8 @@ class Dependencies:
         everything = (1 << len(behind)) - 1
         if all(x == taped for x in behind) and all(x == everything for x in shares_with):
             return None
-        return Recorded(list(map(_members, behind)), [set(_members(x)) for x in shares_with])
+        shared = [set(_members(x)) for x in shares_with]
+        return Recorded(list(map(_members, behind)), shared, self.behind_after)
 
 
 def _members(mask: int) -> list[int]:

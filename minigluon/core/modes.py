@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from minigluon.ops import precision
+
 
 class _Modes(threading.local):
     recording = False
@@ -13,3 +15,8 @@ class _Modes(threading.local):
 
 
 modes = _Modes()
+
+
+def mode_key() -> tuple[bool, precision.Policy | None]:
+    """Return the modes that decide what an operator computes, for the key of any cache of calls."""
+    return modes.training, precision.current.policy

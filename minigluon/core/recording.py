@@ -16,6 +16,7 @@ from minigluon.context import Context
 from minigluon.core import ndarray, streams
 from minigluon.core.heads import Recorded
 from minigluon.core.modes import modes
+from minigluon.core.programs import ArrayProgram
 from minigluon.core.stored import StoredArray
 from minigluon.core.tape import (
     FREED,
@@ -27,12 +28,13 @@ from minigluon.core.tape import (
     prepare_write,
     source_of,
 )
+from minigluon.ops.masks import Flow
 
 _ONE_HEAD: tuple[bool, ...] = (True,)
 
 
 def run(
-    program: Program,
+    program: ArrayProgram,
     inputs: Sequence[StoredArray],
     into: Sequence[Buffer | None] = (),
     view: Buffer | None = None,
@@ -58,7 +60,7 @@ def run(
             wanted.append(source.differentiable)
             recorded = True
     if has_masks and follows_masks and program.masks is not None:
-        return _run_with_masks(program, inputs, into, view)
+        return _run_with_masks(program, program.masks, inputs, into, view)
     if program.draws:
         data.append(streams.reserve(program.draws, ctx))
     kept = _before_updates(program, inputs, data, recorded) if program.updates else data
@@ -73,9 +75,9 @@ def run(
     if True not in differentiable and not derivative.holds_loss:
         kept = []
     if program.dependencies and (heads := program.dependencies.given(tuple(map(bool, parents)))):
-        return _CallWithHeads(parents, kept, ctx, derivative, heads).outputs(results)
-    entry = _Call(parents, program.results, kept, ctx)
-    entry.derivative = derivative
+        return _CallWithHeads(parents, kept, program, derivative, heads).outputs(results)
+    entry = ProgramCall(parents, program.results, kept, ctx)
+    entry.program, entry.derivative = program, derivative
     if derivative.notes_line:
         entry.noted = location.here(derivative.operator)
     if len(differentiable) == 1:
@@ -84,20 +86,21 @@ def run(
 
 
 def _run_with_masks(
-    program: Program,
+    program: ArrayProgram,
+    masks: Flow,
     inputs: Sequence[StoredArray],
     into: Sequence[Buffer | None],
     view: Buffer | None,
 ) -> list[ndarray.NDArray]:
     """Do as `run`, and mark the results that come from comparisons."""
-    marks = program.masks.of_results({at for at, array in enumerate(inputs) if array._is_mask})
+    marks = masks.of_results({at for at, array in enumerate(inputs) if array._is_mask})
     results = run(program, inputs, into, view, follows_masks=False)
     for result, is_mask in zip(results, marks):
         result._is_mask = is_mask
     return results
 
 
-def _outputs_of(entry: _Call, results: list[Buffer]) -> list[ndarray.NDArray]:
+def _outputs_of(entry: ProgramCall, results: list[Buffer]) -> list[ndarray.NDArray]:
     return [
         ndarray.NDArray(results[i], entry.ctx, Source(entry, i, differentiable))
         for i, differentiable in enumerate(entry.derivative.differentiable)
@@ -116,14 +119,15 @@ def _before_updates(
     return kept
 
 
-class _Call(Entry):
+class ProgramCall(Entry):
     """A program's run. It keeps the inputs, then the saved values.
 
     All inputs are kept, needed or not, so that any derivative of any order can start from them.
     """
 
-    __slots__ = ("derivative", "noted", "reached")
+    __slots__ = ("derivative", "noted", "program", "reached")
 
+    program: ArrayProgram
     derivative: Derivative
     noted: Origin  # Only if the derivative asks for it.
     reached: tuple[bool, ...]  # Only if it holds a loss: which results the latest walk reached.
@@ -142,7 +146,7 @@ class _Call(Entry):
         return Origin(self.derivative.operator) if self.derivative.operator else None
 
     def results_made_from(self, index: int) -> Sequence[int]:
-        dependencies = self.derivative.dependencies
+        dependencies = self.program.dependencies
         return dependencies.feeds[index] if dependencies else ()
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
@@ -192,14 +196,15 @@ class _Call(Entry):
         kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
         parents = self._served()
         inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*parents, None])]
+        assert isinstance(program, ArrayProgram)
         grads = run(program, [*inputs, *(head for head in heads if head is not None)])
         return [(parents[position], grad) for position, grad in zip(positions, grads)]
 
 
-class _CallWithHeads(_Call):
+class _CallWithHeads(ProgramCall):
     """The run of a trace whose results lie on different inputs, or on graphs of their own.
 
-    It follows `ndarray.heads`. A walk first visits it, which decides what `backward` serves, and
+    It follows `core.heads`. A walk first visits it, which decides what `backward` serves, and
     what `release` frees.
     """
 
@@ -211,12 +216,12 @@ class _CallWithHeads(_Call):
         self,
         parents: list[Source | None],
         kept: list[Buffer],
-        ctx: Context,
+        program: ArrayProgram,
         derivative: Derivative,
         heads: Recorded,
     ) -> None:
-        super().__init__(parents, len(heads.behind), kept, ctx)
-        self.derivative, self._heads = derivative, heads
+        super().__init__(parents, len(heads.behind), kept, program.ctx)
+        self.program, self.derivative, self._heads = program, derivative, heads
         self._sources: dict[int, weakref.ref[Source]] = {}  # Of the results that are not freed.
         self._runs: Buffer | None = None  # How often each branch ran, if there are any.
         self._visited: set[int] = set()
@@ -224,7 +229,7 @@ class _CallWithHeads(_Call):
 
     def outputs(self, results: list[Buffer]) -> list[ndarray.NDArray]:
         """Return the results as arrays. One with nothing recorded behind it stays off the tape."""
-        if self.derivative.dependencies.behind_after:
+        if self._heads.behind_after:
             self._runs = results[self.results - 1]
         arrays = []
         for index, behind in enumerate(self._heads.behind):
@@ -245,11 +250,11 @@ class _CallWithHeads(_Call):
 
     def _behind(self, index: int) -> list[int]:
         """Return the positions of the parents behind a result, less those of skipped branches."""
-        if self._runs is None:
+        if self._runs is None or self._heads.behind_after is None:
             return self._heads.behind[index]
         self._runs = np.asarray(self._runs)  # On a GPU this waits once, as each branch does.
         ran = tuple(map(bool, self._runs.tolist()))
-        inputs = self.derivative.dependencies.behind_after(ran)[index]
+        inputs = self._heads.behind_after(ran)[index]
         return [at for at in self._heads.behind[index] if inputs >> at & 1]
 
     def passed_by(self) -> Sequence[Source | None]:

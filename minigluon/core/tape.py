@@ -1,13 +1,19 @@
-"""The tape: what recording keeps, and how it is kept safe from later writes."""
+"""The tape: what recording keeps, and how it is kept safe from later writes.
+
+An entry keeps the memory of its inputs, and no copy of it. So a write has to come here first:
+
+    with autograd.record():
+        y = x * x   # An entry keeps the memory of `x`.
+    x[:] = 0        # `before_write` finds that entry, and gives it a copy.
+    y.backward()    # The gradient belongs to the recorded `x`.
+"""
 
 from __future__ import annotations
 
 import itertools
 import operator
-import os
-import threading
 import weakref
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +24,7 @@ from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Origin
 from minigluon.context import Context
 from minigluon.core.modes import modes
+from minigluon.support import forking
 
 if TYPE_CHECKING:
     from minigluon.core.stored import StoredArray
@@ -69,12 +76,11 @@ class Entry:
     ) -> None:
         self.parents, self.results, self.kept = parents, results, kept
         self.ctx, self.released, self.serial = ctx, False, next(_serials)
-        _new.append(weakref.ref(self))
+        _readers.new.append(weakref.ref(self))
         if outside.holders:
             _copy_what_is_shared(self)
         if self.serial % 4096 == 0:
-            with _lock:
-                _forget_the_dead()
+            _readers.keep_only(lambda entry: bool(entry.kept))
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         """Return the gradients of the parents that get one. `into` offers arrays to hold some."""
@@ -143,16 +149,62 @@ def write_refused(array: StoredArray, what: str) -> MXNetError:
     )
 
 
-# Recording only notes an entry. Most meet at most one write, which looks through them. Those that
-# live to meet a second are indexed by the memory that they keep.
+class _Readers:
+    """Finds the live entries that keep some memory. It keeps none of them alive.
+
+    An index by memory is quick to ask, but costs more to fill than one search does. In training,
+    most entries meet a single write, that of the gradients, and are then freed. So an entry is
+    indexed only if it lives to meet a second:
+
+        recorded -> `new` -(first write)-> `_searched` -(second write)-> `_indexed`
+    """
+
+    def __init__(self) -> None:
+        self.new: list[weakref.ref[Entry]] = []  # Any thread may append to it, without the lock.
+        self._searched: list[weakref.ref[Entry]] = []
+        self._indexed: dict[int, list[weakref.ref[Entry]]] = {}  # By `storage.owner`.
+        self.lock = forking.module_lock()
+
+    def take(self, owners: set[int]) -> list[Entry]:
+        """Return at least the entries that keep memory of `owners`, which are about to lose it."""
+        for reference in self._searched:
+            if (entry := reference()) is None:
+                continue
+            for kept in entry.kept:
+                self._indexed.setdefault(storage.owner(kept), []).append(reference)
+        self._searched = self.new.copy()
+        del self.new[: len(self._searched)]
+
+        found: list[Entry] = []
+        if self._searched and _any_keeps(_living(self._searched), owners):
+            found += _living(self._searched)
+        if self._indexed:
+            for owner in owners & self._indexed.keys():
+                found += _living(self._indexed.pop(owner))
+        return found
+
+    def keep_only(self, wanted: Callable[[Entry], bool]) -> None:
+        """Forget the entries that have died, and those that are not `wanted`."""
+        with self.lock:
+            for references in (self.new, self._searched, *self._indexed.values()):
+                count = len(references)
+                references[:count] = map(weakref.ref, filter(wanted, _living(references[:count])))
+            self._indexed = {owner: held for owner, held in self._indexed.items() if held}
+
+
 _serials = itertools.count(1)
-_new: list[weakref.ref[Entry]] = []
-_seen_once: list[weakref.ref[Entry]] = []
-_readers: dict[int, list[weakref.ref[Entry]]] = {}
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
-    os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
+_readers = _Readers()
 _kept, _base = operator.attrgetter("kept"), operator.attrgetter("base")
+
+
+def _living(references: list[weakref.ref[Entry]]) -> Iterator[Entry]:
+    return filter(None, map(weakref.ref.__call__, references))
+
+
+def _any_keeps(entries: Iterator[Entry], owners: set[int]) -> bool:
+    """Search with no loop in Python. A buffer's owner is either itself or its base."""
+    buffers = list(itertools.chain.from_iterable(map(_kept, entries)))
+    return not owners.isdisjoint(map(id, itertools.chain(buffers, map(_base, buffers))))
 
 
 def before_write(*arrays: Buffer) -> None:
@@ -162,20 +214,8 @@ def before_write(*arrays: Buffer) -> None:
 
 def before_write_to(owners: set[int]) -> None:
     """Do as `before_write`, given the `storage.owner` of each array."""
-    with _lock:
-        for reference in _seen_once:
-            for kept in entry.kept if (entry := reference()) else ():
-                _readers.setdefault(storage.owner(kept), []).append(reference)
-        _seen_once[:] = _new
-        del _new[: len(_seen_once)]  # Other threads may append meanwhile.
-        entries: list[Entry] = []
-        if _seen_once:
-            held = list(itertools.chain.from_iterable(map(_kept, _living(_seen_once))))
-            if not owners.isdisjoint(map(id, itertools.chain(held, map(_base, held)))):
-                entries += _living(_seen_once)
-        for owner in owners & _readers.keys() if _readers else ():
-            entries += _living(_readers.pop(owner))
-        for entry in entries:
+    with _readers.lock:
+        for entry in _readers.take(owners):
             for position, kept in enumerate(entry.kept):
                 if id(kept) in owners or id(kept.base) in owners:
                     entry.kept[position] = entry.ctx.device.copy_of(kept)
@@ -204,19 +244,4 @@ def _same_on_host(a: Buffer, b: Buffer) -> bool:
 
 def stop_guarding(entries: Container[Entry | None]) -> None:
     """Let later writes reach what `entries` keep, rather than cost a copy of it."""
-    with _lock:
-        for references in (_new, _seen_once, *_readers.values()):
-            count = len(references)
-            references[:count] = [r for r in references[:count] if r() not in entries]
-
-
-def _living(references: list[weakref.ref[Entry]]) -> Iterator[Entry]:
-    return filter(None, map(weakref.ref.__call__, references))
-
-
-def _forget_the_dead() -> None:
-    for references in (_new, *_readers.values()):
-        count = len(references)
-        references[:count] = [r for r in references[:count] if (entry := r()) and entry.kept]
-    for owner in [owner for owner, references in _readers.items() if not references]:
-        del _readers[owner]
+    _readers.keep_only(lambda entry: entry not in entries)

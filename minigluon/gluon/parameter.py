@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +27,7 @@ from minigluon.core.tracing.active import (
 from minigluon.gluon.declaration import Declaration
 from minigluon.gluon.errors import DeferredInitializationError, MismatchError
 from minigluon.ndarray import NDArray
+from minigluon.support import forking
 from minigluon.support.arguments import choice, refuse
 from minigluon.symbol import Symbol
 
@@ -38,9 +37,7 @@ Contexts = Context | Sequence[Context]
 
 # Threads may give one network its first input together. One lock for all keeps parameters
 # picklable; it is re-entrant because an initializer may read another parameter.
-_FINISHING = threading.RLock()
-if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
-    os.register_at_fork(after_in_child=lambda: globals().update(_FINISHING=threading.RLock()))
+_FINISHING = forking.module_lock()
 
 
 class _Pending(NamedTuple):

@@ -11,7 +11,7 @@ import threading
 from typing import Any
 
 from minigluon.compiler.debug.timing import Work
-from minigluon.support.forking import at_fork
+from minigluon.support import forking
 
 MOST_EVENTS = 500_000  # The trace keeps the latest. The totals count all.
 ORDERS = ("total", "avg", "min", "max", "count")
@@ -35,8 +35,7 @@ class _Tally:
         self.min, self.max = min(self.min, amount), max(self.max, amount)
 
 
-_lock = threading.Lock()
-at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
+_lock = forking.module_lock()
 
 
 class Record:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
@@ -10,28 +11,49 @@ T = TypeVar("T")
 
 
 class LeastRecentlyUsed(Generic[T]):
-    """Keeps the `limit` entries that were used last. Threads may share it without a lock."""
+    """Keeps the `limit` entries that were used last. Threads may share it. A copy is empty.
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self._crowded = limit, False
+    With `weigh`, an entry counts as that many. It is for small caches, since each `put` adds up.
+
+    >>> cache = LeastRecentlyUsed(2)
+    >>> cache.put("a", 1), cache.put("b", 2), cache.get("a"), cache.put("c", 3), cache.get("b")
+    (1, 2, 1, 3, None)
+    """
+
+    def __init__(self, limit: int, weigh: Callable[[T], int] | None = None) -> None:
+        self.limit, self._weigh = limit, weigh
         self._entries: collections.OrderedDict[Hashable, T] = collections.OrderedDict()
+        # Until it is half full the order matters little, so a lookup is just the dict's.
+        self.get: Callable[[Hashable], T | None] = self._entries.get
 
-    def get(self, key: Hashable) -> T | None:
-        found = self._entries.get(key)
-        # Hashing the key again is not free, and the order matters little while there is room.
-        if self._crowded and found is not None:
-            self._entries[key] = self._entries.pop(key, found)
-        return found
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.limit, self._weigh)
 
     def clear(self) -> None:
         self._entries.clear()
 
     def put(self, key: Hashable, entry: T) -> T:
         self._entries[key] = entry
-        self._crowded = 2 * len(self._entries) > self._limit
-        if len(self._entries) > self._limit:
+        _get_and_renew(self._entries, key)
+        if 2 * self._load() > self.limit:
+            self.get = functools.partial(_get_and_renew, self._entries)
+        while self._load() > self.limit:
             self._entries.popitem(last=False)
         return entry
+
+    def _load(self) -> int:
+        if self._weigh is None:
+            return len(self._entries)
+        entries = list(dict.values(self._entries))  # In one step, which no thread can disturb.
+        return sum(map(self._weigh, entries))
+
+
+def _get_and_renew(entries: collections.OrderedDict[Hashable, T], key: Hashable) -> T | None:
+    try:
+        entries.move_to_end(key)
+    except KeyError:
+        return None
+    return entries.get(key)
 
 
 class cached_property(Generic[T]):

@@ -1,11 +1,15 @@
-"""The environment variables, read in one place, when minigluon is imported."""
+"""The settings that environment variables give, which are read when minigluon is imported.
+
+Three are read when they are used, since programs set them later: the variables of MPI's launchers
+(`support.mpi`), `MXNET_GLUON_REPO` (`gluon.downloading`), and `MXNET_HOME` by `base.data_dir`.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -103,16 +107,12 @@ def _join_seconds(asked: str) -> int:
 
 
 settings = read(os.environ)
-on_locating: list[Callable[[], None]] = []  # Each is called when `settings.locates` turns on.
 
 
 def change(**changes: Any) -> None:
     """Change settings, in every thread."""
-    located = settings.locates
     vars(settings).update(changes)
     settings.__post_init__()
-    for listener in on_locating if settings.locates and not located else ():
-        listener()
 
 
 @contextlib.contextmanager

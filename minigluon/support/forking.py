@@ -1,6 +1,6 @@
 """Keeping a forked child from inheriting what another thread holds, since that thread is gone.
 
-A lock of one module is made anew there, by `os.register_at_fork`. This one deals with Python's own.
+That goes for our locks, and for those that Python holds while it imports.
 """
 
 from __future__ import annotations
@@ -20,6 +20,20 @@ def at_fork(**hooks: Callable[[], object]) -> None:
     """Do as `os.register_at_fork`, on the systems that can fork."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
+
+
+def module_lock() -> threading.RLock:
+    """Return a re-entrant lock that a forked child finds free, unless its own thread holds it."""
+    lock = threading.RLock()
+
+    def free() -> None:
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:
+            lock._at_fork_reinit()  # type: ignore[attr-defined]  # As `logging` does.
+
+    at_fork(after_in_child=free)
+    return lock
 
 
 def _another_thread_imports() -> bool:

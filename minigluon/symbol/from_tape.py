@@ -9,9 +9,10 @@ import numpy as np
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
 from minigluon.core.ndarray import NDArray
+from minigluon.core.programs import OperatorCall, TracedCall
+from minigluon.core.recording import ProgramCall
 from minigluon.core.tape import Entry, Source, source_of
 from minigluon.core.tracing.graph import Node, Output, copied, ordered
-from minigluon.ops.registry import Operator
 from minigluon.symbol.symbol import Symbol
 
 
@@ -34,7 +35,7 @@ def recorded_symbol(array: NDArray) -> Symbol:
         return variables.setdefault(id(source or data), Output(Node(name), 0))
 
     for entry in sorted(entries, key=lambda entry: entry.serial):
-        made_from = getattr(getattr(entry, "derivative", None), "made_from", None)
+        made_from = entry.program.made_from if isinstance(entry, ProgramCall) else None
         if made_from is None or not entry.kept:
             raise MXNetError(
                 "get_symbol: the recording holds a step that no graph can, such as an "
@@ -50,9 +51,9 @@ def recorded_symbol(array: NDArray) -> Symbol:
     return Symbol(output_for(head, None))
 
 
-def _repeated(made_from: tuple[Any, ...], inputs: list[Any], name: str) -> list[Output]:
+def _repeated(made_from: OperatorCall | TracedCall, inputs: list[Any], name: str) -> list[Output]:
     """Return the outputs of an operator call, or of a copy of a block's trace, for `inputs`."""
-    if isinstance(made_from[0], Operator):
+    if isinstance(made_from, OperatorCall):
         op, kinds, attributes = made_from
         given = iter(inputs)
         arguments = {key: next(given) if isinstance(x, Type) else x for key, x in kinds.items()}

@@ -78,7 +78,13 @@ def test_a_child_has_locks_of_its_own(module, name):
             stop()
 
     with another_thread_inside(hold):
-        assert_a_child_can(lambda: sys.exit(getattr(module, name).locked()))
+        assert_a_child_can(lambda: sys.exit(not getattr(module, name).acquire(blocking=False)))
+
+
+def test_a_child_still_holds_the_lock_that_its_own_thread_held():
+    lock = forking.module_lock()
+    with lock:
+        assert_a_child_can(lock.release)
 
 
 def test_a_child_imports_what_a_thread_was_importing(tmp_path, monkeypatch):

@@ -33,10 +33,6 @@ class Program:
     a single operator, which runs straight on NumPy when it is small.
     """
 
-    made_from: Any = None  # For the layer that built it: the call or the trace that it runs.
-    dependencies: Any = None  # For the tape, if it runs a trace: what lies behind each result.
-    masks: Any = None  # For the layer that built it: how masks pass through it (see `ops.masks`).
-    makes_masks = False  # Whether some result is one, whatever the inputs are.
     backward = False  # Whether it computes gradients.
     saved = 0  # How many of its results, at the end, only its backward pass will read.
 
@@ -56,7 +52,7 @@ class Program:
         # for a small operator its NumPy form, which takes any strides and so needs no key at all.
         self._latest: tuple[Hashable, Any] = None, None
         self._when_small: Executable | None = None
-        self._derivatives: dict[tuple[bool, ...], Derivative] = {}
+        self._derivatives: LeastRecentlyUsed[Derivative] = LeastRecentlyUsed(64)
 
     @cached_property
     def simplified(self) -> Graph:
@@ -110,20 +106,22 @@ class Program:
         derivative = self._derivatives.get(wanted)
         if derivative is None:
             with collector.paused():
-                derivative = self._derivatives[wanted] = Derivative(self, wanted)
+                derivative = self._derivatives.put(wanted, Derivative(self, wanted))
         return derivative
 
 
 class Derivative:
-    """A forward program that also returns what to save, and backward programs to match."""
+    """A forward program that also returns what to save, and backward programs to match.
+
+    Those are of the class of `program`, so whatever ran that can run them.
+    """
 
     def __init__(self, program: Program, wanted: tuple[bool, ...]) -> None:
-        graph, self.made_from = program.graph, program.made_from
-        self.dependencies = program.dependencies
+        graph, self._kind = program.graph, type(program)
         self._wanted = [position for position, wants in enumerate(wanted) if wants]
         inputs = [graph.inputs[i] for i in self._wanted]
         self._split = Split(graph, inputs, program.results, settings.finite)
-        self._backward: dict[tuple[Flags, bool, Flags], tuple[Program, list[int]]] = {}
+        self._backward: LeastRecentlyUsed[tuple[Program, list[int]]] = LeastRecentlyUsed(64)
         self.differentiable, self.saved = self._split.differentiable, self._split.saved
         self.holds_loss, self._graph = self._split.holds_loss, graph
         self._inputs_behind: dict[int, list[int]] = {}
@@ -165,12 +163,12 @@ class Derivative:
             differentiate = split.differentiable_backward if create_graph else split.backward
             with collector.paused():
                 graph, served = differentiate(given, reached)
-            program = Program(graph, forward.ctx, imperative=forward.imperative)
+            program = self._kind(graph, forward.ctx, imperative=forward.imperative)
             program.backward = True
             if create_graph:
                 _refuse_repeated_effects(forward, program)
             found = program, [self._wanted[i] for i in served]
-            self._backward[given, create_graph, reached] = found
+            self._backward.put((given, create_graph, reached), found)
         return found
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,11 +15,10 @@ from minigluon.core.tracing.state.observer import Observer
 from minigluon.core.tracing.state.outcome import Outcome
 from minigluon.core.tracing.state.rebuilding import Call, Recipes
 from minigluon.core.tracing.trace import Trace
+from minigluon.support import forking
 
 # One trace at a time: meanwhile blocks set up their parameters, and attributes hold symbols.
-turn = threading.RLock()
-if hasattr(os, "register_at_fork"):  # The thread that holds it does not live on in a child.
-    os.register_at_fork(after_in_child=lambda: globals().update(turn=threading.RLock()))
+turn = forking.module_lock()
 
 
 class Obstacle(NamedTuple):

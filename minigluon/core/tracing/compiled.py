@@ -40,10 +40,11 @@ from minigluon.compiler.runtime.location import user_line
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context, current_context
 from minigluon.core import dispatch, recording, views
-from minigluon.core.modes import modes
+from minigluon.core.modes import mode_key, modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import source_of, write_refused
 from minigluon.core.tracing import calls
+from minigluon.core.tracing.backoff import Backoff
 from minigluon.core.tracing.calls import Traced
 from minigluon.core.tracing.nesting import CallStructure, flatten_call
 from minigluon.core.tracing.retraces import Miss
@@ -53,8 +54,7 @@ from minigluon.core.tracing.state.observer import DRAWS
 from minigluon.core.tracing.state.rebuilding import first_array_in
 from minigluon.core.tracing.trace import Compiled, Namespaces, Trace
 from minigluon.core.tracing.tracer import Tracer
-from minigluon.core.tracing.variants import Backoff, Variants
-from minigluon.ops import precision
+from minigluon.support.cache import LeastRecentlyUsed
 
 NOT_COMPILED = object()  # A function may return anything, None included.
 
@@ -71,6 +71,9 @@ class _Entry(NamedTuple):
     traced: Traced
     compiled: Compiled | None = None  # None with an obstacle, or if it serves all types.
     variable: Sequence[int] = ()  # Where among its captured arrays are those that guards find.
+
+
+_Entries = LeastRecentlyUsed[list[_Entry]]  # Under each key, the newest first.
 
 
 class _Request(NamedTuple):
@@ -118,11 +121,11 @@ def _valid(entries: list[_Entry]) -> list[_Entry]:
     return [entry for entry in entries if not entry.traced.trace.stale]
 
 
-def _keep(cache: Variants[_Entry], key: Hashable, entry: _Entry, change: Mismatch | None) -> None:
-    entries = [entry, *_valid(cache.get(key))]
+def _keep(cache: _Entries, key: Hashable, entry: _Entry, change: Mismatch | None) -> None:
+    entries = [entry, *_valid(cache.get(key) or [])]
     if change is None or not change.is_new_shape:
         del entries[_STATES_PER_CALL:]
-    cache.put(key, entries)
+    cache.put(key, entries[: cache.limit])
 
 
 def _compile(traced: Traced, types: list[Type]) -> _Entry:
@@ -150,8 +153,8 @@ class TraceCache:
     namespaces: Namespaces = ()
 
     def __init__(self) -> None:
-        self._traces: Variants[_Entry] = Variants(16)  # Each serves all types.
-        self._programs: Variants[_Entry] = Variants(256)
+        self._traces: _Entries = LeastRecentlyUsed(16, len)  # Each serves all types.
+        self._programs: _Entries = LeastRecentlyUsed(256, len)
         self._backoff, self._has_warned = Backoff(), False
         self.owner: object = None  # The block whose state the guards look at.
         self.latest: _Latest | None = None
@@ -214,8 +217,8 @@ class TraceCache:
         try:
             types = list(map(_kind, arrays))
             where: Sequence[Any] = types if arrays else [current_context()]
-            key = (call, modes.training, modes.recording, precision.current.policy, *where)
-            entries = self._programs.get(key)
+            key = (call, mode_key(), modes.recording, *where)
+            entries = self._programs.get(key) or []
         except (TypeError, AttributeError):
             got = ", ".join(type(x).__name__ for x in (*args, *kwargs.values()))
             raise MXNetValueError(
@@ -250,14 +253,15 @@ class TraceCache:
 
     def _new_entry(self, key: Hashable, request: _Request) -> tuple[_Entry, list[Any]]:
         """Make the program for a call, from an earlier trace if one serves."""
-        change = _search(self._programs.get(key), request)
+        change = _search(self._programs.get(key) or [], request)
         if isinstance(change, tuple):  # Another thread has made it meanwhile.
             return change
         ctx = _context_of(request.who, [x._ctx for x in request.arrays], request.objects)
         types = [array._type for array in request.arrays]
-        mode = modes.training, modes.recording, precision.current.policy
+        training, policy = mode_key()
+        mode = training, modes.recording, policy
         trace_key = (request.call, *mode, ctx)
-        known = _search(self._traces.get(trace_key), request)
+        known = _search(self._traces.get(trace_key) or [], request)
         is_new = not isinstance(known, tuple)
         if isinstance(known, tuple):
             entry, things = known

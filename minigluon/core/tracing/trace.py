@@ -43,13 +43,13 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.runtime.location import user_line
-from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.core import creation, dispatch
 from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
+from minigluon.core.programs import ArrayProgram, TracedCall, program_of
 from minigluon.core.tracing.dependencies import dependencies_of
 from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Operands, Output, copied, ordered
@@ -84,7 +84,7 @@ class Compiled(NamedTuple):
     share their memory with no other input.
     """
 
-    program: Program
+    program: ArrayProgram
     positions: list[int]
     captured: list[Any]
     written: list[int]
@@ -379,10 +379,10 @@ class Trace:
         reached = self._inputs.keys() & ordered(results)
         needed.update(expansion.values[Output(node, 0)] for node in reached)
         used = [i for i, value in enumerate(inputs) if value in needed]
-        program = dispatch.program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
+        program = program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
         nodes, position = list(self._inputs), {inputs[i]: at for at, i in enumerate(used)}
         starts = [Output(nodes[i], 0) for i in used]
-        program.made_from = starts, results
+        program.made_from = TracedCall(starts, results)
         if self._recording:
             program.dependencies = dependencies_of(starts, results, skippable)
         return Compiled(

@@ -26,10 +26,11 @@ from minigluon.ndarray.sparse.arrays import (
     padded_length,
     summed,
 )
+from minigluon.support.cache import LeastRecentlyUsed
 
 # For each backward program and choice of sparse results: its variant, and each result's count of
 # (rows, values) pairs there. A count of 0 means that the result stays dense.
-_variants: weakref.WeakKeyDictionary[Program, dict[tuple[bool, ...], tuple[Program, list[int]]]]
+_variants: weakref.WeakKeyDictionary[Program, LeastRecentlyUsed[tuple[Program, list[int]]]]
 _variants = weakref.WeakKeyDictionary()
 
 
@@ -59,17 +60,18 @@ def _scattered_rows(gradient: Value) -> list[Value]:
 
 
 def _variant(program: Program, sparse: tuple[bool, ...]) -> tuple[Program, list[int]]:
-    known = _variants.setdefault(program, {})
-    if sparse not in known:
-        outputs, counts = [], []
-        for gradient, wanted in zip(program.graph.outputs, sparse, strict=True):
-            pairs = _scattered_rows(gradient) if wanted else []
-            outputs += pairs or [gradient]
-            counts.append(len(pairs) // 2)
-        graph = ir.Graph(program.graph.inputs, tuple(outputs))
-        known[sparse] = Program(graph, program.ctx, imperative=program.imperative), counts
-        known[sparse][0].backward = True
-    return known[sparse]
+    known = _variants.get(program) or _variants.setdefault(program, LeastRecentlyUsed(16))
+    if found := known.get(sparse):
+        return found
+    outputs, counts = [], []
+    for gradient, wanted in zip(program.graph.outputs, sparse, strict=True):
+        pairs = _scattered_rows(gradient) if wanted else []
+        outputs += pairs or [gradient]
+        counts.append(len(pairs) // 2)
+    graph = ir.Graph(program.graph.inputs, tuple(outputs))
+    variant = Program(graph, program.ctx, imperative=program.imperative)
+    variant.backward = True
+    return known.put(sparse, (variant, counts))
 
 
 def gradients(program: Program, operands: list[Buffer], targets: Heads) -> Heads:

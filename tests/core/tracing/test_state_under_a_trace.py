@@ -417,7 +417,7 @@ def test_a_number_that_changes_now_and_then_stays_compiled():
     net = hybridized(lambda self, x: x * self.gain)
     for net.gain in range(12):
         assert {net(nd.ones(1)).asscalar() for _ in range(20)} == {net.gain}
-    assert times_traced(net) == 12 and net._traces._programs._count == 8
+    assert times_traced(net) == 12 and net._traces._programs._load() == 8
 
 
 def recurrent(self, x):

@@ -13,7 +13,6 @@ import functools
 import itertools
 import math
 import mmap
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigluon.base import DType, MXNetError, Shape, uint8
+from minigluon.support import forking
 
 POOLED_BYTES = 128 << 10  # Below this, malloc reuses memory well enough.
 MOST_IDLE_BYTES = 1 << 30
@@ -149,8 +149,7 @@ class _Pool:
 
 _pool = _Pool()
 atexit.register(_pool.lent.clear)  # An array may outlive this module, and must not call into it.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.restart)
+forking.at_fork(after_in_child=_pool.restart)
 
 
 def empty(shape: Shape, dtype: DType) -> np.ndarray:

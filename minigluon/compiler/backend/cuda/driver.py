@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import os
 import threading
 import warnings
 import weakref
@@ -21,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.base import DType, MXNetError, Shape
+from minigluon.support import forking
 from minigluon.support.extras import install_command
 
 Memory = Any
@@ -84,8 +84,7 @@ def _after_fork() -> None:
     _used.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+forking.at_fork(after_in_child=_after_fork)
 
 
 def _take_census() -> _Census:

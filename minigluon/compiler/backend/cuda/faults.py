@@ -5,11 +5,9 @@ Raising at once would make every step wait for the device, and an assert would e
 
 from __future__ import annotations
 
-import os
-import threading
-
 from minigluon.base import MXNetError, int32
 from minigluon.compiler.backend.cuda import driver
+from minigluon.support import forking
 
 _LATE = " (A GPU reports this late. Do not use what was computed from that call.)"
 
@@ -17,11 +15,9 @@ _complaints: list[tuple[type[MXNetError], str]] = []  # Number 1 is the first.
 _numbers: dict[tuple[type[MXNetError], str], int] = {}
 _flags: dict[int, driver.Memory] = {}
 _unread: set[int] = set()
-_lock = threading.Lock()
+_lock = forking.module_lock()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unread.clear)
-    os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
+forking.at_fork(after_in_child=_unread.clear)
 
 
 def number_of(complaint: MXNetError) -> int:

@@ -1,0 +1,45 @@
+"""The compiler's program, with what running it on arrays and recording it need to know."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.runtime.program import Program
+from minigluon.context import Context
+from minigluon.core.heads import Dependencies
+from minigluon.core.tracing.graph import Output
+from minigluon.ops.masks import Flow
+from minigluon.ops.registry import Operator
+from minigluon.ops.scope import Scope
+
+
+class OperatorCall(NamedTuple):
+    op: Operator
+    operands: dict[str, Any]  # The `Type` of each that is an input, or else its number.
+    attributes: dict[str, Any]
+
+
+class TracedCall(NamedTuple):
+    inputs: list[Output]
+    results: list[Output]
+
+
+class ArrayProgram(Program):
+    made_from: OperatorCall | TracedCall | None = None  # For `autograd.get_symbol`.
+    dependencies: Dependencies | None = None  # If it runs a trace: what lies behind each result.
+    masks: Flow | None = None  # How the results of comparisons pass through it.
+    makes_masks = False  # Whether some result is one, whatever the inputs are.
+
+
+def program_of(
+    inputs: list[Value], outputs: list[Value], scope: Scope, ctx: Context, imperative: bool
+) -> ArrayProgram:
+    """Return the program that computes `outputs`, with the effects that `scope` gathered."""
+    updates = {i: scope.updates[value] for i, value in enumerate(inputs) if value in scope.updates}
+    key = [scope.key] if scope.draws else []
+    graph = Graph((*inputs, *key), (*outputs, *updates.values()))
+    program = ArrayProgram(graph, ctx, list(updates), scope.draws, imperative)
+    program.masks = scope.masks.flow(inputs, outputs)
+    program.makes_masks = frozenset() in program.masks.results
+    return program
