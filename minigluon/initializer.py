@@ -19,7 +19,7 @@ from minigluon.base import MXNetValueError
 from minigluon.core.creation import array
 from minigluon.core.ndarray import NDArray
 from minigluon.ndarray import files, random
-from minigluon.support.arguments import choice, number
+from minigluon.support.arguments import choice, forwarded, number
 from minigluon.support.registry import Registry
 from minigluon.symbol.fused_weights import GATES, part_places
 
@@ -348,15 +348,9 @@ class FusedRNN(Initializer):
         bidirectional: bool = False,
         forget_bias: float = 1.0,
     ) -> None:
-        self._init = None if init is None else create(init)
-        super().__init__(
-            init=self._init,
-            num_hidden=num_hidden,
-            num_layers=num_layers,
-            mode=choice(self, "mode", mode, GATES),
-            bidirectional=bidirectional,
-            forget_bias=forget_bias,
-        )
+        choice(self, "mode", mode, GATES)
+        self._init = init = None if init is None else create(init)
+        super().__init__(**forwarded(locals()))
         self._layout, self._forget_bias = (num_hidden, num_layers, mode, bidirectional), forget_bias
 
     def _init_weight(self, name: str, arr: NDArray) -> None:

@@ -84,7 +84,10 @@ class FeedForward:
             return X
         if y is None and training:
             raise MXNetValueError("FeedForward: y is required when X is an array")
-        y = np.zeros(len(X)) if y is None else np.array(y) if isinstance(y, list) else y
+        if y is None:
+            y = np.zeros(len(X))
+        elif isinstance(y, list):
+            y = np.array(y)
         if len(y) != len(X):
             raise MXNetValueError(f"FeedForward: X has {len(X)} samples, but y has {len(y)}")
         y = y.reshape(-1) if y.shape[1:] == (1,) else y

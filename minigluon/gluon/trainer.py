@@ -21,7 +21,7 @@ from minigluon.optimizer.fused import FusedStep
 from minigluon.optimizer.optimizer import UsageError
 from minigluon.optimizer.progress import Progress
 from minigluon.optimizer.snapshot import Snapshot
-from minigluon.support.arguments import compresses, number
+from minigluon.support.arguments import compresses, number, refuse
 
 __all__ = ["Trainer"]
 
@@ -74,9 +74,7 @@ class Trainer:
                 f"or of the type 'none', got {compression_params!r}"
             )
         if not isinstance(optimizer_params, (Mapping, type(None))):
-            raise MXNetValueError(
-                f"Trainer: optimizer_params must be a dict, got {optimizer_params!r}"
-            )
+            refuse("Trainer", "optimizer_params", "a dict", optimizer_params)
         self._params = _as_parameters(params)
         self._by_name = isinstance(params, (Mapping, ParameterDict))
         self._optimizer = create(optimizer, **(optimizer_params or {}))
@@ -128,7 +126,9 @@ class Trainer:
 
         This and then `update` make a `step`, with room between them to clip the gradients.
         """
-        for parameter in self._params if self._sums else ():
+        if not self._sums:  # Then there are no ranks either.
+            return
+        for parameter in self._params:
             if parameter._data and len(parameter._data) > 1 and parameter.grad_req != "null":
                 arrays, home = parameter.list_data(), parameter.list_ctx()[0]
                 fresh = [array for array in arrays if array._fresh_grad] or arrays
@@ -318,10 +318,8 @@ def _as_parameters(params: Any) -> list[Parameter]:
     listed = isinstance(given, Iterable) and not hasattr(given, "collect_params")
     parameters: list[Any] = list(given) if listed else [None]
     if not all(isinstance(parameter, Parameter) for parameter in parameters):
-        raise MXNetValueError(
-            "Trainer: params must be a list or dict of Parameters, such as net.collect_params(), "
-            f"got {params!r:.80}"
-        )
+        wanted = "a list or dict of Parameters, such as net.collect_params()"
+        refuse("Trainer", "params", wanted, params)
     return list(dict.fromkeys(parameters))
 
 

@@ -18,7 +18,7 @@ from minigluon.image import augmenters, cropping
 from minigluon.image.augmenters import Augmenter, Described
 from minigluon.image.cropping import Box
 from minigluon.ops.pictures.pixels import Size, size_of
-from minigluon.support.arguments import integer, number, refuse
+from minigluon.support.arguments import forwarded, integer, number, refuse
 
 Sample = tuple[Any, np.ndarray]
 
@@ -131,13 +131,7 @@ class DetRandomCropAug(_RandomBox):
         min_eject_coverage: float = 0.3,
         max_attempts: int = 50,
     ) -> None:
-        super().__init__(
-            min_object_covered=min_object_covered,
-            aspect_ratio_range=aspect_ratio_range,
-            area_range=area_range,
-            min_eject_coverage=min_eject_coverage,
-            max_attempts=max_attempts,
-        )
+        super().__init__(**forwarded(locals()))
         self.min_object_covered = number(self, "min_object_covered", min_object_covered, 0, 1)
         self.min_eject_coverage = number(self, "min_eject_coverage", min_eject_coverage, 0, 1)
 
@@ -165,12 +159,7 @@ class DetRandomPadAug(_RandomBox):
         max_attempts: int = 50,
         pad_val: Any = (128, 128, 128),
     ) -> None:
-        super().__init__(
-            aspect_ratio_range=aspect_ratio_range,
-            area_range=area_range,
-            max_attempts=max_attempts,
-            pad_val=pad_val,
-        )
+        super().__init__(**forwarded(locals()))
         self.pad_val = tuple(pad_val) if np.ndim(pad_val) else (pad_val,) * 3
 
     def __call__(self, src: Any, label: np.ndarray) -> Sample:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigluon import autograd
-from minigluon.base import FLOATS, DType, as_dtype, float32, float64, int64
+from minigluon.base import FLOATS, DType, as_dtype, computing_dtype, int64
 from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.cuda import driver
 from minigluon.compiler.backend.devices import Buffer
@@ -34,8 +34,10 @@ def broadcast(
 ) -> None:
     """Give `arrays` the values that they have on `root`."""
     job.agree(f"{what} from rank {root}", list(map(describe, arrays)), names)
+    if job.size == 1:
+        return
     with autograd.pause():
-        for array in arrays if job.size > 1 else ():
+        for array in arrays:
             if array.stype != "default":
                 entries = job.gather(array._entries if job.rank == root else None)[root]
                 array[...] = array._with(*entries)
@@ -50,7 +52,7 @@ def allreduce(
     job: Job, what: str, arrays: Sequence[NDArray], names: Sequence[str] = (), average: bool = False
 ) -> None:
     """Replace `arrays` with their sums or means over the ranks. 16-bit floats add in float32."""
-    what += " (mean)" * average
+    what = f"{what} (mean)" if average else what
     job.agree(what, [f"{describe(x)} on a {_kind(x.context)}" for x in arrays], names)
     if job.size == 1:
         return
@@ -114,7 +116,7 @@ def _kind(ctx: Context) -> str:
 
 def _wide(array: NDArray) -> DType:
     dtype = buffer_of(array).dtype
-    return float64 if dtype == float64 else float32 if dtype in FLOATS else int64
+    return computing_dtype(dtype) if dtype in FLOATS else int64
 
 
 def _buckets(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.metric.metric import EvalMetric, Names, register
+from minigluon.support.arguments import forwarded
 
 Score = Callable[[np.ndarray, np.ndarray], Any]
 
@@ -33,14 +34,7 @@ class CustomMetric(EvalMetric):
         if name is None:
             name = getattr(feval, "__name__", type(feval).__name__)
             name = f"custom({name})" if "<" in str(name) else name
-        super().__init__(
-            str(name),
-            output_names,
-            label_names,
-            feval=feval,
-            allow_extra_outputs=allow_extra_outputs,
-            has_global_stats=True,
-        )
+        super().__init__(has_global_stats=True, **forwarded(locals()))
         self._feval, self._allow_extra_outputs = feval, allow_extra_outputs
 
     def update(self, labels: Any, preds: Any) -> None:

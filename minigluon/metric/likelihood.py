@@ -13,7 +13,7 @@ from minigluon.compiler.ir import Value
 from minigluon.core.internals import buffer_of
 from minigluon.metric import batches
 from minigluon.metric.metric import EvalMetric, Names, alias, register
-from minigluon.support.arguments import integer, number
+from minigluon.support.arguments import forwarded, integer, number
 
 
 def _surprise(
@@ -96,14 +96,7 @@ class Perplexity(_Likelihood):
         output_names: Names = None,
         label_names: Names = None,
     ) -> None:
-        super().__init__(
-            name,
-            output_names,
-            label_names,
-            ignore_label=ignore_label,
-            axis=axis,
-            has_global_stats=True,
-        )
+        super().__init__(has_global_stats=True, **forwarded(locals()))
         self.ignore_label, self.axis = ignore_label, integer(self, "axis", axis, -math.inf)
 
     def update(self, labels: Any, preds: Any) -> None:

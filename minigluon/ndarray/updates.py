@@ -10,6 +10,7 @@ from minigluon.core import creation
 from minigluon.core.dispatch import invoke
 from minigluon.core.internals import type_of
 from minigluon.core.methods import Array
+from minigluon.support.arguments import forwarded
 
 Arrays = Sequence[Any]
 
@@ -34,8 +35,7 @@ def adamw_update(
 
     `rescale_grad` is a number or an array of one. If it is 0, infinite or NaN, nothing changes.
     """
-    rest = beta1, beta2, epsilon, wd, clip_gradient, out, name
-    return mp_adamw_update(weight, grad, mean, var, None, rescale_grad, lr, eta, *rest)
+    return mp_adamw_update(weight32=None, **locals())
 
 
 def mp_adamw_update(
@@ -78,7 +78,9 @@ def _groups(who: str, size: int, out: Any, *lists: Arrays) -> Iterator[tuple[Any
 
 
 def _returned(results: list[Any], out: Any) -> Any:
-    return out if out is not None else results[0] if len(results) == 1 else results
+    if out is not None:
+        return out
+    return results[0] if len(results) == 1 else results
 
 
 def multi_adamw_update(
@@ -96,8 +98,7 @@ def multi_adamw_update(
     **kwargs: Any,
 ) -> Any:
     """Do as `adamw_update` for each entry of the lists."""
-    rest = rescale_grad, lrs, wds, etas, out, name, size
-    return multi_mp_adamw_update(weights, grads, mean, var, [None] * len(weights), *rest, **kwargs)
+    return multi_mp_adamw_update(weights32=[None] * len(weights), **forwarded(locals()))
 
 
 def multi_mp_adamw_update(
@@ -137,8 +138,7 @@ def multi_lamb_update(
     **kwargs: Any,
 ) -> Any:
     """Make both phases of `lamb_update` for each entry of the lists."""
-    rest = step_count, lrs, wds, out, num_tensors
-    return multi_mp_lamb_update(weights, grads, mean, var, [None] * len(weights), *rest, **kwargs)
+    return multi_mp_lamb_update(weights32=[None] * len(weights), **forwarded(locals()))
 
 
 def multi_mp_lamb_update(

@@ -57,6 +57,6 @@ def compresses(compression_params: Any) -> bool:
 
 
 def forwarded(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a function's arguments as keywords for another, given `locals()` on its first line."""
+    """Return a function's arguments as keywords, given its `locals()` before it has others."""
     own = {n: x for n, x in variables.items() if n not in ("self", "kwargs", "__class__")}
     return own | variables.get("kwargs", {})

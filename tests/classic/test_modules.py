@@ -373,3 +373,11 @@ def test_feed_forward_predicts_from_given_parameters_and_names_missing_ones():
     np.testing.assert_allclose(got, probabilities(X @ weight.T + bias), atol=1e-6)
     with pytest.raises(MXNetError, match=r"no array for \['fc_weight'\]"):
         mx.model.FeedForward(classifier(), arg_params={"fc_bias": nd.ones(2)}).predict(X)
+
+
+@pytest.mark.parametrize("argument", ["eval_metric", "validation_metric"])
+def test_fit_refuses_an_unknown_metric_before_the_module_changes(argument):
+    module = mx.mod.Module(classifier())
+    with pytest.raises(MXNetError, match="got 'acuracy'"):
+        module.fit(NDArrayIter(X, Y, 4), num_epoch=1, **{argument: "acuracy"})
+    assert not module.binded

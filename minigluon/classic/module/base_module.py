@@ -12,14 +12,15 @@ import numpy as np
 
 from minigluon import metric
 from minigluon import ndarray as nd
-from minigluon.base import MXNetError, MXNetValueError
+from minigluon.base import MXNetError
 from minigluon.classic.module.checkpoints import Given, Params, read_params, write_params
 from minigluon.classic.module.padding import padding_of
 from minigluon.initializer import Uniform
 from minigluon.io import DataBatch, DataDesc
+from minigluon.metric import EvalMetric
 from minigluon.ndarray import NDArray
 from minigluon.ndarray.files import Path
-from minigluon.support.arguments import forwarded
+from minigluon.support.arguments import forwarded, refuse
 
 DEFAULT_INITIALIZER = Uniform(0.01)
 DEFAULT_RATE = (("learning_rate", 0.01),)
@@ -70,9 +71,7 @@ def described(shapes: Any) -> list[DataDesc]:
     try:
         return [x if isinstance(x, DataDesc) else DataDesc(*x) for x in shapes or ()]
     except TypeError:
-        raise MXNetValueError(
-            f"shapes must be a list of (name, shape) or of DataDesc, got {shapes!r:.200}"
-        ) from None
+        refuse("bind", "shapes", "a list of (name, shape) or of DataDesc", shapes)
 
 
 def shaped_like(old: Any, arrays: Any) -> list[DataDesc]:
@@ -115,7 +114,7 @@ class BaseModule:
         if monitor is not None:
             self.install_monitor(monitor)
 
-    def _train_on(self, batch: Any, eval_metric: Any, monitor: Any) -> None:
+    def _train_on(self, batch: Any, eval_metric: EvalMetric, monitor: Any) -> None:
         if monitor is not None:
             monitor.tic()
         self.forward_backward(batch)
@@ -133,7 +132,7 @@ class BaseModule:
             self.forward(batch, is_train=False)
             yield batch
 
-    def _measure(self, eval_metric: Any, batch: Any) -> None:
+    def _measure(self, eval_metric: EvalMetric, batch: Any) -> None:
         if isinstance(batch, list):
             self.update_metric(eval_metric, [part.label for part in batch], pre_sliced=True)
         else:
@@ -170,14 +169,10 @@ class BaseModule:
     ) -> Iterator[tuple[list[NDArray], int, Any]]:
         """Yield each batch's outputs without its padding, its number, and the batch."""
         self._needs("predict", "params_initialized")
-        for number, batch in enumerate(
-            self._run_over(eval_data, num_batch, reset, sparse_row_id_fn)
-        ):
-            yield (
-                [x[: len(x) - padding_of(batch)].copy() for x in self.get_outputs()],
-                number,
-                batch,
-            )
+        batches = self._run_over(eval_data, num_batch, reset, sparse_row_id_fn)
+        for number, batch in enumerate(batches):
+            outputs = [x[: len(x) - padding_of(batch)].copy() for x in self.get_outputs()]
+            yield outputs, number, batch
 
     def predict(
         self,
@@ -241,8 +236,8 @@ class BaseModule:
         eval_metric = metric.create(eval_metric)
         validation_metric = metric.create(validation_metric or eval_metric)
         self.bind(train_data.provide_data, train_data.provide_label, force_rebind=force_rebind)
-        given = {"arg_params": arg_params, "aux_params": aux_params, "allow_missing": allow_missing}
-        self.init_params(initializer=initializer, force_init=force_init, **given)
+        given: dict[str, Any] = {"arg_params": arg_params, "aux_params": aux_params}
+        self.init_params(initializer, **given, allow_missing=allow_missing, force_init=force_init)
         self._get_ready(kvstore, optimizer, optimizer_params, monitor)
 
         for epoch in range(begin_epoch, num_epoch):
@@ -390,6 +385,11 @@ class BaseModule:
 
         `kvstore` sums the gradients of several contexts. With None, each goes its own way.
         """
+        self._needs("init_optimizer", "params_initialized")
+        if not self._already("optimizer_initialized", force_init, "init_optimizer"):
+            self._init_optimizer(kvstore, optimizer, optimizer_params, force_init)
+
+    def _init_optimizer(self, kvstore: Any, optimizer: Any, options: Any, force: bool) -> None:
         self._undefined("init_optimizer")
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
@@ -412,7 +412,7 @@ class BaseModule:
         """Return the gradients of the data, like `get_outputs`."""
         self._undefined("get_input_grads")
 
-    def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
+    def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
         """Add the last outputs to a metric. With `pre_sliced`, each context has its labels."""
         self._undefined("update_metric")
 

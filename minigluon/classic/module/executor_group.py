@@ -11,6 +11,7 @@ from minigluon.base import MXNetError, MXNetValueError
 from minigluon.classic.module.padding import first_samples, output_without_padding
 from minigluon.context import Context
 from minigluon.io import DataDesc
+from minigluon.metric import EvalMetric
 from minigluon.ndarray import NDArray
 from minigluon.symbol import Symbol
 from minigluon.symbol.executors.bound_arrays import in_modes, write
@@ -192,7 +193,7 @@ class ExecutorGroup:
         return shapes
 
     def update_metric(
-        self, eval_metric: Any, labels: Any, pre_sliced: bool, padding: list[int]
+        self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool, padding: list[int]
     ) -> None:
         """Score the last outputs. `padding` is that of the whole batch, or of each context's."""
         labels = list(zip(*labels)) if pre_sliced else labels or []

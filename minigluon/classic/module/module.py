@@ -12,7 +12,6 @@ from minigluon.base import MXNetError, MXNetValueError
 from minigluon.classic.module import checkpoints, parameters
 from minigluon.classic.module.base_module import (
     DEFAULT_INITIALIZER,
-    DEFAULT_RATE,
     BaseModule,
     Binding,
     described,
@@ -24,6 +23,7 @@ from minigluon.classic.module.padding import padding_of
 from minigluon.classic.module.updating import Update
 from minigluon.context import Context, cpu
 from minigluon.io import DataDesc
+from minigluon.metric import EvalMetric
 from minigluon.ndarray.files import Path, opened
 from minigluon.optimizer.snapshot import Snapshot
 from minigluon.support import atomic
@@ -254,8 +254,9 @@ class Module(BaseModule):
 
     def install_monitor(self, mon: Any) -> None:
         self._monitor = mon
-        for executor in self._exec_group.execs if self._exec_group else ():
-            mon.install(executor)
+        if self._exec_group is not None:
+            for executor in self._exec_group.execs:
+                mon.install(executor)
 
     # Parameters
 
@@ -324,18 +325,9 @@ class Module(BaseModule):
 
     # Training
 
-    def init_optimizer(
-        self,
-        kvstore: Any = "local",
-        optimizer: Any = "sgd",
-        optimizer_params: Any = DEFAULT_RATE,
-        force_init: bool = False,
-    ) -> None:
-        self._needs("init_optimizer", "params_initialized")
-        if self._already("optimizer_initialized", force_init, "init_optimizer"):
-            return
+    def _init_optimizer(self, kvstore: Any, optimizer: Any, options: Any, force: bool) -> None:
         compression = self._compression_params if compresses(self._compression_params) else None
-        self._update = Update(self._exec_group, kvstore, optimizer, optimizer_params, compression)
+        self._update = Update(self._exec_group, kvstore, optimizer, options, compression)
         self._changes[0] += self._update.kvstore is not None  # It may have sent rank 0's weights.
         self.optimizer_initialized = True
         if self._preload_opt_states is not None:
@@ -417,7 +409,7 @@ class Module(BaseModule):
         self._needs("set_states", "params_initialized")
         self._exec_group.set_states(states, value)
 
-    def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
+    def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
         self._needs("update_metric")
         self._exec_group.update_metric(eval_metric, labels, pre_sliced, self._padding)
 

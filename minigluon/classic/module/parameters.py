@@ -38,9 +38,10 @@ def completed(
                 "allow_missing=True or, for a label, put it in label_names."
             )
         made = {}
-        for name in missing if initializer is not None else ():
-            made[name] = nd.zeros(bound[name][0].shape, cpu(), bound[name][0].dtype)
-            initializer(InitDesc(name, attributes.get(name)), made[name])
+        if initializer is not None:
+            for name in missing:
+                made[name] = nd.zeros(bound[name][0].shape, cpu(), bound[name][0].dtype)
+                initializer(InitDesc(name, attributes.get(name)), made[name])
         complete.append({**(given or {}), **made})
     return complete
 

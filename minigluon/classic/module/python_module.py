@@ -10,6 +10,7 @@ from minigluon import ndarray as nd
 from minigluon.classic.module.base_module import BaseModule, Binding
 from minigluon.classic.module.checkpoints import Params
 from minigluon.classic.module.padding import padding_of
+from minigluon.metric import EvalMetric
 from minigluon.support.arguments import refuse
 
 
@@ -66,7 +67,7 @@ class PythonModule(BaseModule):
     def update(self) -> None:
         """There are no parameters to update."""
 
-    def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
+    def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
         if pre_sliced:
             refuse("update_metric", "pre_sliced", "False for a PythonModule", pre_sliced)
         if self._label_shapes is None:

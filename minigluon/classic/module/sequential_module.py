@@ -9,12 +9,12 @@ from typing import Any
 from minigluon.base import MXNetError
 from minigluon.classic.module.base_module import (
     DEFAULT_INITIALIZER,
-    DEFAULT_RATE,
     BaseModule,
     Binding,
     NotReady,
 )
 from minigluon.classic.module.checkpoints import Given, Params
+from minigluon.metric import EvalMetric
 from minigluon.support.arguments import refuse
 
 
@@ -116,18 +116,10 @@ class SequentialModule(BaseModule):
         self.params_initialized = True
         self.get_params()  # Refuses a name that two modules have.
 
-    def init_optimizer(
-        self,
-        kvstore: Any = "local",
-        optimizer: Any = "sgd",
-        optimizer_params: Any = DEFAULT_RATE,
-        force_init: bool = False,
-    ) -> None:
-        self._needs("init_optimizer", "params_initialized")
-        if not self._already("optimizer_initialized", force_init, "init_optimizer"):
-            for module in self._modules:
-                module.init_optimizer(kvstore, optimizer, optimizer_params, force_init)
-            self.optimizer_initialized = True
+    def _init_optimizer(self, kvstore: Any, optimizer: Any, options: Any, force: bool) -> None:
+        for module in self._modules:
+            module.init_optimizer(kvstore, optimizer, options, force)
+        self.optimizer_initialized = True
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         self._needs("forward", "params_initialized")
@@ -158,7 +150,7 @@ class SequentialModule(BaseModule):
         self._needs("get_input_grads", "params_initialized", "inputs_need_grad")
         return self._modules[0].get_input_grads(merge_multi_context)
 
-    def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
+    def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
         self._needs("update_metric", "params_initialized")
         for module in self._labelled():
             module.update_metric(eval_metric, labels, pre_sliced)

@@ -56,7 +56,7 @@ class Update:
             warnings.warn(
                 "init_optimizer: this optimizer sums gradients over the batch. For their mean, "
                 f"make it with rescale_grad=1/{group.batch_size * self._ranks}.",
-                stacklevel=3,
+                stacklevel=4,
             )
         optimizer.idx2name = optimizer.idx2name or names
 

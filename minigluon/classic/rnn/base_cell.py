@@ -9,7 +9,7 @@ from typing import Any
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.base import MXNetError, MXNetValueError
-from minigluon.support.arguments import choice
+from minigluon.support.arguments import choice, refuse
 from minigluon.symbol import Symbol
 
 Weights = Mapping[str, nd.NDArray]
@@ -44,12 +44,10 @@ def as_sequence(length: int, inputs: Any, layout: str, merge: Merge) -> Any:
             return list(sym.split(inputs, axis=axis, num_outputs=length, squeeze_axis=True))
         return inputs
     if not isinstance(inputs, list | tuple) or len(inputs) != length:
-        raise MXNetValueError(
-            f"unroll: inputs must be one symbol, or a list of {length}, got {inputs!r:.200}"
-        )
-    return (
-        sym.concat(*(sym.expand_dims(x, axis=axis) for x in inputs), dim=axis) if merge else inputs
-    )
+        refuse("unroll", "inputs", f"one symbol, or a list of {length}", inputs)
+    if not merge:
+        return inputs
+    return sym.concat(*(sym.expand_dims(x, axis=axis) for x in inputs), dim=axis)
 
 
 def taken(args: dict[str, nd.NDArray], name: str) -> nd.NDArray:

@@ -6,7 +6,6 @@ from typing import Any
 
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
-from minigluon.base import MXNetValueError
 from minigluon.classic.rnn.base_cell import (
     BaseRNNCell,
     Merge,
@@ -19,7 +18,7 @@ from minigluon.classic.rnn.base_cell import (
 from minigluon.classic.rnn.dense_cells import GRUCell, LSTMCell, RNNCell
 from minigluon.classic.rnn.wrapping_cells import BidirectionalCell, DropoutCell, SequentialRNNCell
 from minigluon.initializer import FusedRNN
-from minigluon.support.arguments import choice, integer, number
+from minigluon.support.arguments import choice, integer, number, refuse
 from minigluon.symbol import Symbol
 from minigluon.symbol.fused_weights import GATES, part_places, part_shapes
 
@@ -57,7 +56,8 @@ class FusedRNNCell(BaseRNNCell):
     @property
     def state_info(self) -> list[Any]:
         shape = (self._num_layers * (1 + self._bidirectional), 0, self._num_hidden)
-        return [{"shape": shape, "__layout__": "LNC"} for _ in range(1 + (self._mode == "lstm"))]
+        count = 2 if self._mode == "lstm" else 1
+        return [{"shape": shape, "__layout__": "LNC"} for _ in range(count)]
 
     def unpack_weights(self, args: Weights) -> Weights:
         args = dict(args)
@@ -72,9 +72,7 @@ class FusedRNNCell(BaseRNNCell):
         for name, shape in part_shapes(inputs, *self._layout):
             parts.append(taken(args, self._prefix + name))
             if parts[-1].shape != shape:
-                raise MXNetValueError(
-                    f"pack_weights: {self._prefix}{name} must be {shape}, got {parts[-1].shape}"
-                )
+                refuse("pack_weights", self._prefix + name, str(shape), parts[-1].shape)
         flat = nd.concat(*(part.reshape(-1) for part in parts), dim=0)
         return {**args, str(self._parameter.name): flat}
 

@@ -69,10 +69,8 @@ def locationError(
 ) -> str:
     """Describe the elements of two arrays at `index`."""
     index = tuple(map(int, index))
-    return (
-        f"Location of {'maximum ' * maxError}error: {index}, "
-        f"{names[0]}={a[index]:.8f}, {names[1]}={b[index]:.8f}"
-    )
+    error = "maximum error" if maxError else "error"
+    return f"Location of {error}: {index}, {names[0]}={a[index]:.8f}, {names[1]}={b[index]:.8f}"
 
 
 def assert_almost_equal_with_err(

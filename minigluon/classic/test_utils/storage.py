@@ -75,7 +75,8 @@ def rand_sparse_ndarray(
     who, dtype = "rand_sparse_ndarray", as_dtype(dtype)
     density = np.random.rand() if density is None else number(who, "density", density, 0, 1)
     is_csr = choice(who, "stype", stype, ("csr", "row_sparse")) == "csr"
-    choice(who, "distribution", distribution, (None, "uniform", "powerlaw")[: 2 + is_csr])
+    distributions = (None, "uniform", "powerlaw") if is_csr else (None, "uniform")
+    choice(who, "distribution", distribution, distributions)
 
     def values(*sizes: int) -> np.ndarray:
         return np.random.rand(*sizes) if data_init is None else np.full(sizes, data_init)

@@ -167,7 +167,9 @@ def _finite_differences(
     for name in names:
         center = executor.arg_dict[name].asnumpy()
         slopes[name] = np.zeros(center.shape)
-        for place in np.ndindex(center.shape) if center.dtype in FLOATS else ():
+        if center.dtype not in FLOATS:
+            continue
+        for place in np.ndindex(center.shape):
             high, low = center.copy(), center.copy()
             high[place] += eps / 2
             low[place] -= eps / 2

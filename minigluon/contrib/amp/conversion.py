@@ -42,9 +42,10 @@ def convert_hybrid_block(
     converted = _Converted(copy.deepcopy(block), policy)
     if ctx is not None:
         converted.collect_params().reset_ctx(ctx)
-    for parameter in converted.collect_params().values() if cast_optional_params else ():
-        if len(parameter.shape or ()) > 1 and as_dtype(parameter.dtype) == float32:
-            parameter.cast(policy.target)
+    if cast_optional_params:
+        for parameter in converted.collect_params().values():
+            if len(parameter.shape or ()) > 1 and as_dtype(parameter.dtype) == float32:
+                parameter.cast(policy.target)
     return converted
 
 

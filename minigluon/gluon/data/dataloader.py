@@ -15,7 +15,7 @@ from minigluon.core.internals import is_numpy
 from minigluon.core.ndarray import NDArray
 from minigluon.gluon.data.dataset import ArrayDataset, indexable
 from minigluon.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from minigluon.support.arguments import integer, number
+from minigluon.support.arguments import integer, number, refuse
 
 __all__ = ["DataLoader", "default_batchify_fn", "default_mp_batchify_fn"]
 
@@ -122,9 +122,7 @@ class DataLoader:
                 "sampler and last_batch"
             )
         if batchify_fn is not None and not callable(batchify_fn):
-            raise MXNetValueError(
-                f"DataLoader: batchify_fn must be a function, got {batchify_fn!r}"
-            )
+            refuse("DataLoader", "batchify_fn", "a function", batchify_fn)
         self._batch_sampler = batch_sampler
         self._batchify_fn = default_batchify_fn if batchify_fn is None else batchify_fn
         self._num_workers = integer(self, "num_workers", num_workers)

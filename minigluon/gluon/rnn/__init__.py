@@ -1,29 +1,15 @@
 """Recurrent networks: layers that run over a whole sequence, and cells that compute one step."""
 
-from minigluon.gluon.rnn.basic_cells import GRUCell, LSTMCell, RNNCell
-from minigluon.gluon.rnn.container_cells import (
-    BidirectionalCell,
-    HybridSequentialRNNCell,
-    SequentialRNNCell,
-)
-from minigluon.gluon.rnn.modifier_cells import DropoutCell, ModifierCell, ResidualCell, ZoneoutCell
-from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell, RecurrentCell
-from minigluon.gluon.rnn.rnn_layer import GRU, LSTM, RNN
+from minigluon.gluon.rnn import basic_cells, container_cells, modifier_cells, rnn_cell, rnn_layer
+from minigluon.gluon.rnn.basic_cells import *  # noqa: F403
+from minigluon.gluon.rnn.container_cells import *  # noqa: F403
+from minigluon.gluon.rnn.modifier_cells import *  # noqa: F403
+from minigluon.gluon.rnn.rnn_cell import *  # noqa: F403
+from minigluon.gluon.rnn.rnn_layer import *  # noqa: F403
 
-__all__ = [
-    "GRU",
-    "LSTM",
-    "RNN",
-    "BidirectionalCell",
-    "DropoutCell",
-    "GRUCell",
-    "HybridRecurrentCell",
-    "HybridSequentialRNNCell",
-    "LSTMCell",
-    "ModifierCell",
-    "RNNCell",
-    "RecurrentCell",
-    "ResidualCell",
-    "SequentialRNNCell",
-    "ZoneoutCell",
-]
+__all__: list[str] = []
+__all__ += basic_cells.__all__
+__all__ += container_cells.__all__
+__all__ += modifier_cells.__all__
+__all__ += rnn_cell.__all__
+__all__ += rnn_layer.__all__

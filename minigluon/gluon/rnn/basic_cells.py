@@ -6,6 +6,7 @@ from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.core.methods import Array
+from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn.rnn_cell import HybridRecurrentCell
 from minigluon.gluon.rnn.states import StateInfo, known_type
 from minigluon.ops.cell_formulas import Operations, gru
@@ -31,7 +32,7 @@ class WeightedCell(HybridRecurrentCell):
         h2h_bias_initializer: Any = "zeros",
         input_size: int = 0,
         prefix: str | None = None,
-        params: Any = None,
+        params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
         self._hidden_size = integer(self, "hidden_size", hidden_size, low=1)
@@ -110,7 +111,7 @@ class RNNCell(WeightedCell):
         h2h_bias_initializer: Any = "zeros",
         input_size: int = 0,
         prefix: str | None = None,
-        params: Any = None,
+        params: ParameterDict | None = None,
     ) -> None:
         weights = i2h_weight_initializer, h2h_weight_initializer
         biases = i2h_bias_initializer, h2h_bias_initializer
@@ -153,7 +154,7 @@ class LSTMCell(WeightedCell):
         h2h_bias_initializer: Any = "zeros",
         input_size: int = 0,
         prefix: str | None = None,
-        params: Any = None,
+        params: ParameterDict | None = None,
         activation: Any = "tanh",
         recurrent_activation: Any = "sigmoid",
     ) -> None:

@@ -26,7 +26,11 @@ class DropoutCell(HybridRecurrentCell):
     """
 
     def __init__(
-        self, rate: float, axes: Sequence[int] = (), prefix: str | None = None, params: Any = None
+        self,
+        rate: float,
+        axes: Sequence[int] = (),
+        prefix: str | None = None,
+        params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix, params)
         self._rate, self._axes = number(self, "rate", rate, 0, 1), axes

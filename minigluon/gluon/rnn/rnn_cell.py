@@ -10,6 +10,7 @@ from minigluon.base import Shape
 from minigluon.core import dialects
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
+from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn.states import StateInfo, given_states, make_states, zeros_for
 from minigluon.gluon.rnn.steps import Steps, Unrolled
 
@@ -25,7 +26,7 @@ class RecurrentCell(Block):
 
     _bookkeeping = Block._bookkeeping | {"_counter", "_reset_in"}
 
-    def __init__(self, prefix: str | None = None, params: Any = None) -> None:
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix=prefix, params=params)
         self._counter = -1  # The number of the current step. Subclasses put it in names.
 

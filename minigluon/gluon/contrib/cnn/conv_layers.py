@@ -9,6 +9,7 @@ from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.activations import Activation
 from minigluon.gluon.nn.windows import Sizes, check_groups, sizes
 from minigluon.gluon.parameter import Parameter
+from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.support.arguments import choice, integer, refuse
 
 __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]
@@ -45,7 +46,7 @@ class DeformableConvolution(HybridBlock):
         op_name: str | None = None,
         adj: None = None,
         prefix: str | None = None,
-        params: Any = None,
+        params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
         choice(self, "op_name", op_name, (None, self._operator))

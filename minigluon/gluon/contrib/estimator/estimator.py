@@ -215,12 +215,10 @@ class Estimator:
         added = [x for x in defaults if not any(isinstance(each, type(x)) for each in given)]
         fed = [each for x in (*given, *added) if isinstance(x, MetricHandler) for each in x.metrics]
         known = [*self.train_metrics, *self.val_metrics, *fed]
-        for handler in given if added else ():
-            watched = (
-                getattr(handler, "metrics", None) if isinstance(handler, LoggingHandler) else None
-            )
-            for each in watched or ():
-                if each not in known:
+        logs = [handler for handler in given if isinstance(handler, LoggingHandler)]
+        for handler in logs:
+            for each in getattr(handler, "metrics", None) or ():
+                if added and each not in known:
                     raise MXNetValueError(
                         f"{type(handler).__name__}: nothing updates the metric {each.name!r}. Use "
                         "those in the estimator's train_metrics and val_metrics."

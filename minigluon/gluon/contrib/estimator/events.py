@@ -48,7 +48,9 @@ class BatchEnd(EventHandler):
 
 
 def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, (list, tuple)) else [] if given is None else [given]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def as_handlers(owner: object, given: Any) -> list[EventHandler]:

@@ -11,6 +11,7 @@ from minigluon.gluon import nn
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.nn.windows import Sizes, sizes
+from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.support.arguments import forwarded, integer
 
 __all__ = [
@@ -28,7 +29,9 @@ __all__ = [
 class Concurrent(nn.Sequential):
     """Gives its input to each of its blocks, and joins their outputs along `axis`."""
 
-    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
+    def __init__(
+        self, axis: int = -1, prefix: str | None = None, params: ParameterDict | None = None
+    ) -> None:
         super().__init__(prefix=prefix, params=params)
         self.axis = integer(self, "axis", axis, low=-MAX_AXES)
 
@@ -46,7 +49,9 @@ class HybridConcurrent(nn.HybridSequential):
     (4, 5)
     """
 
-    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
+    def __init__(
+        self, axis: int = -1, prefix: str | None = None, params: ParameterDict | None = None
+    ) -> None:
         super().__init__(prefix=prefix, params=params)
         self.axis = integer(self, "axis", axis, low=-MAX_AXES)
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.gluon.nn.windows import LAYOUTS, Sizes, sizes
+from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn import HybridRecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
 from minigluon.ops.cell_formulas import Operations, gru, lstm
@@ -51,7 +52,7 @@ class _ConvCell(HybridRecurrentCell):
         conv_layout: str | None = None,
         activation: Any = "tanh",
         prefix: str | None = None,
-        params: Any = None,
+        params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
         axes, layouts = self._axes, LAYOUTS[self._axes]

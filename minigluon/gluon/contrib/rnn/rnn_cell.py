@@ -11,6 +11,7 @@ from minigluon import symbol as sym
 from minigluon.base import MXNetError
 from minigluon.core import dialects
 from minigluon.core.modes import modes
+from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn import HybridRecurrentCell, ModifierCell, RecurrentCell
 from minigluon.gluon.rnn.container_cells import as_cell, has_two_directions
 from minigluon.gluon.rnn.states import StateInfo, is_usable_with, known_type, traced_loop
@@ -42,7 +43,7 @@ class LSTMPCell(HybridRecurrentCell):
         h2h_bias_initializer: Any = "zeros",
         input_size: int = 0,
         prefix: str | None = None,
-        params: Any = None,
+        params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
         self._hidden_size = integer(self, "hidden_size", hidden_size, low=1)

@@ -71,7 +71,7 @@ def get_vgg(
     """Return the `VGG` of 11, 13, 16 or 19 layers. `get_model` explains the other arguments."""
     if num_layers not in list(vgg_spec):
         refuse("get_vgg", "num_layers", "11, 13, 16 or 19", num_layers)
-    name = f"vgg{num_layers}" + "_bn" * bool(kwargs.get("batch_norm"))
+    name = f"vgg{num_layers}_bn" if kwargs.get("batch_norm") else f"vgg{num_layers}"
     return loaded(VGG(*vgg_spec[num_layers], **kwargs), name, pretrained, ctx, root)
 
 
