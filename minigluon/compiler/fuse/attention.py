@@ -3,14 +3,15 @@
 Attention is a product, then work on each row of the scores, then a product with those rows. All
 three move into a loop, which here takes 2,048 queries in each step:
 
->>> from minigluon.base import float32
->>> queries, keys = (ir.placeholder((1, 16384, 64), float32) for _ in range(2))
->>> scores = ir.matmul(queries, ir.swap_axes(keys, 1, 2))
->>> result = ir.matmul(scores / ir.reduce("sum", scores, [2]), keys)
->>> after = in_blocks_of_queries(Graph((queries, keys), (result,)))
->>> (loop,) = (node.attrs for node in after.nodes if node.op == "loop")
->>> loop.length, [f"{node.op}: {node}" for node in loop.body.nodes if node.op == "matmul"]
-(8, ['matmul: float32[1, 2048, 16384]', 'matmul: float32[1, 2048, 64]'])
+>>> def attend(queries, keys, values):
+...     scores = ir.matmul(queries, keys)
+...     return ir.matmul(scores / ir.reduce("sum", scores, [2]), values)
+>>> before = Graph.of(attend, (1, 16384, 64), (1, 64, 16384), (1, 16384, 64))
+>>> (loop,) = (node.attrs for node in in_blocks_of_queries(before).nodes if node.op == "loop")
+>>> [str(node) for node in before.nodes if node.op == "matmul"]
+['float32[1, 16384, 16384]', 'float32[1, 16384, 64]']
+>>> loop.length, [str(node) for node in loop.body.nodes if node.op == "matmul"]
+(8, ['float32[1, 2048, 16384]', 'float32[1, 2048, 64]'])
 
 The pass runs before differentiation. The loop saves nothing, and its gradient computes each block's
 scores again. Dropout draws the same bits as without the loop.

@@ -2,10 +2,8 @@
 
 Buffers are numbered. Here the product goes to a temporary, and its epilogue is one kernel:
 
->>> from minigluon.base import float32
 >>> from minigluon.compiler import ir
->>> x, bias = ir.placeholder((1, 4, 4), float32), ir.placeholder((4,), float32)
->>> graph = Graph((x, bias), (ir.apply("tanh", ir.matmul(x, x) + bias),))
+>>> graph = Graph.of(lambda x, bias: ir.apply("tanh", ir.matmul(x, x) + bias), (1, 4, 4), (4,))
 >>> print(make_plan(graph, [Access.dense(16), Access.dense(4)], updates=()))
 plan(b0, b1), with an arena of 256 bytes:
     b3 = matmul(b0, b0)

@@ -2,10 +2,9 @@
 
 No library can read this operand, whose rows have no strides:
 
->>> from minigluon.base import float32
->>> x, y = ir.placeholder((1, 2, 3), float32), ir.placeholder((1, 3, 1), float32)
->>> mixed = ir.reshape(ir.swap_axes(-x, 1, 2), (1, 2, 3))
->>> before = Graph((x, y), (ir.matmul(mixed, y),))
+>>> def example(x, y):
+...     return ir.matmul(ir.reshape(ir.swap_axes(-x, 1, 2), (1, 2, 3)), y)
+>>> before = Graph.of(example, (1, 2, 3), (1, 3, 1))
 >>> [node.op for node in before.nodes]
 ['neg', 'transpose', 'reshape', 'matmul']
 >>> [node.op for node in with_operands_copied(before, Library()).nodes]

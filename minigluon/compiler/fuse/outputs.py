@@ -2,10 +2,8 @@
 
 The first result is written through its transpose. The second is the same array, so it is a copy:
 
->>> from minigluon.base import float32
->>> x = ir.placeholder((2, 3), float32)
->>> result = ir.swap_axes(-x, 0, 1)
->>> graph, claims = give_outputs_nodes(Graph((x,), (result, result)), 2, 0, Library())
+>>> before = Graph.of(lambda x: [ir.swap_axes(-x, 0, 1)] * 2, (2, 3))
+>>> _, claims = give_outputs_nodes(before, results=2, saved=0, library=Library())
 >>> for node, (buffer, access) in claims.places.items():
 ...     print(node.op, "writes buffer", buffer, "with strides", access.strides(node.shape))
 neg writes buffer 1 with strides [1, 2]

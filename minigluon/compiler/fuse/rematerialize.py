@@ -2,10 +2,7 @@
 
 Here the sum only broadcasts two small inputs. The product reads a large one, so it runs once:
 
->>> from minigluon.base import float32
->>> from minigluon.compiler import ir
->>> row, column, x = (ir.placeholder(shape, float32) for shape in [(1, 8), (8, 1), (8, 8)])
->>> graph = Graph((row, column, x), ((row + column) * x,))
+>>> graph = Graph.of(lambda row, column, x: (row + column) * x, (1, 8), (8, 1), (8, 8))
 >>> [node.op for node in broadcasts_of_inputs(graph, stored=())]
 ['add']
 """

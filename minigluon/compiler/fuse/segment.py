@@ -5,12 +5,11 @@ plus one across a cut. Connected nodes of one stage form one kernel for each kin
 reduce. So kernels cannot form a cycle, no group is ever refused, and the outputs' order plays no
 part. Here a product's epilogue fuses with a sum over rows, but not with what reads it transposed:
 
->>> from minigluon.base import float32
 >>> from minigluon.compiler import ir
->>> x = ir.placeholder((1, 8, 8), float32)
->>> powers = ir.apply("exp", ir.matmul(x, x))
->>> shares = powers / ir.reduce("sum", powers, [2])
->>> for group in segment(Graph((x,), (ir.swap_axes(shares, 1, 2) + x,)), across_operators=True):
+>>> def example(x):
+...     powers = ir.apply("exp", ir.matmul(x, x))
+...     return ir.swap_axes(powers / ir.reduce("sum", powers, [2]), 1, 2) + x
+>>> for group in segment(Graph.of(example, (1, 8, 8)), across_operators=True):
 ...     print(group.stage, [node.op for node in group.nodes], *group.cuts.values())
 0 ['matmul']
 1 ['exp', 'reduce', 'div'] a matrix product is a library call, which writes to memory

@@ -1,13 +1,16 @@
 """Moving views toward the inputs, so that they become index arithmetic on a kernel's loads.
 
->>> from minigluon.base import float32
 >>> from minigluon.compiler import ir
->>> x = ir.placeholder((2, 3), float32)
->>> before = Graph((x,), (ir.swap_axes(-x, 0, 1),))
->>> [node.op for node in before.nodes]
-['neg', 'transpose']
->>> [node.op for node in sink_views(before, across_operators=True).nodes]
-['transpose', 'neg']
+>>> print(before := Graph.of(lambda x: ir.swap_axes(-x, 0, 1), (2, 3)))
+graph(x0: float32[2, 3]):
+    v0: float32[2, 3] = neg(x0)
+    v1: float32[3, 2] = transpose(v0, order=(1, 0))
+    return v1
+>>> print(sink_views(before, across_operators=True))
+graph(x0: float32[2, 3]):
+    v0: float32[3, 2] = transpose(x0, order=(1, 0))
+    v1: float32[3, 2] = neg(v0)
+    return v1
 """
 
 from __future__ import annotations
