@@ -30,7 +30,8 @@ def cuts_of(plan: Plan) -> list[list[Cut]]:
             if not leaves:
                 continue
             for value, reason in group.cuts.items():
-                for source in value.inputs if value.op in ALIASES else [value]:
+                sources = value.inputs if value.op in ALIASES else [value]
+                for source in sources:
                     if source in written:
                         found[positions[id(leaves[0])]].add(Cut(written[source], reason))
             written.update(dict.fromkeys(group.nodes, positions[id(leaves[-1])]))
