@@ -14,6 +14,7 @@ from minigluon import context
 from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError
 from minigluon.compiler import ir
 from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.ir.value import IMPERATIVE
@@ -107,7 +108,9 @@ def invoke(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return call(OPERATORS[name], args, kwargs)
 
 
-def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = None) -> Any:
+def call(
+    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Buffer | None = None
+) -> Any:
     """Apply `op`. Beside its own arguments, it takes `ctx`, `out` and `name`."""
     if modes.trace is not None or settings.locates:  # `_calls` does not know where a call is.
         return _bind_and_call(op, args, kwargs, view, None)
@@ -143,7 +146,7 @@ def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any = 
 
 
 def _bind_and_call(
-    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Any, key: Hashable
+    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Buffer | None, key: Hashable
 ) -> Any:
     """Do as `call`, checking every argument, and remember the outcome under any `key`."""
     try:
@@ -175,10 +178,8 @@ def _bind_and_call(
 def _involves_sparse(arrays: dict[str, Any], attributes: dict[str, Any], out: Any) -> bool:
     operands = (*arrays.values(), *(out if isinstance(out, list | tuple) else [out]))
     stypes = {x.stype for x in operands if isinstance(x, ndarray.NDArray)}
-    return not {*stypes, attributes.get("stype"), attributes.get("forward_stype")} <= {
-        "default",
-        None,
-    }
+    asked = {attributes.get("stype"), attributes.get("forward_stype")}
+    return not stypes | asked <= {"default", None}
 
 
 def _spelling_of_keywords(kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
@@ -233,10 +234,9 @@ def check_number(op: Operator, name: str, argument: Any) -> None:
     remedy = (
         " Convert it with nd.array()." if isinstance(argument, np.ndarray | list | tuple) else ""
     )
-    raise MXNetTypeError(
-        f"{op.name}: {name} must be an NDArray{' or a number' * takes_numbers}, "
-        f"got {type(argument).__name__}.{remedy}"
-    )
+    wanted = "an NDArray or a number" if takes_numbers else "an NDArray"
+    got = type(argument).__name__
+    raise MXNetTypeError(f"{op.name}: {name} must be {wanted}, got {got}.{remedy}")
 
 
 def common_context(who: str, contexts: dict[str, Context], ctx: Any = None) -> Context:

@@ -3,15 +3,44 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import Any, Protocol
 
+from minigluon.context import Context
 from minigluon.ops import precision
+from minigluon.ops.registry import Operator
+
+
+class ActiveTrace(Protocol):
+    """What arrays ask of a `tracing.trace.Trace`, which lies above them and documents these.
+
+    Code above the tracer gets the trace itself from `tracing.active.open_trace`.
+    """
+
+    ctx: Context
+    typed: bool
+    observer: Any
+
+    def apply(
+        self,
+        op: Operator,
+        arguments: dict[str, Any],
+        attributes: dict[str, Any],
+        ctx: Context | None,
+        out: Any,
+        name: str | None,
+    ) -> Any: ...
+    def assign(self, target: Any, key: Any, value: Any) -> None: ...
+    def check_readable(self, array: Any) -> None: ...
+    def made_here(self, array: Any) -> None: ...
+    def note_view(self, view: Any, base: Any) -> None: ...
+    def refuse(self, reason: str) -> None: ...
+    def symbol_for(self, array: Any, name: str | None = None) -> Any: ...
 
 
 class _Modes(threading.local):
     recording = False
     training = False
-    trace: Any = None  # The `tracing.trace.Trace` that takes over every operator call.
+    trace: ActiveTrace | None = None  # It takes over every operator call.
 
 
 modes = _Modes()

@@ -139,14 +139,12 @@ class NDArray(StoredArray):
             key = ...
         items, indices = keys.parse(key, self)
         index = keys.for_numpy(items, indices, self)
-        if isinstance(value, NDArray) and (value._is_watched() or self._is_watched()):
+        if self._is_watched() or (isinstance(value, NDArray) and value._is_watched()):
+            if not isinstance(value, NDArray):
+                value = self._constant(host_array(value, self._data.dtype, "assignment: value"))
             self._assign(self._with_part_replaced(index, value), "assignment")
             return
         contents = host_array(value, self._data.dtype, "assignment: value")
-        if self._is_watched():
-            value = self._constant(contents)
-            self._assign(self._with_part_replaced(index, value), "assignment")
-            return
         prepare_write(self, "assignment")
         self._store(self._data, index, contents)
         if items in ((...,), (Span(),)):

@@ -15,7 +15,13 @@ from minigluon.core import dialects
 from minigluon.core.internals import is_numpy
 from minigluon.core.modes import modes
 from minigluon.core.stand_ins import Deferred
-from minigluon.core.tracing.active import in_untyped_trace, invalidate, setting_up, watch
+from minigluon.core.tracing.active import (
+    in_untyped_trace,
+    invalidate,
+    open_trace,
+    setting_up,
+    watch,
+)
 from minigluon.core.tracing.compiled import NOT_COMPILED
 from minigluon.core.tracing.state.rebuilding import first_array_in
 from minigluon.gluon.block import Block
@@ -158,7 +164,7 @@ class HybridBlock(Block):
         return dialects.to_numpy(result) if dialects.holds_numpy(args) else result
 
     def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace = modes.trace
+        trace = None if modes.trace is None else open_trace()
         if trace is not None:
             trace.blocks.append((self.name, self.prefix))
             try:
@@ -198,7 +204,7 @@ class HybridBlock(Block):
         self._join_trace()
         if type(self).hybrid_forward is HybridBlock.hybrid_forward:
             return self._run_forward(args, kwargs)
-        modes.trace.blocks.append((self.name, self.prefix))
+        open_trace().blocks.append((self.name, self.prefix))
         return HybridBlock.forward(self, *args, **kwargs)
 
     def _trace_for_types(self, args: tuple[Any, ...]) -> None:

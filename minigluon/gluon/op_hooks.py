@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from minigluon.core.modes import modes
+from minigluon.core.tracing.active import open_trace
 from minigluon.core.tracing.graph import ordered
 from minigluon.core.tracing.state.rebuilding import Recipes
+from minigluon.core.tracing.tracer import Tracer
 from minigluon.symbol.compiled import TraceCache
 from minigluon.symbol.files import spellings
-from minigluon.symbol.symbol import Symbol
 
 OpHook = Callable[[str, str, Any], object]
 
@@ -42,8 +42,8 @@ class WatchedTraces(TraceCache):
             self.callback(name, operator, array.detach())
         return results
 
-    def _watched(self, results: Any) -> Iterator[tuple[str, str, Symbol]]:
-        trace = modes.trace
+    def _watched(self, results: Any) -> Iterator[tuple[str, str, Tracer]]:
+        trace = open_trace()
         recipes = Recipes()
         recipes.describe(results)
         for node in ordered([trace.symbol_for(array)._output for array in recipes.arrays]):

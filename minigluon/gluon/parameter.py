@@ -19,6 +19,7 @@ from minigluon.core.tracing.active import (
     invalidate,
     note_read,
     observer,
+    open_trace,
     refuse_to_trace,
     setting_up,
     untraced,
@@ -155,7 +156,7 @@ class Parameter(Declaration):
         init = default_init if init is None else initializer.create(init)
         pending = _Pending(init, default_init, contexts)
         if modes.trace is not None:
-            modes.trace.stale = True  # It serves this call alone, since a replay would skip this.
+            open_trace().stale = True  # It serves this call alone, since a replay would skip this.
         if self._is_shaped():
             self._fill(pending)
         elif self._allow_deferred_init:

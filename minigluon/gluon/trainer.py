@@ -13,6 +13,7 @@ from minigluon.base import MXNetError, MXNetValueError
 from minigluon.core.internals import place_of
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import Leaf, Source
+from minigluon.gluon.loss_scaler import LossScaler, ScalerState
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.ndarray.files import Path, opened
@@ -84,8 +85,8 @@ class Trainer:
         self._updaters = [Updater(self._optimizer, self._progress)]  # One for each copy.
         self._last_sources: list[Source | None] | None = None
         self._last_due: list[_Copy] = []
-        self._amp_loss_scaler: Any = None  # From `amp.init_trainer`. It may veto a step.
-        self._loaded_loss_scaler: Any = None  # For an `init_trainer` after `load_states`.
+        self._amp_loss_scaler: LossScaler | None = None  # It may veto a step. The name is MXNet's.
+        self._loaded_loss_scaler: ScalerState | None = None  # For a later `_start_loss_scaling`.
         if kvstore not in ("device", "local", None):
             from minigluon.gluon import replicas
 
@@ -172,6 +173,13 @@ class Trainer:
             saved.renumber(sorted(range(len(self._params)), key=lambda i: self._params[i].name))
         self._check_fits(saved, source)
         return saved, source
+
+    def _start_loss_scaling(self) -> LossScaler:
+        if self._amp_loss_scaler is None:
+            self._amp_loss_scaler = LossScaler()
+            if self._loaded_loss_scaler is not None:
+                self._amp_loss_scaler._resume(self._loaded_loss_scaler)
+        return self._amp_loss_scaler
 
     def _snapshot(self) -> Snapshot:
         snapshot = self._updaters[0]._snapshot(dump_optimizer=True)
@@ -269,7 +277,7 @@ class Trainer:
         own_rescale, optimizer.rescale_grad = optimizer.rescale_grad, rescale
         try:
             if scaler:
-                self._update_unless_overflowed(copies)
+                self._update_unless_overflowed(copies, scaler)
             else:
                 self._update(copies)
         finally:
@@ -278,8 +286,8 @@ class Trainer:
             for leaf in copy.leaves:
                 leaf.fresh = False
 
-    def _update_unless_overflowed(self, copies: list[_Copy]) -> None:
-        scaler, grads = self._amp_loss_scaler, [copy.grads for copy in copies]
+    def _update_unless_overflowed(self, copies: list[_Copy], scaler: LossScaler) -> None:
+        grads = [copy.grads for copy in copies]
         steps = self._repeatable_on_gpus(copies)
         if steps and scaler._leave_to_device(steps, [copy.indices for copy in copies], grads):
             return

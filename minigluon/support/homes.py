@@ -23,6 +23,7 @@ from types import ModuleType
 MXNET_MODULES = {
     "attribute": "symbol.attribute",
     "callback": "classic.callback",
+    "contrib.amp.loss_scaler": "gluon.loss_scaler",
     "engine": "classic.engine",
     "error": "classic.error",
     "executor": "classic.executor",

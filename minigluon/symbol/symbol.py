@@ -14,7 +14,7 @@ from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing import annotations as notes
-from minigluon.core.tracing.active import tracing
+from minigluon.core.tracing.active import open_trace, tracing
 from minigluon.core.tracing.graph import Output, copied, linked, listed, ordered
 from minigluon.core.tracing.tracer import is_untyped
 from minigluon.symbol.attribute import AttrScope
@@ -124,7 +124,7 @@ class Symbol(GraphQueries):
     # As a list of outputs
 
     def _is_list(self) -> bool:
-        in_block = modes.trace is not None and modes.trace.blocks
+        in_block = modes.trace is not None and open_trace().blocks
         return len(self._heads) > 1 or (self._trace is None and not in_block)
 
     def __len__(self) -> int:

@@ -89,7 +89,7 @@ def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
     @functools.wraps(on_arrays)
     def function(*args: Any, **kwargs: Any) -> Any:
         trace = modes.trace or UntypedTrace(Symbol)
-        if trace.typed:
+        if not isinstance(trace, UntypedTrace):
             return on_arrays(*args, **kwargs)
         ctx, out, name = (kwargs.pop(key, None) for key in ("ctx", "out", "name"))
         kwargs = op.respelled(kwargs)

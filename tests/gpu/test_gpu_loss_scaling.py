@@ -10,7 +10,7 @@ from gpu_harness import GPU, SIMULATED, needs_simulator, needs_two_gpus
 import minigluon as mx
 from minigluon import autograd, gluon, nd
 from minigluon.contrib import amp
-from minigluon.contrib.amp import device_steps
+from minigluon.gluon import device_steps
 from minigluon.lr_scheduler import CosineScheduler, MultiFactorScheduler
 
 SLOPES = [1, 2, np.inf, 3, -1, np.nan, -np.inf, 2, 1, -2, 1]

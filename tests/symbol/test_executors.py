@@ -9,7 +9,6 @@ from shorthands import values
 import minigluon as mx
 from minigluon import autograd, cpu, nd, sym
 from minigluon.base import MXNetError
-from minigluon.compiler.backend import storage
 from minigluon.support import config
 
 a, b = sym.var("a"), sym.var("b")
@@ -161,8 +160,8 @@ def test_an_update_after_a_sparse_backward_pass_copies_no_table(monkeypatch):
     executor = net.simple_bind(cpu(), ["null", "write"], x=(1,))
     executor.forward(True)
     executor.backward()
-    copy = mock.Mock(wraps=storage.copy)
-    monkeypatch.setattr(storage, "copy", copy)
+    copy = mock.Mock(wraps=cpu().device.copy_of)
+    monkeypatch.setattr(type(cpu().device), "copy_of", copy)
     executor.arg_dict["w"][0] = 1
     assert all(call.args[0].size < 10**6 for call in copy.call_args_list)
 

@@ -43,7 +43,9 @@ class Case(NamedTuple):
     def mismatch(self) -> comparing.Mismatch | None:
         """Compile and run the graph, and compare."""
         on_gpu = not self.ctx.device.is_host
-        arrays = [self.ctx.device.copy_of(x) if on_gpu else _snapshot(x) for x in self.arrays]
+        arrays: list[Any] = [
+            self.ctx.device.copy_of(x) if on_gpu else _snapshot(x) for x in self.arrays
+        ]
         plan = plan_for(simplify(self.graph), self.updates, list(map(access_of, arrays)), self.ctx)
         found = self.compare_temporaries(Temporaries(plan, self.graph.inputs, self.ctx), arrays)
         if found is None and (run := compile_plan(plan, self.ctx)) is not None:

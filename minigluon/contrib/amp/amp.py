@@ -27,7 +27,7 @@ from minigluon.contrib.amp.lists import (
     list_lp16_ops,
     policy_from,
 )
-from minigluon.contrib.amp.loss_scaler import LossScaler
+from minigluon.gluon.loss_scaler import LossScaler
 from minigluon.gluon.trainer import Trainer
 from minigluon.ndarray import NDArray
 from minigluon.ops import precision
@@ -82,12 +82,7 @@ def init_trainer(optimizer_or_trainer: Trainer) -> LossScaler:
     A skipped step changes no weight, state or count. Unlike MXNet's, this returns the scaler, and
     needs no `init`: it also serves a network that was cast to float16.
     """
-    trainer = _as_trainer("amp.init_trainer", optimizer_or_trainer)
-    if trainer._amp_loss_scaler is None:
-        trainer._amp_loss_scaler = LossScaler()
-        if trainer._loaded_loss_scaler is not None:
-            trainer._amp_loss_scaler._resume(trainer._loaded_loss_scaler)
-    return trainer._amp_loss_scaler
+    return _as_trainer("amp.init_trainer", optimizer_or_trainer)._start_loss_scaling()
 
 
 @contextlib.contextmanager

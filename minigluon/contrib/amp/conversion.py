@@ -8,6 +8,7 @@ from typing import Any
 from minigluon.base import MXNetError, as_dtype, float32
 from minigluon.contrib.amp.lists import Conditions, Names, policy_from
 from minigluon.core.modes import modes
+from minigluon.core.tracing.active import open_trace
 from minigluon.core.tracing.compiled import NOT_COMPILED
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Contexts
@@ -67,7 +68,7 @@ class _Converted(HybridBlock):
                 return outputs
         with precision.following(self._policy):
             outputs = self.block(*args, **kwargs)
-        names = {node.name for node in modes.trace.nodes} if self._policy.excluded else set()
+        names = {node.name for node in open_trace().nodes} if self._policy.excluded else set()
         if unknown := sorted(self._policy.excluded - names):
             layers = sorted(name for name in names if name.endswith("_fwd"))
             raise MXNetError(

@@ -6,19 +6,25 @@ import contextlib
 import weakref
 from collections.abc import Iterator
 
-from minigluon.core.modes import modes
+from minigluon.core.modes import ActiveTrace, modes
 from minigluon.core.tracing.state.observer import Observer
 from minigluon.core.tracing.trace import Trace
 
 
 @contextlib.contextmanager
-def tracing(trace: Trace | None) -> Iterator[None]:
+def tracing(trace: ActiveTrace | None) -> Iterator[None]:
     """Send this thread's operator calls to `trace`."""
     before, modes.trace = modes.trace, trace
     try:
         yield
     finally:
         modes.trace = before
+
+
+def open_trace() -> Trace:
+    """Return this thread's trace, to a caller that knows that there is one."""
+    assert isinstance(modes.trace, Trace)
+    return modes.trace
 
 
 def untraced() -> contextlib.AbstractContextManager[None]:
@@ -37,7 +43,7 @@ _watchers: weakref.WeakKeyDictionary[object, weakref.WeakSet[Trace]] = weakref.W
 def watch(thing: object) -> None:
     """Note that the active trace, if any, holds only while `thing` stays as it is."""
     if modes.trace is not None:
-        _watchers.setdefault(thing, weakref.WeakSet()).add(modes.trace)
+        _watchers.setdefault(thing, weakref.WeakSet()).add(open_trace())
 
 
 def observer() -> Observer | None:

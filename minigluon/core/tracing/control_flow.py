@@ -11,7 +11,7 @@ from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
-from minigluon.core.tracing.active import in_untyped_trace
+from minigluon.core.tracing.active import in_untyped_trace, open_trace
 from minigluon.core.tracing.bodies import Body, trace_bodies
 from minigluon.core.tracing.calls import observed
 from minigluon.core.tracing.nesting import Structure, flatten, in_order_of, unflatten
@@ -46,9 +46,9 @@ def _bodies(
 ) -> tuple[list[Body], list[Tracer]]:
     """Trace functions that take one row of each of `rows`, and then `states`."""
     if in_untyped_trace():
-        return trace_bodies(modes.trace, [None] * (len(rows) + len(states)), *functions)
+        return trace_bodies(open_trace(), [None] * (len(rows) + len(states)), *functions)
     types = [Type(x._peek().shape[1:] or (1,), x._peek().dtype) for x in rows]
-    return trace_bodies(modes.trace, types + [x._peek() for x in states], *functions)
+    return trace_bodies(open_trace(), types + [x._peek() for x in states], *functions)
 
 
 def _check_functions(who: str, **functions: Any) -> None:
@@ -238,7 +238,7 @@ def recomputed(function: Callable[[], Any]) -> Any:
         makers.append(recipes.describe(function()))
         return recipes.arrays
 
-    (body,), outer = trace_bodies(modes.trace, [], traced, runs_once=True)
+    (body,), outer = trace_bodies(open_trace(), [], traced, runs_once=True)
     # An operator needs an array; a body that uses none gets one to ignore.
     if not outer:
         outer = [invoke("zeros", shape=1)]

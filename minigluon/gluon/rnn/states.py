@@ -12,6 +12,7 @@ from minigluon.core import dialects
 from minigluon.core.internals import is_numpy
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
+from minigluon.core.tracing.active import open_trace
 from minigluon.core.tracing.tracer import is_untyped
 from minigluon.support.arguments import refuse
 from minigluon.symbol import Symbol
@@ -80,7 +81,7 @@ def _with_batch_size(state: Array, data: Any, batch_axis: int) -> Any:
 
 def traced_loop() -> object:
     """Return what marks the loop that is being traced, or None outside one."""
-    return modes.trace and modes.trace.loop
+    return None if modes.trace is None else open_trace().loop
 
 
 def is_usable_with(remembered: Any, x: Any) -> bool:

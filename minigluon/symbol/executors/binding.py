@@ -17,6 +17,7 @@ from minigluon.base import (
     float32,
 )
 from minigluon.context import Context
+from minigluon.core.internals import type_of
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing.graph import Node, Output, ordered
@@ -52,9 +53,9 @@ def bind(
             )
     requests = grad_requests(grad_req, [variable.name for variable in arguments])
     for variable, array, grad, request in zip(arguments, args, grads, requests):
-        if grad is not None and request != "null" and grad._type != array._type:
+        if grad is not None and request != "null" and type_of(grad) != type_of(array):
             raise MXNetError(
-                f"bind: {variable.name} is {array._type}, but its gradient is {grad._type}"
+                f"bind: {variable.name} is {type_of(array)}, but its gradient is {type_of(grad)}"
             )
     return _executor_class(symbol, [*args, *grads])(symbol, ctx, args, grads, requests, states)
 
@@ -85,10 +86,10 @@ def simple_bind(
             place = (groups or {}).get(variable.annotations.get("__ctx_group__", ""), ctx)
             pool = None if name in shared_names or key is None else buffer
             existing[name] = _allocated(shape, dtype, place, stype, pool, key or name)
-        elif existing[name]._type != (shape, dtype):
+        elif type_of(existing[name]) != (shape, dtype):
             raise MXNetError(
                 f"simple_bind: {name} must be {dtype.name}{list(shape)}, but the executor that "
-                f"it is shared with has {existing[name]._type}"
+                f"it is shared with has {type_of(existing[name])}"
             )
         return existing[name]
 

@@ -16,6 +16,7 @@ from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime.program import Derivative, Program
 from minigluon.context import Context
 from minigluon.core import streams
+from minigluon.core.internals import buffer_of, is_numpy, type_of
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import before_write
 from minigluon.core.tracing.active import untraced
@@ -99,7 +100,7 @@ class Executor:
         self._saved: list[Buffer] | None = None
         self._ones: dict[int, NDArray] = {}
         outputs = self._first_outputs()
-        self.outputs = [x.as_np_ndarray() for x in outputs] if symbol._numpy else outputs
+        self.outputs = [x.as_np_ndarray() for x in outputs] if is_numpy(symbol) else outputs
 
     def _first_outputs(self) -> list[NDArray]:
         results = self._compiled(bool(self._targets)).program.graph.outputs
@@ -170,7 +171,7 @@ class Executor:
         inputs = [self._memory_of(array) for array in arrays]
         if program.draws:
             inputs.append(streams.reserve(program.draws, self._ctx))
-        into = [output._data for output in self.outputs]
+        into = [buffer_of(output) for output in self.outputs]
         before_write(*into, *(inputs[at] for at in program.updates))
         self._inputs, self._saved = inputs.copy(), None
         if saves:
@@ -180,7 +181,7 @@ class Executor:
         else:
             results = _run(program, inputs, into)
         for at in program.updates:
-            if inputs[at] is not arrays[at]._data:
+            if inputs[at] is not buffer_of(arrays[at]):
                 write(arrays[at], NDArray(inputs[at], self._ctx))
         return [NDArray(result, self._ctx) for result in results[len(into) :]]
 
@@ -200,7 +201,7 @@ class Executor:
         assert self._inputs is not None
         program, positions, _, wanted, _ = self._compiled(self._training)
         found: dict[int, Buffer] = {}
-        before_write(*(grad._data for at, grad in self._targets.items() if at in self._direct))
+        before_write(*(buffer_of(grad) for at, grad in self._targets.items() if at in self._direct))
         if any(wanted):
             derivative = program.derivative(wanted)
             if self._saved is None:
@@ -211,7 +212,7 @@ class Executor:
             if at not in found:
                 if not adds:
                     write(grad, 0)
-            elif not (at in self._direct and found[at] is grad._data):
+            elif not (at in self._direct and found[at] is buffer_of(grad)):
                 result = NDArray(found[at], self._ctx).as_in_context(grad.context)
                 with in_modes():
                     write(grad, grad + result if adds else result)
@@ -234,9 +235,11 @@ class Executor:
         reached = (True,) * len(heads) if derivative.holds_loss else ()
         program, served = derivative.backward(given, False, reached)
         places = [positions[at] for at in served]
-        data = [head._data for head, used in zip(heads, given) if used]
+        data = [buffer_of(head) for head, used in zip(heads, given) if used]
         busy = {None, *map(storage.owner, data)}
-        into = [None if self._direct.get(at) in busy else self._targets[at]._data for at in places]
+        into = [
+            None if self._direct.get(at) in busy else buffer_of(self._targets[at]) for at in places
+        ]
         return dict(zip(places, program.run(self._inputs + self._saved + data, into)))
 
     def _heads(self, out_grads: Any) -> list[NDArray]:
@@ -256,7 +259,7 @@ class Executor:
             grad = out_grads[at] if at < len(out_grads) else None
             if grad is None:
                 if at not in self._ones:
-                    self._ones[at] = zeros(output.shape, output._type.dtype, self._ctx)
+                    self._ones[at] = zeros(output.shape, type_of(output).dtype, self._ctx)
                     write(self._ones[at], 1)
                 grad = self._ones[at]
             elif not isinstance(grad, NDArray):
@@ -273,11 +276,14 @@ class Executor:
 
     def _is_plain(self, array: NDArray) -> bool:
         return (
-            array.stype == "default" and array._ctx is self._ctx and array._data.flags.c_contiguous
+            array.stype == "default"
+            and array.ctx is self._ctx
+            and buffer_of(array).flags.c_contiguous
         )
 
     def _memory_of(self, array: NDArray) -> Buffer:
-        return array._data if array._ctx is self._ctx else self._ctx.device.copy_of(array._data)
+        data = buffer_of(array)
+        return data if array.ctx is self._ctx else self._ctx.device.copy_of(data)
 
     # Compiling
 
@@ -309,7 +315,9 @@ class Executor:
             program, inputs = TraceCache().prepare("bind", graph, stand_ins, {})
         places = {id(array): at for at, array in enumerate(stand_ins)}
         positions = [places[id(array)] for array in inputs if id(array) in places]
-        wanted = [at in self._targets and stand_ins[at]._data.dtype in FLOATS for at in positions]
+        wanted = [
+            at in self._targets and buffer_of(stand_ins[at]).dtype in FLOATS for at in positions
+        ]
         constants = inputs[len(positions) :]
         wanted += [False] * len(constants)
         runs_once = any(call.effect for call in calls_in(program.graph.nodes))  # As `Custom` does.
@@ -369,7 +377,7 @@ def _run(program: Program, inputs: list[Buffer], into: list[Buffer]) -> list[Buf
 
 
 def _owner(array: NDArray) -> int:
-    return storage.owner(array._data) if array.stype == "default" else id(array)
+    return storage.owner(buffer_of(array)) if array.stype == "default" else id(array)
 
 
 def _named(owners: Sequence[Node | Output], arrays: Sequence[Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigluon.base import MXNetError, Shape
+from minigluon.core.internals import type_of
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing import annotations as notes
 from minigluon.core.tracing.graph import Node, Output
@@ -28,7 +29,7 @@ def new_shapes(
         )
     asked = {name: shape for name, shape in asked.items() if name in arrays}
     given = {name: notes.as_shape(f"reshape: {name}", shape) for name, shape in asked.items()}
-    dtypes = {name: array._type.dtype for name, array in arrays.items()}
+    dtypes = {name: type_of(array).dtype for name, array in arrays.items()}
 
     def inferred(known: Mapping[str, Shape]) -> dict[str, Shape]:
         found = infer_shapes(nodes, known, dtypes)
@@ -77,4 +78,4 @@ def _resized(name: str, array: NDArray | None, shape: Shape, may_grow: bool) -> 
             f"reshape: {name} would grow from {array.shape} to {shape}. Pass "
             "allow_up_sizing=True to give it new memory."
         )
-    return zeros(shape, array._type.dtype, array.context, array.stype)
+    return zeros(shape, type_of(array).dtype, array.context, array.stype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.backward import entries_behind, walk
+from minigluon.core.internals import place_of
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import stop_guarding
 from minigluon.core.tracing.active import untraced
@@ -49,7 +50,7 @@ class SparseExecutor(Executor):
     def _backward(self, heads: list[NDArray]) -> None:
         if self._recorded is None:
             self._values(self._training, True)
-        pairs = [pair for pair in zip(self._recorded or (), heads) if pair[0]._source is not None]
+        pairs = [pair for pair in zip(self._recorded or (), heads) if place_of(pair[0]) is not None]
         outputs = [output for output, _ in pairs]
         for at, grad in self._targets.items():
             if self._requests[at] == "write":  # The walk may not reach it.

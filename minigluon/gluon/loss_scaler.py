@@ -9,9 +9,9 @@ from typing import Any
 from minigluon import autograd
 from minigluon import ndarray as nd
 from minigluon.context import Context
-from minigluon.contrib.amp import device_steps
-from minigluon.contrib.amp.device_steps import LARGEST_SCALE, SMALLEST_SCALE, DeviceSteps
 from minigluon.core.internals import is_numpy
+from minigluon.gluon import device_steps
+from minigluon.gluon.device_steps import LARGEST_SCALE, SMALLEST_SCALE, DeviceSteps
 from minigluon.gluon.utils import widened
 from minigluon.ndarray import NDArray
 from minigluon.optimizer import Optimizer
@@ -22,6 +22,7 @@ from minigluon.symbol.compiled import TraceCache
 
 _FIRST_SCALE = 2.0**16
 Gradients = Sequence[Sequence[NDArray]]  # Of each copy of the parameters.
+ScalerState = tuple[float, int, int, int]  # See `LossScaler._progress`.
 
 
 class LossScaler:
@@ -48,13 +49,13 @@ class LossScaler:
         self._settle()
         return vars(self)
 
-    def _progress(self) -> tuple[float, int, int, int]:
+    def _progress(self) -> ScalerState:
         """Return what a trainer saves, so that a resumed run equals the unbroken one."""
         self._settle()
         counts = int(self.growth_interval), int(self.skipped_steps), self._good_steps
         return float(self.loss_scale), *counts
 
-    def _resume(self, progress: tuple[float, int, int, int]) -> None:
+    def _resume(self, progress: ScalerState) -> None:
         self.loss_scale, self.growth_interval, self.skipped_steps, self._good_steps = progress
 
     def _scaled(self, losses: Sequence[NDArray]) -> list[NDArray]:
