@@ -14,7 +14,7 @@ from minigluon.gluon.nn.windows import LAYOUTS, Sizes, sizes
 from minigluon.gluon.parameter_dict import ParameterDict
 from minigluon.gluon.rnn import HybridRecurrentCell
 from minigluon.gluon.rnn.states import StateInfo
-from minigluon.ops.cell_formulas import Operations, gru, lstm
+from minigluon.ops.cell_formulas import Operations, lstm
 from minigluon.support.arguments import choice, integer, refuse
 
 __all__ = [
@@ -119,11 +119,6 @@ class _ConvCell(HybridRecurrentCell):
         """Return the next states, given the two convolutions."""
         raise NotImplementedError
 
-    def _operations(self, F: Any) -> Operations:
-        return Operations(
-            lambda x, _: F.sigmoid(x), lambda x, _: self._get_activation(F, x, self._activation)
-        )
-
     def _split(self, F: Any, gates: Any) -> Any:
         return F.split(gates, num_outputs=self._gates, axis=self._channel_axis)
 
@@ -144,8 +139,12 @@ class _ConvLSTMCell(_ConvCell):
     _kind, _gates, _states = "lstm", 4, 2
 
     def _advance(self, F: Any, from_inputs: Any, from_state: Any, states: list[Any]) -> list[Any]:
-        gates = self._split(F, F.elemwise_add(from_inputs, from_state))
-        return lstm(gates, states[1], self._operations(F))
+        def activated(x: Any, part: str) -> Any:
+            return x if part == "c" else self._get_activation(F, x, self._activation)
+
+        enter, forget, new, leave = self._split(F, F.elemwise_add(from_inputs, from_state))
+        gates = enter, forget, activated(new, ""), leave  # These cells activate that part first.
+        return lstm(gates, states[1], Operations(lambda x, _: F.sigmoid(x), activated))
 
 
 class _ConvGRUCell(_ConvCell):
@@ -155,8 +154,9 @@ class _ConvGRUCell(_ConvCell):
         reset_x, update_x, new_x = self._split(F, from_inputs)
         reset_h, update_h, new_h = self._split(F, from_state)
         update = F.sigmoid(F.elemwise_add(update_x, update_h))
-        reset = F.sigmoid(reset_x + reset_h)
-        return [gru(update, reset, new_x, new_h, states[0], self._operations(F))]
+        new = new_x + F.sigmoid(reset_x + reset_h) * new_h
+        # `cell_formulas.gru` works in another order, which would show in the kernels.
+        return [(1 - update) * self._get_activation(F, new, self._activation) + update * states[0]]
 
 
 class Conv1DRNNCell(_ConvRNNCell):
