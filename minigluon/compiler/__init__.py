@@ -1,1 +1,16 @@
-"""From graphs of primitives to running kernels. Nothing here knows MXNet."""
+"""From graphs of primitives to running kernels. Nothing here knows MXNet.
+
+A graph goes through these passes, in this order. `runtime.program.Program` starts them.
+
+    backend.devices.Cpu.prepare          Rewrites that decide what is saved; `Cuda` has its own
+    grad.split.Split                     If gradients are wanted: a forward and a backward graph
+    ir.simplify.Simplifier               Constant folding and common subexpressions
+    grad.saving.to_save                  What is saved, and what backward computes again
+    runtime.stages.cut                   Cutting around host calls. The rest is for each stage:
+    fuse.operands.with_operands_copied   Copies of operands that a library cannot read
+    fuse.sink.sink_views                 Views move toward the inputs
+    fuse.outputs.give_outputs_nodes      One node writes each result
+    fuse.segment.segment                 Nodes are grouped into kernels
+    fuse.arena.pack                      Temporaries share memory, once each has its layout
+    backend.compiling.compile_plan       Source is generated and compiled
+"""

@@ -11,6 +11,7 @@ from gpu_harness import GPU
 from op_harness import REFERENCE, Target
 
 from minigluon.compiler.ir.convolution import CONVOLUTIONS
+from minigluon.compiler.ir.pointwise import POINTWISE
 from minigluon.compiler.ir.rules import PRIMITIVES
 from minigluon.compiler.runtime import program
 
@@ -57,8 +58,6 @@ def test_the_default_sample_covers_every_primitive(monkeypatch):
 
     def spy(self, *arguments, **options):
         seen.update(node.op for node in self.simplified.nodes)
-        # Simplifying drops a copy, and planning puts it back.
-        seen.update(node.op for node in self.graph.nodes if node.op == "copy")
         return run(self, *arguments, **options)
 
     monkeypatch.setattr(program.Program, "run", spy)
@@ -67,4 +66,5 @@ def test_the_default_sample_covers_every_primitive(monkeypatch):
             test(REFERENCE, *arguments)
     plain = {op for op, x in PRIMITIVES.items() if x.kind not in ("marker", "call", "result")}
     # The CPU decomposes convolutions, which have a file of their own.
-    assert plain - {"input", *CONVOLUTIONS} <= seen
+    # So has the pointwise table.
+    assert plain - {"input", *CONVOLUTIONS, *POINTWISE} <= seen

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from minigluon.compiler import ir
 from minigluon.compiler.backend import reference
 from minigluon.compiler.backend.compiling import access_of, compile_plan, plan_for
 from minigluon.compiler.backend.context import Context
-from minigluon.compiler.backend.devices import HOST
+from minigluon.compiler.backend.devices import HOST, Buffer
 from minigluon.compiler.debug import comparing, fault_script
 from minigluon.compiler.debug.temporaries import Temporaries
+from minigluon.compiler.debug.timing import Run
 from minigluon.compiler.fuse.kernel import origins_of
 from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.ir import Graph, Value
@@ -53,7 +54,7 @@ class Case(NamedTuple):
         return found
 
     def compare_temporaries(
-        self, temporaries: Temporaries, arrays: Sequence[Any]
+        self, temporaries: Temporaries, arrays: Sequence[Buffer]
     ) -> comparing.Mismatch | None:
         """Run on `arrays`, which equal this case's, and undo the updates."""
         written = temporaries(arrays)
@@ -61,7 +62,9 @@ class Case(NamedTuple):
             arrays[position][...] = self.arrays[position]
         return comparing.mismatch(temporaries.graph, self.arrays, written, self._has_tf32)
 
-    def compare(self, results: Sequence[Any], after: Sequence[Any]) -> comparing.Mismatch | None:
+    def compare(
+        self, results: Sequence[Buffer], after: Sequence[Buffer]
+    ) -> comparing.Mismatch | None:
         outputs = [HOST.copy_of(x) for x in (*results, *(after[i] for i in self.updates))]
         return comparing.mismatch(self.graph, self.arrays, outputs, self._has_tf32)
 
@@ -70,16 +73,14 @@ class Case(NamedTuple):
         return config.settings.tf32 and not self.ctx.device.is_host
 
 
-def checked(
-    run: Callable[..., list[Any]], plan: Plan, graph: Graph, updates: Sequence[int], ctx: Context
-) -> Callable[..., list[Any]]:
+def checked(run: Run, plan: Plan, graph: Graph, updates: Sequence[int], ctx: Context) -> Run:
     """Return `run`, made to raise `KernelFault` when a step of its `plan` writes a wrong value.
 
     The steps run twice: once to show their temporaries, and once as they do unchecked.
     """
     temporaries = Temporaries(plan, graph.inputs, ctx)
 
-    def compared(arrays: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
+    def compared(arrays: Sequence[Buffer], into: Sequence[Buffer] = ()) -> list[Buffer]:
         case = Case(graph, [_snapshot(x) for x in arrays], updates, ctx)
         if (found := case.compare_temporaries(temporaries, arrays)) is not None:
             raise _fault(*_shrink(case, found))
@@ -91,7 +92,7 @@ def checked(
     return compared
 
 
-def _snapshot(array: Any) -> np.ndarray:
+def _snapshot(array: Buffer) -> np.ndarray:
     """Return a copy on the host. It keeps NumPy's strides, since the kernels depend on them."""
     if not isinstance(array, np.ndarray):
         return HOST.copy_of(array)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minigluon.base import uint8
 from minigluon.compiler.backend.compiling import compile_plan
 from minigluon.compiler.backend.context import Context
-from minigluon.compiler.backend.devices import HOST
+from minigluon.compiler.backend.devices import HOST, Buffer
 from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.ir import Graph, Type, Value
 from minigluon.compiler.ir.access import Access
@@ -41,7 +40,7 @@ class Temporaries:
         values = [value for value, _ in self._seen.values()] if self._run else []
         self.graph = Graph(tuple(inputs), tuple(values))
 
-    def __call__(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    def __call__(self, arrays: Sequence[Buffer]) -> list[np.ndarray]:
         """Return the outputs of `graph`, on the host. The plan's updates are written as usual."""
         if self._run is None or not self._seen:
             return []
@@ -49,7 +48,7 @@ class Temporaries:
         return [_read(buffers[i], value, access) for i, (value, access) in self._seen.items()]
 
 
-def _read(buffer: Any, value: Value, access: Access) -> np.ndarray:
+def _read(buffer: Buffer, value: Value, access: Access) -> np.ndarray:
     sizes = [size for size, _ in access.factors]
     strides = [stride * value.dtype.itemsize for _, stride in access.factors]
     memory = HOST.copy_of(buffer)

@@ -12,7 +12,7 @@ from minigluon.compiler.backend.cpu import stepwise
 from minigluon.compiler.backend.cuda import stepwise as cuda_stepwise
 from minigluon.compiler.fuse.kernel import origins_of
 from minigluon.compiler.fuse.plan import Plan
-from minigluon.compiler.ir import Graph, Origin
+from minigluon.compiler.ir import Graph, Origin, Type, Value
 
 Run = Callable[..., list[Any]]
 
@@ -43,7 +43,7 @@ def _tell(work: Work, start: int, end: int) -> None:
         listener(work, start, end)
 
 
-def _bytes(values: Iterable[Any]) -> int:
+def _bytes(values: Iterable[Type | Value]) -> int:
     return sum(math.prod(value.shape) * value.dtype.itemsize for value in values)
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minigluon.base import MXNetError
 from minigluon.compiler.ir.numerics import convert
@@ -22,7 +22,7 @@ from minigluon.compiler.ir.value import Results, Type, Value, check_shape
 class HostCall:
     """One call. It equals only itself, so two calls are never merged."""
 
-    function: Callable[..., Sequence[Any]]
+    function: Callable[..., Sequence[ArrayLike]]
     results: tuple[Type, ...]
     name: str
     effect: bool
@@ -46,7 +46,7 @@ class HostCall:
 
 
 def host_call(
-    function: Callable[..., Sequence[Any]],
+    function: Callable[..., Sequence[ArrayLike]],
     inputs: Sequence[Value],
     results: Sequence[Type],
     name: str,

@@ -6,16 +6,16 @@ import functools
 import math
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minigluon.base import FLOATS, HALVES, INTEGERS, DType, float32, int32, int64
 
 Array = np.ndarray
 
 
-def convert(x: Any, dtype: DType) -> np.ndarray:
+def convert(x: ArrayLike, dtype: DType) -> np.ndarray:
     """Cast an array or a number, with the same result on every machine.
 
     Floats go to integers toward zero, saturating at the limits of int32 (of int64, for int64),

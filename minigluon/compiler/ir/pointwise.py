@@ -2,6 +2,10 @@
 
 Both forms see 16-bit floats widened to float32, and the caller rounds the result. The C
 expressions serve every generated kernel; each back end's prelude supplies the `mg_` functions.
+`MG_LIBM` calls any other function of C's math library, so a new primitive is just its row:
+
+    "exp2": Pointwise(
+        np.exp2, "MG_LIBM(exp2, {0})", (lambda g, y, x: g * y * math.log(2),), floats_only=True),
 """
 
 from __future__ import annotations

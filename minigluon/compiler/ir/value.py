@@ -221,7 +221,7 @@ def placeholder(shape: Shape, dtype: DType) -> Value:
     return Value("input", (), shape, dtype)
 
 
-def constant(number: Any, dtype: DType, shape: Shape = ()) -> Value:
+def constant(number: float | np.ndarray, dtype: DType, shape: Shape = ()) -> Value:
     """Return `number`, cast to `dtype`, at every position of `shape`."""
     bits = convert(number, dtype).tobytes()
     return broadcast_to(Value("constant", (), (), dtype, Constant(bits)), shape)

@@ -20,13 +20,13 @@ from minigluon.compiler.backend.context import Context
 
 class _Run(threading.local):
     ctx: Context
-    kept: list[Any]
+    kept: list[object]
     operands: list[np.ndarray]
 
 
 _run = _Run()
 _tickets = itertools.count()
-_by_ticket: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_by_ticket: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 
 def device() -> Context:
@@ -39,7 +39,7 @@ def operands() -> list[np.ndarray]:
     return _run.operands
 
 
-def keep(thing: Any) -> np.ndarray:
+def keep(thing: object) -> np.ndarray:
     """Return a ticket for `thing`, which must be among this call's results."""
     ticket = next(_tickets)
     _by_ticket[ticket] = thing
@@ -59,8 +59,8 @@ def allowing(
     If it is just one call, `positions` has the places of that call's operands among its inputs.
     """
 
-    def run(arrays: Sequence[np.ndarray], into: Any) -> list[np.ndarray]:
-        outer, kept = vars(_run).copy(), list[Any]()
+    def run(arrays: Sequence[np.ndarray], into: Sequence[None]) -> list[np.ndarray]:
+        outer, kept = vars(_run).copy(), list[object]()
         _run.ctx, _run.kept, _run.operands = ctx, kept, [arrays[at] for at in positions]
         try:
             results = stage(arrays, into)

@@ -149,7 +149,7 @@ class Executable:
 def on_host(graph: Graph, ctx: Context) -> Callable[..., list[Any]]:
     run = reference.Executable(graph, ())
 
-    def through_the_host(arrays: Sequence[Buffer], into: Any) -> list[Buffer]:
+    def through_the_host(arrays: Sequence[Buffer], into: Sequence[None]) -> list[Buffer]:
         ctx.device.wait()
         results = run([HOST.copy_of(array) for array in arrays])
         return [ctx.device.copy_of(result) for result in results]

@@ -51,7 +51,7 @@ MG_INLINE float mg_erfinvf(float x) { return (float)mg_erfinv_double(x); }
 /* Call the form for the type of `x`. Clang lets a builtin be named only in a call. */
 #define MG_EITHER(x, narrow, wide, ...) \
     _Generic((x), float: narrow(__VA_ARGS__), default: wide(__VA_ARGS__))
-#define MG_LIBM(name, x) MG_EITHER(x, __builtin_##name##f, __builtin_##name, x)
+#define MG_LIBM(name, ...) MG_EITHER((__VA_ARGS__), __builtin_##name##f, __builtin_##name, __VA_ARGS__)
 #define MG_FAST(name, x) MG_EITHER(x, mg_##name##f, __builtin_##name, x)
 
 #define mg_exp(x) MG_FAST(exp, x)

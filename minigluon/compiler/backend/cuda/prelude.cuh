@@ -135,6 +135,7 @@ MG_INLINE int64_t mg_pow_integer(int64_t a, int64_t b) {
 
 // Functions of floats or doubles. All are CUDA's accurate forms, not its fast intrinsics.
 
+#define MG_LIBM(name, ...) name(__VA_ARGS__)  // CUDA overloads each for floats.
 #define MG_UNARY(name)                                             \
     MG_INLINE float mg_##name(float x) { return name##f(x); }      \
     MG_INLINE double mg_##name(double x) { return name(x); }

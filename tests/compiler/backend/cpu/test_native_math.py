@@ -1,5 +1,6 @@
 """The prelude's functions and casts against NumPy, over the whole range and at the edges."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -15,7 +16,7 @@ from minigluon.support.config import settings
 pytestmark = [needs_compiler, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 C_TYPES = {float32: "float", float64: "double", int32: "int32_t", int64: "int64_t"}
-ROWS = [name for name, row in POINTWISE.items() if "mg_" in row.c]
+ROWS = [name for name, row in POINTWISE.items() if re.fullmatch(r"mg_\w+\([^()]*\)", row.c)]
 # The most error, in units of the last place, of the functions that are written here for floats.
 OUR_ULPS = {
     "exp": 1.5,
@@ -53,10 +54,6 @@ def apply(expression, inputs, dtype):
     return result
 
 
-def arity(name):
-    return 2 if "{1}" in POINTWISE[name].c else 1
-
-
 def samples(name, count):
     rng = np.random.default_rng(0)
 
@@ -65,7 +62,7 @@ def samples(name, count):
         near = rng.standard_normal(3 * count) * np.repeat([0.5, 3, 40], count)
         return np.concatenate([anywhere, near.astype(np.float32), np.round(near[-count:], 0)])
 
-    if arity(name) == 1:
+    if POINTWISE[name].arity == 1:
         return [np.concatenate([EDGES, draw()]).astype(np.float32)]
     grid = np.meshgrid(EDGES, EDGES)
     return [np.concatenate([g.ravel(), rng.permutation(draw())]).astype(np.float32) for g in grid]
@@ -100,7 +97,7 @@ def test_double_functions_are_right(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in OUR_ULPS if arity(name) == 1])
+@pytest.mark.parametrize("name", [name for name in OUR_ULPS if POINTWISE[name].arity == 1])
 def test_one_float_in_every_few_hundred(name):
     for start in range(0, 2**32, 2**29):
         x = np.arange(start, start + 2**29, 331).astype(np.uint32).view(np.float32)
@@ -168,7 +165,9 @@ def test_loops_over_the_float_functions_vectorise(tmp_path):
     if "__clang__" in macros or not ("__AVX2__" in macros or "__aarch64__" in macros):
         pytest.skip("reads GCC's report, on a processor with full vector instructions")
     names = [*OUR_ULPS, *EXACT, "sqrt"]
-    loops = {name: loop(POINTWISE[name].c, ["float"] * arity(name), "float") for name in names}
+    loops = {
+        name: loop(POINTWISE[name].c, ["float"] * POINTWISE[name].arity, "float") for name in names
+    }
     loops["to_int32"] = loop("mg_to_int32({0})", ["float"], "int32_t")
     for half in ("float16", "bfloat16"):
         loops[f"from_{half}"] = loop(f"mg_from_{half}({{0}})", ["uint16_t"], "float")
