@@ -132,9 +132,9 @@ def _loop(node: Value, graph: Graph) -> Callable[..., dict[Item, Array]]:
         given = dict(zip(loop.inputs, arrays))
         stacks = {x.attrs: np.zeros(x.shape, x.dtype) for x in items if x.attrs.kind == "stacked"}
         carries = [arrays[position] for position in kept]
-        if loop.guarded and not arrays[-1]:
-            return stacks | {Item("final", loop.carries[i]): x for i, x in zip(kept, carries)}
-        for t in loop.steps:
+        is_skipped = loop.guarded and not arrays[-1]
+        steps = range(0) if is_skipped else loop.steps
+        for t in steps:
             slices = [given[value][t, ...] for value in loop.slices]
             results = body([*carries, *slices, *(given[value] for value in loop.constants)])
             carries = results[: len(kept)]

@@ -15,6 +15,7 @@ from minigluon.compiler.backend.compiling import access_of, compile_plan, plan_f
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import HOST, Buffer
 from minigluon.compiler.debug import comparing, fault_script
+from minigluon.compiler.debug.comparing import Mismatch
 from minigluon.compiler.debug.temporaries import Temporaries
 from minigluon.compiler.debug.timing import Run
 from minigluon.compiler.fuse.kernel import origins_of
@@ -41,30 +42,27 @@ class Case(NamedTuple):
     updates: Sequence[int]
     ctx: Context
 
-    def mismatch(self) -> comparing.Mismatch | None:
+    def mismatch(self) -> Mismatch | None:
         """Compile and run the graph, and compare."""
         on_gpu = not self.ctx.device.is_host
-        arrays: list[Any] = [
-            self.ctx.device.copy_of(x) if on_gpu else _snapshot(x) for x in self.arrays
-        ]
+        arrays = [self.ctx.device.copy_of(x) if on_gpu else _snapshot(x) for x in self.arrays]
         plan = plan_for(simplify(self.graph), self.updates, list(map(access_of, arrays)), self.ctx)
         found = self.compare_temporaries(Temporaries(plan, self.graph.inputs, self.ctx), arrays)
-        if found is None and (run := compile_plan(plan, self.ctx)) is not None:
+        run: Run | None = compile_plan(plan, self.ctx)
+        if found is None and run is not None:
             found = self.compare(run(arrays, ()), arrays)
         return found
 
     def compare_temporaries(
         self, temporaries: Temporaries, arrays: Sequence[Buffer]
-    ) -> comparing.Mismatch | None:
+    ) -> Mismatch | None:
         """Run on `arrays`, which equal this case's, and undo the updates."""
         written = temporaries(arrays)
         for position in self.updates:
             arrays[position][...] = self.arrays[position]
         return comparing.mismatch(temporaries.graph, self.arrays, written, self._has_tf32)
 
-    def compare(
-        self, results: Sequence[Buffer], after: Sequence[Buffer]
-    ) -> comparing.Mismatch | None:
+    def compare(self, results: Sequence[Buffer], after: Sequence[Buffer]) -> Mismatch | None:
         outputs = [HOST.copy_of(x) for x in (*results, *(after[i] for i in self.updates))]
         return comparing.mismatch(self.graph, self.arrays, outputs, self._has_tf32)
 
@@ -99,7 +97,7 @@ def _snapshot(array: Buffer) -> np.ndarray:
     return fault_script.laid_out(array, array.strides)
 
 
-def _fault(case: Case, found: comparing.Mismatch) -> KernelFault:
+def _fault(case: Case, found: Mismatch) -> KernelFault:
     script = fault_script.write(*case)
     calls = "; ".join(map(str, origins_of(case.graph.nodes)[:8])) or "a copy"
     fault = KernelFault(
@@ -111,7 +109,7 @@ def _fault(case: Case, found: comparing.Mismatch) -> KernelFault:
     return fault
 
 
-def _shrink(case: Case, found: comparing.Mismatch) -> tuple[Case, comparing.Mismatch]:
+def _shrink(case: Case, found: Mismatch) -> tuple[Case, Mismatch]:
     """Return a smaller case that still fails. A fault may need its neighbours, so each is tried."""
     tries = 0
 

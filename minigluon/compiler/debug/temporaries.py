@@ -10,6 +10,7 @@ from minigluon.base import uint8
 from minigluon.compiler.backend.compiling import compile_plan
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import HOST, Buffer
+from minigluon.compiler.debug.timing import Run
 from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.ir import Graph, Type, Value
 from minigluon.compiler.ir.access import Access
@@ -36,7 +37,7 @@ class Temporaries:
             for number, (value, access) in enumerate(plan.contents)
             if value.size and (value.op != "input" or value in inputs)
         }
-        self._run = compile_plan(with_temporaries_as_results(plan), ctx)
+        self._run: Run | None = compile_plan(with_temporaries_as_results(plan), ctx)
         values = [value for value, _ in self._seen.values()] if self._run else []
         self.graph = Graph(tuple(inputs), tuple(values))
 
@@ -44,7 +45,7 @@ class Temporaries:
         """Return the outputs of `graph`, on the host. The plan's updates are written as usual."""
         if self._run is None or not self._seen:
             return []
-        buffers = self._run(arrays)
+        buffers = self._run(arrays, ())
         return [_read(buffers[i], value, access) for i, (value, access) in self._seen.items()]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter_ns
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.cpu import stepwise
@@ -14,7 +14,11 @@ from minigluon.compiler.fuse.kernel import origins_of
 from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.ir import Graph, Origin, Type, Value
 
-Run = Callable[..., list[Any]]
+
+class Run(Protocol):
+    """What runs a graph. It takes and gives the kind of `Buffer` that its device has."""
+
+    def __call__(self, arrays: Sequence[Any], into: Sequence[Any]) -> list[Any]: ...
 
 
 class Role(NamedTuple):

@@ -18,6 +18,7 @@ from collections.abc import Iterable, Sequence
 
 from minigluon.base import FLOATS
 from minigluon.compiler.ir import Value
+from minigluon.compiler.ir.graph import with_bodies
 from minigluon.compiler.ir.loop import Loop
 from minigluon.compiler.ir.markers import gradient_inputs
 
@@ -57,12 +58,7 @@ def _reached_in_body(item: Value) -> set[Value]:
 
 def holds_loss(nodes: Iterable[Value]) -> bool:
     """Tell whether one of `nodes` is the result of a loss operator, or a loop with one inside."""
-    for node in nodes:
-        if node.op == "loss":
-            return True
-        if node.op == "loop" and holds_loss(node.attrs.body.nodes):
-            return True
-    return False
+    return any(node.op == "loss" for node in with_bodies(nodes))
 
 
 def losses_behind(heads: Iterable[Value]) -> set[Value]:

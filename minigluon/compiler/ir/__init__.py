@@ -1,4 +1,9 @@
-"""The primitive graph: typed, immutable values and the functions that build them."""
+"""The primitive graph: typed, immutable values and the functions that build them.
+
+Importing a module of primitives also enters their records in `rules.PRIMITIVES`.
+"""
+
+# ruff: noqa: F401
 
 from minigluon.compiler.ir import convolution
 from minigluon.compiler.ir.composites import (
@@ -47,53 +52,3 @@ from minigluon.compiler.ir.views import (
     transpose,
     window,
 )
-
-__all__ = [
-    "Graph",
-    "Origin",
-    "Type",
-    "Value",
-    "along",
-    "apply",
-    "argsort",
-    "broadcast_shapes",
-    "broadcast_to",
-    "cast",
-    "clamp",
-    "common_dtype",
-    "concatenate",
-    "constant",
-    "convolution",
-    "cumsum",
-    "custom_gradient",
-    "flip",
-    "fold",
-    "gather",
-    "host_call",
-    "iota",
-    "joint_gradient",
-    "loss",
-    "matmul",
-    "originating",
-    "pad",
-    "place",
-    "placeholder",
-    "positions",
-    "random_bits",
-    "reduce",
-    "region",
-    "require",
-    "reshape",
-    "scan",
-    "scatter_add",
-    "slice_along",
-    "slices",
-    "stop_gradient",
-    "strided_slice",
-    "swap_axes",
-    "transpose",
-    "where",
-    "widen",
-    "window",
-    "zero_gradient",
-]

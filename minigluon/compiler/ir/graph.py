@@ -5,11 +5,10 @@ from __future__ import annotations
 import collections
 import dataclasses
 import operator
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 from minigluon.base import DType, Shape, float32
-from minigluon.compiler.ir.printing import text_of
-from minigluon.compiler.ir.value import Value, originating, placeholder
+from minigluon.compiler.ir.value import Value, originating, placeholder, uniform_number
 from minigluon.support.cache import cached_property
 
 
@@ -69,7 +68,46 @@ class Graph:
         return Graph(loop.attrs.inputs, (*loop.attrs.nexts, *stacked))
 
     def __str__(self) -> str:
-        return "\n".join(text_of(self))
+        return "\n".join(_text_of(self))
+
+
+def _text_of(graph: Graph, prefix: str = "", outer: dict[Value, str] | None = None) -> list[str]:
+    """Return the lines of `graph`. Inputs are x0, x1..., nodes v0, v1..., and constants numbers.
+
+    A loop's name is the `prefix` of the names in its body.
+    """
+    names = {value: f"{prefix}x{i}" for i, value in enumerate(graph.inputs)}
+
+    def spell(thing: object) -> str:
+        if isinstance(thing, Value):
+            return names.get(thing) or str(uniform_number(thing))
+        return getattr(thing, "__name__", None) or repr(thing)
+
+    parameters = ", ".join(f"{names[value]}: {value}" for value in graph.inputs)
+    lines = [f"{'body' if prefix else 'graph'}({parameters}):"]
+    nodes = [node for node in graph.nodes if uniform_number(node) is None]
+    for number, node in enumerate(nodes):
+        names[node] = f"{prefix}v{number}"
+        arguments = list(map(spell, node.inputs))
+        if hasattr(node.attrs, "_asdict"):
+            arguments += [f"{name}={spell(x)}" for name, x in node.attrs._asdict().items()]
+        elif node.attrs:
+            arguments.append(str(node.attrs))
+        kind = "" if node.kind == "call" else f": {node}"
+        lines.append(f"    {names[node]}{kind} = {node.op}({', '.join(arguments)})")
+        if node.op == "loop":
+            lines += [" " * 8 + x for x in _text_of(graph.body_of(node), f"{names[node]}.", names)]
+    if outer is not None:
+        outer.update(names)  # The loop's items name values of its body.
+    return [*lines, f"    return {', '.join(map(spell, graph.outputs))}"]
+
+
+def with_bodies(nodes: Iterable[Value]) -> Iterator[Value]:
+    """Yield `nodes`, and after each loop the nodes of its body."""
+    for node in nodes:
+        yield node
+        if node.op == "loop":
+            yield from with_bodies(node.attrs.body.nodes)
 
 
 def rewritten(graph: Graph, chosen: Collection[Value], replace: Callable[[Value], Value]) -> Graph:

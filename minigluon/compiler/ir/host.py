@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minigluon.base import MXNetError
+from minigluon.compiler.ir.graph import with_bodies
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
 from minigluon.compiler.ir.value import Results, Type, Value, check_shape
@@ -84,10 +85,4 @@ PRIMITIVES["host"] = Primitive(
 
 def calls_in(nodes: Iterable[Value]) -> list[HostCall]:
     """Return the host calls among `nodes`, and in the bodies of their loops."""
-    calls = []
-    for node in nodes:
-        if node.op == "host":
-            calls.append(node.attrs)
-        elif node.op == "loop":
-            calls += calls_in(node.attrs.body.nodes)
-    return calls
+    return [node.attrs for node in with_bodies(nodes) if node.op == "host"]

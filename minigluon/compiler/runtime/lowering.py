@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
 
 from minigluon.compiler.backend import reference
 from minigluon.compiler.backend.compiling import compile_plan, plan_for
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.debug import timing
-from minigluon.compiler.debug.timing import Role
+from minigluon.compiler.debug.timing import Role, Run
 from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.host import calls_in
@@ -20,15 +19,9 @@ from minigluon.support.config import settings
 _SMALL = 1 << 14
 
 
-class Executable(Protocol):
-    """It takes and gives the kind of `Buffer` that its device has."""
-
-    def __call__(self, arrays: Sequence[Any], into: Sequence[Any]) -> list[Any]: ...
-
-
 def build(
     graph: Graph, updates: Sequence[int], accesses: Sequence[Access], role: Role, ctx: Context
-) -> Executable:
+) -> Run:
     """Return what runs a simplified graph. The choice depends on its types, never on timing."""
     if calls_in(graph.nodes):
         return stages.Executable(
@@ -39,7 +32,7 @@ def build(
             lambda g, u, a: build(g, u, a, role._replace(saved=0), ctx),
             lambda g: _timed(stages.on_host(g, ctx), g, role, ctx),
         )
-    run: timing.Run | None = None
+    run: Run | None = None
     on_numpy = settings.backend == "reference" or is_small(graph, role.imperative, ctx)
     if not (on_numpy and ctx.device.is_host):
         plan = plan_for(graph, updates, accesses, ctx, role.saved)
@@ -55,7 +48,7 @@ def build(
     return run
 
 
-def _timed(run: timing.Run, graph: Graph, role: Role, ctx: Context) -> timing.Run:
+def _timed(run: Run, graph: Graph, role: Role, ctx: Context) -> Run:
     return timing.as_one(run, graph, role, ctx) if settings.profile else run
 
 

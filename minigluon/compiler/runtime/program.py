@@ -10,14 +10,14 @@ from minigluon.base import MXNetError
 from minigluon.compiler.backend.compiling import access_of
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import Buffer
-from minigluon.compiler.debug.timing import Role
+from minigluon.compiler.debug.timing import Role, Run
 from minigluon.compiler.grad import reach
 from minigluon.compiler.grad.split import Flags, Split
 from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.runtime import collector, location
-from minigluon.compiler.runtime.lowering import Executable, build, is_small
+from minigluon.compiler.runtime.lowering import build, is_small
 from minigluon.support.cache import LeastRecentlyUsed, cached_property
 from minigluon.support.config import settings
 
@@ -47,11 +47,11 @@ class Program:
         self.graph, self.ctx, self.updates = ctx.device.prepare(graph), ctx, tuple(updates)
         self.draws, self.imperative = draws, imperative
         self.results = len(graph.outputs) - len(updates)
-        self._executables: LeastRecentlyUsed[Executable] = LeastRecentlyUsed(16)
+        self._executables: LeastRecentlyUsed[Run] = LeastRecentlyUsed(16)
         # Two shortcuts past that cache: the latest call's entry, which spares hashing a key, and
         # for a small operator its NumPy form, which takes any strides and so needs no key at all.
         self._latest: tuple[Hashable, Any] = None, None
-        self._when_small: Executable | None = None
+        self._when_small: Run | None = None
         self._derivatives: LeastRecentlyUsed[Derivative] = LeastRecentlyUsed(64)
 
     @cached_property
@@ -87,12 +87,12 @@ class Program:
             largest = max(values, key=lambda value: value.size)
             error.args = (f"{error}\n  the largest value is {largest.type}, from {largest.origin}",)
 
-    def executable_for(self, arrays: Sequence[Buffer]) -> Executable:
+    def executable_for(self, arrays: Sequence[Buffer]) -> Run:
         """Return what `run` calls for arrays with these strides, while `settings.variant` holds."""
         key = (settings.variant, *map(_strides, arrays))
         return self._executables.get(key) or self._executables.put(key, self._build(arrays))
 
-    def _build(self, arrays: Sequence[Buffer]) -> Executable:
+    def _build(self, arrays: Sequence[Buffer]) -> Run:
         accesses = [access_of(x) for x in arrays]
         role = Role(self.imperative, self.backward, self.saved)
         with collector.paused():

@@ -60,12 +60,13 @@ class Stage(NamedTuple):
 
 def cut(graph: Graph, updates: Sequence[int]) -> list[Stage]:
     """Return the stages in running order. Only the last one writes into the inputs."""
-    hosts = {node for node in graph.nodes if calls_in([node])}
+    # A call's round is the length of the longest chain of calls that ends with it.
     depth = dict.fromkeys(graph.inputs, 0)
     rounds: dict[int, list[Value]] = {}
     for node in graph.nodes:
-        depth[node] = max((depth[value] for value in node.inputs), default=0) + (node in hosts)
-        if node in hosts:
+        depth[node] = max((depth[value] for value in node.inputs), default=0)
+        if node.kind == "call" and calls_in([node]):
+            depth[node] += 1
             rounds.setdefault(depth[node], []).append(node)
 
     # A value belongs to the first stage that needs it, but views and generators are made again.
@@ -83,9 +84,11 @@ def cut(graph: Graph, updates: Sequence[int]) -> list[Stage]:
     # Results that are in memory already are returned as they are.
     results, ready = len(graph.outputs) - len(updates), known - set(graph.inputs)
     rest = [x for x in dict.fromkeys(graph.outputs[:results]) if x not in ready]
-    stages = [_stage([*rest, *graph.outputs[results:]], known, graph.inputs if updates else ())]
-    stages[0] = stages[0]._replace(writes=rest, updates=updates)
-    needed = {*graph.outputs, *stages[0].reads}
+    last = _stage([*rest, *graph.outputs[results:]], known, graph.inputs if updates else ())
+
+    # From the last stage to the first, each returns only what a later one needs.
+    stages = [last._replace(writes=rest, updates=updates)]
+    needed = {*graph.outputs, *last.reads}
     for host, values in reversed(parts):
         known.difference_update(values)
         stages.append(_stage([x for x in values if x in needed], known)._replace(host=host))
