@@ -15,7 +15,6 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Mapping, Sequence
-from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -80,7 +79,7 @@ class Finder:
         return None
 
 
-class Redirection(Loader):
+class Redirection:
     """Leaves another module in `sys.modules`, from where the import statement takes its result."""
 
     def __init__(self, home: str) -> None:
@@ -89,7 +88,10 @@ class Redirection(Loader):
     def spec_for(self, name: str) -> ModuleSpec | None:
         """Return how to import the module as `name`, or None if there is no such module."""
         if self.home in sys.modules or importlib.util.find_spec(self.home):
-            return ModuleSpec(name, self)
+            return ModuleSpec(name, self)  # type: ignore[arg-type]  # `Loader` is slow to import.
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
