@@ -248,10 +248,6 @@ class NDArray(StoredArray):
         if isinstance(self._source, Leaf):
             self._source.fresh = fresh
 
-    def _is_unused(self) -> bool:
-        """Tell whether it went into a hybridized call, but into no result that `backward` met."""
-        return isinstance(self._source, Leaf) and self._source.unused
-
     def backward(
         self, out_grad: NDArray | None = None, retain_graph: bool = False, train_mode: bool = True
     ) -> None:

@@ -82,7 +82,7 @@ def run(
         entry.noted = location.here(derivative.operator)
     if len(differentiable) == 1:
         return [make(results[0], ctx, Source(entry, 0, differentiable[0]))]
-    return _outputs_of(entry, results)
+    return [make(results[i], ctx, Source(entry, i, x)) for i, x in enumerate(differentiable)]
 
 
 def _run_with_masks(
@@ -98,13 +98,6 @@ def _run_with_masks(
     for result, is_mask in zip(results, marks):
         result._is_mask = is_mask
     return results
-
-
-def _outputs_of(entry: ProgramCall, results: list[Buffer]) -> list[ndarray.NDArray]:
-    return [
-        ndarray.NDArray(results[i], entry.ctx, Source(entry, i, differentiable))
-        for i, differentiable in enumerate(entry.derivative.differentiable)
-    ]
 
 
 def _before_updates(

@@ -258,7 +258,7 @@ class Trainer:
             arrays = parameter._copies()
             stale = [array.context for array in arrays if not array._fresh_grad]
             if stale or not arrays:
-                excused = arrays and all(x._fresh_grad or x._is_unused() for x in arrays)
+                excused = arrays and all(x._fresh_grad or _is_unused(place_of(x)) for x in arrays)
                 if not ignore_stale_grad and not excused:
                     raise _stale(parameter, f"on {stale[0]}" if stale else "it has no values yet")
                 complete = False
@@ -329,6 +329,11 @@ def _as_parameters(params: Any) -> list[Parameter]:
         wanted = "a list or dict of Parameters, such as net.collect_params()"
         refuse("Trainer", "params", wanted, params)
     return list(dict.fromkeys(parameters))
+
+
+def _is_unused(source: Source | None) -> bool:
+    """Tell whether a weight went into a hybridized call, but into no result that `backward` met."""
+    return isinstance(source, Leaf) and source.unused
 
 
 def _stale(parameter: Parameter, detail: str) -> UsageError:
