@@ -81,7 +81,7 @@ class NDArray(StoredArray):
         if modes.trace is not None:
             return self._as_view(dispatch.call(OPERATORS[operator], (self,), options))
         if not self._is_watched():
-            return views.joined(NDArray(view, self._ctx), self)
+            return views.joined(type(self)(view, self._ctx), self)
         result = dispatch.call(OPERATORS[operator], (self,), options, view)
         if self._source is not None and self._source.written:
             result._source.written = True  # What may be written again, may be through a view too.

@@ -87,7 +87,7 @@ class ndarray(NDArray):
             return call("np._subscript", self, *indices, key=items)
         part = self._data[keys.for_numpy(items, [], self)]
         part = part if part.flags.c_contiguous else self._ctx.device.copy_of(part)
-        return claimed(self._viewed(part, "np._subscript", {"key": items}))
+        return self._viewed(part, "np._subscript", {"key": items}).as_np_ndarray()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if _is_flag(key):
@@ -103,17 +103,19 @@ class ndarray(NDArray):
         if replaced is None or not value.ndim:
             chosen = np.zeros(self.shape, boolean)
             self._store(chosen, index, np.ones(value.shape, boolean))
-            value = claimed(value.as_in_context(self._ctx).astype(self.dtype)).reshape(())
+            value = value.as_in_context(self._ctx).astype(self.dtype).as_np_ndarray().reshape(())
             return call("np.where", array(chosen, ctx=self._ctx), value, self)
         return replaced(index, value)
 
     def reshape_view(self, *shape: Any) -> Any:
         """Do as `reshape`, but share this array's memory."""
         shape = self.reshape(*shape).shape
-        return claimed(self._viewed(self._data.reshape(shape), "np.reshape", {"newshape": shape}))
+        return self._viewed(
+            self._data.reshape(shape), "np.reshape", {"newshape": shape}
+        ).as_np_ndarray()
 
     def _copy_on(self, ctx: Context) -> Any:
-        return claimed(super()._copy_on(ctx))
+        return super()._copy_on(ctx).as_np_ndarray()
 
     def detach(self) -> Any:
         """Return a view that is cut off from the recorded graph."""
@@ -166,7 +168,7 @@ class _Symbol(Symbol):
 
     def __getitem__(self, key: Any) -> Any:
         if len(self._heads) > 1 or isinstance(key, str):
-            return claimed(super().__getitem__(key))
+            return as_numpy(super().__getitem__(key))
         if _is_flag(key):
             return self[None][: int(bool(key))]
         items, indices = keys.parse(key, self)
@@ -205,14 +207,18 @@ def twin(x: Any, numpy: bool) -> Any:
     return other
 
 
-def claimed(result: Any) -> Any:
-    """Return new classic arrays or symbols, which nobody else holds, as those of `mx.np`."""
+def as_numpy(result: Any) -> Any:
+    """Return what an operator has just made as arrays or symbols of `mx.np`.
+
+    Operators give classic ones. Nobody else holds those yet, so an array needs no `twin`, which
+    would pass writes on to it: a new object simply takes over its memory and place on the tape.
+    """
     if type(result) is NDArray:
-        result.__class__ = ndarray
-    elif type(result) is Symbol:
-        result.__class__ = _Symbol
-    elif isinstance(result, list):
-        return list(map(claimed, result))
+        return ndarray(result._data, result._ctx, result._source, result._is_mask)
+    if type(result) is Symbol:
+        return twin(result, numpy=True)
+    if isinstance(result, list):
+        return list(map(as_numpy, result))
     return result
 
 
@@ -222,7 +228,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
         return composing(call)(name, *args, **kwargs)
     out = kwargs.get("out")
     result = dispatch.call(OPERATORS[name], args, kwargs)
-    return result if result is out else claimed(result)
+    return result if result is out else as_numpy(result)
 
 
 def into(out: Any, result: Any) -> Any:

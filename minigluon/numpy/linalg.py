@@ -22,11 +22,12 @@ from minigluon.numpy.arrays import (
     sizes,
     together,
 )
-from minigluon.numpy.operators import Axes, as_float, finished, matmul, promote, reduced_axes
+from minigluon.numpy.operators import Axes, as_float, matmul, promote, reduced_axes
 from minigluon.ops import checks, reductions
 from minigluon.ops.extended import factorizations, triangles
 from minigluon.ops.extended.factorizations import inverse_gaps, involved, is_absent
 from minigluon.ops.extended.triangles import transposed
+from minigluon.ops.reductions import finished
 from minigluon.ops.registry import operator
 
 _NAMES = """

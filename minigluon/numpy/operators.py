@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from minigluon.base import (
     FLOATS,
@@ -17,7 +17,6 @@ from minigluon.base import (
     DType,
     MXNetError,
     MXNetValueError,
-    Shape,
     boolean,
     computing_dtype,
     float32,
@@ -26,8 +25,9 @@ from minigluon.base import (
 )
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
-from minigluon.ops import indexing, reductions, scalars, shapes
+from minigluon.ops import indexing, products, reductions, scalars, shapes
 from minigluon.ops.attributes import axes_of, axis_of
+from minigluon.ops.reductions import finished
 from minigluon.ops.registry import OPERATORS, operator
 from minigluon.ops.roles import Index
 
@@ -193,10 +193,6 @@ def reduced_axes(a: Value, axis: Axes) -> Sequence[int]:
     return range(a.ndim) if axis is None else axes_of(a, axis)
 
 
-def finished(result: Value, axes: Sequence[int], keepdims: bool) -> Value:
-    return ir.reshape(result, [n for i, n in enumerate(result.shape) if keepdims or i not in axes])
-
-
 def _count(a: Value, axes: Sequence[int]) -> Value:
     return ir.reduce("sum", ir.cast(ir.cast(a, boolean), int64), axes)
 
@@ -216,7 +212,7 @@ def _variance(x: Value, axes: Sequence[int], ddof: int) -> Value:
     return variance * count / max(count - ddof, 0) if ddof else variance
 
 
-def _define_reduction(name: str, formula: Callable[..., Value], prepare: Any = None) -> None:
+def _define_reduction(name: str, formula: Callable[..., Value], namesake: str = "") -> None:
     def function(
         a: Value,
         axis: Axes = None,
@@ -225,37 +221,23 @@ def _define_reduction(name: str, formula: Callable[..., Value], prepare: Any = N
         ddof: int = 0,
     ) -> Value:
         axes = reduced_axes(a, axis)
-        x = ir.cast(a, dtype) if dtype is not None else prepare(a) if prepare else a
-        return finished(formula(x, axes), axes, keepdims)
-
-    operator(f"np.{name}")(function)
-
-
-def _define_statistic(name: str, formula: Callable[..., Value], namesake: str) -> None:
-    """A statistic is computed in float64, where no sum or square of narrower numbers overflows."""
-
-    def function(
-        a: Value,
-        axis: Axes = None,
-        dtype: DType | None = None,
-        keepdims: bool = False,
-        ddof: int = 0,
-    ) -> Value:
-        axes = reduced_axes(a, axis)
-        result = formula(ir.cast(a, float64), axes, ddof)
-        return finished(
-            ir.cast(result, as_float(a).dtype if dtype is None else dtype), axes, keepdims
-        )
+        if name in ("mean", "var", "std"):  # In float64, their sums do not overflow.
+            result = formula(ir.cast(a, float64), axes, ddof)
+            result = ir.cast(result, as_float(a).dtype if dtype is None else dtype)
+        elif dtype is not None:
+            result = formula(ir.cast(a, dtype), axes)
+        else:
+            result = formula(_summable(a) if name in ("sum", "prod") else a, axes)
+        return finished(result, axes, keepdims)
 
     operator(f"np.{name}", namesake=namesake)(function)
 
 
 for _how in ("sum", "prod", "max", "min"):
-    _counts = _summable if _how in ("sum", "prod") else None
-    _define_reduction(_how, functools.partial(reductions.reduce, _how), _counts)
-_define_statistic("mean", lambda x, axes, ddof: reductions.mean(x, axes), "mean")
-_define_statistic("var", _variance, "moments")
-_define_statistic("std", lambda *given: reductions.root("sqrt", _variance(*given)), "moments")
+    _define_reduction(_how, functools.partial(reductions.reduce, _how))
+_define_reduction("mean", lambda x, axes, ddof: reductions.mean(x, axes))
+_define_reduction("var", _variance, "moments")
+_define_reduction("std", lambda *given: reductions.root("sqrt", _variance(*given)), "moments")
 _define_reduction("all", _all)
 _define_reduction("any", lambda a, axes: _count(a, axes) > 0)
 
@@ -263,9 +245,7 @@ _define_reduction("any", lambda a, axes: _count(a, axes) > 0)
 def _define_position(how: str) -> None:
     def function(a: Value, axis: int | None = None, keepdims: bool = False) -> Value:
         axes = reduced_axes(a, None if axis is None else (axis,))
-        if any(a.shape[i] == 0 for i in axes):
-            raise MXNetValueError(f"an empty axis has no {how}")
-        position = reductions.first_position(a, reductions.reduce(how, a, axes), axes)
+        position = reductions.position_of(how, a, axes)
         return finished(ir.cast(position, int64), axes, keepdims)
 
     operator(f"np.arg{how}")(function)
@@ -313,21 +293,7 @@ def _product(a: Value, b: Value) -> Value:
     return ir.cast(shapes.squeeze(ir.reduce("sum", terms, [2]), (2,)), a.dtype)
 
 
-def contract(a: Value, b: Value, summed: Sequence[Shape], batch: Sequence[Shape] = ()) -> Value:
-    """Sum products over pairs of axes. The result has `batch`'s pairs, the rest of `a`, of `b`."""
-    operands, parts = [], []
-    for side, x in enumerate((a, b)):
-        shared, inner = ([pair[side] for pair in pairs] for pairs in (batch, summed))
-        free = [axis for axis in range(x.ndim) if axis not in shared + inner]
-        groups = (shared, inner, free) if side else (shared, free, inner)
-        sizes = [[x.shape[axis] for axis in group] for group in groups]
-        x = ir.transpose(x, [axis for group in groups for axis in group])
-        operands.append(ir.reshape(x, list(map(math.prod, sizes))))
-        parts.append(sizes)
-    (lead, rows, depth), (_, other_depth, columns) = parts
-    if depth != other_depth:
-        raise MXNetValueError(f"the axes to sum over must match, got {depth} and {other_depth}")
-    return ir.reshape(_product(*operands), (*lead, *rows, *columns))
+contract = functools.partial(products.contract, multiply=_product)
 
 
 @operator("np.dot")

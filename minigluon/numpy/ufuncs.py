@@ -275,7 +275,7 @@ def _unary(name: str, formula: Formula) -> Callable[..., Any]:
             if isinstance(x, _NUMBERS):
                 return getattr(np, name)(x)
             x = asarray(x)
-        return into(out, call(spelling, x))
+        return call(spelling, x) if out is None else into(out, call(spelling, x))
 
     spelling = f"np.{name}"
     operator(spelling, elementwise=True)(expand)
@@ -290,13 +290,15 @@ def _binary(name: str, formula: Formula) -> Callable[..., Any]:
     def function(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs:
             _check_options(name, kwargs)
-        if isinstance(x2, Array) and isinstance(x1, _NUMBERS):
-            if name in ("maximum", "minimum", "fmax", "fmin"):
+        if not (isinstance(x1, Array) and isinstance(x2, _OPERANDS)):
+            if not (isinstance(x1, _NUMBERS) and isinstance(x2, _OPERANDS)):
+                x1, x2 = _operands(name, x1, x2)
+            elif isinstance(x2, _NUMBERS):
+                return getattr(np, name)(x1, x2)
+            elif name in ("maximum", "minimum", "fmax", "fmin"):
                 x1, x2 = x2, x1  # A tie's gradient goes to the left, and a number has none.
-        elif isinstance(x1, _NUMBERS) and isinstance(x2, _NUMBERS):
-            return getattr(np, name)(x1, x2)
-        elif not (isinstance(x1, Array) and isinstance(x2, _OPERANDS)):
-            x1, x2 = _operands(name, x1, x2)
+        if out is None:
+            return call(spelling, x1, x2)
         if out is x1 and name in _IN_PLACE and _keeps_dtype(x1, x2):
             return call(spelling, x1, x2, out=out)
         return into(out, call(spelling, x1, x2))

@@ -10,7 +10,7 @@ from minigluon.core.dispatch import function_for
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.ndarray.namespaces import missing
-from minigluon.numpy.arrays import call, claimed, is_untyped
+from minigluon.numpy.arrays import as_numpy, call, is_untyped
 from minigluon.ops.registry import OPERATORS
 from minigluon.symbol.untyped import function_on_symbols
 
@@ -32,7 +32,7 @@ def _function(name: str, spelling: str) -> Callable[..., Any]:
             kwargs.pop(next(iter(op.arrays)), None)
             return call("np.reshape", function(first.reshape(1), *args[1:], **kwargs), ())
         result = (on_symbols if traced else on_arrays)(*args, **kwargs)
-        return result if result is out else claimed(result)
+        return result if result is out else as_numpy(result)
 
     return function
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigluon.base import boolean
 from minigluon.onnx.builder import Builder, Subgraph, Tensor
-from minigluon.onnx.forms import Call, form
+from minigluon.onnx.forms import Call, Tensors, form
 
 
 def _subgraph(
@@ -22,7 +22,7 @@ def _subgraph(
 
 
 @form("_foreach")
-def _foreach(g: Builder, c: Call) -> Any:
+def _foreach(g: Builder, c: Call) -> Tensors:
     data, count = c.given[: c.data], c.states
     states, outer = c.given[c.data : c.data + count], c.given[c.data + count :]
     # Our slice of a vector keeps an axis.
@@ -38,7 +38,7 @@ def _foreach(g: Builder, c: Call) -> Any:
 
 
 @form("_cond")
-def _cond(g: Builder, c: Call) -> Any:
+def _cond(g: Builder, c: Call) -> Tensors:
     chosen, *outer = c.given
     then, otherwise = (_subgraph(g, c, body, [], outer) for body in (c.then_func, c.else_func))
     branches = {"then_branch": then, "else_branch": otherwise}

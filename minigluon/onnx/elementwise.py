@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from minigluon.base import FLOATS, MXNetError, boolean, computing_dtype
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.graph import ancestors
-from minigluon.compiler.ir.value import number_of
+from minigluon.compiler.ir.value import Results, number_of
 from minigluon.onnx.builder import Builder, Tensor
-from minigluon.onnx.forms import FORMS, Call, form
+from minigluon.onnx.forms import FORMS, Call, Tensors, form
 from minigluon.ops import scalars
 from minigluon.ops.scope import Scope
 
@@ -65,22 +64,23 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
 _PASSED = ("copy", "broadcast", "reshape", "require")
 
 
-def from_definition(g: Builder, c: Call) -> Tensor:
+def from_definition(g: Builder, c: Call) -> list[Tensor]:
     stand_ins = {key: ir.placeholder((1,) * min(x.ndim, 1), x.dtype) for key, x in c.arrays.items()}
     stand_ins |= {key: scalars.placeholder(number.dtype) for key, number in c.numbers.items()}
     result = c.op.expand(stand_ins, c.settings, Scope(training=False), Origin(c.op.name))
-    if not isinstance(result, Value):
-        raise MXNetError("it has several results")
+    results = [result] if isinstance(result, Value) else result
     done = {stand_ins[key]: x for key, x in c.arrays.items()}
-    values = list(ancestors([result]))
+    values = list(ancestors(results))
     for value in values:
+        if isinstance(value, Results):
+            raise MXNetError("ONNX has nothing for its loop, or its call of NumPy")
         if value not in done:
             done[value] = _primitive(g, value, [done[x] for x in value.inputs])
-    tensor = done[result]
+    tensors = [done[value] for value in results]
     for stand_in in stand_ins.values():  # An argument may count for its shape alone.
         if stand_in not in values:
-            tensor = g.Expand(tensor, g.Shape(done[stand_in]))
-    return tensor
+            tensors = [g.Expand(tensor, g.Shape(done[stand_in])) for tensor in tensors]
+    return tensors
 
 
 def _primitive(g: Builder, value: Value, inputs: list[Tensor]) -> Tensor:
@@ -101,13 +101,13 @@ def _primitive(g: Builder, value: Value, inputs: list[Tensor]) -> Tensor:
 
 
 @form("Activation")
-def _activation(g: Builder, c: Call) -> Any:
+def _activation(g: Builder, c: Call) -> Tensors:
     op = "Softplus" if c.act_type == "softrelu" else c.act_type.title()
     return getattr(g, op)(c.data)
 
 
 @form("LeakyReLU")
-def _leaky_relu(g: Builder, c: Call) -> Any:
+def _leaky_relu(g: Builder, c: Call) -> Tensors:
     if c.act_type == "prelu":
         lined_up = c.gamma.ndim > 1 or c.data.ndim == 1
         return g.PRelu(c.data, c.gamma if lined_up else g.along(c.gamma, 0, c.data.ndim - 1))
@@ -118,20 +118,20 @@ def _leaky_relu(g: Builder, c: Call) -> Any:
 
 
 @form("Dropout")
-def _dropout(g: Builder, c: Call) -> Any:
+def _dropout(g: Builder, c: Call) -> Tensors:
     if c.mode == "always" and c.p:
         raise MXNetError("mode='always' draws random numbers")
     return c.data
 
 
 @form("where")
-def _where(g: Builder, c: Call) -> Any:
+def _where(g: Builder, c: Call) -> Tensors:
     chosen = g.cast(c.condition, boolean)
     return g.Where(chosen if c.condition.ndim > 1 else g.along(chosen, 0, c.x.ndim), c.x, c.y)
 
 
 @form("clip")
-def _clip(g: Builder, c: Call) -> Any:
+def _clip(g: Builder, c: Call) -> Tensors:
     plain = c.data.dtype in FLOATS and c.a_min <= c.a_max
     return g.Clip(c.data, c.a_min, c.a_max) if plain else from_definition(g, c)
 

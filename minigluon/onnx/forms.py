@@ -5,12 +5,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
 
 from minigluon.base import MXNetError
-from minigluon.onnx.builder import Builder
+from minigluon.onnx.builder import Builder, Tensor
 
 
 class Call(SimpleNamespace):
@@ -23,7 +22,8 @@ class Call(SimpleNamespace):
     """
 
 
-Form = Callable[[Builder, Call], Any]
+Tensors = Tensor | Sequence[Tensor]
+Form = Callable[[Builder, Call], Tensors]
 FORMS: dict[str, Form] = {}
 
 

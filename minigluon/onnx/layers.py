@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from minigluon.base import MXNetError, int64
 from minigluon.onnx.builder import Builder, Tensor
-from minigluon.onnx.forms import FORMS, Call, form, lacks
+from minigluon.onnx.forms import FORMS, Call, Tensors, form, lacks
 
 
 @form("FullyConnected")
-def _dense(g: Builder, c: Call) -> Any:
+def _dense(g: Builder, c: Call) -> Tensors:
     if c.flatten or c.data.ndim == 2:
         rows = c.data if c.data.ndim == 2 else g.Flatten(c.data, axis=1)
         return g.Gemm(rows, c.weight, c.bias, transB=1)
@@ -20,7 +19,7 @@ def _dense(g: Builder, c: Call) -> Any:
 
 
 @form("dot")
-def _dot(g: Builder, c: Call) -> Any:
+def _dot(g: Builder, c: Call) -> Tensors:
     a = g.move(c.lhs, c.lhs.ndim, 0, -1) if c.transpose_a else c.lhs
     b = g.move(c.rhs, c.rhs.ndim, -1, 0) if c.transpose_b else c.rhs
     if c.rhs.ndim <= 2:
@@ -29,7 +28,7 @@ def _dot(g: Builder, c: Call) -> Any:
 
 
 @form("batch_dot linalg_gemm2")
-def _batch_dot(g: Builder, c: Call) -> Any:
+def _batch_dot(g: Builder, c: Call) -> Tensors:
     (a, b), axis, alpha = c.arrays.values(), c.settings.get("axis", -2), c.settings.get("alpha", 1)
     product = g.MatMul(
         g.move(a, a.ndim, axis, -1 if c.transpose_a else -2),
@@ -58,7 +57,7 @@ def _mixed(g: Builder, c: Call, projection: Tensor, count: int) -> Tensor:
 
 
 @form("softmax log_softmax softmin")
-def _softmax(g: Builder, c: Call) -> Any:
+def _softmax(g: Builder, c: Call) -> Tensors:
     scale = (-1 if c.op.name == "softmin" else 1) / (c.temperature or 1)
     x = c.data if scale == 1 else g.Mul(c.data, scale)
     if not c.use_length:
@@ -69,14 +68,14 @@ def _softmax(g: Builder, c: Call) -> Any:
 
 
 @form("SoftmaxOutput")
-def _softmax_output(g: Builder, c: Call) -> Any:
+def _softmax_output(g: Builder, c: Call) -> Tensors:
     if c.multi_output or c.preserve_shape or c.data.ndim == 2:
         return g.Softmax(c.data, axis=1 if c.multi_output else -1)
     return g.reshape(g.Softmax(g.Flatten(c.data, axis=1), axis=1), g.Shape(c.data))
 
 
 @form("BatchNorm contrib.SyncBatchNorm contrib.BatchNormWithReLU")
-def _batch_norm(g: Builder, c: Call) -> Any:
+def _batch_norm(g: Builder, c: Call) -> Tensors:
     lacks(c, "output_mean_var")
     ndim, axis = c.data.ndim, c.settings.get("axis", 1)
     gamma = g.constant([1] * c.gamma.traced[0], c.gamma.dtype) if c.fix_gamma else c.gamma
@@ -87,7 +86,7 @@ def _batch_norm(g: Builder, c: Call) -> Any:
 
 
 @form("LayerNorm")
-def _layer_norm(g: Builder, c: Call) -> Any:
+def _layer_norm(g: Builder, c: Call) -> Tensors:
     lacks(c, "output_mean_var")
     x = g.move(c.data, c.data.ndim, c.axis, -1)
     y = g.LayerNormalization(x, c.gamma, c.beta, axis=-1, epsilon=float(c.eps))
@@ -95,7 +94,7 @@ def _layer_norm(g: Builder, c: Call) -> Any:
 
 
 @form("GroupNorm")
-def _group_norm(g: Builder, c: Call) -> Any:
+def _group_norm(g: Builder, c: Call) -> Tensors:
     lacks(c, "output_mean_var")
     rows, *rest = g.sizes(c.data)
     groups = g.reshape(c.data, [rows, c.num_groups, g.Div(g.product(rest), c.num_groups)])
@@ -104,14 +103,14 @@ def _group_norm(g: Builder, c: Call) -> Any:
 
 
 @form("L2Normalization")
-def _l2_normalization(g: Builder, c: Call) -> Any:
+def _l2_normalization(g: Builder, c: Call) -> Tensors:
     axes = [1] if c.mode == "channel" else range(1 + (c.mode == "spatial"), c.data.ndim)
     squares = g.Mul(c.data, c.data)
     return g.Div(c.data, g.Sqrt(g.Add(g.ReduceSum(squares, axes) if axes else squares, c.eps)))
 
 
 @form("LRN")
-def _local_response_norm(g: Builder, c: Call) -> Any:
+def _local_response_norm(g: Builder, c: Call) -> Tensors:
     if c.nsize % 2 == 0:
         raise MXNetError("ONNX needs an odd nsize")
     numbers = {"alpha": float(c.alpha), "beta": float(c.beta), "bias": float(c.knorm)}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from minigluon.base import FLOATS, MXNetError, float32, float64, int64
 from minigluon.onnx.builder import Builder, Tensor
-from minigluon.onnx.forms import FORMS, Call, form
+from minigluon.onnx.forms import FORMS, Call, Tensors, form
 from minigluon.ops.subscript import ARRAY, Span, spell_out
 
 
@@ -29,26 +29,26 @@ def _pick(g: Builder, x: Tensor, index: Tensor, axis: int, keep: bool, mode: str
 
 
 @form("Embedding")
-def _embedding(g: Builder, c: Call) -> Any:
+def _embedding(g: Builder, c: Call) -> Tensors:
     index = g.cast(c.data, int64)  # Past the table, the runtime raises.
     return g.Gather(c.weight, g.Where(g.Less(index, -1), c.input_dim, g.Max(index, 0)), axis=0)
 
 
 @form("_sparse_cross_entropy")
-def _sparse_cross_entropy(g: Builder, c: Call) -> Any:
+def _sparse_cross_entropy(g: Builder, c: Call) -> Tensors:
     picked = _pick(g, c.data, c.label, c.axis, True, "clip")
     padding = g.Reshape(g.Less(g.cast(c.label, int64), 0), g.Shape(picked))
     return g.Where(padding, 0, g.Neg(picked))
 
 
 @form("one_hot")
-def _one_hot(g: Builder, c: Call) -> Any:
+def _one_hot(g: Builder, c: Call) -> Tensors:
     hot = g.Equal(g.Unsqueeze(g.cast(c.indices, int64), [-1]), range(c.depth))
     return g.Where(hot, g.constant(c.on_value, float64), c.off_value)
 
 
 @form("_subscript")
-def _subscript(g: Builder, c: Call) -> Any:
+def _subscript(g: Builder, c: Call) -> Tensors:
     x, *indices = c.arrays.values()
     items = spell_out(c.key, x.traced)
     if added := [axis for axis, item in enumerate(items) if item is None]:
@@ -76,7 +76,7 @@ def _subscript(g: Builder, c: Call) -> Any:
     return g.Transpose(x, perm=order)
 
 
-def reduced(g: Builder, how: str, x: Tensor, axes: Any, keep: int = 1) -> Tensor:
+def reduced(g: Builder, how: str, x: Tensor, axes: Sequence[int], keep: int = 1) -> Tensor:
     """Return the "sum", "prod", "mean", "max" or "min" over `axes`, which may be none.
 
     Runtimes differ on the mean of nothing and on extremes among NaN. All these are NaN.
@@ -98,7 +98,7 @@ def _nan_flags(g: Builder, x: Tensor) -> Tensor:
 
 
 @form("sum mean prod max min nansum nanprod norm")
-def _reduction(g: Builder, c: Call) -> Any:
+def _reduction(g: Builder, c: Call) -> Tensors:
     x, name, exclude = c.data, c.op.name, c.settings.get("exclude", False)
     named = [axis % x.ndim for axis in c.axis or ()]
     axes = [i for i in range(x.ndim) if not named or (i in named) != exclude]
@@ -112,14 +112,14 @@ def _reduction(g: Builder, c: Call) -> Any:
 
 
 @form("moments")
-def _moments(g: Builder, c: Call) -> Any:
+def _moments(g: Builder, c: Call) -> Tensors:
     axes, keep = c.axes or range(c.data.ndim), int(c.keepdims)
     centered = g.Sub(c.data, g.ReduceMean(c.data, axes))
     return [reduced(g, "mean", x, axes, keep) for x in (c.data, g.Mul(centered, centered))]
 
 
 @form("argmax argmin")
-def _position(g: Builder, c: Call) -> Any:
+def _position(g: Builder, c: Call) -> Tensors:
     op = "ArgMax" if c.op.name.endswith("max") else "ArgMin"
     if c.axis is None:
         found = _first_extreme(g, op, g.Reshape(c.data, [-1]), 0, 1)
@@ -138,13 +138,13 @@ def _first_extreme(g: Builder, op: str, x: Tensor, axis: int, keep: int) -> Tens
 
 
 @form("cumsum")
-def _cumsum(g: Builder, c: Call) -> Any:
+def _cumsum(g: Builder, c: Call) -> Tensors:
     x = g.cast(c.a, c.results[0].dtype)
     return g.CumSum(g.Reshape(x, [-1]) if c.axis is None else x, g.constant(c.axis or 0, int64))
 
 
 @form("topk sort argsort")
-def _top(g: Builder, c: Call) -> Any:
+def _top(g: Builder, c: Call) -> Tensors:
     x, axis = (g.Reshape(c.data, [-1]), 0) if c.axis is None else (c.data, c.axis)
     wanted = {"sort": "value", "argsort": "indices"}.get(c.op.name) or c.ret_typ
     if wanted == "mask":
@@ -156,7 +156,7 @@ def _top(g: Builder, c: Call) -> Any:
     indices = g.several("TopK", 2, keys, k, axis=axis, largest=int(not c.is_ascend))[1]
     indices = Tensor(indices.name, int64)
     values = g.GatherElements(x, indices, axis=axis)
-    return {"value": values, "indices": indices, "both": [values, indices]}[wanted]
+    return {"value": [values], "indices": [indices], "both": [values, indices]}[wanted]
 
 
 FORMS |= {

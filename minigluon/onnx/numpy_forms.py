@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from minigluon.base import MXNetError, boolean, computing_dtype, int64
 from minigluon.onnx import lookups, shapes  # noqa: F401 (`shapes` fills the table)
 from minigluon.onnx.builder import Builder, Tensor
-from minigluon.onnx.forms import FORMS, Call, form
+from minigluon.onnx.forms import FORMS, Call, Tensors, form
 
 FORMS["np.cumsum"] = FORMS["cumsum"]
 
@@ -18,7 +16,7 @@ def _promoted(g: Builder, c: Call) -> list[Tensor]:
 
 
 @form("np.coded_reshape")
-def _coded_reshape(g: Builder, c: Call) -> Any:
+def _coded_reshape(g: Builder, c: Call) -> Tensors:
     if {0, -3} & {*c.newshape}:
         raise MXNetError("its shape holds 0 or -3")
     classic = [{-2: 0, -4: -2, -5: -3, -6: -4}.get(code, code) for code in c.newshape]
@@ -26,7 +24,7 @@ def _coded_reshape(g: Builder, c: Call) -> Any:
 
 
 @form("np.sum np.prod np.max np.min np.mean np.var np.std")
-def _reduction(g: Builder, c: Call) -> Any:
+def _reduction(g: Builder, c: Call) -> Tensors:
     (x,), name, keep = _promoted(g, c), c.op.name.removeprefix("np."), int(c.keepdims)
     axes = range(x.ndim) if c.axis is None or not x.ndim else c.axis
     how = {"keepdims": keep, "noop_with_empty_axes": 1}
@@ -39,31 +37,31 @@ def _reduction(g: Builder, c: Call) -> Any:
 
 
 @form("np.argmax np.argmin")
-def _position(g: Builder, c: Call) -> Any:
+def _position(g: Builder, c: Call) -> Tensors:
     return FORMS["argmax"](g, Call(**vars(c), data=c.a))
 
 
 @form("np.concatenate")
-def _concatenate(g: Builder, c: Call) -> Any:
+def _concatenate(g: Builder, c: Call) -> Tensors:
     parts = [g.Reshape(x, [-1]) if c.axis is None else x for x in _promoted(g, c)]
     return g.Concat(*parts, axis=c.axis or 0)
 
 
 @form("np.where_number")
-def _where_number(g: Builder, c: Call) -> Any:
+def _where_number(g: Builder, c: Call) -> Tensors:
     pair = [c.scalar, *_promoted(g, c)]
     return g.Where(g.cast(c.condition, boolean), *(pair if c.number_first else pair[::-1]))
 
 
 @form("np.take")
-def _take(g: Builder, c: Call) -> Any:
+def _take(g: Builder, c: Call) -> Tensors:
     if c.mode == "raise":
         return g.Gather(c.a, g.cast(c.indices, int64), axis=c.axis)
     return FORMS["take"](g, c)
 
 
 @form("np.dot")
-def _dot(g: Builder, c: Call) -> Any:
+def _dot(g: Builder, c: Call) -> Tensors:
     if c.b.ndim > 2:
         raise MXNetError("its second operand has more than two axes; use matmul")
     return (g.MatMul if c.a.ndim and c.b.ndim else g.Mul)(*_promoted(g, c))

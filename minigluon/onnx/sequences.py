@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Any
 
 from minigluon.base import int32, int64
 from minigluon.onnx.builder import Builder, Tensor
-from minigluon.onnx.forms import Call, form, lacks
+from minigluon.onnx.forms import Call, Tensors, form, lacks
 from minigluon.ops.recurrent import Architecture
 
 # For each mode: the node, and which of our gates takes each of its places.
@@ -37,7 +36,7 @@ def _weights(g: Builder, c: Call, network: Architecture) -> dict[tuple[int, str]
 
 
 @form("RNN")
-def _recurrent(g: Builder, c: Call) -> Any:
+def _recurrent(g: Builder, c: Call) -> Tensors:
     lacks(c, "projection_size", "lstm_state_clip_min", "lstm_state_clip_max")
     ways, x = 1 + c.bidirectional, c.data
     weights = _weights(g, c, Architecture(c.mode, c.state_size, c.num_layers, ways, None))
@@ -77,14 +76,14 @@ def _steps_and_ends(g: Builder, c: Call) -> tuple[Tensor, Tensor]:
 
 
 @form("SequenceMask")
-def _mask(g: Builder, c: Call) -> Any:
+def _mask(g: Builder, c: Call) -> Tensors:
     if not c.use_sequence_length:
         return c.data
     return g.Where(g.Less(*_steps_and_ends(g, c)), c.data, c.value)
 
 
 @form("SequenceLast")
-def _last(g: Builder, c: Call) -> Any:
+def _last(g: Builder, c: Call) -> Tensors:
     if not c.use_sequence_length:
         return g.ReduceSum(g.cut(c.data, c.axis, -1, None), [c.axis], keepdims=0)  # 0 if empty.
     steps, ends = _steps_and_ends(g, c)
@@ -92,7 +91,7 @@ def _last(g: Builder, c: Call) -> Any:
 
 
 @form("SequenceReverse")
-def _reverse(g: Builder, c: Call) -> Any:
+def _reverse(g: Builder, c: Call) -> Tensors:
     if not c.use_sequence_length:
         return g.cut(c.data, c.axis, None, None, -1)
     steps, ends = _steps_and_ends(g, c)

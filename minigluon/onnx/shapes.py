@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from minigluon.base import float64
 from minigluon.core import dispatch
 from minigluon.onnx.builder import END, Builder, Tensor
-from minigluon.onnx.forms import FORMS, Call, form
+from minigluon.onnx.forms import FORMS, Call, Tensors, form
 
 
 @form("Reshape")
-def _reshape(g: Builder, c: Call) -> Any:
+def _reshape(g: Builder, c: Call) -> Tensors:
     codes = list(c.shape)
     if c.target_shape and not codes:
         codes = [n or -1 for n in c.target_shape]
@@ -47,28 +48,28 @@ def _inferred(g: Builder, whole: Tensor, known: Tensor) -> Tensor:
 
 
 @form("reshape_like")
-def _reshape_like(g: Builder, c: Call) -> Any:
+def _reshape_like(g: Builder, c: Call) -> Tensors:
     shape = g.sizes(c.lhs)
     shape[c.lhs_begin : c.lhs_end] = g.sizes(c.rhs)[c.rhs_begin : c.rhs_end]
     return g.reshape(c.lhs, shape)
 
 
 @form("squeeze")
-def _squeeze(g: Builder, c: Call) -> Any:
+def _squeeze(g: Builder, c: Call) -> Tensors:
     # The rank must not vary, so "all axes of size 1" are those of the trace.
     axes = [i for i, n in enumerate(c.data.traced) if n == 1] if c.axis is None else c.axis
     return g.Squeeze(c.data, axes) if axes else c.data
 
 
 @form("SwapAxis")
-def _swap_axes(g: Builder, c: Call) -> Any:
+def _swap_axes(g: Builder, c: Call) -> Tensors:
     order = list(range(c.data.ndim))
     order[c.dim1], order[c.dim2] = order[c.dim2], order[c.dim1]
     return g.Transpose(c.data, perm=order)
 
 
 @form("moveaxis")
-def _move_axes(g: Builder, c: Call) -> Any:
+def _move_axes(g: Builder, c: Call) -> Tensors:
     sources, places = ([i % c.tensor.ndim for i in axes] for axes in (c.source, c.destination))
     order = [axis for axis in range(c.tensor.ndim) if axis not in sources]
     for place, axis in sorted(zip(places, sources)):
@@ -76,20 +77,20 @@ def _move_axes(g: Builder, c: Call) -> Any:
     return g.Transpose(c.tensor, perm=order)
 
 
-def _expanded(g: Builder, x: Tensor, axes: Any, sizes: Any) -> Tensor:
+def _expanded(g: Builder, x: Tensor, axes: Sequence[int], sizes: Sequence[int | Tensor]) -> Tensor:
     wanted = dict(zip([axis % x.ndim for axis in axes], sizes))
     return g.Expand(x, [wanted.get(axis, 1) for axis in range(x.ndim)])
 
 
 @form("broadcast_like")
-def _broadcast_like(g: Builder, c: Call) -> Any:
+def _broadcast_like(g: Builder, c: Call) -> Tensors:
     if c.lhs_axes is None:
         return g.Expand(c.lhs, g.Shape(c.rhs))
     return _expanded(g, c.lhs, c.lhs_axes, [g.size(c.rhs, axis) for axis in c.rhs_axes])
 
 
 @form("slice")
-def _slice(g: Builder, c: Call) -> Any:
+def _slice(g: Builder, c: Call) -> Tensors:
     x = c.data
     for axis, part in enumerate(zip(c.begin, c.end, c.step or [None] * len(c.begin))):
         x = x if part == (None, None, None) else g.cut(x, axis, *part)
@@ -97,13 +98,13 @@ def _slice(g: Builder, c: Call) -> Any:
 
 
 @form("slice_like")
-def _slice_like(g: Builder, c: Call) -> Any:
+def _slice_like(g: Builder, c: Call) -> Tensors:
     axes = [axis % c.data.ndim for axis in c.axes or range(c.data.ndim)]
     return g.Slice(c.data, [0] * len(axes), [g.size(c.shape_like, axis) for axis in axes], axes)
 
 
 @form("Crop")
-def _crop(g: Builder, c: Call) -> Any:
+def _crop(g: Builder, c: Call) -> Tensors:
     x, *like = c.arrays.values()
     size = g.Shape(like[0], start=2) if like else g.vector(c.h_w)
     start = g.Div(g.Sub(g.Shape(x, start=2), size), 2) if c.center_crop else g.vector(c.offset)
@@ -114,7 +115,7 @@ def _crop(g: Builder, c: Call) -> Any:
 
 
 @form("reverse")
-def _reverse(g: Builder, c: Call) -> Any:
+def _reverse(g: Builder, c: Call) -> Tensors:
     x = c.data
     for axis in c.axis:
         x = g.cut(x, axis, None, None, -1)
@@ -122,7 +123,7 @@ def _reverse(g: Builder, c: Call) -> Any:
 
 
 @form("SliceChannel split_v2")
-def _split(g: Builder, c: Call) -> Any:
+def _split(g: Builder, c: Call) -> Tensors:
     (x,), cuts = c.arrays.values(), c.settings.get("indices_or_sections", len(c.results))
     if isinstance(cuts, int):
         parts = g.several("Split", cuts, x, axis=c.axis, num_outputs=cuts)
@@ -132,26 +133,26 @@ def _split(g: Builder, c: Call) -> Any:
 
 
 @form("tile")
-def _tile(g: Builder, c: Call) -> Any:
+def _tile(g: Builder, c: Call) -> Tensors:
     added = len(c.reps) - c.data.ndim
     x = g.Unsqueeze(c.data, range(added)) if added > 0 else c.data
     return g.Tile(x, [1] * -added + list(c.reps))
 
 
 @form("repeat")
-def _repeat(g: Builder, c: Call) -> Any:
+def _repeat(g: Builder, c: Call) -> Tensors:
     x, axis = (g.Reshape(c.data, [-1]), 0) if c.axis is None else (c.data, c.axis)
     places = g.count_to(g.Mul(g.size(x, axis), c.repeats))
     return g.Gather(x, g.Div(places, max(c.repeats, 1)), axis=axis)
 
 
 @form("Pad")
-def _pad(g: Builder, c: Call) -> Any:
+def _pad(g: Builder, c: Call) -> Tensors:
     return g.Pad(c.data, [*c.pad_width[::2], *c.pad_width[1::2]], c.constant_value, mode=c.mode)
 
 
 @form("zeros ones full")
-def _filler(g: Builder, c: Call) -> Any:
+def _filler(g: Builder, c: Call) -> Tensors:
     number = c.settings.get("val", c.op.name.endswith("ones"))
     # A size of 0 that a later operator settled, such as a state's batch, broadcasts instead.
     shape = [n or min(settled, 1) for n, settled in zip(c.shape, c.results[0].shape)]
@@ -159,14 +160,14 @@ def _filler(g: Builder, c: Call) -> Any:
 
 
 @form("contrib.arange_like")
-def _arange_like(g: Builder, c: Call) -> Any:
+def _arange_like(g: Builder, c: Call) -> Tensors:
     shape = g.sizes(c.data) if c.axis is None else [g.size(c.data, c.axis)]
     steps = g.cast(g.Div(g.count_to(g.product(shape)), c.repeat), float64)
     return g.reshape(g.Add(g.Mul(steps, c.step), c.start), shape)
 
 
 @form("arange linspace eye")
-def _computed_now(g: Builder, c: Call) -> Any:
+def _computed_now(g: Builder, c: Call) -> Tensors:
     return g.constant(dispatch.call(c.op, (), dict(c.settings)).asnumpy())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.base import MXNetError, float32, int64
 from minigluon.onnx.builder import Builder, Tensor
-from minigluon.onnx.forms import Call, form
+from minigluon.onnx.forms import Call, Tensors, form
 
 
 def _channels(c: Call) -> int:
@@ -16,7 +16,7 @@ def _channels(c: Call) -> int:
 
 
 @form("Convolution Deconvolution")
-def _convolution(g: Builder, c: Call) -> Any:
+def _convolution(g: Builder, c: Call) -> Tensors:
     ndim, ones, zeros = c.data.ndim, [1] * len(c.kernel), [0] * len(c.kernel)
     x, weight = (g.move(each, ndim, _channels(c), 1) for each in (c.data, c.weight))
     how = {"kernel_shape": c.kernel, "strides": c.stride or ones, "dilations": c.dilate or ones}
@@ -34,7 +34,7 @@ def _convolution(g: Builder, c: Call) -> Any:
 
 
 @form("Pooling")
-def _pooling(g: Builder, c: Call) -> Any:
+def _pooling(g: Builder, c: Call) -> Tensors:
     ndim, kind = c.data.ndim, c.pool_type
     x, power = g.move(c.data, ndim, _channels(c), 1), c.p_value if kind == "lp" else 1
     x = functools.reduce(g.Mul, [x] * power)
@@ -88,7 +88,7 @@ def _overhang(g: Builder, x: Tensor, at: int, kernel: int, stride: int, pad: int
 
 
 @form("contrib.AdaptiveAvgPooling2D")
-def _adaptive_pooling(g: Builder, c: Call) -> Any:
+def _adaptive_pooling(g: Builder, c: Call) -> Tensors:
     height, width = c.results[0].shape[2:]
     if height == width == 1:
         return g.GlobalAveragePool(c.data)
@@ -111,7 +111,7 @@ def _resize(g: Builder, x: Tensor, space: list[Any], corners: str, **how: str) -
 
 
 @form("contrib.BilinearResize2D")
-def _bilinear_resize(g: Builder, c: Call) -> Any:
+def _bilinear_resize(g: Builder, c: Call) -> Tensors:
     def resized(axis: int, size: int, scale: float | None) -> Any:
         length = g.size(c.like or c.data, axis)
         if c.like:
@@ -130,7 +130,7 @@ def _bilinear_resize(g: Builder, c: Call) -> Any:
 
 
 @form("UpSampling")
-def _upsampling(g: Builder, c: Call) -> Any:
+def _upsampling(g: Builder, c: Call) -> Tensors:
     first, *others = c.arrays.values()
     if c.sample_type == "bilinear":
         if len(others) != 1:

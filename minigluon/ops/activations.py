@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler import ir
@@ -46,7 +46,7 @@ def _channel_axis(data: Type) -> int:
     return min(len(checks.with_an_axis(data).shape) - 1, 1)
 
 
-def _prelu_weights(data: Type, act_type: str, **_: Any) -> dict[str, Shape]:
+def _prelu_weights(data: Type, act_type: str, **_: object) -> dict[str, Shape]:
     return {"gamma": (data.shape[_channel_axis(data)],)} if act_type == "prelu" else {}
 
 

@@ -47,13 +47,13 @@ def _number(given: Any) -> float:
     return float(given)
 
 
-def _flag(given: Any) -> bool:
+def _flag(given: object) -> bool:
     if _integer(given) not in (0, 1):
         raise ValueError
     return bool(_integer(given))
 
 
-def _text(given: Any) -> str:
+def _text(given: object) -> str:
     if not isinstance(given, str):
         raise ValueError
     return given
@@ -81,7 +81,7 @@ def _choice(choices: tuple[str, ...]) -> Reader:
     return Reader(lambda given: choices[choices.index(_text(given))], f"one of {choices}")
 
 
-def _dtype(given: Any) -> DType:
+def _dtype(given: object) -> DType:
     try:
         return as_dtype(given)
     except MXNetError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Literal
+from typing import Literal
 
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler import ir
@@ -33,7 +33,7 @@ def weight_shapes(
     num_group: int,
     layout: Layout | None,
     no_bias: bool = True,
-    **_: Any,
+    **_: object,
 ) -> dict[str, Shape]:
     channels_last = is_channels_last(data, layout)
     per_axis(data, "kernel", kernel, 1, required=True)

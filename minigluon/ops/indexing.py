@@ -6,7 +6,7 @@ Indices may have any dtype: floats are truncated. They get no gradient.
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 from minigluon.base import FLOATS, DType, MXNetError, Shape, boolean, float32, float64, int64, uint8
 from minigluon.compiler import ir
@@ -76,7 +76,9 @@ def take(
     return look_up(a, index, axis)
 
 
-def _embedding_weights(data: Type, input_dim: int, output_dim: int, **_: Any) -> dict[str, Shape]:
+def _embedding_weights(
+    data: Type, input_dim: int, output_dim: int, **_: object
+) -> dict[str, Shape]:
     return {"weight": (at_least(1, "input_dim", input_dim), at_least(1, "output_dim", output_dim))}
 
 

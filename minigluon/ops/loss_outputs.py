@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler import ir
@@ -17,7 +17,7 @@ from minigluon.ops.softmax import softmax
 
 
 def _label_shape(
-    data: Type, multi_output: bool, preserve_shape: bool, **_: Any
+    data: Type, multi_output: bool, preserve_shape: bool, **_: object
 ) -> dict[str, Shape]:
     rows, *rest = checks.with_axes(data, 2, or_more=True).shape
     if multi_output:

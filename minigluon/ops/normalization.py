@@ -57,7 +57,7 @@ def _scale_and_shift(unit: Value, gamma: Value, beta: Value, data: Value, axis: 
     return ir.cast(unit * scale + shift, data.dtype)
 
 
-def _channel_weights(data: Type, axis: int = 1, **_: Any) -> dict[str, Shape]:
+def _channel_weights(data: Type, axis: int = 1, **_: object) -> dict[str, Shape]:
     return dict.fromkeys(("gamma", "beta"), (data.shape[axis_of(data, axis)],))
 
 
@@ -86,7 +86,7 @@ def layer_norm(
     return [result, *(ir.cast(x, data.dtype) for x in (center, _deviation(variance, eps)))]
 
 
-def _group_weights(data: Type, num_groups: int, **_: Any) -> dict[str, Shape]:
+def _group_weights(data: Type, num_groups: int, **_: object) -> dict[str, Shape]:
     return dict.fromkeys(("gamma", "beta"), (at_least(1, "num_groups", num_groups),))
 
 
@@ -138,7 +138,7 @@ def l2_normalization(
     return ir.cast(x * ir.cast(1 / length, x.dtype), data.dtype)
 
 
-def batch_weights(data: Type, axis: int, **_: Any) -> dict[str, Shape]:
+def batch_weights(data: Type, axis: int, **_: object) -> dict[str, Shape]:
     names = ("gamma", "beta", "moving_mean", "moving_var")
     return dict.fromkeys(names, (data.shape[axis_of(data, axis)],))
 

@@ -200,7 +200,7 @@ def stop_gradient(data: Value) -> Value:
     return ir.zero_gradient(data)
 
 
-@operator("_detach", elementwise=True, mask="moves", numpy=True)
+@operator("_detach", detaches=True, elementwise=True, mask="moves", numpy=True)
 def detach(data: Value) -> Value:
     """Return `data` cut off from all that it was computed from: `x.detach()` under a trace."""
     return ir.stop_gradient(data)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Literal
 
-from minigluon.base import MXNetError, Shape, float16
+from minigluon.base import MXNetError, MXNetValueError, Shape, float16
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value
 from minigluon.ops import checks
@@ -16,20 +17,30 @@ from minigluon.ops.shapes import flatten as flatten_rows
 from minigluon.ops.shapes import moveaxis
 
 
-def _contract(a: Value, b: Value, batch_axes: int = 0) -> Value:
-    """Sum over the last axis of `a` and the first of `b` that follows the batch axes."""
-    ir.common_dtype(checks.floating(a, "each operand"), b)
-    batch, rows, depth = a.shape[:batch_axes], a.shape[batch_axes:-1], a.shape[-1]
-    columns = b.shape[batch_axes + 1 :]
-    if depth != b.shape[batch_axes]:
-        raise MXNetError(
-            f"the axes to sum over must have one size, got {depth} and {b.shape[batch_axes]}"
-        )
-    product = ir.matmul(
-        ir.reshape(a, (math.prod(batch), math.prod(rows), depth)),
-        ir.reshape(b, (math.prod(batch), depth, math.prod(columns))),
-    )
-    return ir.reshape(product, (*batch, *rows, *columns))
+def contract(
+    a: Value,
+    b: Value,
+    summed: Sequence[Shape],
+    batch: Sequence[Shape] = (),
+    multiply: Callable[[Value, Value], Value] = ir.matmul,
+) -> Value:
+    """Sum products over pairs of axes. The result has `batch`'s pairs, the rest of `a`, of `b`.
+
+    Each pair is an axis of `a` and one of `b`. `multiply` takes (batch, m, k) and (batch, k, n).
+    """
+    operands, parts = [], []
+    for side, x in enumerate((a, b)):
+        shared, inner = ([pair[side] for pair in pairs] for pairs in (batch, summed))
+        free = [axis for axis in range(x.ndim) if axis not in shared + inner]
+        groups = (shared, inner, free) if side else (shared, free, inner)
+        sizes = [[x.shape[axis] for axis in group] for group in groups]
+        x = ir.transpose(x, [axis for group in groups for axis in group])
+        operands.append(ir.reshape(x, list(map(math.prod, sizes))))
+        parts.append(sizes)
+    (lead, rows, depth), (_, other_depth, columns) = parts
+    if depth != other_depth:
+        raise MXNetValueError(f"the axes to sum over must match, got {depth} and {other_depth}")
+    return ir.reshape(multiply(*operands), (*lead, *rows, *columns))
 
 
 @operator("dot", amp="narrow")
@@ -45,8 +56,9 @@ def dot(
     `transpose_a` sums over the first axis of `lhs` instead, `transpose_b` over the last of `rhs`.
     """
     lhs, rhs = checks.with_an_axis(lhs, "lhs"), checks.with_an_axis(rhs, "rhs")
-    a = moveaxis(lhs, (0,), (-1,)) if transpose_a else lhs
-    return _contract(a, moveaxis(rhs, (-1,), (0,)) if transpose_b else rhs)
+    ir.common_dtype(checks.floating(lhs, "each operand"), rhs)
+    summed = (0 if transpose_a else lhs.ndim - 1, rhs.ndim - 1 if transpose_b else 0)
+    return contract(lhs, rhs, [summed])
 
 
 @operator("batch_dot", amp="narrow")
@@ -60,9 +72,10 @@ def batch_dot(
     """Multiply the matrices in the last two axes: (*batch, m, k) by (*batch, k, n)."""
     if min(lhs.ndim, rhs.ndim) < 2 or lhs.shape[:-2] != rhs.shape[:-2]:
         raise MXNetError(f"needs matrices behind equal batch axes, got {lhs} and {rhs}")
-    a = ir.swap_axes(lhs, lhs.ndim - 2, lhs.ndim - 1) if transpose_a else lhs
-    b = ir.swap_axes(rhs, rhs.ndim - 2, rhs.ndim - 1) if transpose_b else rhs
-    return _contract(a, b, a.ndim - 2)
+    ir.common_dtype(checks.floating(lhs, "each operand"), rhs)
+    rows, columns = lhs.ndim - 2, lhs.ndim - 1
+    summed = (rows if transpose_a else columns, columns if transpose_b else rows)
+    return contract(lhs, rhs, [summed], [(axis, axis) for axis in range(rows)])
 
 
 @operator("linalg_gemm2", amp="narrow")
@@ -99,7 +112,7 @@ def add_bias(product: Value, bias: Value | None, no_bias: bool, axis: int) -> Va
 
 
 def _dense_weights(
-    data: Type, num_hidden: int | None, no_bias: bool, flatten: bool, **_: Any
+    data: Type, num_hidden: int | None, no_bias: bool, flatten: bool, **_: object
 ) -> dict[str, Shape]:
     units = at_least(1, "num_hidden", num_hidden)
     shape = checks.with_an_axis(data).shape

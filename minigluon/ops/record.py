@@ -7,7 +7,7 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from minigluon.base import DType, MXNetError, Shape, computing_dtype
 from minigluon.compiler.ir import Value
@@ -51,6 +51,8 @@ class Record:
     trains: Callable[[Settings], bool] = lambda settings: False
     # Each element of the result comes from the same element of each array. ONNX needs no more.
     elementwise: bool = False
+    # Its result is cut off from all that came before, even from a loss's own gradient.
+    detaches: bool = False
     # What becomes of the result of a comparison: see `masks`.
     mask: MaskRule | None = None
 
@@ -70,6 +72,8 @@ class Record:
     other_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # What MXNet numbers to name a call. A rule is told which operands are numbers.
     stem: str | Callable[[list[bool]], str] = ""
+
+    takes_any_keyword: ClassVar[bool] = False  # Its own `bind` sorts them.
 
     def __post_init__(self) -> None:
         self.signature = inspect.signature(self.function)
@@ -105,6 +109,11 @@ class Record:
     def needs_an_array(self) -> bool:
         """False for a filler or a sampler. Evaluating the annotations would slow the import."""
         return any(p.annotation in ("Value", "Index") for p in self.parameters.values())
+
+    @property
+    def is_filler(self) -> bool:
+        """Whether it is `zeros` or the like, in whose `shape` 0 is a size that is not known."""
+        return "shape" in self.parameters and not (self.arrays or self.takes_scope or self.is_numpy)
 
     @cached_property
     def required_inputs(self) -> list[str]:

@@ -10,7 +10,17 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from minigluon.base import FLOATS, DType, MXNetError, boolean, float32, float64, int32, int64
+from minigluon.base import (
+    FLOATS,
+    DType,
+    MXNetError,
+    MXNetValueError,
+    boolean,
+    float32,
+    float64,
+    int32,
+    int64,
+)
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks
@@ -84,7 +94,7 @@ def _chosen_axes(x: Value, axis: Axes | None, exclude: bool = False, name: str =
     return [i for i in range(x.ndim) if not named or (i in named) != exclude]
 
 
-def _finish(result: Value, axes: Axes, keepdims: bool) -> Value:
+def finished(result: Value, axes: Axes, keepdims: bool) -> Value:
     shape = [n for axis, n in enumerate(result.shape) if keepdims or axis not in axes]
     return ir.reshape(result, shape)
 
@@ -101,7 +111,7 @@ def _define(names: str, formula: Callable[[Value, Axes], Value], gives: str, **f
         exclude: bool = False,
     ) -> Value:
         axes = _chosen_axes(data, axis, exclude)
-        return _finish(formula(data, axes), axes, keepdims)
+        return finished(formula(data, axes), axes, keepdims)
 
     function.__doc__ = (
         f"Return {gives}.\n\n"
@@ -161,17 +171,21 @@ def norm(
         raise MXNetError(f"ord must be 1 or 2, got {ord}")
     axes = _chosen_axes(data, axis)
     result = vector_norm(checks.numeric(data), ord, axes)
-    return _finish(ir.cast(result, data.dtype if out_dtype is None else out_dtype), axes, keepdims)
+    return finished(ir.cast(result, data.dtype if out_dtype is None else out_dtype), axes, keepdims)
 
 
-def _position_of(how: str, data: Value, axis: int | None, keepdims: bool) -> Value:
+def position_of(how: str, x: Value, axes: Axes) -> Value:
+    """Return the `numbering` of the first "max" or "min"."""
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise MXNetValueError(f"an empty axis has no {how}, got {x}")
+    return first_position(x, reduce(how, x, axes), axes)
+
+
+def _index_of(how: str, data: Value, axis: int | None, keepdims: bool) -> Value:
     axes = _chosen_axes(data, None if axis is None else [axis])
-    length = math.prod(data.shape[i] for i in axes)
-    if length == 0:
-        raise MXNetError(f"an empty axis has no {how}, got {data}")
-    position = first_position(data, reduce(how, data, axes), axes)
+    position, length = position_of(how, data, axes), math.prod(data.shape[i] for i in axes)
     dtype = next(dtype for dtype in (data.dtype, float32, float64) if holds_indices(dtype, length))
-    return _finish(ir.cast(position, dtype), axes, keepdims)
+    return finished(ir.cast(position, dtype), axes, keepdims)
 
 
 @operator("argmax", method=True)
@@ -181,13 +195,13 @@ def argmax(data: Value, axis: int | None = None, keepdims: bool = False) -> Valu
     Indices have the dtype of `data`. Where that cannot hold them all, and MXNet's would be rounded,
     they are float32, or float64 if need be.
     """
-    return _position_of("max", data, axis, keepdims)
+    return _index_of("max", data, axis, keepdims)
 
 
 @operator("argmin", method=True)
 def argmin(data: Value, axis: int | None = None, keepdims: bool = False) -> Value:
     """Return the index of the first smallest element along `axis`. See `argmax` for its dtype."""
-    return _position_of("min", data, axis, keepdims)
+    return _index_of("min", data, axis, keepdims)
 
 
 @operator("argmax_channel", method=True)
@@ -203,7 +217,7 @@ def moments(
     """Return the mean and the biased variance over `axes`, or over all."""
     chosen = _chosen_axes(data, axes, name="axes")
     results = mean_and_variance(ir.widen(checks.floating(data)), chosen)
-    return [_finish(ir.cast(result, data.dtype), chosen, keepdims) for result in results]
+    return [finished(ir.cast(result, data.dtype), chosen, keepdims) for result in results]
 
 
 @operator("cumsum", amp="float32")

@@ -185,6 +185,6 @@ class GraphQueries(Tracer):
 
 def _texts(node: Node) -> dict[str, str]:
     attributes = {key: str(value) for key, value in node.attributes.items()}
-    if node.op is not None and node.op.name == "Custom":
+    if node.op is not None and node.op.takes_any_keyword:
         attributes = {"op_type": attributes["op_type"], **dict(node.attributes["options"])}
     return attributes | notes.with_bare_keys(node.annotations)

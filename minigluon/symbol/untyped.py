@@ -96,7 +96,7 @@ def function_on_symbols(op: Operator, spelling: str) -> Callable[..., Any]:
         annotations = notes.checked(op.name, kwargs.pop("attr", None))
         texts = {key: str(kwargs.pop(key)) for key in list(kwargs) if notes.is_annotation(key)}
         annotations |= notes.checked(op.name, texts)
-        if op.variadic and op.name != "Custom":
+        if op.variadic and not op.takes_any_keyword:
             args = (*args, *_by_keyword(op, len(args), kwargs))
         elif op.on_numbers and len(args) == 2 and all(map(dispatch.is_number, args)):
             return on_arrays(*args)

@@ -10,6 +10,7 @@ import numpy as np
 from op_records import FLOATS, B, Data, Drawn, Index
 
 import minigluon as mx
+from minigluon.core.dispatch import invoke
 from minigluon.numpy.arrays import call as numpy_call
 from minigluon.ops.registry import OPERATORS
 from minigluon.support import config
@@ -17,6 +18,7 @@ from minigluon.support import config
 OPERATORS.complete()
 _TOPICS = sorted(path.stem for path in Path(__file__).parent.glob("op_rows_*.py"))
 ROWS = [row for topic in _TOPICS for row in importlib.import_module(topic).ROWS]
+_THROUGH = {row.name: row.through for row in ROWS if row.through}
 TOLERANCES = {"float64": 1e-10, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
 
 
@@ -73,6 +75,10 @@ def listed(results):
 def function_named(name, F=mx.nd):
     if name.startswith("np."):  # Most of these have a namesake that does more, or none.
         return functools.partial(numpy_call, name)
+    if name in _THROUGH:
+        return functools.partial(_THROUGH[name], F)
+    if name.startswith("_"):
+        return functools.partial(invoke, name)
     for part in name.split("."):
         F = getattr(F, part)
     return F

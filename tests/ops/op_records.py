@@ -98,7 +98,8 @@ class Row:
 
     `reference` takes the inputs as float64 NumPy arrays, and the attributes. `bad` maps words of
     each expected complaint to a call that earns it. `slopes` is False where the gradient is not
-    that of the values.
+    that of the values. An operator that holds a function is reached `through` another, which takes
+    `F` and the inputs.
     """
 
     name: str
@@ -107,7 +108,12 @@ class Row:
     bad: dict
     dtypes: tuple = FLOATS
     slopes: bool = True
+    through: Callable | None = None
 
     @property
     def is_numpy(self):
         return self.name.startswith("np.")
+
+    @property
+    def is_private(self):
+        return self.name.startswith(("_", "np._"))

@@ -21,9 +21,13 @@ ATTRIBUTES = [
 ]
 SHAPES = [(1,), (0,), (3,), (2, 0), (0, 2), (1, 1), (3, 4, 0), (3, 0, 2), (2, 3, 4, 5), (1,) * 32]
 # fmt: on
+# Only our own code calls a private operator, so its attributes are never odd.
+over_rows = pytest.mark.parametrize(
+    "row", [x for x in ROWS if not x.is_private], ids=lambda row: row.name
+)
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+@over_rows
 def test_odd_arguments_raise_nothing_but_mxnet_error(row):
     op, rng = OPERATORS[row.name], random.Random(0)
     names = [name for name in op.parameters if name not in op.arrays]
@@ -45,7 +49,7 @@ def test_odd_arguments_raise_nothing_but_mxnet_error(row):
         assert all(grad is None or grad.type == x.type for grad, x in zip(grads, graph.inputs))
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+@over_rows
 def test_arrays_without_axes_raise_nothing_but_mxnet_error(row):
     op = OPERATORS[row.name]
     for call in row.samples[:4]:

@@ -6,8 +6,10 @@ row's first gradient, and a few of the rest. It leaves out `mx.np`, whose kernel
 """
 
 import functools
+import importlib
 import inspect
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,13 +137,18 @@ def check_gradients(row, call, dtype, **how):
 
 
 def test_every_operator_has_one_row():
-    # Names with an underscore are the insides of `x[...]` and of losses, with tests of their own.
-    public = {op.name for op in OPERATORS.values() if not op.name.startswith(("_", "np._"))}
-    assert sorted(row.name for row in ROWS) == sorted(public)
-    assert all(row.samples and row.bad for row in ROWS)
+    package = Path(mx.__file__).parent
+    for path in package.rglob("*.py"):  # Some operators are defined only when their module loads.
+        if "minigluon.ops.registry" in path.read_text(encoding="utf-8"):
+            parts = path.relative_to(package.parent).with_suffix("").parts
+            importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    assert sorted(row.name for row in ROWS) == sorted({op.name for op in OPERATORS.values()})
+    assert all(row.samples and (row.bad or row.through) for row in ROWS)
 
 
-@pytest.mark.parametrize("row", [x for x in ROWS if not x.is_numpy], ids=lambda row: row.name)
+@pytest.mark.parametrize(
+    "row", [x for x in ROWS if not (x.is_numpy or x.is_private)], ids=lambda row: row.name
+)
 def test_every_spelling_is_offered_and_documented(row):
     op = OPERATORS[row.name]
     for spelling in (name for name, other in OPERATORS.items() if other is op):
@@ -260,11 +267,10 @@ def test_methods_match_the_reference(target, method):
 )
 def test_weight_rules_give_the_shapes_that_calls_take(row):
     op = OPERATORS[row.name]
-    defaults = {name: p.default for name, p in op.parameters.items() if name not in op.arrays}
     for call in row.samples:
         arrays, attributes = op.bind(host_inputs(call, "float32"), call.attributes)
         data = arrays.pop("data")
-        shapes = op.weights(ir.Type(data.shape, data.dtype), **{**defaults, **attributes})
+        shapes = op.weights(ir.Type(data.shape, data.dtype), **op.settings(attributes))
         assert shapes.keys() == arrays.keys()
         if row.name != "LeakyReLU" or call is row.samples[0]:  # One slope may serve all channels.
             assert shapes == {name: array.shape for name, array in arrays.items()}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from minigluon.base import HALVES, DType, MXNetError, as_dtype
 from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS, Operator
@@ -14,19 +16,21 @@ Names = Iterable[str]
 Conditions = Iterable[tuple[str, str, Iterable[Any]]]
 
 
-def list_lp16_ops(target_dtype: Any = "float16") -> list[str]:
+def list_lp16_ops(target_dtype: DTypeLike = "float16") -> list[str]:
     """Return the operators that run in `target_dtype` by default."""
     _half("list_lp16_ops", target_dtype)
     return [op.name for op in _classic_operators() if op.amp == "narrow"]
 
 
-def list_fp32_ops(target_dtype: Any = "float16") -> list[str]:
+def list_fp32_ops(target_dtype: DTypeLike = "float16") -> list[str]:
     """Return the operators that run in float32 by default."""
     _half("list_fp32_ops", target_dtype)
     return [op.name for op in _classic_operators() if op.amp == "float32"]
 
 
-def list_conditional_fp32_ops(target_dtype: Any = "float16") -> list[tuple[str, str, list[str]]]:
+def list_conditional_fp32_ops(
+    target_dtype: DTypeLike = "float16",
+) -> list[tuple[str, str, list[str]]]:
     """Return (operator, attribute, values) for the calls that run in float32 by default."""
     _half("list_conditional_fp32_ops", target_dtype)
     rules = {op.name: op.float32_if for op in _classic_operators() if op.float32_if}
@@ -40,7 +44,7 @@ def _classic_operators() -> list[Operator]:
 
 def policy_from(
     who: str,
-    target_dtype: Any,
+    target_dtype: DTypeLike,
     narrow: Names | None,
     wide: Names | None,
     conditions: Conditions | None,
@@ -64,7 +68,7 @@ def policy_from(
     )
 
 
-def _half(who: str, spelling: Any) -> DType:
+def _half(who: str, spelling: DTypeLike) -> DType:
     try:
         if (dtype := as_dtype(spelling)) in HALVES:
             return dtype
@@ -73,7 +77,7 @@ def _half(who: str, spelling: Any) -> DType:
     refuse(who, "target_dtype", "'float16' or 'bfloat16'", spelling)
 
 
-def _listed(who: str, argument: str, given: Any) -> list[Any]:
+def _listed(who: str, argument: str, given: object) -> list[Any]:
     if given is not None and (isinstance(given, str) or not isinstance(given, Iterable)):
         refuse(who, argument, "a list", given)
     return [] if given is None else list(given)
@@ -90,7 +94,7 @@ def _first_names(who: str, argument: str, given: Names | None) -> frozenset[str]
     return frozenset(_operator(who, argument, name).name for name in _strings(who, argument, given))
 
 
-def _operator(who: str, argument: str, name: Any) -> Operator:
+def _operator(who: str, argument: str, name: object) -> Operator:
     op = OPERATORS.get(str(name).replace("_contrib_", "contrib."))
     if op is None or op.amp == "never":
         refuse(who, f"each of {argument}", "an operator that can be cast, such as 'dot'", name)

@@ -55,7 +55,7 @@ def dependencies_of(
 
 
 def _recorded_arguments(node: Node) -> list[Output]:
-    detaches = node.op is not None and node.op.name in ("_detach", "np._detach")
+    detaches = node.op is not None and node.op.detaches
     return [] if node.paused or detaches else list(node.inputs.values())
 
 

@@ -127,7 +127,7 @@ def outer_inputs(node: Node, body: Subgraph) -> dict[Output, Output]:
 
 def is_open_filler(node: Node) -> bool:
     """Tell whether `node` is `zeros` or the like, with a size left for its consumer to decide."""
-    if node.op is None or node.op.name not in ("zeros", "ones", "full"):
+    if node.op is None or not node.op.is_filler:
         return False
     return min(node.attributes["shape"], default=0) <= 0
 

@@ -65,8 +65,6 @@ if TYPE_CHECKING:
 # Pairs of what traced code gets for `F`, and what imperative code gets.
 Namespaces = Sequence[tuple[ModuleType, ModuleType]]
 
-_SUBSCRIPTS = ("_subscript", "np._subscript")
-
 
 @operator("_overwritten")
 def _overwritten(old: Value, new: Value) -> Value:
@@ -290,7 +288,7 @@ class Trace:
         result = self.expansion.add(node)
         self.nodes.append(node)
         symbols = [self.symbol(x) for x in ([result] if isinstance(result, Output) else result)]
-        if op.name in _SUBSCRIPTS and len(arguments) == 1:
+        if op.mask == "indexes" and len(arguments) == 1:
             (base,) = arguments.values()
             self._sharing.note_view(symbols[0], self._symbol_for(base), attributes["key"])
         if out is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from minigluon.ops.scope import Scope
 from minigluon.support import mpi
 
 
-def _weights(data: Type, **_: Any) -> dict[str, Shape]:
+def _weights(data: Type, **_: object) -> dict[str, Shape]:
     return batch_weights(data, axis=1)
 
 
@@ -115,24 +116,10 @@ def _own_total(table: Value) -> Value:
 
 
 @operator("contrib.BatchNormWithReLU", weights=batch_weights, **BATCH_FACTS)
-def batch_norm_with_relu(
-    data: Value,
-    gamma: WideWeight,
-    beta: WideWeight,
-    moving_mean: MovingMean,
-    moving_var: MovingVariance,
-    eps: float = 1e-3,
-    momentum: float = 0.9,
-    fix_gamma: bool = True,
-    use_global_stats: bool = False,
-    output_mean_var: bool = False,
-    axis: int = 1,
-    cudnn_off: bool = False,
-    *,
-    scope: Scope,
-) -> Value | list[Value]:
+@functools.wraps(batch_norm, assigned=["__annotations__"])  # It takes the same arguments.
+def batch_norm_with_relu(**arguments: Any) -> Value | list[Value]:
     """Do `BatchNorm`, then relu."""
-    result = batch_norm(**locals())
+    result = batch_norm(**arguments)
     if isinstance(result, Value):
         return apply("relu", result)
     return [apply("relu", result[0]), *result[1:]]

@@ -109,6 +109,8 @@ def custom(
 class _Custom(Operator):
     """Its keywords are the user's own, so the definition sorts them and not the signature."""
 
+    takes_any_keyword = True
+
     def needed_inputs(self, attributes: Settings) -> list[str]:
         definition = definition_of(attributes)
         return definition.arguments + definition.states

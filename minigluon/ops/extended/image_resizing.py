@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -133,7 +133,9 @@ def _repeated(x: Value, height: int, width: int) -> Value:
     return ir.reshape(copies, (batch, channels, height, width))
 
 
-def _upsampling_weights(data: ir.Type, scale: int, sample_type: str, **_: Any) -> dict[str, Shape]:
+def _upsampling_weights(
+    data: ir.Type, scale: int, sample_type: str, **_: object
+) -> dict[str, Shape]:
     size = 2 * scale - scale % 2
     channels = checks.with_axes(data, 4).shape[1]
     return {"data[1]": (channels, 1, size, size)} if sample_type == "bilinear" else {}

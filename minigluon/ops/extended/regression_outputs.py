@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from minigluon.base import MXNetError, Shape
 from minigluon.compiler import ir
@@ -17,7 +17,7 @@ from minigluon.ops.roles import Label, Role
 from minigluon.ops.scope import Scope
 
 
-def _target_shape(data: Type, **_: Any) -> dict[str, Shape]:
+def _target_shape(data: Type, **_: object) -> dict[str, Shape]:
     return {"label": data.shape[:1] if data.shape[1:] == (1,) else data.shape}
 
 
@@ -58,7 +58,7 @@ def mae_regression_output(data: Value, label: Label, grad_scale: float = 1) -> V
     )
 
 
-def _class_shape(data: Type, **_: Any) -> dict[str, Shape]:
+def _class_shape(data: Type, **_: object) -> dict[str, Shape]:
     return {"label": checks.with_axes(data, 2, or_more=True).shape[:-1]}
 
 
@@ -113,7 +113,7 @@ def make_scaled_loss(
     return ir.loss(ir.custom_gradient(checks.floating(data), [data], rule))
 
 
-def _average_shape(data: Type, **_: Any) -> dict[str, Shape]:
+def _average_shape(data: Type, **_: object) -> dict[str, Shape]:
     return {"moving_avg": (math.prod(checks.with_axes(data, 2, or_more=True).shape[1:]),)}
 
 

@@ -6,7 +6,6 @@ Its generator is seeded from the call's own random bits, so every back end draws
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ OPERATORS["sample_uniform"] = OPERATORS["random.uniform"]
 OPERATORS["sample_exponential"] = OPERATORS["random_exponential"]
 
 
-def _generator(bits: Array) -> Any:
+def _generator(bits: Array) -> np.random.Generator:
     return np.random.default_rng(bits.astype(np.uint32))
 
 
@@ -59,20 +58,20 @@ def _drawn(
     return ir.host_call(call, [scope.random_bits((4,)), *values], [Type(whole, dtype)], name)[0]
 
 
-def _gamma(generator: Any, alpha: Array, beta: Array) -> Array:
+def _gamma(generator: np.random.Generator, alpha: Array, beta: Array) -> Array:
     return np.asarray(generator.standard_gamma(alpha) * beta)
 
 
-def _poisson(generator: Any, rate: Array) -> Array:
+def _poisson(generator: np.random.Generator, rate: Array) -> Array:
     usual = rate < 1e18  # Beyond that, the spread is lost in rounding. NaN stays NaN.
     return np.where(usual, generator.poisson(np.where(usual, rate, 0)), rate)
 
 
-def _failures(generator: Any, k: Array, p: Array) -> Array:
+def _failures(generator: np.random.Generator, k: Array, p: Array) -> Array:
     return _poisson(generator, _gamma(generator, k, (1 - p) / p))
 
 
-def _dispersed(generator: Any, mu: Array, alpha: Array) -> Array:
+def _dispersed(generator: np.random.Generator, mu: Array, alpha: Array) -> Array:
     spread = np.where(alpha == 0, 1, alpha)
     return _poisson(generator, mu * np.where(alpha == 0, 1, _gamma(generator, 1 / spread, spread)))
 

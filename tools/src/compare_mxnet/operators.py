@@ -28,7 +28,7 @@ def cases(seed: int, draws: int) -> Iterator[Case]:
     sys.path.insert(0, str(_TABLE))
     harness = importlib.import_module("op_harness")
     for row in harness.ROWS:
-        if row.is_numpy:  # Its names are our own, and its reference is NumPy.
+        if row.is_numpy or row.is_private:  # Its names are our own, and its reference is NumPy.
             continue
         dtypes = [dtype for dtype in row.dtypes if dtype != "bfloat16"]
         for call in row.samples:
