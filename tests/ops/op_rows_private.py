@@ -81,8 +81,13 @@ ROWS = [
     ),
     Row(
         "_histogram",
-        lambda x, bin_cnt, range: list(np.histogram(x, bin_cnt, range)),
-        [Call(Fixed(B, 4), bin_cnt=2, range=(-2, 2), gives=["int64", None])],
+        lambda x, bins=None, bin_cnt=None, range=None: list(
+            np.histogram(x, bin_cnt or bins, range)
+        ),
+        [
+            Call(Fixed(B, 4), bin_cnt=2, range=(-2, 2), gives=["int64", None]),
+            Call(Fixed(B, 4), Given([-2, 0, 2]), gives=["int64", None]),
+        ],
         {"bins is required": Call(Data(3))},
         slopes=False,
     ),

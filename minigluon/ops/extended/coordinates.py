@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
-from minigluon.base import FLOATS, MXNetError, float32, int64
+from minigluon.base import FLOATS, DType, MXNetError, float32, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.indexing import as_integers, scatter_nd
+from minigluon.ops.record import Settings
 from minigluon.ops.registry import operator
 from minigluon.ops.roles import Index, OwnDtype
 
@@ -102,7 +103,17 @@ def count_sketch(
     )
 
 
-@operator("_histogram", outputs=2, needs={"bins": lambda s: s["bin_cnt"] is None})
+def _counts_and_edges(settings: Settings, inputs: list[DType]) -> list[DType]:
+    """The edges have the dtype of `bins`, or else that of floating data."""
+    return [int64, inputs[-1] if len(inputs) > 1 or inputs[0] in FLOATS else float32]
+
+
+@operator(
+    "_histogram",
+    outputs=2,
+    dtypes=_counts_and_edges,
+    needs={"bins": lambda s: s["bin_cnt"] is None},
+)
 def histogram(
     data: Value,
     bins: OwnDtype | None = None,
@@ -122,6 +133,6 @@ def histogram(
         except ValueError as error:
             raise MXNetError(f"histogram: {error}") from None
 
-    dtype = edges[0].dtype if edges else data.dtype if data.dtype in FLOATS else float32
-    kinds = [Type((count,), int64), Type((count + 1,), dtype)]
+    dtypes = _counts_and_edges({}, [x.dtype for x in (data, *edges)])
+    kinds = [Type((count,), dtypes[0]), Type((count + 1,), dtypes[1])]
     return ir.host_call(call, [ir.widen(x) for x in (data, *edges)], kinds, "histogram")

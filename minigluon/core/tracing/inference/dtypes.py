@@ -15,15 +15,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from minigluon.base import DType, MXNetError, Shape, float32, float64
+from minigluon.base import MAX_AXES, DType, MXNetError, Shape, float32, float64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value
 from minigluon.core.tracing.annotations import declared_dtype
 from minigluon.core.tracing.graph import Node, Output, outer_inputs
 from minigluon.ops import precision, scalars
 from minigluon.ops.scope import Scope
-
-_MOST_AXES = 6  # Of the arrays that a definition is tried on.
 
 
 def infer_dtypes(
@@ -58,7 +56,7 @@ def result_dtypes(node: Node, inputs: Mapping[str, DType], strict: bool = False)
     settings = node.op.settings(node.attributes)
     if node.op.dtypes is not None:
         return node.op.dtypes(settings, list(inputs.values()))
-    for ndim in range(1, _MOST_AXES + 1):
+    for ndim in range(1, MAX_AXES + 1):
         with contextlib.suppress(MXNetError), precision.following(None):
             types = _small_types(node, inputs, (1,) * ndim)
             return [kind.dtype for kind in result_types(node, types)]
