@@ -39,7 +39,8 @@ def contract(
         parts.append(sizes)
     (lead, rows, depth), (_, other_depth, columns) = parts
     if depth != other_depth:
-        raise MXNetValueError(f"the axes to sum over must match, got {depth} and {other_depth}")
+        left, right = (" x ".join(map(str, sizes)) for sizes in (depth, other_depth))
+        raise MXNetValueError(f"the axes to sum over must match, got {left} and {right}")
     return ir.reshape(multiply(*operands), (*lead, *rows, *columns))
 
 

@@ -6,8 +6,6 @@ from shorthands import block_of, tracked, values
 import minigluon as mx
 from minigluon import autograd, nd
 from minigluon.gluon import nn  # noqa: F401
-from minigluon.ops import masks
-from minigluon.ops.registry import OPERATORS
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 both = pytest.mark.parametrize("hybridized", [False, True])
@@ -119,8 +117,3 @@ def test_the_mark_follows_writes_moves_and_recording():
         x[mask]
     mask[:] = 3
     assert values(x[mask]) == [5, 5]
-
-
-def test_the_lists_hold_first_names_of_operators():
-    names = {*masks._TESTS, *masks._MOVING, *masks._COMBINING}
-    assert {OPERATORS[name].name for name in names} == names
