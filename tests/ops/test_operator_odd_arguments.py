@@ -39,12 +39,13 @@ def test_odd_arguments_raise_nothing_but_mxnet_error(row):
             arrays, attributes = op.bind(inputs, {**call.attributes, **odd})
             dtype = next((x.dtype for x in inputs if hasattr(x, "dtype")), DTYPES["float32"])
             values = {name: odd_value(rng, x, dtype) for name, x in arrays.items()}
-            results = op.expand(values, attributes, Scope(rng.random() < 0.5), ir.Origin(op.name))
+            scope = Scope(rng.random() < 0.5)
+            results = op.expand(values, attributes, scope, ir.Origin(op.name))
         except MXNetError as error:
             assert row.name in str(error)
             continue
         results = results if isinstance(results, list) else [results]
-        graph = ir.Graph(tuple(values.values()), tuple(results))
+        graph = ir.Graph((*values.values(), scope.key), tuple(results))
         grads = gradients(graph, [ir.placeholder(*y.type) for y in results], graph.inputs)
         assert all(grad is None or grad.type == x.type for grad, x in zip(grads, graph.inputs))
 
