@@ -224,7 +224,7 @@ def as_numpy(result: Any) -> Any:
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an operator. Symbols from `sym.var` give a graph."""
-    if args and modes.trace is None and is_untyped(args[0]):
+    if args and type(args[0]) is not ndarray and modes.trace is None and is_untyped(args[0]):
         return composing(call)(name, *args, **kwargs)
     out = kwargs.get("out")
     result = dispatch.call(OPERATORS[name], args, kwargs)
