@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from minigluon.compiler.backend import storage as _storage
 from minigluon.core import dialects
+from minigluon.core import ndarray as ndarray  # Programs say `nd.ndarray.NDArray`.
 from minigluon.core.creation import array, concatenate, empty, from_dlpack, from_numpy
 from minigluon.core.ndarray import NDArray
 from minigluon.ndarray import contrib, image, linalg, namespaces, random

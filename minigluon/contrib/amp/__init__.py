@@ -2,5 +2,6 @@
 
 from minigluon.contrib.amp import amp
 from minigluon.contrib.amp.amp import *  # noqa: F403
+from minigluon.gluon import loss_scaler as loss_scaler  # MXNet has it here.
 
 __all__ = amp.__all__
