@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import numbers
 import sys
@@ -59,8 +60,9 @@ def forget_programs() -> None:
     _calls.clear()
 
 
-def _parameters(op: Operator) -> tuple[list[inspect.Parameter], int]:
-    """Return the parameters that users see, and the place of `ctx` among them.
+@functools.cache  # `nd`, `sym` and the methods each ask, for every name of an operator.
+def _signature(op: Operator) -> tuple[inspect.Signature, int]:
+    """Return the signature that users see, and the place of `ctx` in it.
 
     As in MXNet, what makes an array from nothing takes `ctx` and `out` by position too: `ctx`
     before `dtype`, but after it for the functions of `nd.random`.
@@ -71,12 +73,14 @@ def _parameters(op: Operator) -> tuple[list[inspect.Parameter], int]:
     name = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
     kind = name.POSITIONAL_OR_KEYWORD if makes else name.KEYWORD_ONLY
     ctx, out = (name.replace(name=option, kind=kind) for option in ("ctx", "out"))
-    return [*own[:at], ctx, *own[at:], out, name], at if makes else sys.maxsize
+    signature = inspect.Signature([*own[:at], ctx, *own[at:], out, name])
+    return signature, at if makes else sys.maxsize
 
 
 def function_for(op: Operator, name: str) -> Callable[..., Any]:
     """Return `op` as users call it, with its signature and docstring."""
-    parameters, ctx_at = _parameters(op)
+    signature, ctx_at = _signature(op)
+    parameters = list(signature.parameters.values())
     # Under NumPy's shapes, a filler or a sampler that is given the shape () leaves out all axes.
     sized = ctx_at != sys.maxsize and "shape" in op.parameters
     shape_at = list(op.parameters).index("shape") if sized else None
@@ -97,7 +101,7 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
             return ndarray.NDArray(result._data.reshape(()), result._ctx)
         return result
 
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__signature__ = signature  # type: ignore[attr-defined]
     function.__name__ = function.__qualname__ = name
     function.__doc__ = op.function.__doc__
     return function

@@ -8,7 +8,7 @@ from minigluon.support import homes
 
 _PLUMBING = "it is a part of MXNet's own machinery"
 
-# Patterns for paths below `mx`, and the reason or the remedy.
+# Paths below `mx`, where `*` stands for any text, and the reason or the remedy.
 REASONS = {
     "api library libinfo tvmop *.register base._LIB base.c_* base.check_call": (
         "it serves MXNet's C library, and there is none here"
@@ -63,11 +63,16 @@ METHODS = {
 }
 
 
+def _matches(path: str, pattern: str) -> bool:
+    """Compile only a pattern that may match, since `import minigluon` itself asks for a reason."""
+    return all(part in path for part in pattern.split("*")) and fnmatchcase(path, pattern)
+
+
 def reason(path: str) -> str:
     """Return why `mx.<path>` is left out, or nothing."""
     path = homes.public_name(path).removeprefix("minigluon.").removeprefix("mxnet.")
     for patterns, text in REASONS.items():
-        if any(fnmatchcase(path, pattern) for pattern in patterns.split()):
+        if any(_matches(path, pattern) for pattern in patterns.split()):
             return text
     return ""
 

@@ -1,8 +1,12 @@
 """Ready-made networks, and loaders for their published weights."""
 
-from minigluon.gluon.model_zoo import bert
+from typing import TYPE_CHECKING
+
 from minigluon.support import lazy
 
-__getattr__ = lazy.submodules(__name__, "model_store", "vision")
+if TYPE_CHECKING:
+    from minigluon.gluon.model_zoo import bert
+
+__getattr__ = lazy.submodules(__name__, "bert", "model_store", "vision")
 
 __all__ = ["bert", "model_store", "vision"]

@@ -30,7 +30,7 @@ def test_importing_minigluon_loads_none_of_the_outer_layer():
     done = python("-c", "import sys, minigluon; print(*sys.modules)")
     loaded = set(done.stdout.split())
     assert "minigluon.gluon" in loaded, done.stderr
-    outer = "classic image io numpy onnx ops.extended"
+    outer = "classic gluon.model_zoo.bert image io numpy onnx ops.extended"
     assert not loaded & {"scipy", *(f"minigluon.{name}" for name in outer.split())}
 
 
