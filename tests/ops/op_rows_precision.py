@@ -1,4 +1,4 @@
-"""Rows for the operators of mixed precision. tests/precision gives them mixed dtypes."""
+"""Rows for the operators of mixed precision. tests/contrib/amp gives them mixed dtypes."""
 
 import numpy as np
 from op_records import EVERY, B, Call, Data, Fixed, Given, Index, Row

@@ -1,4 +1,4 @@
-"""Rows for the operators about sparse storage, on dense arrays. tests/sparse has sparse ones."""
+"""Rows for the storage operators, on dense arrays. tests/ndarray/sparse has sparse ones."""
 
 import numpy as np
 from op_records import EVERY, Call, Data, Given, Index, Row

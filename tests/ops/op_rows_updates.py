@@ -1,4 +1,4 @@
-"""Rows for the update operators. tests/training follows their states over several steps."""
+"""Rows for the update operators. tests/optimizer follows their states over several steps."""
 
 import numpy as np
 from op_records import Call, Fixed, Row, State

@@ -63,7 +63,7 @@ def main() -> int:
     minigluon.alias_as_mxnet()
     errors = missing(json.loads(output.splitlines()[-1]))
     if unexplained := [path for path, error in errors.items() if "left out" not in error]:
-        print("Add these, or explain them in minigluon/left_out.py:", *unexplained, sep="\n  ")
+        print("Add these, or explain them in support/left_out.py:", *unexplained, sep="\n  ")
         return 1
     opening = PAGE.read_text("utf-8").partition(MARK)[0]
     PAGE.write_text(f"{opening}{MARK}\n{table(errors)}", "utf-8")
