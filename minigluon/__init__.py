@@ -25,6 +25,7 @@ from minigluon.support import homes, lazy
 from minigluon.support.mpi import watch_start as _watch_start
 from minigluon.symbol import attribute, name
 from minigluon.symbol.attribute import AttrScope
+from minigluon.symbol.functions import hybridize
 
 __version__ = base.VERSION
 
@@ -107,6 +108,7 @@ __all__ = [
     "explain",
     "gluon",
     "gpu",
+    "hybridize",
     "image",
     "init",
     "initializer",

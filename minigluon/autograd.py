@@ -13,21 +13,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigluon.base import FLOATS, MXNetError
+from minigluon.base import FLOATS, MAX_AXES, MXNetError
 from minigluon.compiler.ir import Origin
 from minigluon.compiler.runtime import location
 from minigluon.core import dialects
 from minigluon.core.backward import walk
 from minigluon.core.dispatch import invoke
 from minigluon.core.internals import buffer_of, is_numpy, place_of, type_of
+from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.stored import StoredArray
 from minigluon.core.tape import Entry, Gradients, Heads, Source, Targets, source_of
+from minigluon.core.tracing import mapping
+from minigluon.core.tracing.active import refuse_to_trace, traced_tape
+from minigluon.core.tracing.nesting import flatten, unflatten
 from minigluon.support import lazy
+from minigluon.support.arguments import integer, refuse
+from minigluon.symbol.functions import HybridFunction, followed
 
 _OWN = [
     "Function",
@@ -36,6 +42,7 @@ _OWN = [
     "grad",
     "is_recording",
     "is_training",
+    "jvp",
     "mark_variables",
     "pause",
     "predict_mode",
@@ -43,6 +50,7 @@ _OWN = [
     "set_recording",
     "set_training",
     "train_mode",
+    "vmap",
 ]
 # MXNet's programs get these too from `from mxnet.autograd import *`.
 __getattr__ = lazy.borrowing(
@@ -136,7 +144,8 @@ def _listed(
 ) -> list[Any]:
     arrays = list(given) if isinstance(given, list | tuple) else [given]
     for array in arrays:
-        if not isinstance(array, NDArray) and not (optional and array is None):
+        is_array = isinstance(array, NDArray if traced_tape() is None else Array)
+        if not is_array and not (optional and array is None):
             raise MXNetError(f"{who}: {name} must be NDArrays, got {type(array).__name__}")
     if count is not None and len(arrays) != count:
         raise MXNetError(f"{who}: {name} must be {count} array(s), got {len(arrays)}")
@@ -154,6 +163,7 @@ def mark_variables(
     variables: Arrays, gradients: Arrays, grad_reqs: str | Sequence[str] = "write"
 ) -> None:
     """Like `attach_grad`, with the given arrays to hold the gradients."""
+    refuse_to_trace("it calls mark_variables")
     arrays = _listed("mark_variables", "variables", variables)
     grads = _listed("mark_variables", "gradients", gradients, len(arrays))
     requests = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
@@ -185,7 +195,10 @@ def backward(
     They always belong to the pass that was recorded: `train_mode` is only the mode in which the
     `backward` of a `Function` runs.
     """
-    walk(*_heads("backward", heads, head_grads), retain_graph, train_mode)
+    if (tape := traced_tape()) is not None:
+        tape.backward(*_heads("backward", heads, head_grads), retain_graph)
+    else:
+        walk(*_heads("backward", heads, head_grads), retain_graph, train_mode)
 
 
 def grad(
@@ -201,12 +214,14 @@ def grad(
     With `create_graph` they are recorded, and so can be differentiated in turn.
     """
     arrays = _listed("grad", "variables", variables)
+    retain = create_graph if retain_graph is None else retain_graph
+    if (tape := traced_tape()) is not None:
+        return tape.gradients(*_heads("grad", heads, head_grads), arrays, retain, create_graph)
     sources = []
     for position, array in enumerate(arrays):
         if (source := place_of(array)) is None:
             raise MXNetError(f"grad: call attach_grad() on variables[{position}] before recording")
         sources.append(source)
-    retain = create_graph if retain_graph is None else retain_graph
     found = walk(*_heads("grad", heads, head_grads), retain, train_mode, create_graph, sources)
     with _Modes(create_graph, train_mode):
         # Copies, since a gradient may be a head's own, or that of another variable.
@@ -220,6 +235,97 @@ def _like(x: NDArray, gradient: StoredArray | None) -> NDArray:
             invoke("np.full_like", x, 0).as_np_ndarray() if is_numpy(x) else invoke("zeros_like", x)
         )
     return (gradient.as_np_ndarray() if is_numpy(x) else gradient.as_nd_ndarray()).copy()
+
+
+def jvp(function: Callable[..., Any], primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
+    """Return `function(*primals)`, and its derivative in the direction of `tangents`.
+
+    Both are nested as the function's result is. Under `record`, both can be differentiated.
+
+    >>> from minigluon import nd
+    >>> y, slope = jvp(lambda x: x * x, nd.array([1, 2, 3]), nd.array([1, 0, 10]))
+    >>> slope.asnumpy().tolist()
+    [2.0, 0.0, 60.0]
+    """
+    points = _listed("jvp", "primals", primals)
+    directions = _listed("jvp", "tangents", tangents, len(points))
+    for point, direction in zip(points, directions):
+        if type_of(point).dtype not in FLOATS:
+            raise MXNetError(f"jvp: primals must be floating, got {type_of(point)}")
+        if type_of(direction) != type_of(point):
+            raise MXNetError(
+                f"jvp: the tangent of {type_of(point)} must be the same, got {type_of(direction)}"
+            )
+    is_recorded, outputs = modes.recording, list[Any]()
+    with record(modes.training):
+        steps = list(map(_zero_variable, points))
+        moved = [x + step for x, step in zip(points, steps)]
+        nest = flatten(followed(function, "the function of jvp")(*moved), outputs)
+        # A backward pass is linear in its head gradients, so its own backward pass is the jvp.
+        floats = [y for y in outputs if type_of(y).dtype in FLOATS]
+        weights = list(map(_zero_variable, floats))
+        pulled = _gradients_of_sum(floats, weights, steps, create_graph=True)
+        pushed = iter(_gradients_of_sum(pulled, directions, weights, is_recorded))
+    slopes = [next(pushed) if type_of(y).dtype in FLOATS else _like(y, None) for y in outputs]
+    if not is_recorded:
+        outputs = [y.detach() for y in outputs]
+    results = (iter([x.as_nd_ndarray() for x in arrays]) for arrays in (outputs, slopes))
+    return unflatten(nest, next(results)), unflatten(nest, next(results))
+
+
+def _zero_variable(like: NDArray) -> NDArray:
+    with pause():
+        zeros = _like(like, None)
+    zeros.attach_grad()
+    return zeros
+
+
+def _gradients_of_sum(
+    arrays: Sequence[NDArray], weights: Sequence[NDArray], variables: list[Any], create_graph: bool
+) -> list[NDArray]:
+    """Differentiate the weighted sum of `arrays`, which need not depend on each variable."""
+    if not variables:
+        return []
+    terms = [x * weight for x, weight in zip(arrays, weights)] + [x * 0 for x in variables]
+    total = invoke("add_n", *(term.sum().astype("float32").reshape(1) for term in terms))
+    return grad(total, variables, None, True, create_graph, modes.training)
+
+
+def vmap(
+    function: Callable[..., Any], in_axes: int | Sequence[int | None] = 0, out_axes: int = 0
+) -> Callable[..., Any]:
+    """Return a function that calls `function` on each example of a batch, and stacks the results.
+
+    `in_axes` is the axis of the examples, for all positional arguments or for each. An argument
+    with None, and any keyword argument, is shared. The results have the examples along `out_axes`.
+
+    It gives what a loop would, random draws included, but is hybridized, and runs all the examples
+    at once. So make it once, and call it often. If it cannot be compiled, it warns and loops.
+
+    >>> from minigluon import nd
+    >>> w = nd.array([1, 2])
+    >>> w.attach_grad()
+    >>> def gradient(x):
+    ...     with record():
+    ...         loss = nd.dot(x, w) ** 2
+    ...     return grad(loss, w)[0]
+    >>> vmap(gradient)(nd.array([[1, 0], [1, 1]])).asnumpy().tolist()
+    [[2.0, 0.0], [6.0, 6.0]]
+    """
+    if not callable(function):
+        refuse("vmap", "function", "a function", function)
+    axes = tuple(in_axes) if isinstance(in_axes, Sequence) else in_axes
+    for axis in axes if isinstance(axes, tuple) else [axes]:
+        if axis is not None:
+            integer("vmap", "in_axes", axis, -MAX_AXES, MAX_AXES)
+    out_axis = integer("vmap", "out_axes", out_axes, -MAX_AXES, MAX_AXES)
+    name = getattr(function, "__name__", type(function).__name__)
+
+    def for_each_example(*args: Any, **kwargs: Any) -> Any:
+        return mapping.mapped(followed(function, name), axes, out_axis, *args, **kwargs)
+
+    for_each_example.__name__ = f"vmap({name})"
+    return HybridFunction(for_each_example)
 
 
 class Function:

@@ -19,6 +19,7 @@ class ActiveTrace(Protocol):
     ctx: Context
     typed: bool
     observer: Any
+    tape: Any
 
     def apply(
         self,

@@ -211,8 +211,9 @@ class NDArray(StoredArray):
         The array is cut off from whatever it was computed from. The gradient has the storage type
         `stype`, by default the array's own.
         """
-        if modes.trace is not None:
-            modes.trace.refuse("it calls attach_grad")
+        if modes.trace is not None and modes.trace.tape is not None:
+            modes.trace.tape.attach_grad(self, grad_req, stype)
+            return
         grad, stype = None, stype or self.stype
         if stype != "default":
             grad = dispatch.invoke(
@@ -232,8 +233,8 @@ class NDArray(StoredArray):
     @property
     def grad(self) -> Any:
         """The gradient, after `attach_grad`; otherwise None."""
-        if modes.trace is not None:  # No guard would notice a later `attach_grad`.
-            modes.trace.refuse("it reads the grad of an array")
+        if modes.trace is not None and modes.trace.tape is not None:
+            return modes.trace.tape.grad_of(self)
         source = self._source
         return source.grad if isinstance(source, Leaf) else None
 
@@ -252,6 +253,9 @@ class NDArray(StoredArray):
         self, out_grad: NDArray | None = None, retain_graph: bool = False, train_mode: bool = True
     ) -> None:
         """Compute the gradients of this array, weighted by `out_grad` (by default, ones)."""
+        if modes.trace is not None and modes.trace.tape is not None:
+            modes.trace.tape.backward([self], [out_grad], retain_graph)
+            return
         if out_grad is not None and not isinstance(out_grad, NDArray):
             raise MXNetError(
                 f"backward: out_grad must be an NDArray, got {type(out_grad).__name__}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import weakref
 from collections.abc import Sequence
 
@@ -25,12 +26,14 @@ from minigluon.core.tape import (
     Heads,
     Source,
     Targets,
+    before_write,
     prepare_write,
     source_of,
 )
 from minigluon.ops.masks import Flow
 
 _ONE_HEAD: tuple[bool, ...] = (True,)
+_is_writeable = operator.attrgetter("flags.writeable")
 
 
 def run(
@@ -68,6 +71,8 @@ def run(
         return list(map(make, program.run(data, into), itertools.repeat(ctx)))
 
     derivative = program.derivative(tuple(wanted))
+    if into:
+        into = [*into, *[None] * (derivative.forward.results - len(into))]
     results = derivative.forward.run(data, into) if view is None else [view]
     for position in derivative.saved:
         kept.append(results[position])
@@ -104,6 +109,10 @@ def _before_updates(
     program: Program, inputs: Sequence[StoredArray], data: list[Buffer], recorded: bool
 ) -> list[Buffer]:
     """Get the inputs that the program writes ready, and return what the tape is to keep."""
+    written = list(map(data.__getitem__, program.updates))
+    if not modes.recording and all(map(_is_writeable, written)):  # Then nothing can be refused.
+        before_write(*written)
+        return data
     kept = data.copy()
     for position in program.updates:
         prepare_write(inputs[position], "a state update", inputs[position].grad is not None)

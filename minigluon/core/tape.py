@@ -209,7 +209,7 @@ def _any_keeps(entries: Iterator[Entry], owners: set[int]) -> bool:
 
 def before_write(*arrays: Buffer) -> None:
     """Give every live entry its own copy of what it keeps in the memory of `arrays`."""
-    before_write_to(set(map(storage.owner, arrays)))
+    before_write_to(storage.owners(arrays))
 
 
 def before_write_to(owners: set[int]) -> None:

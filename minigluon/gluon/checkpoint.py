@@ -13,6 +13,7 @@ from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.core import streams
 from minigluon.core.internals import buffer_of, type_of
+from minigluon.core.tracing.active import refuse_to_trace
 from minigluon.formats.reading import damaged
 from minigluon.gluon.block import Block
 from minigluon.gluon.data import positions
@@ -79,6 +80,7 @@ class Checkpoint:
 
         The parts must be built as they were for saving, and given in the same order.
         """
+        refuse_to_trace("it loads a checkpoint")
         source = f"Checkpoint.load: '{fname}'"
         with opened("Checkpoint.load", fname) as stream:
             content = state_format.read(stream, source, "checkpoint")

@@ -25,14 +25,16 @@ import numpy as np
 from minigluon import lr_scheduler
 from minigluon import ndarray as nd
 from minigluon import optimizer as optimizers
-from minigluon.base import DType, float32, float64, int32
+from minigluon.base import DType, float64, int32
 from minigluon.compiler import ir
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Value
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.core.internals import buffer_of
 from minigluon.ndarray import NDArray
-from minigluon.optimizer.fused import FusedStep
+from minigluon.ops import registry
+from minigluon.optimizer.fused import FusedStep, Names
 from minigluon.optimizer.optimizer import Index
 from minigluon.support import config
 
@@ -113,7 +115,7 @@ class DeviceSteps:
         own |= {"lr": ([_RATE] * len(indices), places.get("lr", ones)), "wd": (ones, ones)}
         settings = dict.fromkeys(steps[0].settings(), _ONE)
         settings |= {"rescale_grad": _RESCALE, "admitted": _ADMITTED}
-        self._names = tuple(own), tuple(settings)
+        self.names = Names(tuple(own), tuple(settings))
         shared = np.array([list(settings.values()), [_ONE] * len(settings)])
         self._places = np.concatenate([*map(np.array, own.values()), shared], axis=1, dtype=int32)
 
@@ -131,31 +133,39 @@ class DeviceSteps:
         self, grads: Sequence[Sequence[NDArray]], carried: NDArray | float, growth_interval: int
     ) -> None:
         """Start one step. `grads`, by copy, hold the factor `carried`."""
-        ctx, optimizer, first = self._ctx, self.optimizer, self._steps[0]
+        ctx = self._ctx
         verdicts = (nd.multi_all_finite(*each).as_in_context(ctx) for each in grads)
-        finite = functools.reduce(operator.mul, verdicts)
-        self._add_row()
+        finite = buffer_of(functools.reduce(operator.mul, verdicts))
+        inputs = [finite, *self.next_inputs(carried, growth_interval, self.optimizer.rescale_grad)]
+        types = tuple(ir.Type(each.shape, each.dtype) for each in inputs)
+        tally, numbers = _program(types, self._steps[0].dtype_of_numbers, ctx).run(inputs)
+        for step in self._steps:
+            there = numbers if step.ctx == ctx else step.ctx.device.copy_of(numbers)
+            step.apply_with(self.names, there)
+        self.note_started(tally)
 
-        weights, settings = len(self._indices), first.settings()
-        factors = [1.0] * (weights * (len(self._names[0]) - 2))
+    def next_inputs(
+        self, carried: NDArray | float, growth_interval: int, rescale_grad: float
+    ) -> list[Buffer]:
+        """Return what `scaled_step` takes for one more step, after the verdict."""
+        optimizer = self.optimizer
+        self._add_row()
+        settings = self._steps[0].settings() | {"rescale_grad": 1}
+        factors = [1.0] * (len(self._indices) * (len(self.names.own) - 2))
         rates = optimizer._scaled(1.0, self._indices, "lr_mult")
-        rescale, settings["rescale_grad"] = settings["rescale_grad"], 1
         given = [*factors, *rates, *optimizer._get_wds(self._indices), *settings.values(), 1]
-        inputs = [
+        return [
             buffer_of(self._tally),
-            buffer_of(finite).reshape(()),
             buffer_of(carried) if isinstance(carried, NDArray) else np.array(carried, float64),
-            np.array([rescale, growth_interval], float64),
+            np.array([rescale_grad, growth_interval], float64),
             self._table,
             np.array(given, float64),
             self._places,
         ]
-        program = _program(self._table.shape[1], len(given), first.dtype_of_numbers, ctx)
-        tally, numbers = program.run(inputs)
-        for step in self._steps:
-            there = numbers if step.ctx == ctx else step.ctx.device.copy_of(numbers)
-            step.apply_with(*self._names, there)
-        self._tally, self.started = NDArray(tally, ctx), self.started + 1
+
+    def note_started(self, tally: Buffer) -> None:
+        """Count a step that has been started, and that will leave `tally`."""
+        self._tally, self.started = NDArray(tally, self._ctx), self.started + 1
 
     def _add_row(self) -> None:
         optimizer, updates = self.optimizer, self.started + 1
@@ -199,28 +209,25 @@ def _adapted(old: Tally, finite: Value, growth_interval: Value) -> Tally:
     )
 
 
-@functools.lru_cache(maxsize=64)
-def _program(columns: int, count: int, dtype: DType, ctx: Context) -> Program:
-    """Return the program that gives the new tally, and the `count` numbers of the update."""
-    inputs = (
-        tally := ir.placeholder((len(Tally._fields),), float64),
-        verdict := ir.placeholder((), float32),
-        carried := ir.placeholder((), float64),
-        settings := ir.placeholder((2,), float64),
-        table := ir.placeholder((MOST_STEPS, columns), float64),
-        given := ir.placeholder((count,), float64),
-        places := ir.placeholder((2, count), int32),
-    )
+@registry.operator("np._scaled_step", amp="never", outputs=2)
+def scaled_step(*arrays: Value, numbers_dtype: DType) -> list[Value]:
+    """Return the new tally, and the numbers of the update. See `DeviceSteps.next_inputs`."""
+    verdict, tally, carried, settings, table, given, places = arrays
     with ir.originating(ir.Origin("the loss scale")):
-        old, finite = Tally(*_entries(tally)), ir.reshape(verdict, (1,)) > 0
+        old, finite = Tally(*_entries(tally)), verdict > 0
         rescale, growth_interval = _entries(settings)
         picked = ir.gather(table, ir.reshape(ir.cast(old.taken, int32), (1, 1)), 0)
-        parts = [ir.cast(finite, float64), rescale / carried, ir.reshape(picked, (columns,))]
+        parts = [ir.cast(finite, float64), rescale / carried, ir.reshape(picked, (picked.size,))]
         row = ir.concatenate(parts, 0)
-        first, second = (ir.gather(row, ir.reshape(at, (count,)), 0) for at in _entries(places))
-        numbers = ir.cast(given * first * second, dtype)
-        new = ir.concatenate(_adapted(old, finite, growth_interval), 0)
-    return Program(ir.Graph(inputs, (new, numbers)), ctx)
+        first, second = (ir.gather(row, ir.reshape(at, given.shape), 0) for at in _entries(places))
+        numbers = ir.cast(given * first * second, numbers_dtype)
+        return [ir.concatenate(_adapted(old, finite, growth_interval), 0), numbers]
+
+
+@functools.lru_cache(maxsize=64)
+def _program(types: tuple[ir.Type, ...], dtype: DType, ctx: Context) -> Program:
+    inputs = tuple(ir.placeholder(*kind) for kind in types)
+    return Program(ir.Graph(inputs, tuple(scaled_step(*inputs, numbers_dtype=dtype))), ctx)
 
 
 def _entries(x: Value) -> list[Value]:

@@ -12,14 +12,18 @@ from minigluon.core.internals import buffer_of, place_of
 from minigluon.core.tracing import retraces
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.symbol.compiled import TraceCache
+from minigluon.symbol.functions import HybridFunction
 
 
-def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
+def explain(block: HybridBlock | HybridFunction[..., Any], *inputs: Any, **kwargs: Any) -> Report:
     """Return the kernels that `block(*inputs)` runs as when hybridized, forward and backward.
 
     Nothing is run. The mode is the caller's: inside `autograd.record()`, the report shows a
     training step, whose forward pass also saves values. The backward pass is for the parameters
     and inputs that have a gradient attached or, if none has, for all floating inputs.
+
+    It also takes what `hybridize(function)` returns. Gradients and updates that the function makes
+    itself are steps of the forward pass. For code that runs imperatively, an error says why.
 
     Each step says why it is apart from those before it, and `retraces` says why the block's calls
     since `hybridize()` needed new programs. A notebook shows the report as a picture.
@@ -29,9 +33,12 @@ def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
     >>> [step.operators for step in explain(block, nd.ones((4, 8))).forward]
     [['multiply', 'add', 'softmax']]
     """
-    if not isinstance(block, HybridBlock):
-        raise MXNetError(f"explain: block must be a HybridBlock, got {type(block).__name__}")
-    program, arrays = TraceCache().prepare(block.name, block._traced, inputs, kwargs)
+    if not isinstance(block, HybridBlock | HybridFunction):
+        raise MXNetError(
+            "explain: block must be a HybridBlock or a hybridized function, "
+            f"got {type(block).__name__}"
+        )
+    program, arrays = TraceCache().prepare(block._name, block._traced, inputs, kwargs)
     accesses = [access_of(buffer_of(array)) for array in arrays]
     wanted = tuple(source is not None and source.differentiable for source in map(place_of, arrays))
     if not any(wanted):
@@ -41,4 +48,4 @@ def explain(block: HybridBlock, *inputs: Any, **kwargs: Any) -> Report:
     forward = derivative.forward if autograd.is_recording() else program
     calls = {node.origin for node in program.graph.nodes} - {None}
     passes = steps_of(forward, accesses), steps_of(backward, accesses)
-    return Report(block.name, len(calls), *passes, retraces.reasons(list(block._traces.misses)))
+    return Report(block._name, len(calls), *passes, retraces.reasons(list(block._traces.misses)))

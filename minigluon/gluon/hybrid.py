@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from minigluon import ndarray as nd
@@ -23,6 +23,7 @@ from minigluon.core.tracing.active import (
     watch,
 )
 from minigluon.core.tracing.compiled import NOT_COMPILED
+from minigluon.core.tracing.nesting import holds_sparse
 from minigluon.core.tracing.state.rebuilding import first_array_in
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
@@ -185,7 +186,7 @@ class HybridBlock(Block):
         """Return the results of a call, or `NOT_COMPILED` if it has to run imperatively."""
         if self._traces.owner is not self:
             self._own_traces()
-        sparse = _holds_sparse(args) or (kwargs and _holds_sparse(kwargs.values()))
+        sparse = holds_sparse(args) or (kwargs and holds_sparse(kwargs.values()))
         if not settings.naive and not sparse:
             return self._traces.attempt(self._name, self._traced, args, kwargs)
         self._traces.note(args, kwargs)
@@ -229,18 +230,6 @@ def _context_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Context:
         return args[0].ctx
     array = first_array_in((args, kwargs))
     return current_context() if array is None else array.ctx
-
-
-def _holds_sparse(arguments: Iterable[Any]) -> bool:
-    for x in arguments:
-        if isinstance(x, nd.NDArray):
-            if x.stype != "default":
-                return True
-        elif isinstance(x, list | tuple | dict) and _holds_sparse(
-            x.values() if isinstance(x, dict) else x
-        ):
-            return True
-    return False
 
 
 def _argument(parameter: Parameter, ctx: Context) -> Any:

@@ -60,23 +60,36 @@ class LossScaler:
 
     def _scaled(self, losses: Sequence[NDArray]) -> list[NDArray]:
         """Return `losses` times the scale, which their gradients will carry."""
-        losses = [widened(loss) for loss in losses]
+        losses, scale = [widened(loss) for loss in losses], self._put_in()
+        if isinstance(scale, NDArray):
+            return [loss * like(loss, scale) for loss in losses]
+        return [loss * scale for loss in losses]
+
+    def _put_in(self) -> NDArray | float:
+        """Return the scale, and note that the gradients will carry it."""
         if self._pending is None:
-            scale = number("amp.scale_loss", "loss_scale", self.loss_scale, 2.0**-64, 2.0**64)
-            self._carried = scale
-            return [loss * scale for loss in losses]
-        self._carried = self._pending.scale
-        return [loss * _like(loss, self._carried) for loss in losses]
+            self._carried = number(
+                "amp.scale_loss", "loss_scale", self.loss_scale, 2.0**-64, 2.0**64
+            )
+        else:
+            self._carried = self._pending.scale
+        return self._carried
+
+    def _take_out(self) -> NDArray | float | None:
+        """Return the factor in the gradients, if any, and note that they are to lose it."""
+        carried = self._carried
+        if carried is not None:
+            self._carried, self._unscaled = None, True
+        return carried
 
     def _unscale(self, grads: Sequence[NDArray]) -> None:
         """Take the scale out of the gradients, with one program for each context."""
-        if self._carried is None:
+        if (carried := self._take_out()) is None:
             return
         with autograd.pause():
             for ctx, arrays in _by_context(grads).items():
-                factor = nd.array(1 / self._carried, ctx, "float32").reshape(1)
-                self._traces.run("amp.unscale", _multiply, (arrays, factor), {})
-        self._carried, self._unscaled = None, True
+                factor = nd.array(1 / carried, ctx, "float32").reshape(1)
+                self._traces.run("amp.unscale", multiply, (arrays, factor), {})
 
     def _take_carried(self) -> Any:
         carried, self._carried, self._unscaled = self._carried, None, False
@@ -107,17 +120,23 @@ class LossScaler:
         self, steps: list[FusedStep], indices: list[list[int]], copies: Gradients
     ) -> bool:
         """Start `steps` so that the device takes or skips them, and tell whether that could be."""
-        if not device_steps.can_run(steps[0].optimizer):
+        if (pending := self._pending_for(steps, indices)) is None:
             return False
+        with autograd.pause():
+            pending.start(copies, self._take_carried(), self.growth_interval)
+        return True
+
+    def _pending_for(self, steps: list[FusedStep], indices: list[list[int]]) -> DeviceSteps | None:
+        """Return the pending steps that `steps` can follow, or None if the host must decide."""
+        if not device_steps.can_run(steps[0].optimizer):
+            return None
         if self._pending is None or not self._pending.serves(steps):
             self._settle()
             if not device_steps.count_alike(steps[0].optimizer, indices):
-                return False
+                return None
             self._pending = DeviceSteps(steps, indices[0], self.loss_scale, self._good_steps)
             self._pending.optimizer._pending = self
-        with autograd.pause():
-            self._pending.start(copies, self._take_carried(), self.growth_interval)
-        return True
+        return self._pending
 
     def _settle(self) -> None:
         """Wait for the steps that were left to the device, and take over its counts."""
@@ -142,12 +161,14 @@ def _warn_of_skipping() -> None:
     )
 
 
-def _like(loss: NDArray, scale: NDArray) -> NDArray:
+def like(loss: NDArray, scale: NDArray) -> NDArray:
+    """Return `scale` as an array that `loss` can be multiplied by."""
     factor = scale.astype(loss.dtype).as_in_context(loss.context)
     return factor.as_np_ndarray() if is_numpy(loss) else factor
 
 
-def _multiply(arrays: list[NDArray], factor: NDArray) -> None:
+def multiply(arrays: list[NDArray], factor: NDArray) -> None:
+    """Multiply `arrays` in place, in float32 at least."""
     for array in arrays:
         wide = widened(array)
         array[:] = wide * factor.astype(wide.dtype)

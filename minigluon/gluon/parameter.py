@@ -22,6 +22,7 @@ from minigluon.core.tracing.active import (
     open_trace,
     refuse_to_trace,
     setting_up,
+    traced_tape,
     untraced,
     watch,
 )
@@ -252,6 +253,7 @@ class Parameter(Declaration):
         dtype_source: str = "current",
     ) -> None:
         """Take saved values, initialized or not. See `Block.load_parameters` for the options."""
+        refuse_to_trace(f"it loads {self.name}")
         if fault := self._misfit(data, cast_dtype):
             raise MismatchError(f"{self._title} cannot be loaded: {fault}")
         if ctx is None:
@@ -269,6 +271,7 @@ class Parameter(Declaration):
     def reset_ctx(self, ctx: Contexts | None) -> None:
         """Move the parameter to the contexts `ctx`. The first copy gives the values."""
         contexts = as_contexts(self._title, current_context() if ctx is None else ctx)
+        refuse_to_trace(f"it moves {self.name}")
         if self._deferred_init:
             self._deferred_init = self._deferred_init._replace(contexts=contexts)
         else:
@@ -299,6 +302,8 @@ class Parameter(Declaration):
                 self._restore(gradients)
 
     def _gradients(self) -> list[NDArray]:
+        if modes.trace is not None:
+            watch(self)
         return [array.grad for array in self._copies() if array.grad is not None]
 
     def _restore(self, gradients: list[NDArray]) -> None:
@@ -375,8 +380,7 @@ class Parameter(Declaration):
 
     def zero_grad(self) -> None:
         """Set the gradients to zero, if there are any."""
-        refuse_to_trace(f"it calls zero_grad on {self.name}")
-        with _off_the_record():
+        with _off_the_record() if traced_tape() is None else autograd.pause():
             for gradient in self._gradients():
                 gradient[...] = 0
 
@@ -385,6 +389,7 @@ class Parameter(Declaration):
 
         Copies drift apart where each context updates its own, as BatchNorm's statistics do.
         """
+        refuse_to_trace(f"it saves {self.name}")
         with _off_the_record():
             first, *others = (array.copyto(cpu()) for array in self.list_data())
             if all(np.array_equal(first.asnumpy(), other.asnumpy()) for other in others):

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 from minigluon import autograd
 from minigluon.base import MXNetError, MXNetValueError
 from minigluon.core.internals import place_of
+from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import Leaf, Source
+from minigluon.core.tracing.active import refuse_to_trace
+from minigluon.gluon import traced_updates
 from minigluon.gluon.loss_scaler import LossScaler, ScalerState
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
@@ -56,6 +59,7 @@ class Trainer:
     job, which all start from rank 0's values. `step` then takes the size of the whole batch.
     """
 
+    _bookkeeping: frozenset[str] = frozenset()  # To a trace, no other trainer can take its place.
     _by_name = False
     _replicas: Any = None  # What sums across ranks, if there are several.
 
@@ -68,6 +72,7 @@ class Trainer:
         compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
+        refuse_to_trace("it makes a Trainer")
         self._sums = kvstore is not None
         if compresses(compression_params):
             raise MXNetValueError(
@@ -114,6 +119,9 @@ class Trainer:
         A gradient is stale if `backward` has not written it since the last step. That is an
         error, which changes nothing; with `ignore_stale_grad`, its parameter is skipped.
         """
+        if modes.trace is not None:
+            traced_updates.update(self, batch_size, ignore_stale_grad)
+            return
         rescale = self._rescale_for(batch_size)
         copies = self._due(ignore_stale_grad)
         if len(copies) > 1 or self._replicas:
@@ -127,6 +135,9 @@ class Trainer:
 
         This and then `update` make a `step`, with room between them to clip the gradients.
         """
+        if modes.trace is not None:
+            traced_updates.check_alone(self)
+            return
         if not self._sums:  # Then there are no ranks either.
             return
         for parameter in self._params:
@@ -144,6 +155,9 @@ class Trainer:
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Do as `step`, for gradients that `allreduce_grads` has summed already."""
+        if modes.trace is not None:
+            traced_updates.update(self, batch_size, ignore_stale_grad)
+            return
         rescale = self._rescale_for(batch_size)
         self._apply(self._due(ignore_stale_grad), rescale)
 
@@ -180,6 +194,14 @@ class Trainer:
             if self._loaded_loss_scaler is not None:
                 self._amp_loss_scaler._resume(self._loaded_loss_scaler)
         return self._amp_loss_scaler
+
+    def _check_may_scale(self) -> None:
+        scaler = self._amp_loss_scaler
+        if scaler and scaler._unscaled and any(each.grad_req == "add" for each in self._params):
+            raise MXNetError(
+                "amp.scale_loss: this would add scaled gradients to unscaled ones. With "
+                "grad_req='add', call amp.unscale once, after the last backward of the step."
+            )
 
     def _snapshot(self) -> Snapshot:
         snapshot = self._updaters[0]._snapshot(dump_optimizer=True)

@@ -13,6 +13,9 @@ from minigluon import ndarray as nd
 from minigluon.base import FLOATS, MXNetValueError, as_dtype, computing_dtype, float32, float64
 from minigluon.context import Context
 from minigluon.core import dialects
+from minigluon.core.methods import Array
+from minigluon.core.tracing.active import traced_tape
+from minigluon.core.tracing.effects import Effect
 from minigluon.gluon.downloading import check_sha1, download, replace_file
 from minigluon.ndarray import NDArray
 from minigluon.support.arguments import integer, number, refuse
@@ -89,9 +92,11 @@ def clip_global_norm(
     arrays = list(arrays)
     if not arrays:
         refuse("clip_global_norm", "arrays", "a list of at least one NDArray", arrays)
+    tape = traced_tape()
     for index, array in enumerate(arrays):
-        if not isinstance(array, NDArray) or as_dtype(array.dtype) not in FLOATS:
-            arrived = as_dtype(array.dtype) if isinstance(array, NDArray) else type(array)
+        is_array = isinstance(array, NDArray if tape is None else Array)
+        if not is_array or as_dtype(array.dtype) not in FLOATS:
+            arrived = as_dtype(array.dtype) if is_array else type(array)
             refuse("clip_global_norm", f"arrays[{index}]", "an NDArray of floats", arrived)
     dtype = float64 if any(array.dtype == float64 for array in arrays) else float32
     with autograd.pause():
@@ -100,19 +105,46 @@ def clip_global_norm(
             for array in arrays
         ]
         norm = nd.concat(*norms, dim=0).norm()
-        result = norm.asscalar() if check_isfinite else norm
-        if check_isfinite and not math.isfinite(result):
-            warnings.warn(
-                f"clip_global_norm: the norm is {result}; nothing was clipped", stacklevel=2
-            )
-        elif not check_isfinite or result > max_norm:
-            scale = nd.minimum(max_norm / (norm + 1e-8), 1.0)
-            for array in arrays:
-                wide = widened(array)
-                wide *= scale.astype(wide.dtype, copy=False).as_in_context(array.context)
-                if wide is not array:
-                    wide.astype(array.dtype).copyto(array)
+        if not check_isfinite:
+            _scale(arrays, _shrinking(norm, max_norm))
+            return norm
+        if tape is not None:
+            clips = (norm > max_norm) * (norm < math.inf)
+            _scale(arrays, nd.where(clips, _shrinking(norm, max_norm), nd.ones_like(norm)))
+            tape.add(_FiniteNorm(), [norm])
+            return tape.as_number(norm)
+        result = norm.asscalar()
+        if _is_finite(result) and result > max_norm:
+            _scale(arrays, _shrinking(norm, max_norm))
     return result
+
+
+def _shrinking(norm: NDArray, max_norm: float) -> NDArray:
+    return nd.minimum(max_norm / (norm + 1e-8), 1.0)
+
+
+def _scale(arrays: list[NDArray], factor: NDArray) -> None:
+    for array in arrays:
+        wide = widened(array)
+        wide *= factor.astype(wide.dtype, copy=False).as_in_context(array.context)
+        if wide is not array:
+            wide.astype(array.dtype).copyto(array)
+
+
+def _is_finite(norm: float) -> bool:
+    """Tell whether `norm` is finite, and warn if not."""
+    if not math.isfinite(norm):
+        warnings.warn(f"clip_global_norm: the norm is {norm}; nothing was clipped", stacklevel=3)
+    return math.isfinite(norm)
+
+
+class _FiniteNorm(Effect):
+    """Gives that warning after each run of a trace."""
+
+    label = "the norm of the gradients"
+
+    def after(self, reported: Sequence[NDArray]) -> None:
+        _is_finite(reported[0].asscalar())
 
 
 def widened(array: NDArray) -> NDArray:

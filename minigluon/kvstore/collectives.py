@@ -16,12 +16,14 @@ from minigluon.compiler.backend.devices import Buffer
 from minigluon.context import Context, cpu
 from minigluon.core.internals import buffer_of
 from minigluon.core.recording import prepare_write
+from minigluon.core.tracing.active import refuse_to_trace
 from minigluon.ndarray import NDArray
 from minigluon.support.mpi import Job
 
 BUCKET_BYTES = 4 << 20
 # Whether MPI sums one bucket while the next is packed. tools/scaling times both ways.
 OVERLAP = False
+_EXCHANGES = "it exchanges arrays with other ranks"
 
 
 def describe(array: NDArray) -> str:
@@ -33,6 +35,7 @@ def broadcast(
     job: Job, what: str, arrays: Sequence[NDArray], root: int = 0, names: Sequence[str] = ()
 ) -> None:
     """Give `arrays` the values that they have on `root`."""
+    refuse_to_trace(_EXCHANGES)
     job.agree(f"{what} from rank {root}", list(map(describe, arrays)), names)
     if job.size == 1:
         return
@@ -52,6 +55,7 @@ def allreduce(
     job: Job, what: str, arrays: Sequence[NDArray], names: Sequence[str] = (), average: bool = False
 ) -> None:
     """Replace `arrays` with their sums or means over the ranks. 16-bit floats add in float32."""
+    refuse_to_trace(_EXCHANGES)
     what = f"{what} (mean)" if average else what
     job.agree(what, [f"{describe(x)} on a {_kind(x.context)}" for x in arrays], names)
     if job.size == 1:

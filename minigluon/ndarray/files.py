@@ -15,6 +15,7 @@ from minigluon.core import dialects
 from minigluon.core.creation import array
 from minigluon.core.internals import buffer_of
 from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing.active import refuse_to_trace
 from minigluon.formats import array_file, safetensors
 from minigluon.formats.reading import damaged
 from minigluon.support.atomic import replacing
@@ -96,6 +97,8 @@ def opened(caller: str, fname: Path, write: bool = False) -> Iterator[BinaryIO]:
     """Open a user's file to read or to replace; the system's errors become `MXNetError`."""
     if not isinstance(fname, (str, bytes, os.PathLike)) or "\0" in os.fsdecode(fname):
         raise MXNetError(f"{caller}: fname must be a path, got {fname!r:.80}")
+    if write:
+        refuse_to_trace(f"it calls {caller}")
     path = os.fsdecode(fname)
     try:
         with replacing(path) if write else open(path, "rb") as stream:

@@ -96,9 +96,13 @@ def normal(
 ) -> Value:
     """Draw from the normal distribution with mean `loc` and standard deviation `scale`."""
     shape, (center, spread) = spread_parameters(shape, dtype, loc, scale)
-    radius = apply("sqrt", 2 * _unit_exponential(scope, shape, center.dtype))  # Box and Muller.
-    unit = radius * apply("cos", unit_uniform(scope, shape, center.dtype) * math.tau)
+    unit = unit_normal(scope, shape, center.dtype)
     return ir.cast(center + _not_negative(spread, "scale") * unit, dtype)
+
+
+def unit_normal(scope: Scope, shape: Shape, dtype: DType) -> Value:
+    radius = apply("sqrt", 2 * _unit_exponential(scope, shape, dtype))  # Box and Muller.
+    return radius * apply("cos", unit_uniform(scope, shape, dtype) * math.tau)
 
 
 @operator("random.exponential")

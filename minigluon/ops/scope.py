@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from minigluon.base import Shape, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.ops import precision
 from minigluon.ops.masks import Masks
+
+
+class OpenMap(NamedTuple):
+    """The batch of each stand-in for an example, and the scope's earlier fields: see `mapping`."""
+
+    batches: dict[Value, Value]
+    key: Value
+    draws: int
+    runs: dict[Hashable, Value]
 
 
 class Scope:
@@ -27,6 +37,7 @@ class Scope:
         self.updates: dict[Value, Value] = {}
         # For each body that may be skipped, such as a branch, how often it ran: an int32[1].
         self.runs: dict[Hashable, Value] = {}
+        self.open_maps: list[OpenMap] = []
 
     def random_bits(self, shape: Shape) -> Value:
         """Return fresh, uniform int32 bits. Fused and unfused runs get the same ones."""

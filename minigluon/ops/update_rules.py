@@ -44,6 +44,11 @@ def sgd(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[
     return weight + velocity, velocity
 
 
+def sgld(given: Settings, weight: Value, grad: Value) -> Sequence[Value]:
+    (moved,) = sgd(given, weight, grad)
+    return [moved + given["spread"] * given["noise"]]
+
+
 def nag(given: Settings, weight: Value, grad: Value, *state: Value) -> Sequence[Value]:
     def descent(at: Value) -> Value:
         return given["lr"] * (_clip(grad, given) + given["wd"] * at)

@@ -2,36 +2,54 @@
 
 Every number that may change between steps is an input of that program, in one small array. So a
 program depends only on the rule, the names of its settings and the types of the arrays.
+It is a trace of one operator for each weight, which a hybridized step makes a part of its own.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigluon import autograd
 from minigluon import ndarray as nd
-from minigluon.base import FLOATS, DType, MXNetError, Shape, computing_dtype, float32, float64
-from minigluon.compiler import ir
+from minigluon.base import (
+    FLOATS,
+    DType,
+    MXNetError,
+    Shape,
+    computing_dtype,
+    float32,
+    float64,
+    int64,
+)
 from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.devices import Buffer
-from minigluon.compiler.ir import Type, Value
+from minigluon.compiler.ir import Origin, Type
 from minigluon.compiler.runtime import collector
-from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
+from minigluon.core import streams
+from minigluon.core.dispatch import invoke
 from minigluon.core.internals import buffer_of, type_of
+from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import before_write_to
+from minigluon.core.tracing.active import open_trace, refuse_to_trace, tracing
+from minigluon.core.tracing.trace import Compiled, Trace
+from minigluon.core.tracing.tracer import Tracer
 from minigluon.ops.update_rules import Rule
+from minigluon.ops.updating import Update
 from minigluon.optimizer import finite
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
 from minigluon.support import config
 
 # What a step on all weights at once goes around.
 _HOOKS = ("update", "update_multi_precision", "_get_lr", "_get_wd", "_update_count")
+BY_HAND = "it calls an optimizer itself, and not through a Trainer"
 
 
 class FusedOptimizer(Optimizer):
@@ -85,6 +103,7 @@ class FusedOptimizer(Optimizer):
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """Update one weight or, given four lists, several."""
+        refuse_to_trace(BY_HAND)
         if isinstance(index, (list, tuple)):
             for each in zip(index, weight, grad, state, strict=True):
                 self.update(*each)
@@ -161,6 +180,30 @@ class _Slot(NamedTuple):
     has_master: bool  # Whether the first of `state` is the weight's float32 copy.
 
 
+class Names(NamedTuple):
+    """The order of an update's numbers: one for each weight under each `own` name, then others."""
+
+    own: tuple[str, ...]
+    shared: tuple[str, ...]
+
+    def count_for(self, weights: int) -> int:
+        return len(self.own) * weights + len(self.shared)
+
+    def places(self, weight: int, weights: int) -> dict[str, int]:
+        """Return where the numbers of one of several weights lie."""
+        places = {name: at for at, name in enumerate(self.shared, len(self.own) * weights)}
+        return places | {name: row * weights + weight for row, name in enumerate(self.own)}
+
+
+class _Form(NamedTuple):
+    """All that the graph of an update depends on."""
+
+    who: str
+    rule: Rule
+    names: Names
+    slots: tuple[_Slot, ...]
+
+
 class FusedStep:
     """The update of some weights on one context, ready to be repeated.
 
@@ -177,7 +220,7 @@ class FusedStep:
     ) -> None:
         self.optimizer, self.ctx = optimizer, weights[0].ctx
         self.operands = [*weights, *grads, *states]
-        self.switches = optimizer.multi_precision, optimizer._state_count()
+        self.switches = self.current_switches()
         slots, written, self.by_weight = [], [], []
         for weight, grad, state in zip(weights, grads, states):
             has_master = masters and optimizer._needs_master(weight)
@@ -187,9 +230,14 @@ class FusedStep:
             self.by_weight.append(finite.Operands([grad], [weight], parts))
         self.slots = tuple(slots)
         self.dtype_of_numbers = _dtype_of_numbers(self.slots)
+        self._written = written
         self.owners = {storage.owner(buffer_of(array)) for array in written}
         self.arrays = [buffer_of(array) for array in (*written, *grads)]
-        self.made_for: tuple[str, ...] = ()  # The variant of the engine, and the settings' names.
+        self._made_for: tuple[str, Names] | None = None  # With the variant of the engine.
+
+    def current_switches(self) -> tuple[bool, int]:
+        """Return the optimizer's settings that decide what a state consists of."""
+        return self.optimizer.multi_precision, self.optimizer._state_count()
 
     def _parts(self, weight: NDArray, state: Any, has_master: bool) -> list[NDArray]:
         optimizer, parts = self.optimizer, []
@@ -230,12 +278,12 @@ class FusedStep:
         states: Iterable[Any],
     ) -> bool:
         """Tell whether this step was made for these very objects."""
-        operands, mine = [*weights, *grads, *states], self.optimizer
+        operands = [*weights, *grads, *states]
         return (
-            optimizer is mine
+            optimizer is self.optimizer
             and len(operands) == len(self.operands)
             and all(map(operator.is_, operands, self.operands))
-            and self.switches == (mine.multi_precision, mine._state_count())
+            and self.switches == self.current_switches()
         )
 
     def run(self, indices: Sequence[Index]) -> None:
@@ -246,29 +294,52 @@ class FusedStep:
 
     def apply(self, indices: Sequence[Index], rates: list[float], decays: list[float]) -> None:
         """Make one update, with a learning rate and a weight decay for each weight."""
-        optimizer = self.optimizer
-        own = optimizer._per_weight(rates, indices) | {"wd": decays}
+        own = self.optimizer._per_weight(rates, indices) | {"wd": decays}
         settings = self.settings()
-        if (config.settings.variant, *settings) != self.made_for:
-            self._prepare(tuple(own), tuple(settings))
+        names, numbers = (tuple(own), tuple(settings)), self._vector(own, settings)
+        if config.settings.finite:
+            with finite.checking(self.optimizer, indices, self.by_weight):
+                self.apply_with(names, numbers)
+        else:
+            self.apply_with(names, numbers)
+
+    def apply_with(self, names: tuple[tuple[str, ...], tuple[str, ...]], numbers: Buffer) -> None:
+        """Make one update with `numbers`, which may lie on the device. See `Names`."""
+        if (config.settings.variant, names) != self._made_for:
+            self._prepare(Names(*names), numbers)
+        before_write_to(self.owners)
+        if self._draws:
+            self._executable([*self._inputs, numbers, streams.reserve(self._draws, self.ctx)], ())
+        else:
+            self._executable([*self._inputs, numbers], ())
+
+    def numbers(self, indices: Sequence[Index], rescale_grad: float) -> Buffer:
+        """Return the numbers of an update that has been counted."""
+        optimizer, settings = self.optimizer, self.settings()
+        own = optimizer._per_weight(optimizer._get_lrs(indices), indices)
+        own["wd"], settings["rescale_grad"] = optimizer._get_wds(indices), rescale_grad
+        return self._vector(own, settings)
+
+    def _vector(self, own: dict[str, list[float]], settings: dict[str, float]) -> Buffer:
         numbers: list[float] = []
         for each in own.values():
             numbers += each
         numbers += settings.values()
-        self.numbers[:] = numbers
-        before_write_to(self.owners)
-        if config.settings.finite:
-            with finite.checking(optimizer, indices, self.by_weight):
-                self.executable(self.inputs, ())
-        else:
-            self.executable(self.inputs, ())
+        return np.array(numbers, self.dtype_of_numbers)
 
-    def apply_with(self, own: tuple[str, ...], names: tuple[str, ...], numbers: Buffer) -> None:
-        """Make one update with `numbers` that lie on the device, in the order of `_program`."""
-        if (config.settings.variant, *names) != self.made_for:
-            self._prepare(own, names)
-        before_write_to(self.owners)
-        self.executable([*self.arrays, numbers], ())
+    def names(self, indices: Sequence[Index]) -> Names:
+        """Return the order of the next update's numbers."""
+        before = self.optimizer._count_for_now(indices)
+        own = self.optimizer._per_weight([0.0] * len(indices), indices)
+        self.optimizer._take_count_back(indices, before)
+        return Names((*own, "wd"), tuple(self.settings()))
+
+    def trace(self, names: Names, numbers: Array, grads: Sequence[Array]) -> None:
+        """Add the update to the open trace, with the symbols of its numbers and its gradients."""
+        _trace_update(self._form(names), self._written, grads, numbers)
+
+    def _form(self, names: Names) -> _Form:
+        return _Form(type(self.optimizer).__name__, self.optimizer._rule, names, self.slots)
 
     def settings(self) -> dict[str, float]:
         """Return the numbers that all the weights share."""
@@ -279,69 +350,42 @@ class FusedStep:
             settings["clip_gradient"] = optimizer.clip_gradient
         return settings
 
-    def _prepare(self, own: tuple[str, ...], names: tuple[str, ...]) -> None:
-        who = type(self.optimizer).__name__
-        program = _program(who, self.optimizer._rule, own, names, self.slots, self.ctx)
-        self.numbers = np.empty(*program.graph.inputs[-1].type)
-        self.inputs = [*self.arrays, self.numbers]
-        self.executable = program.executable_for(self.inputs)
-        self.made_for = (config.settings.variant, *names)
+    def _prepare(self, names: Names, numbers: Buffer) -> None:
+        program, positions = _compiled(self._form(names), self.ctx)[:2]
+        self._inputs, self._draws = [self.arrays[at] for at in positions[:-1]], program.draws
+        key = [np.zeros(2, int64)] if program.draws else []
+        self._executable = program.executable_for([*self._inputs, numbers, *key])
+        self._made_for = config.settings.variant, names
+
+
+def _trace_update(
+    form: _Form, written: Sequence[Array], grads: Sequence[Array], numbers: Array
+) -> None:
+    """Trace the update of each weight. `written` has each of them, followed by its state."""
+    remaining = iter(written)
+    for position, (slot, grad) in enumerate(zip(form.slots, grads)):
+        arrays = list(itertools.islice(remaining, 1 + len(slot.state)))
+        places = form.names.places(position, len(grads))
+        how = Update(Origin(form.who, call=position), form.rule, places, slot.has_master)
+        for array, new in zip(arrays, invoke("np._update", numbers, grad, *arrays, how=how)):
+            open_trace().write(array, new, recording=False)
 
 
 @functools.lru_cache(maxsize=1024)
 @collector.paused()
-def _program(
-    who: str,
-    rule: Rule,
-    own: tuple[str, ...],
-    names: tuple[str, ...],
-    slots: tuple[_Slot, ...],
-    ctx: Context,
-) -> Program:
-    """Return the program on: each weight with its state, the gradients, and the numbers.
-
-    The numbers are one for each weight under each name in `own`, then the settings called `names`.
-    If one of those is "admitted", nothing changes where it is 0.
-    """
-    count = len(slots)
-    numbers = ir.placeholder((len(own) * count + len(names),), _dtype_of_numbers(slots))
-    grads = [ir.placeholder(*slot.weight) for slot in slots]
-    written: list[Value] = []
-    results: list[Value] = []
-    for position, (slot, grad) in enumerate(zip(slots, grads)):
-        places = {name: len(own) * count + offset for offset, name in enumerate(names)}
-        places |= {name: row * count + position for row, name in enumerate(own)}
-        dtype = computing_dtype(slot.weight.dtype)
-        old = [ir.placeholder(*kind) for kind in (slot.weight, *slot.state)]
-        with ir.originating(ir.Origin(who, call=position)):
-            given = {name: ir.cast(_entry(numbers, at), dtype) for name, at in places.items()}
-            weight, *state = (ir.cast(value, dtype) for value in old)
-            if slot.has_master:
-                # Where the weight was set from outside, the copy is out of date.
-                master = state.pop(0)
-                agrees = ir.apply("eq", ir.cast(master, slot.weight.dtype), old[0])
-                weight = ir.where(agrees, master, weight)
-            weight, *state = rule(given, weight, ir.widen(grad) * given["rescale_grad"], *state)
-            state = [_flushed(value) for value in state]
-            new = [weight, weight, *state] if slot.has_master else [weight, *state]
-            for value, target in zip(new, old, strict=True):
-                value = ir.cast(value, target.dtype)
-                if "admitted" in given:
-                    value = ir.where(given["admitted"] > 0, value, target)
-                results.append(value)
-        written += old
-    graph = ir.Graph((*written, *grads, numbers), tuple(results))
-    return Program(graph, ctx, updates=range(len(written)))
+def _compiled(form: _Form, ctx: Context) -> Compiled:
+    """Return an update alone, on each weight with its state, then the grads, then the numbers."""
+    written = [kind for slot in form.slots for kind in (slot.weight, *slot.state)]
+    numbers = Type((form.names.count_for(len(form.slots)),), _dtype_of_numbers(form.slots))
+    types = [*written, *(slot.weight for slot in form.slots), numbers]
+    with autograd.pause():
+        trace = Trace(types, ctx, Tracer)
+        trace.expansion.scope.finite = ""  # `finite.checking` can name the weight.
+        symbols = trace.arguments
+        with tracing(trace):
+            _trace_update(form, symbols[: len(written)], symbols[len(written) : -1], symbols[-1])
+    return trace.compile(types)
 
 
 def _dtype_of_numbers(slots: Sequence[_Slot]) -> DType:
     return float64 if any(slot.weight.dtype == float64 for slot in slots) else float32
-
-
-def _flushed(state: Value) -> Value:
-    """Return zero for a denormal, where a decaying mean would stick and slow every later step."""
-    return ir.where(ir.apply("abs", state) < float(np.finfo(state.dtype).tiny), 0, state)
-
-
-def _entry(vector: Value, position: int) -> Value:
-    return ir.reshape(ir.slices(vector, [slice(position, position + 1)]), ())

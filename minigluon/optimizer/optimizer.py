@@ -197,6 +197,19 @@ class Optimizer:
                 highest = count
         attributes["num_update"] = highest + lead
 
+    def _count_for_now(self, indices: Sequence[Index]) -> list[Any]:
+        """Do as `_update_count`, and return what `_take_count_back` needs."""
+        if self._pending:
+            self._settle()
+        before = list(map(self.__dict__.__getitem__, self._run_numbers))
+        self._update_count(indices)
+        return before
+
+    def _take_count_back(self, indices: Sequence[Index], before: Sequence[Any]) -> None:
+        for index in indices:
+            self._index_update_count[index] -= 1
+        vars(self).update(zip(self._run_numbers, before))
+
     def _get_lrs(self, indices: Sequence[Index]) -> list[float]:
         return self._scaled(self.learning_rate, indices, "lr_mult")
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 from minigluon import autograd
 from minigluon.base import MXNetError, MXNetValueError, Shape
 from minigluon.context import Context
+from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
-from minigluon.optimizer.fused import FusedOptimizer, FusedStep, check_pair
+from minigluon.core.tracing.active import invalidate, refuse_to_trace
+from minigluon.optimizer.fused import BY_HAND, FusedOptimizer, FusedStep, check_pair
 from minigluon.optimizer.optimizer import Index, Layout, Optimizer
 from minigluon.optimizer.progress import Progress
 from minigluon.optimizer.refitting import refitted
@@ -35,6 +38,8 @@ class Updater:
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         """Update one weight, or, given three lists, several."""
+        if modes.trace is not None:
+            modes.trace.refuse(BY_HAND)
         if not isinstance(index, (list, tuple)):
             index, grad, weight = [index], [grad], [weight]
         optimizer, step = self.optimizer, self._step
@@ -52,16 +57,27 @@ class Updater:
         if not all(w.stype == g.stype == "default" for w, g in zip(weight, grad)):
             self._with_sparse(index, grad, weight)
             return
-        self._step = None
         with autograd.pause():
-            states = [self._state_for(*pair) for pair in zip(index, weight)]
-            together = len({each.context for each in weight}) == 1
-            if together and isinstance(optimizer, FusedOptimizer) and optimizer._is_unaltered():
-                self._step = FusedStep(optimizer, weight, grad, states)
-                self._step.run(index)
+            if (step := self._fused_step(index, grad, weight)) is not None:
+                step.run(index)
             else:
-                for arguments in zip(index, weight, grad, states):
+                for arguments in zip(index, weight, grad, map(self.states.get, index)):
                     optimizer.update_multi_precision(*arguments)
+
+    def _fused_step(
+        self, indices: Sequence[Index], grads: Sequence[NDArray], weights: Sequence[NDArray]
+    ) -> FusedStep | None:
+        """Get dense weights' states ready. Return what updates all at once, if anything can."""
+        optimizer, step = self.optimizer, self._step
+        self._progress.take_turn(optimizer)
+        if step and step.serves(optimizer, weights, grads, map(self.states.get, indices)):
+            return step
+        self._step = None
+        states = [self._state_for(*pair) for pair in zip(indices, weights)]
+        together = len({each.context for each in weights}) == 1
+        if together and isinstance(optimizer, FusedOptimizer) and optimizer._is_unaltered():
+            self._step = FusedStep(optimizer, weights, grads, states)
+        return self._step
 
     def _with_sparse(self, *columns: Any) -> None:
         """Update what is sparse one by one, and the rest together."""
@@ -126,10 +142,13 @@ class Updater:
         return self.states[index]
 
     def _snapshot(self, dump_optimizer: bool) -> Snapshot:
+        refuse_to_trace("it saves an optimizer's states")
         self._progress.take_turn(self.optimizer)
         return Snapshot.of(self.optimizer, self.states, self._made_for, dump_optimizer)
 
     def _restore(self, saved: Snapshot, source: str) -> None:
+        refuse_to_trace("it loads an optimizer's states")
+        invalidate(self)
         self._progress.take_turn(self.optimizer)
         saved.apply_to(self.optimizer, source)
         self.states, self._made_for, self._step = saved.states, saved.made_for, None

@@ -55,19 +55,15 @@ class Signum(MomentumOptimizer):
 class SGLD(MomentumOptimizer):
     """Langevin dynamics: `w -= lr / 2 * (clip(g) + wd * w)`, plus normal noise of variance lr."""
 
-    _rule = staticmethod(update_rules.sgd)
+    _rule = staticmethod(update_rules.sgld)
     _master_comes_first = True
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(0.0, **kwargs)
 
-    def _factors(self, count: int) -> dict[str, float]:
-        return {"lr": 0.5}
-
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        super().update(index, weight, grad, state)
-        spread = math.sqrt(number(self, "the learning rate", self._get_lr(index), 0))
-        weight += nd.random.normal(0, spread, weight.shape, weight.dtype, weight.context)
+    def _per_weight(self, rates: list[float], indices: Sequence[Index]) -> dict[str, list[float]]:
+        spreads = [math.sqrt(number(self, "the learning rate", rate, 0)) for rate in rates]
+        return {"lr": [rate / 2 for rate in rates], "spread": spreads}
 
 
 @register

@@ -128,6 +128,18 @@ def test_an_optimizers_update_is_never_cut_short(monkeypatch):
     net.hybridize()
     step(net, gluon.Trainer(net.collect_params(), "sgd"), nd.ones((4, 2)))
     assert watched == [True, True, False]  # Forward, backward, update.
+    trainer, x = gluon.Trainer(net.collect_params(), "sgd"), nd.ones((4, 2))
+
+    @mx.hybridize
+    def whole_step():
+        with autograd.record():
+            loss = net(x)
+        loss.backward()
+        trainer.step(4)
+        return loss
+
+    whole_step()
+    assert watched[3:] == [False]
 
 
 def interrupted_at(call, function):

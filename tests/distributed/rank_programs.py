@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import types
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -195,7 +196,27 @@ def loaded_on_rank_0(rank, size, store):
     return values(net)
 
 
+def hybridized_step(rank, size, store):
+    net = nn.Dense(2)
+    net.initialize(mx.init.Xavier())
+    trainer = gluon.Trainer(net.collect_params(), "sgd", RATE, store)
+
+    @mx.hybridize
+    def learn(x):
+        with autograd.record():
+            loss = (net(x) - 1).square()
+        loss.backward()
+        trainer.step(ROWS)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*exchanges gradients with other ranks")
+        for step in range(3):
+            learn(nd.array(np.array_split(draw(ROWS, 4, seed=step), size)[rank]))
+    return values(net)
+
+
 TRAININGS = (
+    hybridized_step,
     averaging_optimizer,
     own_batch_sizes,
     loaded_on_rank_0,

@@ -136,13 +136,20 @@ def check_gradients(row, call, dtype, **how):
         assert_close(grad, slopes, max(3 * TOLERANCES[dtype], 1e-6))
 
 
+# These mean nothing as a call of their own. The tests of hybridized steps and of vmap cover them.
+PARTS_OF_TRANSFORMS = {
+    "np._examples", "np._for_all_examples", "np._gradients", "np._scaled_step", "np._update",
+}  # fmt: skip
+
+
 def test_every_operator_has_one_row():
     package = Path(mx.__file__).parent
     for path in package.rglob("*.py"):  # Some operators are defined only when their module loads.
         if "minigluon.ops.registry" in path.read_text(encoding="utf-8"):
             parts = path.relative_to(package.parent).with_suffix("").parts
             importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    assert sorted(row.name for row in ROWS) == sorted({op.name for op in OPERATORS.values()})
+    names = {op.name for op in OPERATORS.values()} - PARTS_OF_TRANSFORMS
+    assert sorted(row.name for row in ROWS) == sorted(names)
     assert all(row.samples and (row.bad or row.through) for row in ROWS)
 
 

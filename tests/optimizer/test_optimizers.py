@@ -81,7 +81,7 @@ def test_new_settings_take_effect_and_build_no_program(monkeypatch):
     made = optimizer.SGD(learning_rate=1, momentum=0.5, clip_gradient=9)
     updater, weight, grad = optimizer.Updater(made), nd.zeros(1), nd.ones(1)
     assert after(1, updater, weight, grad) == -1
-    monkeypatch.setattr(fused, "_program", None)
+    monkeypatch.setattr(fused, "_compiled", None)
     made.set_learning_rate(2)
     made.wd, made.momentum, made.rescale_grad, made.clip_gradient = 1, 0.25, 8, 4
     assert after(1, updater, weight, grad) == -1 - 0.25 - 2 * (4 - 1)

@@ -123,7 +123,11 @@ def test_export():
 def test_hybridize():
     data = nd.array([[1, 2], [-9, 0], [3, 4]])
     encoder = nn.HybridSequential()
-    page = run("hybridize", F=nd, data=data, encoder=encoder, Layer=classifier)
+    loader = gluon.data.DataLoader(samples(), 16)
+    page = run("hybridize", F=nd, data=data, encoder=encoder, Layer=classifier, loader=loader)
+    assert page.trainer.optimizer.num_update == 4
+    assert (page.weights.shape, page.biases.shape) == ((16, 2, 3), (16, 2))
+    assert page.jacobian.asnumpy().tolist() == [[0.25, -0.25], [-0.25, 0.25]]
     assert page.last.asnumpy().tolist() == [4, 6] and len(encoder) == 24
     smoothed = page.Smoothed()
     smoothed.hybridize()

@@ -38,8 +38,10 @@ def plan_for(
     return make_plan(graph, accesses, updates, ctx.device.plan_options(settings.fuses, saved))
 
 
-def compile_plan(plan: Plan, ctx: Context) -> executable.Executable | cuda.Executable | None:
-    """Return the compiled plan.
+def compile_plan(
+    plan: Plan, ctx: Context, whole: bool = False
+) -> executable.Executable | cuda.Executable | None:
+    """Return the compiled plan. Ctrl-C waits for the end of a `whole` one.
 
     If the CPU's cannot be had, warn once, unless that is to be an error. NumPy cannot stand in
     for a GPU, so there any failure is an error.
@@ -50,7 +52,7 @@ def compile_plan(plan: Plan, ctx: Context) -> executable.Executable | cuda.Execu
             _show(on_gpu.sources)
         return on_gpu
     try:
-        compiled = executable.Executable(plan)
+        compiled = executable.Executable(plan, whole)
     except compiler.CompileError as error:
         if settings.backend == "native":
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ def owner(data: Buffer) -> int:
     """Return an id that all views of one allocation share, for as long as one of them lives."""
     base = data.base
     return id(base if type(base) is type(data) else data)
+
+
+def owners(buffers: Iterable[Buffer]) -> set[int]:
+    """Return the `owner` of each, without a call for each: a training step has hundreds."""
+    return {id(data.base if type(data.base) is type(data) else data) for data in buffers}
 
 
 def address(data: Buffer) -> int:

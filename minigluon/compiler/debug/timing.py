@@ -27,6 +27,7 @@ class Role(NamedTuple):
     imperative: bool = False
     backward: bool = False
     saved: int = 0  # How many of its results, at the end, are only for the backward pass.
+    whole: bool = False  # Whether Ctrl-C must wait for its end.
 
 
 class Work(NamedTuple):

@@ -78,6 +78,7 @@ def gradients(
 ) -> list[Value | None]:
     """Return the gradient of each of `wanted`, given each output's own. None stands for zero.
 
+    The wanted values may be inputs or nodes.
     Loss operators act if they lie behind an output that has a head, or behind one of `reached`.
     With `finite`, each gradient that leaves an operator is checked: see `ir.finite`.
     """
@@ -96,7 +97,7 @@ def gradients(
             with ir.originating(node.origin):
                 parts[node].append(ir.constant(0, node.dtype, node.shape))
         if node.kind == "result" and node in parts:
-            items[node.inputs[0]][node] = _total(parts.pop(node))
+            items[node.inputs[0]][node] = _total(parts[node])
             continue
         if node not in parts and node not in items:
             continue
@@ -108,7 +109,7 @@ def gradients(
             elif isinstance(node, Results):
                 sent = _pass_back_jointly(node, items[node], active)
             else:
-                sent = _pass_back(node, _total(parts.pop(node)), active)
+                sent = _pass_back(node, _total(parts[node]), active)
             for value, part in sent:
                 assert part.type == value.type, f"the gradient of {node.op} has another type"
                 if finite and value.origin != node.origin:

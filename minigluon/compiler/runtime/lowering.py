@@ -36,7 +36,7 @@ def build(
     on_numpy = settings.backend == "reference" or is_small(graph, role.imperative, ctx)
     if not (on_numpy and ctx.device.is_host):
         plan = plan_for(graph, updates, accesses, ctx, role.saved)
-        run = compile_plan(plan, ctx)
+        run = compile_plan(plan, ctx, role.whole)
     if run is None:
         return _timed(reference.Executable(graph, updates), graph, role, ctx)
     if settings.profile:

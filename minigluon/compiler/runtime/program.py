@@ -34,6 +34,7 @@ class Program:
     """
 
     backward = False  # Whether it computes gradients.
+    whole = False  # Whether Ctrl-C must wait for its end, since it updates weights.
     saved = 0  # How many of its results, at the end, only its backward pass will read.
 
     def __init__(
@@ -94,7 +95,7 @@ class Program:
 
     def _build(self, arrays: Sequence[Buffer]) -> Run:
         accesses = [access_of(x) for x in arrays]
-        role = Role(self.imperative, self.backward, self.saved)
+        role = Role(self.imperative, self.backward, self.saved, self.whole)
         with collector.paused():
             executable = build(self.simplified, self.updates, accesses, role, self.ctx)
         if settings.small_is_plain and is_small(self.simplified, self.imperative, self.ctx):

@@ -27,6 +27,9 @@ from minigluon.contrib.amp.lists import (
     list_lp16_ops,
     policy_from,
 )
+from minigluon.core.methods import Array
+from minigluon.core.modes import modes
+from minigluon.gluon import traced_updates
 from minigluon.gluon.loss_scaler import LossScaler
 from minigluon.gluon.trainer import Trainer
 from minigluon.ndarray import NDArray
@@ -94,15 +97,15 @@ def scale_loss(loss: NDArray | Sequence[NDArray], optimizer_or_trainer: Trainer)
     who, trainer = "amp.scale_loss", optimizer_or_trainer
     scaler = _scaler_of(who, trainer)
     losses: Any = loss if isinstance(loss, list | tuple) else [loss]
-    if not all(isinstance(each, NDArray) for each in losses):
+    is_traced = modes.trace is not None
+    if not all(isinstance(each, Array if is_traced else NDArray) for each in losses):
         refuse(who, "loss", "an NDArray or a list of them", loss)
-    if scaler._unscaled and any(parameter.grad_req == "add" for parameter in trainer._params):
-        raise MXNetError(
-            f"{who}: this would add scaled gradients to unscaled ones. With grad_req='add', "
-            "call amp.unscale once, after the last backward of the step."
-        )
     with autograd.record(train_mode=autograd.is_training()):
-        scaled = scaler._scaled(losses)
+        if is_traced:
+            scaled = traced_updates.scaled(trainer, losses)
+        else:
+            trainer._check_may_scale()
+            scaled = scaler._scaled(losses)
     yield scaled if losses is loss else scaled[0]
 
 
@@ -111,8 +114,12 @@ def unscale(optimizer_or_trainer: Trainer) -> None:
 
     The step does not divide again, and neither does a second call.
     """
-    scaler = _scaler_of("amp.unscale", optimizer_or_trainer)
-    scaler._unscale([grad for each in optimizer_or_trainer._params for grad in each._gradients()])
+    trainer = optimizer_or_trainer
+    scaler = _scaler_of("amp.unscale", trainer)
+    if modes.trace is not None:
+        traced_updates.unscale(trainer)
+    else:
+        scaler._unscale([grad for each in trainer._params for grad in each._gradients()])
 
 
 def _as_trainer(who: str, given: Any) -> Trainer:

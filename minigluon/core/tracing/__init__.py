@@ -5,9 +5,11 @@
 | `trace`, `tracer`, `active` | Recording operator calls on symbols |
 | `graph`, `annotations` | The operator graph that a trace records |
 | `expansion` | From that graph to primitives, for given types |
-| `compiled`, `variants`, `retraces` | Keeping traces and programs, and choosing one for a call |
+| `compiled`, `backoff`, `retraces` | Keeping traces and programs, and choosing one for a call |
 | `calls`, `nesting`, `state` | A call's Python side: its arguments, guards and side effects |
 | `sharing`, `dependencies` | Views and gradients, as imperative code would have them |
+| `traced_tape`, `effects` | Gradients that the code takes, and the Python side of a step |
+| `mapping` | `vmap` |
 | `control_flow`, `bodies` | Loops and branches |
 | `inference`, `open_sizes` | Types in a graph where some are missing |
 | `replay` | Calling a finished graph's operators again |

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from minigluon.core.modes import ActiveTrace, modes
 from minigluon.core.tracing.state.observer import Observer
 from minigluon.core.tracing.trace import Trace
+from minigluon.core.tracing.traced_tape import TracedTape
 
 
 @contextlib.contextmanager
@@ -49,6 +50,11 @@ def watch(thing: object) -> None:
 def observer() -> Observer | None:
     """Return what watches the Python state of the active trace, if anything does."""
     return None if modes.trace is None else modes.trace.observer
+
+
+def traced_tape() -> TracedTape | None:
+    """Return the tape of the active trace, if that is one of a call that is to be run."""
+    return None if modes.trace is None else modes.trace.tape
 
 
 def note_read(thing: object, name: str) -> None:

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 from minigluon.base import NeedsValues
 from minigluon.core.methods import Array
+from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.active import tracing
+from minigluon.core.tracing.effects import Effects
 from minigluon.core.tracing.nesting import CallStructure, flatten, unflatten_call
-from minigluon.core.tracing.state.guards import Guards
+from minigluon.core.tracing.state.guards import Guards, Mismatch
 from minigluon.core.tracing.state.observer import Observer
 from minigluon.core.tracing.state.outcome import Outcome
 from minigluon.core.tracing.state.rebuilding import Call, Recipes
 from minigluon.core.tracing.trace import Trace
+from minigluon.core.tracing.traced_tape import TracedTape
 from minigluon.support import forking
 
 # One trace at a time: meanwhile blocks set up their parameters, and attributes hold symbols.
@@ -35,6 +38,14 @@ class Traced(NamedTuple):
     guards: Guards
     outcome: Outcome | None
     obstacle: Obstacle | None = None
+    effects: Effects | None = None  # If it took gradients or made an update.
+
+    def check(self, args: Any, kwargs: Any, arrays: list[NDArray]) -> list[Any] | Mismatch:
+        """Return the things of a call, or what has changed."""
+        things = self.guards.check(args, kwargs)
+        if self.effects is None or type(things) is not list:
+            return things
+        return self.effects.check(things, arrays)
 
 
 @contextlib.contextmanager
@@ -69,12 +80,17 @@ def _keeping_writes_before_an_error(trace: Trace, observer: Observer) -> Iterato
 
 
 def trace_to_run(
-    trace: Trace, function: Callable[..., Any], call: CallStructure, objects: list[Any]
+    trace: Trace,
+    function: Callable[..., Any],
+    call: CallStructure,
+    arrays: list[NDArray],
+    objects: list[Any],
 ) -> Traced:
     """Record a call in the new `trace`, to be replayed."""
     args, kwargs = unflatten_call(call, iter(trace.arguments), iter(objects))
     observer = Observer(args, kwargs, strict=True)
     ledger = observer.ledger
+    tape = trace.tape = TracedTape(trace, arrays)
     try:
         with observed(trace, observer):
             with _keeping_writes_before_an_error(trace, observer):
@@ -82,10 +98,16 @@ def trace_to_run(
             with observer.paused():
                 changes = observer.changes()
                 guards = ledger.guards(changes)
-                traced = Traced(trace, guards, Outcome(trace, ledger, result, changes))
+                outcome = Outcome(trace, ledger, result, changes)
+                effects = tape.finish(found := ledger.found_positions())
+                traced = Traced(trace, guards, outcome, None, effects)
     except NeedsValues as error:
-        traced = Traced(trace, ledger.guards([]), None, Obstacle(type(error), str(error)))
-    trace.release(ledger.found_positions())
+        guards, obstacle = ledger.guards([]), Obstacle(type(error), str(error))
+        effects = tape.give_up(found := ledger.found_positions())
+        traced = Traced(trace, guards, None, obstacle, effects)
+    finally:
+        trace.tape = None
+    trace.release(found)
     return traced
 
 

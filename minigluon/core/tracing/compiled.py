@@ -37,11 +37,11 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime import collector
 from minigluon.compiler.runtime.location import user_line
-from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context, current_context
 from minigluon.core import dispatch, recording, views
 from minigluon.core.modes import mode_key, modes
 from minigluon.core.ndarray import NDArray
+from minigluon.core.programs import ArrayProgram
 from minigluon.core.tape import source_of, write_refused
 from minigluon.core.tracing import calls
 from minigluon.core.tracing.backoff import Backoff
@@ -96,7 +96,7 @@ class _Passing(Untraceable):
 def _check_apart(who: str, inputs: list[NDArray], assigned: list[int]) -> None:
     """Refuse a write that another input would see: a program reads all before it writes any."""
     data = [array._data for array in inputs]
-    if len(set(map(storage.owner, data))) == len(data):
+    if len(storage.owners(data)) == len(data):
         return
     for at in assigned:
         if any(storage.overlap(data[at], other) for other in data[:at] + data[at + 1 :]):
@@ -110,7 +110,7 @@ def _search(entries: list[_Entry], request: _Request) -> tuple[_Entry, list[Any]
     """Return the entry that serves a call and its things, or else why the newest one does not."""
     mismatches = []
     for entry in _valid(entries):
-        things = entry.traced.guards.check(request.args, request.kwargs)
+        things = entry.traced.check(request.args, request.kwargs, request.arrays)
         if isinstance(things, list):
             return entry, things
         mismatches.append(things)
@@ -151,6 +151,7 @@ class TraceCache:
     # Users' code expects more than these. Its cache is the subclass in `symbol.compiled`.
     symbol_type: type[Tracer] = Tracer
     namespaces: Namespaces = ()
+    frames_to_user = 5  # From `attempt`, for its warning.
 
     def __init__(self) -> None:
         self._traces: _Entries = LeastRecentlyUsed(16, len)  # Each serves all types.
@@ -179,7 +180,7 @@ class TraceCache:
             self._has_warned = True
             warnings.warn(
                 f"{who} runs imperatively, though its hybridized children stay compiled: {reason}",
-                stacklevel=5,
+                stacklevel=self.frames_to_user,
             )
         return NOT_COMPILED
 
@@ -191,7 +192,10 @@ class TraceCache:
         Without `insist`, it raises that too where it would have to trace in nearly every call.
         """
         traced, compiled, inputs, things = self._prepare(who, function, args, kwargs, insist)
-        arrays = recording.run(compiled.program, inputs)
+        if traced.effects is None:
+            arrays = recording.run(compiled.program, inputs)
+        else:
+            arrays = traced.effects.run(compiled.program, inputs, things)
         if compiled.written:
             first = len(traced.trace.outputs) + len(traced.trace.kept)
             for position, contents in zip(compiled.written, arrays[first:]):
@@ -205,7 +209,7 @@ class TraceCache:
 
     def prepare(
         self, who: str, function: Function, args: Args, kwargs: dict[str, Any]
-    ) -> tuple[Program, list[NDArray]]:
+    ) -> tuple[ArrayProgram, list[NDArray]]:
         """Return the program for this call and its inputs, and run nothing."""
         _, compiled, inputs, _ = self._prepare(who, function, args, kwargs, True)
         return compiled.program, inputs
@@ -227,7 +231,7 @@ class TraceCache:
                 "Convert NumPy data with nd.array()."
             ) from None
         for entry in entries:
-            things = entry.traced.guards.check(args, kwargs)
+            things = entry.traced.check(args, kwargs, arrays)
             if type(things) is list and not entry.traced.trace.stale:
                 self._backoff.hits += 1
                 break
@@ -288,8 +292,10 @@ class TraceCache:
         if self._backoff.skips() and not request.insist:
             raise Untraceable(self._backoff.reason)
         trace = Trace(types, ctx, self.symbol_type, self.namespaces)
-        traced = calls.trace_to_run(trace, request.function, request.call, request.objects)
-        things = traced.guards.check(request.args, request.kwargs)
+        traced = calls.trace_to_run(
+            trace, request.function, request.call, request.arrays, request.objects
+        )
+        things = traced.check(request.args, request.kwargs, request.arrays)
         if isinstance(things, Mismatch):  # As when one list is both an argument and an attribute.
             self._backoff.note_retrace(f"{things.label} is not what it was in the trace")
             raise _Passing(self._backoff.reason)

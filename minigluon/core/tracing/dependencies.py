@@ -27,7 +27,7 @@ def dependencies_of(
     """
     nodes = [node for node in ordered(results) if node.op is not None]
     given = {x: 1 << position for position, x in enumerate(inputs)}
-    behind = _inputs_behind(nodes, given, skipped=())
+    behind = inputs_behind(nodes, given, skipped=())
     if not skippable and [behind[result] for result in results] == [(1 << len(inputs)) - 1]:
         return None
     needed_by: dict[Node, int] = collections.defaultdict(int)
@@ -36,7 +36,7 @@ def dependencies_of(
     calls = []
     used_by: dict[Output, int] = collections.defaultdict(int)
     for node in reversed(nodes):
-        for argument in _recorded_arguments(node):
+        for argument in recorded_arguments(node):
             needed_by[argument.node] |= needed_by[node]
             used_by[argument] |= needed_by[node]
         if needed_by[node].bit_count() > 1:
@@ -48,13 +48,14 @@ def dependencies_of(
     @functools.lru_cache(maxsize=64)
     def behind_after(ran: tuple[bool, ...]) -> list[int]:
         skipped = {body for body, has_run in zip(skippable, ran) if not has_run}
-        found = _inputs_behind(nodes, given, skipped)
+        found = inputs_behind(nodes, given, skipped)
         return [found[result] for result in results]
 
     return Dependencies([*at_most, 0], calls, [*feeds, 0], behind_after)
 
 
-def _recorded_arguments(node: Node) -> list[Output]:
+def recorded_arguments(node: Node) -> list[Output]:
+    """Return the arguments that the tape would find behind the results of `node`."""
     detaches = node.op is not None and node.op.detaches
     return [] if node.paused or detaches else list(node.inputs.values())
 
@@ -63,12 +64,13 @@ def _union(masks: Iterable[int]) -> int:
     return functools.reduce(operator.or_, masks, 0)
 
 
-def _inputs_behind(
+def inputs_behind(
     nodes: Iterable[Node], given: Mapping[Output, int], skipped: Container[Hashable]
 ) -> _Behind:
+    """Return, for each output, the union of the bits that are `given` to those behind it."""
     behind = _Behind(given.items())
     for node in nodes:
-        behind[node] = _union(behind[x] for x in _recorded_arguments(node))
+        behind[node] = _union(behind[x] for x in recorded_arguments(node))
         if node.bodies and not node.paused:
             for position, inputs in enumerate(_through_control_flow(node, behind, skipped)):
                 behind[Output(node, position)] = inputs
@@ -93,7 +95,7 @@ def _through_body(
     if body in skipped:
         return [0] * (len(body.outputs) - count) + [given[state] for state in states]
     while True:
-        inside = _inputs_behind(body.nodes, given, skipped)
+        inside = inputs_behind(body.nodes, given, skipped)
         results = [inside[output] for output in body.outputs]
         following = results[len(results) - count :]
         carried = {state: given[state] | new for state, new in zip(states, following)}

@@ -107,6 +107,13 @@ def ordered(heads: Iterable[Output], given: Iterable[Output] = ()) -> list[Node]
     return order
 
 
+def place_on_tape(output: Output) -> Output:
+    """Return what an array stood for before any writes under `pause`, which leave it its place."""
+    while output.node.op is not None and output.node.op.name == "_overwritten":
+        output = output.node.inputs["old"]
+    return output
+
+
 def auxiliary_names(nodes: Iterable[Node]) -> set[str]:
     """Return the names of the variables that operators among `nodes` keep their state in."""
     return {state.node.name for state in _states(nodes) if state.node.op is None}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -63,6 +63,19 @@ def flatten_call(
     objects: list[Any] = []
     call = flatten(args, arrays, objects), flatten(kwargs, arrays, objects) if kwargs else None
     return call, arrays, objects
+
+
+def holds_sparse(arguments: Iterable[Any]) -> bool:
+    """Tell whether there is a sparse array among `arguments`, or nested in one of them."""
+    for x in arguments:
+        if isinstance(x, NDArray):
+            if x.stype != "default":
+                return True
+        elif isinstance(x, list | tuple | dict) and holds_sparse(
+            x.values() if isinstance(x, dict) else x
+        ):
+            return True
+    return False
 
 
 def unflatten(

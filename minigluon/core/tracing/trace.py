@@ -52,7 +52,7 @@ from minigluon.core.ndarray import NDArray
 from minigluon.core.programs import ArrayProgram, TracedCall, program_of
 from minigluon.core.tracing.dependencies import dependencies_of
 from minigluon.core.tracing.expansion import Expansion
-from minigluon.core.tracing.graph import Node, Operands, Output, copied, ordered
+from minigluon.core.tracing.graph import Node, Operands, Output, copied, ordered, place_on_tape
 from minigluon.core.tracing.sharing import Sharing
 from minigluon.core.tracing.tracer import Tracer, is_untyped, values_unknown
 from minigluon.ops import precision
@@ -66,7 +66,7 @@ if TYPE_CHECKING:
 Namespaces = Sequence[tuple[ModuleType, ModuleType]]
 
 
-@operator("_overwritten")
+@operator("_overwritten", elementwise=True)
 def _overwritten(old: Value, new: Value) -> Value:
     """An array after a paused write. It has the `new` values, and its `old` place on the tape."""
     return ir.custom_gradient(new, [old], lambda grad, result, old: [grad])
@@ -114,7 +114,12 @@ class Trace:
         self.has_drawn = False  # Whether it drew from Python's or NumPy's generator.
         self.replaced: list[Node] = []  # The captured arrays that it stored others in place of.
         self.nodes: list[Node] = []  # The calls so far, but for those in finished bodies.
-        self._recording = modes.recording
+        self.tape: Any = None  # Its `TracedTape`, while code is traced in order to be run.
+        self.freed: set[Node] = set()  # The calls that a backward pass has made constants of.
+        self.numbers: set[Output] = set()  # The results that imperative code has as Python numbers.
+        self.loop_depth = 0  # How many bodies of loops and branches are open.
+        self.open_maps: list[Node] = []  # The call that gave the examples of each open vmap.
+        self.follows_pauses = modes.recording  # Whether calls that are not recorded are marked so.
         self._names: Counter[str] = Counter()
         self._inputs: dict[Node, Tracer] = {}
         self._captured: dict[int, tuple[Any, Tracer]] = {}
@@ -220,6 +225,38 @@ class Trace:
         """The inputs that stand for the call's own arrays, whatever was written into those."""
         return list(self._inputs)[: len(self.arguments)]
 
+    @property
+    def input_nodes(self) -> list[Node]:
+        return list(self._inputs)
+
+    @property
+    def in_body(self) -> bool:
+        """Whether the code that is being traced may run any number of times in one call."""
+        return bool(self.loop_depth or self.open_maps)
+
+    def check_not_shared(self, symbol: Tracer) -> None:
+        """Refuse to change an array that all the examples of an open vmap see."""
+        if not self.open_maps:
+            return
+        if symbol._output.node not in self.nodes[self.nodes.index(self.open_maps[-1]) :]:
+            self.refuse("a function under vmap changes an array from outside it")
+
+    def follow_pauses(self) -> None:
+        """From now on, keep gradients out of what is not recorded, as all was so far."""
+        if self.follows_pauses:
+            return
+        if self.loop_depth:
+            self.refuse("it starts recording in the body of a loop or a branch")
+        self.follows_pauses = True
+        for node in self.nodes:
+            node.paused = True
+        if self.nodes:
+            self.expansion = self._replay([symbol._peek() for symbol in self._inputs.values()])
+        for node, symbol in self._inputs.items():
+            if symbol._output.node is not node:
+                old = self.symbol(Output(node, 0))
+                symbol._output = invoke("_overwritten", old, self.symbol(symbol._output))._output
+
     @contextlib.contextmanager
     def apart(self, repeats: bool = False, runs_once: bool = False) -> Iterator[list[Node]]:
         """Trace the body of a loop, which `repeats`, of a branch, or one that just `runs_once`.
@@ -231,6 +268,7 @@ class Trace:
         if repeats:
             self.loop = object()
         calls: list[Node] = []
+        self.loop_depth += 1
         try:
             if self.observer is None or runs_once:
                 yield calls
@@ -238,6 +276,7 @@ class Trace:
                 with self.observer.without_writes():
                     yield calls
         finally:
+            self.loop_depth -= 1
             calls += self.nodes[first:]
             del self.nodes[first:]
             self.expansion.scope, self.loop = scope, loop
@@ -283,7 +322,7 @@ class Trace:
             attributes,
             Origin(op.name, self._path(), *user_line(), len(self.nodes)),
             modes.training,
-            paused=self._recording and not modes.recording and op.function is not _overwritten,
+            paused=self.follows_pauses and not modes.recording and op.function is not _overwritten,
         )
         result = self.expansion.add(node)
         self.nodes.append(node)
@@ -298,29 +337,36 @@ class Trace:
         dispatch.check_out(op.name, targets, [symbol._type for symbol in symbols])
         self.reads_sizes = reads_sizes
         for target, symbol in zip(targets, symbols):
-            self._write(self._symbol_for(target), symbol.astype(target.dtype, copy=False))
+            self.write(target, symbol.astype(target.dtype, copy=False), modes.recording)
         return out
 
     def _operand(self, op: Operator, key: str, argument: Array | float) -> Output | float:
         if isinstance(argument, Array):
-            return self.symbol_for(argument)._output
+            output = self.symbol_for(argument)._output
+            if self.freed and op.name != "np._detach" and place_on_tape(output).node in self.freed:
+                return invoke("np._detach", argument)._output
+            return output
         dispatch.check_number(op, key, argument)
         return argument
 
     def _check_may_call(self) -> None:
-        if modes.recording and not self._recording:
-            self.refuse("it starts recording")
+        if modes.recording and self.tape is not None:
+            self.follow_pauses()
         if self.observer is not None and (function := self.observer.memoized_caller()):
             # Its cache would keep symbols. An imperative call fills it, for the next trace to read.
             self.stale = True
             self.refuse(f"it fills the cache of {function}")
 
-    def _write(self, target: Tracer, contents: Tracer) -> None:
-        """Make `target` stand for `contents` from now on."""
+    def write(self, array: Array, contents: Tracer, recording: bool) -> None:
+        """Make `array` stand for `contents`, which has its type, from now on."""
+        target = self._symbol_for(array)
+        self.check_not_shared(target)
+        if self.open_maps and target._output.node is self.open_maps[-1]:
+            self.refuse("a function under vmap writes into its example")
         self._sharing.note_write(target)
-        if modes.recording:
+        if recording:
             self._written.add(contents._output.node)
-        elif self._recording:
+        elif self.follows_pauses:
             contents = invoke("_overwritten", target, contents)
             if target._output.node in self._written:
                 self._written.add(contents._output.node)
@@ -346,6 +392,16 @@ class Trace:
             if self._inputs[node]._output.node is not node and id(array) not in self._local
         ]
 
+    def has_written(self, array: Array) -> bool:
+        """Tell whether the code has written into an array from outside."""
+        return self._symbol_for(array)._output.node.op is not None
+
+    def has_recorded_writes(self) -> bool:
+        """Tell whether the code has written into an array from outside while recording."""
+        made_here = {x for x, array in self.captured_by_node.items() if id(array) in self._local}
+        outer = (symbol for node, symbol in self._inputs.items() if node not in made_here)
+        return any(symbol._output.node in self._written for symbol in outer)
+
     def compile(self, types: Sequence[Type]) -> Compiled:
         """Return the program for arguments of `types`."""
         expansion = self.expansion
@@ -368,7 +424,7 @@ class Trace:
                         written.append(value)
                         results.append(symbol._output)
         outputs = [scope.latest(expansion.values[result]) for result in results]
-        skippable = list(scope.runs) if self._recording else []
+        skippable = list(scope.runs) if self.follows_pauses else []
         if skippable:  # A last result tells the tape which branches ran.
             outputs.append(ir.concatenate(list(scope.runs.values()), 0))
 
@@ -381,7 +437,7 @@ class Trace:
         nodes, position = list(self._inputs), {inputs[i]: at for at, i in enumerate(used)}
         starts = [Output(nodes[i], 0) for i in used]
         program.made_from = TracedCall(starts, results)
-        if self._recording:
+        if self.follows_pauses:
             program.dependencies = dependencies_of(starts, results, skippable)
         return Compiled(
             program,

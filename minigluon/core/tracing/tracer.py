@@ -117,12 +117,41 @@ class Tracer(StandIn):
             )
         raise values_unknown(repr(self))
 
-    wait_to_read = backward = _no_values
+    def _tape(self) -> Any:
+        if self._trace is None or self._trace.tape is None:
+            raise _NoGradient(
+                f"{self!r:.200} has no gradient, since only a hybridized call on arrays can take "
+                "one. A graph that is exported or bound cannot."
+            )
+        return self._trace.tape
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Do as `NDArray.attach_grad`, in a hybridized call."""
+        self._tape().attach_grad(self, grad_req, stype)
+
+    @property
+    def grad(self) -> Any:
+        """As `NDArray.grad`, in a hybridized call."""
+        return self._tape().grad_of(self)
+
+    def backward(
+        self, out_grad: Array | None = None, retain_graph: bool = False, train_mode: bool = True
+    ) -> None:
+        """Do as `NDArray.backward`, in a hybridized call."""
+        if self._trace is None:
+            self._no_values()
+        self._tape().backward([self], [out_grad], retain_graph)
+
+    wait_to_read = _no_values
     asnumpy = asscalar = __array__ = __bool__ = __float__ = __int__ = _no_values
 
 
 class _NoType(MXNetError, AttributeError):
     """MXNet's symbols have no `shape`, and scripts ask `hasattr`."""
+
+
+class _NoGradient(MXNetError, AttributeError):
+    """Scripts ask `hasattr` for `grad` too."""
 
 
 def heads_of(symbol: Tracer) -> list[Output]:

@@ -1,4 +1,4 @@
-"""How an update operator applies a rule: its checks, its dtypes, and the writing of its state."""
+"""What the update operators share: their checks, their numbers, and the writing of their state."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from minigluon.ops import update_rules as rules
 from minigluon.ops.attributes import at_least
 from minigluon.ops.registry import Function, operator
 from minigluon.ops.scope import Scope
+from minigluon.ops.updating import applied
 
 _LIMITS = ("clip_gradient", "clip_weights", "lower_bound", "upper_bound")
 
@@ -71,10 +72,11 @@ def advance(
     """Store the state that `rule` gives, and return its first result."""
     given = settings(weight, **numbers)
     start = fitted(weight if weight32 is None else weight32, weight, "weight32")
-    grad = fitted(grad, weight, "grad") * given["rescale_grad"]
-    first, *new = rule(given, start, grad, *(fitted(x, weight, "a state") for x in state))
-    for old, value in zip(state, new, strict=True):
-        scope.update(old, ir.cast(value, old.dtype))
+    for old in state:
+        fitted(old, weight, "a state")
+    first, new = applied(rule, given, start, fitted(grad, weight, "grad"), state)
+    for old, value in zip(state, new):
+        scope.update(old, value)
     return first
 
 

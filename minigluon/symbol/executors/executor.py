@@ -13,12 +13,13 @@ from minigluon.base import FLOATS, MXNetTypeError, MXNetValueError, Shape
 from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir.host import calls_in
-from minigluon.compiler.runtime.program import Derivative, Program
 from minigluon.context import Context
-from minigluon.core import streams
-from minigluon.core.internals import buffer_of, is_numpy, type_of
+from minigluon.core import recording
+from minigluon.core.backward import entries_behind, walk
+from minigluon.core.internals import buffer_of, is_numpy, place_of, type_of
 from minigluon.core.ndarray import NDArray
-from minigluon.core.tape import before_write
+from minigluon.core.programs import ArrayProgram
+from minigluon.core.tape import Leaf, before_write, stop_guarding
 from minigluon.core.tracing.active import untraced
 from minigluon.core.tracing.compiled import TraceCache
 from minigluon.core.tracing.graph import Node, Output, is_open_filler, ordered
@@ -26,6 +27,7 @@ from minigluon.core.tracing.inference.shapes import infer_shapes
 from minigluon.core.tracing.replay import replay
 from minigluon.core.tracing.tracer import Tracer
 from minigluon.ops import precision
+from minigluon.support.cache import cached_property
 from minigluon.symbol.executors.bound_arrays import in_modes, write, zeros
 from minigluon.symbol.executors.resizing import new_shapes, resized
 from minigluon.symbol.queries import GraphQueries
@@ -34,11 +36,10 @@ __all__ = ["Executor"]
 
 
 class _Compiled(NamedTuple):
-    program: Program
+    program: ArrayProgram
     positions: list[int]  # Of its inputs among the arguments and states, then the constants.
     constants: list[NDArray]
-    wanted: tuple[bool, ...]
-    saves: bool  # Whether a forward pass keeps what `backward` needs, rather than being repeated.
+    saves: bool  # Whether a forward pass is recorded, rather than repeated for `backward`.
 
 
 class Executor:
@@ -84,23 +85,30 @@ class Executor:
             for at, grad in enumerate(grads)
             if grad is not None and requests[at] != "null" and self._places[at] == at
         }
-        owners = Counter(map(_owner, [*self._arrays, *self._targets.values()]))
-        self._direct = {  # The gradients that a program can write by itself.
-            at: _owner(grad)
-            for at, grad in self._targets.items()
-            if requests[at] == "write" and owners[_owner(grad)] == 1 and self._is_plain(grad)
-        }
         self._policy = precision.current.policy
         self._sizes = self._filler_shapes()
         self._programs: dict[bool, _Compiled] = {}
         self._watched: list[tuple[str, Output]] = []
         self._monitor_callback: Callable[[str, NDArray], Any] | None = None
         self._training = False
-        self._inputs: list[Buffer] | None = None  # Of the last pass, with its random key.
-        self._saved: list[Buffer] | None = None
+        self._has_run = False
+        self._recorded: list[NDArray] | None = None  # The last pass's outputs, if it was recorded.
         self._ones: dict[int, NDArray] = {}
         outputs = self._first_outputs()
         self.outputs = [x.as_np_ndarray() for x in outputs] if is_numpy(symbol) else outputs
+
+    @cached_property
+    def _leaves(self) -> dict[int, Leaf]:
+        """The tape writes a gradient into its array if that is plain, and else into a spare one."""
+        owners = Counter(map(_owner, [*self._arrays, *self._targets.values()]))
+        leaves = {}
+        for at, grad in self._targets.items():
+            kind = type_of(self._arrays[at])
+            is_direct = owners[_owner(grad)] == 1 and self._is_plain(grad)
+            adds = is_direct and self._requests[at] == "add"
+            target = grad if is_direct else zeros(*kind, self._ctx)
+            leaves[at] = Leaf(target, adds, kind.dtype in FLOATS)
+        return leaves
 
     def _first_outputs(self) -> list[NDArray]:
         results = self._compiled(bool(self._targets)).program.graph.outputs
@@ -166,24 +174,33 @@ class Executor:
 
     def _forward(self) -> list[NDArray]:
         """Fill `outputs`, and return the values that are watched."""
-        program, positions, constants, wanted, saves = self._compiled(self._training)
-        arrays = [self._arrays[at] for at in positions] + constants
-        inputs = [self._memory_of(array) for array in arrays]
-        if program.draws:
-            inputs.append(streams.reserve(program.draws, self._ctx))
         into = [buffer_of(output) for output in self.outputs]
-        before_write(*into, *(inputs[at] for at in program.updates))
-        self._inputs, self._saved = inputs.copy(), None
-        if saves:
-            for at in program.updates:
-                self._inputs[at] = self._ctx.device.copy_of(inputs[at])
-            results = self._run_and_save(program.derivative(wanted), inputs, into)
-        else:
-            results = _run(program, inputs, into)
+        self._recorded, self._has_run = None, True
+        before_write(*into)
+        return self._run(self._compiled(self._training).saves, into)[len(into) :]
+
+    def _run(self, records: bool, into: list[Buffer]) -> list[NDArray]:
+        """Run the program, with memory given for its first results."""
+        program, positions, constants, _ = self._compiled(self._training)
+        arrays, leaves = [self._arrays[at] for at in positions], self._leaves if records else {}
+        inputs = [
+            NDArray(self._memory_of(array), self._ctx, leaves.get(at))
+            for at, array in zip(positions, arrays)
+        ]
+        others = [None] * (program.results - len(into))
+        with in_modes(recording=records):
+            results = recording.run(program, inputs + constants, [*into, *others])
         for at in program.updates:
-            if inputs[at] is not buffer_of(arrays[at]):
-                write(arrays[at], NDArray(inputs[at], self._ctx))
-        return [NDArray(result, self._ctx) for result in results[len(into) :]]
+            if buffer_of(inputs[at]) is not buffer_of(arrays[at]):
+                write(arrays[at], inputs[at])
+        if records:
+            self._keep(results[: len(self.outputs)])
+        return results
+
+    def _keep(self, outputs: list[NDArray]) -> None:
+        """Keep a recorded pass for `backward`. A later write must not cost a copy of a weight."""
+        self._recorded = outputs
+        stop_guarding(entries_behind([x for x in outputs if place_of(x) is not None]))
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
         """Compute the gradients of the last forward pass, in that pass's mode.
@@ -196,51 +213,26 @@ class Executor:
             self._backward(heads)
 
     def _backward(self, heads: list[NDArray]) -> None:
-        if self._inputs is None:
+        if not self._has_run:
             self._forward()
-        assert self._inputs is not None
-        program, positions, _, wanted, _ = self._compiled(self._training)
-        found: dict[int, Buffer] = {}
-        before_write(*(buffer_of(grad) for at, grad in self._targets.items() if at in self._direct))
-        if any(wanted):
-            derivative = program.derivative(wanted)
-            if self._saved is None:
-                self._run_and_save(derivative, self._inputs, [])
-            found = self._run_backward(derivative, positions, heads)
-        for at, grad in self._targets.items():
-            adds = self._requests[at] == "add"
-            if at not in found:
-                if not adds:
-                    write(grad, 0)
-            elif not (at in self._direct and found[at] is buffer_of(grad)):
-                result = NDArray(found[at], self._ctx).as_in_context(grad.context)
+        if self._recorded is None:
+            self._run(True, [])
+        for leaf in self._leaves.values():
+            leaf.fresh = False
+        self._walk(heads)
+        for at, leaf in self._leaves.items():
+            grad, adds = self._targets[at], self._requests[at] == "add"
+            if not leaf.fresh and not adds:
+                write(grad, 0)
+            elif leaf.fresh and leaf.grad is not grad:
                 with in_modes():
+                    result = leaf.grad.as_in_context(grad.context)
                     write(grad, grad + result if adds else result)
 
-    def _run_and_save(
-        self, derivative: Derivative, inputs: list[Buffer], into: list[Buffer]
-    ) -> list[Buffer]:
-        results = _run(derivative.forward, inputs, into)
-        self._saved = [results[at] for at in derivative.saved]
-        return results
-
-    def _run_backward(
-        self, derivative: Derivative, positions: list[int], heads: list[NDArray]
-    ) -> dict[int, Buffer]:
-        """Return the gradients that are not zero, by the places of their arguments."""
-        assert self._inputs is not None and self._saved is not None
-        given = tuple(at < len(heads) and x for at, x in enumerate(derivative.differentiable))
-        if not (any(given) or derivative.holds_loss):
-            return {}
-        reached = (True,) * len(heads) if derivative.holds_loss else ()
-        program, served = derivative.backward(given, False, reached)
-        places = [positions[at] for at in served]
-        data = [buffer_of(head) for head, used in zip(heads, given) if used]
-        busy = {None, *map(storage.owner, data)}
-        into = [
-            None if self._direct.get(at) in busy else buffer_of(self._targets[at]) for at in places
-        ]
-        return dict(zip(places, program.run(self._inputs + self._saved + data, into)))
+    def _walk(self, heads: list[NDArray]) -> None:
+        """Pass `heads` back through the recorded pass, which stays for another time."""
+        pairs = [pair for pair in zip(self._recorded or (), heads) if place_of(pair[0]) is not None]
+        walk([output for output, _ in pairs], [head for _, head in pairs], True, self._training)
 
     def _heads(self, out_grads: Any) -> list[NDArray]:
         if isinstance(out_grads, Mapping):
@@ -315,14 +307,11 @@ class Executor:
             program, inputs = TraceCache().prepare("bind", graph, stand_ins, {})
         places = {id(array): at for at, array in enumerate(stand_ins)}
         positions = [places[id(array)] for array in inputs if id(array) in places]
-        wanted = [
-            at in self._targets and buffer_of(stand_ins[at]).dtype in FLOATS for at in positions
-        ]
-        constants = inputs[len(positions) :]
-        wanted += [False] * len(constants)
-        runs_once = any(call.effect for call in calls_in(program.graph.nodes))  # As `Custom` does.
-        saves = any(wanted) and (training or runs_once)
-        return _Compiled(program, positions, constants, tuple(wanted), saves)
+        # A pass with effects cannot be repeated. `Custom` has them.
+        has_effects = any(call.effect for call in calls_in(program.graph.nodes))
+        runs_once = has_effects or program.draws or program.updates
+        saves = bool(self._targets and (training or runs_once))
+        return _Compiled(program, positions, inputs[len(positions) :], saves)
 
     # Looking inside
 
@@ -341,7 +330,7 @@ class Executor:
                         self._watched.append((x.name, x))
                     self._watched.append((f"{node.name}_{key}", x))
             self._watched += [(x.name, x) for x in node.outputs]
-        self._programs, self._inputs = {}, None
+        self._programs, self._recorded, self._has_run = {}, None, False
 
     def debug_str(self) -> str:
         """Return the graph as text, and how much memory is bound to it."""
@@ -369,11 +358,6 @@ class Executor:
             return type(self)(
                 self._symbol, self._ctx, arrays[:count], grads, self._requests, arrays[count:]
             )
-
-
-def _run(program: Program, inputs: list[Buffer], into: list[Buffer]) -> list[Buffer]:
-    """Run `program`, with memory given for its first results."""
-    return program.run(inputs, [*into, *[None] * (program.results - len(into))])
 
 
 def _owner(array: NDArray) -> int:

@@ -861,10 +861,9 @@ def recording_inside(self, x):
 
 def test_a_block_that_records_by_itself():
     net = hybridized(recording_inside)
-    with pytest.warns(UserWarning, match="starts recording"):
-        for x in (tracked([3]), tracked([4])):
-            net(x).backward()
-            assert values(x.grad) == values(2 * x)
+    for x in (tracked([3]), tracked([4])):
+        net(x).backward()
+        assert values(x.grad) == values(2 * x)
 
 
 def test_a_block_that_switches_the_mode_for_its_caller():
@@ -893,10 +892,9 @@ def test_a_gradient_that_forward_reads_may_be_replaced():
     weight = gluon.Parameter("weight", shape=1)
     weight.initialize()
     net = hybridized(lambda self, x: x + weight.grad())
-    with pytest.warns(UserWarning, match="reads the grad"):
-        for value, weight.grad_req in enumerate(("write", "write", "add")):
-            weight.grad()[:] = value
-            assert values(net(nd.zeros(1))) == [value]
+    for value, weight.grad_req in enumerate(("write", "write", "add")):
+        weight.grad()[:] = value
+        assert values(net(nd.zeros(1))) == [value]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ class _Compiled:
 class Executable:
     """Raises `compiler.CompileError` if any step does not compile."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, whole: bool = False) -> None:
         leaves = plan.leaves
         prepared = [source_of(step) for step in leaves]
         sources = [source for source, _ in prepared]
@@ -73,7 +73,7 @@ class Executable:
         self._compiled = _Compiled(plan, calls)
         table = self._compiled.table
         # A plan with no results only updates state, as an optimizer's does, and is all or nothing.
-        stoppable = plan.results and plan.work >= _LONG_WORK
+        stoppable = plan.results and plan.work >= _LONG_WORK and not whole
         self._run = table.run_until_interrupted if stoppable else table.run
         self._allocators = [memory.allocator(*kind) for kind in plan.results]
 

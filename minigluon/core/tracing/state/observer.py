@@ -45,6 +45,7 @@ from minigluon.core.tracing.state.places import (
     contents_of,
 )
 from minigluon.core.tracing.state.spying import Spies
+from minigluon.support.settled import Settled
 
 # Using one of these changes it, in a way that can be neither seen nor undone.
 _CONSUMED = (Iterator, queue.Queue, queue.SimpleQueue, random.SystemRandom)
@@ -256,6 +257,8 @@ class Observer:
     def _own_place(self, thing: Any, name: str) -> Place | None:
         """Return where `thing` itself would keep an attribute. It keeps no property."""
         inherited = _inherited(type(thing), name)
+        if isinstance(inherited, Settled):
+            self.refuse(f"it uses {name}, which each step changes")
         if isinstance(inherited, types.MemberDescriptorType):
             return Place(self._position(thing), ATTRIBUTE, name)
         if hasattr(type(inherited), "__set__") or not hasattr(thing, "__dict__"):

@@ -28,6 +28,8 @@ class Outcome:
             make = recipes.describe_each(value) if is_many else recipes.describe(value)
             self.writes.append((place, make))
         self.is_one_array = isinstance(result, Array) and count == 1 and not result._numpy
+        if recipes.is_number(result):
+            self.is_one_array = False
         trace.outputs = [trace.symbol_for(array)._output for array in recipes.arrays[:count]]
         trace.kept = [trace.symbol_for(array)._output for array in recipes.arrays[count:]]
 
@@ -66,6 +68,13 @@ class _Recipes(Recipes):
         if position in self._ledger.in_arguments and not self._has_arguments:
             return None
         return lambda call: call.things[position]
+
+    def is_number(self, value: Any) -> bool:
+        return isinstance(value, Tracer) and value._heads[0] in self._trace.numbers
+
+    def describe(self, value: Any) -> Maker:
+        make = super().describe(value)
+        return (lambda call: make(call).asscalar()) if self.is_number(value) else make
 
     def _unseen_array(self, array: Array) -> Maker | None:
         if isinstance(array, NDArray) or is_untyped(array):

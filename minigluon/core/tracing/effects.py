@@ -1,0 +1,193 @@
+"""What a call does around its program, if the traced code took gradients or made an update.
+
+A program computes arrays. A training step also has a Python side: it counts the update, asks the
+schedule for a rate, and marks gradients as fresh or used. Each call of such a trace goes
+
+    check    Are the same inputs on the tape? Does each `Effect` hold? Find each input's `.grad`.
+    before   Each effect, in the order of the code, puts this call's numbers into an input.
+    run      The one program.
+    after    Each effect gets what the program has reported to it. The flags of `.grad` are set.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
+from minigluon.core import recording, streams
+from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
+from minigluon.core.programs import ArrayProgram
+from minigluon.core.tape import Leaf, Source, before_write_to, source_of
+from minigluon.core.tracing.state.guards import Mismatch
+
+CONSTANT, RECORDED = "constant", "recorded"
+_data, _is_mask = operator.attrgetter("_data"), operator.attrgetter("_is_mask")
+
+
+class Attached(NamedTuple):
+    """The standing of an array that has a `grad`."""
+
+    accumulates: bool
+    differentiable: bool
+    is_sparse: bool
+
+
+Standing = Attached | str
+
+
+def standing_of(array: NDArray) -> Standing:
+    """Return all that a trace may assume of an array's place on the tape."""
+    source = source_of(array)
+    if isinstance(source, Leaf):
+        return Attached(source.accumulates, source.differentiable, source.is_sparse)
+    return CONSTANT if source is None else RECORDED
+
+
+class Supplied(NDArray):
+    """An input that gets new contents for each run. Even for a GPU, they may lie on the host."""
+
+    __slots__ = ()
+
+    def supply(self, data: Buffer) -> None:
+        self._data = data
+
+
+class Effect:
+    """Python's part in something that was traced. It is repeated in each call."""
+
+    label = ""  # What a user would call the state that `holds` looks at.
+
+    def holds(self) -> bool:
+        """Tell whether the graph is still right. It must change nothing."""
+        return True
+
+    def before(self) -> None:
+        """Get the program's inputs ready."""
+
+    def undo(self) -> None:
+        """Take `before` back, since the call has failed."""
+
+    def after(self, reported: Sequence[NDArray]) -> None:
+        """Finish, given the values of the symbols that it asked for."""
+
+
+@dataclasses.dataclass
+class TapedInputs:
+    """The inputs whose places on the tape matter to a trace. Other fields hold positions in them.
+
+    Each lies at one of `places` in a pool: the call's arrays, the `fixed` ones, and what the guards
+    of Python state find.
+    """
+
+    fixed: list[NDArray] = dataclasses.field(default_factory=list)
+    places: list[int] = dataclasses.field(default_factory=list)
+    standings: list[Standing] = dataclasses.field(default_factory=list)  # Not of the `attached`.
+    # Those whose `.grad` is an input too. Python state may also hold it, at a place in the pool.
+    with_grads: list[int] = dataclasses.field(default_factory=list)
+    held_grads: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    # The `fresh` and `unused` that some must have at first, and the `fresh` that some end with.
+    flags_before: list[tuple[int, bool, bool]] = dataclasses.field(default_factory=list)
+    fresh_after: list[tuple[int, bool]] = dataclasses.field(default_factory=list)
+    # Those that the code calls `attach_grad` on, with its request and the result that is `.grad`.
+    attached: list[tuple[int, str, int]] = dataclasses.field(default_factory=list)
+
+
+class Effects:
+    """It extends a trace's guards, and runs its program.
+
+    To the things that those find, it adds the taped inputs as one list, and then their gradients.
+    Each effect comes with the results that it gets. If the trace `records`, some result is to be
+    on the tape.
+    """
+
+    def __init__(
+        self,
+        inputs: TapedInputs,
+        effects: list[tuple[Effect, slice]],
+        records: bool,
+    ) -> None:
+        self._inputs, self._effects, self._records = inputs, effects, records
+        # The places on the tape that passed the latest check, if they cannot change, and the grads.
+        self._latest: tuple[list[Source | None] | None, list[Any]] = None, []
+        # The latest program that needed no tape, with the buffers that it wrote and their owners.
+        self._writes: tuple[ArrayProgram | None, list[Buffer], set[int]] = None, [], set()
+
+    def check(self, things: list[Any], arguments: list[NDArray]) -> list[Any] | Mismatch:
+        """Return all the things of a call that has the arrays `arguments`, or what has changed."""
+        inputs = self._inputs
+        pool = arguments + inputs.fixed + things
+        arrays = [pool[at] for at in inputs.places]
+        sources: list[Any] = [array._source for array in arrays]
+        checked, grads = self._latest
+        if sources != checked:
+            leaves = [source for source in sources if isinstance(source, Leaf)]
+            if any(map(operator.ne, map(standing_of, arrays), inputs.standings)):
+                return Mismatch("which arrays have a gradient")
+            if len(set(leaves)) < len(leaves):
+                return Mismatch("which arrays share a gradient")
+            grads = [sources[at].grad for at in inputs.with_grads]
+            if len(leaves) + sources.count(None) == len(sources):
+                self._latest = sources, grads
+        if inputs.attached and len(set(map(id, arrays))) < len(arrays):
+            return Mismatch("which arrays share a gradient")
+        for at, place in inputs.held_grads:
+            if pool[place] is not sources[at].grad:
+                return Mismatch("which array is a gradient")
+        for at, fresh, unused in inputs.flags_before:
+            if (sources[at].fresh, sources[at].unused) != (fresh, unused):
+                return Mismatch("which gradients are fresh")
+        for effect, _ in self._effects:
+            if not effect.holds():
+                return Mismatch(effect.label)
+        return [*things, arrays, *grads]
+
+    def run(self, program: ArrayProgram, inputs: list[NDArray], things: list[Any]) -> list[NDArray]:
+        """Return the program's results, given the `things` that `check` has found."""
+        taped = self._inputs
+        arrays = things[-1 - len(taped.with_grads)]
+        for at, request, _ in taped.attached:
+            arrays[at].attach_grad(request)
+        begun = []
+        try:
+            for effect, _ in self._effects:
+                effect.before()
+                begun.append(effect)
+            results = self._results_of(program, inputs)
+        except Exception:
+            for effect in reversed(begun):
+                effect.undo()
+            raise
+        for at, _, result in taped.attached:
+            arrays[at]._source.grad._data[...] = results[result]._data
+        for at, fresh in taped.fresh_after:
+            leaf = arrays[at]._source
+            leaf.fresh, leaf.unused = fresh, False
+        for effect, reported in self._effects:
+            effect.after(results[reported])
+        return results
+
+    def _results_of(self, program: ArrayProgram, inputs: list[NDArray]) -> list[NDArray]:
+        """Do as `recording.run`. A step writes the same many arrays each time, which is quicker."""
+        data = list(map(_data, inputs))
+        latest, written, owners = self._writes
+        are_same = map(operator.is_, map(data.__getitem__, program.updates), written)
+        if program is latest and all(are_same) and not any(map(_is_mask, inputs)):
+            before_write_to(owners)
+            if program.draws:
+                data.append(streams.reserve(program.draws, program.ctx))
+            return [NDArray(result, program.ctx) for result in program.run(data)]
+        program.whole = bool(self._effects)
+        was_recording, modes.recording = modes.recording, self._records
+        try:
+            results = recording.run(program, inputs)
+        finally:
+            modes.recording = was_recording
+        if not self._records and not program.makes_masks:
+            written = [data[at] for at in program.updates]
+            self._writes = program, written, storage.owners(written)
+        return results
