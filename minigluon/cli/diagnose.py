@@ -23,6 +23,7 @@ from minigluon.compiler.debug.checking import Case
 from minigluon.context import Context, cpu, gpu
 from minigluon.support import config
 from minigluon.support.config import settings
+from minigluon.support.extras import install_command
 
 _PACKAGES = ("numpy", "ml_dtypes", "scipy", "pillow", "safetensors", "onnx", "mpi4py", "mxnet")
 # By name, since others that begin alike, such as a mirror's address, may hold a password.
@@ -80,9 +81,9 @@ def _variables() -> str:
 
 
 def _compiler() -> str:
-    words = compiler._command_words(settings.compiler)
-    if words is None or not compiler.available():
-        return "none works, so graphs run on NumPy. Install gcc or clang, or set CC."
+    words = compiler.in_use()
+    if not words:
+        return f"none works, so graphs run on NumPy. Get one with: {install_command('compiler')}"
     done = subprocess.run([*words, "--version"], capture_output=True, text=True, timeout=30)
     return f"{shlex.join(words)}: {''.join(done.stdout.splitlines()[:1])}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 import shlex
@@ -24,6 +25,15 @@ def require(module: str, extra: str, who: str) -> ModuleType:
         raise MissingExtraError(
             f"{who} needs {module} ({error}). Install it with:\n  {install_command(extra)}"
         ) from error
+
+
+@functools.cache
+def optional(module: str) -> ModuleType | None:
+    """Import `module` if it is installed. It must only do faster what can be done without it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        return None
 
 
 def install_command(extra: str) -> str:

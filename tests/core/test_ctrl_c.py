@@ -68,7 +68,7 @@ def test_a_handler_of_the_users_gets_a_finished_run():
 def test_a_compiler_that_ctrl_c_ends_is_run_again(victim, tmp_path):
     """Python goes on under a handler of the user's, and in threads other than the main one."""
     usual = compiler._toolchain(mx.config.settings.compiler, mx.config.settings.cache_dir).command
-    real = compiler._command_words(mx.config.settings.compiler)
+    real = compiler.in_use()
     wrapper, ended = tmp_path / "cc", tmp_path / "ended"
     wrapper.write_text(
         f"""#!/bin/sh

@@ -11,19 +11,22 @@ TOOLS = Path(__file__).parents[2] / "tools"
 
 
 @pytest.mark.parametrize(
-    ("arguments", "driver", "simulated", "extras"),
+    ("arguments", "driver", "simulated", "has_cc", "extras"),
     [
-        (["--gpu"], True, False, "quickstart,gpu"),
-        (["--gpu"], True, True, "quickstart"),
-        (["--gpu"], False, False, "quickstart"),
-        ([], True, False, "quickstart"),
+        (["--gpu"], True, False, True, "quickstart,gpu"),
+        (["--gpu"], True, True, True, "quickstart"),
+        (["--gpu"], False, False, True, "quickstart"),
+        ([], True, False, True, "quickstart"),
+        ([], False, False, False, "quickstart,compiler"),
     ],
 )
-def test_cupy_is_installed_for_a_real_card_only(tmp_path, arguments, driver, simulated, extras):
+def test_large_extras_are_installed_only_where_they_help(
+    tmp_path, arguments, driver, simulated, has_cc, extras
+):
     shutil.copy(TOOLS / "quickstart", tmp_path)
     for name in ("bash", "dirname", "true"):
         (tmp_path / name).symlink_to(shutil.which(name))
-    for name in ["environment", *["nvidia-smi"] * driver]:
+    for name in ["environment", *["nvidia-smi"] * driver, *["cc"] * has_cc]:
         (tmp_path / name).write_text('#!/bin/sh\necho "$1" >&2\necho true\n')
         (tmp_path / name).chmod(0o755)
     environment = {

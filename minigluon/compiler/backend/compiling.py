@@ -15,6 +15,7 @@ from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Plan
 from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.access import Access
 from minigluon.support.config import settings
+from minigluon.support.extras import install_command
 
 _CPU = cpu()
 _said: set[str] = set()
@@ -60,7 +61,8 @@ def compile_plan(
         if _is_news(cause):
             warnings.warn(
                 f"minigluon is running on NumPy, which is much slower, because {cause}. "
-                f"Install gcc or clang, or name a working one in CC.\n{error}",
+                "Name a working compiler in CC, or unset CC and install the `compiler` extra:\n"
+                f"  {install_command('compiler')}\n{error}",
                 FallbackWarning,
                 stacklevel=2,
             )

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
-import statistics
 from collections.abc import Callable
 
 import numpy as np
@@ -67,36 +65,3 @@ def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
     return np.reciprocal(np.ones((), x.dtype) + np.exp(-x))
-
-
-def _each(function: Callable[[float], float]) -> Callable[[np.ndarray], np.ndarray]:
-    mapped = np.frompyfunc(function, 1, 1)
-    return lambda x: np.asarray(mapped(x), x.dtype)
-
-
-def _erfinv(x: float) -> float:
-    if not abs(x) < 1:
-        return x * math.inf if abs(x) == 1 else math.nan
-    if abs(x) < 1e-3:  # 1 - x would round most of x away.
-        y = x * math.sqrt(math.pi) / 2
-        return y + y**3 / 3 + 7 * y**5 / 30
-    return math.copysign(statistics.NormalDist().inv_cdf((1 - abs(x)) / 2), x) / math.sqrt(2)
-
-
-def _gamma(x: float) -> float:
-    try:
-        return math.gamma(x)
-    except OverflowError:
-        return math.copysign(math.inf, x)
-    except ValueError:
-        return math.copysign(math.inf, x) if x == 0 else math.nan
-
-
-def _lgamma(x: float) -> float:
-    try:
-        return math.lgamma(x)
-    except (OverflowError, ValueError):
-        return math.inf
-
-
-erf, erfinv, gamma, lgamma = map(_each, (math.erf, _erfinv, _gamma, _lgamma))

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigluon.base import FLOATS, HALVES, MXNetError, MXNetIndexError, boolean, float32, int8
-from minigluon.compiler.ir import numerics
+from minigluon.compiler.ir import numerics, special
 from minigluon.compiler.ir.rules import PRIMITIVES, Primitive, Rule
 from minigluon.compiler.ir.value import (
     Operand,
@@ -169,11 +169,11 @@ POINTWISE: dict[str, Pointwise] = {
     "hypot": _function(
         "hypot", np.hypot,
         lambda g, y, a, b: g * (a / where(y, y, 1)), lambda g, y, a, b: g * (b / where(y, y, 1))),
-    "erf": _function("erf", numerics.erf, lambda g, y, x: g * _ERF_SLOPE * apply("exp", -x * x)),
+    "erf": _function("erf", special.erf, lambda g, y, x: g * _ERF_SLOPE * apply("exp", -x * x)),
     "erfinv": _function(
-        "erfinv", numerics.erfinv, lambda g, y, x: g / _ERF_SLOPE * apply("exp", y * y)),
-    "gamma": _function("tgamma", numerics.gamma, lambda g, y, x: g * y * digamma(x)),
-    "lgamma": _function("lgamma", numerics.lgamma, lambda g, y, x: g * digamma(x)),
+        "erfinv", special.erfinv, lambda g, y, x: g / _ERF_SLOPE * apply("exp", y * y)),
+    "gamma": _function("tgamma", special.gamma, lambda g, y, x: g * y * digamma(x)),
+    "lgamma": _function("lgamma", special.lgamma, lambda g, y, x: g * digamma(x)),
 }
 # fmt: on
 

@@ -187,6 +187,7 @@ def test_without_a_compiler_numpy_runs_everything_with_one_warning():
     done = run_python(CHAIN, CC="/no/such/compiler", PYTHONWARNINGS="always")
     assert "6.0 8.0" in done.stdout and done.stdout.endswith("fallback\n")
     assert done.stderr.count("there is no C compiler") == 1
+    assert "[compiler]" in done.stderr
 
 
 def test_a_kernel_that_does_not_compile_falls_back(monkeypatch):

@@ -1,4 +1,4 @@
-"""Turns C source into functions in this process, by way of the system's compiler and a cache."""
+"""Turns C source into functions in this process, by way of a C compiler and a cache."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import os
 import re
 import shlex
@@ -57,16 +58,18 @@ class _FlagError(CompileError):
     """The compiler refused one of our optional flags by name, and so will every time."""
 
 
-def _command_words(compiler: str | None) -> list[str] | None:
-    """Split `compiler` into an absolute program and its arguments, or find a compiler."""
+def _installed(compiler: str | None) -> Iterator[list[str]]:
+    """Yield `compiler` as an absolute program and its arguments, or else each one that is found."""
     for spelling in [compiler] if compiler else ["cc", "gcc", "clang"]:
         try:
             program, *arguments = [spelling] if os.path.isfile(spelling) else shlex.split(spelling)
         except ValueError:
-            return None
+            return
         if path := shutil.which(program):
-            return [os.path.abspath(path), *arguments]
-    return None
+            yield [os.path.abspath(path), *arguments]
+    zig = None if compiler else importlib.util.find_spec("ziglang")  # The `compiler` extra.
+    if zig and zig.origin and (path := shutil.which("zig", path=os.path.dirname(zig.origin))):
+        yield [path, "cc"]
 
 
 def _commands(words: list[str]) -> Iterator[list[str]]:
@@ -114,6 +117,17 @@ def _header(name: str) -> str:
     return _with_headers(path.read_text("utf-8")) if path.is_file() else ""
 
 
+def _environment(work: Path, folder: Path | None) -> dict[str, str]:
+    """Keep a compile's files in `work`, and the C library that Zig builds once in the cache."""
+    return {
+        "ZIG_GLOBAL_CACHE_DIR": str((folder or work) / "zig"),
+        **os.environ,
+        "ZIG_LOCAL_CACHE_DIR": str(work),
+        "TMPDIR": str(work),
+        "LC_ALL": "C",
+    }
+
+
 class _Toolchain:
     """One compiler command, and the libraries that it has made. They stay loaded for good."""
 
@@ -154,13 +168,13 @@ class _Toolchain:
         with tempfile.TemporaryDirectory("", cache.WORK_PREFIX, folder, True) as work:
             built = Path(work, f"kernel-{key}.so")  # The loader tells libraries apart by path.
             Path(work, "kernel.c").write_text(source, "utf-8")
-            self._compile(Path(work, "kernel.c"), built)
+            self._compile(Path(work, "kernel.c"), built, folder)
             library = ctypes.CDLL(str(built))
             if folder and keep:
                 cache.store(folder, key, built)
         return library
 
-    def _compile(self, source: Path, built: Path) -> None:
+    def _compile(self, source: Path, built: Path, folder: Path | None) -> None:
         import subprocess
 
         with _starting:
@@ -169,7 +183,7 @@ class _Toolchain:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, "TMPDIR": str(built.parent), "LC_ALL": "C"},
+                env=_environment(built.parent, folder),
             )
         with process:
             try:
@@ -197,14 +211,24 @@ _reported: set[Path] = set()
 
 @functools.cache
 def _toolchain(compiler: str | None, cache_dir: Path) -> _Toolchain | CompileError:
+    """Return the first compiler that works. A `cc` may lack C's headers, or be macOS's stub."""
+    failures = []
+    for words in _installed(compiler) if os.name == "posix" else ():
+        outcome = _best_command(words, cache_dir)
+        if isinstance(outcome, _Toolchain):
+            return outcome
+        failures.append(outcome)
+    if failures:
+        return failures[0]
+    return CompileError(f"found no C compiler (tried {compiler or 'cc, gcc, clang and ziglang'})")
+
+
+def _best_command(words: list[str], cache_dir: Path) -> _Toolchain | CompileError:
     """Return the best command that builds a trial kernel.
 
     A cached trial counts as proof, and so is kept only if the better commands can never work. A
     failure that names no flag may be a passing one, such as Ctrl-C or a lack of memory.
     """
-    words = _command_words(compiler) if os.name == "posix" else None
-    if words is None:
-        return CompileError(f"found no C compiler (tried {compiler or 'cc, gcc and clang'})")
     identity = f"{_program_versions(words)} {_processor()}"
     candidates = [_Toolchain(command, identity, cache_dir) for command in _commands(words)]
     for candidate in candidates:
@@ -223,8 +247,16 @@ def _toolchain(compiler: str | None, cache_dir: Path) -> _Toolchain | CompileErr
 
 
 def available() -> bool:
-    """Say whether there is a C compiler that works: `CC` if set, else cc, gcc or clang."""
-    return isinstance(_toolchain(settings.compiler, settings.cache_dir), _Toolchain)
+    """Say whether there is a C compiler that works: `CC` if set, else cc, gcc, clang or Zig."""
+    return bool(in_use())
+
+
+def in_use() -> list[str]:
+    """Return the program and the arguments that name the working compiler, or an empty list."""
+    toolchain = _toolchain(settings.compiler, settings.cache_dir)
+    if isinstance(toolchain, CompileError):
+        return []
+    return toolchain.command[: -toolchain.command[::-1].index(_FLAGS[0]) - 1]
 
 
 def _build_all(toolchain: _Toolchain, sources: list[str]) -> dict[str, ctypes.CDLL | CompileError]:

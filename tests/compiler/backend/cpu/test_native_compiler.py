@@ -33,7 +33,7 @@ def entries(folder):
 
 
 def real_compiler():
-    return shlex.join(compiler._command_words(config.settings.compiler))
+    return shlex.join(next(compiler._installed(config.settings.compiler)))
 
 
 def script(path, body):
@@ -233,3 +233,23 @@ def test_a_passing_failure_does_not_settle_the_flags(failures, folder, tmp_path)
         assert (flags() == best) == (failures == 1)
         restart()
         assert flags() == best
+
+
+def test_a_cc_that_cannot_compile_gives_way_to_the_next_compiler(folder, tmp_path, monkeypatch):
+    working = script(tmp_path / "gcc", f'PATH={os.environ["PATH"]} exec {real_compiler()} "$@"')
+    script(tmp_path / "cc", "echo no developer tools were found; exit 1")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with config.override(compiler=None):
+        assert codes(reporting(4)) == [4]
+        assert compiler.in_use() == [working]
+
+
+@pytest.mark.slow
+def test_the_compiler_extra_is_found_with_no_setting(folder, tmp_path, monkeypatch):
+    pytest.importorskip("ziglang")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with config.override(compiler=None):
+        assert codes(reporting(5)) == [5]
+        assert os.path.basename(compiler.in_use()[0]) == "zig"
+    assert not (tmp_path / "home").exists()

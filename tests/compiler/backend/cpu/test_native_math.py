@@ -9,7 +9,7 @@ from native_harness import kernel, needs_compiler, run
 
 from minigluon.base import bfloat16, float16, float32, float64, int32, int64
 from minigluon.compiler.backend.cpu import compiler
-from minigluon.compiler.ir import numerics
+from minigluon.compiler.ir import numerics, special
 from minigluon.compiler.ir.pointwise import POINTWISE
 from minigluon.support.config import settings
 
@@ -106,7 +106,7 @@ def test_one_float_in_every_few_hundred(name):
 
 def test_erfinv_undoes_erf_to_the_last_places_of_a_double():
     y = np.concatenate([np.geomspace(1e-300, 1, 2000), np.linspace(0, 1, 2000)])
-    np.testing.assert_allclose(apply("mg_erfinv({0})", [numerics.erf(y)], float64), y, rtol=2e-15)
+    np.testing.assert_allclose(apply("mg_erfinv({0})", [special.erf(y)], float64), y, rtol=2e-15)
 
 
 def test_powers_that_a_float_can_hold_are_exact():
