@@ -95,7 +95,9 @@ def unraveled(position: str, sizes: Sequence[str], strides: Sequence[str], offse
 
 
 def clipped(index: str, length: str) -> str:
-    return f"({index} < 0 ? 0 : {index} >= {length} ? {length} - 1 : {index})"
+    """Spell it as a maximum and a minimum. As branches, it would keep a loop from vectorizing."""
+    positive = f"({index} > 0 ? {index} : 0)"
+    return f"({positive} < {length} - 1 ? {positive} : {length} - 1)"
 
 
 def position_of(kernel: Kernel, index: int, lane: str, arguments: Arguments) -> str:

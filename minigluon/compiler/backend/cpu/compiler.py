@@ -35,6 +35,7 @@ _GCC_FLAGS = (
     "--param=vect-max-peeling-for-alignment=0",  # An address would decide the order of a sum.
     "--param=avoid-fma-max-bits=0",
     "--param=vect-epilogues-nomask=0",  # A narrower loop for each tail is slow to compile.
+    "-fno-tree-pre",  # It turns a chain of clips into branches, and the loop then stays scalar.
 )
 _CLANG_FLAGS = ("-Qunused-arguments", "-Wno-parentheses")  # Warnings would bury an error.
 _PROBE = """#include "prelude.h"
