@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import array
+import contextlib
+import io
 import itertools
 import re
 from collections.abc import Callable, Iterable
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.base import DType
-from minigluon.formats import tables
+from minigluon.formats import plain_numbers, tables
 from minigluon.formats.titles import are_numbers, below_titles, is_number, without_comments
 
 _FRACTION = re.compile(r"\.|[eE]-")
@@ -78,11 +80,15 @@ def _is_commented_header(text: str, width: int) -> bool:
     return text.startswith("# ") and any(fits(x) for _, x in tables.rows([(1, text[2:])], fits))
 
 
+def _counts_columns(fields: list[str]) -> bool:
+    return fields == [str(column) for column in range(len(fields))]
+
+
 def _refusing_column_numbers(path: Any, rows: tables.Rows) -> tables.Rows:
     """pandas names its columns 0, 1, 2... Above fractions, such a row is hardly a sample."""
     line, first = next(rows)
     yield line, first
-    is_suspect = first == [str(column) for column in range(len(first))]
+    is_suspect = _counts_columns(first)
     for row in rows:
         if is_suspect and any(_FRACTION.search(field) for field in row[1]):
             raise tables.fault(
@@ -96,9 +102,14 @@ def _refusing_column_numbers(path: Any, rows: tables.Rows) -> tables.Rows:
 
 def read_csv(path: Any, width: int, dtype: DType, header: bool | None = None) -> np.ndarray:
     """Return the table of a CSV file whose rows have `width` numbers. See `CSVIter`."""
+    samples = _csv_samples(path, width, header)
+    first = next(samples)
+    with contextlib.suppress(ValueError):
+        return _plain_csv(path, *first, width, dtype, header)
+
     read = _truncated if dtype.kind == "i" else float
     values = array.array(dtype.char)
-    for line, fields in _csv_samples(path, width, header):
+    for line, fields in itertools.chain([first], samples):
         advice = " If this row names the columns, pass header=True." if not values else ""
         numbers = _numbers(path, line, fields, read, advice if header is None else "")
         if len(numbers) != width:
@@ -107,6 +118,22 @@ def read_csv(path: Any, width: int, dtype: DType, header: bool | None = None) ->
             values.extend(numbers)
         except OverflowError:
             raise tables.fault(path, line, f"has a number that is too large for {dtype}") from None
+    return np.frombuffer(values, dtype).reshape(-1, width)
+
+
+def _plain_csv(
+    path: Any, line: int, first: list[str], width: int, dtype: DType, header: bool | None
+) -> np.ndarray:
+    """Read the samples in bulk, given the `first` and its `line`. See `plain_numbers`."""
+    values, separator = array.array(dtype.char), None  # It grows in place.
+    is_suspect = header is None and _counts_columns(first)
+    for block in tables.ascii_blocks(path, line):
+        separator = separator or tables.separator_in(io.BytesIO(block).readline().decode(), first)
+        if is_suspect and any(mark in block for mark in (b".", b"e-", b"E-")):
+            raise ValueError("the first row may name the columns")
+        values.frombytes(
+            plain_numbers.matrix(block, separator, width, dtype).ravel().view("B").data
+        )
     return np.frombuffer(values, dtype).reshape(-1, width)
 
 
@@ -122,20 +149,59 @@ class SparseRows(NamedTuple):
 
 def read_libsvm(paths: Iterable[Any], width: int) -> SparseRows:
     """Read lines of `label index:value ...`, with indices from 0 until below `width`."""
-    labels, data = array.array("f"), array.array("f")
-    indices, indptr = array.array("q"), array.array("q", [0])
+    parts = [array.array(code) for code in "ffqq"]  # Labels, data, indices, each row's length.
     for path in paths:
         words = ((line, text.partition("#")[0].split()) for line, text in tables.lines(path))
-        rows = (row for row in words if row[1])
-        for line, fields in below_titles(
-            path, rows, _is_sparse_row, _has_features, lambda _: False
-        ):
-            labels.extend(_numbers(path, line, fields[:1], float))
-            row = _features(path, line, fields[1:], width)
-            indices.extend(ascending := sorted(row))
-            data.extend(map(row.__getitem__, ascending))
-            indptr.append(len(indices))
-    return SparseRows(width, *map(np.array, (labels, data, indices, indptr)))
+        filled = (row for row in words if row[1])
+        rows = below_titles(path, filled, _is_sparse_row, _has_features, lambda _: False)
+        first, before = next(rows), [len(part) for part in parts]
+        try:
+            for block in tables.ascii_blocks(path, first[0]):
+                for part, more in zip(parts, _plain_libsvm(block, width)):
+                    part.frombytes(more.view("B").data)
+        except ValueError:
+            for part, length in zip(parts, before):
+                del part[length:]
+            _add_sparse_rows(path, itertools.chain([first], rows), width, *parts)
+    labels, data, indices, lengths = (np.frombuffer(part, part.typecode) for part in parts)
+    return SparseRows(width, labels, data, indices, np.append(0, np.cumsum(lengths)))
+
+
+def _plain_libsvm(block: bytes, width: int) -> list[np.ndarray]:
+    """Parse lines in bulk, as a table with one feature in each row, and labels under the index -1."""
+    block = b"-1:" + block.rstrip()
+    marked = block.replace(b"\n", b"\n-1:")
+    count = 1 + (len(marked) - len(block)) // 3
+    keys, values = plain_numbers.pairs(_with_blanks_as_line_ends(marked))
+    is_feature = keys >= 0
+    starts = np.flatnonzero(~is_feature)
+    if len(starts) != count or keys.max() >= width:
+        raise ValueError("an index is out of range")
+    if ((keys[1:] <= keys[:-1]) & is_feature[1:]).any():
+        order = np.lexsort((keys, np.cumsum(~is_feature)))
+        keys, values = keys[order], values[order]
+        if ((keys[1:] == keys[:-1]) & is_feature[1:]).any():
+            raise ValueError("an index comes twice")
+    with np.errstate(over="ignore"):
+        values = values.astype(np.float32)
+    lengths = np.diff(starts, append=len(keys)) - 1
+    return [values[starts], values[is_feature], keys[is_feature], lengths]
+
+
+def _with_blanks_as_line_ends(text: bytes) -> bytes:
+    codes = np.frombuffer(text, np.uint8)  # `bytes.replace` would take a quarter of all the time.
+    lowered = codes - (codes == ord(" ")) * np.uint8(ord(" ") - ord("\n"))
+    return lowered.tobytes().replace(b"\t", b"\n")
+
+
+def _add_sparse_rows(path: Any, rows: tables.Rows, width: int, *parts: array.array[Any]) -> None:
+    labels, data, indices, lengths = parts
+    for line, fields in rows:
+        labels.extend(_numbers(path, line, fields[:1], float))
+        row = _features(path, line, fields[1:], width)
+        indices.extend(ascending := sorted(row))
+        data.extend(map(row.__getitem__, ascending))
+        lengths.append(len(row))
 
 
 def _is_sparse_row(fields: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import io
 import itertools
@@ -17,12 +18,42 @@ Lines = Iterator[tuple[int, str]]  # Each with its number in the file.
 Rows = Iterator[tuple[int, list[str]]]
 
 _SEPARATORS = "\t;|, "
+_BLOCK_CHARACTERS = 1 << 22
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def fault(path: Any, line: int, cause: str) -> MXNetError:
     """Return the error for one line of a file."""
     return MXNetError(f"{os.fspath(path)}, line {line}: {cause:.400}")
+
+
+@contextlib.contextmanager
+def _opened(path: Any, encoding: str | None) -> Iterator[io.TextIOWrapper]:
+    with (
+        open(path, "rb") as stream,
+        io.TextIOWrapper(stream, encoding or json.detect_encoding(stream.peek(4))) as text,
+    ):
+        yield text
+
+
+def ascii_blocks(path: Any, first: int) -> Iterator[bytes]:
+    """Yield the lines from number `first` on, a few megabytes at a time, or raise `ValueError`."""
+    if not os.path.isfile(path):
+        raise ValueError("a pipe cannot be read a second time")
+    with _opened(path, None) as text:
+        for _ in range(first - 1):
+            text.readline()
+        while block := text.read(_BLOCK_CHARACTERS) + text.readline():
+            if not block.isspace():
+                yield block.encode("ascii")
+
+
+def separator_in(line: str, fields: list[str]) -> str:
+    """Return the separator that splits a line into `fields`, or raise `ValueError`."""
+    separator = _separator_of(line, lambda found: found == fields)
+    if separator is None:
+        raise ValueError("the fields are not those of the line")
+    return separator
 
 
 def lines(path: Any, encoding: str | None = None, remedy: str = "Save it as UTF-8") -> Lines:
@@ -32,10 +63,7 @@ def lines(path: Any, encoding: str | None = None, remedy: str = "Save it as UTF-
     """
     number = 0
     try:
-        with (
-            open(path, "rb") as stream,
-            io.TextIOWrapper(stream, encoding or json.detect_encoding(stream.peek(4))) as text,
-        ):
+        with _opened(path, encoding) as text:
             for number, line in enumerate(text, 1):
                 if line.strip():
                     yield number, line.rstrip("\n")

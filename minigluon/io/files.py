@@ -13,12 +13,14 @@ import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon.base import MXNetError, Shape, as_dtype, float32
+from minigluon.context import cpu
 from minigluon.formats.idx import read_idx
 from minigluon.formats.samples import SparseRows, read_csv, read_libsvm
 from minigluon.io.io import DataBatch, DataDesc, WholeBatchIter
 from minigluon.ops.attributes import reader_for
 from minigluon.support.arguments import integer, refuse
 
+_CPU = cpu()
 _HINTS = {"ctx", "device_id", "prefetch_buffer", "preprocess_threads", "silent", "verbose"}
 
 
@@ -177,7 +179,7 @@ class CSVIter(MXDataIter):
         return (np.concatenate(tables) if tables[1:] else tables[0]).reshape(-1, *shape)
 
     def _read(self, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
-        return nd.from_numpy(self._data[rows]), nd.from_numpy(self._label[rows]), rows
+        return nd.NDArray(self._data[rows], _CPU), nd.NDArray(self._label[rows], _CPU), rows
 
 
 class LibSVMIter(MXDataIter):
@@ -222,7 +224,9 @@ class LibSVMIter(MXDataIter):
 def _csr(matrix: SparseRows, rows: np.ndarray) -> Any:
     starts, ends = matrix.indptr[rows], matrix.indptr[rows + 1]
     indptr = np.concatenate([[0], np.cumsum(ends - starts)])
-    places = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], ends - starts)
+    places: slice | np.ndarray = slice(starts[0], ends[-1])
+    if (starts[1:] != ends[:-1]).any():
+        places = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], ends - starts)
     parts = matrix.data[places], matrix.indices[places], indptr
     return nd.sparse.csr_matrix(parts, shape=(len(rows), matrix.width))
 
