@@ -21,6 +21,7 @@ from minigluon.formats.reading import damaged
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 LENGTH_BITS = 29
+_PAGE_BYTES = 4096  # A record that fits is read with its header, in one call.
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 
 
@@ -73,6 +74,11 @@ class RecordFile:
 
     def record(self, position: int) -> bytes:
         """Return the record that must start at `position`."""
+        if 0 <= position < 2**62:
+            top = os.pread(self._stream.fileno(), _PAGE_BYTES, position)
+            length = int.from_bytes(top[4:8], "little")  # With the kind, which is 0 if it is whole.
+            if top[:4] == _MAGIC and 8 + _padded(length) <= len(top):
+                return top[8 : 8 + length]
         if (record := self.read(position)[0]) is None:
             raise damaged(self._record_at(position), "the file is cut short, and ends there")
         return record

@@ -1,4 +1,4 @@
-"""Reading and writing image files, with Pillow."""
+"""Reading and writing image files, with Pillow, and plain JPEG with simplejpeg."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from minigluon.base import MXNetError, MXNetValueError, uint8
 from minigluon.core import dialects
 from minigluon.ndarray.files import Path
 from minigluon.support.arguments import choice, integer, refuse
-from minigluon.support.extras import require
+from minigluon.support.extras import optional, require
 
 # Pillow's names and the usual extensions. It knows more, but runs a program to read some of those.
 FORMATS = {
@@ -25,6 +25,8 @@ FORMATS = {
     "TIFF": (".tif", ".tiff"),
     "WEBP": (".webp",),
 }
+_JPEG_MODES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}
+_MOST_PLAIN_PIXELS = 1 << 26  # Larger images meet Pillow's guard against decompression bombs.
 
 
 def imread(filename: Path, flag: int = 1, to_rgb: bool = True, *, upright: bool = True) -> Any:
@@ -69,6 +71,8 @@ def pixels_in(who: str, what: str, data: bytes, mode: str | None, upright: bool)
 
     The nearest, which None asks for, may be grey in 16 bits.
     """
+    if (values := _plain_jpeg(data, mode, upright)) is not None:
+        return values
     pillow = require("PIL.Image", "image", who)
     operations = require("PIL.ImageOps", "image", who)
     try:
@@ -94,6 +98,25 @@ def pixels_in(who: str, what: str, data: bytes, mode: str | None, upright: bool)
     except Exception as error:  # Pillow's decoders raise errors of many kinds on damaged data.
         raise MXNetError(f"{who}: cannot read {what} as an image: {error}") from None
     return np.atleast_3d(values)
+
+
+def _plain_jpeg(data: bytes, mode: str | None, upright: bool) -> np.ndarray | None:
+    """Decode a JPEG with simplejpeg, which gives Pillow's pixels in a fraction of its time.
+
+    Return None for what needs Pillow: other formats, CMYK, an orientation, and all damage.
+    """
+    library = optional("simplejpeg")
+    if library is None or mode not in _JPEG_MODES or data[:2] != b"\xff\xd8":
+        return None
+    if upright and (b"Exif\0" in data or b"tiff:Orientation" in data):
+        return None
+    try:
+        height, width, stored, _ = library.decode_jpeg_header(data)
+        if stored not in ("YCbCr", "Gray") or height * width > _MOST_PLAIN_PIXELS:
+            return None
+        return library.decode_jpeg(data, _JPEG_MODES[mode])
+    except (ValueError, KeyError):
+        return None
 
 
 def _red_for_blue(values: np.ndarray) -> np.ndarray:

@@ -58,9 +58,19 @@ def compute(formula: Callable[[Pixels], Pixels], image: Any) -> Any:
     if not isinstance(image, nd.NDArray) or image._is_watched():
         result = formula(image.as_nd_ndarray())
     else:
-        values = formula(image.asnumpy())
+        values = _row_major(formula(image.asnumpy()))
         result = nd.array(values, image.context, values.dtype)
     return result.as_np_ndarray() if is_numpy(image) else result
+
+
+def _row_major(values: np.ndarray) -> np.ndarray:
+    """Copy a mirrored or planar image by channels, since NumPy is slow along a short last axis."""
+    if values.ndim < 3 or values.shape[-1] > 4 or values[..., :1, :, :].flags.c_contiguous:
+        return values
+    result = np.empty(values.shape, values.dtype)
+    for channel in range(values.shape[-1]):
+        result[..., channel] = values[..., channel]
+    return result
 
 
 def draws(image: Pixels) -> Draw:

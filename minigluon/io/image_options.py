@@ -15,11 +15,14 @@ from minigluon.base import MXNetValueError
 from minigluon.image import cropping, resizing
 from minigluon.io import image_warps
 from minigluon.io.files import read_option
-from minigluon.ops.pictures import color, layout, resampling
+from minigluon.ops.pictures import color, resampling
 from minigluon.ops.pictures.pixels import Size, size_of
 from minigluon.support.arguments import integer, number, refuse
+from minigluon.support.cache import cached_property
 
 Chosen = TypeVar("Chosen", bound="Options")
+Whole = np.ndarray | image_warps.Canvas  # An image before its crop.
+Lighting = tuple[float, float]  # A factor, and then a term to add.
 
 
 @dataclasses.dataclass
@@ -73,7 +76,11 @@ class Options:
         return dice.randint(0, resampling.LANCZOS) if at_random else self.inter_method
 
     def resized(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
-        return resampling.resized(image, (max(size[0], 1), max(size[1], 1)), self._method(dice))
+        size, method = (max(size[0], 1), max(size[1], 1)), self._method(dice)
+        return image if size == size_of(image) else resampling.resized(image, size, method)
+
+    def relight(self, dice: random.Random) -> Lighting | None:
+        return None
 
     def with_short_side(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
         if self.resize <= 0:
@@ -123,6 +130,23 @@ class ClassifyingOptions(Options):
             return 1 - self.max_aspect_ratio, 1 + self.max_aspect_ratio
         return self.min_aspect_ratio, self.max_aspect_ratio
 
+    @cached_property
+    def _may_warp(self) -> bool:
+        may_turn = self.rotate_list or self.rotate not in (-1, 0) or self.max_rotate_angle
+        return bool(may_turn) or self._stretches
+
+    @cached_property
+    def _stretches(self) -> bool:
+        scales = self.min_random_scale, self.max_random_scale
+        ratios = (1, 1) if self.random_resized_crop else self._ratios
+        limits = self.min_img_size, self.max_img_size
+        return (scales, ratios, limits, self.max_shear_ratio) != ((1, 1), (1, 1), (0, 1e10), 0)
+
+    @cached_property
+    def _may_recolor(self) -> bool:
+        jitters = self.brightness or self.contrast or self.saturation
+        return bool(jitters or self.pca_noise or self.random_h or self.random_s or self.random_l)
+
     def check(self, who: str) -> None:
         super().check(who)
         cropping.read_range(who, "the aspect ratio", self._ratios)
@@ -145,13 +169,25 @@ class ClassifyingOptions(Options):
             )
 
     def prepared(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
-        image = self._warped(self.with_short_side(image, dice), dice)
+        whole: Whole = self.with_short_side(image, dice)
+        if self._may_warp:
+            whole = self._warped(whole[:, :], dice)
         if self.pad:
-            image = np.pad(image, [(self.pad,) * 2] * 2 + [(0, 0)], constant_values=self.fill_value)
-        image = self._recolored(self._cropped(image, size, dice), dice)
+            whole = self._padded(whole[:, :])
+        image = self._cropped(whole, size, dice)
+        if self._may_recolor:
+            image = self._recolored(image, dice)
         if self.mirror or (self.rand_mirror and dice.random() < 0.5):
-            return layout.flipped(image, layout.LEFT_RIGHT)
+            return image[:, ::-1]
         return image
+
+    def _padded(self, image: np.ndarray) -> np.ndarray:
+        """Do as `np.pad`, which takes longer than decoding a small image."""
+        (height, width, channels), pad = image.shape, self.pad
+        padded = np.empty((height + 2 * pad, width + 2 * pad, channels), image.dtype)
+        padded.fill(self.fill_value)
+        padded[pad:-pad, pad:-pad] = image
+        return padded
 
     def _angle(self, dice: random.Random) -> int:
         if self.rotate_list:
@@ -161,17 +197,14 @@ class ClassifyingOptions(Options):
         most = self.max_rotate_angle
         return dice.randint(-most, most) if most else 0
 
-    def _warped(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
+    def _warped(self, image: np.ndarray, dice: random.Random) -> Whole:
         """Turn, stretch and shear the image, on a canvas that only the scale changes."""
-        scales, angle = (self.min_random_scale, self.max_random_scale), self._angle(dice)
+        angle = self._angle(dice)
+        if not (angle or self._stretches):
+            return image
+        scales = self.min_random_scale, self.max_random_scale
         ratios = (1, 1) if self.random_resized_crop else self._ratios
         limits = self.min_img_size, self.max_img_size
-        if (
-            scales == ratios == (1, 1)
-            and limits == (0, 1e10)
-            and not (angle or self.max_shear_ratio)
-        ):
-            return image
         scale, ratio = dice.uniform(*scales), dice.uniform(*ratios)
         cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
         shear = dice.uniform(-1, 1) * self.max_shear_ratio
@@ -179,9 +212,9 @@ class ClassifyingOptions(Options):
         width, height = (max(int(np.clip(n * scale, *limits)), 1) for n in size_of(image))
         method = resampling.settled(self._method(dice), [1 if scale > 1 else -1])
         matrix = stretch @ [(cos, sin), (-sin, cos)]
-        return image_warps.warped(image, matrix, (width, height), method, self.fill_value)
+        return image_warps.Canvas(image, matrix, (width, height), method, self.fill_value)
 
-    def _cropped(self, image: np.ndarray, size: Size, dice: random.Random) -> np.ndarray:
+    def _cropped(self, image: Whole, size: Size, dice: random.Random) -> np.ndarray:
         box, areas = None, (self.min_random_area, self.max_random_area)
         if self.random_resized_crop and not areas == self._ratios == (1, 1):
             box = cropping.random_box(size_of(image), areas, self._ratios, dice)
@@ -191,14 +224,15 @@ class ClassifyingOptions(Options):
                 w = h = dice.randint(self.min_crop_size, self.max_crop_size)
             width, height = size_of(image)
             if height < h:
-                image = self.resized(image, (width * h // height, h), dice)
+                image = self.resized(image[:, :], (width * h // height, h), dice)
                 width, height = size_of(image)
             if width < w:
-                image = self.resized(image, (w, height * w // width), dice)
+                image = self.resized(image[:, :], (w, height * w // width), dice)
                 width, height = size_of(image)
-            x, y = (
-                dice.randint(0, n) if self.rand_crop else n // 2 for n in (width - w, height - h)
-            )
+            if self.rand_crop:
+                x, y = dice.randrange(width - w + 1), dice.randrange(height - h + 1)
+            else:
+                x, y = (width - w) // 2, (height - h) // 2
             box = x, y, w, h
         x, y, w, h = box
         return self.resized(image[y : y + h, x : x + w], size, dice)
@@ -206,7 +240,7 @@ class ClassifyingOptions(Options):
     def _recolored(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
         changes = color.jitter(self.brightness, self.contrast, self.saturation, 0)
         spans = self.random_h, self.random_s, self.random_l
-        if (changes or self.pca_noise or any(spans)) and image.shape[-1] == 4:
+        if image.shape[-1] == 4:
             return np.dstack([self._recolored(image[..., :3], dice), image[..., 3]])
         if changes:
             dice.shuffle(changes)
@@ -221,9 +255,9 @@ class ClassifyingOptions(Options):
             ]
         return image
 
-    def relit(self, centered: np.ndarray, dice: random.Random) -> np.ndarray:
-        """Change the contrast and the illumination of an image from which the mean is taken."""
+    def relight(self, dice: random.Random) -> Lighting | None:
+        """Draw the contrast and the illumination of an image from which the mean is taken."""
         if not (self.max_random_contrast or self.max_random_illumination):
-            return centered
+            return None
         gain = 1 + dice.uniform(-1, 1) * self.max_random_contrast
-        return centered * gain + dice.uniform(-1, 1) * self.max_random_illumination
+        return gain, dice.uniform(-1, 1) * self.max_random_illumination

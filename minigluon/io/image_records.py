@@ -4,24 +4,36 @@ from __future__ import annotations
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigluon import ndarray as nd
 from minigluon import recordio
 from minigluon.base import FLOATS, MXNetError, as_dtype, float32, int8, uint8
+from minigluon.compiler.backend.cpu import memory
+from minigluon.context import cpu
 from minigluon.formats import record_file, samples
 from minigluon.image.decoding import pixels_in
 from minigluon.image.detection import objects_in
 from minigluon.io.detection_options import DetectingOptions
 from minigluon.io.files import MXDataIter, files_at, read_option, read_path, read_shape
-from minigluon.io.image_options import ClassifyingOptions, Options
-from minigluon.ops.pictures import layout
+from minigluon.io.image_options import ClassifyingOptions, Lighting, Options
 from minigluon.ops.pictures.pixels import cast
 from minigluon.support.arguments import integer, number, refuse
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_RUN_BYTES = 1 << 21  # Images are finished in runs that fit the processor's cache.
+# For an image whose file, plus an eighth of its pixels, is smaller, threads would mostly wait for
+# Python's lock.
+_HEAVY_BYTES = 1 << 12
+
+
+class _Record(NamedTuple):
+    row: int
+    identifier: int
+    label: np.ndarray
+    contents: bytes
 
 
 class _RecordIter(MXDataIter):
@@ -92,36 +104,36 @@ class _RecordIter(MXDataIter):
         """Return the pixels to put in a batch, as bytes with the channels last, and the label."""
         raise NotImplementedError
 
-    def _relit(self, centered: np.ndarray, dice: random.Random) -> np.ndarray:
-        return centered
-
     def _fault(self, row: int, error: MXNetError) -> MXNetError:
         file, start = self._places[row]
         return type(error)(f"{type(self).__name__}: {file.path}, record at byte {start}: {error}")
 
-    def _record(self, row: int) -> tuple[int, np.ndarray, bytes]:
+    def _record(self, row: int) -> _Record:
         file, start = self._places[row]
-        header, contents = recordio.unpack(file.record(start))
-        if self._list is not None and header.id not in self._list:
-            raise MXNetError(f"the list has no label for the id {header.id}")
-        label = header.label if self._list is None else self._list[header.id][0]
-        return header.id, np.array(label, float32, ndmin=1), contents
-
-    def _decoded(self, row: int, dice: random.Random) -> tuple[np.ndarray, np.ndarray, int]:
         try:
-            identifier, label, contents = self._record(row)
-            image = pixels_in("imdecode", "it", contents, _MODES[self._shape[0]], upright=False)
-            image, label = self._sample(image, label, dice)
+            header, contents = recordio.unpack(file.record(start))
+            if self._list is not None and header.id not in self._list:
+                raise MXNetError(f"the list has no label for the id {header.id}")
         except MXNetError as error:
             raise self._fault(row, error) from None
-        return image.transpose(2, 0, 1), label, identifier
+        label = header.label if self._list is None else self._list[header.id][0]
+        return _Record(row, header.id, np.array(label, float32, ndmin=1), contents)
+
+    def _decoded(self, record: _Record, dice: random.Random) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bytes of an image with its channels first, and its label."""
+        try:
+            image = pixels_in("imdecode", "it", record.contents, _MODES[self._shape[0]], False)
+            image, label = self._sample(image, record.label, dice)
+        except MXNetError as error:
+            raise self._fault(record.row, error) from None
+        return image.transpose(2, 0, 1), label
 
     def _mean_image(self, path: Any) -> np.ndarray:
         """Return the mean in the file at `path`. If there is none, compute it and save it there."""
         if not path.exists():
             total = np.zeros(self._shape)
             for row in range(len(self._places)):
-                image = self._decoded(row, random.Random(row))[0]
+                image = self._decoded(self._record(row), random.Random(row))[0]
                 total[:, : image.shape[1], : image.shape[2]] += image
             nd.save(path, {"mean_img": nd.array(total / max(1, len(self._places)))})
         stored = nd.load(path)
@@ -133,25 +145,64 @@ class _RecordIter(MXDataIter):
         return arrays[0].asnumpy()
 
     def _read(self, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
-        batch = np.zeros((len(rows), *self._shape), self._dtype)
+        records = [self._record(row) for row in rows.tolist()]
+        seeds = [self._dice.getrandbits(64) for _ in records]
+        batch = memory.empty((len(records), *self._shape), self._dtype)
+        encoded = sum(len(record.contents) for record in records)
+        is_heavy = encoded + batch.size // 8 > _HEAVY_BYTES * len(records)
+        threads = self._threads if is_heavy else 1
+        length = min(max(_RUN_BYTES // batch[0].nbytes, 1), -(-len(records) // threads))
+        runs = [slice(start, start + length) for start in range(0, len(records), length)]
 
-        def fill(place: int, row: int, seed: int) -> tuple[np.ndarray, int]:
-            dice = random.Random(seed)  # Its own, so that the order of threads changes nothing.
-            image, label, identifier = self._decoded(row, dice)
-            corner = np.s_[:, : image.shape[1], : image.shape[2]]
-            if self._dtype in FLOATS:
-                centered = self._relit(layout.standardized(image, self._mean[corner], 1), dice)
-                image = centered * (self._options.scale / self._std).astype(float32)
-            elif self._dtype != uint8:
-                limits = np.iinfo(self._dtype)
-                image = (image - np.rint(self._mean[corner])).clip(limits.min, limits.max)
-            batch[place][corner] = cast(image, self._dtype)
-            return label, identifier
+        def fill(run: slice) -> list[np.ndarray]:
+            return self._fill(batch[run], records[run], seeds[run])
 
-        seeds = [self._dice.getrandbits(64) for _ in rows]
-        with ThreadPoolExecutor(self._threads) as threads:
-            labels, identifiers = zip(*threads.map(fill, range(len(rows)), rows, seeds))
-        return nd.from_numpy(batch), nd.array(np.stack(labels)), np.array(identifiers, np.uint64)
+        if threads == 1:
+            labels = list(map(fill, runs))
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                labels = list(pool.map(fill, runs))
+        label = nd.array(np.array([label for run in labels for label in run]))
+        identifiers = np.array([record.identifier for record in records], np.uint64)
+        return nd.NDArray(batch, cpu()), label, identifiers
+
+    def _fill(self, run: np.ndarray, records: list[_Record], seeds: list[int]) -> list[np.ndarray]:
+        """Put the images of `records` into `run`, a part of a batch, and return their labels."""
+        values = run if run.dtype in (uint8, float32) else np.empty(run.shape, float32)
+        labels, lightings, short, dice = [], [], {}, random.Random(0)
+        for place, (record, seed) in enumerate(zip(records, seeds)):
+            dice.seed(seed)  # Each image has a seed, so that the order of threads changes nothing.
+            image, label = self._decoded(record, dice)
+            if image.shape == self._shape:
+                values[place] = image
+            else:
+                short[place] = _, height, width = image.shape
+                values[place] = 0
+                values[place, :, :height, :width] = image
+            labels.append(label)
+            lightings.append(self._options.relight(dice))
+        if run.dtype != uint8:
+            self._normalize(values, lightings)
+        if values is not run:
+            run[...] = cast(values, run.dtype)
+        for place, (_, height, width) in short.items():
+            run[place, :, height:], run[place, :, :, width:] = 0, 0
+        return labels
+
+    def _normalize(self, values: np.ndarray, lightings: list[Lighting | None]) -> None:
+        """Take the mean from float32 images, relight them and scale them, all in place."""
+        if self._dtype not in FLOATS:
+            limits = np.iinfo(self._dtype)
+            np.clip(values - np.rint(self._mean), limits.min, limits.max, values)
+            return
+        if self._mean.any():
+            values -= self._mean.astype(float32)
+        for image, lighting in zip(values, lightings):
+            if lighting:
+                image *= lighting[0]
+                image += lighting[1]
+        if self._changes_scale():
+            values *= (self._options.scale / self._std).astype(float32)
 
 
 class ImageRecordIter(_RecordIter):
@@ -177,9 +228,6 @@ class ImageRecordIter(_RecordIter):
         if len(label) != self._label_width:
             raise MXNetError(f"it has {len(label)} labels, and label_width is {self._label_width}")
         return self._options.prepared(image, self._size, dice), label.squeeze()
-
-    def _relit(self, centered: np.ndarray, dice: random.Random) -> np.ndarray:
-        return self._options.relit(centered, dice)
 
 
 class ImageRecordUInt8Iter(ImageRecordIter):
@@ -223,14 +271,10 @@ class ImageDetRecordIter(_RecordIter):
     def _fit_labels(self) -> None:
         longest = 0
         for row in range(len(self._places)):
-            try:
-                length = len(self._record(row)[1])
-                if self._label_width > 0 and length != self._label_width:
-                    raise MXNetError(
-                        f"it has {length} labels, and label_width is {self._label_width}"
-                    )
-            except MXNetError as error:
-                raise self._fault(row, error) from None
+            length = len(self._record(row).label)
+            if self._label_width > 0 and length != self._label_width:
+                cause = f"it has {length} labels, and label_width is {self._label_width}"
+                raise self._fault(row, MXNetError(cause))
             longest = max(longest, length)
         if 0 < self._room < longest:
             refuse(self, "label_pad_width", f"at least the longest label, {longest}", self._room)

@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.ops.pictures.pixels import Draw, Pixels, constant, functions, narrowed, widened
+from minigluon.ops.pictures import fusing
+from minigluon.ops.pictures.pixels import (
+    Draw,
+    Pixels,
+    constant,
+    functions,
+    narrowed,
+    widened,
+)
 
 Change = tuple[Callable[[Pixels, Pixels], Pixels], float, float]  # With the range of its factor.
+Steps = tuple[Callable[[Pixels, Pixels], Pixels], ...]
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601.
 _TO_YIQ = np.array([_LUMA, (0.596, -0.274, -0.321), (0.211, -0.523, 0.311)])  # NTSC.
@@ -39,19 +48,30 @@ def _grey(image: Pixels) -> Pixels:
     return image if image.shape[-1] == 1 else mixed(image, [_LUMA])
 
 
+def extremes(image: Pixels) -> tuple[Pixels, Pixels]:
+    """Return each pixel's largest channel and its smallest."""
+    if image.shape[-1] == 1:
+        return image, image
+    F, (red, green, blue) = functions(image), _channels(image)
+    return F.maximum(F.maximum(red, green), blue), F.minimum(F.minimum(red, green), blue)
+
+
 def with_brightness(image: Pixels, factor: Pixels) -> Pixels:
     return image * factor
 
 
 def with_contrast(image: Pixels, factor: Pixels) -> Pixels:
     """Scale each pixel's distance from the mean grey of its image."""
-    mean = functions(image).mean(_grey(image), axis=(-3, -2), keepdims=True)
-    return image * factor + mean * (1 - factor)
+    return _toward(functions(image).mean(_grey(image), axis=(-3, -2), keepdims=True), image, factor)
+
+
+def _toward(grey: Pixels, image: Pixels, factor: Pixels) -> Pixels:
+    return image * factor + grey * (1 - factor)
 
 
 def with_saturation(image: Pixels, factor: Pixels) -> Pixels:
     """Scale each pixel's distance from its own grey."""
-    return image * factor + _grey(image) * (1 - factor)
+    return _toward(_grey(image), image, factor)
 
 
 def with_hue(image: Pixels, turns: Pixels) -> Pixels:
@@ -60,8 +80,8 @@ def with_hue(image: Pixels, turns: Pixels) -> Pixels:
         return image
     F = functions(image)
     red, green, blue = _channels(image)
-    top = F.maximum(F.maximum(red, green), blue)
-    chroma = top - F.minimum(F.minimum(red, green), blue)
+    top, bottom = extremes(image)
+    chroma = top - bottom
     # The hue, in sixths of a turn from red, times the chroma. Grey has neither.
     from_green_or_blue = F.where(
         F.equal(green, top), blue - red + 2 * chroma, red - green + 4 * chroma
@@ -84,7 +104,14 @@ def tinted(
     image: Pixels, amounts: Sequence[Pixels], values: Any = EIGENVALUES, vectors: Any = EIGENVECTORS
 ) -> Pixels:
     """Add AlexNet's noise: some amount of each principal color. Pixels may be of any dtype."""
-    wide, colors = widened(image), (np.asarray(vectors) * values).T
+    colors = tuple(map(tuple, (np.asarray(vectors) * values).T.tolist()))
+    if fusing.suits(image):
+        return fusing.for_each_pixel(_tinted, image, amounts, colors)
+    return _tinted(image, amounts, colors)
+
+
+def _tinted(image: Pixels, amounts: Sequence[Pixels], colors: Sequence[Sequence[float]]) -> Pixels:
+    wide = widened(image)
     tint = sum(amount * constant(color, wide) for amount, color in zip(amounts, colors))
     return narrowed(wide + tint, image)
 
@@ -98,7 +125,39 @@ def jitter(brightness: float, contrast: float, saturation: float, hue: float) ->
 
 def changed_at_random(image: Pixels, changes: Iterable[Change], draw: Draw) -> Pixels:
     """Make each change in turn. Pixels may be of any dtype, and integers round at the end."""
+    if fusing.suits(image):
+        return _changed_by_kernels(image, changes, draw)
     result = widened(image)
     for change, low, high in changes:
         result = change(result, draw("uniform", low, high))
     return narrowed(result, image)
+
+
+def _changed_by_kernels(image: np.ndarray, changes: Iterable[Change], draw: Draw) -> np.ndarray:
+    """Contrast needs the whole image's mean. So that is found first, and passed as a number."""
+    steps: Steps = ()
+    numbers: list[Any] = []
+    for change, low, high in changes:
+        if change is with_contrast:
+            numbers.append(fusing.for_each_pixel(_grey_after, image, numbers, steps).mean())
+        numbers.append(draw("uniform", low, high))
+        steps += (change,)
+    return fusing.for_each_pixel(_narrowed_after, image, numbers, steps)
+
+
+def _after(image: Pixels, numbers: Sequence[Pixels], steps: Steps) -> Pixels:
+    result, rest = widened(image), iter(numbers)
+    for change in steps:
+        if change is with_contrast:
+            result = _toward(next(rest), result, next(rest))
+        else:
+            result = change(result, next(rest))
+    return result
+
+
+def _grey_after(image: Pixels, numbers: Sequence[Pixels], steps: Steps) -> Pixels:
+    return _grey(_after(image, numbers, steps))
+
+
+def _narrowed_after(image: Pixels, numbers: Sequence[Pixels], steps: Steps) -> Pixels:
+    return narrowed(_after(image, numbers, steps), image)

@@ -18,14 +18,17 @@ def flipped(image: Pixels, axis: int) -> Pixels:
 
 
 def flipped_at_random(image: Pixels, axis: int, draw: Draw) -> Pixels:
-    F = pixels.functions(image)
-    chosen = F.broadcast_to(draw("uniform", 0, 1) < 0.5, image.shape)
-    return F.where(chosen, flipped(image, axis), image)
+    F, chosen = pixels.functions(image), draw("uniform", 0, 1) < 0.5
+    if isinstance(chosen, np.ndarray) and chosen.size == 1:
+        return flipped(image, axis) if chosen.item() else image
+    return F.where(F.broadcast_to(chosen, image.shape), flipped(image, axis), image)
 
 
 def as_tensor(image: Pixels) -> Pixels:
     axes = (2, 0, 1) if image.ndim == 3 else (0, 3, 1, 2)
-    return pixels.cast(pixels.functions(image).transpose(image, axes), float32) / 255
+    return (
+        pixels.cast(pixels.functions(image).transpose(pixels.in_planes(image), axes), float32) / 255
+    )
 
 
 def standardized(image: Pixels, mean: Any, std: Any) -> Pixels:

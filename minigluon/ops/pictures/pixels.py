@@ -82,6 +82,13 @@ def cast(pixels: Pixels, dtype: DType) -> Pixels:
     return dialect(pixels).cast(pixels, dtype)
 
 
+def in_planes(image: Pixels) -> Pixels:
+    """Lay a NumPy image out channel by channel. NumPy is slow to broadcast over a short axis."""
+    if not isinstance(image, np.ndarray):
+        return image
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(image, -1, 0)), 0, -1)
+
+
 def size_of(image: Pixels) -> Size:
     return image.shape[-2], image.shape[-3]
 

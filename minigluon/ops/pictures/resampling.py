@@ -6,17 +6,22 @@ smooths before it shrinks.
 
 from __future__ import annotations
 
+import functools
 import math
 import random
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from minigluon.base import int32
-from minigluon.ops.pictures import pixels
+from minigluon.base import float32, int32
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value
+from minigluon.ops.pictures import fusing, pixels
 from minigluon.ops.pictures.pixels import Pixels, Size
 
 NEAREST, LINEAR, CUBIC, AREA, LANCZOS, BY_SIZE, AT_RANDOM = 0, 1, 2, 3, 4, 9, 10
+
+_MOST_FUSED_TAPS = 8  # Each count is a kernel of its own to compile.
 
 Taps = tuple[np.ndarray, np.ndarray]  # Positions and weights, each (tap, new pixel).
 
@@ -42,16 +47,60 @@ def resized(image: Pixels, size: Size, method: int) -> Pixels:
     method = settled(method, changes)
     taps_for = _area_growing if method == AREA and max(changes) > 0 else _TAPS[method]
 
+    rows, columns = _taps(taps_for, old_size[1], size[1]), _taps(taps_for, old_size[0], size[0])
+    has_few_taps = max(len(rows[0]), len(columns[0])) <= _MOST_FUSED_TAPS
+    if method != NEAREST and has_few_taps and fusing.suits(image):
+        return _resized_by_a_kernel(image, rows, columns)
+
     result, take = image, pixels.functions(image).take
-    for axis, new in ((-3, size[1]), (-2, size[0])):
-        old = image.shape[axis]
-        positions, weights = taps_for(old, new)
+    for axis, (positions, weights) in ((-3, rows), (-2, columns)):
         parts = [
             take(result, pixels.constant(position, image, int32), axis=image.ndim + axis)
-            for position in positions.clip(0, old - 1)  # The edge pixels go on for ever.
+            for position in positions
         ]
         result = parts[0] if method == NEAREST else _weighted_sum(parts, weights, axis)
     return result if method == NEAREST else pixels.narrowed(result, image)
+
+
+@functools.lru_cache(maxsize=1024)
+def _taps(taps_for: Callable[[int, int], Taps], old: int, new: int) -> Taps:
+    positions, weights = taps_for(old, new)
+    return positions.clip(0, old - 1), weights  # The edge pixels go on for ever.
+
+
+def _resized_by_a_kernel(image: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
+    """Resize one image as a matrix of bytes or floats, in which each channel is a column."""
+    height, width, channels = image.shape
+    matrix = np.zeros([fusing.rounded_up(n, 2) for n in (height, width * channels)], image.dtype)
+    matrix[:height, : width * channels] = image.reshape(height, -1)
+    positions = (columns[0][..., None] * channels + np.arange(channels)).reshape(
+        len(columns[0]), -1
+    )
+    tables = _padded(rows), _padded((positions, columns[1].repeat(channels, 1)))
+    result = fusing.run(_resize, [matrix, *tables[0], *tables[1]])
+    new_height, new_width = rows[0].shape[1], columns[0].shape[1]
+    return result[:new_height, : new_width * channels].reshape(new_height, new_width, channels)
+
+
+def _padded(taps: Taps) -> Taps:
+    count, length = taps[0].shape
+    positions, weights = (np.zeros((count, fusing.rounded_up(length)), t) for t in (int32, float32))
+    positions[:, :length], weights[:, :length] = taps
+    return positions, weights
+
+
+def _resize(matrix: Value, *tables: Value) -> Value:
+    result = matrix
+    for axis, (positions, weights) in enumerate([tables[:2], tables[2:]]):
+        terms = []
+        for tap in range(positions.shape[0]):
+            position, weight = (
+                ir.along(ir.slice_along(table, 0, slice(tap, tap + 1)), axis, 2)
+                for table in (positions, weights)
+            )
+            terms.append(pixels.widened(ir.gather(result, position, axis)) * weight)
+        result = sum(terms[1:], terms[0])
+    return pixels.narrowed(result, matrix)
 
 
 def _weighted_sum(parts: list[Pixels], weights: np.ndarray, axis: int) -> Pixels:
