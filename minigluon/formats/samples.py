@@ -168,7 +168,7 @@ def read_libsvm(paths: Iterable[Any], width: int) -> SparseRows:
 
 
 def _plain_libsvm(block: bytes, width: int) -> list[np.ndarray]:
-    """Parse lines in bulk, as a table with one feature in each row, and labels under the index -1."""
+    """Parse lines in bulk, as a table with a feature in each row. A label gets the index -1."""
     block = b"-1:" + block.rstrip()
     marked = block.replace(b"\n", b"\n-1:")
     count = 1 + (len(marked) - len(block)) // 3

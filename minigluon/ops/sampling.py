@@ -29,6 +29,8 @@ from minigluon.ops.reductions import holds_indices, index_dtype
 from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 
+_FEW = 32  # Up to so many classes, or draws from each row, a draw may look at every class.
+
 
 def _long_bits(scope: Scope, shape: Shape) -> Value:
     """Return int64 numbers with 63 random bits."""
@@ -203,12 +205,27 @@ def multinomial(
         total, (total > 0) & (total < math.inf), "probabilities must sum to 1", MXNetError
     )
     points = unit_uniform(scope, (rows, count, 1), float64) * total
-    drawn = ir.reduce("sum", ir.cast(ends <= points, index_dtype(classes)), [2])
+    drawn = _count_up_to(ends, points)
     indices = ir.reshape(ir.cast(drawn, dtype), (*lead, *shape))
     if not get_prob:
         return indices
     chances = ir.gather(ir.swap_axes(weights, 1, 2), drawn, 1) / total
     return [indices, ir.reshape(ir.cast(apply("log", chances), data.dtype), indices.shape)]
+
+
+def _count_up_to(ends: Value, points: Value) -> Value:
+    """Count the ascending `ends` (rows, 1, classes) up to each of the `points` (rows, count, 1)."""
+    classes = ends.shape[2]
+    dtype = index_dtype(2 * classes)
+    if min(classes, points.shape[1]) <= _FEW:
+        return ir.reduce("sum", ir.cast(ends <= points, dtype), [2])
+    # Bisect. A look past the last end finds that one, which is above every point.
+    points = ir.swap_axes(points, 1, 2)
+    count = ir.constant(0, dtype, points.shape)
+    for bit in reversed(range((classes - 1).bit_length())):
+        is_past = ir.gather(ends, count + (2**bit - 1), 2) <= points
+        count = ir.where(is_past, count + 2**bit, count)
+    return ir.swap_axes(count, 1, 2)
 
 
 @operator("random.shuffle", "shuffle")

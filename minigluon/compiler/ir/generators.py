@@ -40,8 +40,8 @@ def random_bits(key: Value, draw: int, shape: Shape) -> Value:
 
 
 def _random(y: Value, key: np.ndarray) -> np.ndarray:
-    seed, offset = (int(word) % 2**64 for word in key)
-    return philox.random_bits(seed, offset + y.attrs.draw, y.size).reshape(y.shape)
+    seed, offset = key.tolist()
+    return philox.random_bits(seed % 2**64, offset + y.attrs.draw, y.size).reshape(y.shape)
 
 
 PRIMITIVES["random"] = Primitive(

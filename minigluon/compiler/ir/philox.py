@@ -7,9 +7,15 @@ group `i // 64 * 16 + i % 16`, so that sixteen neighbours come out of one vector
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import numpy as np
 
-_LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+Keys = list[tuple[int, int]]  # Two words for each round.
+
+_LOW = 0xFFFFFFFF
+_MOST_PACKED = 256  # Groups, up to which Python's integers are quicker than calls of NumPy.
 
 
 def random_bits(seed: int, offset: int, count: int) -> np.ndarray:
@@ -18,14 +24,49 @@ def random_bits(seed: int, offset: int, count: int) -> np.ndarray:
     >>> [hex(word) for word in random_bits(0, 0, 64).view(np.uint32)[::16]]
     ['0x6627e8d5', '0xe169c58d', '0xbc57ac4c', '0x9b00dbd8']
     """
-    groups = np.arange(-(-count // 64) * 16, dtype=np.uint64)
-    a, b = groups & _LOW, groups >> _HALF
-    c, d = (np.full_like(groups, offset >> shift & 0xFFFFFFFF) for shift in (0, 32))
-    for round_number in range(10):
-        low_key = np.uint64((seed + round_number * 0x9E3779B9) & 0xFFFFFFFF)
-        high_key = np.uint64(((seed >> 32) + round_number * 0xBB67AE85) & 0xFFFFFFFF)
-        first, second = a * np.uint64(0xD2511F53), c * np.uint64(0xCD9E8D57)
-        a, c = (second >> _HALF) ^ b ^ low_key, (first >> _HALF) ^ d ^ high_key
-        b, d = second & _LOW, first & _LOW
-    words = np.stack([word.astype(np.uint32).reshape(-1, 16) for word in (a, b, c, d)], axis=1)
-    return words.reshape(-1)[:count].view(np.int32)
+    width = min(count, 16)  # Fewer elements are all first words of their groups.
+    groups = -(-count // 64) * width
+    low, high = offset & _LOW, offset >> 32 & _LOW
+    if groups <= _MOST_PACKED:
+        # One long integer serves as a vector, with 64 bits for each group.
+        ones, counters = _packed(groups)
+        keys = _packed_keys(seed, groups)
+        packed = _rounds(counters, 0, low * ones, high * ones, _LOW * ones, keys)
+        if count <= 16:
+            return np.frombuffer(packed[0].to_bytes(8 * count, "little"), "<i4")[::2].copy()
+        joined = b"".join([word.to_bytes(8 * groups, "little") for word in packed])
+        words = np.frombuffer(joined, "<u8")
+    else:
+        numbers = np.arange(groups, dtype=np.uint64)
+        c, d = np.full_like(numbers, low), np.full_like(numbers, high)
+        words = np.stack(_rounds(numbers & _LOW, numbers >> 32, c, d, _LOW, _keys(seed)))
+    in_order = words.reshape(4, -1, 16).transpose(1, 0, 2).astype(np.uint32, order="C")
+    return in_order.reshape(-1)[:count].view(np.int32)
+
+
+def _rounds(a: Any, b: Any, c: Any, d: Any, low: int, keys: Keys) -> list[Any]:
+    """Mix four vectors of 32-bit words in 64-bit lanes. `low` masks the word in each lane."""
+    for low_key, high_key in keys:
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, c = ((second >> 32) ^ b ^ low_key) & low, ((first >> 32) ^ d ^ high_key) & low
+        b, d = second, first
+    return [a, b & low, c, d & low]
+
+
+def _keys(seed: int) -> Keys:
+    return [
+        ((seed + turn * 0x9E3779B9) & _LOW, ((seed >> 32) + turn * 0xBB67AE85) & _LOW)
+        for turn in range(10)
+    ]
+
+
+@functools.cache
+def _packed(groups: int) -> tuple[int, int]:
+    """Return the vectors 1, 1, 1... and 0, 1, 2..."""
+    return sum(1 << 64 * i for i in range(groups)), sum(i << 64 * i for i in range(groups))
+
+
+@functools.lru_cache(maxsize=32)
+def _packed_keys(seed: int, groups: int) -> Keys:
+    ones = _packed(groups)[0]
+    return [(low * ones, high * ones) for low, high in _keys(seed)]

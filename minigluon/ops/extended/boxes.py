@@ -17,6 +17,7 @@ from minigluon.base import MXNetError, int32
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
 from minigluon.ops import checks
+from minigluon.ops.extended.suppression import ranking, survivors
 from minigluon.ops.registry import operator
 from minigluon.ops.roles import Index
 
@@ -109,47 +110,6 @@ def box_decode(
         checks.shaped(anchors, (1, *data.shape[1:]), "anchors")
     boxes = decoded(codes, ir.widen(anchors), (std0, std1, std2, std3), clip, format)
     return ir.stop_gradient(ir.cast(boxes, ir.common_dtype(data, anchors)))
-
-
-def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Return intersection over union of corner boxes that broadcast together, on the host."""
-
-    def area(width: np.ndarray, height: np.ndarray) -> np.ndarray:
-        return np.maximum(width, 0) * np.maximum(height, 0)
-
-    with np.errstate(all="ignore"):
-        shared = area(
-            *(
-                np.minimum(a[..., i + 2], b[..., i + 2]) - np.maximum(a[..., i], b[..., i])
-                for i in (0, 1)
-            )
-        )
-        first, second = (area(x[..., 2] - x[..., 0], x[..., 3] - x[..., 1]) for x in (a, b))
-        return np.where(shared > 0, shared / (first + second - shared), 0)
-
-
-def survivors(
-    boxes: np.ndarray, threshold: float, classes: np.ndarray | None = None, limit: float = math.inf
-) -> np.ndarray:
-    """Return the places of the first `limit` corner boxes that no earlier survivor suppresses.
-
-    One does if it has the same class, and they overlap by more than `threshold`.
-    """
-    kept: list[int] = []
-    waiting = np.arange(len(boxes))
-    while len(waiting) and len(kept) < limit:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        close = overlaps(boxes[best], boxes[waiting]) > threshold
-        waiting = waiting[
-            ~(close if classes is None else close & (classes[waiting] == classes[best]))
-        ]
-    return np.array(kept, int)
-
-
-def ranking(scores: np.ndarray) -> np.ndarray:
-    """Return the places of `scores` from the highest down. Ties keep their order."""
-    return np.argsort(-scores, kind="stable")
 
 
 @operator("contrib.box_nms", "contrib.box_non_maximum_suppression")

@@ -13,7 +13,9 @@ from minigluon.base import MXNetError
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value
 from minigluon.ops import checks
-from minigluon.ops.extended.boxes import decoded, greedy_pairs, overlaps, ranking, survivors
+from minigluon.ops.extended.boxes import decoded, greedy_pairs
+from minigluon.ops.extended.suppression import overlaps, ranking, survivors
+from minigluon.ops.reductions import first_position
 from minigluon.ops.registry import operator
 from minigluon.ops.roles import Label
 
@@ -173,20 +175,33 @@ def multibox_detection(
     codes = ir.reshape(ir.widen(loc_pred), (batch, count, 4))
     boxes = decoded(codes, ir.widen(anchor), _numbers("variances", variances, 4), -1, "corner")
 
-    def detect(chances: np.ndarray, boxes: np.ndarray) -> list[np.ndarray]:
-        chances = np.delete(chances, background_id, 1)
-        rows = np.dstack([chances.argmax(1), chances.max(1), boxes]).astype(boxes.dtype)
-        result = np.full_like(rows, -1)
-        for found, filled in zip(rows, result):
-            found = found[found[:, 1] >= threshold]
+    chances = ir.widen(cls_prob)
+    parts = slice(background_id), slice(background_id + 1, None)
+    chances = ir.concatenate([ir.slice_along(chances, 1, part) for part in parts], 1)
+    best = ir.reduce("max", chances, [1])
+    kinds, scores = (
+        ir.reshape(ir.cast(x, boxes.dtype), (batch, count))
+        for x in (first_position(chances, best, [1]), best)
+    )
+
+    def detect(kinds: np.ndarray, scores: np.ndarray, boxes: np.ndarray) -> list[np.ndarray]:
+        result = np.full((batch, count, 6), -1, boxes.dtype)
+        for i, rows in enumerate(result):
+            order = np.flatnonzero(scores[i] >= threshold)
+            kept: slice | np.ndarray = slice(len(order))
             if 0 < nms_threshold <= 1:
-                found = found[ranking(found[:, 1])]
-                best = found[: nms_topk if nms_topk > 0 else None]
+                order = order[ranking(scores[i][order])]
+                top = order[: nms_topk if nms_topk > 0 else None]
                 just_below = np.nextafter(*np.array([nms_threshold, 0], boxes.dtype))
-                kept = survivors(best[:, 2:], just_below, None if force_suppress else best[:, 0])
-                found[~np.isin(np.arange(len(found)), kept), 0] = -1
-            filled[: len(found)] = found
+                kept = survivors(
+                    boxes[i][top], just_below, None if force_suppress else kinds[i][top]
+                )
+            rows[kept, 0] = kinds[i][order[kept]]
+            rows[: len(order), 1], rows[: len(order), 2:] = (
+                scores[i][order],
+                boxes[i].take(order, 0),
+            )
         return [result]
 
-    inputs = [ir.widen(cls_prob), ir.clamp(boxes, 0, 1) if clip else boxes]
+    inputs = [kinds, scores, ir.clamp(boxes, 0, 1) if clip else boxes]
     return ir.host_call(detect, inputs, [Type((batch, count, 6), dtype)], "MultiBoxDetection")[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from minigluon.base import MXNetError
@@ -9,8 +11,8 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
-from minigluon.ops.extended.boxes import ranking, survivors
 from minigluon.ops.extended.image_resizing import feature_maps
+from minigluon.ops.extended.suppression import ranking, survivors
 from minigluon.ops.registry import operator
 
 
@@ -28,11 +30,11 @@ def _anchors(
 
 
 def _moved(anchors: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    size = anchors[..., 2:] - anchors[..., :2] + 1
-    center = anchors[..., :2] + (size - 1) / 2 + codes[..., :2] * size
+    size = anchors[2:] - anchors[:2] + 1
+    center = anchors[:2] + (size - 1) / 2 + codes[:2] * size
     with np.errstate(over="ignore"):
-        half = (np.exp(codes[..., 2:]) * size - 1) / 2
-    return np.concatenate([center - half, center + half], -1)
+        half = (np.exp(codes[2:]) * size - 1) / 2
+    return np.concatenate([center - half, center + half])
 
 
 @operator(
@@ -70,23 +72,28 @@ def proposal(
     checks.shaped(im_info, (batch, 3), "im_info")
     at_least(1, "feature_stride", feature_stride)
 
+    @functools.cache
+    def anchors_in(dtype: np.dtype) -> np.ndarray:
+        """Return (4, anchors). NumPy would be slow with the coordinates on the last axis."""
+        anchors = _anchors(height, width, feature_stride, scales, ratios)
+        return anchors.reshape(-1, 4).T.astype(dtype, order="C")
+
     def propose(chances: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
-        anchors = _anchors(height, width, feature_stride, scales, ratios).astype(codes.dtype)
-        rows = np.empty((batch, wanted, 6))
+        anchors, rows = anchors_in(codes.dtype), np.empty((batch, wanted, 6))
         for i, (tall, wide, scale) in enumerate(sizes):
-            moves = codes[i].transpose(1, 2, 0).reshape(anchors.shape)
+            moves = codes[i].reshape(kinds, 4, -1).transpose(1, 2, 0).reshape(anchors.shape)
             boxes = anchors + moves if iou_loss else _moved(anchors, moves)
-            boxes = np.maximum(np.minimum(boxes, [wide - 1, tall - 1] * 2), 0).reshape(-1, 4)
+            boxes = np.maximum(np.minimum(boxes, [[wide - 1], [tall - 1]] * 2), 0)
             scores = chances[i, kinds:].transpose(1, 2, 0).copy()
             scores[int(tall / feature_stride) :], scores[:, int(wide / feature_stride) :] = -1, -1
             least = rpn_min_size * scale
-            small = (boxes[:, 2:] - boxes[:, :2] + 1 < least).any(1)
-            boxes[small] += np.array([-1, -1, 1, 1]) * least / 2
+            small = (boxes[2:] - boxes[:2] + 1 < least).any(0)
+            boxes[:, small] += np.array([[-1], [-1], [1], [1]]) * least / 2
             scores = np.where(small, -1, scores.ravel())
             order = ranking(scores)[: rpn_pre_nms_top_n if rpn_pre_nms_top_n > 0 else None]
-            kept = survivors(boxes[order] + np.array([0, 0, 1, 1]), threshold, limit=wanted)
-            kept = np.resize(order[kept], wanted)
-            rows[i] = np.column_stack([np.full(wanted, i), boxes[kept], scores[kept]])
+            edges = boxes.take(order, 1) + np.array([[0], [0], [1], [1]])
+            kept = np.resize(order[survivors(edges.T, threshold, limit=wanted)], wanted)
+            rows[i] = np.column_stack([np.full(wanted, i), boxes[:, kept].T, scores[kept]])
         return np.split(rows.reshape(-1, 6), [5], 1)
 
     types = [Type((batch * wanted, n), cls_prob.dtype) for n in (5, 1)]

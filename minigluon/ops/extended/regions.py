@@ -21,10 +21,12 @@ from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.extended.image_resizing import feature_maps, pair
 from minigluon.ops.extended.warping import sample
+from minigluon.ops.reductions import index_dtype
 from minigluon.ops.registry import operator
 from minigluon.ops.roles import OwnDtype
 
 Taps = tuple[np.ndarray, np.ndarray]  # Pixels and their weights, each (bins, taps).
+_CACHED_ELEMENTS = 1 << 17
 _MOST_SAMPLES = 1 << 22  # For one region. Beyond, its numbers are surely wrong.
 
 
@@ -62,34 +64,56 @@ def roi_pooling(
     x, rois = _checked(data, rois)
     (batch, channels, height, width), bins = x.shape, pair("pooled_size", pooled_size)
 
-    def largest(x: np.ndarray, rois: np.ndarray) -> list[np.ndarray]:
-        places = np.full((len(rois), *bins, channels), -1)
-        maps = np.ascontiguousarray(x.transpose(0, 2, 3, 1))
-        for i, image, box in _each(rois, batch, "ROIPooling"):
-            left, top, right, bottom = _rounded(box * spatial_scale)
-            rows, columns = (
-                (
-                    _spans(0, np.float32(max(high - low + 1, 1)) / np.float32(n), n, 2**40)
-                    + int(low)
-                ).clip(0, length)
-                for low, high, n, length in (
-                    (top, bottom, bins[0], height),
-                    (left, right, bins[1], width),
-                )
-            )
-            for row, column in np.ndindex(*bins):
-                (y0, y1), (x0, x1) = rows[row], columns[column]
-                if y0 < y1 and x0 < x1:
-                    best = maps[image, y0:y1, x0:x1].reshape(-1, channels).argmax(0)
-                    down, across = np.divmod(best, x1 - x0)
-                    places[i, row, column] = (image * height + y0 + down) * width + x0 + across
-        return [places.reshape(-1, channels)]
+    def largest(table: np.ndarray, rois: np.ndarray) -> list[np.ndarray]:
+        table = np.ascontiguousarray(table)
+        used = [i for i, _, _ in _each(rois, batch, "ROIPooling")]
+        left, top, right, bottom = _rounded(rois[used, 1:] * spatial_scale).T
+        rows, heights = _whole_bins(top, bottom, bins[0], height)
+        columns, widths = _whole_bins(left, right, bins[1], width)
+        rows = rois[used, :1].astype(int64) * height + rows
+        corners, sizes = np.zeros((2, len(rois), *bins), int64)
+        corners[used] = rows[:, :, None] * width + columns[:, None]
+        sizes[used] = heights[:, :, None] * (width + 1) + widths[:, None]
+        places = np.full(kind.shape, -1, kind.dtype)
+        for size in np.unique(sizes).tolist():  # All bins of one size are searched together.
+            down, across = divmod(size, width + 1)
+            steps = (np.arange(down)[:, None] * width + np.arange(across)).ravel()
+            alike = np.flatnonzero(sizes == size) if len(steps) else np.arange(0)
+            at_once = max(_CACHED_ELEMENTS // max(len(steps) * channels, 1), 1)
+            for start in range(0, len(alike), at_once):
+                chosen = alike[start : start + at_once]
+                corner = corners.ravel()[chosen].astype(kind.dtype)
+                step = _at_largest(table[steps[:, None] + corner], steps)
+                places[chosen] = step + corner[:, None]
+        return [places]
 
-    kind = Type((rois.shape[0] * math.prod(bins), channels), int64)
-    (index,) = ir.host_call(largest, [x, rois], [kind], "ROIPooling")
     table = ir.reshape(ir.transpose(data, (0, 2, 3, 1)), (batch * height * width, channels))
+    kind = Type((rois.shape[0] * math.prod(bins), channels), index_dtype(table.shape[0]))
+    (index,) = ir.host_call(largest, [ir.widen(table), rois], [kind], "ROIPooling")
     result = ir.where(index < 0, 0, ir.gather(table, index, 0))
     return ir.transpose(ir.reshape(result, (rois.shape[0], *bins, channels)), (0, 3, 1, 2))
+
+
+def _whole_bins(
+    low: np.ndarray, high: np.ndarray, bins: int, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first pixel and the count of pixels of each bin on one axis: (regions, bins)."""
+    size = np.maximum(high - low + 1, 1).astype(np.float32) / np.float32(bins)
+    edges = np.arange(bins + 1, dtype=np.float32) * size[:, None]
+    ends = np.array([np.floor(edges[:, :-1]), np.ceil(edges[:, 1:])], np.float64) + low[:, None]
+    first, end = np.fmin(np.fmax(ends, 0), length).astype(int64)
+    return first, end - first
+
+
+def _at_largest(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return `steps[values.argmax(0)]` for ascending steps, in a fraction of that one's time."""
+    top = values.max(0)
+    found = values == top
+    if np.isnan(top).any():
+        found |= np.isnan(values)
+    last = np.min_scalar_type(steps[-1]).type(steps[-1])
+    to_last = (last - steps).astype(last.dtype)[:, None, None]
+    return last - (found * to_last).max(0)
 
 
 class _Weighted(NamedTuple):
