@@ -40,6 +40,7 @@ class Settings:
     mxnet_home: Path  # Where datasets and pretrained models are kept.
     threads: int
     join_seconds: int  # How long a rank waits for the others to join the job.
+    link_seconds: int  # How long a rank bears hearing nothing from those on other machines.
     check: bool  # Whether compiled results are compared with the reference's.
     finite: str  # What stops a run: "all" that is not finite, only "nan", or nothing.
     tf32: bool  # Whether a GPU's float32 products may round their operands for its tensor cores.
@@ -84,7 +85,8 @@ def read(environment: Mapping[str, str]) -> Settings:
         cache_dir=Path(environment.get("MINIGLUON_CACHE_DIR") or Path(caches, "minigluon")),
         mxnet_home=Path(environment.get("MXNET_HOME") or os.path.expanduser("~/.mxnet")),
         threads=_thread_count(environment.get("OMP_NUM_THREADS", "")),
-        join_seconds=_join_seconds(environment.get("MINIGLUON_JOIN_TIMEOUT", "").strip()),
+        join_seconds=_seconds(environment, "MINIGLUON_JOIN_TIMEOUT"),
+        link_seconds=_seconds(environment, "MINIGLUON_LINK_TIMEOUT"),
         check=choice("MINIGLUON_CHECK", _SWITCH, False),
         finite=choice("MINIGLUON_CHECK_FINITE", _FINITE, ""),
         tf32=choice("MINIGLUON_TF32", _SWITCH, False),
@@ -100,9 +102,10 @@ def _thread_count(asked: str) -> int:
     return cores.usable()
 
 
-def _join_seconds(asked: str) -> int:
+def _seconds(environment: Mapping[str, str], name: str) -> int:
+    asked = environment.get(name, "").strip()
     if asked and not (asked.isdecimal() and 0 < int(asked) < 10**9):
-        raise MXNetError(f"MINIGLUON_JOIN_TIMEOUT must be whole seconds above 0, got {asked!r}")
+        raise MXNetError(f"{name} must be whole seconds above 0, got {asked!r}")
     return int(asked or 300)
 
 

@@ -15,6 +15,7 @@ import os
 import signal
 import stat
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ import numpy as np
 
 from minigluon.base import MXNetError
 from minigluon.support import config, extras
+from minigluon.support.heartbeat import Heartbeat
 
 _MPIEXEC = "mpiexec", "Use the mpiexec of the MPI that mpi4py loads"
 # The variable in which a launcher counts its processes, its name, and what to do if MPI sees only
@@ -39,6 +41,7 @@ _LAUNCHERS = {
 }
 _EAGER_SECONDS = 0.05  # For this long a waiting rank polls. Then it sleeps between looks.
 _LARGEST_MESSAGE = 1 << 30  # Older MPIs count in 32 bits.
+_ABORT_SECONDS = 2
 _EXIT = "the end of the program"
 
 
@@ -72,6 +75,10 @@ class Job:
             self._report = sys.excepthook
             sys.excepthook = self._fail
             atexit.register(self._leave)
+        self._heartbeat = None
+        if self.local_size < self.size and mpi.Query_thread() == mpi.THREAD_MULTIPLE:
+            seconds = config.settings.link_seconds
+            self._heartbeat = Heartbeat(mpi, self._ranks, seconds, self._give_up)
 
     def agree(self, what: str, details: Sequence[Any] = (), names: Sequence[str] = ()) -> None:
         """Raise on all ranks, unless all have come to `what` with `details` that print alike.
@@ -126,6 +133,16 @@ class Job:
                 self.agree(_EXIT)
             except MXNetError as error:
                 self._abort(str(error))
+            if self._heartbeat:
+                self._heartbeat.stop()
+
+    def _give_up(self) -> None:
+        threading.Timer(_ABORT_SECONDS, os._exit, [1]).start()  # The abort may need the link too.
+        self._abort(
+            f"rank {self.rank} of {self.size} has lost touch with the other ranks for "
+            f"{config.settings.link_seconds} seconds. A link or a machine may be down. "
+            "MINIGLUON_LINK_TIMEOUT sets the limit."
+        )
 
     def _abort(self, reason: str) -> None:
         try:

@@ -4,10 +4,12 @@ import contextlib
 import copy
 import functools
 import importlib
+import itertools
 import os
 import pickle
 import subprocess
 import sys
+import time
 import types
 import warnings
 from pathlib import Path
@@ -393,6 +395,32 @@ def never_joining():
 
 def leaving():
     _one_rank_stops(sys.exit)
+
+
+def training(prefix):
+    rank, size = mx.distributed.rank(), mx.distributed.size()
+    if mx.distributed.local_size() == 1:
+        print("alone on its host")
+    results = [run(each, rank, size, "dist_sync") for each in (synced_net, sparse_and_stale)]
+    results.append(mx.distributed.allreduce(nd.array(draw(100_000, seed=rank))).asnumpy())
+    Path(f"{prefix}{rank}").write_bytes(pickle.dumps(results))
+
+
+def dawdling():
+    """It also finalizes MPI by itself, while the heartbeat goes on."""
+    mx.config.change(link_seconds=3)
+    time.sleep(7 * mx.distributed.rank())
+    mx.distributed.barrier()
+    importlib.import_module("mpi4py.MPI").Finalize()
+
+
+def cutting_the_link():
+    mx.config.change(link_seconds=3)
+    for step in itertools.count():
+        mx.distributed.allreduce(nd.ones(1000))
+        if step == 3 and mx.distributed.rank() == 1:
+            assert os.path.samefile("/proc/self/ns/net", f"/proc/{os.environ['FAR_HOST']}/ns/net")
+            subprocess.run(["ip", "link", "set", "dev", "wire", "down"], check=True)
 
 
 if __name__ == "__main__":
