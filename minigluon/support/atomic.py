@@ -7,6 +7,7 @@ import contextvars
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -76,7 +77,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 os.chmod(temporary, stat.S_IMODE(mode))
             yield stream
             stream.flush()
-            os.fsync(stream.fileno())
+            _sync(stream.fileno())
     except BaseException as error:
         _discard(temporary)
         if isinstance(error, OSError) and error.filename == temporary:
@@ -91,11 +92,20 @@ def _discard(temporary: str) -> None:
         os.unlink(temporary)
 
 
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There fsync leaves the bytes in the drive's own cache.
+        import fcntl
+
+        with contextlib.suppress(OSError):  # Not every file system can do more.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def _sync_folder(folder: str) -> None:
     """Make a rename outlast a power cut, on the systems that can."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)

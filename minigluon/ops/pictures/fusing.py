@@ -13,10 +13,10 @@ import numpy as np
 
 from minigluon.base import float32, uint8
 from minigluon.compiler import ir
+from minigluon.compiler.backend.context import cpu
 from minigluon.compiler.backend.cpu import compiler
 from minigluon.compiler.ir import Type, Value
 from minigluon.compiler.runtime.program import Program
-from minigluon.context import cpu
 from minigluon.ops.pictures.pixels import Pixels
 from minigluon.support.config import settings
 

@@ -1,6 +1,7 @@
 """Kernels and hand-written C, built for other processors than this one."""
 
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ from native_harness import kernel, output_of, python, table_of
 
 import minigluon as mx
 from minigluon import autograd, nd
+from minigluon.compiler.backend import cache
 from minigluon.compiler.backend.cpu import compiler, native
 from minigluon.gluon import nn
 from minigluon.support import config
@@ -115,8 +117,20 @@ def test_clang_gets_the_reference_values(samples):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which(CROSS_COMPILER), reason=f"needs {CROSS_COMPILER}")
-def test_everything_cross_compiles_for_arm64(tmp_path):
+def test_zig_gets_the_reference_values():
+    pytest.importorskip("ziglang")
+    script = f"import {__name__} as t; t.compare_with_the_reference(t.GENERATED + t.ROUTINES)"
+    assert output_of(python(script, CC="", PATH="")).isdecimal()
+
+
+def test_this_compiler_gets_the_reference_values_on_arm64():
+    if platform.machine() not in ("aarch64", "arm64"):
+        pytest.skip("needs arm64, or tools/test_arm64")
+    compare_with_the_reference(GENERATED + ROUTINES)
+
+
+def cross_compile(command, folder):
+    """Build and link the runtime, every routine, and the kernels of all samples."""
     sources = {native.SOURCE}
     for sample in GENERATED + ROUTINES:
         with config.override(backend="reference"):
@@ -124,13 +138,35 @@ def test_everything_cross_compiles_for_arm64(tmp_path):
             with autograd.record():
                 report = mx.explain(block, *inputs)
         sources |= {step.source for step in report.forward + report.backward}
-    command = [CROSS_COMPILER, *compiler._FLAGS, *compiler._GCC_FLAGS, f"-I{compiler._HEADERS}"]
-    command += ["-Wl,--no-undefined", "-MMD", "-MF", "included", "kernel.c", "-lm", "-pthread"]
+    command = [*command, *compiler._FLAGS, f"-I{compiler._HEADERS}", "kernel.c", "-o", "kernel.so"]
     included = set()
     for source in sorted(sources):
-        (tmp_path / "kernel.c").write_text(source)
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        (folder / "kernel.c").write_text(source)
+        done = subprocess.run([*command, "-lm"], cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr + source
-        included |= {Path(word).name for word in (tmp_path / "included").read_text().split()}
+        included |= files_behind(source)
     written = {path.name for path in compiler._HEADERS.glob("*.[ch]")}
     assert not written - included, "add a sample that uses these files to ROUTINES"
+    return (folder / "kernel.so").read_bytes()
+
+
+def files_behind(source):
+    names = set(re.findall(r'#include "(.+)"', source))
+    return names.union(*(files_behind((compiler._HEADERS / name).read_text()) for name in names))
+
+
+def test_everything_cross_compiles_for_macos_on_arm64(tmp_path, monkeypatch):
+    """Zig has macOS's headers and the names in its system library, so a missing call fails."""
+    zig = Path(pytest.importorskip("ziglang").__file__).with_name("zig")
+    monkeypatch.setenv(
+        "ZIG_GLOBAL_CACHE_DIR", str(cache.open_folder(mx.config.settings.cache_dir) / "zig")
+    )
+    command = [zig, "cc", "-target", "aarch64-macos", "-mcpu=apple_m1", *compiler._CLANG_FLAGS]
+    assert cross_compile(command, tmp_path)[:8].hex() == "cffaedfe0c000001"  # Mach-O, for arm64.
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which(CROSS_COMPILER), reason=f"needs {CROSS_COMPILER}")
+def test_everything_cross_compiles_for_arm64_with_gcc(tmp_path):
+    command = [CROSS_COMPILER, *compiler._GCC_FLAGS, "-Wl,--no-undefined", "-pthread"]
+    assert cross_compile(command, tmp_path)[:4] == b"\x7fELF"
