@@ -75,8 +75,8 @@ def _warp(words: Value, of_x: Value, of_y: Value, channels: int, method: int) ->
     ]
     result = ir.constant(0, int32)
     for channel in range(channels):
-        total = sum(_byte(word, channel) * weight for word, weight in neighbours)
-        result += ir.cast(ir.clamp(total + 0.5, 0, 255), int32) * 256**channel
+        first, *others = (_byte(word, channel) * weight for word, weight in neighbours)
+        result += ir.cast(ir.clamp(sum(others, first) + 0.5, 0, 255), int32) * 256**channel
     return result
 
 

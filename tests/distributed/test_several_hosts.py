@@ -11,7 +11,8 @@ from test_ranks import launch
 
 pytest.importorskip("mpi4py")
 
-# Runs its arguments on one host, with the folder of its files as $0. Each end of the link is called "wire".
+# Runs its arguments on one host, with the folder of its files as $0.
+# Each end of the link is called "wire".
 TWO_HOSTS = """
 set -e
 unshare --net --uts sleep 600 >/dev/null 2>&1 &

@@ -43,7 +43,7 @@ def run(
 ) -> np.ndarray:
     """Return `formula(*arrays, *options)`. The function itself is part of the program's key."""
     types = tuple((array.shape, array.dtype) for array in arrays)
-    return _program(formula, types, options).run(arrays)[0]
+    return np.asarray(_program(formula, types, options).run(arrays)[0])
 
 
 @functools.lru_cache(maxsize=512)
