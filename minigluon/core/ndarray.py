@@ -228,7 +228,7 @@ class NDArray(StoredArray):
             raise MXNetError(f"{who}: grad_req must be 'write', 'add' or 'null', got {grad_req!r}")
         self._source = None
         if grad is not None and grad_req != "null":
-            self._source = Leaf(grad, grad_req == "add", self._data.dtype in FLOATS)
+            self._source = Leaf(grad, grad_req == "add", self._type.dtype in FLOATS)
 
     @property
     def grad(self) -> Any:

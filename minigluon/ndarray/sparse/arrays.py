@@ -3,12 +3,14 @@
 Both kinds hold entries: ascending keys, each with a value. A row-sparse array's key is a row's
 number and its value is that row. A CSR array's key is an element's place in row-major order. So
 most code serves both. Entries lie on the host, whatever the context, and are replaced, never
-written into, so arrays and the tape may share them.
+written into, so arrays and the tape may share them. Replacing them costs as much as they hold, so
+a row-sparse array that an optimizer updates turns its entries into a `Table`.
 """
 
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -44,11 +46,57 @@ class Entries(NamedTuple):
     values: np.ndarray
 
 
+class Table:
+    """One array's hold on all its rows, as dense memory. Its copies have holds on the same."""
+
+    def __init__(self, values: np.ndarray, holds: weakref.WeakSet[Table] | None = None) -> None:
+        self.values, self._holds = values, weakref.WeakSet() if holds is None else holds
+        self._holds.add(self)
+        self._entries: Entries | None = None
+
+    def shared(self) -> Table:
+        return Table(self.values, self._holds)
+
+    def entries(self) -> Entries:
+        self._entries = self._entries or _not_zero(self.values)
+        return self._entries
+
+    def write(self, rows: np.ndarray, values: np.ndarray) -> None:
+        """Change some rows: in place, unless another array has a hold on the memory."""
+        if len(self._holds) > 1:
+            self._holds.discard(self)
+            self.values, self._holds = self.values.copy(), weakref.WeakSet([self])
+        put_rows(self.values, rows, values)
+        self._entries = None
+
+
+def _not_zero(items: np.ndarray) -> Entries:
+    keys = np.flatnonzero((items != 0).any(axis=tuple(range(1, items.ndim))))
+    return Entries(keys, items[keys])
+
+
+def put_rows(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    """Do `table[rows] = values`, for one dtype. NumPy is much quicker if a row is one element."""
+    if table.flags.c_contiguous and table.size:
+        whole_row = np.dtype((np.void, table[:1].nbytes))
+        table = table.reshape(len(table), -1).view(whole_row)[:, 0]
+        values = np.ascontiguousarray(values).reshape(len(rows), -1).view(whole_row)[:, 0]
+    table[rows] = values
+
+
+def ascending_order(keys: np.ndarray) -> np.ndarray:
+    """Do as a stable `argsort`. A plain sort of each key joined to its place is much quicker."""
+    bits = len(keys).bit_length()
+    if not len(keys) or keys.min() < 0 or int(keys.max()) >> (63 - bits):
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys.astype(int64) << bits | np.arange(len(keys))) & (1 << bits) - 1
+
+
 def summed(keys: np.ndarray, values: np.ndarray) -> Entries:
     """Return entries in the order of their keys, with the values of equal keys added up."""
     if (keys[1:] > keys[:-1]).all():
         return Entries(keys, values)
-    order = np.argsort(keys, kind="stable")
+    order = ascending_order(keys)
     distinct, starts = np.unique(keys[order], return_index=True)
     wide = values[order].astype(computing_dtype(values.dtype), copy=False)
     return Entries(distinct, np.add.reduceat(wide, starts).astype(values.dtype, copy=False))
@@ -79,9 +127,9 @@ class BaseSparseNDArray(NDArray):
     _is_mask = False
 
     def __init__(
-        self, shape: Shape, ctx: Context, contents: Entries | Sequence[np.ndarray]
+        self, shape: Shape, ctx: Context, contents: Entries | Table | Sequence[np.ndarray]
     ) -> None:
-        """`contents` is entries, or else a user's values and index arrays, unchecked."""
+        """`contents` is entries, a table, or a user's values and index arrays, unchecked."""
         self._shape, self._ctx, self._source, self._contents = shape, ctx, None, contents
 
     @property
@@ -92,13 +140,15 @@ class BaseSparseNDArray(NDArray):
     def _type(self) -> Type:
         stored = self._contents
         return Type(
-            self._shape, (stored.values if isinstance(stored, Entries) else stored[0]).dtype
+            self._shape, (stored.values if isinstance(stored, Entries | Table) else stored[0]).dtype
         )
 
-    # The two forms of the contents
+    # The forms of the contents
 
     @property
     def _entries(self) -> Entries:
+        if isinstance(self._contents, Table):
+            return self._contents.entries()
         if not isinstance(self._contents, Entries):
             self._contents = summed(self._keys_of(*self._contents[1:]), self._contents[0])
         return self._contents
@@ -106,10 +156,13 @@ class BaseSparseNDArray(NDArray):
     @property
     def _parts(self) -> Sequence[np.ndarray]:
         """The values and the index arrays, in the order of MXNet's files."""
-        stored = self._contents
-        if isinstance(stored, Entries):
-            return stored.values, *self._indices_of(stored.keys)
-        return stored
+        if isinstance(self._contents, Entries | Table):
+            keys, values = self._entries
+            return values, *self._indices_of(keys)
+        return self._contents
+
+    def _shared_contents(self) -> Entries | Table | Sequence[np.ndarray]:
+        return self._contents.shared() if isinstance(self._contents, Table) else self._contents
 
     def _keys_of(self, *indices: np.ndarray) -> np.ndarray:
         """Return the key of each value, or raise if the index arrays point outside the array."""
@@ -165,11 +218,11 @@ class BaseSparseNDArray(NDArray):
 
     @classmethod
     def _from_dense(cls, dense: np.ndarray, ctx: Context) -> Any:
-        shape, items = cls._check_shape(dense.shape), cls._by_key(dense)
-        keys = np.flatnonzero((items != 0).any(axis=tuple(range(1, items.ndim))))
-        return cls(shape, ctx, Entries(keys, items[keys]))
+        return cls(cls._check_shape(dense.shape), ctx, _not_zero(cls._by_key(dense)))
 
     def _host_copy(self) -> np.ndarray:
+        if isinstance(self._contents, Table):
+            return self._contents.values.copy()
         dense, (keys, values) = np.zeros(*self._type), self._entries
         self._by_key(dense)[keys] = values
         return dense
@@ -209,7 +262,11 @@ class BaseSparseNDArray(NDArray):
 
     def detach(self) -> Any:
         """Return the same values, cut off from the recorded graph."""
-        return self._with(*self._entries) if modes.trace is None else Array.detach(self)
+        if modes.trace is not None:
+            return Array.detach(self)
+        if isinstance(self._contents, Table):
+            return type(self)(self._shape, self._ctx, self._contents.shared())
+        return self._with(*self._entries)
 
     def _reshape(self, options: dict[str, Any]) -> Any:
         return Array._reshape(self, options)
@@ -217,7 +274,7 @@ class BaseSparseNDArray(NDArray):
     def _copy_on(self, ctx: Context) -> Any:
         if ctx is self._ctx or modes.trace is not None:
             return Array._copy_on(self, ctx)
-        copy = type(self)(self._shape, context.resolve(ctx), self._contents)
+        copy = type(self)(self._shape, context.resolve(ctx), self._shared_contents())
         if self._is_watched():
             copy._source = place_of(recording.transfer(self, copy.ctx))
         return copy
@@ -242,16 +299,19 @@ class BaseSparseNDArray(NDArray):
         # A recorded value keeps its place on the tape to itself, and this array gets a copy's.
         self._assign(value.astype(dtype, copy=value._is_watched()), "assignment")
 
-    def _assign(self, result: NDArray, who: str) -> None:
+    def _check_writable(self, who: str) -> None:
         source = source_of(self) if modes.recording else None
         if modes.trace is not None:
             raise MXNetError(f"{who}: a hybridized block cannot write into a {self.stype} array")
         if source is not None and not source.written:
             raise write_refused(self, who)
+
+    def _assign(self, result: NDArray, who: str) -> None:
+        self._check_writable(who)
         same = (
             result if type(result) is type(self) else self._from_dense(on_host(result), self._ctx)
         )
-        self._contents = same._contents
+        self._contents = same._shared_contents()
         self._adopt_source(place_of(result))
 
     def _run_backward(self, program: Program, operands: list[Buffer], targets: Heads) -> Heads:
@@ -279,6 +339,11 @@ class RowSparseNDArray(BaseSparseNDArray):
 
     def _indices_of(self, keys: np.ndarray) -> Sequence[np.ndarray]:
         return [keys]
+
+    def _as_table(self) -> Table:
+        if not isinstance(self._contents, Table):
+            self._contents = Table(self._host_copy())
+        return self._contents
 
     def retain(self, *args: Any, **kwargs: Any) -> Any:
         """Return an array with only the rows at `indices`."""

@@ -53,7 +53,7 @@ def _unpadded(result: NDArray, values: np.ndarray) -> np.ndarray:
 def found_in(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return which of `wanted` are among the ascending `keys`, and the places of those."""
     places = np.searchsorted(keys, wanted)
-    present = np.append(keys, -1)[places] == wanted
+    present = keys.take(places, mode="clip") == wanted if len(keys) else places < 0
     return present, places[present]
 
 

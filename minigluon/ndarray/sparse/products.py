@@ -17,10 +17,13 @@ from minigluon.ndarray.sparse.arrays import (
     CSRNDArray,
     Entries,
     RowSparseNDArray,
+    Table,
+    ascending_order,
     in_storage,
     integers,
     on_host,
 )
+from minigluon.ndarray.sparse.building import zeros
 from minigluon.ndarray.sparse.forms import found_in
 from minigluon.ops.indexing import outside_the_table
 from minigluon.support import extras
@@ -28,25 +31,44 @@ from minigluon.support import extras
 _FEW_TERMS = 4096  # SciPy adds a row's terms one by one, which in float32 loses digits beyond it.
 
 
+def _numbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `np.unique` with `return_inverse`, several times as quickly."""
+    places = slice(None) if (indices[1:] >= indices[:-1]).all() else ascending_order(indices)
+    ordered = indices[places]
+    is_first = np.ones(len(indices), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    numbers = np.empty_like(indices)
+    numbers[places] = is_first.cumsum() - 1
+    return ordered[is_first], numbers
+
+
 def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) -> RowSparseNDArray:
     """Multiply a CSR matrix by any other. Only rows in which it has a value are computed."""
     scipy = extras.require("scipy.sparse", "sparse", "dot of a csr array")
     (keys, values), dtype = matrix._entries, type_of(matrix).dtype
     rows, columns = np.divmod(keys, max(matrix.shape[1], 1))[:: -1 if transposed else 1]
-    result_rows, rows = np.unique(rows, return_inverse=True)
+    result_rows, rows = _numbered(rows)
     wide = float64 if np.bincount(rows).max(initial=0) > _FEW_TERMS else computing_dtype(dtype)
     if isinstance(other, CSRNDArray):
         right = other.astype(wide, copy=False).asscipy()
+    elif isinstance(other, RowSparseNDArray) and isinstance(other._contents, Table):
+        right = other._contents.values
     elif isinstance(other, RowSparseNDArray) and not other_transposed:
         stored, right = other._entries
         present, columns = found_in(stored, columns)
         rows, values = rows[present], values[present]
     else:
         right = on_host(other)
-    right = (right.T if other_transposed else right).astype(wide, copy=False)
-    left = scipy.csr_matrix(
-        (values.astype(wide), (rows, columns)), (len(result_rows), right.shape[0])
-    )
+    right = right.T if other_transposed else right
+    if isinstance(right, np.ndarray) and not (right.dtype == wide and right.flags.c_contiguous):
+        used, columns = _numbered(columns)  # Of a large table, only these rows are copied.
+        right = right[used].astype(wide, copy=False)
+    # The entries are in the order of the rows or, if the matrix is transposed, of the columns.
+    sizes = len(result_rows), right.shape[0]
+    major, minor = (columns, rows) if transposed else (rows, columns)
+    starts = np.append(0, np.bincount(major, minlength=sizes[transposed]).cumsum())
+    compressed = scipy.csc_matrix if transposed else scipy.csr_matrix
+    left = compressed((values.astype(wide, copy=False), minor, starts), sizes)
     product = left @ right
     product = product.toarray() if isinstance(other, CSRNDArray) else product
     shape = matrix.shape[transposed], right.shape[1]
@@ -92,6 +114,15 @@ def dot(
     return result
 
 
+def _to_keep(operand: Any, is_read: bool) -> Any:
+    """An operand is read only for the other's gradient. A write would copy a kept table."""
+    if operand.stype == "default":
+        return None
+    if is_read:
+        return operand.detach()
+    return zeros(operand.stype, operand.shape, operand.ctx, operand.dtype)
+
+
 class _Product(Entry):
     """A dense operand is in `kept`, where a later write cannot reach it."""
 
@@ -100,7 +131,7 @@ class _Product(Entry):
     def __init__(self, parents: Any, operands: tuple[Any, Any], *transposed: bool) -> None:
         kept = [buffer_of(x) for x in operands if x.stype == "default"]
         super().__init__(parents, 1, kept, operands[0].ctx)
-        self.sparse = [None if x.stype == "default" else x.detach() for x in operands]
+        self.sparse = [_to_keep(x, other is not None) for x, other in zip(operands, parents[::-1])]
         self.transposed = transposed
 
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:

@@ -13,17 +13,21 @@ from minigluon.compiler import ir
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Value
 from minigluon.compiler.runtime.program import Program
+from minigluon.context import Context
 from minigluon.core import creation
 from minigluon.core.dispatch import invoke
 from minigluon.core.internals import buffer_of, place_of
+from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
-from minigluon.core.tape import Heads
+from minigluon.core.tape import Heads, prepare_write
 from minigluon.ndarray.sparse.arrays import (
     Entries,
     RowSparseNDArray,
     in_storage,
     integers,
+    on_host,
     padded_length,
+    put_rows,
     summed,
 )
 from minigluon.support.cache import LeastRecentlyUsed
@@ -104,24 +108,62 @@ def update(step: Callable[..., Any], grad: Any, arrays: Sequence[NDArray], lazil
 
     With `lazily`, the stand-ins hold only the rows that a row-sparse `grad` has.
     """
+    if lazily and isinstance(grad, RowSparseNDArray):
+        _update_rows(step, grad, arrays)
+        return
     dense = [in_storage(x, "default") for x in arrays]
-    if not (lazily and isinstance(grad, RowSparseNDArray)):
-        step(in_storage(grad, "default"), *dense)
-    elif count := len(grad._entries.keys):
-        rows, values = grad._entries
-        # The padding is rows of zeros, which add nothing to a norm and are thrown away.
-        padded = np.minimum(np.arange(padded_length(count)), count - 1)
-        chosen = creation.array(rows[padded], grad.ctx, int64)
-        parts = [creation.array(values[padded], grad.ctx, values.dtype)]
-        parts += [invoke("take", x, chosen) for x in dense]
-        for part in parts:
-            part[count:] = 0
-        step(*parts)
-        for whole, part in zip(dense, parts[1:]):
-            whole[rows] = part[:count]
+    step(in_storage(grad, "default"), *dense)
     for array, stand_in in zip(arrays, dense):
         if stand_in is not array:
             array[:] = stand_in
+
+
+def _update_rows(
+    step: Callable[..., Any], grad: RowSparseNDArray, arrays: Sequence[NDArray]
+) -> None:
+    rows, values = grad._entries
+    if not len(rows):
+        return
+    parts = [_padded(values, grad.ctx), *(_rows_of(array, rows) for array in arrays)]
+    step(*parts)
+    for array, part in zip(arrays, parts[1:]):
+        if isinstance(array, RowSparseNDArray):
+            array._check_writable("assignment")
+            array._as_table().write(rows, on_host(part)[: len(rows)])
+            array._adopt_source(None)
+        elif _is_plain(array):
+            prepare_write(array, "assignment")
+            put_rows(on_host(array), rows, on_host(part)[: len(rows)])
+            array._adopt_source(None)
+        else:
+            dense = in_storage(array, "default")
+            dense[rows] = part[: len(rows)]
+            if dense is not array:
+                array[:] = dense
+
+
+def _is_plain(array: NDArray) -> bool:
+    """Tell whether NumPy may read and write the rows. An operator is planned for each count."""
+    return array.stype == "default" and array.ctx.device.is_host and not modes.recording
+
+
+def _padded(values: np.ndarray, ctx: Context) -> NDArray:
+    """Add rows of zeros, which add nothing to a norm and are thrown away."""
+    padded = np.zeros((padded_length(len(values)), *values.shape[1:]), values.dtype)
+    padded[: len(values)] = values
+    return NDArray(padded if ctx.device.is_host else ctx.device.copy_of(padded), ctx)
+
+
+def _rows_of(array: NDArray, rows: np.ndarray) -> NDArray:
+    if isinstance(array, RowSparseNDArray):
+        return _padded(array._as_table().values.take(rows, 0), array.ctx)
+    if _is_plain(array):
+        table = on_host(array)  # `take` is the quicker, but copies a table that has gaps.
+        return _padded(table.take(rows, 0) if table.flags.c_contiguous else table[rows], array.ctx)
+    chosen = creation.array(np.resize(rows, padded_length(len(rows))), array.ctx, int64)
+    part = invoke("take", in_storage(array, "default"), chosen)
+    part[len(rows) :] = 0
+    return part
 
 
 def selected(array: NDArray, indices: NDArray) -> NDArray:
