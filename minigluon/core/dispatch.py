@@ -39,6 +39,7 @@ Number = numbers.Real | np.generic
 
 # Other numbers are inputs, so that a new one builds nothing. These simplify: x**2 is x * x.
 _LITERALS = (-1, 1, 2, 3)
+_RATE = ir.Type((), np.dtype(np.float64))  # Stands for an attribute that is an input.
 
 
 class _Built(NamedTuple):
@@ -116,7 +117,8 @@ def call(
     op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Buffer | None = None
 ) -> Any:
     """Apply `op`. Beside its own arguments, it takes `ctx`, `out` and `name`."""
-    if modes.trace is not None or settings.locates:  # `_calls` does not know where a call is.
+    # `_calls` does not know where a call is, or whether it is recorded.
+    if modes.trace is not None or settings.locates or (op.rates and modes.recording):
         return _bind_and_call(op, args, kwargs, view, None)
     # The key is what calls that bind alike have in common. Only arrays that are given by position,
     # and plain values, have one. It is built here, since a further call would cost a tenth more.
@@ -132,7 +134,7 @@ def call(
         else:
             return _bind_and_call(op, args, kwargs, view, None)
     if kwargs:
-        if (spelled := _spelling_of_keywords(kwargs)) is None:
+        if (spelled := _spelling_of_keywords(kwargs, op.rates)) is None:
             return _bind_and_call(op, args, kwargs, view, None)
         key += spelled
     if not inputs:
@@ -143,8 +145,11 @@ def call(
     program, single, numbers = seen
     for position, number in numbers:
         inputs.insert(position, number)
-    if kwargs and kwargs.get("out") is not None:
-        return _run_into(op, program, inputs, kwargs["out"])
+    if kwargs:
+        if op.rates:
+            inputs += [_rate(kwargs[name], program.ctx) for name in _rates_among(kwargs, op)]
+        if kwargs.get("out") is not None:
+            return _run_into(op, program, inputs, kwargs["out"])
     results = recording.run(program, inputs, (), view)
     return results[0] if single else results
 
@@ -168,7 +173,8 @@ def _bind_and_call(
         (program, single), inputs = _prepare(op, arrays, attributes, ctx, out)
         if key is not None:
             given = set(map(id, args))
-            numbers: _Numbers = [(i, x) for i, x in enumerate(inputs) if id(x) not in given]
+            lasting = inputs[: len(inputs) - len(_rates_among(kwargs, op))]
+            numbers: _Numbers = [(i, x) for i, x in enumerate(lasting) if id(x) not in given]
             _calls.put(key, (program, single, numbers))
         if out is not None:
             return _run_into(op, program, inputs, out)
@@ -186,11 +192,24 @@ def _involves_sparse(arrays: dict[str, Any], attributes: dict[str, Any], out: An
     return not stypes | asked <= {"default", None}
 
 
-def _spelling_of_keywords(kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+def _rates_among(arguments: dict[str, Any], op: Operator) -> list[str]:
+    """Return the attributes that are inputs. A recorded call has none, for `get_symbol`'s sake."""
+    return [] if modes.recording else [name for name in op.rates if name in arguments]
+
+
+def _rate(number: float, ctx: Context) -> ndarray.NDArray:
+    return ndarray.NDArray(np.array(number, np.float64), ctx)
+
+
+def _spelling_of_keywords(kwargs: dict[str, Any], rates: Sequence[str]) -> tuple[Any, ...] | None:
     spelled: tuple[Any, ...] = ()
     for name, argument in kwargs.items():
         if name == "out" and isinstance(argument, StoredArray) and argument.stype == "default":
             spelled += name, argument._type, argument._ctx
+        elif name in rates:
+            if type(argument) not in (float, int) or not abs(argument) < 1e300:
+                return None
+            spelled += (name,)
         elif (plain := _plain(argument)) is not None:
             spelled += name, plain
         else:
@@ -297,6 +316,10 @@ def _prepare(
         inputs.append(argument)
         kinds[name] = ir.Type(argument._data.shape, argument._data.dtype)
 
+    if rates := _rates_among(attributes, op):
+        inputs += [_rate(attributes[name], ctx) for name in rates]
+        attributes = attributes | dict.fromkeys(rates, _RATE)
+
     # As text, 0.0 and -0.0 differ, and NaN equals itself.
     exact = [(n, repr(a) if isinstance(a, float) else a) for n, a in attributes.items()]
     key = (op, ctx, mode_key(), *kinds.items(), *exact)
@@ -327,8 +350,9 @@ def _build(
         else:
             values[name] = scalars.constant(kind, numbers[name])
     scope = Scope(modes.training, settings.finite)
-    result = op.expand(values, attributes, scope, origin or Origin(op.name))
-    inputs = [value for value in values.values() if value.op == "input"]
+    rates = {name: ir.placeholder(*_RATE) for name in op.rates if attributes.get(name) is _RATE}
+    result = op.expand(values, attributes | rates, scope, origin or Origin(op.name))
+    inputs = [value for value in (values | rates).values() if value.op == "input"]
     outputs = [result] if isinstance(result, Value) else result
     program = program_of(inputs, outputs, scope, ctx, True)
     program.made_from = OperatorCall(op, kinds, attributes)
@@ -360,5 +384,7 @@ def _run_into(op: Operator, program: ArrayProgram, inputs: Sequence[StoredArray]
         targets[0]._adopt_source(None)
         return out
     for target, result in zip(targets, recording.run(program, inputs)):
-        target._assign(result.astype(target.dtype, copy=False), op.name)
+        if result._data.dtype != target._type.dtype:
+            result = result.astype(target.dtype)
+        target._assign(result, op.name)
     return out

@@ -64,6 +64,9 @@ class Record:
     # The classic operator whose precision one of `mx.np` follows, by default that of its name.
     namesake: str = ""
 
+    # Float attributes that change from call to call. An imperative call passes them as a float64
+    # `Value` with no axes, so that a new number builds no program. In the signature's order.
+    rates: tuple[str, ...] = ()
     # What it gives for Python numbers alone, if that is a number.
     on_numbers: Callable[..., Any] | None = None
     # Wrapping a number into an integer dtype is the same as wrapping the result.

@@ -7,6 +7,7 @@ import minigluon as mx
 from minigluon import nd
 from minigluon.compiler import ir
 from minigluon.compiler.ir import philox
+from minigluon.core import dispatch
 from minigluon.ops import sampling
 from minigluon.ops.extended import suppression
 from minigluon.ops.scope import Scope
@@ -78,3 +79,23 @@ def test_a_short_draw_is_the_start_of_a_long_one(count):
     key = 2**64 - 5, 2**63 + 2**40 + 7
     wanted = philox.random_bits(*key, 2000)[:count]
     np.testing.assert_array_equal(philox.random_bits(*key, count), wanted, strict=True)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda w, g, rate: nd.sgd_update(w, g, lr=rate, wd=rate / 2, rescale_grad=3, out=w),
+        lambda w, g, rate: nd.sgd_update(w, g, rate, rescale_grad=3, wd=rate / 2, out=w),
+        lambda w, g, rate: nd.sgd_update(w, g, np.float64(rate), str(rate / 2), 3, out=w),
+    ],
+)
+def test_a_new_rate_builds_no_program(update):
+    dispatch.forget_programs()
+    weight, wanted = nd.ones(3), 1.0
+    for step, rate in enumerate([0.5, 0.25, 0.125, 0.25, 1]):
+        update(weight, nd.ones(3), rate)
+        wanted -= rate * (3 + rate / 2 * wanted)
+        np.testing.assert_allclose(weight.asnumpy(), wanted, 1e-6)
+        if not step:
+            built = len(dispatch._programs._entries)
+    assert len(dispatch._programs._entries) == built

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from minigluon.base import float64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.ir.value import as_value
 from minigluon.ops import update_rules as rules
 from minigluon.ops.extended.update_steps import (
     advance,
@@ -15,6 +16,7 @@ from minigluon.ops.extended.update_steps import (
     settings,
     step,
     stored,
+    update_operator,
     variant,
 )
 from minigluon.ops.registry import operator
@@ -26,7 +28,7 @@ from minigluon.ops.scope import Scope
     "Update the means of `optimizer.LAMB` at step `t`, from 1, and return its direction.",
     weight32=None,
 )
-@operator("mp_lamb_update_phase1", amp="never")
+@update_operator("mp_lamb_update_phase1")
 def mp_lamb_update_phase1(
     weight: Value,
     grad: Value,
@@ -53,7 +55,7 @@ def mp_lamb_update_phase1(
     return ir.stop_gradient(ir.cast(direction, like.dtype))
 
 
-@operator("lamb_update_phase2", amp="never")
+@update_operator("lamb_update_phase2")
 def lamb_update_phase2(
     weight: Value,
     g: Value,
@@ -70,7 +72,7 @@ def lamb_update_phase2(
     return ir.stop_gradient(ir.cast(new, weight.dtype))
 
 
-@operator("mp_lamb_update_phase2", amp="never")
+@update_operator("mp_lamb_update_phase2")
 def mp_lamb_update_phase2(
     weight: Value,
     g: Value,
@@ -131,7 +133,7 @@ def _adamw_step(
     "Return `w - eta * (lr * m / (sqrt(v) + epsilon) + wd * w)`, with Adam's means m and v.",
     weight32=None,
 )
-@operator("contrib.mp_adamw_update", amp="never")
+@update_operator("contrib.mp_adamw_update")
 def mp_adamw_update(
     weight: Value,
     grad: Value,
@@ -150,7 +152,7 @@ def mp_adamw_update(
     scope: Scope,
 ) -> Value:
     """Do as `adamw_update`, through a float32 copy."""
-    rates = ir.concatenate([ir.constant(x, float64, (1,)) for x in (lr, eta, wd)], 0)
+    rates = ir.concatenate([ir.reshape(as_value(x, float64), (1,)) for x in (lr, eta, wd)], 0)
     rest = beta1, beta2, epsilon, clip_gradient
     return _adamw_step(weight, grad, mean, var, rescale_grad, rates, weight32, *rest, scope=scope)
 

@@ -18,7 +18,19 @@ from minigluon.ops.registry import Function, operator
 from minigluon.ops.scope import Scope
 from minigluon.ops.updating import applied
 
+RATES = ("lr", "wd", "rescale_grad")
 _LIMITS = ("clip_gradient", "clip_weights", "lower_bound", "upper_bound")
+
+
+def update_operator(name: str, **facts: Any) -> Callable[[Function], Function]:
+    """Register an operator that keeps its dtypes, and whose rates may change at no cost."""
+
+    def register(function: Function) -> Function:
+        parameters = inspect.signature(function).parameters.values()
+        rates = tuple(x.name for x in parameters if x.name in RATES and x.annotation == "float")
+        return operator(name, amp="never", rates=rates, **facts)(function)
+
+    return register
 
 
 def variant(name: str, doc: str, **fixed: object) -> Callable[[Function], Function]:
@@ -30,7 +42,7 @@ def variant(name: str, doc: str, **fixed: object) -> Callable[[Function], Functi
         kept = [x for x in signature.parameters.values() if x.name not in fixed]
         narrowed.__signature__, narrowed.__doc__ = signature.replace(parameters=kept), doc
         outputs = itemgetter("num_weights") if "num_weights" in signature.parameters else 1
-        operator(name, amp="never", outputs=outputs)(narrowed)
+        update_operator(name, outputs=outputs)(narrowed)
         return function
 
     return register

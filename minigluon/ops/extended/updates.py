@@ -13,8 +13,16 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops import update_rules as rules
-from minigluon.ops.extended.update_steps import corrections, fitted, settings, step, stored, variant
-from minigluon.ops.registry import operator
+from minigluon.ops.extended.update_steps import (
+    RATES,
+    corrections,
+    fitted,
+    settings,
+    step,
+    stored,
+    update_operator,
+    variant,
+)
 from minigluon.ops.scope import Scope
 
 
@@ -22,7 +30,8 @@ def _on_arguments(rule: rules.Rule, scope: Scope, weight: Value, grad: Value, **
     """Apply `rule` to an operator's arguments. Its other arrays are the state, in their order."""
     rest = {name: x for name, x in rest.items() if x is not None}  # A variant lacks those.
     weight32 = rest.pop("weight32", None)
-    state = [rest.pop(name) for name in list(rest) if isinstance(rest[name], Value)]
+    arrays = [name for name, x in rest.items() if isinstance(x, Value) and name not in RATES]
+    state = [rest.pop(name) for name in arrays]
     return step(rule, scope, weight, grad, state, weight32, **rest)
 
 
@@ -40,7 +49,7 @@ def _on_arguments(rule: rules.Rule, scope: Scope, weight: Value, grad: Value, **
     momentum=None,
 )
 @variant("sgd_mom_update", "Make one step of `optimizer.SGD`.", weight32=None)
-@operator("mp_sgd_mom_update", amp="never")
+@update_operator("mp_sgd_mom_update")
 def mp_sgd_mom_update(
     weight: Value,
     grad: Value,
@@ -60,7 +69,7 @@ def mp_sgd_mom_update(
 
 
 @variant("nag_mom_update", "Make one step of `optimizer.NAG`.", weight32=None)
-@operator("mp_nag_mom_update", amp="never")
+@update_operator("mp_nag_mom_update")
 def mp_nag_mom_update(
     weight: Value,
     grad: Value,
@@ -78,7 +87,7 @@ def mp_nag_mom_update(
     return _on_arguments(rules.nag, **locals())
 
 
-@operator("signsgd_update", amp="never")
+@update_operator("signsgd_update")
 def signsgd_update(
     weight: Value,
     grad: Value,
@@ -93,7 +102,7 @@ def signsgd_update(
     return step(rules.signum, scope, weight, grad, lr=lr, wd=wd, rescale_grad=rescale_grad, wd_lh=0)
 
 
-@operator("signum_update", amp="never")
+@update_operator("signum_update")
 def signum_update(
     weight: Value,
     grad: Value,
@@ -111,7 +120,7 @@ def signum_update(
     return _on_arguments(rules.signum, **locals())
 
 
-@operator("adam_update", amp="never")
+@update_operator("adam_update")
 def adam_update(
     weight: Value,
     grad: Value,
@@ -133,7 +142,7 @@ def adam_update(
 
 
 @variant("rmsprop_update", "Make one step of `optimizer.RMSProp`.", g=None, delta=None, gamma2=None)
-@operator("rmspropalex_update", amp="never")
+@update_operator("rmspropalex_update")
 def rmspropalex_update(
     weight: Value,
     grad: Value,
@@ -155,7 +164,7 @@ def rmspropalex_update(
     return _on_arguments(rules.rmsprop, **locals())
 
 
-@operator("ftrl_update", amp="never")
+@update_operator("ftrl_update")
 def ftrl_update(
     weight: Value,
     grad: Value,
@@ -174,7 +183,7 @@ def ftrl_update(
     return _on_arguments(rules.ftrl, **locals())
 
 
-@operator("ftml_update", amp="never")
+@update_operator("ftml_update")
 def ftml_update(
     weight: Value,
     grad: Value,
@@ -199,7 +208,7 @@ def ftml_update(
     return _on_arguments(rules.ftml, **arguments)
 
 
-@operator("sparse.adagrad_update", amp="never")
+@update_operator("sparse.adagrad_update")
 def adagrad_update(
     weight: Value,
     grad: Value,
@@ -216,7 +225,7 @@ def adagrad_update(
     return _on_arguments(rules.adagrad, **locals())
 
 
-@operator("contrib.group_adagrad_update", amp="never")
+@update_operator("contrib.group_adagrad_update")
 def group_adagrad_update(
     weight: Value,
     grad: Value,
