@@ -99,3 +99,9 @@ def test_a_new_rate_builds_no_program(update):
         if not step:
             built = len(dispatch._programs._entries)
     assert len(dispatch._programs._entries) == built
+
+
+def test_outcomes_are_counted_without_a_table_of_trials_by_classes():
+    counts = mx.np.random.multinomial(300_000, np.full(100_000, 1e-5), 2).asnumpy()
+    assert counts.sum(1).tolist() == [300_000] * 2
+    np.testing.assert_allclose(counts.var(1), 3, 0.05)
