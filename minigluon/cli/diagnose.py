@@ -25,7 +25,19 @@ from minigluon.support import config
 from minigluon.support.config import settings
 from minigluon.support.extras import install_command
 
-_PACKAGES = ("numpy", "ml_dtypes", "scipy", "pillow", "safetensors", "onnx", "mpi4py", "mxnet")
+_PACKAGES = (
+    "numpy",
+    "ml_dtypes",
+    "scipy",
+    "pillow",
+    "simplejpeg",
+    "pyarrow",
+    "ziglang",
+    "safetensors",
+    "onnx",
+    "mpi4py",
+    "mxnet",
+)
 # By name, since others that begin alike, such as a mirror's address, may hold a password.
 _VARIABLES = """
     MXNET_ENGINE_TYPE MXNET_USE_FUSION MXNET_FUSION_VERBOSE MXNET_HOME MINIGLUON_BACKEND

@@ -1,6 +1,6 @@
 """Blocks that prepare one image, or a batch. Up to `ToTensor`, it is (height, width, channel).
 
-On their own they run in NumPy, hybridized or not, so a new image size costs nothing. Inside a
+On their own they run as `ops.pictures` does for loaders, so a new image size costs little. Inside a
 hybridized model, or on a recorded array, the same formulas run as operators. Random choices are
 made for each image: crops follow `random.seed`, and all others `mx.random.seed`, as in MXNet.
 """
