@@ -120,7 +120,7 @@ def test_a_damaged_entry_is_built_again(damage, folder):
             path.with_suffix(".sum").unlink()
         else:
             flipped = whole[:-900] + bytes([whole[-900] ^ 1]) + whole[-899:]
-            ways = {"cut": whole[:5000], "flip": flipped, "empty": b"", "swap": contents[other]}
+            ways = {"cut": whole[:2000], "flip": flipped, "empty": b"", "swap": contents[other]}
             path.write_bytes(ways[damage])
         assert cache.find(path.parent, path.stem) is None
     restart()
