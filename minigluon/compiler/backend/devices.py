@@ -17,6 +17,7 @@ from minigluon.compiler.backend.cuda.library import GpuLibrary
 from minigluon.compiler.fuse.attention import in_blocks_of_queries
 from minigluon.compiler.fuse.layout import Options
 from minigluon.compiler.fuse.operands import with_operands_copied
+from minigluon.compiler.fuse.widening import without_widening
 from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.convolution import decompose, decomposed
 
@@ -78,7 +79,7 @@ class Cpu(Device):
         memory.empty_cache()
 
     def prepare(self, graph: Graph) -> Graph:
-        return decompose(graph, decomposed)
+        return decompose(without_widening(graph), decomposed)
 
     def plan_options(self, fuses: bool, saved: int) -> Options:
         return Options(fuses)

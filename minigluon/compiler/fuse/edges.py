@@ -47,6 +47,12 @@ class Edge(NamedTuple):
             access = access.viewed(view)
         return access
 
+    def on(self, base: Value) -> Value:
+        """Return the same views of another base, which may have another dtype."""
+        for view in self.views:
+            base = Value(view.op, (base,), view.shape, base.dtype, view.attrs, view.origin)
+        return base
+
     def narrowed(self) -> Edge:
         """Return the 16-bit float that this operand only widens, or else the operand itself.
 

@@ -64,7 +64,7 @@ def _walks_down_a_product(edge: Edge) -> bool:
 
 def _transposed_product(product: Value) -> Value:
     a, b = (ir.swap_axes(operand, 1, 2) for operand in product.inputs)
-    return ir.swap_axes(ir.matmul(b, a), 1, 2)
+    return ir.swap_axes(ir.matmul(b, a, product.dtype), 1, 2)
 
 
 def _copied(operand: Value) -> Value:

@@ -35,7 +35,7 @@ def _operands(value: Value) -> tuple[Value, Value]:
 def summed_product(terms: list[Value], join: Callable[[list[Value]], Value]) -> Value:
     """Return the sum of like products, given how to `join` their operands along axis 1."""
     left, right = (join(list(operands)) for operands in zip(*map(_operands, terms)))
-    total = ir.matmul(ir.swap_axes(left, 1, 2), right)
+    total = ir.matmul(ir.swap_axes(left, 1, 2), right, terms[0].dtype)
     for view in product_in(terms[0])[1:]:
         total = view.on([total])
     return total
@@ -47,6 +47,7 @@ def joined_products(terms: list[Value]) -> list[Value]:
     for position, term in enumerate(terms):
         chain = product_in(term)
         thin = chain and sum(operand.size for operand in chain[0].inputs) < term.size
+        thin = thin and all(operand.dtype == term.dtype for operand in chain[0].inputs)
         alike[tuple((x.op, x.attrs, x.shape) for x in chain) if thin else position].append(term)
     joined = []
     for group in alike.values():

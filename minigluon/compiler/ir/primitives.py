@@ -10,10 +10,12 @@ import numpy as np
 from minigluon.base import (
     FLOATS,
     HALVES,
+    DType,
     MXNetError,
     computing_dtype,
     float32,
     float64,
+    int8,
     int32,
     int64,
 )
@@ -26,6 +28,8 @@ from minigluon.compiler.ir.value import Value, broadcast_to, cast, common_dtype,
 from minigluon.compiler.ir.views import reshape
 
 _LONGEST_SUM = 1 << 16  # That is left to BLAS in float32, which can be 2% off after 10^8 terms.
+# For the dtype of a product, those that its operands may have besides. They widen exactly.
+NARROWER = {float32: {*HALVES, int8}, **{half: {int8} for half in HALVES}}
 
 
 def _accumulating(x: Array) -> Array:
@@ -182,16 +186,22 @@ PRIMITIVES["scatter_add"] = Primitive(
 )
 
 
-def matmul(a: Value, b: Value) -> Value:
-    """Multiply (batch, m, k) by (batch, k, n). Operands may be any view, at no cost."""
+def matmul(a: Value, b: Value, dtype: DType | None = None) -> Value:
+    """Multiply (batch, m, k) by (batch, k, n). Operands may be any view, at no cost.
+
+    Given the result's `dtype`, an operand may have one of those that are `NARROWER`.
+    """
     if (a.ndim, b.ndim) != (3, 3) or a.shape[0] != b.shape[0] or a.shape[2] != b.shape[1]:
         raise MXNetError(f"cannot multiply {a} by {b}")
-    return Value("matmul", (a, b), (*a.shape[:2], b.shape[2]), common_dtype(a, b))
+    if dtype is None:
+        dtype = common_dtype(a, b)
+    assert all(x.dtype == dtype or x.dtype in NARROWER[dtype] for x in (a, b))
+    return Value("matmul", (a, b), (*a.shape[:2], b.shape[2]), dtype)
 
 
 def _matmul(y: Value, a: Array, b: Array) -> Array:
-    if y.dtype in HALVES:
-        a, b = (x.astype(computing_dtype(y.dtype)) for x in (a, b))
+    if not a.dtype == b.dtype == y.dtype or y.dtype in HALVES:
+        a, b = (x.astype(float32, copy=False) for x in (a, b))
     length = a.shape[-1]
     if length <= _LONGEST_SUM or a.dtype != float32:
         return (a @ b).astype(y.dtype, copy=False)
@@ -203,11 +213,11 @@ def _matmul(y: Value, a: Array, b: Array) -> Array:
 
 PRIMITIVES["matmul"] = Primitive(
     "library",
-    rebuild=lambda y, a, b: matmul(a, b),
+    rebuild=lambda y, a, b: matmul(a, b, y.dtype),
     numpy=_matmul,
     grads=(
-        lambda g, y, a, b: matmul(g, swap_axes(b, 1, 2)),
-        lambda g, y, a, b: matmul(swap_axes(a, 1, 2), g),
+        lambda g, y, a, b: cast(matmul(g, swap_axes(b, 1, 2), y.dtype), a.dtype),
+        lambda g, y, a, b: cast(matmul(swap_axes(a, 1, 2), g, y.dtype), b.dtype),
     ),
 )
 

@@ -34,6 +34,11 @@ typedef struct {
 } matvec_arguments;
 
 typedef struct {
+    int64_t batch, m, n, k, swapped;
+    matrix_axes a, b, c;
+} few_rows_arguments;
+
+typedef struct {
     int64_t planes, plane_size, taps, rows;
     int64_t run, from_stride, to_stride; /* The last axis of positions. */
     axis_at from_planes, from_taps, from_rows, to_taps, to_rows;

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from minigluon.base import FLOATS, DType
+from minigluon.base import FLOATS, HALVES, DType, computing_dtype, float32
 from minigluon.compiler.fuse.plan import LibraryCall, Operand
 from minigluon.compiler.ir.access import Access, Factor
 
@@ -43,6 +43,11 @@ def prepare(call: LibraryCall) -> Routine:
     return _ROUTINES[call.node.op](call)
 
 
+def _format(dtype: DType, of_result: DType) -> str:
+    """Return the name in formats.h of an operand's dtype."""
+    return dtype.name.upper() if dtype in HALVES or dtype != of_result else "AS_STORED"
+
+
 def _source(template: str, dtype: DType, **more: object) -> str:
     stored, number, load, store = _ELEMENTS[dtype.name]
     macros = {
@@ -52,6 +57,7 @@ def _source(template: str, dtype: DType, **more: object) -> str:
         "LOAD(x)": load,
         "STORE(x)": store,
         "CONVERTS": int(stored != number),
+        "FORMAT": _format(dtype, dtype),
         **more,
     }
     lines = [f"#define {name} {meaning}\n" for name, meaning in macros.items()]
@@ -121,9 +127,24 @@ class _Matrix(NamedTuple):
     batch: Axis
     rows: Axis
     columns: Axis
+    dtype: DType
+
+    @staticmethod
+    def of(operand: Operand) -> _Matrix:
+        batch, rows, columns = _axes(operand)
+        return _Matrix(batch, rows, columns, operand.dtype)
+
+    @property
+    def axes(self) -> dict[str, Axis]:
+        return {"batch": self.batch, "rows": self.rows, "columns": self.columns}
 
     def transposed(self) -> _Matrix:
-        return _Matrix(self.batch, self.columns, self.rows)
+        return self._replace(rows=self.columns, columns=self.rows)
+
+
+def _product_source(template: str, a: _Matrix, b: _Matrix, c: _Matrix, **more: object) -> str:
+    formats = {"A_FORMAT": _format(a.dtype, c.dtype), "B_FORMAT": _format(b.dtype, c.dtype)}
+    return _source(template, c.dtype, **formats, **more)
 
 
 def _copy_cost(run: int) -> float:
@@ -158,11 +179,11 @@ def _parts(k: int, blocks: int) -> int:
 
 
 def _matmul(call: LibraryCall) -> Routine:
-    a, b, c = (_Matrix(*_axes(operand)) for operand in (*call.inputs, call.result))
+    a, b, c = map(_Matrix.of, (*call.inputs, call.result))
     # The transposed product gives the same result, and may suit the layouts better.
     other = b.transposed(), a.transposed(), c.transposed()
     for flipped, matrices in enumerate([(a, b, c), other]):
-        if routine := _winograd(*matrices, flipped, call.result.dtype):
+        if routine := _winograd(*matrices, flipped) or _few_rows(*matrices, flipped):
             return routine
     if not a.rows or not b.columns:
         swapped = bool(a.rows)
@@ -171,26 +192,28 @@ def _matmul(call: LibraryCall) -> Routine:
     if swapped:
         a, b, c = other
     if not a.rows:
-        return _matvec(a, b, c, swapped, call.result.dtype)
+        return _matvec(a, b, c, swapped)
     batch, m, n, k = _size(a.batch), _size(a.rows), _size(b.columns), _size(a.columns)
     parts = _parts(k, batch * -(-m * n // 65536))
-    pitch = _pitch_in_place(b, m) if call.result.dtype.itemsize >= 4 and parts == 1 else 0
+    pitch = _pitch_in_place(b, m) if b.dtype.itemsize >= 4 and parts == 1 else 0
     product = _product(a, b, c, swapped, parts) | {"b_pitch": pitch}
-    return _source("matmul.c", call.result.dtype), _arguments("matmul_arguments", **product)
+    return _product_source("matmul.c", a, b, c), _arguments("matmul_arguments", **product)
 
 
 def _product(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, parts: int) -> dict[str, object]:
     m, n, k = _size(a.rows), _size(b.columns), _size(a.columns)
     sizes = {"batch": _size(a.batch), "m": m, "n": n, "k": k}
     choices = {"swapped": swapped, "packs_a": _packs_a(a, n), "b_pitch": 0, "parts": parts}
-    return {**sizes, **choices, "a": a._asdict(), "b": b._asdict(), "c": c._asdict()}
+    return {**sizes, **choices, "a": a.axes, "b": b.axes, "c": c.axes}
 
 
-def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, dtype: DType) -> Routine | None:
+def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int) -> Routine | None:
     """Return winograd.c, if `a` holds windows of 3 by 3 at every position, and it would pay."""
     of_weights = [size for size, _ in a.rows[-2:]] == [3, 3] and len(a.rows) > 2
     positions, taps = (a.columns, a.rows) if of_weights else (a.rows, a.columns)
-    if dtype not in FLOATS or a.batch or len(positions) < 2 or len(taps) < 3:
+    if c.dtype not in FLOATS or not a.dtype == b.dtype == c.dtype:
+        return None
+    if a.batch or len(positions) < 2 or len(taps) < 3:
         return None
     (height, row_stride), (width, column_stride) = positions[-2:]
     if taps[-2:] != ((3, row_stride), (3, column_stride)):
@@ -202,7 +225,7 @@ def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, dtype: DType) ->
         return None
     blocks = -(-_size(channels) // 64) * -(-filters // 64)
     parts = _parts(_size(a.columns), blocks) if of_weights else 1
-    return _source("winograd.c", dtype), _arguments(
+    return _source("winograd.c", c.dtype), _arguments(
         "winograd_arguments",
         product=_product(a, b, c, swapped, parts),
         of_weights=of_weights,
@@ -217,13 +240,25 @@ def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, dtype: DType) ->
     )
 
 
+def _few_rows(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int) -> Routine | None:
+    """Return few_rows.c, if each column of `b` is one run, and too few rows read it to pack it."""
+    if computing_dtype(c.dtype) != float32 or len(a.columns) != 1 or len(b.rows) != 1:
+        return None
+    m, k, n = _size(a.rows), _size(a.columns), _size(b.columns)
+    if m > 12 or _run(b.rows) < 64 or n < 64:
+        return None
+    sizes = {"batch": _size(a.batch), "m": m, "n": n, "k": k, "swapped": swapped}
+    arguments = _arguments("few_rows_arguments", **sizes, a=a.axes, b=b.axes, c=c.axes)
+    return _product_source("few_rows.c", a, b, c), arguments
+
+
 def _runs_of(axis: Axis, run: int) -> Axis:
     """Return the axis that steps from each run of `run` elements to the next."""
     size, stride = _innermost(axis)
     return (*axis[:-1], (size // run, stride * run))
 
 
-def _matvec(x: _Matrix, b: _Matrix, y: _Matrix, swapped: bool, dtype: DType) -> Routine:
+def _matvec(x: _Matrix, b: _Matrix, y: _Matrix, swapped: bool) -> Routine:
     (k_size, k_stride), (n_size, n_stride) = _innermost(b.rows), _innermost(b.columns)
     run_k = math.gcd(k_size, _innermost(x.columns)[0])
     run_n = math.gcd(n_size, _innermost(y.columns)[0])
@@ -243,9 +278,9 @@ def _matvec(x: _Matrix, b: _Matrix, y: _Matrix, swapped: bool, dtype: DType) -> 
     macros = {"ALONG_K": int(along_k), "RUN_AT_LEAST": at_least, "GATHERS": int(gathers)}
     sizes = {"batch": _size(b.batch), "n": _size(b.columns), "k": _size(b.rows)}
     runs = {"run": run, "stride": stride, "b_stride": b_stride}
-    operands = {"swapped": swapped, "x": x._asdict(), "b": b._asdict(), "y": y._asdict()}
+    operands = {"swapped": swapped, "x": x.axes, "b": b.axes, "y": y.axes}
     arguments = _arguments("matvec_arguments", **sizes, **runs, **operands)
-    return _source("matvec.c", dtype, **macros), arguments
+    return _product_source("matvec.c", x, b, y, **macros), arguments
 
 
 def _joined(axes: Sequence[Axis]) -> Axis:

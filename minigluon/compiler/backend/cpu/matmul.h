@@ -5,7 +5,7 @@
    - multiply_block: a task owns a block of c, and walks k a slice at a time.
    - multiply_slice: the slice of b is packed into panels, which stay in the second cache.
    - multiply_strip: a strip of a is taken a few rows at a time, which stay in the first cache.
-   - multiply_rows: those rows and each panel give one tile of c, which is summed in registers.
+   - multiply_rows (tiles.h): those rows and each panel give one tile of c, summed in registers.
 
    The rows of a are read through a list of offsets, so they seldom need packing: not even when
    they are a convolution's windows.
@@ -13,9 +13,8 @@
    The order of each sum follows from the slices and parts of k, which follow from the shape. */
 #pragma once
 #include "contract.h"
-#include "pack.h"
+#include "tiles.h"
 
-enum { ROWS = 6, FEW_ROWS = 4 }; /* The heights of tiles. */
 enum { STRIP_ROWS = 48, BLOCK_ROWS = 1056, SLICE = 320 };
 enum { STRIP_WIDTH = LANES > 8 ? LANES : 8 }; /* Of a panel of a, where a is packed. */
 /* Processors with the widest vectors have a second cache of a megabyte or more. */
@@ -31,91 +30,13 @@ typedef struct {
     number *partial;              /* [parts][batch][m][n, padded], if there are parts. */
 } product;
 
-/* A few rows of a, and where their sums go. Past the last row, the last is repeated. */
-typedef struct {
-    const number *a[ROWS];
-    number *sums[ROWS], *result[ROWS];
-    const place *steps;
-    int64_t depth, adds;
-    int64_t pitch, panel_pitch; /* How far b moves with a step along k, and with a column. */
-} tile_rows;
+/* library.py defines the operands' formats. Where they are the result's, one `pack` serves. */
+PACKER(pack_narrow_a, A_FORMAT)
+PACKER(pack_narrow_b, B_FORMAT)
+#define pack_a (A_FORMAT == FORMAT ? pack : pack_narrow_a)
+#define pack_b (B_FORMAT == FORMAT ? pack : pack_narrow_b)
 
-#define EACH_IN_TILE \
-    UNROLL for (int row = 0; row < rows; row++) UNROLL for (int v = 0; v < vectors; v++)
-
-/* out[row][at + column] = a[row] panel[column], plus sums[row][first + column] if it `adds`. */
-MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number *panel,
-                        int64_t first, number *const *out, int64_t at) {
-    const int64_t pitch = t->pitch;
-    vector tile[ROWS][VECTORS];
-    EACH_IN_TILE {
-        if (v > 0) __builtin_prefetch(out[row] + at + (v + 1) * LANES - 1, 1);
-        tile[row][v] = (vector){0};
-    }
-    const place *step = t->steps, *end = step + t->depth;
-#pragma GCC unroll 2
-    do {
-        EACH_IN_TILE tile[row][v] += t->a[row][step->offset] * ((const vector *)panel)[v];
-        panel += pitch;
-    } while (++step < end);
-    if (t->adds) EACH_IN_TILE tile[row][v] += ((const vector *)(t->sums[row] + first))[v];
-    UNROLL for (int row = 0; row < rows; row++) {
-        vector *to = (vector *)(out[row] + at);
-        UNROLL for (int v = 0; v < vectors; v++) to[v] = tile[row][v];
-    }
-}
-
-#define TILE(name, rows, vectors)                                                  \
-    OUT_OF_LINE void name(const tile_rows *t, const number *panel, int64_t first,  \
-                          number *const *out, int64_t at) {                        \
-        multiply(rows, vectors, t, panel, first, out, at);                         \
-    }
-TILE(full_tile, ROWS, VECTORS)
-TILE(lower_tile, ROWS - 1, VECTORS)
-TILE(short_tile, FEW_ROWS, VECTORS)
-TILE(half_tile, ROWS, 2) /* Unused, and so not compiled, where that is the full width. */
-TILE(narrow_tile, ROWS, 1)
-
-/* Two short tiles waste less than a full one and a nearly empty one. */
-MG_INLINE int64_t tile_height(int64_t rows_left) {
-    return rows_left <= ROWS ? rows_left : rows_left <= 2 * FEW_ROWS ? FEW_ROWS : ROWS;
-}
-
-/* Store columns `j` to `end` of some rows. The rows go innermost, since where the columns are not
-   neighbours in c, the rows usually are. */
-OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t rows,
-                            const place *columns, int64_t j, int64_t end) {
-    for (int64_t run; j < end; j += run) {
-        int64_t at = columns[j].offset;
-        run = least(columns[j].run, end - j);
-        run = run < 4 ? 1 : CONVERTS ? run : 4;
-        if (run == 1)
-            for (int64_t i = 0; i < rows; i++) ((stored *)result[i])[at] = STORE(sums[i][j]);
-        else if (CONVERTS)
-            for (int64_t i = 0; i < rows; i++)
-                store_numbers((stored *)result[i] + at, sums[i] + j, run);
-        else
-            for (int64_t i = 0; i < rows; i++) *(quad *)(result[i] + at) = *(quad *)(sums[i] + j);
-    }
-}
-
-/* Multiply `rows` rows by every panel. With `columns`, the sums are final, and go there in c. */
-OUT_OF_LINE void multiply_rows(const tile_rows *t, int64_t rows, const number *panels,
-                               int64_t count, const place *columns) {
-    __auto_type wide_tile = rows == ROWS ? full_tile : rows > FEW_ROWS ? lower_tile : short_tile;
-    for (int64_t j = 0, width; j < count; j += width) {
-        width = count - j > COLUMNS - LANES ? COLUMNS : count - j > LANES ? 2 * LANES : LANES;
-        int direct = !CONVERTS && columns && columns[j].run >= width;
-        (width == LANES ? narrow_tile : VECTORS > 2 && width < COLUMNS ? half_tile : wide_tile)(
-            t, panels + (j - j % COLUMNS) * t->panel_pitch + j % COLUMNS, j,
-            direct ? t->result : t->sums, direct ? columns[j].offset : j);
-        if (!CONVERTS && columns && !direct)
-            store_rows(t->result, t->sums, rows, columns, j, least(j + width, count));
-    }
-    if (CONVERTS && columns) store_rows(t->result, t->sums, rows, columns, 0, count);
-}
-
-/* The same on a b that lies in place. Its last vector moves back to end with the last column. */
+/* `multiply_rows` on a b that lies in place. Its last vector moves back to end with the last column. */
 static void multiply_rows_in_place(tile_rows *t, int64_t rows, const number *b, int64_t count,
                                    const place *columns) {
     int64_t whole = count / LANES * LANES, last = count - LANES;
@@ -133,7 +54,7 @@ typedef struct {
     number *sums;           /* Where sums wait for the next slice, or for the other parts. */
     int64_t pitch;          /* Between the rows of `sums`. */
     int sums_wait;          /* If not, `sums` has room for just one row of tiles. */
-    const stored *a, *b;    /* The current item of the batch, */
+    const void *a, *b;      /* The current item of the batch, */
     stored *c;
     int64_t k;              /* the start of the current slice, */
     const place *final;     /* and c_columns if that slice completes the sums. */
@@ -152,7 +73,7 @@ MG_INLINE void multiply_strip(const product *p, worker *w, tile_rows *t, int64_t
         list_places(w->c_rows, p->c.rows, w->i0 + i, height, 0);
         w->listed_i = i;
     }
-    if (w->packs_a) pack(w->strip, STRIP_WIDTH, w->a, w->a_rows, padded, w->a_steps, t->depth);
+    if (w->packs_a) pack_a(w->strip, STRIP_WIDTH, w->a, w->a_rows, padded, w->a_steps, t->depth);
     for (int64_t top = 0, count; top < height; top += count) {
         count = tile_height(height - top);
         for (int64_t r = 0; r < ROWS; r++) {
@@ -182,7 +103,7 @@ MG_INLINE void multiply_slice(const product *p, worker *w, tile_rows *t) {
     t->steps = w->packs_a ? w->strip_steps : w->a_steps;
     if (w->packs_b) {
         int64_t padded = round_up(w->columns, PADDING);
-        pack(w->panels, COLUMNS, w->b, w->b_columns, padded, w->b_steps, t->depth);
+        pack_b(w->panels, COLUMNS, w->b, w->b_columns, padded, w->b_steps, t->depth);
         t->pitch = COLUMNS, t->panel_pitch = t->depth;
     } else {
         t->pitch = p->is.b_pitch, t->panel_pitch = 1;
@@ -193,7 +114,7 @@ MG_INLINE void multiply_slice(const product *p, worker *w, tile_rows *t) {
 /* Find scratch memory and list the columns, for a block that sums `length` terms.
    Return 0 if there is no memory. */
 MG_INLINE int prepare_block(const product *p, worker *w, int64_t length) {
-    w->packs_a = CONVERTS || p->is.packs_a;
+    w->packs_a = is_converted(A_FORMAT) || p->is.packs_a;
     w->packs_b = !p->is.b_pitch || w->columns < LANES;
     w->sums_wait = p->partial || length > p->depth;
     int64_t width = round_up(w->columns, COLUMNS), sum_room = 0;
@@ -232,8 +153,8 @@ static void multiply_block(const void *context, int64_t task) {
 
     tile_rows t;
     for (int64_t item = item0; item < least(is->batch, item0 + p->items); item++) {
-        w.a = p->a.data + offset_of(p->a.batch, item);
-        w.b = p->b.data + offset_of(p->b.batch, item);
+        w.a = element_at(A_FORMAT, p->a.data, offset_of(p->a.batch, item));
+        w.b = element_at(B_FORMAT, p->b.data, offset_of(p->b.batch, item));
         w.c = p->c.data + offset_of(p->c.batch, item);
         if (p->partial)
             w.sums = p->partial + ((part * is->batch + item) * is->m + w.i0) * w.pitch + w.j0;

@@ -1,8 +1,9 @@
 /* y = x b, for (batch, k) by (batch, k, n). Each element of b is used once, so nothing is packed.
 
    library.py finds evenly spaced runs in b, along k (ALONG_K) or else along n; that axis then
-   counts whole runs. It defines RUN_AT_LEAST, and GATHERS where a run's elements are not
-   neighbours. A run's last vector is moved back to end with the run, so that none reads past it.
+   counts whole runs. It defines RUN_AT_LEAST, GATHERS where a run's elements are not neighbours,
+   and the formats of x (A_FORMAT) and b. A run's last vector is moved back to end with the run, so
+   that none reads past it.
    Depthwise convolutions come here, with an image's rows for runs. */
 #include "contract.h"
 #include "operand.h"
@@ -17,35 +18,37 @@ typedef struct {
     int64_t units, items, block; /* A task has `block` of the `units`, for `items` of the batch. */
 } product;
 
-MG_INLINE piece gather(const stored *from, int64_t stride) {
+MG_INLINE piece gather(format f, const void *from, int64_t at, int64_t stride) {
     piece lanes = {0};
-    UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = LOAD(from[lane * stride]);
+    UNROLL for (int lane = 0; lane < WIDTH; lane++)
+        lanes[lane] = load_number(f, from, at + lane * stride);
     return lanes;
 }
 
-MG_INLINE piece load_b(const stored *from, const matvec_arguments *is) {
-    return GATHERS ? gather(from, is->b_stride) : LOAD_VECTOR(piece, from);
+MG_INLINE piece load_b(const void *b, int64_t at, const matvec_arguments *is) {
+    return GATHERS ? gather(B_FORMAT, b, at, is->b_stride) : LOAD_AS(piece, B_FORMAT, b, at);
 }
 
 #if ALONG_K
 
 /* Add the products of one vector, at `k` in the runs that start at x and at each b[j] + run. */
-MG_INLINE void add_products(piece *sums, const matvec_arguments *is, const stored *x,
-                            const stored *const *b, int64_t run, int64_t k) {
+MG_INLINE void add_products(piece *sums, const matvec_arguments *is, const void *x,
+                            const void *const *b, int64_t run, int64_t k) {
     int64_t stride = is->stride;
-    piece factor = stride == 1 ? LOAD_VECTOR(piece, x + k) : gather(x + k * stride, stride);
+    piece factor =
+        stride == 1 ? LOAD_AS(piece, A_FORMAT, x, k) : gather(A_FORMAT, x, k * stride, stride);
     int64_t at = run + (GATHERS ? k * is->b_stride : k);
-    UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] += factor * load_b(b[j] + at, is);
+    UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] += factor * load_b(b[j], at, is);
 }
 
 /* Add to `totals` the products over `count` runs, from `first` to `end` in each. */
-OUT_OF_LINE void add_runs(number *totals, const matvec_arguments *is, const stored *x,
-                          const stored *const *b, const place *x_runs, const place *b_runs,
+OUT_OF_LINE void add_runs(number *totals, const matvec_arguments *is, const void *x,
+                          const void *const *b, const place *x_runs, const place *b_runs,
                           int64_t count, int64_t first, int64_t end) {
     piece body[TOGETHER] = {0}, tail[TOGETHER] = {0};
     int64_t extra = (end - first) % WIDTH, last = end - WIDTH;
     for (int64_t r = 0; r < count; r++) {
-        const stored *run = x + x_runs[r].offset;
+        const void *run = element_at(A_FORMAT, x, x_runs[r].offset);
         for (int64_t k = first; k <= last; k += WIDTH)
             add_products(body, is, run, b, b_runs[r].offset, k);
         if (extra) add_products(tail, is, run, b, b_runs[r].offset, last);
@@ -73,8 +76,8 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
     list_places(b_columns, p->b.columns, j0, columns, count * TOGETHER);
     list_places(y_columns, p->y.columns, j0, columns, 0);
     for (int64_t item = item0; item < item1; item++) {
-        const stored *x = p->x.data + offset_of(p->x.batch, item);
-        const stored *b = p->b.data + offset_of(p->b.batch, item);
+        const void *x = element_at(A_FORMAT, p->x.data, offset_of(p->x.batch, item));
+        const void *b = element_at(B_FORMAT, p->b.data, offset_of(p->b.batch, item));
         number totals[LISTED * TOGETHER];
         __builtin_memset(totals, 0, count * TOGETHER * sizeof *totals);
         for (int64_t r = 0; r < is->k; r += runs) {
@@ -84,8 +87,9 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
                 list_places(b_runs, p->b.rows, r, listed, 0);
             }
             for (int64_t j = 0; j < columns; j += TOGETHER) {
-                const stored *lines[TOGETHER];
-                for (int i = 0; i < TOGETHER; i++) lines[i] = b + b_columns[j + i].offset;
+                const void *lines[TOGETHER];
+                for (int i = 0; i < TOGETHER; i++)
+                    lines[i] = element_at(B_FORMAT, b, b_columns[j + i].offset);
                 for (int64_t k = 0; k < is->run; k += STRETCH)
                     add_runs(totals + j, is, x, lines, x_runs, b_runs, listed, k,
                              least(is->run, k + STRETCH));
@@ -117,8 +121,8 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
         if (u + 1 < count && (j += WIDTH) >= is->run) j = 0, r++;
     }
     for (int64_t item = item0; item < item1; item++) {
-        const stored *x = p->x.data + offset_of(p->x.batch, item);
-        const stored *b = p->b.data + offset_of(p->b.batch, item);
+        const void *x = element_at(A_FORMAT, p->x.data, offset_of(p->x.batch, item));
+        const void *b = element_at(B_FORMAT, p->b.data, offset_of(p->b.batch, item));
         piece totals[LISTED];
         for (int64_t k0 = 0; k0 < is->k; k0 += SLICE) {
             int64_t depth = least(SLICE, is->k - k0);
@@ -127,13 +131,14 @@ static void multiply_units(const product *p, int64_t item0, int64_t item1, int64
                 list_places(b_steps, p->b.rows, k0, depth, 0);
             }
             number weights[SLICE];
-            for (int64_t k = 0; k < depth; k++) weights[k] = LOAD(x[x_steps[k].offset]);
+            for (int64_t k = 0; k < depth; k++)
+                weights[k] = load_number(A_FORMAT, x, x_steps[k].offset);
             for (int64_t u = 0; u < count; u += TOGETHER) {
                 piece sums[TOGETHER] = {0};
                 for (int64_t k = 0; k < depth; k++) {
-                    const stored *row = b + b_steps[k].offset;
+                    const void *row = element_at(B_FORMAT, b, b_steps[k].offset);
                     UNROLL for (int i = 0; i < TOGETHER; i++)
-                        sums[i] += weights[k] * load_b(row + b_at[u + i], is);
+                        sums[i] += weights[k] * load_b(row, b_at[u + i], is);
                 }
                 UNROLL for (int i = 0; i < TOGETHER; i++)
                     totals[u + i] = k0 ? totals[u + i] + sums[i] : sums[i];

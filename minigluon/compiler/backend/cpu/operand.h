@@ -1,18 +1,10 @@
-/* What the library routines share: the element type, and axes that are made of several factors.
-
-   library.py defines STORED (the type in memory), NUMBER (the type of sums), BITS (an unsigned
-   type as wide), LOAD and STORE (between the first two), and CONVERTS (whether the two differ). */
+/* What the library routines share: vectors of numbers, and axes that are made of several factors. */
 #pragma once
 #include "abi.h"
 #include "arguments.h"
-#include "convert.h"
-#include "vector.h"
-
-typedef STORED stored;
-typedef NUMBER number;
+#include "formats.h"
 
 #define VECTOR_OF(lanes) __attribute__((vector_size((lanes) * sizeof(number)), aligned(1)))
-#define SIMD _Pragma("omp simd")
 /* For what is called from several places, or needs every register. It saves compile time too. */
 #define OUT_OF_LINE static __attribute__((noinline, unused))
 
@@ -32,19 +24,13 @@ MG_INLINE int64_t take_digit(int64_t *rest, int64_t base) {
     return digit;
 }
 
-/* Read neighbours into a vector of `type`, at any alignment. */
-#if CONVERTS
-#define LOAD_VECTOR(type, from)                                                   \
-    ({                                                                            \
-        enum { COUNT = sizeof(type) / sizeof(number) };                           \
-        number lanes[COUNT];                                                      \
-        const stored *source = (from);                                            \
-        SIMD for (int lane = 0; lane < COUNT; lane++) lanes[lane] = LOAD(source[lane]); \
-        *(const type *)lanes;                                                     \
-    })
-#else
-#define LOAD_VECTOR(type, from) (*(const type *)(from))
-#endif
+/* Read `count` elements, which lie `stride` apart. */
+MG_INLINE void load_numbers(number *to, format f, const void *from, int64_t stride, int64_t count) {
+    int64_t i = 0;
+    if (stride == 1)
+        for (; i + LANES <= count; i += LANES) *(vector *)(to + i) = LOAD_AS(vector, f, from, i);
+    for (; i < count; i++) to[i] = load_number(f, from, i * stride);
+}
 
 OUT_OF_LINE void store_numbers(stored *to, const number *from, int64_t count) {
 #if CONVERTS
@@ -63,6 +49,13 @@ MG_INLINE void add_numbers(number *to, const stored *from, int64_t count) {
     for (; i < count; i++) to[i] += LOAD(from[i]);
 }
 
+#if defined(__clang__)
+#define SHUFFLE __builtin_shufflevector
+#else
+typedef BITS choice VECTOR_OF(4);
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (choice){__VA_ARGS__})
+#endif
+
 /* An axis, as it lies in args. It has at least one factor, and the innermost comes first. */
 typedef struct {
     int64_t count;
@@ -75,7 +68,7 @@ MG_INLINE const axis *axis_of(const mg_call *call, axis_at at) {
     return (const axis *)(call->args + at);
 }
 
-/* An operand of a product. */
+/* An operand of a product. If it has a format of its own, `element_at` steps through its data. */
 typedef struct {
     stored *data;
     const axis *batch, *rows, *columns;

@@ -1,0 +1,89 @@
+/* The innermost loops of a product: a few rows of a, times panels of b, summed in registers. */
+#pragma once
+#include "pack.h"
+
+enum { ROWS = 6, FEW_ROWS = 4 }; /* The heights of tiles. */
+
+/* A few rows of a, and where their sums go. Past the last row, the last is repeated. */
+typedef struct {
+    const number *a[ROWS];
+    number *sums[ROWS], *result[ROWS];
+    const place *steps;
+    int64_t depth, adds;
+    int64_t pitch, panel_pitch; /* How far b moves with a step along k, and with a column. */
+} tile_rows;
+
+#define EACH_IN_TILE \
+    UNROLL for (int row = 0; row < rows; row++) UNROLL for (int v = 0; v < vectors; v++)
+
+/* out[row][at + column] = a[row] panel[column], plus sums[row][first + column] if it `adds`. */
+MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number *panel,
+                        int64_t first, number *const *out, int64_t at) {
+    const int64_t pitch = t->pitch;
+    vector tile[ROWS][VECTORS];
+    EACH_IN_TILE {
+        if (v > 0) __builtin_prefetch(out[row] + at + (v + 1) * LANES - 1, 1);
+        tile[row][v] = (vector){0};
+    }
+    const place *step = t->steps, *end = step + t->depth;
+#pragma GCC unroll 2
+    do {
+        EACH_IN_TILE tile[row][v] += t->a[row][step->offset] * ((const vector *)panel)[v];
+        panel += pitch;
+    } while (++step < end);
+    if (t->adds) EACH_IN_TILE tile[row][v] += ((const vector *)(t->sums[row] + first))[v];
+    UNROLL for (int row = 0; row < rows; row++) {
+        vector *to = (vector *)(out[row] + at);
+        UNROLL for (int v = 0; v < vectors; v++) to[v] = tile[row][v];
+    }
+}
+
+#define TILE(name, rows, vectors)                                                  \
+    OUT_OF_LINE void name(const tile_rows *t, const number *panel, int64_t first,  \
+                          number *const *out, int64_t at) {                        \
+        multiply(rows, vectors, t, panel, first, out, at);                         \
+    }
+TILE(full_tile, ROWS, VECTORS)
+TILE(lower_tile, ROWS - 1, VECTORS)
+TILE(short_tile, FEW_ROWS, VECTORS)
+TILE(half_tile, ROWS, 2) /* Unused, and so not compiled, where that is the full width. */
+TILE(narrow_tile, ROWS, 1)
+
+/* Two short tiles waste less than a full one and a nearly empty one. */
+MG_INLINE int64_t tile_height(int64_t rows_left) {
+    return rows_left <= ROWS ? rows_left : rows_left <= 2 * FEW_ROWS ? FEW_ROWS : ROWS;
+}
+
+/* Store columns `j` to `end` of some rows. The rows go innermost, since where the columns are not
+   neighbours in c, the rows usually are. */
+OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t rows,
+                            const place *columns, int64_t j, int64_t end) {
+    for (int64_t run; j < end; j += run) {
+        int64_t at = columns[j].offset;
+        run = least(columns[j].run, end - j);
+        run = run < 4 ? 1 : CONVERTS ? run : 4;
+        if (run == 1)
+            for (int64_t i = 0; i < rows; i++) ((stored *)result[i])[at] = STORE(sums[i][j]);
+        else if (CONVERTS)
+            for (int64_t i = 0; i < rows; i++)
+                store_numbers((stored *)result[i] + at, sums[i] + j, run);
+        else
+            for (int64_t i = 0; i < rows; i++) *(quad *)(result[i] + at) = *(quad *)(sums[i] + j);
+    }
+}
+
+/* Multiply `rows` rows by every panel. With `columns`, the sums are final, and go there in c. */
+OUT_OF_LINE void multiply_rows(const tile_rows *t, int64_t rows, const number *panels,
+                               int64_t count, const place *columns) {
+    __auto_type wide_tile = rows == ROWS ? full_tile : rows > FEW_ROWS ? lower_tile : short_tile;
+    for (int64_t j = 0, width; j < count; j += width) {
+        width = count - j > COLUMNS - LANES ? COLUMNS : count - j > LANES ? 2 * LANES : LANES;
+        int direct = !CONVERTS && columns && columns[j].run >= width;
+        (width == LANES ? narrow_tile : VECTORS > 2 && width < COLUMNS ? half_tile : wide_tile)(
+            t, panels + (j - j % COLUMNS) * t->panel_pitch + j % COLUMNS, j,
+            direct ? t->result : t->sums, direct ? columns[j].offset : j);
+        if (!CONVERTS && columns && !direct)
+            store_rows(t->result, t->sums, rows, columns, j, least(j + width, count));
+    }
+    if (CONVERTS && columns) store_rows(t->result, t->sums, rows, columns, 0, count);
+}
