@@ -37,8 +37,7 @@ def topk(
     length = x.shape[axis]
     if k > length:
         raise MXNetError(f"k must be at most the axis's size, {length}, got {k}")
-    order = ir.argsort(x, axis, descending=not is_ascend)
-    best = ir.slice_along(order, axis, slice(k if k > 0 else None))
+    best = ir.top(x, axis, k, not is_ascend) if k > 0 else ir.argsort(x, axis, not is_ascend)
     if ret_typ == "mask":
         mask = ir.scatter_add(ir.constant(1, int32, best.shape), best, axis, length)
         return ir.reshape(ir.cast(mask, data.dtype), data.shape)

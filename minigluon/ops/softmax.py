@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Literal
 
 from minigluon.base import DType, MXNetError, computing_dtype, float64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.ir.softmax import masked_softmax, shifted
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.indexing import as_integers
@@ -24,32 +24,14 @@ def _logits(data: Value, temperature: float | None, dtype: DType | None) -> tupl
     return (x if temperature is None or temperature == 1 else x * (1 / temperature)), dtype
 
 
-def _shifted(x: Value, axis: int) -> Value:
-    return x - ir.reduce("max", x, [axis]) if x.size else x
-
-
-def _softmax(x: Value, axis: int, valid: Value | None = None) -> Value:
-    def rule(grad: Value, y: Value, x: Value) -> list[Value]:
-        return [y * (grad - ir.reduce("sum", grad * y, [axis]))]
-
-    if valid is not None:
-        x = ir.where(valid, x, -math.inf)
-    powers = apply("exp", _shifted(x, axis))
-    result = powers * (1 / ir.reduce("sum", powers, [axis]))
-    if valid is None:
-        return ir.custom_gradient(result, [x], rule, axis)
-    # The inner choice clears a row of length 0. The outer keeps the padding's gradient out.
-    return ir.where(valid, ir.custom_gradient(ir.where(valid, result, 0), [x], rule, axis), 0)
-
-
 def _log_softmax(x: Value, axis: int) -> Value:
     def rule(grad: Value, y: Value, x: Value) -> list[Value]:
         total = ir.reduce("sum", grad, [axis])
         # A row of padding may be all -inf, and so NaN here. With no gradient, it passes none on.
         return [grad - apply("exp", ir.where(~total & apply("ne", y, y), 0, y)) * total]
 
-    shifted = _shifted(x, axis)
-    result = shifted - apply("log", ir.reduce("sum", apply("exp", shifted), [axis]))
+    low = shifted(x, axis)
+    result = low - apply("log", ir.reduce("sum", apply("exp", low), [axis]))
     return ir.custom_gradient(result, [x], rule)
 
 
@@ -80,7 +62,7 @@ def softmax(
         ends = ir.reshape(as_integers(length, data.shape[axis]), (*before, 1, *after))
         valid = ir.positions(data, axis, ends.dtype) < ends
     x, dtype = _logits(data, temperature, dtype)
-    return ir.cast(_softmax(x, axis, valid), dtype)
+    return ir.cast(masked_softmax(x, axis, valid), dtype)
 
 
 @operator("log_softmax", method=True, amp="float32")
@@ -108,7 +90,7 @@ def softmin(
     """Return `softmax(-data)`."""
     _refuse_length(use_length)
     x, dtype = _logits(data, temperature, dtype)
-    return ir.cast(_softmax(-x, axis_of(data, axis)), dtype)
+    return ir.cast(masked_softmax(-x, axis_of(data, axis)), dtype)
 
 
 @operator("SoftmaxActivation", amp="float32")

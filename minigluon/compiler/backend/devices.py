@@ -14,12 +14,15 @@ from minigluon.compiler.backend.cuda import driver
 from minigluon.compiler.backend.cuda.array import DeviceArray
 from minigluon.compiler.backend.cuda.executable import wait_for
 from minigluon.compiler.backend.cuda.library import GpuLibrary
-from minigluon.compiler.fuse.attention import in_blocks_of_queries
+from minigluon.compiler.fuse.attention import with_attention_named
+from minigluon.compiler.fuse.attention_blocks import in_blocks_of_queries
 from minigluon.compiler.fuse.layout import Options
+from minigluon.compiler.fuse.library import PLAIN
 from minigluon.compiler.fuse.operands import with_operands_copied
 from minigluon.compiler.fuse.widening import without_widening
 from minigluon.compiler.ir import Graph
-from minigluon.compiler.ir.convolution import decompose, decomposed
+from minigluon.compiler.ir.convolution import CONVOLUTIONS
+from minigluon.compiler.ir.named import decompose
 
 # An array's memory. A `DeviceArray` has as much of NumPy's interface as the front ends use.
 Buffer = np.ndarray | DeviceArray
@@ -79,7 +82,7 @@ class Cpu(Device):
         memory.empty_cache()
 
     def prepare(self, graph: Graph) -> Graph:
-        return decompose(without_widening(graph), decomposed)
+        return decompose(without_widening(with_attention_named(graph)), PLAIN.has_routine)
 
     def plan_options(self, fuses: bool, saved: int) -> Options:
         return Options(fuses)
@@ -106,6 +109,8 @@ class Cuda(Device):
         driver.empty_cache(self.index)
 
     def prepare(self, graph: Graph) -> Graph:
+        # Whether cuDNN takes a convolution is settled when it is planned.
+        graph = decompose(graph, keeps=lambda node: node.op in CONVOLUTIONS)
         return in_blocks_of_queries(with_operands_copied(graph, GpuLibrary(self.index)))
 
     def plan_options(self, fuses: bool, saved: int) -> Options:

@@ -12,13 +12,13 @@ import numpy as np
 
 from minigluon.compiler.backend.cpu.memory import OutOfMemoryError
 from minigluon.compiler.ir import Graph, Value
-from minigluon.compiler.ir.convolution import CONVOLUTIONS, decomposed
 from minigluon.compiler.ir.loop import Item
+from minigluon.compiler.ir.named import graph_of, is_named
 from minigluon.compiler.ir.numerics import Array
 from minigluon.compiler.ir.pointwise import POINTWISE, numpy_form
 from minigluon.compiler.ir.rules import PRIMITIVES
 from minigluon.compiler.ir.simplify import simplify
-from minigluon.compiler.ir.value import number_of, placeholder
+from minigluon.compiler.ir.value import number_of
 
 
 def _silenced(function: Callable[..., list[Array]], arrays: Sequence[Array]) -> list[Array]:
@@ -113,9 +113,8 @@ def _operands(node: Value) -> Sequence[Value]:
 def _function(node: Value) -> Callable[..., object]:
     if node.op in POINTWISE or node.op == "cast":
         return numpy_form(node)  # It spares each run the choice by dtype.
-    if node.op in CONVOLUTIONS:
-        inputs = tuple(placeholder(*value.type) for value in node.inputs)
-        run = Executable(simplify(Graph(inputs, (decomposed(node.on(inputs)),))), ())
+    if is_named(node):
+        run = Executable(simplify(graph_of(node)), ())
         return lambda *arrays: run(arrays)[0]
     meaning = PRIMITIVES[node.op].numpy
     assert meaning is not None, f"simplifying removes {node.op}"

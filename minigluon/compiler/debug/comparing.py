@@ -18,10 +18,11 @@ from minigluon.base import FLOATS, DType, MXNetError, computing_dtype, float32, 
 from minigluon.compiler import ir
 from minigluon.compiler.backend import reference
 from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.attention import ATTENTIONS
 from minigluon.compiler.ir.convolution import CONVOLUTIONS
 from minigluon.compiler.ir.pointwise import POINTWISE
 
-_PRODUCTS = {"matmul", "loop", *CONVOLUTIONS}  # A loop may hold one.
+_PRODUCTS = {"matmul", "loop", *CONVOLUTIONS, *ATTENTIONS}  # A loop may hold one.
 _SUMS = {*_PRODUCTS, "scatter_add", "fold", "cumsum"}
 _TF32_BITS = 11  # The significant ones.
 _NOISE = 8  # In roundings.

@@ -1,52 +1,42 @@
-"""Running long attention for a block of queries at a time, so that its memory is linear.
+"""Finding attention in code that was written with products and a softmax.
 
-Attention is a product, then work on each row of the scores, then a product with those rows. All
-three move into a loop, which here takes 2,048 queries in each step:
+Attention is a product, then work on each row of the scores, then a product with those rows. A GPU
+runs any such work in a loop (attention_blocks.py). For the CPU, the usual forms become one node:
 
->>> def attend(queries, keys, values):
-...     scores = ir.matmul(queries, keys)
-...     return ir.matmul(scores / ir.reduce("sum", scores, [2]), values)
->>> before = Graph.of(attend, (1, 16384, 64), (1, 64, 16384), (1, 16384, 64))
->>> (loop,) = (node.attrs for node in in_blocks_of_queries(before).nodes if node.op == "loop")
->>> [str(node) for node in before.nodes if node.op == "matmul"]
-['float32[1, 16384, 16384]', 'float32[1, 16384, 64]']
->>> loop.length, [str(node) for node in loop.body.nodes if node.op == "matmul"]
-(8, ['float32[1, 2048, 16384]', 'float32[1, 2048, 64]'])
+>>> def attend(queries, keys, values, bias):
+...     scores = ir.matmul(queries, keys) / 8 + bias
+...     return ir.matmul(masked_softmax(scores, 2), values)
+>>> from minigluon.compiler.ir.softmax import masked_softmax
+>>> before = Graph.of(attend, (2, 32, 64), (2, 64, 32), (2, 32, 64), (32,))
+>>> node = with_attention_named(before).outputs[0]
+>>> node.op, node.attrs.given, node.attrs.scale
+('attention', ('query', 'key', 'value', 'bias'), 0.125)
 
-The pass runs before differentiation. The loop saves nothing, and its gradient computes each block's
-scores again. Dropout draws the same bits as without the loop.
+Those forms have these steps in this order, and all but the softmax are optional: a bias, a mask
+through `where` or the softmax's lengths, the softmax, and dropout. Constant factors may come
+anywhere before the softmax.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
+import numpy as np
+
+from minigluon.base import float32
 from minigluon.compiler import ir
+from minigluon.compiler.fuse.edges import Edge
 from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.attention import Attending, Dropout, Operands, attention
 from minigluon.compiler.ir.graph import rewritten
-from minigluon.compiler.ir.loop import Loop, stacked
+from minigluon.compiler.ir.pointwise import numpy_form
+from minigluon.compiler.ir.softmax import SoftmaxRule
+from minigluon.compiler.ir.value import number_of
 
-_MOST_BYTES = 512 << 20  # Of scores that are held whole, which is faster.
-_BLOCK_BYTES = 128 << 20
-_FEWEST_ROWS = 128  # In a block, to keep its products efficient.
-_KEYS_FOR_EACH_FEATURE = 4  # With fewer it is no attention, or its scores are no great cost.
-
-
-def in_blocks_of_queries(graph: Graph) -> Graph:
-    products = [node for node in graph.nodes if node.op == "matmul" and _is_long(node)]
-    chosen = {node for node in products if _is_attention(node, graph)}
-    return rewritten(graph, chosen, _looped)
+_DEEPEST = 6  # How far to look beneath an operand, whose ancestors may be the whole network.
 
 
-def _is_long(product: Value) -> bool:
-    weights, values = product.inputs
-    _, queries, keys = weights.shape
-    is_large = weights.size * weights.dtype.itemsize > _MOST_BYTES
-    return is_large and queries > _FEWEST_ROWS and keys >= _KEYS_FOR_EACH_FEATURE * values.shape[2]
-
-
-def _by_rows(node: Value) -> tuple[Value, ...] | None:
+def by_rows(node: Value) -> tuple[Value, ...] | None:
     """Return the inputs of which some rows give the same rows of `node`, if that is how it works.
 
     Rows lie along the last axis but one.
@@ -65,88 +55,170 @@ def _by_rows(node: Value) -> tuple[Value, ...] | None:
     return None
 
 
-def _region(weights: Value) -> list[Value]:
+def region(weights: Value) -> list[Value]:
     """Return the values that lead to `weights` row by row, and those that they start from."""
     found, pending = {weights}, [weights]
     while pending:
-        for value in set(_by_rows(pending.pop()) or ()) - found:
+        for value in set(by_rows(pending.pop()) or ()) - found:
             found.add(value)
             pending.append(value)
     return sorted(found, key=lambda value: value.serial)
 
 
-def _is_attention(product: Value, graph: Graph) -> bool:
-    """Tell whether the left operand is normalized scores, which nothing else needs."""
+def _scored(weights: Value) -> set[Value]:
+    """Return the part of the region that comes from a product."""
     scored: set[Value] = set()
-    for node in _region(product.inputs[0]):
-        if node.op == "matmul" or not scored.isdisjoint(_by_rows(node) or ()):
+    for node in region(weights):
+        if node.op == "matmul" or not scored.isdisjoint(by_rows(node) or ()):
             scored.add(node)
+    return scored
+
+
+def is_attention(product: Value, graph: Graph) -> bool:
+    """Tell whether the left operand is normalized scores, which nothing else needs."""
+    scored = _scored(product.inputs[0])
     users = {user for node in scored for user in graph.users[node]}
     is_private = users <= {*scored, product} and scored.isdisjoint(graph.outputs)
     normalizes = any(node.op == "reduce" for node in scored)
     return normalizes and is_private and product.inputs[1] not in scored
 
 
-def _looped(product: Value) -> Value:
-    weights = product.inputs[0]
-    queries = weights.shape[1]
-    row_bytes = weights.size // queries * weights.dtype.itemsize
-    rows = max(1, _BLOCK_BYTES // row_bytes // _FEWEST_ROWS) * _FEWEST_ROWS
-    steps, rest = divmod(queries, rows)
-    spans = [(0, steps, rows), (steps * rows, 1, rest)]
-    parts = [_Blocks(*span).of(product) for span in spans if span[1] and span[2]]
-    return ir.concatenate(parts, 1)
+# The usual forms
 
 
-class _Blocks:
-    """A loop over so many `steps` of so many `rows`, from the row `start`."""
+def with_attention_named(graph: Graph) -> Graph:
+    """Return a graph with a named node for each attention in float32 that has a usual form."""
+    products = [node for node in graph.nodes if node.op == "matmul"]
+    usual = [node for node in products if _as_one_node(node) is not node]
+    return rewritten(graph, {node for node in usual if is_attention(node, graph)}, _as_one_node)
 
-    def __init__(self, start: int, steps: int, rows: int) -> None:
-        self.start, self.steps, self.rows = start, steps, rows
-        # The body's placeholders, and the outer values that they stand for.
-        self.slices: dict[Value, Value] = {}
-        self.constants: dict[Value, Value] = {}
 
-    def of(self, product: Value) -> Value:
-        weights, values = product.inputs
-        blocks: dict[Value, Value] = {}
-        for node in _region(weights):
-            with ir.originating(node.origin):
-                blocks[node] = self._block_of(node, blocks.__getitem__)
-        result = ir.matmul(blocks[weights], self._constant(values))
-        slices, constants = tuple(self.slices), tuple(self.constants)
-        loop = Loop((), slices, constants, (), (result,), self.steps, recomputed=True)
-        node = loop.node([*self.slices.values(), *self.constants.values()])
-        batch, _, features = product.shape
-        in_order = ir.swap_axes(stacked(node, result), 0, 1)
-        return ir.reshape(in_order, (batch, self.steps * self.rows, features))
+def _as_one_node(product: Value) -> Value:
+    """Read the steps from the last to the first. Return `product` if one of them does not fit."""
+    weights, values = product.inputs
+    form = _Form(weights)
+    form.read_dropout()
+    if not (form.read_softmax() and form.read_scores()):
+        return product
+    queries, keys = form.rest.inputs
+    if not queries.dtype == keys.dtype == values.dtype == weights.dtype == float32:
+        return product
+    bias, mask = (
+        None if x is None else ir.reshape(_on_fewest_elements(x), weights.shape)
+        for x in (form.bias, form.mask)
+    )
+    operands = Operands(queries, ir.swap_axes(keys, 1, 2), values, bias, mask, seed=form.seed)
+    return attention(operands, Attending(form.scale, fill=form.fill, dropout=form.dropout))
 
-    def _block_of(self, node: Value, block_of: Callable[[Value], Value]) -> Value:
-        shape, inputs = (*node.shape[:-2], self.rows, node.shape[-1]), _by_rows(node)
-        if inputs:
-            return node.on(list(map(block_of, inputs)), shape)
-        if inputs is not None:  # It is the same in each row.
-            return ir.broadcast_to(self._constant(node.inputs[0]), shape)
-        if node.op == "matmul":
-            return ir.matmul(self._slice(node.inputs[0]), self._constant(node.inputs[1]))
-        if node.op == "random":
-            numbers = self._slice(ir.positions(node, node.ndim - 2))
-            return ir.gather(node.on([self._constant(node.inputs[0])]), numbers, node.ndim - 2)
-        return self._slice(node)
 
-    def _constant(self, value: Value) -> Value:
-        if value.op == "constant":
-            return value
-        self.constants[stand_in := ir.placeholder(*value.type)] = value
-        return stand_in
+class _Form:
+    """What has been read of the steps so far. `rest` is the value that those steps start from."""
 
-    def _slice(self, value: Value) -> Value:
-        *lead, _, length = value.shape
-        part = slice(self.start, self.start + self.steps * self.rows)
-        blocks = ir.reshape(
-            ir.slice_along(value, len(lead), part), (math.prod(lead), self.steps, self.rows, length)
-        )
-        shape = (*lead, self.rows, length)
-        stand_in = ir.placeholder(shape, value.dtype)
-        self.slices[stand_in] = ir.reshape(ir.swap_axes(blocks, 0, 1), (self.steps, *shape))
-        return stand_in
+    def __init__(self, weights: Value) -> None:
+        self.weights, self.rest = weights, _unwrapped(weights)
+        self.scale = 1.0
+        self.fill: float | None = -math.inf
+        self.bias: Value | None = None
+        self.mask: Value | None = None
+        self.seed: Value | None = None
+        self.dropout: Dropout | None = None
+
+    def read_dropout(self) -> None:
+        """Read `where(threshold < bits, rest * gain, 0)`, if it is there."""
+        if self.rest.op != "where":
+            return
+        kept, scaled, zero = self.rest.inputs
+        if (kept.op, scaled.op) != ("lt", "mul") or kept.inputs[1].op != "random":
+            return
+        threshold, bits, gain = _number(kept.inputs[0]), kept.inputs[1], _number(scaled.inputs[1])
+        if threshold is not None and gain is not None and _number(zero) == 0:
+            self.seed, self.rest = bits.inputs[0], _unwrapped(scaled.inputs[0])
+            self.dropout = Dropout(bits.attrs.draw, int(threshold), float(gain))
+
+    def read_softmax(self) -> bool:
+        """Read what `masked_softmax` makes."""
+        marker = self.rest.inputs[1] if self.rest.op == "where" else self.rest
+        rule = marker.attrs.rule if marker.op == "custom_gradient" else None
+        if not isinstance(rule, SoftmaxRule) or rule.axis != marker.ndim - 1:
+            return False
+        if rule.is_masked != (marker is not self.rest):
+            return False
+        self.rest = marker.inputs[1]
+        if rule.is_masked:
+            self.mask, self.rest, _ = self.rest.inputs
+            self.fill = None
+        return True
+
+    def read_scores(self) -> bool:
+        """Read the factors, a mask and a bias, down to the first product."""
+        scored = _scored(self.weights)
+        while (step := _unwrapped(self.rest)).op != "matmul":
+            places = [i for i, value in enumerate(step.inputs) if value in scored]
+            if len(places) != 1 or not self._read_step(step, places[0]):
+                return False
+            self.rest = step.inputs[places[0]]
+        self.rest = step
+        return 1e-30 < abs(self.scale) < 1e30
+
+    def _read_step(self, step: Value, place: int) -> bool:
+        """Read a step whose input at `place` holds the scores."""
+        if step.op == "mul" or (step.op, place) == ("div", 0):
+            if not (factor := _number(step.inputs[1 - place])):
+                return False
+            self.scale *= float(factor) if step.op == "mul" else 1 / float(factor)
+            return True
+        if self.bias is not None or self.fill is None:
+            return False
+        if step.op == "add" or (step.op, place) == ("sub", 0):
+            bias, factor = step.inputs[1 - place], self.scale if step.op == "add" else -self.scale
+            self.bias = bias if factor == 1 else bias * factor
+            return True
+        if step.op == "where" and place > 0 and self.mask is None:
+            if (fill := _number(step.inputs[3 - place])) is None:
+                return False
+            self.mask = step.inputs[0] if place == 1 else ~step.inputs[0]
+            self.fill = float(fill) * self.scale
+            return True
+        return False
+
+
+def _unwrapped(value: Value) -> Value:
+    """Return what lies beneath copies, and reshapes that keep the rows."""
+    while value.op in ("copy", "reshape") and by_rows(value):
+        value = value.inputs[0]
+    return value
+
+
+def _number(value: Value, depth: int = _DEEPEST) -> np.ndarray | None:
+    """Return the number that `value` holds everywhere, if that follows from constants."""
+    base = Edge.of(value).base
+    if base.op == "constant":
+        return number_of(base)
+    if base.kind != "pointwise" or base.op == "require" or not depth:
+        return None
+    numbers = []
+    for operand in base.inputs:
+        numbers.append(_number(operand, depth - 1))
+        if numbers[-1] is None:
+            return None
+    with np.errstate(all="ignore"):
+        return np.asarray(numpy_form(base)(*numbers))
+
+
+def _on_fewest_elements(value: Value, depth: int = _DEEPEST) -> Value:
+    """Move work on a mask beneath its broadcast, so that it needs less memory than the scores."""
+    edge = Edge.of(value)
+    if edge.base.kind != "pointwise" or not depth:
+        return value
+    numbers = list(map(_number, edge.base.inputs))
+    varying = [x for x, number in zip(edge.base.inputs, numbers) if number is None]
+    if len(varying) != 1:
+        return value
+    inner = Edge.of(_on_fewest_elements(varying[0], depth - 1))
+    if inner.base.size >= edge.base.size:
+        return value
+    operands = [
+        inner.base if number is None else ir.constant(number, x.dtype, inner.base.shape)
+        for x, number in zip(edge.base.inputs, numbers)
+    ]
+    return edge.on(inner.on(edge.base.on(operands, inner.base.shape)))

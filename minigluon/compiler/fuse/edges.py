@@ -20,6 +20,9 @@ _CALLED = {
     "fold": "a sum of overlapping windows",
     "cumsum": "a running sum",
     "argsort": "a sort",
+    "top": "a selection",
+    "attention": "attention",
+    "attention_gradient": "the gradient of attention",
     **dict.fromkeys(CONVOLUTIONS, "a convolution"),
 }
 

@@ -30,7 +30,7 @@ from minigluon.compiler.fuse.sink import sink_views
 from minigluon.compiler.fuse.stores import KernelPlanner
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.convolution import decompose
+from minigluon.compiler.ir.named import decompose
 from minigluon.compiler.ir.simplify import simplify
 
 
@@ -54,7 +54,10 @@ def make_plan(
     call is copied.
     """
     count = len(graph.outputs) - len(updates)
-    lowered = with_operands_copied(decompose(graph, options.library.convolution), options.library)
+    library = options.library
+    lowered = with_operands_copied(
+        decompose(graph, library.has_routine, library.decomposed), library
+    )
     if lowered is not graph:
         graph = simplify(lowered)
     graph = sink_views(graph, options.across_operators)

@@ -4,23 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from minigluon.base import float64
 from minigluon.compiler.fuse.plan import Operand
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.convolution import decomposed
+from minigluon.compiler.ir.attention import ATTENTIONS
+from minigluon.compiler.ir.named import decomposed
 
 
 class Library:
     """The library that `LibraryCall` promises at the least. A back end may have another."""
 
-    def convolution(self, node: Value) -> Value:
-        """Return `node` if there is a routine for it, and else what to compute in its place."""
+    def has_routine(self, node: Value) -> bool:
+        """Tell whether a named node can be a call as it is."""
+        if node.op in ATTENTIONS:
+            return node.dtype != float64
+        return node.op == "top"
+
+    def decomposed(self, node: Value) -> Value:
+        """Return what to compute in the place of a named node that has no routine."""
         return decomposed(node)
 
     def suits(self, call: Value, access: Access, operand: Value) -> bool:
         """Tell whether `call` can work on `operand`, or on its result, where it lies."""
-        describe = access.split if call.op == "matmul" else access.strides
-        return access.through is None and describe(operand.shape) is not None
+        if access.through is not None:
+            return False
+        if call.op == "matmul":
+            return access.split(operand.shape) is not None
+        if call.op in ATTENTIONS and operand.ndim == 3:
+            axes = access.split(operand.shape)
+            return axes is not None and len(axes[2]) <= 1
+        return access.strides(operand.shape) is not None
 
     def operand_layout(self, call: Value, operand: Value) -> Access:
         """Return the layout into which to copy an operand that does not suit."""

@@ -12,6 +12,7 @@ from minigluon.base import DType, Shape
 from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.access import Access, Factor
+from minigluon.compiler.ir.attention import ATTENTIONS
 
 POSITIONS = ("position", "unravel", "lookup")  # The instructions that say where, not what.
 
@@ -43,8 +44,8 @@ class LibraryCall:
     """One primitive of the kind "library". No operand is empty, and none has `through`.
 
     The operands of a `matmul`, its result too, split into their three axes, each of which may have
-    several factors. Other primitives get one stride for each axis, and a dense result, which is
-    row-major unless their `Library` says otherwise.
+    several factors. So may the first two axes of attention's operands. Other axes have one stride,
+    and other results are dense: row-major, unless their `Library` says otherwise.
     """
 
     node: Value
@@ -219,4 +220,10 @@ def _work_of(step: Step) -> int:
         return sum(loop.times * loop.body.work for loop in step.loops)
     if isinstance(step, Kernel):
         return math.prod(step.sizes) * len(step.instructions)
-    return step.node.size * (step.node.inputs[0].shape[2] if step.node.op == "matmul" else 8)
+    node = step.node
+    if node.op == "matmul":
+        return node.size * node.inputs[0].shape[2]
+    if node.op in ATTENTIONS:
+        query, key, value = node.inputs[:3]
+        return query.shape[1] * (key.size + value.size)
+    return 8 * (node.inputs[0].size if node.op == "top" else node.size)

@@ -38,8 +38,10 @@ from minigluon.compiler.grad.products import joined_products
 from minigluon.compiler.grad.reach import holds_loss, losses_behind
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.finite import checked_gradient
+from minigluon.compiler.ir.graph import substitute
 from minigluon.compiler.ir.markers import gradient_inputs
-from minigluon.compiler.ir.rules import rule_for
+from minigluon.compiler.ir.named import graph_of
+from minigluon.compiler.ir.rules import rule_for, through_decomposition
 from minigluon.compiler.ir.value import Results, number_of
 from minigluon.compiler.ir.views import Region, pieces_of
 
@@ -141,9 +143,23 @@ def _pass_back(node: Value, grad: Value, active: set[Value]) -> Iterator[tuple[V
             if part is not None and value in active:
                 yield value, part
         return
-    for position, value in enumerate(node.inputs):
-        if value in active and (rule := rule_for(node, position)):
-            yield value, rule(grad, node, *node.inputs)
+    rules = {i: rule_for(node, i) for i, value in enumerate(node.inputs) if value in active}
+    if through_decomposition in rules.values():
+        yield from _pass_back_through_decomposition(node, grad, list(rules))
+        return
+    for position, rule in rules.items():
+        if rule:
+            yield node.inputs[position], rule(grad, node, *node.inputs)
+
+
+def _pass_back_through_decomposition(
+    node: Value, grad: Value, positions: list[int]
+) -> Iterator[tuple[Value, Value]]:
+    graph = graph_of(node)
+    found = gradients(graph, [grad], [graph.inputs[i] for i in positions])
+    parts = {i: part for i, part in zip(positions, found) if part is not None}
+    outer = {grad: grad, **dict(zip(graph.inputs, node.inputs))}
+    return zip([node.inputs[i] for i in parts], substitute(list(parts.values()), outer))
 
 
 def _pass_back_jointly(

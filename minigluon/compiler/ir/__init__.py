@@ -5,7 +5,7 @@ Importing a module of primitives also enters their records in `rules.PRIMITIVES`
 
 # ruff: noqa: F401
 
-from minigluon.compiler.ir import convolution
+from minigluon.compiler.ir import attention, convolution
 from minigluon.compiler.ir.composites import (
     along,
     clamp,
@@ -29,7 +29,15 @@ from minigluon.compiler.ir.markers import (
     zero_gradient,
 )
 from minigluon.compiler.ir.pointwise import apply, require
-from minigluon.compiler.ir.primitives import argsort, cumsum, gather, matmul, reduce, scatter_add
+from minigluon.compiler.ir.primitives import (
+    argsort,
+    cumsum,
+    gather,
+    matmul,
+    reduce,
+    scatter_add,
+    top,
+)
 from minigluon.compiler.ir.value import (
     Origin,
     Type,

@@ -1,7 +1,6 @@
 """Convolution as three named primitives, and their decompositions into products of windows.
 
-A back end runs a named node if it has a routine for it, and else gets the decomposition, which also
-defines the result. The three are one another's gradients:
+The three are one another's gradients:
 
     y  = convolution(x, w)              x is (batch, channels, *space)
     dx = convolution_data(dy, w)        w is (filters, channels / groups, *kernel)
@@ -9,13 +8,14 @@ defines the result. The three are one another's gradients:
 
 The decomposition is im2col, by views: each window becomes a column of one matrix product.
 
+>>> from minigluon.compiler.ir.named import Graph, decompose
 >>> how = Sliding(groups=1, stride=(2,), dilate=(1,), pad=(0,))
 >>> graph = Graph.of(lambda x, w: convolution(x, w, how), (2, 3, 9), (5, 3, 3))
 >>> print(graph)
 graph(x0: float32[2, 3, 9], x1: float32[5, 3, 3]):
     v0: float32[2, 5, 4] = convolution(x0, x1, groups=1, stride=(2,), dilate=(1,), pad=(0,))
     return v0
->>> print(decompose(graph, decomposed))
+>>> print(decompose(graph))
 graph(x0: float32[2, 3, 9], x1: float32[5, 3, 3]):
     v0: float32[2, 3, 4, 3] = window(x0, stride=(2,), dilation=(1,))
     v1: float32[3, 3, 2, 4] = transpose(v0, order=(1, 3, 0, 2))
@@ -30,12 +30,10 @@ graph(x0: float32[2, 3, 9], x1: float32[5, 3, 3]):
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from minigluon.base import Shape
 from minigluon.compiler.ir.composites import concatenate, flip, pad, swap_axes, widen
-from minigluon.compiler.ir.graph import Graph, rewritten
 from minigluon.compiler.ir.loop import scan
 from minigluon.compiler.ir.markers import custom_gradient
 from minigluon.compiler.ir.primitives import matmul
@@ -82,6 +80,7 @@ PRIMITIVES["convolution"] = Primitive(
         lambda g, y, x, w: convolution_data(g, w, x.shape[2:], y.attrs),
         lambda g, y, x, w: convolution_weight(x, g, w.shape[2:], y.attrs),
     ),
+    decomposition=lambda y: decomposed(y),
 )
 PRIMITIVES["convolution_data"] = Primitive(
     "library",
@@ -90,6 +89,7 @@ PRIMITIVES["convolution_data"] = Primitive(
         lambda g, x, y, w: convolution(g, w, x.attrs),
         lambda g, x, y, w: convolution_weight(g, y, w.shape[2:], x.attrs),
     ),
+    decomposition=lambda y: decomposed(y),
 )
 PRIMITIVES["convolution_weight"] = Primitive(
     "library",
@@ -98,6 +98,7 @@ PRIMITIVES["convolution_weight"] = Primitive(
         lambda g, w, x, y: convolution_data(y, g, x.shape[2:], w.attrs),
         lambda g, w, x, y: convolution(x, g, w.attrs),
     ),
+    decomposition=lambda y: decomposed(y),
 )
 
 
@@ -112,11 +113,6 @@ def shapes_of(node: Value) -> tuple[Shape, Shape, Shape]:
 
 
 # Decompositions
-
-
-def decompose(graph: Graph, replace: Callable[[Value], Value]) -> Graph:
-    """Return `graph` with `replace(node)` for each convolution outside its loops."""
-    return rewritten(graph, {node for node in graph.nodes if node.op in CONVOLUTIONS}, replace)
 
 
 def decomposed(node: Value) -> Value:

@@ -19,7 +19,7 @@ from minigluon.base import (
     int32,
     int64,
 )
-from minigluon.compiler.ir.composites import flip, swap_axes, widen
+from minigluon.compiler.ir.composites import flip, slice_along, swap_axes, widen
 from minigluon.compiler.ir.generators import iota
 from minigluon.compiler.ir.numerics import Array
 from minigluon.compiler.ir.pointwise import apply
@@ -256,4 +256,22 @@ def _argsort(y: Value, x: Array) -> Array:
 
 PRIMITIVES["argsort"] = Primitive(
     "library", rebuild=lambda y, x: argsort(x, *y.attrs), numpy=_argsort
+)
+
+
+def top(x: Value, axis: int, count: int, descending: bool) -> Value:
+    """Return the first `count` of `argsort`'s order. It is a named node, which need not sort."""
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    return Value("top", (x,), shape, int64, Sort(axis, descending))
+
+
+def _sorted_and_cut(y: Value) -> Value:
+    axis, descending = y.attrs
+    return slice_along(argsort(y.inputs[0], axis, descending), axis, slice(y.shape[axis]))
+
+
+PRIMITIVES["top"] = Primitive(
+    "library",
+    rebuild=lambda y, x: top(x, y.attrs.axis, y.shape[y.attrs.axis], y.attrs.descending),
+    decomposition=_sorted_and_cut,
 )

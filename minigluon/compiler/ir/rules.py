@@ -30,14 +30,21 @@ class Primitive(NamedTuple):
     kind: Kind
     # The type rule: `rebuild(y, *inputs)` calls the builder, which refuses what does not fit.
     rebuild: Rule
-    # The meaning: `numpy(y, *arrays)`. None if the node holds a graph, or is simplified away.
+    # The meaning: `numpy(y, *arrays)`. None if it holds a graph, is named, or is simplified away.
     numpy: Callable[..., object] | None = None
     # For each input `rule(g, y, *inputs)`, or None for zero; or what picks one for (y, position).
     grads: tuple[Rule | None, ...] | Callable[[Value, int], Rule | None] = ()
     cost: int = 0  # For each element, in additions. It decides what is worth computing twice.
+    # What a named node `y` stands for, in plainer primitives. See named.py.
+    decomposition: Callable[[Value], Value] | None = None
 
 
 PRIMITIVES: dict[str, Primitive] = {}
+
+
+def through_decomposition(*arguments: Value) -> Value:
+    """Stands for a gradient rule, where a named node's decomposition is to be differentiated."""
+    raise AssertionError("the backward pass looks for this rule, and does not call it")
 
 
 def rule_for(node: Value, position: int) -> Rule | None:

@@ -7,7 +7,7 @@ from shorthands import block_of
 import minigluon as mx
 from minigluon.compiler import ir
 from minigluon.compiler.backend.compiling import plan_for
-from minigluon.compiler.fuse import attention
+from minigluon.compiler.fuse import attention_blocks
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.runtime.program import Program
 from minigluon.ops.softmax import softmax
@@ -42,9 +42,9 @@ def across_queries(F, q, k, v, bias):
 def test_values_and_gradients_stay(function, loops, monkeypatch):
     arrays = [*np.random.randn(3, 2, 3, 19, 4), np.random.randn(1, 3, 19, 19)]
     for name, small in {"_MOST_BYTES": 0, "_BLOCK_BYTES": 0, "_FEWEST_ROWS": 8}.items():
-        monkeypatch.setattr(attention, name, small)
-    looped, looping = [], attention._looped
-    monkeypatch.setattr(attention, "_looped", lambda x: looped.append(x) or looping(x))
+        monkeypatch.setattr(attention_blocks, name, small)
+    looped, looping = [], attention_blocks._looped
+    monkeypatch.setattr(attention_blocks, "_looped", lambda x: looped.append(x) or looping(x))
 
     def run(ctx):
         mx.random.seed(1)

@@ -38,6 +38,17 @@ typedef struct {
     matrix_axes a, b, c;
 } few_rows_arguments;
 
+/* See `Attending` in ir/attention.py. */
+typedef struct {
+    int64_t batch, rows, keys, width, value_width;
+    int64_t queries; /* The rows of one head. */
+    int64_t causal, leaves_out;
+    int64_t scale, fill, gain; /* The bits of floats. */
+    int64_t threshold, draw, seed_stride;
+    int64_t bias_at, mask_at, offset_at, seed_at, result_at; /* The numbers of these operands. */
+    matrix_axes query, key, value, bias, mask, incoming;     /* The last is the result's gradient. */
+} attention_arguments;
+
 typedef struct {
     int64_t planes, plane_size, taps, rows;
     int64_t run, from_stride, to_stride; /* The last axis of positions. */
@@ -53,7 +64,7 @@ typedef struct {
 
 typedef struct {
     lines x;
-    int64_t descending;
+    int64_t descending, count; /* The result has the first `count` of each line's order. */
 } argsort_arguments;
 
 typedef struct {

@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from minigluon.base import FLOATS, HALVES, DType, computing_dtype, float32
+from minigluon.base import FLOATS, HALVES, DType, computing_dtype, float32, int32
 from minigluon.compiler.fuse.plan import LibraryCall, Operand
 from minigluon.compiler.ir.access import Access, Factor
+from minigluon.compiler.ir.numerics import convert
 
 Axis = tuple[Factor, ...]  # Outermost first, as in an `Access`.
 Routine = tuple[str, list[int]]
@@ -225,7 +226,7 @@ def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int) -> Routine | Non
         return None
     blocks = -(-_size(channels) // 64) * -(-filters // 64)
     parts = _parts(_size(a.columns), blocks) if of_weights else 1
-    return _source("winograd.c", c.dtype), _arguments(
+    return _product_source("winograd.c", a, b, c), _arguments(
         "winograd_arguments",
         product=_product(a, b, c, swapped, parts),
         of_weights=of_weights,
@@ -308,8 +309,49 @@ def _cumsum(call: LibraryCall) -> Routine:
 
 def _argsort(call: LibraryCall) -> Routine:
     (x,), (axis, descending) = call.inputs, call.node.attrs
-    arguments = _arguments("argsort_arguments", x=_lines(x, axis), descending=descending)
-    return _source("argsort.c", x.dtype), arguments
+    order = {"descending": descending, "count": call.result.shape[axis]}
+    return _source("argsort.c", x.dtype), _arguments(
+        "argsort_arguments", x=_lines(x, axis), **order
+    )
+
+
+def _bits_of(number: float) -> int:
+    return int(convert(number, float32).view(int32))
+
+
+def _attention(call: LibraryCall) -> Routine:
+    how = call.node.attrs
+    operands = dict(zip((*how.given, "incoming"), call.inputs))
+    numbers = {
+        f"{name}_at": how.given.index(name) if name in operands else -1
+        for name in ("bias", "mask", "offset", "seed")
+    }
+    axes = {
+        name: _Matrix.of(operands.get(name, operands["query"])).axes  # What is absent is not read.
+        for name in ("query", "key", "value", "bias", "mask", "incoming")
+    }
+    (batch, rows, width), (_, keys, value_width) = operands["query"].shape, operands["value"].shape
+    draw, threshold, gain = how.dropout or (0, 0, 1)
+    return _source(f"{call.node.op}.c", call.result.dtype), _arguments(
+        "attention_arguments",
+        batch=batch,
+        rows=rows,
+        keys=keys,
+        width=width,
+        value_width=value_width,
+        queries=rows // how.heads,
+        causal=how.causal,
+        leaves_out=how.fill is None,
+        scale=_bits_of(how.scale),
+        fill=_bits_of(-math.inf if how.fill is None else how.fill),
+        gain=_bits_of(gain),
+        threshold=threshold,
+        draw=draw,
+        seed_stride=_innermost(operands["seed"].access.factors)[1] if how.dropout else 0,
+        result_at=len(call.inputs),
+        **numbers,
+        **axes,
+    )
 
 
 def _fold(call: LibraryCall) -> Routine:
@@ -350,4 +392,7 @@ _ROUTINES: dict[str, Callable[[LibraryCall], Routine]] = {
     "fold": _fold,
     "cumsum": _cumsum,
     "argsort": _argsort,
+    "top": _argsort,
+    "attention": _attention,
+    "attention_gradient": _attention,
 }

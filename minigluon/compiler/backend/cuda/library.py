@@ -31,12 +31,15 @@ class GpuLibrary(Library):
     def __init__(self, device: int) -> None:
         self._device = device
 
-    def convolution(self, node: Value) -> Value:
+    def has_routine(self, node: Value) -> bool:
+        if node.op not in CONVOLUTIONS:
+            return False
         problem = cudnn.Problem.of(node)
         may_use = settings.cudnn and problem.fits and not cudnn.absence()
-        if may_use and _routine(problem, self._device).algorithm >= 0:
-            return node
-        return decomposed_in_chunks(node)
+        return may_use and _routine(problem, self._device).algorithm >= 0
+
+    def decomposed(self, node: Value) -> Value:
+        return decomposed_in_chunks(node) if node.op in CONVOLUTIONS else super().decomposed(node)
 
     def suits(self, call: Value, access: Access, operand: Value) -> bool:
         if call.op in CONVOLUTIONS:

@@ -1,10 +1,15 @@
-"""scatter_add, fold, cumsum and argsort against NumPy, over dtypes, sizes and layouts."""
+"""scatter_add, fold, cumsum, argsort and top against NumPy, over dtypes, sizes and layouts."""
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from native_harness import needs_compiler, run_library, scrambled, whole_numbers
 
 from minigluon.base import DTYPES, computing_dtype
+from minigluon.compiler import ir
+from minigluon.compiler.backend import reference
+from minigluon.compiler.ir.named import graph_of
 from minigluon.compiler.ir.primitives import Along, Sort
 from minigluon.compiler.ir.views import Window
 from minigluon.support import config
@@ -132,3 +137,16 @@ def test_argsort_takes_nan_for_the_largest_and_both_zeros_for_equal(length, dtyp
     special = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-40], (4, length))
     x = np.where(rng.random(special.shape) < 0.5, special, rng.standard_normal(special.shape))
     check_argsort(x.astype(dtype), 1)
+
+
+@each_dtype
+@given(st.integers(1, 3000), st.integers(1, 200), st.booleans(), st.integers(0, 2**32))
+def test_top_gives_the_start_of_the_sorted_order(dtype, length, count, descending, seed):
+    rng, count = np.random.default_rng(seed), min(count, length)
+    x = scrambled(rng, (rng.integers(1, 4), length, rng.integers(1, 3)), dtype, broadcasts=False)
+    if computing_dtype(dtype).kind == "f" and rng.random() < 0.7:
+        numbers = np.append(rng.standard_normal(1000), [np.nan, np.inf, -np.inf, 0.0, -0.0] * 3)
+        x[...] = rng.choice(numbers, x.shape).astype(dtype)
+    node = ir.top(ir.placeholder(x.shape, dtype), 1, count, descending)
+    (expected,) = reference.Executable(graph_of(node), ())([x])
+    check("top", [x], node.attrs, expected, np.int64)
