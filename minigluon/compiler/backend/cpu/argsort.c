@@ -98,7 +98,7 @@ static void select_first(int64_t *order, entry *heap, const stored *x, const arg
     }
 }
 
-MG_INLINE int selects(const argsort_arguments *is) { return is->count <= is->x.length / 16; }
+MG_INLINE int selects(const argsort_arguments *is) { return is->count <= is->x.length / 20; }
 
 static void sort_lines(const void *context, int64_t task) {
     const sort *s = context;
