@@ -171,7 +171,13 @@ def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix) -> float:
     packing = k * n * min(_copy_cost(_run(b.columns)), 0.25 + _copy_cost(_run(b.rows)))
     if _packs_a(a, n):
         packing += m * k * -(-n // 256) * (0.15 + _copy_cost(_run(a.rows)))
-    return tiles + packing + m * n * (3 if _run(c.columns) < 4 else _copy_cost(_run(c.columns)))
+    if _run(c.columns) >= 4:
+        storing = _copy_cost(_run(c.columns))
+    elif _run(c.rows) >= 16 and c.dtype.itemsize >= 4:  # Squares are transposed in registers.
+        storing = 1.5
+    else:
+        storing = 3
+    return tiles + packing + m * n * storing
 
 
 def _parts(k: int, blocks: int) -> int:

@@ -16,6 +16,7 @@
 #include "tiles.h"
 
 enum { STRIP_ROWS = 48, BLOCK_ROWS = 1056, SLICE = 320 };
+enum { FEW_COLUMNS = 128, LARGE = 1 << 16 };
 enum { STRIP_WIDTH = LANES > 8 ? LANES : 8 }; /* Of a panel of a, where a is packed. */
 /* Processors with the widest vectors have a second cache of a megabyte or more. */
 enum { BLOCK_COLUMNS = (VECTOR_BYTES == 64 ? 2048 : 1024) / sizeof(number) };
@@ -100,6 +101,10 @@ MG_INLINE void multiply_slice(const product *p, worker *w, tile_rows *t) {
         if (w->packs_b) list_places(w->b_steps, p->b.rows, w->k, t->depth, 0);
         w->listed_k = w->k;
     }
+    /* With few columns, a row of a large `a` is used up before the next one comes from memory. */
+    int waits = p->is.n <= FEW_COLUMNS && p->is.m * p->is.k >= LARGE;
+    int are_runs = !w->packs_a && w->a_steps[0].run >= t->depth;
+    t->ahead = waits && are_runs ? ROWS * p->a.rows->factors[0].stride : 0;
     t->steps = w->packs_a ? w->strip_steps : w->a_steps;
     if (w->packs_b) {
         int64_t padded = round_up(w->columns, PADDING);

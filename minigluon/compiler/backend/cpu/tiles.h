@@ -11,6 +11,7 @@ typedef struct {
     const place *steps;
     int64_t depth, adds;
     int64_t pitch, panel_pitch; /* How far b moves with a step along k, and with a column. */
+    int64_t ahead; /* If not 0, the rows are runs, and the next ones lie so much further on. */
 } tile_rows;
 
 #define EACH_IN_TILE \
@@ -54,10 +55,30 @@ MG_INLINE int64_t tile_height(int64_t rows_left) {
     return rows_left <= ROWS ? rows_left : rows_left <= 2 * FEW_ROWS ? FEW_ROWS : ROWS;
 }
 
+MG_INLINE int are_neighbours(number *const *rows, int64_t count) {
+    for (int64_t i = 1; i < count; i++)
+        if (rows[i] != rows[0] + i) return 0;
+    return 1;
+}
+
+/* Store four columns, from `j` on, of four rows that are neighbours in c. */
+MG_INLINE void store_square(number *result, number *const *sums, const place *columns, int64_t j) {
+    quad square[4];
+    store_transposed((number *)square, 4, *(quad *)(sums[0] + j), *(quad *)(sums[1] + j),
+                     *(quad *)(sums[2] + j), *(quad *)(sums[3] + j));
+    UNROLL for (int i = 0; i < 4; i++) *(quad *)(result + columns[j + i].offset) = square[i];
+}
+
 /* Store columns `j` to `end` of some rows. The rows go innermost, since where the columns are not
    neighbours in c, the rows usually are. */
 OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t rows,
                             const place *columns, int64_t j, int64_t end) {
+    if (!CONVERTS && rows >= 4 && are_neighbours(result, rows))
+        for (; j + 4 <= end; j += 4)
+            for (int64_t i = 0; i < rows; i += 4) {
+                int64_t top = least(i, rows - 4); /* The last square may overlap the one before. */
+                store_square(result[top], sums + top, columns, j);
+            }
     for (int64_t run; j < end; j += run) {
         int64_t at = columns[j].offset;
         run = least(columns[j].run, end - j);
@@ -72,11 +93,20 @@ OUT_OF_LINE void store_rows(number *const *result, number *const *sums, int64_t 
     }
 }
 
+/* Fetch one of so many `shares` of the next rows. All at once would stall the processor. */
+MG_INLINE void fetch_next_rows(const tile_rows *t, int64_t share, int64_t shares) {
+    enum { LINE = 64 / sizeof(number) };
+    for (int64_t k = share * LINE; k < t->depth; k += shares * LINE)
+        UNROLL for (int row = 0; row < ROWS; row++)
+            __builtin_prefetch(t->a[row] + t->steps[0].offset + t->ahead + k, 0, 2);
+}
+
 /* Multiply `rows` rows by every panel. With `columns`, the sums are final, and go there in c. */
 OUT_OF_LINE void multiply_rows(const tile_rows *t, int64_t rows, const number *panels,
                                int64_t count, const place *columns) {
     __auto_type wide_tile = rows == ROWS ? full_tile : rows > FEW_ROWS ? lower_tile : short_tile;
     for (int64_t j = 0, width; j < count; j += width) {
+        if (t->ahead) fetch_next_rows(t, j / COLUMNS, divide_up(count, COLUMNS));
         width = count - j > COLUMNS - LANES ? COLUMNS : count - j > LANES ? 2 * LANES : LANES;
         int direct = !CONVERTS && columns && columns[j].run >= width;
         (width == LANES ? narrow_tile : VECTORS > 2 && width < COLUMNS ? half_tile : wide_tile)(
