@@ -3,18 +3,18 @@
 Attention is a product, then work on each row of the scores, then a product with those rows. A GPU
 runs any such work in a loop (attention_blocks.py). For the CPU, the usual forms become one node:
 
+>>> from minigluon.compiler.ir.softmax import masked_softmax
 >>> def attend(queries, keys, values, bias):
 ...     scores = ir.matmul(queries, keys) / 8 + bias
 ...     return ir.matmul(masked_softmax(scores, 2), values)
->>> from minigluon.compiler.ir.softmax import masked_softmax
->>> before = Graph.of(attend, (2, 32, 64), (2, 64, 32), (2, 32, 64), (32,))
+>>> before = Graph.of(attend, (2, 512, 64), (2, 64, 512), (2, 512, 64), (512,))
 >>> node = with_attention_named(before).outputs[0]
 >>> node.op, node.attrs.given, node.attrs.scale
 ('attention', ('query', 'key', 'value', 'bias'), 0.125)
 
-Those forms have these steps in this order, and all but the softmax are optional: a bias, a mask
-through `where` or the softmax's lengths, the softmax, and dropout. Constant factors may come
-anywhere before the softmax.
+Those forms are in float32, and have these steps in this order: a bias and a mask through `where`,
+or else the softmax's lengths; the softmax; and dropout. All but the softmax are optional, and
+constant factors may come anywhere before it.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ import numpy as np
 from minigluon.base import float32
 from minigluon.compiler import ir
 from minigluon.compiler.fuse.edges import Edge
+from minigluon.compiler.fuse.library import PLAIN
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.attention import Attending, Dropout, Operands, attention
 from minigluon.compiler.ir.graph import rewritten
@@ -87,9 +88,9 @@ def is_attention(product: Value, graph: Graph) -> bool:
 
 
 def with_attention_named(graph: Graph) -> Graph:
-    """Return a graph with a named node for each attention in float32 that has a usual form."""
+    """Return a graph with a named node for each usual attention that the CPU's routine takes."""
     products = [node for node in graph.nodes if node.op == "matmul"]
-    usual = [node for node in products if _as_one_node(node) is not node]
+    usual = [node for node in products if PLAIN.has_routine(_as_one_node(node))]
     return rewritten(graph, {node for node in usual if is_attention(node, graph)}, _as_one_node)
 
 
@@ -170,8 +171,8 @@ class _Form:
         if self.bias is not None or self.fill is None:
             return False
         if step.op == "add" or (step.op, place) == ("sub", 0):
-            bias, factor = step.inputs[1 - place], self.scale if step.op == "add" else -self.scale
-            self.bias = bias if factor == 1 else bias * factor
+            bias = step.inputs[1 - place] if step.op == "add" else -step.inputs[1]
+            self.bias = bias * self.scale
             return True
         if step.op == "where" and place > 0 and self.mask is None:
             if (fill := _number(step.inputs[3 - place])) is None:

@@ -11,14 +11,16 @@ from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.attention import ATTENTIONS
 from minigluon.compiler.ir.named import decomposed
 
+_FEWEST_KEYS, _FEWEST_ROWS, _KEYS_FOR_EACH_FEATURE = 128, 64, 2  # For attention in tiles.
+
 
 class Library:
     """The library that `LibraryCall` promises at the least. A back end may have another."""
 
     def has_routine(self, node: Value) -> bool:
-        """Tell whether a named node can be a call as it is."""
+        """Tell whether a named node is to be a call as it is."""
         if node.op in ATTENTIONS:
-            return node.dtype != float64
+            return node.dtype != float64 and _pays_to_tile(node)
         return node.op == "top"
 
     def decomposed(self, node: Value) -> Value:
@@ -43,6 +45,14 @@ class Library:
     def result_layout(self, call: Value, operands: Sequence[Operand]) -> Access:
         """Return the layout for a result that has no place yet."""
         return Access.dense(call.size)
+
+
+def _pays_to_tile(attention: Value) -> bool:
+    """Small scores stay in the processor's cache, and saving them beats computing them again."""
+    if "offset" in attention.attrs.given:  # The routine skips the empty part of a cache of keys.
+        return True
+    (_, rows, _), (_, keys, width) = attention.inputs[0].shape, attention.inputs[1].shape
+    return keys >= _FEWEST_KEYS and rows >= _FEWEST_ROWS and keys >= _KEYS_FOR_EACH_FEATURE * width
 
 
 PLAIN = Library()

@@ -10,7 +10,7 @@ from minigluon.compiler import ir
 from minigluon.compiler.backend import devices
 from minigluon.compiler.fuse import attention
 
-BATCH, HEADS, LENGTH, WIDTH = 2, 3, 70, 8
+BATCH, HEADS, LENGTH, WIDTH = 2, 3, 130, 8
 
 
 def scores_of(q, k):
@@ -161,3 +161,11 @@ def test_a_broadcast_mask_stays_small(function, found, on_reference):
     derivatives(block_of(lambda F, *inputs: function(*inputs)), 0)
     (node,) = found
     assert max(ir.views.beneath_views(mask).size for mask in node.inputs[3:]) <= LENGTH**2
+
+
+@pytest.mark.parametrize("queries, keys, width", [(20, 20, 8), (1, 500, 8), (200, 200, 512)])
+def test_small_scores_are_left_alone(queries, keys, width, found, on_reference):
+    q, k = nd.ones((2, queries, width)), nd.ones((2, keys, width))
+    result = block_of(lambda F, q, k: plain(q, k, k, None))(q, k)
+    np.testing.assert_allclose(result.asnumpy(), 1, 1e-5)
+    assert not found

@@ -74,7 +74,8 @@ static void sift_down(entry *heap, int64_t size, int64_t at, entry added) {
     heap[at] = added;
 }
 
-static void select_first(int64_t *order, entry *heap, const stored *x, const argsort_arguments *is) {
+static void select_first(int64_t *order, entry *heap, const stored *x,
+                         const argsort_arguments *is) {
     enum { BLOCK = 4 * LANES };
     const int64_t count = is->count, length = is->x.length, stride = is->x.stride;
     const key flip = -(key)is->descending;
@@ -88,7 +89,10 @@ static void select_first(int64_t *order, entry *heap, const stored *x, const arg
         /* A later element loses a tie. */
         key keys[BLOCK], last = heap[0].key, any_wins = 0;
 #pragma omp simd reduction(| : any_wins)
-        for (int i = 0; i < BLOCK; i++) keys[i] = key_of(numbers[i]) ^ flip, any_wins |= keys[i] < last;
+        for (int i = 0; i < BLOCK; i++) {
+            keys[i] = key_of(numbers[i]) ^ flip;
+            any_wins |= keys[i] < last;
+        }
         for (int64_t i = 0; any_wins && i < size; i++)
             if (keys[i] < heap[0].key) sift_down(heap, count, 0, (entry){keys[i], first + i});
     }

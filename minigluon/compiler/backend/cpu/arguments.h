@@ -46,7 +46,7 @@ typedef struct {
     int64_t scale, fill, gain; /* The bits of floats. */
     int64_t threshold, draw, seed_stride;
     int64_t bias_at, mask_at, offset_at, seed_at, result_at; /* The numbers of these operands. */
-    matrix_axes query, key, value, bias, mask, incoming;     /* The last is the result's gradient. */
+    matrix_axes query, key, value, bias, mask, incoming;     /* `incoming` is a gradient. */
 } attention_arguments;
 
 typedef struct {

@@ -94,13 +94,15 @@ static void carve_worker(worker *w, const attention *a, int64_t keys, carver *c)
 
 /* Products */
 
-/* A right operand: its element (k, j) is at k * pitch + j's panel's start * panel_pitch + ... */
+/* The right operand of a product. */
 typedef struct {
     const number *data;
     int64_t pitch, panel_pitch; /* As in `tile_rows`. */
 } panels;
 
-MG_INLINE panels packed(const number *data, int64_t depth) { return (panels){data, COLUMNS, depth}; }
+MG_INLINE panels packed(const number *data, int64_t depth) {
+    return (panels){data, COLUMNS, depth};
+}
 MG_INLINE panels row_major(const number *data, int64_t pitch) { return (panels){data, pitch, 1}; }
 
 /* Pack the current item of x, as a right operand of `depth` steps and `count` columns. */

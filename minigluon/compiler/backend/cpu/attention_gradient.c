@@ -94,7 +94,8 @@ static void differentiate_item(const attention *a, backward_worker *b, int64_t p
     worker *w = &b->w;
     pack_item(w, w->keys_across, &a->key, a->key.columns, is->width, a->key.rows, keys);
     pack_item(w, b->keys, &a->key, a->key.rows, keys, a->key.columns, is->width);
-    pack_item(w, b->values_across, &a->value, a->value.columns, is->value_width, a->value.rows, keys);
+    pack_item(w, b->values_across, &a->value, a->value.columns, is->value_width, a->value.rows,
+              keys);
     if (may_end_early(a)) {
         w->largest_key = largest(w->keys_across, padded(keys) * is->width);
         w->largest_value = largest(b->values_across, padded(keys) * is->value_width);
@@ -140,6 +141,7 @@ void step(const mg_call *call) {
         if (!(a.partial = call->runtime->scratch(call, 1, size * sizeof(number)))) return;
     }
     double scores = (double)is->batch * is->rows * is->keys;
-    run_tasks(&a, tasks_for(call, scores * (is->width + is->value_width + 16) / LANES), differentiate);
+    int64_t wanted = tasks_for(call, scores * (is->width + is->value_width + 16) / LANES);
+    run_tasks(&a, wanted, differentiate);
     if (a.partial && !*call->fault) call->runtime->parallel(is->batch, add_parts, &a);
 }

@@ -34,7 +34,7 @@ static void multiply_columns(const void *context, int64_t task) {
         place b_columns[LISTED], c_columns[LISTED];
         list_places(b_columns, p->b.columns, first, count, round_up(count, LINES));
         list_places(c_columns, p->c.columns, first, count, 0);
-        /* Lines that are far apart make long streams, which memory serves faster than short ones. */
+        /* Lines that are far apart make four long streams, which memory serves fastest. */
         int64_t apart = divide_up(count, LINES);
         for (int64_t j = 0; j < apart; j++) {
             const void *lines[LINES];

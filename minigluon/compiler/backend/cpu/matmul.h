@@ -37,7 +37,7 @@ PACKER(pack_narrow_b, B_FORMAT)
 #define pack_a (A_FORMAT == FORMAT ? pack : pack_narrow_a)
 #define pack_b (B_FORMAT == FORMAT ? pack : pack_narrow_b)
 
-/* `multiply_rows` on a b that lies in place. Its last vector moves back to end with the last column. */
+/* `multiply_rows` on a b that lies in place. Its last vector moves back, to end where b does. */
 static void multiply_rows_in_place(tile_rows *t, int64_t rows, const number *b, int64_t count,
                                    const place *columns) {
     int64_t whole = count / LANES * LANES, last = count - LANES;

@@ -1,4 +1,4 @@
-/* What the library routines share: vectors of numbers, and axes that are made of several factors. */
+/* What the library routines share: vectors of numbers, and axes of several factors. */
 #pragma once
 #include "abi.h"
 #include "arguments.h"

@@ -13,6 +13,7 @@ from minigluon.base import bfloat16, float16, float32
 from minigluon.compiler import ir
 from minigluon.compiler.backend import reference
 from minigluon.compiler.backend.compiling import plan_for
+from minigluon.compiler.fuse import library
 from minigluon.compiler.grad.backward import gradients
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.attention import Attending, Dropout, Operands, attention
@@ -25,6 +26,13 @@ pytestmark = needs_compiler
 
 TOLERANCES = {float32: 3e-5, float16: 6e-3, bfloat16: 5e-2}
 HALF_DROPPED = Dropout(draw=3, threshold=0, gain=2.0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def in_tiles_at_any_size():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library, "_pays_to_tile", lambda node: True)
+        yield
 
 
 class Case:

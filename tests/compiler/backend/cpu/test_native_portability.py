@@ -38,6 +38,17 @@ def wide_convolution(F, x, weight):
     return F.Convolution(x, weight * 0.1, kernel=(3, 3), pad=(1, 1), num_filter=72, no_bias=True)
 
 
+def attend(F, x, bias):
+    scores = F.broadcast_add(F.batch_dot(x, x, transpose_b=True) / 4, bias)
+    return F.batch_dot(F.Dropout(F.softmax(scores)), x)
+
+
+def narrow_dense(F, x, weight):
+    dtypes = ("float16", "bfloat16", "int8")
+    weights = [(weight * 4).astype(dtype).astype("float32") for dtype in dtypes]
+    return sum(F.dot(x, weight, transpose_b=True) for weight in weights)
+
+
 def lstm(F, x, weights, state):
     return F.RNN(x, weights, state, state, state_size=20, num_layers=1, mode="lstm")
 
@@ -57,6 +68,9 @@ ROUTINES = [
     (lambda F, a, b: F.dot(a, b), [(1, 45), (45, 83)]),
     (lambda F, a: F.dot(a.astype("float16"), a.astype("float16")), [(33, 33)]),
     (lambda F, x: F.cumsum(F.sort(x), axis=1), [ROWS]),
+    (attend, [(2, 131, 19), (131,)]),
+    (narrow_dense, [(5, 83), (70, 83)]),
+    (lambda F, x: F.topk(x, k=3, ret_typ="value"), [ROWS]),
     (lambda F, x: F.take(x, F.arange(9) % 4), [ROWS]),
 ]
 

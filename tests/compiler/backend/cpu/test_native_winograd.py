@@ -20,7 +20,7 @@ pytestmark = needs_compiler
 def chosen(monkeypatch):
     """The names of the routines that were asked for."""
     names, source = [], library._source
-    monkeypatch.setattr(library, "_source", lambda *a: names.append(a[0]) or source(*a))
+    monkeypatch.setattr(library, "_source", lambda *a, **k: names.append(a[0]) or source(*a, **k))
     return names
 
 
