@@ -32,8 +32,8 @@ MG_INLINE void add_bias(number *x, const float *bias, int64_t count) {
 
 /* Return b where it is higher, and so not where it is NaN. */
 MG_INLINE vector higher(vector a, vector b) {
-#if defined(__AVX2__)
-    __asm__("vmaxps %1, %2, %0" : "=v"(a) : "v"(a), "v"(b)); /* GCC would compare and blend. */
+#if VECTOR_BYTES == 32
+    __asm__("vmaxps %1, %2, %0" : "=x"(a) : "x"(a), "x"(b)); /* GCC would compare and blend. */
     return a;
 #else
     flags is_higher = b > a;
