@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import FLOATS, MXNetIndexError, boolean, int64
+from minigluon.base import FLOATS, INTEGERS, MXNetIndexError, boolean, int64
 from minigluon.compiler.ir.numerics import convert
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.stored import StoredArray
 from minigluon.ops.masks import refusal
-from minigluon.ops.subscript import ARRAY, Key, Span, spell_out
+from minigluon.ops.subscript import ARRAY, DynamicSpan, Key, Span, spell_out
 
 
 def parse(key: Any, x: Array) -> tuple[Key, list[Any]]:
@@ -25,6 +25,9 @@ def parse(key: Any, x: Array) -> tuple[Key, list[Any]]:
     for item in given:
         if item is None or item is Ellipsis or type(item) is int:
             items.append(item)
+        elif isinstance(item, slice) and modes.trace is not None and _has_array_bound(item):
+            items.append(DynamicSpan(modes.trace.length_of(item)))
+            indices.append(item.start)
         elif isinstance(item, slice):
             items.append(Span(*map(_bound, (item.start, item.stop, item.step))))
             if items[-1].step == 0:
@@ -43,7 +46,8 @@ def parse(key: Any, x: Array) -> tuple[Key, list[Any]]:
             indices += [x._constant(convert(part, int64)) for part in parts]
     for first, shape in masks:
         axes = [item for item in spell_out(tuple(items), x.shape) if item is not None]
-        axis = [axis for axis, item in enumerate(axes) if item == ARRAY][first]
+        indexed = [at for at, item in enumerate(axes) if isinstance(item, str | DynamicSpan)]
+        axis = indexed[first]
         if x.shape[axis : axis + len(shape)] != shape:
             raise MXNetIndexError(
                 f"indexing: a mask of shape {shape} does not fit shape {x.shape} at axis {axis}"
@@ -53,6 +57,19 @@ def parse(key: Any, x: Array) -> tuple[Key, list[Any]]:
 
 def _is_readable_mask(array: Array) -> bool:
     return modes.trace is None and isinstance(array, StoredArray) and array._data.dtype == boolean
+
+
+def _has_array_bound(part: slice) -> bool:
+    """Tell whether, in the open trace, a slice has a bound whose value is not known."""
+    assert modes.trace is not None
+    arrays = [x for x in (part.start, part.stop, part.step) if isinstance(x, Array)]
+    if not modes.trace.typed or all(map(modes.trace.is_readable, arrays)):
+        return False
+    for array in arrays:
+        shape, dtype = array._peek()
+        if dtype not in INTEGERS or any(size != 1 for size in shape):
+            raise MXNetIndexError(f"indexing: slice bounds must be integers, got {array._peek()}")
+    return True
 
 
 def _bound(bound: Any) -> int | None:

@@ -174,6 +174,12 @@ class _Symbol(Symbol):
         items, indices = keys.parse(key, self)
         return call("np._subscript", self, *indices, key=items)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not isinstance(key, bool | np.bool_):
+            super().__setitem__(key, value)
+        elif key:
+            super().__setitem__(..., value)
+
     def __iter__(self) -> Any:
         return iter([self]) if len(self._heads) == 1 and self._is_list() else super().__iter__()
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from minigluon.base import FLOATS, MXNetError, float32, float64, int64
+from minigluon.base import FLOATS, MXNetError, boolean, float32, float64, int64
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, Tensors, form
-from minigluon.ops.subscript import ARRAY, Span, spell_out
+from minigluon.ops.subscript import ARRAY, DynamicSpan, Key, Span, spell_out
 
 
 def _index(g: Builder, indices: Tensor, x: Tensor, axis: int, mode: str = "clip") -> Tensor:
@@ -50,12 +51,50 @@ def _one_hot(g: Builder, c: Call) -> Tensors:
 @form("_subscript")
 def _subscript(g: Builder, c: Call) -> Tensors:
     x, *indices = c.arrays.values()
-    items = spell_out(c.key, x.traced)
+    return _part(g, x, c.key, indices)
+
+
+@form("_assign_part")
+def _assign_part(g: Builder, c: Call) -> Tensors:
+    """Each element looks up the last element of the value that is sent to it, if any is."""
+    x, value, *indices = c.arrays.values()
+    if any(index.dtype == boolean for index in indices):
+        raise MXNetError("ONNX has nothing for a write through a mask")
+    numbers = g.count_to(g.product(g.sizes(x)))
+    places = dataclasses.replace(g.reshape(numbers, g.Shape(x)), traced=x.traced)
+    places = _part(g, places, c.key, indices)
+    values = g.Reshape(g.Expand(g.cast(value, x.dtype), g.Shape(places)), [-1])
+    places = g.Reshape(places, [-1])
+    sent = g.count_to(g.Shape(places))
+    last = g.ScatterElements(g.filled(g.Shape(numbers), -1, int64), places, sent, reduction="max")
+    chosen = g.Where(g.Less(last, 0), g.Add(numbers, g.Shape(places)), last)
+    return g.reshape(g.Gather(g.Concat(values, g.Reshape(x, [-1]), axis=0), chosen), g.Shape(x))
+
+
+@form("dynamic_slice")
+def _dynamic_slice(g: Builder, c: Call) -> Tensors:
+    return _window(g, c.data, c.axis, g.cast(c.offset, int64), c.length)
+
+
+def _window(g: Builder, x: Tensor, axis: int, start: Tensor, length: int) -> Tensor:
+    """A slice that does not fit reaches past the end, where the runtime raises."""
+    places = g.Add(g.constant(range(length), int64), g.Reshape(start, [1]))
+    return g.Gather(x, g.Where(g.Less(places, 0), g.size(x, axis), places), axis=axis)
+
+
+def _part(g: Builder, x: Tensor, key: Key, given: Sequence[Tensor]) -> Tensor:
+    items, waiting, indices = spell_out(key, x.traced), iter(given), []
     if added := [axis for axis, item in enumerate(items) if item is None]:
         x = g.Unsqueeze(x, added)
     for axis, item in enumerate(items):
         if isinstance(item, Span) and item != Span():
             x = g.cut(x, axis, *item)
+        elif isinstance(item, DynamicSpan):
+            start = g.Reshape(g.cast(next(waiting), int64), [1])
+            start = g.Where(g.Less(start, -item.length), g.Add(start, g.size(x, axis)), start)
+            x = _window(g, x, axis, start, item.length)
+        elif item == ARRAY:
+            indices.append(next(waiting))
     looked_up = [axis for axis, item in enumerate(items) if isinstance(item, int | str)]
     if not indices or len(looked_up) == 1:
         for axis in reversed(looked_up):
@@ -69,7 +108,7 @@ def _subscript(g: Builder, c: Call) -> Tensors:
     kept = [axis for axis in range(len(items)) if axis not in looked_up]
     x = g.GatherND(g.Transpose(x, perm=[*looked_up, *kept]), places)
     # The indices' axes take the place of those that they index, or lead if those are apart.
-    advanced = [i for i, item in enumerate(c.key) if isinstance(item, int | str)]
+    advanced = [i for i, item in enumerate(key) if isinstance(item, int | str)]
     lead = looked_up[0] if advanced[-1] - advanced[0] < len(advanced) else 0
     new = max(index.ndim for index in indices)
     order = [*range(new, new + lead), *range(new), *range(new + lead, new + len(kept))]

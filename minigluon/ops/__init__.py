@@ -2,6 +2,7 @@
 
 from minigluon.ops import (  # noqa: F401
     activations,
+    assignment,
     attention,
     binary,
     control,

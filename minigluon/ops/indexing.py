@@ -8,7 +8,18 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from minigluon.base import FLOATS, DType, MXNetError, Shape, boolean, float32, float64, int64, uint8
+from minigluon.base import (
+    FLOATS,
+    DType,
+    MXNetError,
+    MXNetIndexError,
+    Shape,
+    boolean,
+    float32,
+    float64,
+    int64,
+    uint8,
+)
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
 from minigluon.compiler.ir.value import check_shape
@@ -74,6 +85,35 @@ def take(
     length = a.shape[axis]
     index = as_integers(indices, length) if mode == "clip" else _in_range(indices, length, mode)
     return look_up(a, index, axis)
+
+
+def checked_offset(offset: Value, length: int, size: int) -> Value:
+    """Return the one number in `offset` as an int64. From there on, `length` must fit in `size`."""
+    if offset.size != 1:
+        raise MXNetError(f"offset must hold one integer, got {offset}")
+    if length > size:
+        raise MXNetIndexError(f"a slice of {length} does not fit an axis of {size}")
+    offset = ir.reshape(offset, ())
+    start = ir.cast(offset, int64)
+    fits = (start >= 0) & truly_below(offset, size - length + 1)
+    return ir.require(start, fits, "from this offset on, the slice does not fit its axis")
+
+
+def window_along(data: Value, axis: int, start: Value, length: int) -> Value:
+    """Return `length` slices along `axis`, from the int64 `start` on."""
+    return look_up(data, ir.iota(length) + start, axis)
+
+
+@operator("dynamic_slice", mask="moves")
+def dynamic_slice(data: Value, offset: Index, length: int, axis: int = 0) -> Value:
+    """Take `length` slices along `axis`, from `offset` on.
+
+    `offset` holds one integer, so a new one needs no new trace. A part that does not fit is an
+    error.
+    """
+    axis = axis_of(data, axis)
+    start = checked_offset(offset, at_least(0, "length", length), data.shape[axis])
+    return window_along(data, axis, start, length)
 
 
 def _embedding_weights(

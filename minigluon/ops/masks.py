@@ -13,6 +13,7 @@ Each operator says as `mask` what it does to one. With no rule, its result is no
     moves      It gives elements of its first array, or "any" or "all" of them.
     converts   It moves, but a cast to int32 or int64 is the way to ask for positions.
     indexes    It moves, and refuses a mask among its other arrays.
+    assigns    It indexes, but its second array is the value to write.
     combines   It is "and" or "or" on masks, or joins them.
     subtracts  It combines, and `1 - mask` is "not".
     chooses    It combines its arrays after the first.
@@ -74,14 +75,14 @@ class Masks:
     def note(self, rule: MaskRule, arrays: Mapping[str, Value], result: Value) -> Value:
         """Follow one result of an operator, and return it."""
         operands = list(arrays.values())
-        if rule == "indexes":
-            for index in operands[1:]:
+        if rule in ("indexes", "assigns"):
+            for index in operands[1 if rule == "indexes" else 2 :]:
                 self._note_index(self._condition(index))
         if rule == "converts" and result.dtype in (int32, int64):
             return apply("copy", result) if result is operands[0] else result
         if rule == "makes":
             sources = []
-        elif rule in ("moves", "converts", "indexes"):
+        elif rule in ("moves", "converts", "indexes", "assigns"):
             sources = operands[:1]
         elif rule == "chooses" or (rule == "subtracts" and _is_one(operands[0])):
             sources = operands[1:]

@@ -18,7 +18,9 @@ from minigluon.support.cache import cached_property
 Settings = Mapping[str, Any]  # The attributes of a call, by name.
 Outputs = int | Sequence[str]  # How many numbered ones there are, or their names.
 AmpClass = Literal["narrow", "float32", "widest", "unchanged", "never"]
-MaskRule = Literal["makes", "moves", "converts", "indexes", "combines", "subtracts", "chooses"]
+MaskRule = Literal[
+    "makes", "moves", "converts", "indexes", "assigns", "combines", "subtracts", "chooses"
+]
 
 
 @dataclasses.dataclass(eq=False, repr=False)

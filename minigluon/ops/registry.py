@@ -66,6 +66,8 @@ class Operator(Record):
 
     def _maps_a_scalar(self, inputs: Mapping[str, Value]) -> bool:
         """Tell whether the inputs are arrays with no axes, which the result then lacks too."""
+        if self.mask == "assigns":  # The result has the first array's shape.
+            return True
         if self.elementwise and (self.variadic or len(inputs) > 1):
             only_numbers = all(value.op == "constant" for value in inputs.values())
             return not only_numbers and not any(value.shape for value in inputs.values())

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from minigluon.base import MAX_AXES, MXNetIndexError, NeedsValues, Shape, boolean, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.ops.attributes import Reader
-from minigluon.ops.indexing import from_either_end
+from minigluon.ops.indexing import checked_offset, from_either_end, window_along
 from minigluon.ops.registry import operator
 from minigluon.ops.roles import Index
 
@@ -22,8 +23,14 @@ class Span(NamedTuple):
     step: int | None = None
 
 
+class DynamicSpan(NamedTuple):
+    """A slice of a known length. It starts at the one integer in the next index array."""
+
+    length: int
+
+
 ARRAY = "array"  # In a key, it stands for the next index array.
-Key = tuple[Any, ...]  # Of int, Span, None, Ellipsis and ARRAY.
+Key = tuple[Any, ...]  # Of int, Span, DynamicSpan, None, Ellipsis and ARRAY.
 
 
 def spell_out(key: Key, shape: Shape) -> list[Any]:
@@ -43,37 +50,75 @@ def spell_out(key: Key, shape: Shape) -> list[Any]:
     return items
 
 
+class Selection:
+    """What a key selects: a box, and where the index arrays move it.
+
+    `shape` is the array's with an axis of 1 for each None. All else goes by the axes of that.
+    The selected part has the box's axes `before`, those of the `positions`, and the box's `after`.
+    """
+
+    def __init__(self, shape: Shape, key: Key, indices: Sequence[Value]) -> None:
+        items, sizes, arrays = spell_out(key, shape), iter(shape), iter(indices)
+        self.shape = tuple(1 if item is None else next(sizes) for item in items)
+        self.slices: list[slice] = []
+        self.positions: dict[int, Value] = {}  # The checked index arrays.
+        self.offsets: dict[int, Value] = {}  # The checked start of each `DynamicSpan`.
+        kept = []
+        for axis, (item, size) in enumerate(zip(items, self.shape)):
+            if item is None or isinstance(item, Span):
+                self.slices.append(slice(None) if item is None else slice(*item))
+                kept.append(axis)
+            elif isinstance(item, DynamicSpan):
+                self.slices.append(slice(item.length))
+                self.offsets[axis] = _start(next(arrays), item.length, size)
+                kept.append(axis)
+            elif isinstance(item, str):
+                self.slices.append(slice(1))
+                self.positions[axis] = _wrapped(next(arrays), size)
+            else:
+                self.slices.append(slice(item, item + 1 or None))
+        self.dropped = [axis for axis in range(len(items)) if axis not in kept]
+
+        # The indices' axes take the place of those that they index, or lead if those are apart.
+        advanced = [i for i, item in enumerate(key) if not _keeps_its_axis(item)]
+        together = advanced and advanced[-1] - advanced[0] < len(advanced)
+        lead = self.dropped[0] if together else 0
+        self.before, self.after = kept[:lead], kept[lead:]
+
+
+def _keeps_its_axis(item: Any) -> bool:
+    return item is None or item is Ellipsis or isinstance(item, Span | DynamicSpan)
+
+
 @operator("_subscript", amp="never", mask="indexes", numpy=True)
 def subscript(*arrays: Index, key: Annotated[Key, Reader(tuple, "a key")]) -> Value:
     """Index the first array with `key`. The others are its index arrays."""
     data, *indices = arrays
-    items = spell_out(key, data.shape)
-    sizes = iter(data.shape)
-    data = ir.reshape(data, [1 if item is None else next(sizes) for item in items])
-    parts = [
-        slice(*item) if isinstance(item, Span) else slice(None)
-        if not isinstance(item, int) else slice(item, item + 1 or None)
-        for item in items
-    ]  # fmt: skip
-    data = ir.slices(data, parts)
-    kept = [axis for axis, item in enumerate(items) if item is None or isinstance(item, Span)]
-    if not indices:
-        return ir.reshape(data, [data.shape[axis] for axis in kept])
+    part = Selection(data.shape, key, indices)
+    moved = {*part.positions, *part.offsets}
+    slices = [slice(None) if axis in moved else each for axis, each in enumerate(part.slices)]
+    data = ir.slices(ir.reshape(data, part.shape), slices)
+    for axis, start in part.offsets.items():
+        data = window_along(data, axis, start, part.slices[axis].stop)
+    before, after = ([data.shape[axis] for axis in axes] for axes in (part.before, part.after))
+    if not part.positions:
+        return ir.reshape(data, (*before, *after))
 
-    looked_up = [axis for axis, item in enumerate(items) if item == ARRAY]
     flat = ir.constant(0, int64)
-    for axis, index in zip(looked_up, indices):
-        flat = flat * data.shape[axis] + _wrapped(index, data.shape[axis])
-    # The indices' axes take the place of those that they index, or lead if those are apart.
-    advanced = [i for i, item in enumerate(key) if isinstance(item, int | str)]
-    dropped = [axis for axis in range(data.ndim) if axis not in kept]
-    lead = dropped[0] if advanced[-1] - advanced[0] < len(advanced) else 0
-    before, after = ([data.shape[axis] for axis in axes] for axes in (kept[:lead], kept[lead:]))
-    data = ir.transpose(data, [*kept[:lead], *dropped, *kept[lead:]])
-    length = math.prod(data.shape[lead : lead + len(dropped)])
+    for axis, index in part.positions.items():
+        flat = flat * data.shape[axis] + index
+    length = math.prod(data.shape[axis] for axis in part.dropped)
+    data = ir.transpose(data, [*part.before, *part.dropped, *part.after])
     data = ir.reshape(data, (math.prod(before), length, math.prod(after)))
     picked = ir.gather(data, ir.reshape(flat, (1, flat.size, 1)), 1)
     return ir.reshape(picked, (*before, *flat.shape, *after))
+
+
+def _start(offset: Value, length: int, size: int) -> Value:
+    """Return where the slice `offset:offset + length` starts. Both may count from the end."""
+    start = ir.cast(ir.reshape(offset, ()), int64)
+    from_end = start < -length
+    return checked_offset(ir.where(from_end, start + size, start), length, size)
 
 
 class _MaskInGraph(NeedsValues, MXNetIndexError):

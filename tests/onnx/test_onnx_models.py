@@ -72,6 +72,20 @@ def test_a_bidirectional_tagger(layer, lengths, file):
     assert_agrees(file, net, *batch(1, 1))
 
 
+class Patched(gluon.HybridBlock):
+    def forward(self, x, i):
+        y = x * 2
+        y[:, i : i + 2] += x[:, i - 4 : i - 2]
+        y[[1, 0, 1], -1] = x[0, :3]
+        y[0][1:3] = 7
+        return y
+
+
+def test_writes_to_parts_and_slices_at_an_array(file):
+    net = exported(Patched(), file, normal(2, 5), nd.array([0], dtype="int32"))
+    assert_agrees(file, net, normal(3, 6), nd.array([1], dtype="int32"))
+
+
 def test_bert(file):
     def batch(steps, *ends):
         shape = len(ends), steps

@@ -23,6 +23,12 @@ def subscript(name):
     return Row(name, reference, samples, {"out of": Call(Data(2), key=(5,))}, NUMBERS)
 
 
+def assigned(x, value, *indices, key):
+    result = x.copy()
+    result[indices[0].astype(int) if indices else (slice(None), slice(1, None))] = value
+    return result
+
+
 def running_sums(F, rows, start):
     return list(F.contrib.foreach(lambda row, total: (total + row, total + row), rows, start))
 
@@ -47,6 +53,16 @@ ROWS = [
     *(
         Row(name, lambda x: x, [Call(Fixed(B, 2))], NO_ARRAY, slopes=False)
         for name in ("_detach", "np._detach")
+    ),
+    Row(
+        "_assign_part",
+        assigned,
+        [
+            Call(Data(B, 4), Data(3), key=(Span(), Span(1))),
+            Call(Data(4, 2), Data(5, 2), Index(5, high=4, dtype="int32"), key=(ARRAY,)),
+        ],
+        {"does not broadcast": Call(Data(3), Data(2), key=(0,))},
+        NUMBERS,
     ),
     Row(
         "_overwritten",

@@ -364,6 +364,15 @@ ROWS = [
         {"2 axes": Call(CUBE, Data(3)), "indices must have shape": Call(MATRIX, Data(5))},
     ),
     row(
+        "dynamic_slice",
+        lambda x, offset, length, axis=0: x.take(int(offset[0]) + np.arange(length), axis),
+        [Call(Data(B, 5), Index(1, high=3, dtype="int32"), length=3, axis=1)],
+        {
+            "one integer": Call(Data(4), Data(2), length=1),
+            "does not fit": Call(Data(4), Index(1, high=1), length=5),
+        },
+    ),
+    row(
         "one_hot",
         one_hot,
         [

@@ -22,7 +22,7 @@ def is_refused(row, call):
         return name not in ("np.random.uniform", "np.random.normal")
     if row.is_numpy:
         return name.removeprefix("np.") in NOT_IN_FILES.split()
-    if name in ("_adamw_step", "_overwritten", "_recomputed"):
+    if name in ("_adamw_step", "_assign_part", "_overwritten", "_recomputed", "dynamic_slice"):
         return True
     if name == "Pad":
         return len(attributes["pad_width"]) not in (8, 10) or any(attributes["pad_width"][:4])

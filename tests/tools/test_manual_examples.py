@@ -132,6 +132,9 @@ def test_hybridize():
     smoothed = page.Smoothed()
     smoothed.hybridize()
     assert [smoothed(nd.ones(1)).asscalar() for _ in range(2)] == pytest.approx([0.9, 0.81])
+    recall = page.Recall()
+    recall.hybridize()
+    assert [recall(nd.ones((1, 1, 4))).sum().asscalar() for _ in range(3)] == [4, 8, 12]
     gate = page.Gate()
     gate.initialize(mx.init.Zero())
     assert (gate(nd.ones((1, 64))).asnumpy() == 0.5).all()

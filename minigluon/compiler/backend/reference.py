@@ -19,6 +19,7 @@ from minigluon.compiler.ir.pointwise import POINTWISE, numpy_form
 from minigluon.compiler.ir.rules import PRIMITIVES
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.ir.value import number_of
+from minigluon.compiler.ir.writes import other_reads, write_into, writes_into
 
 
 def _silenced(function: Callable[..., list[Array]], arrays: Sequence[Array]) -> list[Array]:
@@ -45,7 +46,7 @@ class Executable:
     """Runs `graph`. Its last outputs are written into the inputs that `updates` lists."""
 
     def __init__(self, graph: Graph, updates: Sequence[int]) -> None:
-        self._updates, self._compute = updates, _straight_line(graph)
+        self._updates, self._compute = updates, _straight_line(graph, updates)
 
     def __call__(self, arrays: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
         run = _silenced if _quiet is None else _quiet.copy().run
@@ -63,7 +64,25 @@ class Executable:
         return results
 
 
-def _straight_line(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
+def _in_place(graph: Graph, updates: Sequence[int]) -> set[Value]:
+    """Return the writes into parts of the inputs at `updates` that need no copy of the whole."""
+    found = set()
+    for position, contents in zip(reversed(updates), reversed(graph.outputs)):
+        for write in writes_into(graph.inputs[position], contents):
+            if all(_is_done_before(reader, write) for _, reader in other_reads(graph, write)):
+                found.add(write)
+    return found
+
+
+def _is_done_before(reader: Value | None, write: Value) -> bool:
+    if reader is None or reader.kind == "call":  # A loop may return the very array that it got.
+        return False
+    return reader.serial < write.serial and _owns_memory(reader)
+
+
+def _straight_line(
+    graph: Graph, updates: Sequence[int]
+) -> Callable[[Sequence[Array]], list[Array]]:
     """Return a Python function with a statement for each node.
 
     On small arrays, a loop over the nodes would cost as much as NumPy does. The text holds only
@@ -71,7 +90,7 @@ def _straight_line(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
     """
     operands = {node: _operands(node) for node in graph.nodes}
     last_use = {value: node for node in graph.nodes for value in operands[node]}
-    returned = set(graph.outputs)
+    returned, in_place = set(graph.outputs), _in_place(graph, updates)
     names = {value: f"v{i}" for i, value in enumerate((*graph.inputs, *graph.nodes))}
     scope: dict[str, Any] = {"dense": np.asarray, "copy": np.array}
     lines = [f"[{', '.join(names[value] for value in graph.inputs)}] = arrays"]
@@ -81,6 +100,8 @@ def _straight_line(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
             scope[name] = number_of(node)
         elif node in last_use or node in returned:
             scope[f"make_{name}"] = _loop(node, graph) if node.op == "loop" else _function(node)
+            if node in in_place:
+                scope[f"make_{name}"] = functools.partial(write_into, node)
             lines.append(f"{name} = make_{name}({', '.join(names[x] for x in operands[node])})")
             spent = [x for x in dict.fromkeys(operands[node]) if last_use[x] is node]
             lines += [f"del {names[x]}" for x in spent if x.inputs and x not in returned]
@@ -89,6 +110,12 @@ def _straight_line(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
         f"{'dense' if _owns_memory(x) and first[x] == i else 'copy'}({names[x]}, order='C')"
         for i, x in enumerate(graph.outputs)
     ]
+    for i, output in enumerate(graph.outputs):
+        if output in in_place:  # It lies in an input.
+            results[i] = f"copy({names[output]}, order='C')"
+    for i, position in enumerate(updates, len(results) - len(updates)):
+        if in_place and writes_into(graph.inputs[position], graph.outputs[i]):
+            results[i] = names[graph.outputs[i]]  # NumPy skips assigning an array to itself.
     lines = ["def compute(arrays):", *lines, f"return [{', '.join(results)}]"]
     exec(_compiled("\n    ".join(lines)), scope)
     return scope.pop("compute")

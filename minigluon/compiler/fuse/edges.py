@@ -122,6 +122,8 @@ def reason_to_cut(
     `rows` are given where the operand's base has one value for each row of a reduction.
     """
     base = edge.base
+    if "overwrite" in (node.op, base.op):
+        return "a write to a part of an array is a step of its own"
     if base.kind == "library":
         return f"{_CALLED.get(base.op, base.op)} is a library call, which writes to memory"
     if node.kind == "library":

@@ -11,6 +11,7 @@ from minigluon.compiler.fuse.plan import Instruction, Kernel, Location, Pointer
 from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.access import Access
+from minigluon.compiler.ir.writes import largest_shift
 
 
 def origins_of(nodes: Iterable[Value]) -> list[Origin]:
@@ -139,6 +140,22 @@ class KernelBuilder:
         else:
             position = self._position(access._replace(offset=access.offset - offset), node.size)
             self._add(Instruction("store", node.dtype, (position, value), pointer))
+
+    def store_into(self, node: Value, write: Value) -> None:
+        """Store `node` in the part of the array that the `overwrite` node `write` replaces."""
+        (buffer, whole), (region, box) = self._locations[write], write.attrs
+        if len(write.inputs) == 2:  # It has no shift.
+            self.store(node, Location(buffer, whole.sliced(write.shape, region, box)))
+            return
+        dense = Access.dense(write.size)
+        unshifted = dense.sliced(write.shape, region, box).broadcast(box, node.shape)
+        operands = self._position(unshifted, node.size), self._operand(write.inputs[2])
+        factors = ((largest_shift(write) + 1, 1),)
+        position = self._add(Instruction("lookup", int64, operands, factors=factors))
+        if whole != dense:
+            position = self._unravel(position, whole)
+        pointer = self._pointer(buffer, 0, node.dtype)
+        self._add(Instruction("store", node.dtype, (position, self._computed[node]), pointer))
 
     def finish(self) -> Kernel:
         loops = self.loops

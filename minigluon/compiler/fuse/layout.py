@@ -28,6 +28,7 @@ from minigluon.compiler.fuse.repeats import add_loops
 from minigluon.compiler.fuse.segment import Group, segment
 from minigluon.compiler.fuse.sink import sink_views
 from minigluon.compiler.fuse.stores import KernelPlanner
+from minigluon.compiler.fuse.writes import WritePlanner, with_reads_before_writes
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.named import decompose
@@ -61,7 +62,8 @@ def make_plan(
     if lowered is not graph:
         graph = simplify(lowered)
     graph = sink_views(graph, options.across_operators)
-    graph, claims = give_outputs_nodes(graph, count, options.saved, options.library)
+    graph = with_reads_before_writes(graph)
+    graph, claims = give_outputs_nodes(graph, count, options.saved, options.library, updates)
     groups = segment(graph, options.across_operators)
 
     plan, results = PlanBuilder(graph, accesses, count, claims), graph.outputs[:count]
@@ -89,13 +91,16 @@ def _add_steps(
         return make_plan(body, accesses, (), options._replace(saved=0))
 
     calls, kernels = CallPlanner(plan, options.library), KernelPlanner(plan, groups, states)
+    writes = WritePlanner(plan, groups, states)
     step_of: dict[Group, Kernel | LibraryCall | Repeat] = {}
     for (_, are_loops), run in itertools.groupby(groups, _stage_and_kind):
         if are_loops:
             step_of.update(add_loops(plan, list(run), plan_body))
             continue
         for group in run:
-            if group.nodes[0].kind == "library":
+            if group.nodes[0].op == "overwrite":
+                step_of[group] = writes.add(group)
+            elif group.nodes[0].kind == "library":
                 step_of[group] = calls.add(group.nodes[0])
             elif group.size and (kernel := kernels.add(group)):
                 step_of[group] = kernel

@@ -12,6 +12,7 @@ copy writes buffer 2 with strides [2, 1]
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from minigluon.compiler import ir
@@ -22,6 +23,7 @@ from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.convolution import CONVOLUTIONS
 from minigluon.compiler.ir.views import beneath_views
+from minigluon.compiler.ir.writes import writes_into
 
 _MOST_VIEWS = 12  # Each may add a round of divisions to an address, so a longer chain is cut.
 
@@ -38,11 +40,12 @@ def copy_of(value: Value, origin: ir.Origin | None = None) -> Value:
 
 
 def give_outputs_nodes(
-    graph: Graph, results: int, saved: int, library: Library
+    graph: Graph, results: int, saved: int, library: Library, updates: Sequence[int] = ()
 ) -> tuple[Graph, Claims]:
     """Return a graph in which one node writes each output and each piece of a `place`.
 
     The last `saved` results may lie in any order. A copy costs nothing inside its input's kernel.
+    The outputs after the `results` are the new contents of the inputs at `updates`.
     """
     new = {value: value for value in graph.inputs}
     depth: dict[Value, int] = {}
@@ -60,11 +63,18 @@ def give_outputs_nodes(
 
     outputs = [new[output] for output in graph.outputs]
     claims = Claims({}, {})
+    in_place: dict[int, Value] = {}  # The last write into a part of a state, by its output.
+    for index, position in enumerate(updates, results):
+        if writes := writes_into(graph.inputs[position], outputs[index]):
+            in_place[index] = writes[-1]
+    in_states = set(in_place.values())
     for index in sorted(range(len(outputs)), key=lambda index: outputs[index].serial):
         edge, buffer = Edge.of(outputs[index]), len(graph.inputs) + index
-        taken = edge.base in claims.places or edge.base in claims.buffers
+        taken = edge.base in claims.places or edge.base in claims.buffers or edge.base in in_states
         is_free = edge.base.kind not in ("input", "generator") and not taken
-        if index >= results:
+        if index in in_place:
+            outputs[index] = in_place[index]
+        elif index >= results:
             outputs[index] = copy_of(outputs[index])
         elif is_free and index >= results - saved and not edge.views:
             claims.buffers[edge.base] = buffer

@@ -21,7 +21,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from minigluon.compiler.fuse.edges import (
@@ -37,6 +37,7 @@ from minigluon.compiler.fuse.rematerialize import broadcasts_of_inputs
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.views import beneath_views
+from minigluon.compiler.ir.writes import other_reads
 
 # Larger kernels compile slowly, and run out of registers and of streams to prefetch.
 _MOST_COST = 256
@@ -74,6 +75,7 @@ class _Facts:
     cuts: dict[Value, str]  # The operands that it must read from memory, and why.
     earliest: _Place
     stage: int = sys.maxsize  # In which it does run.
+    follows: Sequence[Value] = ()  # For a write, the earlier nodes that read what it replaces.
 
 
 _Table = dict[Value, _Facts]  # In the graph's order.
@@ -126,8 +128,15 @@ def _schedule_early(graph: Graph, across_operators: bool) -> _Table:
             elif not edge.keeps_order():  # Each row's value is spread over that row.
                 place = _Place(place.stage, place.rows)
             ready.append(place)
-        table[node] = _Facts(edges, cuts, _earliest_place(node, ready))
+        follows = _earlier_readers(graph, node, table) if node.op == "overwrite" else ()
+        for reader in follows:
+            ready.append(_Place(table[reader].earliest.stage + 1))
+        table[node] = _Facts(edges, cuts, _earliest_place(node, ready), follows=follows)
     return table
+
+
+def _earlier_readers(graph: Graph, write: Value, table: _Table) -> list[Value]:
+    return [reader for _, reader in other_reads(graph, write) if reader in table]
 
 
 def _stages_across_a_cut(reader: Value) -> int:
@@ -165,6 +174,9 @@ def _schedule_late(table: _Table, outputs: set[Value], stored: set[Value]) -> No
             if base in table:
                 gap = _stages_across_a_cut(node) if base in facts.cuts else 0
                 table[base].stage = min(table[base].stage, facts.stage - gap)
+        for reader in facts.follows:
+            if reader in table:
+                table[reader].stage = min(table[reader].stage, facts.stage - 1)
 
 
 def _extent(node: Value) -> int:

@@ -60,3 +60,4 @@ from minigluon.compiler.ir.views import (
     transpose,
     window,
 )
+from minigluon.compiler.ir.writes import overwrite

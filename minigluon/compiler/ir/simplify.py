@@ -99,6 +99,8 @@ def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:
         return _simpler_view(node, inputs[0])
     if node.op == "place":
         return _simpler_place(node, inputs[0], inputs[1:])
+    if node.op == "overwrite":
+        return _simpler_overwrite(node, inputs[0], inputs[1], inputs[2:])
     if node.kind == "pointwise" and node.op != "require":
         return _simpler_pointwise(node, inputs)
     return None
@@ -134,6 +136,16 @@ def _simpler_place(node: Value, fill: Value, pieces: Sequence[Value]) -> Value |
         return kept[0][0]
     if len(kept) < len(pieces):
         return place([p for p, _ in kept], [r for _, r in kept], node.shape, number_of(fill).item())
+    return None
+
+
+def _simpler_overwrite(
+    node: Value, whole: Value, piece: Value, shift: Sequence[Value]
+) -> Value | None:
+    if not piece.size:
+        return whole
+    if whole.op == "overwrite" and (whole.attrs, *whole.inputs[2:]) == (node.attrs, *shift):
+        return node.on([whole.inputs[0], piece, *shift])  # The earlier piece is gone.
     return None
 
 

@@ -88,7 +88,8 @@ def _check_region(region: Region, part: Shape, whole: Shape) -> None:
             raise MXNetError(f"a part of shape {part} at {region} does not fit shape {whole}")
 
 
-def _index(region: Region, shape: Shape) -> tuple[slice, ...]:
+def index_of(region: Region, shape: Shape) -> tuple[slice, ...]:
+    """Return the NumPy index of the part of this `shape` at `region`."""
     stops = [start + n * step for (start, step), n in zip(region, shape)]
     return tuple(
         slice(start, stop if stop >= 0 else None, step)
@@ -99,7 +100,7 @@ def _index(region: Region, shape: Shape) -> tuple[slice, ...]:
 PRIMITIVES["slice"] = Primitive(
     "view",
     rebuild=lambda y, x: strided_slice(x, y.attrs.region, y.shape),
-    numpy=lambda y, x: x[_index(y.attrs.region, y.shape)],
+    numpy=lambda y, x: x[index_of(y.attrs.region, y.shape)],
     grads=(lambda g, y, x: place([g], [y.attrs.region], x.shape),),
 )
 
@@ -129,7 +130,7 @@ def pieces_of(y: Value) -> list[tuple[Value, Region]]:
 def _place(y: Value, fill: Array, *pieces: Array) -> Array:
     result = np.full(y.shape, fill, y.dtype)
     for piece, region in zip(pieces, y.attrs.regions):
-        result[_index(region, piece.shape)] = piece
+        result[index_of(region, piece.shape)] = piece
     return result
 
 
@@ -207,7 +208,7 @@ def _fold(y: Value, windows: Array) -> Array:
     total = np.zeros(y.shape, computing_dtype(y.dtype))
     for tap in np.ndindex(*kernel):
         region = tuple((i * by, step) for i, by, step in zip(tap, dilation, stride))
-        part: tuple[Any, ...] = (..., *_index(region, positions))
+        part: tuple[Any, ...] = (..., *index_of(region, positions))
         total[part] += windows[(..., *tap)].astype(total.dtype)
     return total.astype(y.dtype, copy=False)
 

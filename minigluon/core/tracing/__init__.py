@@ -10,6 +10,7 @@
 | `sharing`, `dependencies` | Views and gradients, as imperative code would have them |
 | `traced_tape`, `effects` | Gradients that the code takes, and the Python side of a step |
 | `mapping` | `vmap` |
+| `bounds` | The length of a slice between two symbols |
 | `control_flow`, `bodies` | Loops and branches |
 | `inference`, `open_sizes` | Types in a graph where some are missing |
 | `replay` | Calling a finished graph's operators again |

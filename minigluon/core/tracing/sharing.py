@@ -1,29 +1,69 @@
-"""Which symbols of a trace would share memory, were they arrays.
+"""Which symbols of a trace would share memory, were they arrays, and passing writes between them.
 
-A symbol is a value, so a write reaches that symbol alone. Where that would show, the trace is
-refused, rather than giving another answer than imperative code.
+A symbol is a value, so a write reaches that symbol alone. To give the imperative answer, a write to
+a view is also a write to a part of its base, and a view whose base has changed is taken again:
+
+    row = x[0]
+    row += 1     # And then x[0] = row.
+    x[0, 1] = 5
+    y = row * 2  # But first row = x[0].
 """
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from minigluon.base import MXNetError, Shape
-from minigluon.compiler.runtime.location import user_line
+from minigluon.base import Shape
+from minigluon.core import dispatch
+from minigluon.core.dispatch import invoke
+from minigluon.core.modes import modes
+from minigluon.core.tracing.graph import Node, Output
 from minigluon.core.tracing.tracer import Tracer
-from minigluon.ops.subscript import Key, Span
+from minigluon.ops.subscript import DynamicSpan, Key, Span
 
 
-class _Member(NamedTuple):
-    """A symbol, and how it was taken from its `base`: by a `key` or, with None, as a whole."""
+@dataclasses.dataclass
+class View:
+    """A symbol that the call `node` took from its `base`, by a `key` or else as a whole."""
 
     symbol: Tracer
-    base: _Member | None
+    base: Tracer
+    node: Node
     key: Key | None
-    family: list[_Member]
+    seen: Output  # What the base stood for when the two last agreed.
+    family: int  # The same for all views of one array, and for theirs.
+
+    @property
+    def detaches(self) -> bool:
+        return self.node.op is not None and self.node.op.name in ("_detach", "np._detach")
+
+    def shares_memory(self) -> bool:
+        """Other sizes may give another answer. They trace again, but leave no mark in a file."""
+        return self.key is None or _is_contiguous(self.base._without_sizes().shape, self.key)
+
+    def base_after_write(self) -> Tracer:
+        """Return what the base holds with the view's present contents in it."""
+        contents = self.symbol._with_heads(self.symbol._output)
+        if self.key is None and self.base._peek().shape:
+            return invoke("reshape_like", contents, self.base)
+        return invoke("_assign_part", self.base, contents, *self._offsets(), key=self.key or ())
+
+    def taken_again(self) -> Tracer:
+        """Return the view of what its base holds now."""
+        assert self.node.op is not None and modes.trace is not None
+        if self.node.paused and modes.recording:
+            modes.trace.refuse("it records a view from under pause(), whose array it has written")
+        view = dispatch.call(self.node.op, (self.base, *self._offsets()), {**self.node.attributes})
+        if self.detaches and modes.recording:  # It may have a place on the tape of its own by now.
+            return invoke("_overwritten", self.symbol._with_heads(self.symbol._output), view)
+        return view
+
+    def _offsets(self) -> list[Tracer]:
+        return [self.base._with_heads(x) for x in list(self.node.inputs.values())[1:]]
 
 
 def _identity(symbol: Tracer) -> int:
@@ -31,65 +71,54 @@ def _identity(symbol: Tracer) -> int:
 
 
 class Sharing:
-    """The views that a trace has taken, and the symbols that a write has left behind."""
+    """The views that a trace has taken."""
 
     def __init__(self) -> None:
-        self._members: dict[int, _Member] = {}
-        self._outdated: dict[int, str] = {}  # With the place of the write.
+        self._views: dict[int, View] = {}
+        self._families: set[int] = set()
+        self._written_families: set[int] = set()
 
     def note_view(self, view: Tracer, base: Tracer, key: Key | None = None) -> None:
-        if _identity(view) not in self._members:
-            parent = self._members.get(_identity(base)) or self._enter(base, None, None)
-            self._enter(view, parent, key)
+        if _identity(view) not in self._views:
+            made = View(view, base, view._output.node, key, base._output, self._family(base))
+            self._views[_identity(view)] = made
+            self._families.add(made.family)
 
-    def _enter(self, symbol: Tracer, base: _Member | None, key: Key | None) -> _Member:
-        member = _Member(symbol, base, key, base.family if base else [])
-        member.family.append(member)
-        self._members[_identity(symbol)] = member
-        return member
+    def _family(self, symbol: Tracer) -> int:
+        view = self._views.get(_identity(symbol))
+        return _identity(symbol) if view is None else view.family
 
-    def note_write(self, target: Tracer) -> None:
-        """Note that all of `target` has new contents."""
-        if (written := self._members.get(_identity(target))) is None:
-            return
-        self._outdated.pop(_identity(target), None)
-        extents = _extents(written.family)
-        memory, start, stop = extents[id(written)]
-        place = "{}:{}".format(*user_line())
-        for member in written.family:
-            other, begin, end = extents[id(member)]
-            if member is not written and other == memory and max(start, begin) < min(stop, end):
-                self._outdated[_identity(member.symbol)] = place
+    def note_write(self, target: Tracer) -> View | None:
+        """Note that `target` has new contents. If it is a view, return that, to pass them on."""
+        if self._family(target) in self._families:
+            self._written_families.add(self._family(target))
+        view = self._views.get(_identity(target))
+        return view if view is not None and view.shares_memory() else None
 
-    def check_current(self, symbol: Tracer) -> None:
-        """Refuse a symbol that, as an array, would have seen a write."""
-        if place := self._outdated.get(_identity(symbol)):
-            raise MXNetError(
-                f"{place} writes to memory that {symbol!r} shares through reshape, indexing or "
-                "detach, and a hybridized block cannot pass a write on between views. Make a "
-                "new array (y = y + 1), or write to a .copy()."
-            )
+    def current(self, symbol: Tracer) -> Tracer:
+        """Return `symbol` or, if as an array it would have seen a write, what it holds since."""
+        view = self._views.get(_identity(symbol)) if self._written_families else None
+        if view is None or view.family not in self._written_families:
+            return symbol
+        return view.taken_again() if self._is_outdated(view) else symbol
+
+    def _is_outdated(self, view: View | None) -> bool:
+        while view is not None and view.shares_memory():
+            if view.seen != view.base._output:
+                return True
+            view = self._views.get(_identity(view.base))
+        return False
 
 
-def _extents(family: list[_Member]) -> dict[int, tuple[int, int, int]]:
-    """Return the memory that each member would lie in, and where it starts and stops there."""
-    extents: dict[int, tuple[int, int, int]] = {}
-    for member in family:
-        base, key = member.base, member.key
-        offset: int | None = 0
-        if base is not None and key is not None:  # Other sizes trace again, but leave no mark.
-            offset = _offset(base.symbol._without_sizes().shape, key)
-        memory, start = id(member), 0
-        if base is not None and offset is not None:
-            memory, start = extents[id(base)][0], extents[id(base)][1] + offset
-        extents[id(member)] = memory, start, start + math.prod(member.symbol._peek().shape)
-    return extents
-
-
-def _offset(shape: Shape, key: Key) -> int | None:
-    """Return where the part `key` starts, or None if it has gaps, so that indexing copies it."""
+def _is_contiguous(shape: Shape, key: Key) -> bool:
+    """Tell whether the part `key` has no gaps. If it has, indexing copies it."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     whole = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)  # Never read.
-    index = [slice(*item) if isinstance(item, Span) else item for item in key]
-    part = whole[tuple(index if Ellipsis in index else [*index, ...])]
-    return part.ctypes.data - whole.ctypes.data if part.flags.c_contiguous else None
+    index = list(map(_for_numpy, key))
+    return bool(whole[tuple(index if Ellipsis in index else [*index, ...])].flags.c_contiguous)
+
+
+def _for_numpy(item: Any) -> Any:
+    if isinstance(item, DynamicSpan):
+        return slice(item.length)
+    return slice(*item) if isinstance(item, Span) else item

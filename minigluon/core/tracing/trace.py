@@ -38,18 +38,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from minigluon.base import MXNetError
+from minigluon.base import MXNetError, NeedsValues
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.runtime.location import user_line
 from minigluon.context import Context
-from minigluon.core import creation, dispatch
+from minigluon.core import creation, dispatch, keys
 from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.programs import ArrayProgram, TracedCall, program_of
+from minigluon.core.tracing.bounds import distance
 from minigluon.core.tracing.dependencies import dependencies_of
 from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Operands, Output, copied, ordered, place_on_tape
@@ -58,6 +59,7 @@ from minigluon.core.tracing.tracer import Tracer, is_untyped, values_unknown
 from minigluon.ops import precision
 from minigluon.ops.registry import Operator, operator
 from minigluon.ops.scope import Scope
+from minigluon.ops.subscript import ARRAY
 
 if TYPE_CHECKING:
     from minigluon.core.tracing.state.observer import Observer
@@ -141,9 +143,7 @@ class Trace:
 
     def symbol_for(self, array: Array, name: str | None = None) -> Tracer:
         """Return the symbol that stands for `array` in this trace, in order to read it."""
-        symbol = self._symbol_for(array, name)
-        self._sharing.check_current(symbol)
-        return symbol
+        return self._sharing.current(self._symbol_for(array, name))
 
     def refuse(self, reason: str) -> None:
         """If this trace is to be run, give it up, so that its block runs imperatively."""
@@ -210,11 +210,30 @@ class Trace:
                 self._captured[key] = positions[key], symbol
         self.captured_by_node = {}
 
+    def is_readable(self, array: Array) -> bool:
+        """Tell whether `array` has values, and the same ones in every run."""
+        symbol = self._captured.get(id(array), (None, None))[1]
+        return id(array) in self._local and (symbol is None or not symbol._output.node.op)
+
     def check_readable(self, array: NDArray) -> None:
         """Refuse to read values that could differ in a later run."""
-        symbol = self._captured.get(id(array), (None, None))[1]
-        if id(array) not in self._local or (symbol is not None and symbol._output.node.op):
+        if not self.is_readable(array):
             raise values_unknown(f"an NDArray, {array._type},")
+
+    def length_of(self, part: slice) -> int:
+        """Return the length of a slice whose bounds are arrays, if that is the same in each run."""
+        length = None
+        if isinstance(part.start, Array) and isinstance(part.stop, Array):
+            start, stop = self.symbol_for(part.start), self.symbol_for(part.stop)
+            is_plain = part.step is None or (type(part.step) is int and part.step == 1)
+            if is_plain and start._peek().dtype.itemsize >= 4:  # A narrow sum may wrap.
+                length = distance(start._output, stop._output)
+        if length is None or length < 0:
+            raise NeedsValues(
+                "{}:{} takes a slice whose length depends on values. Write its bounds as "
+                "`i : i + length`, or use dynamic_slice.".format(*user_line())
+            )
+        return length
 
     def note_sizes_read(self, output: Output) -> None:
         """Note that the code saw the sizes of `output`. Only a captured array's never vary."""
@@ -327,8 +346,8 @@ class Trace:
         result = self.expansion.add(node)
         self.nodes.append(node)
         symbols = [self.symbol(x) for x in ([result] if isinstance(result, Output) else result)]
-        if op.mask == "indexes" and len(arguments) == 1:
-            (base,) = arguments.values()
+        if op.mask == "indexes" and ARRAY not in attributes["key"]:
+            base = next(iter(arguments.values()))
             self._sharing.note_view(symbols[0], self._symbol_for(base), attributes["key"])
         if out is None:
             return symbols[0] if isinstance(result, Output) else symbols
@@ -363,7 +382,6 @@ class Trace:
         self.check_not_shared(target)
         if self.open_maps and target._output.node is self.open_maps[-1]:
             self.refuse("a function under vmap writes into its example")
-        self._sharing.note_write(target)
         if recording:
             self._written.add(contents._output.node)
         elif self.follows_pauses:
@@ -371,18 +389,22 @@ class Trace:
             if target._output.node in self._written:
                 self._written.add(contents._output.node)
         target._output = contents._output
+        if (view := self._sharing.note_write(target)) is not None:
+            self.write(view.base, view.base_after_write(), recording and not view.detaches)
+            view.seen = view.base._output
 
     def assign(self, target: Array, key: Any, value: Any) -> None:
         """Record `target[key] = value`."""
-        if key is not Ellipsis and not (isinstance(key, slice) and key == slice(None)):
-            raise MXNetError(
-                f"{self._path()}: a hybridized block can assign only to a whole array "
-                "(x[:] = ...). Build the result with F.where or F.concat."
-            )
-        shape, dtype = target._type
         if not isinstance(value, Array):
-            value = creation.array(value, self.ctx, dtype)
-        invoke("broadcast_to", value.astype(dtype), shape=shape, out=target)
+            value = creation.array(value, self.ctx, target.dtype)
+        is_whole = key is Ellipsis or (isinstance(key, slice) and key == slice(None))
+        if is_whole and len(value._peek().shape) <= len(target._peek().shape):
+            shape, dtype = target._type  # Unlike `_assign_part`, this has a form in MXNet's files.
+            invoke("broadcast_to", value.astype(dtype), shape=shape, out=target)
+            return
+        items, indices = keys.parse(... if is_whole else key, target)
+        contents = invoke("_assign_part", target, value, *indices, key=items)
+        self.write(target, contents, modes.recording)
 
     def overwritten(self) -> list[Node]:
         """Return the inputs of the captured arrays that the code assigns to, beyond its own."""
@@ -415,14 +437,12 @@ class Trace:
         # An input whose symbol now stands for an operator's result was assigned to.
         assigned, written, results = set(), [], [*self.outputs, *self.kept]
         for value, symbol, array in zip(inputs, self._inputs.values(), [*types, *captured]):
-            if id(array) not in self._local:
-                self._sharing.check_current(symbol)  # The caller would see that write.
-                if symbol._output.node.op is not None:
-                    scope.updates[value] = ir.stop_gradient(expansion.values[symbol._output])
-                    assigned.add(value)
-                    if symbol._output.node in self._written:
-                        written.append(value)
-                        results.append(symbol._output)
+            if id(array) not in self._local and symbol._output.node.op is not None:
+                scope.updates[value] = ir.stop_gradient(expansion.values[symbol._output])
+                assigned.add(value)
+                if symbol._output.node in self._written:
+                    written.append(value)
+                    results.append(symbol._output)
         outputs = [scope.latest(expansion.values[result]) for result in results]
         skippable = list(scope.runs) if self.follows_pauses else []
         if skippable:  # A last result tells the tape which branches ran.

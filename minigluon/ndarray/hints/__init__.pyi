@@ -124,6 +124,7 @@ class Operators:
     diag = staticmethod(_operators.diag)
     divide = staticmethod(_operators.divide)
     dot = staticmethod(_operators.dot)
+    dynamic_slice = staticmethod(_operators.dynamic_slice)
     elemwise_add = staticmethod(_operators.elemwise_add)
     elemwise_div = staticmethod(_operators.elemwise_div)
     elemwise_mul = staticmethod(_operators.elemwise_mul)

@@ -113,6 +113,7 @@ def depth_to_space(data, block_size, *, ctx=None, out=None, name=None): 'Turn (n
 def diag(data, k=0, axis1=0, axis2=1, *, ctx=None, out=None, name=None): 'Lay a vector on diagonal `k` of a square of zeros, or take that diagonal from an array.'
 def divide(lhs, rhs, *, ctx=None, out=None, name=None): 'Return `lhs / rhs`. Integers round toward zero, and give 0 where `rhs` is 0.'
 def dot(lhs, rhs, transpose_a=False, transpose_b=False, forward_stype=None, *, ctx=None, out=None, name=None): 'Multiply, and sum over the last axis of `lhs` and the first of `rhs`.'
+def dynamic_slice(data, offset, length, axis=0, *, ctx=None, out=None, name=None): 'Take `length` slices along `axis`, from `offset` on.'
 def elemwise_add(lhs, rhs, *, ctx=None, out=None, name=None): 'Return `lhs + rhs`.'
 def elemwise_div(lhs, rhs, *, ctx=None, out=None, name=None): 'Return `lhs / rhs`. Integers round toward zero, and give 0 where `rhs` is 0.'
 def elemwise_mul(lhs, rhs, *, ctx=None, out=None, name=None): 'Return `lhs * rhs`.'

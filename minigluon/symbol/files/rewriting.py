@@ -10,7 +10,7 @@ from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
 from minigluon.core import kinds
 from minigluon.ops.registry import Operator
-from minigluon.ops.subscript import ARRAY, Span
+from minigluon.ops.subscript import ARRAY, DynamicSpan, Span
 from minigluon.symbol.files import spellings
 
 
@@ -195,6 +195,8 @@ def _sequence_reverse(call: Call) -> None:
 def _subscript(call: Call) -> None:
     (first, data), *indices = call.arguments.items()
     key = list(call.attributes["key"])
+    if any(isinstance(item, DynamicSpan) for item in key):
+        raise MXNetError("MXNet has no slice whose bounds are arrays")
     advanced = [at for at, item in enumerate(key) if isinstance(item, int | str)]
     apart = bool(indices) and advanced[-1] - advanced[0] >= len(advanced)
     items = key[:-1] if key[-1:] == [Ellipsis] else key
@@ -269,6 +271,7 @@ _BEYOND_MXNET: dict[str, tuple[Callable[[dict[str, Any]], bool], str]] = {
         lambda s: len(s["pad_width"]) not in (8, 10) or any(s["pad_width"][:4]),
         "pads only arrays of 4 or 5 axes, and not their first two",
     ),
+    "dynamic_slice": (lambda s: True, "has no slice whose bounds are arrays"),
     "random.randint": (lambda s: s["dtype"].itemsize < 4, "draws only int32 and int64"),
 }
 _RULES: dict[str, Callable[[Call], Any]] = {

@@ -2,20 +2,11 @@
 
 import numpy as np
 import pytest
+from write_programs import Calling
 
 import minigluon as mx
-from minigluon import MXNetError, gluon, nd
+from minigluon import MXNetError, autograd, nd
 from minigluon.support import config
-
-
-class Calling(gluon.HybridBlock):
-    def __init__(self, function, hybrid=True):
-        super().__init__()
-        self.function = function
-        self.hybridize(hybrid)
-
-    def forward(self, *args):
-        return self.function(*args)
 
 
 def grid(rows=2):
@@ -48,16 +39,42 @@ VIEWS = {
 }
 
 
+def left_by(function, hybrid, rows=2):
+    result = Calling(function, hybrid)(x := grid(rows))
+    return [result.asnumpy().tolist(), x.asnumpy().tolist()]
+
+
 @pytest.mark.parametrize("name", VIEWS)
-def test_a_write_that_a_view_would_pass_on_is_refused(name):
+def test_a_write_passes_between_views(name, on_reference):
     view, whole = VIEWS[name], lambda y: y
     for function in (
         after_a_write(view, whole),
         after_a_write(whole, view),
         lambda x: bump(view(x)),
     ):
-        with pytest.raises(MXNetError, match=r"in_traces\.py:\d+ writes to memory that"):
-            Calling(function)(grid())
+        assert left_by(function, True) == left_by(function, False)
+
+
+@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize("writes_the_view", [False, True])
+def test_gradients_pass_between_views(name, writes_the_view, on_reference):
+    def function(w):
+        y = nd.zeros((2, 3))
+        y[:] = w
+        view = VIEWS[name](y)
+        target = view if writes_the_view else y
+        target *= w.as_np_ndarray() if target._numpy else w
+        return (y * grid()).sum() + 10 * view.sum().as_nd_ndarray()
+
+    grads = []
+    for hybrid in (False, True):
+        w = nd.array([3])
+        w.attach_grad()
+        with autograd.record():
+            total = Calling(function, hybrid)(w)
+        total.backward()
+        grads.append((total.asscalar(), w.grad.asscalar()))
+    assert grads[0] == grads[1]
 
 
 def whole_slice(x):
@@ -77,24 +94,19 @@ def whole_slice(x):
     ],
 )
 def test_a_write_that_no_view_sees_gives_the_imperative_answer(function):
-    outcomes = []
-    for hybrid in (False, True):
-        result = Calling(function, hybrid)(x := grid())
-        outcomes.append([result.asnumpy().tolist(), x.asnumpy().tolist()])
-    assert outcomes[0] == outcomes[1]
+    assert left_by(function, True) == left_by(function, False)
 
 
 def test_a_column_is_a_view_when_there_is_one_row():
     block = Calling(after_a_write(lambda y: y[:, 0], lambda y: y))
-    block(grid(2))
-    with pytest.raises(MXNetError, match="writes to memory that"):
-        block(grid(1))
+    assert block(grid(2)).asnumpy()[0].tolist() == [0, 2, 4]
+    assert block(grid(1)).asnumpy()[0].tolist() == [1, 2, 4]
 
 
-def test_a_write_to_a_view_of_a_captured_array_is_refused():
+def test_a_write_to_a_view_of_a_captured_array_reaches_it():
     state = grid()
-    with pytest.raises(MXNetError, match="writes to memory that"):
-        Calling(lambda x: x + bump(state.reshape(-1))[0])(grid())
+    Calling(lambda x: x + bump(state.reshape(-1))[0])(grid())
+    assert state.asnumpy().tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
 def test_a_written_argument_may_not_share_memory_with_another():

@@ -1,0 +1,34 @@
+"""On a GPU too, traced writes to parts of arrays are the imperative ones."""
+
+import pytest
+from gpu_harness import GPU
+from hypothesis import given, settings
+from write_programs import Calling, outcome, programs
+
+from minigluon import nd
+
+
+@settings(max_examples=max(5, settings().max_examples // 12))
+@given(programs)
+def test_random_writes(statements):
+    assert outcome(statements, True, GPU) == outcome(statements, False)
+
+
+def decode(cache, key, position):
+    cache[:, position : position + 1] = key
+    position += 1
+    return nd.batch_dot(key, cache, transpose_b=True)
+
+
+def test_a_cache_fills_call_after_call_and_then_refuses():
+    block, cache = Calling(decode), nd.zeros((2, 6, 32), GPU)
+    key, position = nd.ones((2, 1, 32), GPU), nd.zeros(1, GPU, "int32")
+    for step in range(1, 7):
+        assert block(cache, key, position).sum().asscalar() == 64 * step
+    with pytest.raises(IndexError, match="does not fit"):
+        block(cache, key, position).asnumpy()
+
+
+def test_the_gradient_of_a_write():
+    statements = [("array", 0, (slice(None), "many")), ("add", 0, ("window",))]
+    assert outcome(statements, True, GPU, recorded=True) == outcome(statements, False, None, True)
