@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from minigluon.base import DType, MXNetError, Shape
 from minigluon.compiler import ir
 from minigluon.compiler.backend import storage
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir.finite import checked_gradient
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
@@ -22,6 +23,7 @@ _Entries = dict[Entry, Heads]  # Each with the gradients of its results, so far.
 _Totals = dict[Any, StoredArray | None]  # Those of the leaves.
 _serial, _owner = operator.attrgetter("serial"), operator.attrgetter("owner")
 _holds_loss = operator.attrgetter("holds_loss")
+_is_plain, _is_sparse = operator.attrgetter("is_plain"), operator.attrgetter("is_sparse")
 
 
 def walk(
@@ -42,23 +44,21 @@ def walk(
         unused = _behind(passed_by, entries) if passed_by else set()
         if variables is not None:
             _check_reached(variables, entries, uses, unused)
-        if any(map(_holds_loss, entries)):
+        is_plain = all(map(_is_plain, entries))
+        if not is_plain and any(map(_holds_loss, entries)):
             _tell_losses(sources, entries)
         totals: _Totals = dict.fromkeys(uses)
         first = [x._filled_with(1) if grad is None else grad for x, grad in zip(heads, head_grads)]
         direct = _prepare_writes(uses, first) if variables is None else {}
-        _add(list(zip(sources, first)), entries, totals)
-        asked = [_Asked(x, entries) for x in variables] if variables else []
-        for entry in sorted(entries, key=_serial, reverse=True):
-            try:
-                _add(entry.backward(entries.pop(entry), direct, create_graph), entries, totals)
-            except MXNetError as error:
-                _name_forward_call(error, entry)
-                raise
-            if not retain_graph:
-                entry.release()
+        starts: Gradients = list(zip(sources, first))
         if variables is not None:
+            asked = [_Asked(x, entries) for x in variables]
+            _pass_back(starts, entries, totals, direct, retain_graph, create_graph)
             return [variable.gradient(totals) for variable in asked]
+        if is_plain and len(heads) == 1 and not create_graph and not any(map(_is_sparse, uses)):
+            _pass_buffers_back(sources[0], first[0], entries, totals, direct, retain_graph)
+        else:
+            _pass_back(starts, entries, totals, direct, retain_graph, create_graph)
         for source in unused:
             if isinstance(source, Leaf) and not source.fresh:
                 source.unused = True
@@ -66,6 +66,63 @@ def walk(
         return []
     finally:
         modes.recording, modes.training = before
+
+
+def _pass_back(
+    starts: Gradients,
+    entries: _Entries,
+    totals: _Totals,
+    direct: Targets,
+    retain_graph: bool,
+    create_graph: bool,
+) -> None:
+    _add(starts, entries, totals)
+    for entry in sorted(entries, key=_serial, reverse=True):
+        try:
+            _add(entry.backward(entries.pop(entry), direct, create_graph), entries, totals)
+        except MXNetError as error:
+            _name_forward_call(error, entry)
+            raise
+        if not retain_graph:
+            entry.release()
+
+
+def _pass_buffers_back(
+    head: Source,
+    head_grad: StoredArray,
+    entries: Iterable[Any],
+    totals: _Totals,
+    direct: Targets,
+    retain_graph: bool,
+) -> None:
+    """Do as `_pass_back`, for one head, plain entries and dense leaves. Most tapes have no more.
+
+    A gradient is then bare memory, under its entry or its leaf. That is twice as quick.
+    """
+    grads: dict[Any, Buffer] = {head.entry or head: head_grad._data} if head.differentiable else {}
+    for entry in sorted(entries, key=_serial, reverse=True):
+        if entry in grads:
+            parents, into = entry.parents, []
+            try:
+                program, positions = entry.derivative.plain_backward
+                if direct and not direct.keys().isdisjoint(parents):
+                    for position in positions:
+                        target = direct.get(parents[position])
+                        into.append(None if target is None else target._data)
+                results = program.run([*entry.kept, grads.pop(entry)], into)
+                for place, position in enumerate(positions):
+                    holder, grad = parents[position].entry or parents[position], results[place]
+                    if holder in grads:
+                        adder = _adder(grad.shape, grad.dtype, entry.ctx, settings.finite)
+                        (grad,) = adder.run((grads[holder], grad))
+                    grads[holder] = grad
+            except MXNetError as error:
+                _name_forward_call(error, entry)
+                raise
+        if not retain_graph:
+            entry.release()
+    for leaf, total in grads.items():
+        totals[leaf] = leaf.grad if total is leaf.grad._data else leaf.grad._beside(total)
 
 
 class _Asked:

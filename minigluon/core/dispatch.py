@@ -12,26 +12,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon import context
-from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError
+from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError, float32, float64
 from minigluon.compiler import ir
 from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.devices import Buffer
-from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.numerics import convert
-from minigluon.compiler.ir.value import IMPERATIVE
 from minigluon.compiler.runtime import location
 from minigluon.context import Context
-from minigluon.core import ndarray, recording
+from minigluon.core import ndarray, operator_programs, recording
 from minigluon.core.dialects import switches
 from minigluon.core.kinds import sparse_module
 from minigluon.core.methods import Array
-from minigluon.core.modes import mode_key, modes
-from minigluon.core.programs import ArrayProgram, OperatorCall, program_of
+from minigluon.core.modes import modes
+from minigluon.core.operator_programs import MOST_BYTES, Built, Request, program_for, weigh
+from minigluon.core.programs import ArrayProgram
 from minigluon.core.stored import StoredArray
 from minigluon.core.tape import prepare_write, source_of
 from minigluon.ops import precision, scalars
 from minigluon.ops.registry import OPERATORS, Operator
-from minigluon.ops.scope import Scope
 from minigluon.support.cache import LeastRecentlyUsed
 from minigluon.support.config import settings
 
@@ -39,25 +37,27 @@ Number = numbers.Real | np.generic
 
 # Other numbers are inputs, so that a new one builds nothing. These simplify: x**2 is x * x.
 _LITERALS = (-1, 1, 2, 3)
-_RATE = ir.Type((), np.dtype(np.float64))  # Stands for an attribute that is an input.
+_EXACT_INTEGERS = 2**53  # Up to here, a float64 holds each of them.
+_MOST_JOINED_BYTES = 4 << 20  # Beyond, the threads and the pooled memory of a plan pay for it.
+_FLOATS = {float, np.float32, np.float64}
+_PLAIN = {int, float, bool, str, type, type(None), Context, *map(type, DTYPES.values())}
 
 
-class _Built(NamedTuple):
+class _Bound(NamedTuple):
+    """What a call needs that was spelled the same before, but for the numbers that are inputs."""
+
     program: ArrayProgram
     single: bool  # Whether the operator returns an array rather than a list.
+    # For each such number: its place among the inputs, its place among the call's, and its dtype.
+    numbers: list[tuple[int, int, DType]]
 
 
-_Numbers = list[tuple[int, StoredArray]]  # As arrays with no axes, by their place among the inputs.
-
-_programs: LeastRecentlyUsed[_Built] = LeastRecentlyUsed(4096)
-# A call that was spelled the same before needs no binding. It has a `_Built`, and its numbers.
-_calls: LeastRecentlyUsed[tuple[ArrayProgram, bool, _Numbers]] = LeastRecentlyUsed(4096)
-_PLAIN = {int, float, bool, str, type, type(None), Context, *map(type, DTYPES.values())}
+_calls: LeastRecentlyUsed[_Bound] = LeastRecentlyUsed(MOST_BYTES, weigh)
 
 
 def forget_programs() -> None:
     """Make every call build its program again, because an operator has a new meaning."""
-    _programs.clear()
+    operator_programs.programs.clear()
     _calls.clear()
 
 
@@ -86,7 +86,10 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
     sized = ctx_at != sys.maxsize and "shape" in op.parameters
     shape_at = list(op.parameters).index("shape") if sized else None
 
-    def function(*args: Any, **kwargs: Any) -> Any:
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        return call(op, args, kwargs)
+
+    def making(*args: Any, **kwargs: Any) -> Any:
         if ctx_at < len(args) < len(parameters):
             for parameter, argument in zip(parameters[ctx_at:], args[ctx_at:]):
                 if parameter.name in kwargs:
@@ -102,6 +105,7 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
             return ndarray.NDArray(result._data.reshape(()), result._ctx)
         return result
 
+    function = plain if ctx_at == sys.maxsize else making
     function.__signature__ = signature  # type: ignore[attr-defined]
     function.__name__ = function.__qualname__ = name
     function.__doc__ = op.function.__doc__
@@ -117,39 +121,50 @@ def call(
     op: Operator, args: Sequence[Any], kwargs: dict[str, Any], view: Buffer | None = None
 ) -> Any:
     """Apply `op`. Beside its own arguments, it takes `ctx`, `out` and `name`."""
-    # `_calls` does not know where a call is, or whether it is recorded.
-    if modes.trace is not None or settings.locates or (op.rates and modes.recording):
+    if modes.trace is not None or settings.locates:  # `_calls` does not know where a call is.
         return _bind_and_call(op, args, kwargs, view, None)
     # The key is what calls that bind alike have in common. Only arrays that are given by position,
     # and plain values, have one. It is built here, since a further call would cost a tenth more.
-    key: tuple[Any, ...] = (op, mode_key())
-    inputs = []
+    key: tuple[Any, ...] = (op, modes.training, precision.current.policy)
+    inputs: list[StoredArray] = []
+    numbers: list[Any] = []  # Those that are inputs. Only their kinds go into the key.
+    others = 0  # How many arguments so far are no arrays.
     for argument in args:
-        if isinstance(argument, StoredArray) and argument.stype == "default":
+        if type(argument) is ndarray.NDArray or _is_dense(argument):
             inputs.append(argument)
             data = argument._data
             key += data.shape, data.dtype, argument._ctx
+        elif len(inputs) + others in op.takes_numbers and _is_input(argument):
+            numbers.append(argument)
+            key += (type(argument),)
+            others += 1
         elif (plain := _plain(argument)) is not None:
             key += (plain,)
+            others += 1
         else:
             return _bind_and_call(op, args, kwargs, view, None)
     if kwargs:
-        if (spelled := _spelling_of_keywords(kwargs, op.rates)) is None:
+        if (spelled := _spelling_of_keywords(op, kwargs, numbers)) is None:
             return _bind_and_call(op, args, kwargs, view, None)
         key += spelled
     if not inputs:
         key += (context.current_context(),)
+    elif numbers:
+        for number in numbers:
+            key += (scalars.dtype_beside(number, inputs[0]._data.dtype),)
     seen = _calls.get(key)
     if seen is None:
+        if op.joins and (joined := _joined_on_numpy(op, args, kwargs)) is not None:
+            return joined
         return _bind_and_call(op, args, kwargs, view, key)
-    program, single, numbers = seen
-    for position, number in numbers:
-        inputs.insert(position, number)
-    if kwargs:
-        if op.rates:
-            inputs += [_rate(kwargs[name], program.ctx) for name in _rates_among(kwargs, op)]
-        if kwargs.get("out") is not None:
-            return _run_into(op, program, inputs, kwargs["out"])
+    program, single, places = seen
+    if numbers:
+        for position, index, dtype in places:
+            inputs.insert(position, ndarray.NDArray(_stored(numbers[index], dtype), program.ctx))
+    if kwargs and kwargs.get("out") is not None:
+        return _run_into(op, program, inputs, kwargs["out"])
+    if program.is_pure and view is None:
+        return recording.run_operator(program, inputs)
     results = recording.run(program, inputs, (), view)
     return results[0] if single else results
 
@@ -170,12 +185,12 @@ def _bind_and_call(
             return modes.trace.apply(op, arrays, attributes, ctx, out, name)
         if _involves_sparse(arrays, attributes, out):
             return sparse_module("calling").call(op, arrays, attributes, ctx, out)
-        (program, single), inputs = _prepare(op, arrays, attributes, ctx, out)
-        if key is not None:
-            given = set(map(id, args))
-            lasting = inputs[: len(inputs) - len(_rates_among(kwargs, op))]
-            numbers: _Numbers = [(i, x) for i, x in enumerate(lasting) if id(x) not in given]
-            _calls.put(key, (program, single, numbers))
+        (program, single), named = _prepare(op, arrays, attributes, ctx, out)
+        inputs = list(named.values())
+        if out is not None:
+            _check_targets(op, program, out)
+        if key is not None and (places := _places_of_numbers(op, args, kwargs, named)) is not None:
+            _calls.put(key, _Bound(program, single, places))
         if out is not None:
             return _run_into(op, program, inputs, out)
         results = recording.run(program, inputs, (), view)
@@ -185,6 +200,35 @@ def _bind_and_call(
         raise
 
 
+def _joined_on_numpy(
+    op: Operator, arrays: Sequence[Any], kwargs: dict[str, Any]
+) -> ndarray.NDArray | None:
+    """Join arrays with no program, since ragged pieces would need a new one in each call.
+
+    Return None if there is more to do than to copy, or if the operator has an error to word.
+    """
+    if not arrays or not all(map(_is_dense, arrays)) or set(map(type, kwargs.values())) - {int}:
+        return None
+    ctx, dtype = arrays[0]._ctx, arrays[0]._data.dtype
+    if ctx.device_type != "cpu" or precision.current.policy or not settings.small_is_plain:
+        return None
+    data, size = [], 0
+    for array in arrays:
+        if array._ctx is not ctx or array._data.dtype != dtype or not array._data.ndim:
+            return None
+        if array._is_mask or array._is_watched():
+            return None
+        data.append(array._data)
+        size += array._data.nbytes
+    if size > _MOST_JOINED_BYTES:
+        return None
+    assert op.joins is not None
+    try:
+        return ndarray.NDArray(np.ascontiguousarray(op.joins(data, **kwargs)), ctx)
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
 def _involves_sparse(arrays: dict[str, Any], attributes: dict[str, Any], out: Any) -> bool:
     operands = (*arrays.values(), *(out if isinstance(out, list | tuple) else [out]))
     stypes = {x.stype for x in operands if isinstance(x, ndarray.NDArray)}
@@ -192,24 +236,50 @@ def _involves_sparse(arrays: dict[str, Any], attributes: dict[str, Any], out: An
     return not stypes | asked <= {"default", None}
 
 
-def _rates_among(arguments: dict[str, Any], op: Operator) -> list[str]:
-    """Return the attributes that are inputs. A recorded call has none, for `get_symbol`'s sake."""
-    return [] if modes.recording else [name for name in op.rates if name in arguments]
+def _is_dense(argument: Any) -> bool:
+    return isinstance(argument, StoredArray) and argument.stype == "default"
 
 
-def _rate(number: float, ctx: Context) -> ndarray.NDArray:
-    return ndarray.NDArray(np.array(number, np.float64), ctx)
+def _is_input(number: Any) -> bool:
+    """Tell whether an argument, where numbers may be inputs, is one whose value needs no check."""
+    if type(number) in _FLOATS or (type(number) is int and abs(number) <= _EXACT_INTEGERS):
+        return number not in _LITERALS
+    return number is False
 
 
-def _spelling_of_keywords(kwargs: dict[str, Any], rates: Sequence[str]) -> tuple[Any, ...] | None:
+def _stored(number: Any, dtype: DType) -> np.ndarray:
+    """Do as `convert`, which takes long to find that nothing can overflow."""
+    if dtype is float64 or (dtype is float32 and -1e38 < number < 1e38):
+        return np.array(number, dtype)
+    return convert(number, dtype)
+
+
+def _places_of_numbers(
+    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], inputs: dict[str, ndarray.NDArray]
+) -> list[tuple[int, int, DType]] | None:
+    """Return the `numbers` of a `_Bound`, or None if `call` would not gather just these inputs."""
+    given = [*zip(op.parameters, args), *op.respelled(kwargs).items()]
+    gathered = [name for name, x in given if name in op.takes_numbers and _is_input(x)]
+    arrays = sum(map(_is_dense, args))
+    if len(inputs) != arrays + len(gathered) or (op.is_binary and not arrays):
+        return None
+    return [
+        (position, gathered.index(name), array._data.dtype)
+        for position, (name, array) in enumerate(inputs.items())
+        if name in gathered
+    ]
+
+
+def _spelling_of_keywords(
+    op: Operator, kwargs: dict[str, Any], numbers: list[Any]
+) -> tuple[Any, ...] | None:
     spelled: tuple[Any, ...] = ()
     for name, argument in kwargs.items():
-        if name == "out" and isinstance(argument, StoredArray) and argument.stype == "default":
-            spelled += name, argument._type, argument._ctx
-        elif name in rates:
-            if type(argument) not in (float, int) or not abs(argument) < 1e300:
-                return None
-            spelled += (name,)
+        if name == "out" and _is_dense(argument):
+            spelled += name, argument._data.shape, argument._data.dtype, argument._ctx
+        elif name in op.takes_numbers and _is_input(argument):
+            numbers.append(argument)
+            spelled += name, type(argument)
         elif (plain := _plain(argument)) is not None:
             spelled += name, plain
         else:
@@ -289,8 +359,8 @@ def completed_from(
 
 def _prepare(
     op: Operator, arguments: dict[str, Any], attributes: dict[str, Any], ctx: Any, out: Any = None
-) -> tuple[_Built, list[ndarray.NDArray]]:
-    """Return the program for a call, and its inputs."""
+) -> tuple[Built, dict[str, ndarray.NDArray]]:
+    """Return the program for a call, and its inputs by name."""
     arrays = {n: a for n, a in arguments.items() if isinstance(a, ndarray.NDArray)}
     contexts = {name: array._ctx for name, array in arrays.items()}
     if isinstance(out, ndarray.NDArray):
@@ -300,7 +370,7 @@ def _prepare(
     ctx = common_context(op.name, contexts, ctx)
     dtypes = [array._data.dtype for array in arrays.values()]
 
-    inputs, kinds, numbers = [], {}, {}
+    inputs, kinds, numbers = {}, {}, {}
     for name, argument in arguments.items():
         if name not in arrays:
             check_number(op, name, argument)
@@ -313,50 +383,13 @@ def _prepare(
             else:
                 numbers[name] = dtype
                 argument = ndarray.NDArray(convert(argument, dtype), ctx)
-        inputs.append(argument)
+        inputs[name] = argument
         kinds[name] = ir.Type(argument._data.shape, argument._data.dtype)
-
-    if rates := _rates_among(attributes, op):
-        inputs += [_rate(attributes[name], ctx) for name in rates]
-        attributes = attributes | dict.fromkeys(rates, _RATE)
-
-    # As text, 0.0 and -0.0 differ, and NaN equals itself.
-    exact = [(n, repr(a) if isinstance(a, float) else a) for n, a in attributes.items()]
-    key = (op, ctx, mode_key(), *kinds.items(), *exact)
-    key += tuple(numbers.items())
-    origin = None
-    if settings.locates:
-        origin = Origin(op.name, location.block_path(), *location.user_line(), IMPERATIVE)
-        key += origin, settings.finite
-    built = _programs.get(key)
-    built = built or _programs.put(key, _build(op, kinds, numbers, attributes, ctx, origin))
-    return built, inputs
-
-
-def _build(
-    op: Operator,
-    kinds: dict[str, Any],
-    numbers: dict[str, DType],
-    attributes: dict[str, Any],
-    ctx: Context,
-    origin: Origin | None = None,
-) -> _Built:
-    values: dict[str, Value] = {}
-    for name, kind in kinds.items():
-        if name not in numbers:
-            values[name] = ir.placeholder(*kind)
-        elif isinstance(kind, ir.Type):
-            values[name] = scalars.placeholder(numbers[name])
-        else:
-            values[name] = scalars.constant(kind, numbers[name])
-    scope = Scope(modes.training, settings.finite)
-    rates = {name: ir.placeholder(*_RATE) for name in op.rates if attributes.get(name) is _RATE}
-    result = op.expand(values, attributes | rates, scope, origin or Origin(op.name))
-    inputs = [value for value in (values | rates).values() if value.op == "input"]
-    outputs = [result] if isinstance(result, Value) else result
-    program = program_of(inputs, outputs, scope, ctx, True)
-    program.made_from = OperatorCall(op, kinds, attributes)
-    return _Built(program, isinstance(result, Value))
+    for name in op.rates:
+        if name in op.takes_numbers and _is_input(attributes.get(name)):
+            inputs[name] = ndarray.NDArray(np.array(attributes.pop(name), float64), ctx)
+            kinds[name], numbers[name] = ir.Type((), float64), float64
+    return program_for(Request(op, kinds, numbers, attributes, ctx)), inputs
 
 
 def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> None:
@@ -369,22 +402,27 @@ def check_out(who: str, targets: Sequence[Any], types: Sequence[ir.Type]) -> Non
             raise MXNetError(f"{who}: the result is {needed}, but out is {target._type}")
 
 
-def _run_into(op: Operator, program: ArrayProgram, inputs: Sequence[StoredArray], out: Any) -> Any:
+def _check_targets(op: Operator, program: ArrayProgram, out: Any) -> None:
     targets = list(out) if isinstance(out, list | tuple) else [out]
     check_out(op.name, targets, [value.type for value in program.graph.outputs[: program.results]])
     common_context(op.name, {f"out[{i}]": t._ctx for i, t in enumerate(targets)}, program.ctx)
+
+
+def _run_into(op: Operator, program: ArrayProgram, inputs: Sequence[StoredArray], out: Any) -> Any:
+    targets = list(out) if isinstance(out, list | tuple) else [out]
     for target in targets:
         prepare_write(target, op.name)
-    recorded = modes.recording and any(map(source_of, inputs))
     data = targets[0]._data
-    fitting = data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous
-    direct = len(targets) == 1 and fitting and not recorded
-    if direct and not any(storage.overlap(data, array._data) for array in inputs):
-        targets[0]._is_mask = recording.run(program, inputs, [data])[0]._is_mask
-        targets[0]._adopt_source(None)
+    if len(targets) > 1 or (modes.recording and any(map(source_of, inputs))):
+        for target, result in zip(targets, recording.run(program, inputs)):
+            target._assign(result.astype(target.dtype, copy=False), op.name)
         return out
-    for target, result in zip(targets, recording.run(program, inputs)):
-        if result._data.dtype != target._type.dtype:
-            result = result.astype(target.dtype)
-        target._assign(result, op.name)
+    direct = data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous
+    for array in inputs:
+        direct = direct and array._data is not data and not storage.overlap(data, array._data)
+    (result,) = recording.run(program, inputs, [data] if direct else ())
+    if not direct:
+        data[...] = storage.convert(result._data, data.dtype)
+    targets[0]._is_mask = result._is_mask
+    targets[0]._adopt_source(None)
     return out

@@ -13,6 +13,8 @@ from minigluon.ops.masks import Flow
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
 
+_BYTES_OF_A_PROGRAM, _BYTES_OF_A_VALUE = 8 << 10, 2 << 10  # As measured, for a recorded call.
+
 
 class OperatorCall(NamedTuple):
     op: Operator
@@ -30,6 +32,8 @@ class ArrayProgram(Program):
     dependencies: Dependencies | None = None  # If it runs a trace: what lies behind each result.
     masks: Flow | None = None  # How the results of comparisons pass through it.
     makes_masks = False  # Whether some result is one, whatever the inputs are.
+    bytes = 0  # About how much memory it comes to hold, with its derivatives and plans.
+    is_pure = False  # Whether it is an operator that gives one array, and makes no mask or effect.
 
 
 def program_of(
@@ -40,6 +44,7 @@ def program_of(
     key = [scope.key] if scope.draws else []
     graph = Graph((*inputs, *key), (*outputs, *updates.values()))
     program = ArrayProgram(graph, ctx, list(updates), scope.draws, imperative)
+    program.bytes = _BYTES_OF_A_PROGRAM + _BYTES_OF_A_VALUE * (len(inputs) + len(graph.nodes))
     program.masks = scope.masks.flow(inputs, outputs)
     program.makes_masks = frozenset() in program.masks.results
     return program

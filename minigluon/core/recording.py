@@ -36,6 +36,39 @@ _ONE_HEAD: tuple[bool, ...] = (True,)
 _is_writeable = operator.attrgetter("flags.writeable")
 
 
+def run_operator(program: ArrayProgram, inputs: Sequence[StoredArray]) -> ndarray.NDArray:
+    """Do as `run` for a program that `is_pure`, and return its result.
+
+    Nearly every imperative call comes here. What is rare, it leaves to `run`.
+    """
+    data = []
+    if not modes.recording:
+        for array in inputs:
+            if array._is_mask:
+                return run(program, inputs)[0]
+            data.append(array._data)
+        return ndarray.NDArray(program.run(data)[0], program.ctx)
+
+    parents = []
+    wanted: tuple[bool, ...] = ()
+    for array in inputs:
+        source = array._source
+        if array._is_mask or (source and source.entry and source.entry.released):
+            return run(program, inputs)[0]
+        data.append(array._data)
+        parents.append(source)
+        wanted += (source is not None and source.differentiable,)
+    derivative = program.derivatives.get(wanted)
+    if derivative is None or not derivative.is_plain:
+        return run(program, inputs)[0]
+    results = derivative.forward.run(data)
+    for position in derivative.saved:
+        data.append(results[position])
+    call = PlainCall(parents, 1, data, program.ctx)
+    call.program, call.derivative = program, derivative
+    return ndarray.NDArray(results[0], program.ctx, Source(call, 0, True))
+
+
 def run(
     program: ArrayProgram,
     inputs: Sequence[StoredArray],
@@ -47,10 +80,10 @@ def run(
 
     With `view`, the one result is that view of the input, and nothing needs to run.
     """
-    make, ctx, recording = ndarray.NDArray, program.ctx, modes.recording
+    ctx, recording = program.ctx, modes.recording
     parents: list[Source | None] = []
     data, wanted, recorded, has_masks = [], [], False, program.makes_masks
-    for array in inputs:  # One plain loop, with `source_of` written out: every operator runs it.
+    for array in inputs:  # One plain loop, with `source_of` written out: a step has many inputs.
         data.append(array._data)
         if array._is_mask:
             has_masks = True
@@ -68,7 +101,7 @@ def run(
         data.append(streams.reserve(program.draws, ctx))
     kept = _before_updates(program, inputs, data, recorded) if program.updates else data
     if not recorded:
-        return list(map(make, program.run(data, into), itertools.repeat(ctx)))
+        return list(map(ndarray.NDArray, program.run(data, into), itertools.repeat(ctx)))
 
     derivative = program.derivative(tuple(wanted))
     if into:
@@ -76,18 +109,19 @@ def run(
     results = derivative.forward.run(data, into) if view is None else [view]
     for position in derivative.saved:
         kept.append(results[position])
-    differentiable = derivative.differentiable
-    if True not in differentiable and not derivative.holds_loss:
+    if True not in derivative.differentiable and not derivative.holds_loss:
         kept = []
     if program.dependencies and (heads := program.dependencies.given(tuple(map(bool, parents)))):
         return _CallWithHeads(parents, kept, program, derivative, heads).outputs(results)
-    entry = ProgramCall(parents, program.results, kept, ctx)
+    kind = PlainCall if derivative.is_plain else ProgramCall
+    entry = kind(parents, program.results, kept, ctx)
     entry.program, entry.derivative = program, derivative
     if derivative.notes_line:
         entry.noted = location.here(derivative.operator)
-    if len(differentiable) == 1:
-        return [make(results[0], ctx, Source(entry, 0, differentiable[0]))]
-    return [make(results[i], ctx, Source(entry, i, x)) for i, x in enumerate(differentiable)]
+    arrays = []
+    for index, differentiable in enumerate(derivative.differentiable):
+        arrays.append(ndarray.NDArray(results[index], ctx, Source(entry, index, differentiable)))
+    return arrays
 
 
 def _run_with_masks(
@@ -201,6 +235,14 @@ class ProgramCall(Entry):
         assert isinstance(program, ArrayProgram)
         grads = run(program, [*inputs, *(head for head in heads if head is not None)])
         return [(parents[position], grad) for position, grad in zip(positions, grads)]
+
+
+class PlainCall(ProgramCall):
+    """The run of a program whose derivative `is_plain`."""
+
+    __slots__ = ()
+
+    holds_loss, is_plain = False, True
 
 
 class _CallWithHeads(ProgramCall):

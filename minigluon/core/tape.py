@@ -70,6 +70,7 @@ class Entry:
     __slots__ = ("__weakref__", "ctx", "kept", "parents", "released", "results", "serial")
 
     results_differ = False  # Whether some result has only some of the parents behind it.
+    is_plain = False  # Whether it has a `derivative` that is plain, and does no more than that.
 
     def __init__(
         self, parents: Sequence[Source | None], results: int, kept: list[Buffer], ctx: Context
@@ -167,11 +168,9 @@ class _Readers:
 
     def take(self, owners: set[int]) -> list[Entry]:
         """Return at least the entries that keep memory of `owners`, which are about to lose it."""
-        for reference in self._searched:
-            if (entry := reference()) is None:
-                continue
+        for entry in filter(_kept, _living(self._searched)):
             for kept in entry.kept:
-                self._indexed.setdefault(storage.owner(kept), []).append(reference)
+                self._indexed.setdefault(storage.owner(kept), []).append(weakref.ref(entry))
         self._searched = self.new.copy()
         del self.new[: len(self._searched)]
 

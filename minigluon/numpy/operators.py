@@ -11,6 +11,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+import numpy as np
+
 from minigluon.base import (
     FLOATS,
     HALVES,
@@ -114,7 +116,7 @@ def flip(m: Value, axis: Axes = None) -> Value:
     return functools.reduce(ir.flip, reduced_axes(m, axis), m)
 
 
-@operator("np.concatenate")
+@operator("np.concatenate", joins=lambda data, axis=0: np.concatenate(data, axis))
 def concatenate(*data: Value, axis: int | None = 0, num_args: int | None = None) -> Value:
     parts = [ir.reshape(x, (x.size,)) if axis is None else x for x in promote(*data)]
     return OPERATORS["concat"].function(*parts, dim=axis or 0, num_args=num_args)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+import numpy as np
+
 from minigluon.base import MXNetError
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
@@ -13,7 +15,7 @@ from minigluon.ops.registry import operator
 from minigluon.ops.shapes import broadcast_axis, expand_dims
 
 
-@operator("Concat", "concat", mask="combines")
+@operator("Concat", "concat", mask="combines", joins=lambda data, dim=1: np.concatenate(data, dim))
 def concat(*data: Value, dim: int = 1, num_args: int | None = None) -> Value:
     """Join arrays along their axis `dim`."""
     return ir.concatenate(checks.counted(data, num_args), axis_of(data[0], dim, "dim"))

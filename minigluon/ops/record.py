@@ -71,6 +71,8 @@ class Record:
     rates: tuple[str, ...] = ()
     # What it gives for Python numbers alone, if that is a number.
     on_numbers: Callable[..., Any] | None = None
+    # `joins(arrays, **attributes)` does the same on NumPy arrays, for one that only joins them.
+    joins: Callable[..., Any] | None = None
     # Wrapping a number into an integer dtype is the same as wrapping the result.
     wraps: bool = False
     # Further keywords for its arrays. MXNet has some for symbols, or for methods.
@@ -105,6 +107,16 @@ class Record:
         """The array parameters in order, each with the kinds of argument that it takes."""
         kinds = {name: _kinds_and_role(self._hints[name])[0] for name in self.parameters}
         return {name: kind for name, kind in kinds.items() if Value in kind}
+
+    @cached_property
+    def takes_numbers(self) -> set[str | int]:
+        """The keywords and the positions at which a number may be an input of a program."""
+        if self.variadic:
+            return set()
+        names = {name for name, kinds in self.arrays.items() if float in kinds}
+        names.update(name for name in self.rates if name in self._readers)
+        positions = {at for at, name in enumerate(self.parameters) if name in names}
+        return {*names, *positions, *(x for x, own in self.other_names.items() if own in names)}
 
     @cached_property
     def variadic(self) -> bool:

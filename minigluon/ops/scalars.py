@@ -88,6 +88,8 @@ def dtype_beside(number: Any, dtype: DType) -> DType:
     >>> [dtype_beside(number, np.dtype("uint8")).name for number in (200, -1, 0.5, 0.1)]
     ['uint8', 'int64', 'float32', 'float64']
     """
+    if dtype is float32 and type(number) is float and _LEAST_FLOAT32 < number < _MOST_FLOAT32:
+        return float32  # The commonest case, which imperative calls ask about each time.
     if isinstance(number, np.generic):
         number = number.item()
     size = abs(number)

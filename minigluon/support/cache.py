@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -13,7 +14,8 @@ T = TypeVar("T")
 class LeastRecentlyUsed(Generic[T]):
     """Keeps the `limit` entries that were used last. Threads may share it. A copy is empty.
 
-    With `weigh`, an entry counts as that many. It is for small caches, since each `put` adds up.
+    With `weigh`, an entry counts as that many when it is put, such as its bytes. The latest entry
+    stays, however much it weighs.
 
     >>> cache = LeastRecentlyUsed(2)
     >>> cache.put("a", 1), cache.put("b", 2), cache.get("a"), cache.put("c", 3), cache.get("b")
@@ -23,6 +25,8 @@ class LeastRecentlyUsed(Generic[T]):
     def __init__(self, limit: int, weigh: Callable[[T], int] | None = None) -> None:
         self.limit, self._weigh = limit, weigh
         self._entries: collections.OrderedDict[Hashable, T] = collections.OrderedDict()
+        self._weights: dict[Hashable, int] = {}
+        self._total = 0
         # Until it is half full the order matters little, so a lookup is just the dict's.
         self.get: Callable[[Hashable], T | None] = self._entries.get
 
@@ -31,21 +35,34 @@ class LeastRecentlyUsed(Generic[T]):
 
     def clear(self) -> None:
         self._entries.clear()
+        self._weights, self._total = {}, 0
+
+    def discard(self, key: Hashable) -> None:
+        self._entries.pop(key, None)
+        self._forget_weight(key)
 
     def put(self, key: Hashable, entry: T) -> T:
         self._entries[key] = entry
         _get_and_renew(self._entries, key)
+        if self._weigh is not None:
+            self._forget_weight(key)
+            self._weights[key] = weight = self._weigh(entry)
+            self._total += weight
         if 2 * self._load() > self.limit:
             self.get = functools.partial(_get_and_renew, self._entries)
-        while self._load() > self.limit:
-            self._entries.popitem(last=False)
+        with contextlib.suppress(KeyError):  # Another thread has emptied it.
+            while self._load() > self.limit and len(self._entries) > 1:
+                self._forget_weight(self._entries.popitem(last=False)[0])
+        if len(self._entries) == 1:  # Threads that put one key at once may have miscounted.
+            self._total = sum(list(self._weights.values()))
         return entry
 
+    def _forget_weight(self, key: Hashable) -> None:
+        weight = self._weights.pop(key, 0)
+        self._total -= weight
+
     def _load(self) -> int:
-        if self._weigh is None:
-            return len(self._entries)
-        entries = list(dict.values(self._entries))  # In one step, which no thread can disturb.
-        return sum(map(self._weigh, entries))
+        return len(self._entries) if self._weigh is None else self._total
 
 
 def _get_and_renew(entries: collections.OrderedDict[Hashable, T], key: Hashable) -> T | None:

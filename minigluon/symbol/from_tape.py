@@ -57,7 +57,8 @@ def _repeated(made_from: OperatorCall | TracedCall, inputs: list[Any], name: str
         op, kinds, attributes = made_from
         given = iter(inputs)
         arguments = {key: next(given) if isinstance(x, Type) else x for key, x in kinds.items()}
-        return Node(name, op, arguments, attributes).outputs
+        rates = {key: arguments.pop(key) for key in op.rates if key in arguments}
+        return Node(name, op, arguments, attributes | rates).outputs
     starts, ends = made_from
     copies = copied(ordered(ends), dict(zip(starts, inputs)))
     return [copies[end] for end in ends]

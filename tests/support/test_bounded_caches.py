@@ -32,5 +32,5 @@ def test_a_program_keeps_a_bounded_number_of_derivatives():
             term.attach_grad()
         with autograd.record():
             total = nd.add_n(*terms)
-    derivatives = place_of(total).entry.program._derivatives
+    derivatives = place_of(total).entry.program.derivatives
     assert derivatives._load() == derivatives.limit < 70

@@ -19,20 +19,23 @@ from minigluon.compiler.ir.pointwise import POINTWISE, numpy_form
 from minigluon.compiler.ir.rules import PRIMITIVES
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.ir.value import number_of
+from minigluon.compiler.ir.views import placer
 from minigluon.compiler.ir.writes import other_reads, write_into, writes_into
 
 
-def _silenced(function: Callable[..., list[Array]], arrays: Sequence[Array]) -> list[Array]:
-    with np.errstate(all="ignore"):
-        return function(arrays)
+class _Silenced:
+    def run(self, function: Callable[..., list[Any]], arrays: Sequence[Any]) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return function(arrays)
 
 
 # NumPy is not to warn of overflow and the like, since kernels do not. From NumPy 2 on it keeps
 # that setting in the context, and entering a prepared one costs a tenth of an `errstate`.
-_quiet = None
+quiet_context: Callable[[], _Silenced | contextvars.Context] = _Silenced
 if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
     _quiet = contextvars.Context()
     _quiet.run(np.seterr, all="ignore")
+    quiet_context = _quiet.copy
 
 
 def out_of_memory(error: MemoryError) -> OutOfMemoryError:
@@ -46,12 +49,11 @@ class Executable:
     """Runs `graph`. Its last outputs are written into the inputs that `updates` lists."""
 
     def __init__(self, graph: Graph, updates: Sequence[int]) -> None:
-        self._updates, self._compute = updates, _straight_line(graph, updates)
+        self._updates, self.compute = updates, _straight_line(graph, updates)
 
     def __call__(self, arrays: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
-        run = _silenced if _quiet is None else _quiet.copy().run
         try:
-            results = run(self._compute, arrays)
+            results = quiet_context().run(self.compute, arrays)
         except MemoryError as error:
             raise out_of_memory(error) from None
         if into or self._updates:
@@ -92,7 +94,7 @@ def _straight_line(
     last_use = {value: node for node in graph.nodes for value in operands[node]}
     returned, in_place = set(graph.outputs), _in_place(graph, updates)
     names = {value: f"v{i}" for i, value in enumerate((*graph.inputs, *graph.nodes))}
-    scope: dict[str, Any] = {"dense": np.asarray, "copy": np.array}
+    scope: dict[str, Any] = {"dense": np.ascontiguousarray, "lone": np.asarray, "copy": np.array}
     lines = [f"[{', '.join(names[value] for value in graph.inputs)}] = arrays"]
     for node in graph.nodes:
         name = names[node]
@@ -106,13 +108,12 @@ def _straight_line(
             spent = [x for x in dict.fromkeys(operands[node]) if last_use[x] is node]
             lines += [f"del {names[x]}" for x in spent if x.inputs and x not in returned]
     first = {output: i for i, output in reversed(list(enumerate(graph.outputs)))}
-    results = [
-        f"{'dense' if _owns_memory(x) and first[x] == i else 'copy'}({names[x]}, order='C')"
-        for i, x in enumerate(graph.outputs)
-    ]
+    results = []
     for i, output in enumerate(graph.outputs):
-        if output in in_place:  # It lies in an input.
-            results[i] = f"copy({names[output]}, order='C')"
+        if not _owns_memory(output) or first[output] != i or output in in_place:
+            results.append(f"copy({names[output]}, order='C')")
+        else:
+            results.append(f"{'dense' if output.shape else 'lone'}({names[output]})")
     for i, position in enumerate(updates, len(results) - len(updates)):
         if in_place and writes_into(graph.inputs[position], graph.outputs[i]):
             results[i] = names[graph.outputs[i]]  # NumPy skips assigning an array to itself.
@@ -143,6 +144,8 @@ def _function(node: Value) -> Callable[..., object]:
     if is_named(node):
         run = Executable(simplify(graph_of(node)), ())
         return lambda *arrays: run(arrays)[0]
+    if node.op == "place":
+        return placer(node)
     meaning = PRIMITIVES[node.op].numpy
     assert meaning is not None, f"simplifying removes {node.op}"
     return functools.partial(meaning, node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,11 +127,18 @@ def pieces_of(y: Value) -> list[tuple[Value, Region]]:
     return list(zip(y.inputs[1:], y.attrs.regions))
 
 
-def _place(y: Value, fill: Array, *pieces: Array) -> Array:
-    result = np.full(y.shape, fill, y.dtype)
-    for piece, region in zip(pieces, y.attrs.regions):
-        result[index_of(region, piece.shape)] = piece
-    return result
+def placer(y: Value) -> Callable[..., Array]:
+    """Return the function that computes the `place` node `y` on NumPy arrays."""
+    indices = [index_of(region, piece.shape) for piece, region in pieces_of(y)]
+    has_gaps = sum(piece.size for piece in y.inputs[1:]) < y.size
+
+    def run(fill: Array, *pieces: Array) -> Array:
+        result = np.full(y.shape, fill, y.dtype) if has_gaps else np.empty(y.shape, y.dtype)
+        for index, piece in zip(indices, pieces):
+            result[index] = piece
+        return result
+
+    return run
 
 
 def _place_gradient(y: Value, position: int) -> Rule | None:
@@ -144,7 +151,7 @@ def _place_gradient(y: Value, position: int) -> Rule | None:
 PRIMITIVES["place"] = Primitive(
     "place",
     rebuild=lambda y, fill, *pieces: place(pieces, y.attrs.regions, y.shape),
-    numpy=_place,
+    numpy=lambda y, *arrays: placer(y)(*arrays),
     grads=_place_gradient,
 )
 

@@ -9,7 +9,7 @@ from minigluon.compiler.backend.compiling import compile_plan, plan_for
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.debug import timing
 from minigluon.compiler.debug.timing import Role, Run
-from minigluon.compiler.ir import Graph
+from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime import stages
@@ -17,6 +17,7 @@ from minigluon.support.config import settings
 
 # An imperative operator on no more elements than this is done before a kernel would pay off.
 _SMALL = 1 << 14
+_MANY_PIECES = 8  # So many are likely ragged, and each call would plan anew.
 
 
 def build(
@@ -54,6 +55,15 @@ def _timed(run: Run, graph: Graph, role: Role, ctx: Context) -> Run:
 
 def is_small(graph: Graph, imperative: bool, ctx: Context) -> bool:
     """Tell whether a graph is one operator that is best left to NumPy."""
-    may = imperative and ctx.device.is_host and settings.backend != "native"
+    if not imperative or not ctx.device.is_host or settings.backend == "native":
+        return False
+    if len(graph.inputs) >= _MANY_PIECES and all(map(_moves_small_pieces, graph.nodes)):
+        return True
     values = (*graph.inputs, *graph.nodes)
-    return may and all(value.size <= _SMALL for value in values if value.kind != "call")
+    return all(value.size <= _SMALL for value in values if value.kind != "call")
+
+
+def _moves_small_pieces(node: Value) -> bool:
+    if node.op == "place":
+        return all(piece.size <= _SMALL for piece in node.inputs)
+    return node.op in ("constant", "reshape", "slice") and node.size <= _SMALL

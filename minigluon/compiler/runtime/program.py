@@ -7,9 +7,11 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from minigluon.base import MXNetError
+from minigluon.compiler.backend import reference
 from minigluon.compiler.backend.compiling import access_of
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import Buffer
+from minigluon.compiler.backend.reference import quiet_context
 from minigluon.compiler.debug.timing import Role, Run
 from minigluon.compiler.grad import reach
 from minigluon.compiler.grad.split import Flags, Split
@@ -52,8 +54,8 @@ class Program:
         # Two shortcuts past that cache: the latest call's entry, which spares hashing a key, and
         # for a small operator its NumPy form, which takes any strides and so needs no key at all.
         self._latest: tuple[Hashable, Any] = None, None
-        self._when_small: Run | None = None
-        self._derivatives: LeastRecentlyUsed[Derivative] = LeastRecentlyUsed(64)
+        self._when_small: Any = None  # A `reference.Executable`, whose buffers are NumPy's.
+        self.derivatives: LeastRecentlyUsed[Derivative] = LeastRecentlyUsed(64)
 
     @cached_property
     def simplified(self) -> Graph:
@@ -67,7 +69,12 @@ class Program:
         """
         try:
             if self._when_small and settings.small_is_plain:
-                return self._when_small(arrays, into)
+                if into or self.updates:
+                    return self._when_small(arrays, into)
+                try:  # This is that call written out, which spares a tenth of its time.
+                    return quiet_context().run(self._when_small.compute, arrays)
+                except MemoryError as error:
+                    raise reference.out_of_memory(error) from None
             key, (latest, executable) = (settings.variant, *map(_strides, arrays)), self._latest
             if key != latest:
                 executable = self.executable_for(arrays)
@@ -98,16 +105,17 @@ class Program:
         role = Role(self.imperative, self.backward, self.saved, self.whole)
         with collector.paused():
             executable = build(self.simplified, self.updates, accesses, role, self.ctx)
-        if settings.small_is_plain and is_small(self.simplified, self.imperative, self.ctx):
-            self._when_small = executable.__call__
+        is_plain = settings.small_is_plain and isinstance(executable, reference.Executable)
+        if is_plain and is_small(self.simplified, self.imperative, self.ctx):
+            self._when_small = executable
         return executable
 
     def derivative(self, wanted: tuple[bool, ...]) -> Derivative:
         """Return the programs that give the gradients of the `wanted` inputs."""
-        derivative = self._derivatives.get(wanted)
+        derivative = self.derivatives.get(wanted)
         if derivative is None:
             with collector.paused():
-                derivative = self._derivatives.put(wanted, Derivative(self, wanted))
+                derivative = self.derivatives.put(wanted, Derivative(self, wanted))
         return derivative
 
 
@@ -140,6 +148,13 @@ class Derivative:
             bool(calls_in(graph.nodes))
             or any(value.size >= _LARGE for value in (*graph.inputs, *graph.outputs))
         )
+        # Whether there is one result, which has a gradient, and nothing else to take care of.
+        self.is_plain = self.differentiable == (True,) and not (self.holds_loss or self.notes_line)
+
+    @cached_property
+    def plain_backward(self) -> tuple[Program, list[int]]:
+        """What `backward` returns for the head of the one result."""
+        return self.backward((True,), create_graph=False)
 
     def inputs_behind(self, result: int) -> list[int]:
         """Return the positions of the inputs that a backward pass reaches from one result."""

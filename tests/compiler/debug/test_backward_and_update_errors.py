@@ -63,7 +63,7 @@ def test_running_out_of_memory_names_the_operator_and_a_large_ones_line(size, mo
     function, x = (lambda x: nd.max(x)), nd.from_numpy(np.zeros(size, np.float32))
     with config.override(backend="reference"):
         y = recorded(function, x)
-        monkeypatch.setattr(reference, "_straight_line", lambda graph: fail)
+        monkeypatch.setattr(reference, "_straight_line", lambda *_: fail)
         with pytest.raises(MemoryError) as caught:
             y.backward()
     assert str(caught.value).endswith(f"of max {place(function)}" if size > 2 else "of max")

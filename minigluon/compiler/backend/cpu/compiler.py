@@ -14,16 +14,20 @@ import shutil
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from minigluon.base import MXNetError
 from minigluon.compiler.backend import cache
+from minigluon.compiler.backend.cpu import unloading
+from minigluon.support.cache import LeastRecentlyUsed
 from minigluon.support.config import settings
 from minigluon.support.forking import at_fork
 
 _HEADERS = Path(__file__).parent
 _TIME_LIMIT_SECONDS = 300
+MOST_IDLE = 256  # So many of the latest libraries stay loaded, whether or not a plan uses them.
 # Only the arithmetic that the source states may run: nothing here changes NaN, infinity or a
 # rounding. Integers wrap, and one buffer may be read as several types.
 _FLAGS = (
@@ -130,11 +134,15 @@ def _environment(work: Path, folder: Path | None) -> dict[str, str]:
 
 
 class _Toolchain:
-    """One compiler command, and the libraries that it has made. They stay loaded for good."""
+    """One compiler command, and the libraries that it has made, while they are in use or recent."""
 
     def __init__(self, command: list[str], identity: str, cache_dir: Path) -> None:
         self.command, self.identity, self.cache_dir = command, identity, cache_dir
-        self.libraries: dict[str, ctypes.CDLL] = {}
+        self._loaded: weakref.WeakValueDictionary[str, ctypes.CDLL] = weakref.WeakValueDictionary()
+        self._recent: LeastRecentlyUsed[ctypes.CDLL] = LeastRecentlyUsed(MOST_IDLE)
+
+    def _keep(self, source: str, library: ctypes.CDLL) -> ctypes.CDLL:
+        return self._recent.put(source, self._loaded.setdefault(source, library))
 
     def _key(self, source: str) -> str:
         text = f"{self.command} {self.identity} {_with_headers(source)}"
@@ -142,11 +150,12 @@ class _Toolchain:
 
     def find(self, source: str) -> ctypes.CDLL | None:
         """Look in memory, then on disk."""
-        if source not in self.libraries:
+        library = self._loaded.get(source)
+        if library is None:
             with contextlib.suppress(OSError):
                 if path := cache.find(cache.open_folder(self.cache_dir), self._key(source)):
-                    self.libraries.setdefault(source, ctypes.CDLL(str(path)))
-        return self.libraries.get(source)
+                    library = unloading.load(path)
+        return None if library is None else self._keep(source, library)
 
     def build(self, source: str, keep: bool = True) -> ctypes.CDLL | CompileError:
         """Compile inside the cache, or in a temporary folder where the cache is of no use."""
@@ -160,7 +169,7 @@ class _Toolchain:
             return error
         except OSError as error:
             return CompileError(f"cannot build a kernel with {self.command[0]}: {error}")
-        return self.libraries.setdefault(source, library)
+        return self._keep(source, library)
 
     def _build_in(self, folder: Path | None, source: str, keep: bool) -> ctypes.CDLL:
         import tempfile
@@ -170,7 +179,7 @@ class _Toolchain:
             built = Path(work, f"kernel-{key}.so")  # The loader tells libraries apart by path.
             Path(work, "kernel.c").write_text(source, "utf-8")
             self._compile(Path(work, "kernel.c"), built, folder)
-            library = ctypes.CDLL(str(built))
+            library = unloading.load(built)
             if folder and keep:
                 cache.store(folder, key, built)
         return library
@@ -291,7 +300,9 @@ def load_libraries(sources: Sequence[str]) -> list[ctypes.CDLL | CompileError]:
     toolchain = _toolchain(settings.compiler, settings.cache_dir)
     if isinstance(toolchain, CompileError):
         return [CompileError(str(toolchain)) for _ in sources]
-    missing = [source for source in dict.fromkeys(sources) if not toolchain.find(source)]
+    unloading.unload_unused()
+    found = {source: toolchain.find(source) for source in dict.fromkeys(sources)}
+    missing = [source for source, library in found.items() if library is None]
     built = _build_all(toolchain, missing) if missing else {}
     if toolchain.cache_dir in _troubles.keys() - _reported:
         _reported.add(toolchain.cache_dir)
@@ -300,13 +311,14 @@ def load_libraries(sources: Sequence[str]) -> list[ctypes.CDLL | CompileError]:
             "run will compile them again. Set MINIGLUON_CACHE_DIR to a folder of your own.",
             stacklevel=2,
         )
-    return [built.get(source) or toolchain.libraries[source] for source in sources]
+    return [found[source] or built[source] for source in sources]
 
 
 def load(sources: Sequence[str]) -> list[int | CompileError]:
     """Return the address of each source's `void step(const mg_call *)`, or why it has none.
 
     Sources may include the headers in this folder. Those that no cache has compile in parallel.
+    An address is valid only while that very object is held: see `unloading`.
     """
     return [_step_address(library) for library in load_libraries(sources)]
 
@@ -316,4 +328,4 @@ def _step_address(library: ctypes.CDLL | CompileError) -> int | CompileError:
         return library
     if not hasattr(library, "step"):
         return CompileError("the source defines no function named step")
-    return ctypes.c_void_p.from_buffer(library.step).value or 0
+    return unloading.function_at(ctypes.c_void_p.from_buffer(library.step).value or 0, library)

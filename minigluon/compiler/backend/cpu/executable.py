@@ -63,8 +63,9 @@ class Executable:
         self.sources = list(zip(leaves, sources))
         distinct = list(dict.fromkeys(sources))
         # All side by side. What fails here, as when Ctrl-C ends the compiler, gets a second try.
-        compiler.load_libraries([native.SOURCE, *distinct])
+        held = compiler.load_libraries([native.SOURCE, *distinct])
         functions = dict(zip(distinct, compiler.load(distinct)))
+        del held
         calls = {}
         for step, (source, args) in zip(leaves, prepared):
             if isinstance(function := functions[source], compiler.CompileError):

@@ -90,7 +90,7 @@ class Table:
     aligned to 64 bytes. Several threads may run one table at once.
     """
 
-    __slots__ = ("_address", "_external", "_run_arrays", "_runtime", "_words")
+    __slots__ = ("_address", "_external", "_functions", "_run_arrays", "_runtime", "_words")
 
     def __init__(
         self, steps: Sequence[Step], external: int, temporaries: Sequence[int], arena_bytes: int
@@ -108,6 +108,7 @@ class Table:
         self._words = array.array("Q", [int(word) & _WORD_MASK for word in words])
         self._address = self._words.buffer_info()[0]
         self._external = external
+        self._functions = [step.function for step in steps]  # They keep their libraries loaded.
         self._runtime = _runtime()
         self._run_arrays: Callable[[int, object, bool], int] = lambda *_: _NOT_PLAIN_ARRAYS
         if self._runtime.layout and external <= _MOST_ARRAYS_ON_STACK:
