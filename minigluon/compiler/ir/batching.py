@@ -128,6 +128,11 @@ def _place(y: Value, batch: _Batch, fill: Value, *pieces: Value) -> Value:
     return place([batch[x] for x in pieces], regions, batch.shape_of(y), number_of(fill).item())
 
 
+def _overwrite(y: Value, batch: _Batch, *inputs: Value) -> Value:
+    attrs = y.attrs._replace(region=(_WHOLE, *y.attrs.region), box=(batch.size, *y.attrs.box))
+    return Value(y.op, [batch[x] for x in inputs], batch.shape_of(y), y.dtype, attrs)
+
+
 def _gather(y: Value, batch: _Batch, data: Value, index: Value) -> Value:
     axis = y.attrs.axis
     if data in batch:
@@ -271,6 +276,7 @@ _RULES: dict[str, Callable[..., Value]] = {
     "custom_gradient": _custom_gradient,
     "gather": _gather,
     "matmul": _matmul,
+    "overwrite": _overwrite,
     "place": _place,
     "reduce": lambda y, batch, x: reduce(y.attrs.how, batch[x], _shifted(y.attrs.axes)),
     "reshape": lambda y, batch, x: reshape(batch[x], batch.shape_of(y)),

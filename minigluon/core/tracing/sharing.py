@@ -13,6 +13,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from minigluon.base import Shape
 from minigluon.core import dispatch
 from minigluon.core.dispatch import invoke
 from minigluon.core.modes import modes
-from minigluon.core.tracing.graph import Node, Output
+from minigluon.core.tracing.graph import Node, place_on_tape
 from minigluon.core.tracing.tracer import Tracer
 from minigluon.ops.subscript import DynamicSpan, Key, Span
 
@@ -34,12 +36,12 @@ class View:
     base: Tracer
     node: Node
     key: Key | None
-    seen: Output  # What the base stood for when the two last agreed.
+    seen: int  # How often the base had been written when the two last agreed.
     family: int  # The same for all views of one array, and for theirs.
 
     @property
     def detaches(self) -> bool:
-        return self.node.op is not None and self.node.op.name in ("_detach", "np._detach")
+        return _detaches(self.node)
 
     def shares_memory(self) -> bool:
         """Other sizes may give another answer. They trace again, but leave no mark in a file."""
@@ -54,16 +56,20 @@ class View:
 
     def taken_again(self) -> Tracer:
         """Return the view of what its base holds now."""
-        assert self.node.op is not None and modes.trace is not None
-        if self.node.paused and modes.recording:
-            modes.trace.refuse("it records a view from under pause(), whose array it has written")
+        trace, old = self.symbol._trace, self.symbol._with_heads(self.symbol._output)
+        assert self.node.op is not None and trace is not None
+        is_cut_off = self.detaches or _detaches(place_on_tape(old._output).node)  # `attach_grad`.
+        if self.node.paused and modes.recording and not is_cut_off:
+            trace.refuse("it records a view from under pause(), whose array it has written")
         view = dispatch.call(self.node.op, (self.base, *self._offsets()), {**self.node.attributes})
-        if self.detaches and modes.recording:  # It may have a place on the tape of its own by now.
-            return invoke("_overwritten", self.symbol._with_heads(self.symbol._output), view)
-        return view
+        return invoke("_overwritten", old, view) if is_cut_off and trace.follows_pauses else view
 
     def _offsets(self) -> list[Tracer]:
         return [self.base._with_heads(x) for x in list(self.node.inputs.values())[1:]]
+
+
+def _detaches(node: Node) -> bool:
+    return node.op is not None and node.op.name in ("_detach", "np._detach")
 
 
 def _identity(symbol: Tracer) -> int:
@@ -75,25 +81,28 @@ class Sharing:
 
     def __init__(self) -> None:
         self._views: dict[int, View] = {}
-        self._families: set[int] = set()
+        self._writes: Counter[int] = Counter()  # To each symbol that has views.
         self._written_families: set[int] = set()
 
     def note_view(self, view: Tracer, base: Tracer, key: Key | None = None) -> None:
         if _identity(view) not in self._views:
-            made = View(view, base, view._output.node, key, base._output, self._family(base))
+            seen = self._writes.setdefault(_identity(base), 0)
+            made = View(view, base, view._output.node, key, seen, self._family(base))
             self._views[_identity(view)] = made
-            self._families.add(made.family)
 
     def _family(self, symbol: Tracer) -> int:
         view = self._views.get(_identity(symbol))
         return _identity(symbol) if view is None else view.family
 
-    def note_write(self, target: Tracer) -> View | None:
-        """Note that `target` has new contents. If it is a view, return that, to pass them on."""
-        if self._family(target) in self._families:
+    def note_write(self, target: Tracer, write: Callable[[View, Tracer], None]) -> None:
+        """Note that `target` has new contents. If it is a view, `write` those of its base."""
+        if _identity(target) in self._writes:
+            self._writes[_identity(target)] += 1
             self._written_families.add(self._family(target))
         view = self._views.get(_identity(target))
-        return view if view is not None and view.shares_memory() else None
+        if view is not None and view.shares_memory():
+            write(view, view.base_after_write())
+            view.seen = self._writes[_identity(view.base)]
 
     def current(self, symbol: Tracer) -> Tracer:
         """Return `symbol` or, if as an array it would have seen a write, what it holds since."""
@@ -104,7 +113,7 @@ class Sharing:
 
     def _is_outdated(self, view: View | None) -> bool:
         while view is not None and view.shares_memory():
-            if view.seen != view.base._output:
+            if view.seen != self._writes[_identity(view.base)]:
                 return True
             view = self._views.get(_identity(view.base))
         return False

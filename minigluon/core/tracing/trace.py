@@ -389,9 +389,9 @@ class Trace:
             if target._output.node in self._written:
                 self._written.add(contents._output.node)
         target._output = contents._output
-        if (view := self._sharing.note_write(target)) is not None:
-            self.write(view.base, view.base_after_write(), recording and not view.detaches)
-            view.seen = view.base._output
+        self._sharing.note_write(
+            target, lambda view, new: self.write(view.base, new, recording and not view.detaches)
+        )
 
     def assign(self, target: Array, key: Any, value: Any) -> None:
         """Record `target[key] = value`."""

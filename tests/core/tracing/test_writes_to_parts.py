@@ -252,6 +252,34 @@ def test_numpy_arrays_and_masks(on_reference):
     assert left[0] == left[1]
 
 
+def test_vmap_and_jvp_follow_a_write(on_reference):
+    def one_hot_row(row, i):
+        table = nd.zeros((3, 2))
+        table[i] = row * row
+        table[0:1, 1] += row[0]
+        return table
+
+    rows, places = nd.array([[1, 2], [3, 4]]), at(2, 1).reshape(2, 1)
+    tables = autograd.vmap(one_hot_row)(rows, places)
+    assert tables.asnumpy().tolist() == [[[0, 1], [0, 0], [1, 4]], [[0, 3], [9, 16], [0, 0]]]
+    _, slope = autograd.jvp(lambda row: one_hot_row(row, at(1)), [rows[1]], [nd.ones(2)])
+    assert slope.asnumpy().tolist() == [[0, 1], [6, 8], [0, 0]]
+
+
+def test_a_view_with_a_grad_keeps_it_when_its_array_is_written(on_reference):
+    def slope(x):
+        y = x * 1
+        row = y[0]
+        row.attach_grad()
+        y[0, 1] = 5
+        with autograd.record():
+            square = row * row
+        square.backward()
+        return row.grad
+
+    assert mx.hybridize(slope)(nd.ones((2, 2))).asnumpy().tolist() == [2, 10]
+
+
 def test_a_loop_writes_into_its_state(on_reference):
     def running(rows):
         def step(row, states):
