@@ -134,7 +134,7 @@ def call(
             inputs.append(argument)
             data = argument._data
             key += data.shape, data.dtype, argument._ctx
-        elif len(inputs) + others in op.takes_numbers and _is_input(argument):
+        elif len(inputs) + others in op.takes_numbers and _is_input(op, argument):
             numbers.append(argument)
             key += (type(argument),)
             others += 1
@@ -240,10 +240,10 @@ def _is_dense(argument: Any) -> bool:
     return isinstance(argument, StoredArray) and argument.stype == "default"
 
 
-def _is_input(number: Any) -> bool:
+def _is_input(op: Operator, number: Any) -> bool:
     """Tell whether an argument, where numbers may be inputs, is one whose value needs no check."""
     if type(number) in _FLOATS or (type(number) is int and abs(number) <= _EXACT_INTEGERS):
-        return number not in _LITERALS
+        return number not in _LITERALS or bool(op.rates)
     return number is False
 
 
@@ -259,7 +259,7 @@ def _places_of_numbers(
 ) -> list[tuple[int, int, DType]] | None:
     """Return the `numbers` of a `_Bound`, or None if `call` would not gather just these inputs."""
     given = [*zip(op.parameters, args), *op.respelled(kwargs).items()]
-    gathered = [name for name, x in given if name in op.takes_numbers and _is_input(x)]
+    gathered = [name for name, x in given if name in op.takes_numbers and _is_input(op, x)]
     arrays = sum(map(_is_dense, args))
     if len(inputs) != arrays + len(gathered) or (op.is_binary and not arrays):
         return None
@@ -277,7 +277,7 @@ def _spelling_of_keywords(
     for name, argument in kwargs.items():
         if name == "out" and _is_dense(argument):
             spelled += name, argument._data.shape, argument._data.dtype, argument._ctx
-        elif name in op.takes_numbers and _is_input(argument):
+        elif name in op.takes_numbers and _is_input(op, argument):
             numbers.append(argument)
             spelled += name, type(argument)
         elif (plain := _plain(argument)) is not None:
@@ -386,7 +386,7 @@ def _prepare(
         inputs[name] = argument
         kinds[name] = ir.Type(argument._data.shape, argument._data.dtype)
     for name in op.rates:
-        if name in op.takes_numbers and _is_input(attributes.get(name)):
+        if name in attributes:
             inputs[name] = ndarray.NDArray(np.array(attributes.pop(name), float64), ctx)
             kinds[name], numbers[name] = ir.Type((), float64), float64
     return program_for(Request(op, kinds, numbers, attributes, ctx)), inputs

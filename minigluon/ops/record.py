@@ -67,7 +67,7 @@ class Record:
     namesake: str = ""
 
     # Float attributes that change from call to call. An imperative call passes them as a float64
-    # `Value` with no axes, so that a new number builds no program. In the signature's order.
+    # `Value` with no axes, so that a new number builds no program.
     rates: tuple[str, ...] = ()
     # What it gives for Python numbers alone, if that is a number.
     on_numbers: Callable[..., Any] | None = None
@@ -114,7 +114,7 @@ class Record:
         if self.variadic:
             return set()
         names = {name for name, kinds in self.arrays.items() if float in kinds}
-        names.update(name for name in self.rates if name in self._readers)
+        names.update(self.rates)
         positions = {at for at, name in enumerate(self.parameters) if name in names}
         return {*names, *positions, *(x for x, own in self.other_names.items() if own in names)}
 

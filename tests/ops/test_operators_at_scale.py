@@ -7,7 +7,7 @@ import minigluon as mx
 from minigluon import nd
 from minigluon.compiler import ir
 from minigluon.compiler.ir import philox
-from minigluon.core import dispatch
+from minigluon.core import dispatch, operator_programs
 from minigluon.ops import sampling
 from minigluon.ops.extended import suppression
 from minigluon.ops.scope import Scope
@@ -97,8 +97,8 @@ def test_a_new_rate_builds_no_program(update):
         wanted -= rate * (3 + rate / 2 * wanted)
         np.testing.assert_allclose(weight.asnumpy(), wanted, 1e-6)
         if not step:
-            built = len(dispatch._programs._entries)
-    assert len(dispatch._programs._entries) == built
+            built = len(operator_programs.programs._entries)
+    assert len(operator_programs.programs._entries) == built
 
 
 def test_outcomes_are_counted_without_a_table_of_trials_by_classes():
