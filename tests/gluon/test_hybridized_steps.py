@@ -394,3 +394,81 @@ def test_a_mistake_that_is_mended_leaves_the_step_compiled():
 def test_hybridize_needs_a_function():
     with pytest.raises(MXNetError, match="hybridize: function must be a function"):
         mx.hybridize(3)
+
+
+def adversaries(wrap):
+    """Two trainers take turns, and an average follows the weights."""
+    maker, judge = nn.Dense(3, in_units=3), nn.Dense(1, in_units=3)
+    trainers = []
+    for net in (maker, judge):
+        net.initialize(mx.init.Xavier())
+        trainers.append(gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.1}))
+    average = nd.zeros((3, 3))
+
+    @wrap
+    def step(real):
+        with autograd.record():
+            fake = maker(nd.random.normal(shape=real.shape))
+            loss = nd.tanh(judge(real)) - nd.tanh(judge(fake.detach()))
+        loss.backward()
+        trainers[1].step(2)
+        with autograd.record():
+            loss = nd.tanh(judge(fake))
+        loss.backward()
+        trainers[0].step(2)
+        average[:] = (average + maker.weight.data()) / 2
+        return loss
+
+    return [step(nd.random.normal(shape=(2, 3))) for _ in range(3)] + [average]
+
+
+def recurrent(wrap):
+    """The step starts with a body, and keeps a state whose graph it has freed."""
+    front, lstm = nn.Recompute(nn.Dense(2, flatten=False)), gluon.rnn.LSTM(2, dropout=0.5)
+    params = {**front.collect_params(), **lstm.collect_params()}
+    front.initialize(mx.init.Xavier()), lstm.initialize(mx.init.Xavier())
+    trainer, states = gluon.Trainer(params, "sgd", {"learning_rate": 1}), lstm.begin_state(1)
+
+    @wrap
+    def step(x):
+        with autograd.record():
+            y, states[:] = lstm(front(x), states)
+        y.backward()
+        trainer.step(1)
+        return y
+
+    return [step(nd.random.normal(shape=(3, 1, 2))) for _ in range(3)]
+
+
+@mx.operator.register("counted_square")
+class CountedSquare(mx.operator.CustomOpProp):
+    calls = 0
+
+    def create_operator(self, ctx, shapes, dtypes):
+        class Square(mx.operator.CustomOp):
+            def forward(self, is_train, req, in_data, out_data, aux):
+                CountedSquare.calls += 1
+                self.assign(out_data[0], req[0], in_data[0] ** 2)
+
+            def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+                self.assign(in_grad[0], req[0], 2 * in_data[0] * out_grad[0])
+
+        return Square()
+
+
+def with_a_custom_operator(wrap):
+    (net, trainer), CountedSquare.calls = line(), 0
+    step = wrap(
+        lambda: descend(lambda x: nd.Custom(net(x), op_type="counted_square"), trainer, ONE)
+    )
+    return [step(), step(), nd.array([CountedSquare.calls])]
+
+
+@pytest.mark.parametrize("train", [adversaries, recurrent, with_a_custom_operator])
+def test_other_kinds_of_step_agree(train):
+    found = []
+    for wrap in (mx.hybridize, lambda function: function):
+        mx.random.seed(1)
+        found.append(train(wrap))
+    for ours, plain in zip(*found, strict=True):
+        np.testing.assert_allclose(ours.asnumpy(), plain.asnumpy(), rtol=1e-4, atol=1e-6)

@@ -58,6 +58,7 @@ def trace_bodies(
     Each body takes the parameters and then all of those symbols. An untyped trace has None for
     each type.
     """
+    trace.check_may_call()  # A body cannot start recording, so this does, if it is due.
     parameters = [Output(Node(f"parameter{i}"), 0) for i in range(len(types))]
     for parameter, kind in zip(parameters, types):
         if kind is not None:

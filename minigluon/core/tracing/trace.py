@@ -330,7 +330,7 @@ class Trace:
         name: str | None,
     ) -> Any:
         """Record one call, and return its symbol or symbols."""
-        self._check_may_call()
+        self.check_may_call()
         if ctx is not None:
             dispatch.common_context(op.name, {"the block's input": self.ctx}, ctx)
         operands = {key: self._operand(op, key, x) for key, x in arguments.items()}
@@ -368,7 +368,8 @@ class Trace:
         dispatch.check_number(op, key, argument)
         return argument
 
-    def _check_may_call(self) -> None:
+    def check_may_call(self) -> None:
+        """Get ready for an operator call, or give the trace up if none can be replayed here."""
         if modes.recording and self.tape is not None:
             self.follow_pauses()
         if self.observer is not None and (function := self.observer.memoized_caller()):

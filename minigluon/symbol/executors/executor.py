@@ -263,7 +263,9 @@ class Executor:
                     f"backward: out_grads[{at}] must have its output's shape, {output.shape}, "
                     f"got {grad.shape}"
                 )
-            heads.append(grad.as_in_context(self._ctx).astype(output.dtype, copy=False))
+            if buffer_of(grad).dtype != buffer_of(output).dtype:
+                grad = grad.astype(output.dtype)
+            heads.append(grad.as_in_context(self._ctx))
         return heads
 
     def _is_plain(self, array: NDArray) -> bool:
