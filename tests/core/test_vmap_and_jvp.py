@@ -12,6 +12,7 @@ import minigluon as mx
 from minigluon import autograd, gluon, nd
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import batching
+from minigluon.compiler.ir.attention import ATTENTIONS
 from minigluon.compiler.ir.rules import PRIMITIVES
 from minigluon.gluon import nn
 
@@ -62,6 +63,7 @@ SMOOTH = {
 ROUGH = {
     "take": lambda x, y: nd.take(x, nd.argmax(y, axis=1)),
     "sort": lambda x, y: nd.sort(x + y, axis=0),
+    "top": lambda x, y: nd.tile(nd.topk(x + y, axis=0, k=2, ret_typ="value"), (2, 1)),
     "pool": pooled,
     "noise": lambda x, y: x * nd.random.normal(shape=(4, 4), dtype="float64") + y,
     "branch": lambda x, y: nd.contrib.cond(y.sum() > 0, lambda: x * y, lambda: x - y),
@@ -162,10 +164,10 @@ def test_each_rule_for_each_operand(name, axes):
     assert_close(ours, with_gradients(looped(function, axes), axes))
 
 
-def test_only_draws_and_host_calls_go_one_by_one():
+def test_only_draws_host_calls_and_attention_go_one_by_one():
     ruled = {*batching._RULES, *batching._CALL_RULES}
     reading = {n for n, x in PRIMITIVES.items() if x.kind not in ("pointwise", "input", "result")}
-    assert reading - ruled - {"constant", "iota"} == {"random", "host"}
+    assert reading - ruled - {"constant", "iota"} == {"random", "host", *ATTENTIONS}
 
 
 @given(program=programs(SMOOTH), hybridized=st.booleans())

@@ -16,7 +16,8 @@ graph(x0: float32[5, 1, 1, 3], x1: float32[1, 3, 2]):
     v3: float32[5, 1, 1, 2] = neg(v2)
     return v3
 
-A primitive with no rule, such as a random draw or a host call, runs in a loop over the examples.
+A primitive with no rule runs in a loop over the examples: a random draw, a host call, and
+attention, whose routine takes its items one by one anyway.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ from minigluon.compiler.ir.composites import swap_axes, widen
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.ir.loop import Loop, final, scan, stacked
 from minigluon.compiler.ir.markers import custom_gradient, gradient_inputs, joint_gradient
-from minigluon.compiler.ir.primitives import argsort, cumsum, gather, reduce, scatter_add
+from minigluon.compiler.ir.primitives import argsort, cumsum, gather, reduce, scatter_add, top
 from minigluon.compiler.ir.value import (
     Results,
     Value,
@@ -285,6 +286,9 @@ _RULES: dict[str, Callable[..., Value]] = {
     ),
     "slice": lambda y, batch, x: strided_slice(
         batch[x], (_WHOLE, *y.attrs.region), batch.shape_of(y)
+    ),
+    "top": lambda y, batch, x: top(
+        batch[x], y.attrs.axis + 1, y.shape[y.attrs.axis], y.attrs.descending
     ),
     "transpose": lambda y, batch, x: transpose(batch[x], [0, *_shifted(y.attrs.order)]),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from minigluon.base import int32
+from minigluon.base import boolean, int32
 from minigluon.compiler.codegen import expressions
 from minigluon.compiler.codegen.cpu.partials import Partials
 from minigluon.compiler.codegen.cpu.schedule import RUN, schedule
@@ -14,6 +14,8 @@ from minigluon.compiler.codegen.passes import Pass, Passes
 from minigluon.compiler.codegen.source import Arguments, block, counting
 from minigluon.compiler.fuse.plan import Instruction, Kernel
 from minigluon.support.cache import LeastRecentlyUsed
+
+_BYTES_IN_A_VECTOR = 32  # With AVX2.
 
 _written: LeastRecentlyUsed[tuple[str, list[int]]] = LeastRecentlyUsed(256)
 
@@ -64,7 +66,7 @@ class _Writer:
         if self.kernel.checks:
             task = ["int32_t fault = 0;", *task, "if (fault) *call->fault = fault;"]
         names = self.arguments.names
-        narrowest = min([4, *(pointer.dtype.itemsize for pointer in self.kernel.pointers)])
+        narrowest = _bytes_in_a_lane(self.kernel)
         text = [
             '#include "lanes.h"',
             '#include "prelude.h"',
@@ -256,3 +258,14 @@ class _Writer:
         else:
             code.independent = code.independent and self.lines[position].op == "position"
             code.vector.append(how.add(total, how.term(f"v{value}")))
+
+
+def _bytes_in_a_lane(kernel: Kernel) -> int:
+    """Return the size of the narrowest element in memory, of which a vector is to be full.
+
+    A mask beside floats does not count in a short row, which would fill no vector of bytes.
+    """
+    dtypes = {pointer.dtype for pointer in kernel.pointers}
+    if boolean in dtypes and len(dtypes) > 1 and kernel.sizes[kernel.fastest] < _BYTES_IN_A_VECTOR:
+        dtypes.remove(boolean)
+    return min([4, *(dtype.itemsize for dtype in dtypes)])
