@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from native_harness import fenced, needs_compiler
 
@@ -78,6 +78,10 @@ class Case:
         return simplify(ir.Graph((*graph.inputs, head), (*graph.outputs, *found)))
 
     def run(self, backend="native"):
+        if backend == "gpu":
+            arrays = [mx.gpu().device.copy_of(x) for x in (*self.arrays.values(), self.head)]
+            results = Program(self.graph(lambda graph: graph), mx.gpu()).run(arrays)
+            return [mx.cpu().device.copy_of(result) for result in results]
         program = Program(self.graph(lambda graph: graph), mx.cpu())
         assert "matmul" not in {node.op for node in program.simplified.nodes}
         with config.override(backend=backend):
@@ -140,6 +144,14 @@ def test_nan_and_infinity_spread_as_in_the_decomposition(case, number, which):
 @given(cases())
 def test_the_gradient_node_has_the_right_decomposition(case):
     case.check("reference")
+
+
+@pytest.mark.gpu
+@settings(max_examples=6)
+@given(cases())
+def test_a_gpu_runs_the_same_graphs(case):
+    with config.override(tf32=False):
+        case.check("gpu")
 
 
 @pytest.mark.parametrize("batch, queries", [(1, 800), (5, 100), (7, 1)])

@@ -39,7 +39,7 @@ def wide_convolution(F, x, weight):
 
 
 def attend(F, x, bias):
-    scores = F.broadcast_add(F.batch_dot(x, x, transpose_b=True) / 4, bias)
+    scores = F.broadcast_add(F.batch_dot(x, x, transpose_b=True) / 4, F.BlockGrad(bias))
     return F.batch_dot(F.Dropout(F.softmax(scores)), x)
 
 
