@@ -13,4 +13,6 @@ A graph goes through these passes, in this order. `runtime.program.Program` star
     fuse.segment.segment                 Nodes are grouped into kernels
     fuse.arena.pack                      Temporaries share memory, once each has its layout
     backend.compiling.compile_plan       Source is generated and compiled
+
+The same passes run on free sizes: see `sizes` for what that asks of them.
 """

@@ -18,6 +18,7 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.runtime import location
+from minigluon.compiler.sizes import is_free
 from minigluon.context import Context
 from minigluon.core import ndarray, operator_programs, recording
 from minigluon.core.dialects import switches
@@ -307,6 +308,8 @@ def _on_numbers(op: Operator, operands: dict[str, Any]) -> Any:
 def is_number(argument: Any) -> bool:
     if isinstance(argument, Array):  # The commonest case, and quicker to test.
         return False
+    if is_free(argument):
+        return True
     if isinstance(argument, int):
         return abs(argument) <= sys.float_info.max
     return isinstance(argument, Number) and np.asarray(argument).dtype.kind not in "cSUMm"

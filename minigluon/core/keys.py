@@ -9,6 +9,7 @@ import numpy as np
 
 from minigluon.base import FLOATS, INTEGERS, MXNetIndexError, boolean, int64
 from minigluon.compiler.ir.numerics import convert
+from minigluon.compiler.sizes import Size, is_free, live
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
 from minigluon.core.stored import StoredArray
@@ -25,6 +26,8 @@ def parse(key: Any, x: Array) -> tuple[Key, list[Any]]:
     for item in given:
         if item is None or item is Ellipsis or type(item) is int:
             items.append(item)
+        elif type(item) is Size:
+            items.append(live(item))
         elif isinstance(item, slice) and modes.trace is not None and _has_array_bound(item):
             items.append(DynamicSpan(modes.trace.length_of(item)))
             indices.append(item.start)
@@ -74,6 +77,8 @@ def _has_array_bound(part: slice) -> bool:
 
 def _bound(bound: Any) -> int | None:
     try:
+        if is_free(bound) and isinstance(bound, int):
+            return live(bound)
         return None if bound is None else operator.index(bound)
     except TypeError:
         raise MXNetIndexError(f"indexing: slice bounds must be integers, got {bound!r}") from None

@@ -7,9 +7,12 @@ from typing import Any
 from minigluon import autograd
 from minigluon.base import FLOATS, MXNetError
 from minigluon.compiler.backend.compiling import access_of
+from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.explain.report import Report, steps_of
+from minigluon.compiler.runtime.program import Program
 from minigluon.core.internals import buffer_of, place_of
-from minigluon.core.tracing import retraces
+from minigluon.core.ndarray import NDArray
+from minigluon.core.tracing import free_report, retraces
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.symbol.compiled import TraceCache
 from minigluon.symbol.functions import HybridFunction
@@ -26,7 +29,8 @@ def explain(block: HybridBlock | HybridFunction[..., Any], *inputs: Any, **kwarg
     itself are steps of the forward pass. For code that runs imperatively, an error says why.
 
     Each step says why it is apart from those before it, and `retraces` says why the block's calls
-    since `hybridize()` needed new programs. A notebook shows the report as a picture.
+    since `hybridize()` needed new programs. `free` has the sizes that those calls have
+    made free, and their guards. A notebook shows the report as a picture.
 
     >>> from minigluon import gluon, nd
     >>> block = gluon.nn.HybridLambda(lambda F, x: F.softmax(x * 2 + 1))
@@ -48,4 +52,37 @@ def explain(block: HybridBlock | HybridFunction[..., Any], *inputs: Any, **kwarg
     forward = derivative.forward if autograd.is_recording() else program
     calls = {node.origin for node in program.graph.nodes} - {None}
     passes = steps_of(forward, accesses), steps_of(backward, accesses)
-    return Report(block._name, len(calls), *passes, retraces.reasons(list(block._traces.misses)))
+    reasons = retraces.reasons(list(block._traces.misses))
+    free = _free_sizes(block._traces, inputs, kwargs, arrays, wanted)
+    return Report(block._name, len(calls), *passes, reasons, free)
+
+
+def _free_sizes(
+    cache: TraceCache,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    arrays: list[NDArray],
+    wanted: tuple[bool, ...],
+) -> list[str]:
+    """Say what is free in the block's own trace for this call, if it has one, and the guards."""
+    call, lines = cache.call_of(args, kwargs), []
+    for free, compiled in cache.free.serving(call):
+        if isinstance(free.traced.guards.check(args, kwargs), list):
+            lines = free_report.what_is_free(call, cache.free, free)
+            lines += _guards_of_plans(compiled.program, list(map(buffer_of, arrays)), wanted)
+            break
+    return lines + free_report.what_is_pinned(call, cache.free)
+
+
+def _guards_of_plans(program: Program, data: list[Buffer], wanted: tuple[bool, ...]) -> list[str]:
+    if autograd.is_recording():
+        derivative = program.derivative(wanted)
+        backward, _ = derivative.backward(derivative.differentiable, create_graph=False)
+        parts = {
+            "what is saved": derivative.guards,
+            "the forward plan": derivative.forward.guards_for(data),
+            "the backward plan": backward.guards_for(data),
+        }
+    else:
+        parts = {"the plan": program.guards_for(data)}
+    return [f"{part} holds while {x.summary()}" for part, x in parts.items() if x and x.conditions]

@@ -55,7 +55,8 @@ class HybridBlock(Block):
     by their attribute names, or else `forward(self, x, ...)`, which asks them for `.data()`.
 
     The Python code runs once for each kind of call: each nesting of the arguments, each value of
-    those that are not arrays, each mode and, if it reads a shape or dtype, each set of those.
+    those that are not arrays, and each mode. Sizes and numbers that change become free: one more
+    trace serves all their values, unless the code needs those, as `range(x.shape[0])` does.
     It runs again when an attribute or a variable that it read has changed, and what it assigns to
     those is assigned in every call. A call with a sparse argument is not compiled, so that the
     array stays sparse. Nor is a block that makes a shape from values, as a boolean mask does, that

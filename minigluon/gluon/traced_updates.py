@@ -17,6 +17,7 @@ import numpy as np
 from minigluon import autograd
 from minigluon.base import MXNetError, float64
 from minigluon.compiler.backend.devices import Buffer
+from minigluon.compiler.sizes import in_example, is_free
 from minigluon.context import Context
 from minigluon.core.dispatch import invoke
 from minigluon.core.internals import buffer_of
@@ -66,7 +67,10 @@ def update(trainer: Trainer, batch_size: Any, ignore_stale_grad: bool) -> None:
     tape, observer = _join_trace(trainer)
     if isinstance(batch_size, Array):
         tape.refuse("the batch size of Trainer.step is an array")
-    batch_size = number(trainer, "batch_size", batch_size)
+    if not (is_free(batch_size) and isinstance(batch_size, int)):
+        batch_size = number(trainer, "batch_size", batch_size)
+        # An integer is quicker to check in each step.
+        batch_size = int(batch_size) if batch_size % 1 == 0 else batch_size
     indices, weights = _due(trainer, tape, observer, ignore_stale_grad)
     assigned = _settings_assigned(trainer, tape, observer)
     with observer.paused(), autograd.pause():
@@ -154,9 +158,7 @@ class _Update(Effect):
         assigned: dict[str, Any],
     ) -> None:
         self._trainer, self._step, self._indices = trainer, step, indices
-        # An integer is quicker to check in each step.
-        self._batch_size = int(batch_size) if batch_size % 1 == 0 else batch_size
-        self._assigned = assigned
+        self._batch_size, self._assigned = batch_size, assigned
         self.scaler = trainer._amp_loss_scaler
         self._optimizer = trainer.optimizer
         self._optimizer._set_current_context(0)
@@ -194,7 +196,7 @@ class _Update(Effect):
         optimizer = self._trainer.optimizer
         vars(optimizer).update(self._assigned)
         optimizer._set_current_context(0)
-        return self._trainer._rescale_for(self._batch_size)
+        return self._trainer._rescale_for(in_example(self._batch_size))
 
     def _count_and_supply(self, rescale: float) -> None:
         self._uncounted = self._optimizer._count_for_now(self._indices)

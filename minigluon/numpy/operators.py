@@ -168,7 +168,7 @@ def add_at(weights: Value, indices: Index, length: int) -> Value:
     """Return `length` sums, each of the `weights` whose index is its place."""
     if weights.ndim != 1 or indices.shape != weights.shape:
         raise MXNetError("weights and indices must be vectors of one length")
-    index = indexing.from_either_end(indices, length, f"{length} sums")
+    index = indexing.from_either_end(indices, length, "{} sums")
     return ir.scatter_add(ir.widen(_summable(weights)), index, 0, length)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from minigluon.base import DType, MXNetError, MXNetValueError, as_dtype
 from minigluon.compiler.ir import Type, Value
+from minigluon.compiler.sizes import is_free, live
 
 
 class Reader(typing.NamedTuple):
@@ -33,6 +34,8 @@ def _literal(given: Any) -> Any:
 
 
 def _integer(given: Any) -> int:
+    if is_free(given) and isinstance(given, int) and -(2**63) <= given < 2**63:
+        return live(given)
     given = _literal(given)
     if not isinstance(given, numbers.Real | np.bool_) or given != int(given):  # type: ignore[arg-type]
         raise ValueError
@@ -40,6 +43,8 @@ def _integer(given: Any) -> int:
 
 
 def _number(given: Any) -> float:
+    if is_free(given) and -(2**63) <= given < 2**63:
+        return live(given)
     if isinstance(given, numbers.Integral) and -(2**63) <= int(given) < 2**63:
         return int(given)  # A float would lose the low bits of an int64.
     if not isinstance(given, str | numbers.Real | np.generic):

@@ -81,6 +81,8 @@ def arange(
         start, stop = 0, start
     if not step or not abs(steps := (stop - start) / step) <= MAX_ELEMENTS:
         raise MXNetError(f"cannot count from {start} to {stop} in steps of {step}")
+    if all(isinstance(number, int) for number in (start, stop, step)):
+        steps = -((start - stop) // step)  # Exactly, so that a free size stays one.
     length = max(math.ceil(steps), 0) * at_least(1, "repeat", repeat)
     return _progression(length, start, step, repeat, dtype)
 

@@ -23,6 +23,7 @@ from minigluon.base import (
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
 from minigluon.compiler.ir.value import check_shape
+from minigluon.compiler.sizes import formula
 from minigluon.ops import checks, scalars
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.reductions import index_dtype, reduce
@@ -50,7 +51,7 @@ def _in_range(indices: Value, length: int, mode: str) -> Value:
     if mode == "wrap":
         index = apply("mod", ir.cast(indices, int64) if indices.dtype in FLOATS else index, length)
     elif mode == "raise":
-        complaint = f"an index is outside the range from 0 to {length - 1}"
+        complaint = formula(str.format, "an index is outside the range from 0 to {}", length - 1)
         index = ir.require(index, (index >= 0) & truly_below(indices, length), complaint)
     else:
         index = ir.clamp(index, 0, length - 1)
@@ -58,10 +59,13 @@ def _in_range(indices: Value, length: int, mode: str) -> Value:
 
 
 def from_either_end(indices: Value, length: int, axis_name: str) -> Value:
-    """Return int64 indices from the front. Negative ones count from the end, and all must fit."""
+    """Return int64 indices from the front. Negative ones count from the end, and all must fit.
+
+    `axis_name` is for the error, and has `{}` where the length goes.
+    """
     index = ir.cast(indices, int64)
     inside = (index >= -length) & truly_below(indices, length)
-    complaint = f"an index is out of range for {axis_name}"
+    complaint = formula(str.format, f"an index is out of range for {axis_name}", length)
     return ir.require(ir.where(index < 0, index + length, index), inside, complaint)
 
 
@@ -206,7 +210,7 @@ def _flat_index(indices: Value, shape: Shape) -> tuple[Value, Shape]:
     flat = ir.constant(0, int64)
     for axis, length in enumerate(shape[:count]):
         index = ir.slice_along(indices, 0, slice(axis, axis + 1))
-        flat = flat * length + from_either_end(index, length, f"axis {axis}, of size {length}")
+        flat = flat * length + from_either_end(index, length, f"axis {axis}, of size {{}}")
     return ir.reshape(flat, indices.shape[1:]), shape[count:]
 
 

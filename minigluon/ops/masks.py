@@ -30,7 +30,7 @@ from typing import NamedTuple
 
 from minigluon.base import MXNetIndexError, boolean, int32, int64
 from minigluon.compiler.ir import Value, apply
-from minigluon.compiler.ir.value import number_of
+from minigluon.compiler.ir.value import holds_number
 from minigluon.ops.record import MaskRule
 from minigluon.ops.scalars import Scalar
 
@@ -128,9 +128,10 @@ class Masks:
 
         A state may become a mask in a later step, so this goes on until a step brings nothing new.
         """
-        given, steps = list(map(self._condition, inputs)), []
+        given = list(map(self._condition, inputs))
+        steps: list[list[Condition]] = []
         outputs = len(results) - len(given[states])
-        for _ in range(max(length, 1)):
+        while not steps or len(steps) < length:
             step = self._through(body, given)
             if step in steps:
                 break
@@ -161,4 +162,4 @@ def _all_of(conditions: Iterable[Condition]) -> Condition:
 
 
 def _is_one(value: Value) -> bool:
-    return isinstance(value, Scalar) and value.op == "constant" and bool(number_of(value) == 1)
+    return isinstance(value, Scalar) and value.op == "constant" and holds_number(value, 1)

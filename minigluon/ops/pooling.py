@@ -46,7 +46,7 @@ def _lp_norm(windows: Value, axes: Sequence[int], p: int | None) -> Value:
     return total if p == 1 else root("sqrt" if p == 2 else "cbrt", total)
 
 
-def _counts(sums: Value, kernel: Shape, stride: Shape, counted: Sequence[range]) -> Value:
+def _counts(sums: Value, kernel: Shape, stride: Shape, counted: Sequence[slice]) -> Value:
     """Return how many elements of each window lie in the `counted` part of the padded axes."""
     count = ir.constant(1, sums.dtype)
     for axis, (size, step, part) in enumerate(zip(kernel, stride, counted), 2):
@@ -117,7 +117,7 @@ def pooling(
         result = ir.reduce("sum", windows, axes)
     if pool_type == "avg":
         with_pad = count_include_pad is not False
-        counted = [range(n + 2 * p) if with_pad else range(p, n + p) for n, p in zip(space, pad)]
+        counted = [slice(0, n + 2 * p) if with_pad else slice(p, n + p) for n, p in zip(space, pad)]
         result = result / _counts(result, kernel, stride, counted)
     result = ir.reshape(ir.cast(result, data.dtype), result.shape[: x.ndim])
     return from_channels_first(result, channels_last)

@@ -27,6 +27,7 @@ from minigluon.base import (
 )
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.sizes import decided, is_free
 from minigluon.ops.record import Record, Settings
 
 _RANGES = {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype in INTEGERS}
@@ -90,6 +91,8 @@ def dtype_beside(number: Any, dtype: DType) -> DType:
     """
     if dtype is float32 and type(number) is float and _LEAST_FLOAT32 < number < _MOST_FLOAT32:
         return float32  # The commonest case, which imperative calls ask about each time.
+    if is_free(number):
+        return decided(dtype_beside, number, dtype)
     if isinstance(number, np.generic):
         number = number.item()
     size = abs(number)
@@ -142,7 +145,7 @@ def put(chosen: Value, number: Value, data: Value) -> Value:
 
 def fill(number: float, dtype: DType, name: str) -> float:
     """Return a number that is to be cast to `dtype`. It may lose its fraction, but not wrap."""
-    if dtype in INTEGERS and not (math.isfinite(number) and in_range(int(number), dtype)):
+    if dtype in INTEGERS and not (abs(number) < math.inf and in_range(math.trunc(number), dtype)):
         raise MXNetValueError(f"{name} is {number}, outside the range of {dtype.name}")
     return number
 

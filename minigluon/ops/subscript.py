@@ -131,4 +131,4 @@ def _wrapped(index: Value, length: int) -> Value:
             "a boolean mask gives a shape that depends on values, which a graph cannot hold. "
             "Use F.where, or index outside the block."
         )
-    return from_either_end(index, length, f"an axis of size {length}")
+    return from_either_end(index, length, "an axis of size {}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from minigluon.core.ndarray import NDArray
 from minigluon.core.programs import OperatorCall, TracedCall
 from minigluon.core.recording import ProgramCall
 from minigluon.core.tape import Entry, Source, source_of
-from minigluon.core.tracing.graph import Node, Output, copied, ordered
+from minigluon.core.tracing.graph import Node, Output, copied, make_plain, ordered
 from minigluon.symbol.symbol import Symbol
 
 
@@ -47,7 +48,9 @@ def recorded_symbol(array: NDArray) -> Symbol:
             else output_for(source, data)
             for source, data in zip(entry.parents, entry.kept)
         ]
-        results[entry] = _repeated(made_from, inputs, f"node_{len(results)}")
+        assert isinstance(entry, ProgramCall)
+        with entry.program.sizes or contextlib.nullcontext():
+            results[entry] = _repeated(made_from, inputs, f"node_{len(results)}")
     return Symbol(output_for(head, None))
 
 
@@ -61,4 +64,5 @@ def _repeated(made_from: OperatorCall | TracedCall, inputs: list[Any], name: str
         return Node(name, op, arguments, attributes | rates).outputs
     starts, ends = made_from
     copies = copied(ordered(ends), dict(zip(starts, inputs)))
+    make_plain(dict.fromkeys(x.node for old, x in copies.items() if old not in starts))
     return [copies[end] for end in ends]

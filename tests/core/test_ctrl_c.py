@@ -41,7 +41,7 @@ def usual_handler():
 
 def run_two_steps(count, writes_state=False):
     (function,) = compiler.load([PRESSING])
-    table = native.Table([native.Step(function, [(0, 0)], [], writes_state)] * 2, 1, [], 0)
+    table = native.Table.of([native.Step(function, [(0, 0)], [], writes_state)] * 2, 1, [], 0)
     with mx.config.override(threads=1):
         table.run_until_interrupted((count,))
 

@@ -35,7 +35,7 @@ def kernel(body, before=""):
 def table_of(source, arrays, args=()):
     """Return a table whose one step takes `arrays` arrays."""
     step = Step(function_of(source), [(buffer, 0) for buffer in range(arrays)], args)
-    return Table([step], arrays, [], 0)
+    return Table.of([step], arrays, [], 0)
 
 
 def run(source, arrays, args=()):

@@ -25,6 +25,7 @@ from minigluon.base import (
 from minigluon.compiler.codegen.source import Arguments
 from minigluon.compiler.fuse.plan import Instruction, Kernel
 from minigluon.compiler.ir.pointwise import POINTWISE
+from minigluon.compiler.sizes import formula
 
 
 def variable_type(dtype: DType) -> str:
@@ -60,10 +61,14 @@ def rounded(value: str, dtype: DType) -> str:
 
 def scalar_bits(line: Instruction) -> int:
     """Return a scalar as the 64-bit argument that `scalar` reads it from."""
-    number = np.frombuffer(line.bits, line.dtype)
-    if line.dtype not in FLOATS:
+    return formula(_word, line.bits, line.dtype)
+
+
+def _word(bits: bytes, dtype: DType) -> int:
+    number = np.frombuffer(bits, dtype)
+    if dtype not in FLOATS:
         return int(number[0])
-    if line.dtype == float64:
+    if dtype == float64:
         return int(number.view(int64)[0])
     return int(number.astype(float32).view(int32)[0])
 

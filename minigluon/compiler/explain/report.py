@@ -71,6 +71,7 @@ class Report:
     forward: list[Step]
     backward: list[Step]
     retraces: list[str] = dataclasses.field(default_factory=list)  # Each with its reason.
+    free: list[str] = dataclasses.field(default_factory=list)  # The free sizes, and their guards.
 
     def summary(self) -> str:
         """Say in one line how many operators became how many kernels."""
@@ -85,8 +86,10 @@ class Report:
             lines += [f"{title}:"] if steps else []
             for number, step in enumerate(steps, 1):
                 lines.append(f"{number:4} " + str(step).replace("\n", "\n     "))
-        lines += ["retraces:"] if self.retraces else []
-        return "\n".join([*lines, *(f"     {retrace}" for retrace in self.retraces)])
+        for title, notes in (("free", self.free), ("retraces", self.retraces)):
+            if notes:
+                lines += [f"{title}:", *(f"     {note}" for note in notes)]
+        return "\n".join(lines)
 
     def _repr_svg_(self) -> str:
         return drawing.draw(self)

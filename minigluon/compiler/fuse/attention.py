@@ -23,16 +23,16 @@ import math
 
 import numpy as np
 
-from minigluon.base import float32
+from minigluon.base import DType, float32
 from minigluon.compiler import ir
 from minigluon.compiler.fuse.edges import Edge
 from minigluon.compiler.fuse.library import PLAIN
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.attention import Attending, Dropout, Operands, attention
 from minigluon.compiler.ir.graph import rewritten
-from minigluon.compiler.ir.pointwise import numpy_form
+from minigluon.compiler.ir.pointwise import folded
 from minigluon.compiler.ir.softmax import SoftmaxRule
-from minigluon.compiler.ir.value import number_of
+from minigluon.compiler.sizes import formula
 
 _DEEPEST = 6  # How far to look beneath an operand, whose ancestors may be the whole network.
 
@@ -166,7 +166,7 @@ class _Form:
         if step.op == "mul" or (step.op, place) == ("div", 0):
             if not (factor := _number(step.inputs[1 - place])):
                 return False
-            self.scale *= float(factor) if step.op == "mul" else 1 / float(factor)
+            self.scale *= factor if step.op == "mul" else 1 / factor
             return True
         if self.bias is not None or self.fill is None:
             return False
@@ -178,7 +178,7 @@ class _Form:
             if (fill := _number(step.inputs[3 - place])) is None:
                 return False
             self.mask = step.inputs[0] if place == 1 else ~step.inputs[0]
-            self.fill = float(fill) * self.scale
+            self.fill = fill * self.scale
             return True
         return False
 
@@ -190,20 +190,28 @@ def _unwrapped(value: Value) -> Value:
     return value
 
 
-def _number(value: Value, depth: int = _DEEPEST) -> np.ndarray | None:
+def _number(value: Value) -> float | None:
     """Return the number that `value` holds everywhere, if that follows from constants."""
+    bits = _bits(value, _DEEPEST)
+    return None if bits is None else formula(_item, bits, value.dtype)
+
+
+def _item(bits: bytes, dtype: DType) -> float:
+    return np.frombuffer(bits, dtype)[0].item()
+
+
+def _bits(value: Value, depth: int) -> bytes | None:
     base = Edge.of(value).base
     if base.op == "constant":
-        return number_of(base)
+        return base.attrs.bits
     if base.kind != "pointwise" or base.op == "require" or not depth:
         return None
-    numbers = []
+    operands = []
     for operand in base.inputs:
-        numbers.append(_number(operand, depth - 1))
-        if numbers[-1] is None:
+        operands.append(_bits(operand, depth - 1))
+        if operands[-1] is None:
             return None
-    with np.errstate(all="ignore"):
-        return np.asarray(numpy_form(base)(*numbers))
+    return formula(folded, base.op, base.dtype, tuple(x.dtype for x in base.inputs), *operands)
 
 
 def _on_fewest_elements(value: Value, depth: int = _DEEPEST) -> Value:

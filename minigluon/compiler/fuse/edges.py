@@ -10,6 +10,7 @@ from minigluon.base import HALVES, Shape, float32
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.convolution import CONVOLUTIONS
+from minigluon.compiler.sizes import current_example, decided, equal
 
 ALIASES = frozenset({"place", "item"})  # Their inputs write them, so they need no step.
 
@@ -76,12 +77,15 @@ def rows_of(reduction: Value) -> Access:
 
     Reductions with equal maps work on the same rows, whatever their shapes.
     """
-    return _rows_between(reduction.inputs[0].shape, reduction.shape)
+    between = _rows_between if current_example() else _cached_rows_between  # A hash fixes sizes.
+    return between(reduction.inputs[0].shape, reduction.shape)
 
 
-@functools.lru_cache(maxsize=256)
 def _rows_between(shape: Shape, reduced: Shape) -> Access:
     return Access.dense(math.prod(reduced)).broadcast(reduced, shape)
+
+
+_cached_rows_between = functools.lru_cache(maxsize=256)(_rows_between)
 
 
 def _gathers_partials(reduction: Value) -> bool:
@@ -92,8 +96,12 @@ def _gathers_partials(reduction: Value) -> bool:
     """
     factors, total = rows_of(reduction).factors, reduction.inputs[0].size
     if factors[0][1] == 0 and factors[-1][1] != 0:
-        return total <= _SMALL or total // reduction.size >= 64
+        return decided(_suits_columns, total, reduction.size)
     return reduction.size < 4 and total > _SMALL
+
+
+def _suits_columns(total: int, columns: int) -> bool:
+    return total <= _SMALL or total // columns >= 64
 
 
 def is_row_reduction(node: Value) -> bool:
@@ -138,7 +146,7 @@ def reason_to_cut(
         return "a lookup needs its whole table"
     if is_column_reduction(base):
         return "a reduction over columns or long rows is ready only when its kernel ends"
-    if edge.keeps_order() or (rows is not None and edge.access() == rows):
+    if edge.keeps_order() or (rows is not None and equal(edge.access(), rows)):
         return None
     views = dict.fromkeys(view.op for view in edge.views if view.op != "reshape")
     return f"the value is read in another order than it is made ({', '.join(views)})"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 
 from minigluon.base import DType, int64
 from minigluon.compiler.fuse.edges import Edge, is_column_reduction, reads_memory, rows_of
@@ -12,6 +12,7 @@ from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Origin, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.writes import largest_shift
+from minigluon.compiler.sizes import size_dict
 
 
 def origins_of(nodes: Iterable[Value]) -> list[Origin]:
@@ -44,8 +45,8 @@ class KernelBuilder:
         self.loops = Loops(group.size, group.rows)
         self.reads: list[tuple[Location, int]] = []  # Each with the number of elements read.
         self._group, self._locations, self._narrows = group, locations, narrows
-        self._lines: dict[Instruction, int] = {}
-        self._pointers: dict[Pointer, int] = {}
+        self._lines: MutableMapping[Instruction, int] = size_dict()
+        self._pointers: MutableMapping[Pointer, int] = size_dict()
         self._checks: list[Value] = []
         self._computed: dict[Value, int] = {}
         for node in group.nodes:

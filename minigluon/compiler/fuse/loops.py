@@ -8,6 +8,7 @@ import operator
 from collections.abc import Sequence
 
 from minigluon.compiler.ir.access import Access
+from minigluon.compiler.sizes import decided, distinct, least
 
 _SHORT = 8  # An axis shorter than this cannot fill a vector.
 
@@ -21,24 +22,25 @@ class Loops:
     def __init__(self, size: int, rows: Access | None) -> None:
         self._size, self._rows = size, rows
         self.sizes: tuple[int, ...] = (size,)
-        self._cuts = {1, size}  # For each axis, how many elements lie inside it.
-        self._weighted: list[tuple[Access, float]] = []
+        self._cuts = distinct([size, 1])  # For each axis, how many elements lie inside it.
+        self._weighted: list[tuple[Access, int]] = []
         if rows is not None:
             self.admit(rows, size, weight=0)
 
-    def admit(self, access: Access, size: int, weight: float = 1) -> Access:
+    def admit(self, access: Access, size: int, weight: int = 1) -> Access:
         """Return `access` of a value of `size`, over all elements, to suit the axes."""
         if size != self._size:
             access = self._spread(access)
         sizes = (n for n, _ in reversed(access.factors))
-        cuts = self._cuts.union(itertools.accumulate(sizes, operator.mul))
-        if cuts != self._cuts:
-            pairs = list(itertools.pairwise(sorted(cuts, reverse=True)))
+        new = [cut for cut in itertools.accumulate(sizes, operator.mul) if cut not in self._cuts]
+        if new:
+            cuts = sorted([*self._cuts, *new], reverse=True)
+            pairs = list(itertools.pairwise(cuts))
             if any(outer % inner for outer, inner in pairs):
                 return access.wrapped()  # Say, (2, 3) beside (3, 2): this one divides instead.
             self._cuts, self.sizes = cuts, tuple(outer // inner for outer, inner in pairs)
-        distinct = math.prod(n for n, stride in access.factors if stride)
-        self._weighted.append((access, weight * distinct))
+        elements = math.prod(n for n, stride in access.factors if stride)
+        self._weighted.append((access, weight * elements))
         return access
 
     def _spread(self, access: Access) -> Access:
@@ -61,13 +63,14 @@ class Loops:
     def fastest(self) -> int:
         """Return the axis to run innermost: the one that jumps about least in memory."""
         sizes = self.sizes
-        jumps = [0.0] * len(sizes)
+        if len(sizes) == 1:
+            return 0
+        jumps = [0] * len(sizes)
         for access, weight in self._weighted:
             for axis, stride in enumerate(self.strides(access)):
                 if stride not in (0, 1):
-                    jumps[axis] += weight * min(abs(stride), 16)
-        long = [axis for axis, n in enumerate(sizes) if n >= min(_SHORT, max(sizes))]
-        return min(reversed(long), key=jumps.__getitem__)
+                    jumps[axis] += weight * least(abs(stride), 16)
+        return decided(_least_jumpy, *sizes, *jumps)
 
     def walk(self, size: int) -> Access:
         """Return the layout, for a value of each element or of each row, that it is made in."""
@@ -75,6 +78,13 @@ class Loops:
         if size != self._size:
             sizes = tuple(1 if reduced else n for n, reduced in zip(sizes, self.reduced))
         return dense_along(sizes, fastest) if math.prod(sizes) == size else Access.dense(size)
+
+
+def _least_jumpy(*numbers: int) -> int:
+    """Return the best of the long axes, given the axes' sizes and then their jumps."""
+    sizes, jumps = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+    long = [axis for axis, n in enumerate(sizes) if n >= min(_SHORT, max(sizes))]
+    return min(reversed(long), key=jumps.__getitem__)
 
 
 def dense_along(sizes: Sequence[int], fastest: int) -> Access:

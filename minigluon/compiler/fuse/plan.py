@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from minigluon.base import DType, Shape
@@ -108,6 +108,12 @@ class Kernel:
     def lines_of(self, *ops: str) -> dict[int, Instruction]:
         """Return the instructions that are one of `ops`, by number."""
         return {index: line for index, line in enumerate(self.instructions) if line.op in ops}
+
+    @property
+    def form(self) -> Hashable:
+        """All that its code and its arguments depend on."""
+        dtypes = tuple(pointer.dtype for pointer in self.pointers)
+        return self.sizes, self.reduced, self.fastest, tuple(self.instructions), dtypes
 
     @property
     def written(self) -> set[int]:

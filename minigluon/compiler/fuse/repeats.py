@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import NamedTuple
 
 from minigluon.base import boolean, uint8
@@ -18,6 +17,7 @@ from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.simplify import simplify
+from minigluon.compiler.sizes import size_dict
 
 _PlanBody = Callable[[Graph, Sequence[Access]], Plan]
 
@@ -26,12 +26,12 @@ def add_loops(plan: PlanBuilder, groups: list[Group], plan_body: _PlanBody) -> d
     """Add loops that do not depend on each other. Those of equal work form one step."""
     repeats: dict[Group, Repeat] = {}
     finals: dict[Value, Location] = {}
-    alike: dict[int, list[Repeat]] = collections.defaultdict(list)
+    alike: MutableMapping[int, list[Repeat]] = size_dict()
     for group in groups:
         repeat, own_finals = _prepare(plan, group.nodes[0], plan_body)
         repeats[group] = repeat
         finals |= own_finals
-        alike[repeat.times * repeat.body.work].append(repeat)
+        alike.setdefault(repeat.times * repeat.body.work, []).append(repeat)
     plan.steps += map(Repeats, alike.values())
     for item, location in finals.items():
         stand_in = ir.placeholder(*item.type)

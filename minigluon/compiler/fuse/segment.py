@@ -21,7 +21,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, MutableMapping, Sequence
 from typing import NamedTuple
 
 from minigluon.compiler.fuse.edges import (
@@ -38,6 +38,7 @@ from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.views import beneath_views
 from minigluon.compiler.ir.writes import other_reads
+from minigluon.compiler.sizes import distinct, equal, size_dict
 
 # Larger kernels compile slowly, and run out of registers and of streams to prefetch.
 _MOST_COST = 256
@@ -146,13 +147,13 @@ def _stages_across_a_cut(reader: Value) -> int:
 def _earliest_place(node: Value, operands: list[_Place]) -> _Place:
     """A kernel has one kind of row, so a node that meets a second waits for the next stage."""
     stage = max(place.stage for place in operands)
-    in_rows = {place for place in operands if place.stage == stage and place.rows is not None}
+    in_rows = distinct(x for x in operands if x.stage == stage and x.rows is not None)
     place = in_rows.pop() if in_rows else _Place(stage)
     if in_rows:  # There was a second.
         place = _Place(stage + 1)
     if is_row_reduction(node):
         rows = rows_of(node)
-        fits = not place.per_row and place.rows in (None, rows)
+        fits = not place.per_row and (place.rows is None or equal(place.rows, rows))
         return _Place(place.stage if fits else place.stage + 1, rows, per_row=True)
     if node.op == "reduce" and place.per_row:
         return _Place(place.stage + 1)
@@ -227,7 +228,9 @@ def _with_copies_attached(components: list[list[Value]], graph: Graph) -> list[l
         edge = Edge.of(node.inputs[0])
         return edge.base.op == "input" and edge.keeps_order()
 
-    last_of_size: dict[int, list[Value]] = {}
+    if not any(all(map(copies_an_input, nodes)) for nodes in components):
+        return components
+    last_of_size: MutableMapping[int, list[Value]] = size_dict()
     for nodes in components:
         is_kernel = not has_own_steps(nodes[0]) and not all(map(copies_an_input, nodes))
         if is_kernel and all(node.size == nodes[0].size for node in nodes):
@@ -245,8 +248,8 @@ def _by_rows(component: list[Value], table: _Table) -> list[Group]:
     """Make a kernel for each kind of row. What several of them need goes to the first."""
     stage = table[component[0]].stage
     groups: list[Group] = []
-    by_rows: dict[Access | None, int] = {}
-    by_size: dict[int, int] = {}
+    by_rows: MutableMapping[Access | None, int] = size_dict()
+    by_size: MutableMapping[int, int] = size_dict()
     for node in component:
         rows = table[node].earliest.rows
         if rows is not None and rows not in by_rows:

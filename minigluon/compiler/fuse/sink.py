@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
 from typing import NamedTuple
 
 from minigluon.base import Shape
@@ -26,6 +26,7 @@ from minigluon.compiler.fuse.rematerialize import CHEAP, costs_of
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.ir.views import beneath_views
+from minigluon.compiler.sizes import size_dict
 
 _MOST_CHAINS = 8  # With these two, the graph grows by a bounded factor.
 _LONGEST_CHAIN = 8
@@ -63,9 +64,9 @@ class _Sinker:
 
     def __init__(self, across_operators: bool) -> None:
         self.across_operators = across_operators
-        self.wanted: dict[Value, dict[_Chain, None]] = collections.defaultdict(dict)
+        self.wanted: dict[Value, MutableMapping[_Chain, None]] = collections.defaultdict(size_dict)
         self.sunk: set[Value] = set()
-        self.built: dict[tuple[Value, _Chain], Value] = {}
+        self.built: MutableMapping[tuple[Value, _Chain], Value] = size_dict()
 
     def ask(self, graph: Graph) -> None:
         costs, epilogues = costs_of(graph), _epilogues_of_rows(graph)
@@ -82,7 +83,7 @@ class _Sinker:
                 if self._keeps_its_views(node, position):
                     self.wanted[beneath_views(value)][()] = None
                 else:
-                    self.wanted[value].update(dict.fromkeys(chains))
+                    self.wanted[value].update([(chain, None) for chain in chains])
 
     def _keeps_its_views(self, node: Value, position: int) -> bool:
         """Tell whether an operand comes from memory anyway, so that sinking would gain nothing."""
@@ -144,7 +145,7 @@ def _pays(node: Value, chains: list[_Chain], cost: int, is_epilogue: bool) -> bo
     if node.kind != "pointwise" or is_epilogue:
         return False
     elements = sum(math.prod(chain[-1].shape) if chain else node.size for chain in chains)
-    return elements <= node.size or cost <= CHEAP or node.size == 1
+    return cost <= CHEAP or elements <= node.size or node.size == 1
 
 
 def _below(node: Value, chain: _Chain) -> _Chain:

@@ -12,6 +12,7 @@ from minigluon.compiler.fuse.plan import Kernel, Location
 from minigluon.compiler.fuse.segment import Group
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
+from minigluon.compiler.sizes import distinct, size_dict
 
 _LARGE_PIECE = 1 << 12  # Elements, from which on the order in memory matters.
 
@@ -50,7 +51,9 @@ class KernelPlanner:
                 undecided.append(node)
 
         # A temporary takes the order in which its kernel walks memory, so that order crosses a cut.
-        walks = {size: kernel.loops.walk(size) for size in {node.size for node in undecided}}
+        walks = size_dict()
+        for size in distinct(node.size for node in undecided):
+            walks[size] = kernel.loops.walk(size)
         for node in undecided:
             follows = not is_column_reduction(node) and self._readable(node, walks[node.size])
             kernel.store(node, plan.destination(node, walks[node.size] if follows else None))
@@ -99,7 +102,7 @@ class KernelPlanner:
         """Tell whether a kernel can update `state` in place: each element is read, if at all,
         by the iteration that writes it, and never again."""
         location = self.plan.locations[state]
-        reads = {(read, size) for read, size in kernel.reads if read.buffer == location.buffer}
+        reads = [(read, size) for read, size in kernel.reads if read.buffer == location.buffer]
         in_one_pass = group.rows is None or state.size < group.size
-        same_element = reads <= {(location, state.size)}
+        same_element = all(read == (location, state.size) for read in reads)
         return same_element and (in_one_pass or not reads) and not self._is_live_after(state, group)

@@ -9,11 +9,11 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
+from minigluon.compiler.sizes import size_dict
 
 
 def product_in(value: Value) -> list[Value]:
@@ -43,12 +43,13 @@ def summed_product(terms: list[Value], join: Callable[[list[Value]], Value]) -> 
 
 def joined_products(terms: list[Value]) -> list[Value]:
     """Return terms with the same sum. Products join where their operands are less to copy."""
-    alike: dict[Hashable, list[Value]] = collections.defaultdict(list)
+    alike: MutableMapping[Hashable, list[Value]] = size_dict()
     for position, term in enumerate(terms):
         chain = product_in(term)
         thin = chain and sum(operand.size for operand in chain[0].inputs) < term.size
         thin = thin and all(operand.dtype == term.dtype for operand in chain[0].inputs)
-        alike[tuple((x.op, x.attrs, x.shape) for x in chain) if thin else position].append(term)
+        key = tuple((x.op, x.attrs, x.shape) for x in chain) if thin else str(position)
+        alike.setdefault(key, []).append(term)
     joined = []
     for group in alike.values():
         if len(group) == 1:

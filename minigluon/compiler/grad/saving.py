@@ -20,6 +20,7 @@ from __future__ import annotations
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.ir.views import beneath_views
+from minigluon.compiler.sizes import decided
 
 # Computing a value again pays while it reads no more than writing and reading it back would.
 _MOST_READS = 2
@@ -50,10 +51,7 @@ def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Va
             continue
         if node.kind == "marker" and node.op != "custom_gradient":
             continue
-        large_reads = sum(2 * value.size > node.size for value in reads[node])
-        cheap = node.kind == "pointwise" and large_reads <= _MOST_READS and cost[node] <= _MOST_COST
-        reductions = sum(value.op == "reduce" and value.size == node.size for value in reads[node])
-        if node in in_memory or not cheap or reductions > 1:
+        if node in in_memory or not _is_cheap(node, reads[node], cost[node]):
             kept.add(node)
             reads[node], cost[node] = frozenset([node]), 0
 
@@ -62,3 +60,18 @@ def to_save(forward: Graph, needs: list[Value], returned: set[Value]) -> list[Va
     kept.update(node for node in recomputed if node.kind == "result" and node.inputs[0] in reads)
     used = {*needs, *(value for node in ancestors(needs, kept) for value in node.inputs)}
     return sorted(kept & used, key=lambda value: value.serial)
+
+
+def _is_cheap(node: Value, reads: frozenset[Value], cost: int) -> bool:
+    if node.kind != "pointwise" or cost > _MOST_COST:
+        return False
+    if sum(value.op == "reduce" and value.size == node.size for value in reads) > 1:
+        return False
+    if len(reads) <= _MOST_READS:
+        return True
+    oldest_first = sorted(reads, key=lambda value: value.serial)
+    return decided(_has_few_large, node.size, *(value.size for value in oldest_first))
+
+
+def _has_few_large(size: int, *reads: int) -> bool:
+    return sum(2 * read > size for read in reads) <= _MOST_READS

@@ -54,11 +54,11 @@ class Split:
         self.differentiable = tuple(output in active for output in graph.outputs[:results])
         self._heads = [ir.placeholder(*output.type) for output in graph.outputs[:results]]
         self.holds_loss = holds_loss(active)
-        self._gradients: dict[tuple[Flags, Flags], list[Value | None]] = {}
 
         outputs = self._simplified(graph.outputs)
         everywhere = (True,) * results if self.holds_loss else ()
-        grads = self._gradients_for(self.differentiable, everywhere)
+        grads = self._simple_gradients(self.differentiable, everywhere, self._simplified)
+        self._usual = (self.differentiable, everywhere), grads
         needs = [grad for grad in grads if grad is not None]
         # Of several outputs that are one value, the oldest is saved, in whatever order they come.
         youngest_first = sorted(range(results), key=lambda i: -outputs[i].serial)
@@ -75,13 +75,17 @@ class Split:
         return gradients(self._graph, heads, self._wanted, outputs, self._finite)
 
     def _gradients_for(self, given: Flags, reached: Flags) -> list[Value | None]:
-        if (given, reached) not in self._gradients:
-            grads = self._differentiate(given, reached)
-            simple = iter(self._simplified([grad for grad in grads if grad is not None]))
-            self._gradients[given, reached] = [
-                None if grad is None else next(simple) for grad in grads
-            ]
-        return self._gradients[given, reached]
+        if (given, reached) == self._usual[0]:
+            return self._usual[1]
+        # On a branch, since what it merges at these sizes may differ at others.
+        return self._simple_gradients(given, reached, self._simplified.branch())
+
+    def _simple_gradients(
+        self, given: Flags, reached: Flags, simplified: Simplifier
+    ) -> list[Value | None]:
+        grads = self._differentiate(given, reached)
+        simple = iter(simplified([grad for grad in grads if grad is not None]))
+        return [None if grad is None else next(simple) for grad in grads]
 
     def backward(self, given: Flags, reached: Flags) -> tuple[Graph, list[int]]:
         """Return the graph for the `given` heads, and which of the wanted inputs it serves."""

@@ -9,11 +9,11 @@ import numpy as np
 from minigluon.base import DType, Shape, int32, int64
 from minigluon.compiler.ir import philox
 from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
-from minigluon.compiler.ir.value import Value, cast, constant, number_of
+from minigluon.compiler.ir.value import Value, cast, constant_of, number_of
 
 PRIMITIVES["input"] = Primitive("input", rebuild=lambda y: y)
 PRIMITIVES["constant"] = Primitive(
-    "generator", rebuild=lambda y: constant(number_of(y), y.dtype), numpy=number_of
+    "generator", rebuild=lambda y: constant_of(y.attrs.bits, y.dtype), numpy=number_of
 )
 
 

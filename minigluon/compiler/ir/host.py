@@ -17,6 +17,7 @@ from minigluon.compiler.ir.graph import with_bodies
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
 from minigluon.compiler.ir.value import Results, Type, Value, check_shape
+from minigluon.compiler.sizes import current_example, with_all_fixed
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +61,8 @@ def host_call(
     A call whose results are unused or empty does not run. One with an `effect` never runs a second
     time for the sake of a gradient.
     """
+    if (example := current_example()) is not None:  # The function may hold any free number.
+        function = with_all_fixed(function, example)
     kinds = tuple(Type(tuple(shape), np.dtype(dtype)) for shape, dtype in results)
     for kind in kinds:
         check_shape(kind.shape)

@@ -15,6 +15,7 @@ from minigluon.compiler.ir.graph import Graph, ancestors, substitute
 from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
 from minigluon.compiler.ir.value import Results, Type, Value, cast, constant, placeholder
 from minigluon.compiler.ir.views import reshape
+from minigluon.compiler.sizes import distinct
 from minigluon.support.cache import cached_property
 
 MOST_STEPS = 1_000_000
@@ -137,10 +138,11 @@ def scan(
     Return the last carries and the stacked outputs. The body is called once, on placeholders. It
     may use outer values, and what it computes from those alone runs once, before the loop.
     """
-    lengths = {sequence.shape[0] for sequence in sequences} | ({length} - {None})
+    given = [length, *(sequence.shape[0] for sequence in sequences)]
+    lengths = distinct(size for size in given if size is not None)
     if len(lengths) != 1:
         raise MXNetError(f"sequences must have one length along axis 0, got {list(sequences)}")
-    steps = lengths.pop() or 0
+    steps = lengths[0]
     if steps > MOST_STEPS:
         raise MXNetError(f"a loop has at most {MOST_STEPS:,} steps, got {steps:,}")
     states = [placeholder(*carry.type) for carry in carries]

@@ -17,7 +17,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigluon.base import FLOATS, HALVES, MXNetError, MXNetIndexError, boolean, float32, int8
+from minigluon.base import (
+    FLOATS,
+    HALVES,
+    DType,
+    MXNetError,
+    MXNetIndexError,
+    boolean,
+    float32,
+    int8,
+)
 from minigluon.compiler.ir import numerics, special
 from minigluon.compiler.ir.rules import PRIMITIVES, Primitive, Rule
 from minigluon.compiler.ir.value import (
@@ -180,11 +189,21 @@ POINTWISE: dict[str, Pointwise] = {
 
 def numpy_form(node: Value) -> Callable[..., np.ndarray]:
     """Return the function that computes a cast, or a row of the table, on NumPy arrays."""
-    dtype, given = node.dtype, node.inputs[-1].dtype
-    if node.op == "cast":
+    return _numpy_form(node.op, node.dtype, node.inputs[-1].dtype)
+
+
+def folded(op: str, dtype: DType, dtypes: tuple[DType, ...], *bits: bytes) -> bytes:
+    """Return the bits of a cast or a row, for constants of these `dtypes` and `bits`."""
+    numbers = [np.frombuffer(each, given).reshape(()) for each, given in zip(bits, dtypes)]
+    with np.errstate(all="ignore"):
+        return numerics.convert(_numpy_form(op, dtype, dtypes[-1])(*numbers), dtype).tobytes()
+
+
+def _numpy_form(op: str, dtype: DType, given: DType) -> Callable[..., np.ndarray]:
+    if op == "cast":
         return numerics.converter(given, dtype)
-    row = POINTWISE[node.op]
-    function, suits_bools = row.numpy, row.compares or node.op in ("and", "or", "xor", "where")
+    row = POINTWISE[op]
+    function, suits_bools = row.numpy, row.compares or op in ("and", "or", "xor", "where")
     if given not in HALVES and (given != boolean or suits_bools):
         return function
     wide = int8 if given == boolean else float32
@@ -229,7 +248,7 @@ def kept_copy(x: Value) -> Value:
 
 
 class Require(NamedTuple):
-    complaint: str
+    complaint: str  # Or a formula that gives the text.
     error: type[MXNetError]
 
 

@@ -21,22 +21,24 @@ graph(x0: float32[3]):
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-
-import numpy as np
+import copy
+from collections.abc import Hashable, MutableMapping, Sequence
 
 from minigluon.base import FLOATS
 from minigluon.compiler.ir.graph import Graph, ancestors
-from minigluon.compiler.ir.pointwise import numpy_form
+from minigluon.compiler.ir.pointwise import folded
 from minigluon.compiler.ir.value import (
     Value,
     broadcast_to,
     constant,
+    constant_of,
+    holds_number,
     number_of,
     originating,
-    uniform_number,
+    uniform_constant,
 )
 from minigluon.compiler.ir.views import pieces_of, place, reshape, transpose
+from minigluon.compiler.sizes import equal, formula, size_dict
 
 
 def simplify(graph: Graph) -> Graph:
@@ -52,8 +54,14 @@ class Simplifier:
 
     def __init__(self, inputs: Sequence[Value] = (), rewrites: bool = True) -> None:
         self._done = {value: value for value in inputs}
-        self._by_structure: dict[Hashable, Value] = {}
+        self._by_structure: MutableMapping[Hashable, Value] = size_dict()
         self._rewrites = rewrites
+
+    def branch(self) -> Simplifier:
+        """Return a simplifier that goes on from here, and leaves this one as it is."""
+        twin = Simplifier(rewrites=self._rewrites)
+        twin._done, twin._by_structure = dict(self._done), copy.copy(self._by_structure)
+        return twin
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:
         done = self._done
@@ -109,11 +117,11 @@ def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:
 def _simpler_view(view: Value, x: Value) -> Value | None:
     if view.op == "broadcast" and x.op == "constant" and view.shape:
         return None
-    if (number := uniform_number(x)) is not None:
-        return constant(number, view.dtype, view.shape)
+    if (number := uniform_constant(x)) is not None:
+        return constant_of(number.attrs.bits, view.dtype, view.shape)
     if view.op == "slice" and x.op == "place":
         for piece, region in pieces_of(x):
-            if (region, piece.shape) == (view.attrs.region, view.shape):
+            if equal((region, piece.shape), (view.attrs.region, view.shape)):
                 return piece
     if view.op == x.op == "transpose":
         return transpose(x.inputs[0], [x.attrs.order[axis] for axis in view.attrs.order])
@@ -150,23 +158,25 @@ def _simpler_overwrite(
 
 
 def _simpler_pointwise(node: Value, inputs: Sequence[Value]) -> Value | None:
-    numbers = list(map(uniform_number, inputs))
-    if numbers[0] is not None and all(number is not None for number in numbers):
-        with np.errstate(all="ignore"):
-            return constant(numpy_form(node)(*numbers), node.dtype, node.shape)
+    numbers = list(map(uniform_constant, inputs))
+    if None not in numbers:
+        dtypes = tuple(value.dtype for value in inputs)
+        operands = [number.attrs.bits for number in numbers if number is not None]
+        bits = formula(folded, node.op, node.dtype, dtypes, *operands)
+        return constant_of(bits, node.dtype, node.shape)
     x, first, last = inputs[0], numbers[0], numbers[-1]
     if node.op == "where" and first is not None:
-        return inputs[1 if first else 2]
-    if first is None and last is None:
-        return None
-    if node.op == "mul" and first == 1:
+        return inputs[2 if holds_number(first, 0) else 1]
+    if node.op == "mul" and first is not None and holds_number(first, 1):
         return inputs[1]
-    if node.op in ("mul", "div", "pow") and last == 1:
+    if last is None:
+        return None
+    if node.op in ("mul", "div", "pow") and holds_number(last, 1):
         return x
-    if node.op == "pow" and last == 2:
+    if node.op == "pow" and holds_number(last, 2):
         return x * x
-    if node.op == "pow" and last == 3:
+    if node.op == "pow" and holds_number(last, 3):
         return x * x * x
-    if node.op == "pow" and x.dtype in FLOATS and last == -1:
+    if node.op == "pow" and x.dtype in FLOATS and holds_number(last, -1):
         return 1 / x
     return None

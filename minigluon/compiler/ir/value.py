@@ -13,6 +13,7 @@ import numpy as np
 from minigluon.base import MAX_AXES, MAX_ELEMENTS, DType, MXNetError, Shape, boolean
 from minigluon.compiler.ir.numerics import convert
 from minigluon.compiler.ir.rules import PRIMITIVES
+from minigluon.compiler.sizes import decided, equal, fixed, formula
 
 
 class Type(NamedTuple):
@@ -94,7 +95,7 @@ class Value:
         self.origin = origin or _current.origin
         self.serial = next(_serials)  # A value is younger than its inputs, so this sorts a graph.
         plain = 0 < self.size <= MAX_ELEMENTS and len(shape) <= MAX_AXES
-        if not plain or (op in _SHAPED_FREELY and shape and min(shape) < 0):
+        if not plain or (op in _SHAPED_FREELY and _has_negative(self.shape)):
             check_shape(self.shape)
 
     @property
@@ -200,17 +201,21 @@ class Results(Value):
 
 
 class Constant(NamedTuple):
-    bits: bytes  # As bytes, NaN equals NaN and -0.0 is not 0.0.
+    bits: bytes  # As bytes, NaN equals NaN and -0.0 is not 0.0. They may be a formula.
 
 
 Operand = Value | float
+
+
+def _has_negative(shape: Shape) -> bool:
+    return any([size < 0 for size in shape])  # noqa: C419 (quicker; `min` would leave guards)
 
 
 def check_shape(shape: Shape) -> None:
     """Refuse a shape that no array can have."""
     if len(shape) > MAX_AXES:
         raise MXNetError(f"an array has at most {MAX_AXES} axes, got {len(shape)}")
-    if shape and min(shape) < 0:
+    if _has_negative(shape):
         raise MXNetError(f"sizes must not be negative, got shape {shape}")
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise MXNetError(f"shape {shape} is past the limit of 2**48 elements")
@@ -223,24 +228,46 @@ def placeholder(shape: Shape, dtype: DType) -> Value:
 
 def constant(number: float | np.ndarray, dtype: DType, shape: Shape = ()) -> Value:
     """Return `number`, cast to `dtype`, at every position of `shape`."""
-    bits = convert(number, dtype).tobytes()
+    return constant_of(formula(_bits, number, dtype), dtype, shape)
+
+
+def _bits(number: Any, dtype: DType) -> bytes:
+    return convert(number, dtype).tobytes()
+
+
+def constant_of(bits: bytes, dtype: DType, shape: Shape = ()) -> Value:
     return broadcast_to(Value("constant", (), (), dtype, Constant(bits)), shape)
 
 
 def number_of(value: Value) -> np.ndarray:
-    """Return what a constant holds, as an array with no axes."""
-    return np.frombuffer(value.attrs.bits, value.dtype).reshape(())
+    """Return what a constant holds, as an array with no axes. This fixes a free number."""
+    return np.frombuffer(fixed(value.attrs.bits), value.dtype).reshape(())
+
+
+def holds_number(value: Value, number: int) -> bool:
+    """Tell whether a constant equals `number`. A free one stays free."""
+    return decided(_is_number, value.attrs.bits, value.dtype, number)
+
+
+def _is_number(bits: bytes, dtype: DType, number: int) -> bool:
+    return bool(np.frombuffer(bits, dtype)[0].item() == number)
+
+
+def uniform_constant(value: Value) -> Value | None:
+    """Return the constant that `value` is, or broadcasts."""
+    source = value.inputs[0] if value.op == "broadcast" else value
+    return source if source.op == "constant" else None
 
 
 def uniform_number(value: Value) -> np.ndarray | None:
     """Return the number that `value` holds everywhere, if it is a constant or its broadcast."""
-    source = value.inputs[0] if value.op == "broadcast" else value
-    return number_of(source) if source.op == "constant" else None
+    source = uniform_constant(value)
+    return None if source is None else number_of(source)
 
 
 def broadcast_to(x: Value, shape: Shape) -> Value:
     """Repeat `x` along new leading axes and along its axes of size 1."""
-    if x.shape == tuple(shape):
+    if equal(x.shape, tuple(shape)):
         return x
     if x.ndim > len(shape) or any(n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1])):
         raise MXNetError(f"cannot broadcast {x} to shape {tuple(shape)}")
@@ -249,17 +276,18 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """Return the shape that all of `shapes` broadcast to."""
-    if len(distinct_shapes := set(shapes) - {()}) == 1:
-        return tuple(distinct_shapes.pop())
+    with_axes = [shape for shape in shapes if shape]
+    if with_axes and with_axes.count(with_axes[0]) == len(with_axes):
+        return tuple(with_axes[0])
     result = []
     for sizes in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
-        distinct = set(sizes) - {1}
-        if len(distinct) > 1:
+        wide = [size for size in sizes if size != 1]
+        if wide and wide.count(wide[0]) < len(wide):
             raise MXNetError(
                 f"shapes {' and '.join(map(str, shapes))} do not broadcast: "
                 "counted from the right, sizes must be equal or 1"
             )
-        result.append(distinct.pop() if distinct else 1)
+        result.append(wide[0] if wide else 1)
     return tuple(result[::-1])
 
 

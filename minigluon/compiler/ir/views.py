@@ -12,6 +12,7 @@ from minigluon.base import MXNetError, Shape, computing_dtype
 from minigluon.compiler.ir.numerics import Array
 from minigluon.compiler.ir.rules import PRIMITIVES, Primitive, Rule
 from minigluon.compiler.ir.value import Value, common_dtype, constant
+from minigluon.compiler.sizes import equal
 
 Region = tuple[tuple[int, int], ...]  # A (start, step) for each axis.
 
@@ -26,7 +27,7 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     """Give the elements of `x`, in row-major order, a new shape."""
     if math.prod(shape) != x.size:
         raise MXNetError(f"cannot reshape {x} ({x.size} elements) to shape {tuple(shape)}")
-    return x if x.shape == tuple(shape) else Value("reshape", (x,), shape, x.dtype)
+    return x if equal(x.shape, tuple(shape)) else Value("reshape", (x,), shape, x.dtype)
 
 
 PRIMITIVES["reshape"] = Primitive(
@@ -70,16 +71,40 @@ class Slice(NamedTuple):
 def strided_slice(x: Value, region: Region, shape: Shape) -> Value:
     """Take `shape[i]` elements along each axis, from `region[i]`'s start, at its step."""
     _check_region(region, shape, x.shape)
-    if shape == x.shape and all(part == (0, 1) for part in region):
+    if all(part == (0, 1) for part in region) and equal(shape, x.shape):
         return x
     return Value("slice", (x,), shape, x.dtype, Slice(region))
 
 
 def slices(x: Value, parts: Sequence[slice]) -> Value:
     """Apply Python slices to the leading axes."""
-    ranges = [range(n)[part] for n, part in zip(x.shape, [*parts, *[slice(None)] * x.ndim])]
-    region = tuple((r.start if r else 0, r.step if len(r) > 1 else 1) for r in ranges)
-    return strided_slice(x, region, tuple(map(len, ranges)))
+    taken = [_taken(n, part) for n, part in zip(x.shape, [*parts, *[slice(None)] * x.ndim])]
+    region = tuple((start, step) for start, step, _ in taken)
+    return strided_slice(x, region, tuple(count for _, _, count in taken))
+
+
+def _taken(size: int, part: slice) -> tuple[int, int, int]:
+    """Return the start, the step and the length of `range(size)[part]`, which would fix sizes.
+
+    >>> _taken(10, slice(-3, None)), _taken(10, slice(20, 2, -3)), _taken(10, slice(7, 3))
+    ((7, 1, 3), (9, -3, 3), (0, 1, 0))
+    """
+    step = 1 if part.step is None else part.step
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clipped(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        return max(bound + size, low) if bound < 0 else min(bound, high)
+
+    if step > 0:
+        start, stop = clipped(part.start, low), clipped(part.stop, high)
+    else:
+        start, stop = clipped(part.start, high), clipped(part.stop, low)
+    count = -((start - stop) // step)
+    if count > 1:
+        return start, step, count
+    return (start, 1, 1) if count == 1 else (0, 1, 0)
 
 
 def _check_region(region: Region, part: Shape, whole: Shape) -> None:
@@ -168,7 +193,7 @@ class Window(NamedTuple):
 def window(x: Value, kernel: Shape, stride: Shape, dilation: Shape) -> Value:
     """Slide a window over the last axes: (*lead, *space) becomes (*lead, *positions, *kernel)."""
     lead = x.ndim - len(kernel)
-    if lead < 0 or min((*kernel, *stride, *dilation)) < 1:
+    if lead < 0 or any(n < 1 for n in (*kernel, *stride, *dilation)):
         raise MXNetError(
             f"kernel {kernel}, stride {stride} and dilation {dilation} do not suit {x}"
         )
@@ -176,7 +201,7 @@ def window(x: Value, kernel: Shape, stride: Shape, dilation: Shape) -> Value:
         (n - (k - 1) * d - 1) // s + 1
         for n, k, s, d in zip(x.shape[lead:], kernel, stride, dilation, strict=True)
     ]
-    if min(positions) < 1:
+    if any(n < 1 for n in positions):
         raise MXNetError(f"kernel {kernel} with dilation {dilation} is larger than {x}")
     shape = (*x.shape[:lead], *positions, *kernel)
     return Value("window", (x,), shape, x.dtype, Window(stride, dilation))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigluon.base import MXNetError
 from minigluon.compiler.backend import reference
@@ -17,11 +18,17 @@ from minigluon.compiler.grad import reach
 from minigluon.compiler.grad.split import Flags, Split
 from minigluon.compiler.ir import Graph
 from minigluon.compiler.ir.host import calls_in
+from minigluon.compiler.ir.resizing import resized
 from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.runtime import collector, location
+from minigluon.compiler.runtime.free_plans import FreePlans
 from minigluon.compiler.runtime.lowering import build, is_small
+from minigluon.compiler.sizes import Cases, Example, Guards, Space
 from minigluon.support.cache import LeastRecentlyUsed, cached_property
 from minigluon.support.config import settings
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _strides = operator.attrgetter("strides")
 _LARGE = 1 << 24  # Elements, beside which the microseconds to read Python's stack do not count.
@@ -33,11 +40,16 @@ class Program:
     Its last `len(updates)` outputs are not returned, but written into the inputs at the positions
     `updates`. If it makes random `draws`, its last input is their key. An `imperative` program is
     a single operator, which runs straight on NumPy when it is small.
+
+    If the graph has free sizes, what runs is the program `at` some sizes. All those share one
+    derivative and one plan, as far as their guards allow.
     """
 
     backward = False  # Whether it computes gradients.
     whole = False  # Whether Ctrl-C must wait for its end, since it updates weights.
     saved = 0  # How many of its results, at the end, only its backward pass will read.
+    sizes: Example | None = None  # What it is `at`.
+    _simple: Graph | None = None  # The simplified graph, if that came with it.
 
     def __init__(
         self,
@@ -50,6 +62,9 @@ class Program:
         self.graph, self.ctx, self.updates = ctx.device.prepare(graph), ctx, tuple(updates)
         self.draws, self.imperative = draws, imperative
         self.results = len(graph.outputs) - len(updates)
+        self._start_caches()
+
+    def _start_caches(self) -> None:
         self._executables: LeastRecentlyUsed[Run] = LeastRecentlyUsed(16)
         # Two shortcuts past that cache: the latest call's entry, which spares hashing a key, and
         # for a small operator its NumPy form, which takes any strides and so needs no key at all.
@@ -57,9 +72,28 @@ class Program:
         self._when_small: Any = None  # A `reference.Executable`, whose buffers are NumPy's.
         self.derivatives: LeastRecentlyUsed[Derivative] = LeastRecentlyUsed(64)
 
+    def at(self, sizes: Example) -> Self:
+        """Return this program of free sizes at given ones. They must pass its graph's guards."""
+        if "_general" not in vars(self):
+            self._general = _General(self, sizes.space)
+        twin = copy.copy(self)
+        del twin.graph
+        vars(twin).pop("simplified", None)
+        twin.sizes = sizes
+        twin._start_caches()
+        return twin
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Only a program that is `at` some sizes gets here, and few need their own graph."""
+        assert self.sizes is not None
+        return resized(self._general.graph, self.sizes)
+
     @cached_property
     def simplified(self) -> Graph:
-        return simplify(self.graph)
+        if self._simple is None:
+            return simplify(self.graph)
+        return self._simple if self.sizes is None else resized(self._simple, self.sizes)
 
     def run(self, arrays: Sequence[Buffer], into: Sequence[Buffer | None] = ()) -> list[Buffer]:
         """Return the results for `arrays`, which have the inputs' types and any strides.
@@ -100,7 +134,17 @@ class Program:
         key = (settings.variant, *map(_strides, arrays))
         return self._executables.get(key) or self._executables.put(key, self._build(arrays))
 
+    def guards_for(self, arrays: Sequence[Buffer]) -> Guards | None:
+        """Return at which other sizes its plan serves. Inputs past `arrays` are row-major."""
+        if self.sizes is None:
+            return None
+        return self._general.plans.guards_for(arrays, self.sizes.values, self.whole)
+
     def _build(self, arrays: Sequence[Buffer]) -> Run:
+        if self.sizes is not None:
+            shared = self._general.plans.executable_for(arrays, self.sizes.values, self.whole)
+            if shared is not None:
+                return shared
         accesses = [access_of(x) for x in arrays]
         role = Role(self.imperative, self.backward, self.saved, self.whole)
         with collector.paused():
@@ -115,8 +159,36 @@ class Program:
         derivative = self.derivatives.get(wanted)
         if derivative is None:
             with collector.paused():
-                derivative = self.derivatives.put(wanted, Derivative(self, wanted))
+                if self.sizes is None:
+                    derivative = Derivative(self, wanted)
+                else:
+                    derivative = self._general.derivative(self, wanted)
+            self.derivatives.put(wanted, derivative)
         return derivative
+
+
+class _General:
+    """What the programs of one graph share, whatever sizes they are `at`."""
+
+    def __init__(self, program: Program, space: Space) -> None:
+        graph, simple = program.graph, program._simple
+        self.graph = graph
+        self.plans = FreePlans(
+            lambda: simple or simplify(graph), space, program.ctx, program.updates, program.saved
+        )
+        self._derivatives: LeastRecentlyUsed[Cases[Derivative]] = LeastRecentlyUsed(64)
+
+    def derivative(self, program: Program, wanted: tuple[bool, ...]) -> Derivative:
+        assert program.sizes is not None
+        known, space = self._derivatives, program.sizes.space
+        cases = known.get(wanted) or known.put(wanted, Cases(space))
+        guards, found = cases.get(
+            program.sizes.values, lambda: Derivative(program, wanted, self.graph)
+        )
+        return found.at(program.sizes, guards)
+
+
+_Backward = tuple[Program, list[int]]
 
 
 class Derivative:
@@ -125,12 +197,17 @@ class Derivative:
     Those are of the class of `program`, so whatever ran that can run them.
     """
 
-    def __init__(self, program: Program, wanted: tuple[bool, ...]) -> None:
-        graph, self._kind = program.graph, type(program)
+    guards: Guards | None = None  # If it is `at` some sizes: at which others it saves the same.
+
+    def __init__(
+        self, program: Program, wanted: tuple[bool, ...], graph: Graph | None = None
+    ) -> None:
+        graph, self._kind = graph or program.graph, type(program)
         self._wanted = [position for position, wants in enumerate(wanted) if wants]
         inputs = [graph.inputs[i] for i in self._wanted]
         self._split = Split(graph, inputs, program.results, settings.finite)
-        self._backward: LeastRecentlyUsed[tuple[Program, list[int]]] = LeastRecentlyUsed(64)
+        self._backward: LeastRecentlyUsed[_Backward] = LeastRecentlyUsed(64)
+        self._free_backward: LeastRecentlyUsed[Cases[_Backward]] = LeastRecentlyUsed(64)
         self.differentiable, self.saved = self._split.differentiable, self._split.saved
         self.holds_loss, self._graph = self._split.holds_loss, graph
         self._inputs_behind: dict[int, list[int]] = {}
@@ -139,7 +216,7 @@ class Derivative:
         )
         self.forward.backward = program.backward
         self.forward.saved = self.forward.results - program.results
-        self.forward.simplified = self._split.forward
+        self.forward._simple = self._split.forward
         # An imperative call's graph has no line. What can fail in its backward pass is Python code,
         # or finding much memory, so only calls with those note where they were made.
         origins = [node.origin for node in graph.nodes if program.imperative and node.origin]
@@ -155,6 +232,12 @@ class Derivative:
     def plain_backward(self) -> tuple[Program, list[int]]:
         """What `backward` returns for the head of the one result."""
         return self.backward((True,), create_graph=False)
+
+    def at(self, sizes: Example, guards: Guards) -> Derivative:
+        twin = copy.copy(self)
+        twin.guards = guards
+        twin.forward, twin._backward = self.forward.at(sizes), LeastRecentlyUsed(64)
+        return twin
 
     def inputs_behind(self, result: int) -> list[int]:
         """Return the positions of the inputs that a backward pass reaches from one result."""
@@ -173,23 +256,29 @@ class Derivative:
         It takes the inputs, then the saved values (but not with `create_graph`), then the heads.
         See `Split` for `reached`.
         """
-        found = self._backward.get((given, create_graph, reached))
-        if found is None:
-            split, forward = self._split, self.forward
-            differentiate = split.differentiable_backward if create_graph else split.backward
-            with collector.paused():
-                graph, served = differentiate(given, reached)
-            program = self._kind(graph, forward.ctx, imperative=forward.imperative)
-            program.backward = True
-            if create_graph:
-                _refuse_repeated_effects(forward, program)
-            found = program, [self._wanted[i] for i in served]
-            self._backward.put((given, create_graph, reached), found)
-        return found
+        key = given, create_graph, reached
+        if (found := self._backward.get(key)) is not None:
+            return found
+        if (sizes := self.forward.sizes) is None:
+            return self._backward.put(key, self._new_backward(*key))
+        cases = self._free_backward.get(key) or self._free_backward.put(key, Cases(sizes.space))
+        _, (program, positions) = cases.get(sizes.values, lambda: self._new_backward(*key))
+        return self._backward.put(key, (program.at(sizes), positions))
+
+    def _new_backward(self, given: Flags, create_graph: bool, reached: Flags) -> _Backward:
+        split, forward = self._split, self.forward
+        differentiate = split.differentiable_backward if create_graph else split.backward
+        with collector.paused():
+            graph, served = differentiate(given, reached)
+        program = self._kind(graph, forward.ctx, imperative=forward.imperative)
+        program.backward = True
+        if create_graph:
+            _refuse_repeated_effects(split.forward, program)
+        return program, [self._wanted[i] for i in served]
 
 
-def _refuse_repeated_effects(forward: Program, backward: Program) -> None:
-    effects = {call for call in calls_in(forward.graph.nodes) if call.effect}
+def _refuse_repeated_effects(forward: Graph, backward: Program) -> None:
+    effects = {call for call in calls_in(forward.nodes) if call.effect}
     for call in calls_in(backward.simplified.nodes) if effects else ():
         if call in effects:
             raise MXNetError(

@@ -2,7 +2,8 @@
 
 This is what `hybridize()` gives a block. A call looks for a program by its arguments' types and the
 modes, and checks that program's guards: is the Python state that the code read still the same? On
-a miss it compiles an earlier trace for the new types or, if none serves, traces the code again.
+a miss it takes a trace with free sizes (see `free_traces`) at the call's own. If there is none, it
+compiles an earlier trace for the new types or traces the code again, with what has changed free.
 
 >>> from types import SimpleNamespace
 >>> from minigluon import nd
@@ -16,7 +17,7 @@ a miss it compiles an earlier trace for the new types or, if none serves, traces
 >>> call(nd.ones(2))
 tracing
 [2.0, 2.0]
->>> call(nd.ones(3))  # A new program, from the same trace.
+>>> call(nd.ones(3))  # A program for all sizes, from the same trace.
 [2.0, 2.0, 2.0]
 >>> settings.gain = 5
 >>> call(nd.ones(2))  # A guard fails.
@@ -27,6 +28,7 @@ tracing
 from __future__ import annotations
 
 import collections
+import contextlib
 import operator
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -46,6 +48,8 @@ from minigluon.core.tape import source_of, write_refused
 from minigluon.core.tracing import calls
 from minigluon.core.tracing.backoff import Backoff
 from minigluon.core.tracing.calls import Traced
+from minigluon.core.tracing.free_axes import spelling
+from minigluon.core.tracing.free_traces import Call, FreeTrace, FreeTraces
 from minigluon.core.tracing.nesting import CallStructure, flatten_call
 from minigluon.core.tracing.retraces import Miss
 from minigluon.core.tracing.state.generators import is_only_thread
@@ -59,6 +63,7 @@ from minigluon.support.cache import LeastRecentlyUsed
 NOT_COMPILED = object()  # A function may return anything, None included.
 
 _STATES_PER_CALL = 8
+_MOST_RESIZED = 48
 _kind = operator.attrgetter("_data.shape", "_data.dtype", "_ctx")
 
 Function = Callable[..., Any]
@@ -128,11 +133,21 @@ def _keep(cache: _Entries, key: Hashable, entry: _Entry, change: Mismatch | None
     cache.put(key, entries[: cache.limit])
 
 
-def _compile(traced: Traced, types: list[Type]) -> _Entry:
+def _compile(traced: Traced, types: Sequence[Type]) -> Compiled:
     with collector.paused():
-        compiled = traced.trace.compile(types)
+        return traced.trace.compile(types)
+
+
+def _entry_of(traced: Traced, compiled: Compiled | None) -> _Entry:
+    if compiled is None:
+        return _Entry(traced)
     captured = enumerate(compiled.captured, len(compiled.positions))
     return _Entry(traced, compiled, [at for at, array in captured if isinstance(array, int)])
+
+
+def _with_numbers(key: Hashable, variables: Sequence[float | None]) -> Hashable:
+    """Return the key of a call's program. Guards do not check the numbers that may be free."""
+    return (key, *map(spelling, variables)) if variables else key
 
 
 def _context_of(who: str, contexts: list[Context], objects: list[Any]) -> Context:
@@ -156,6 +171,9 @@ class TraceCache:
     def __init__(self) -> None:
         self._traces: _Entries = LeastRecentlyUsed(16, len)  # Each serves all types.
         self._programs: _Entries = LeastRecentlyUsed(256, len)
+        self.free = FreeTraces()
+        self._variables = self.free.variables.watched
+        self._resized: dict[Hashable, None] = {}  # The keys of its programs, the oldest first.
         self._backoff, self._has_warned = Backoff(), False
         self.owner: object = None  # The block whose state the guards look at.
         self.latest: _Latest | None = None
@@ -204,8 +222,12 @@ class TraceCache:
         assert outcome is not None
         if outcome.writes:
             with calls.turn:  # A trace in another thread would take them for its own.
-                return outcome.finish(things, arrays)
-        return arrays[0] if outcome.is_one_array else outcome.finish(things, arrays)
+                return outcome.finish(things, arrays, compiled.program.sizes)
+        return (
+            arrays[0]
+            if outcome.is_one_array
+            else outcome.finish(things, arrays, compiled.program.sizes)
+        )
 
     def prepare(
         self, who: str, function: Function, args: Args, kwargs: dict[str, Any]
@@ -222,7 +244,8 @@ class TraceCache:
             types = list(map(_kind, arrays))
             where: Sequence[Any] = types if arrays else [current_context()]
             key = (call, mode_key(), modes.recording, *where)
-            entries = self._programs.get(key) or []
+            whole = _with_numbers(key, self.free.variables.numbers()) if self._variables else key
+            entries = self._programs.get(whole) or []
         except (TypeError, AttributeError):
             got = ", ".join(type(x).__name__ for x in (*args, *kwargs.values()))
             raise MXNetValueError(
@@ -255,29 +278,47 @@ class TraceCache:
                 views.refuse_if_in_a_leaf(inputs[position], who)
         return traced, compiled, inputs, things
 
-    def _new_entry(self, key: Hashable, request: _Request) -> tuple[_Entry, list[Any]]:
+    def call_of(self, args: Args, kwargs: dict[str, Any]) -> Call:
+        """Return a call in the form in which `free` looks it up."""
+        return self._call_of("explain", *flatten_call(args, kwargs))
+
+    def _call_of(
+        self, who: str, structure: CallStructure, arrays: list[NDArray], objects: list[Any]
+    ) -> Call:
+        ctx = _context_of(who, [array._ctx for array in arrays], objects)
+        training, policy = mode_key()
+        mode = training, modes.recording, policy, ctx
+        return self.free.call_of(structure, [array._type for array in arrays], mode)
+
+    def _new_entry(self, of_arguments: Hashable, request: _Request) -> tuple[_Entry, list[Any]]:
         """Make the program for a call, from an earlier trace if one serves."""
+        call = self._call_of(request.who, request.call, request.arrays, request.objects)
+        key = _with_numbers(of_arguments, call.variables)
         change = _search(self._programs.get(key) or [], request)
         if isinstance(change, tuple):  # Another thread has made it meanwhile.
             return change
-        ctx = _context_of(request.who, [x._ctx for x in request.arrays], request.objects)
-        types = [array._type for array in request.arrays]
-        training, policy = mode_key()
-        mode = training, modes.recording, policy
-        trace_key = (request.call, *mode, ctx)
-        known = _search(self._traces.get(trace_key) or [], request)
-        is_new = not isinstance(known, tuple)
-        if isinstance(known, tuple):
-            entry, things = known
-            traced = entry.traced
-        else:
+        for free, compiled in self.free.serving(call):
+            things = free.traced.check(request.args, request.kwargs, request.arrays)
+            if isinstance(things, list):
+                self._backoff.hits += 1
+                return self._keep_resized(key, _entry_of(free.traced, compiled)), things
+            change = change or things
+        known = _search(self._traces.get((request.call, call.mode)) or [], request)
+        replay = known[0].traced if isinstance(known, tuple) else None
+        if not isinstance(known, tuple):
             change = change or known
-            traced, things = self._trace(request, types, ctx, change)
-            if not traced.trace.reads_types:
-                _keep(self._traces, trace_key, _Entry(traced), change)
-        entry = _Entry(traced) if traced.obstacle else _compile(traced, types)
-        _keep(self._programs, key, entry, change)
+        if change is not None and change.number is not None:
+            self.free.variables.note_change(change.number)
+            call = self.free.call_of(request.call, call.types, call.mode)
+            key = _with_numbers(of_arguments, call.variables)
+        if replay is None and self._backoff.skips() and not request.insist:
+            raise Untraceable(self._backoff.reason)
+        entry, things = self._compile_for(key, request, call, replay, change)
+        traced = entry.traced
+        self.free.note(call, compiles=traced.obstacle is None)
+        is_new = traced is not replay
         reads_types, changed = traced.trace.reads_types, change.label if change else ""
+        types, mode, ctx = list(call.types), call.mode[:-1], call.mode[-1]
         self.misses.append(
             Miss(request.call, types, ctx, *mode, user_line(), is_new, reads_types, changed)
         )
@@ -285,20 +326,62 @@ class TraceCache:
             raise _Passing(traced.obstacle.reason)  # Only a call that meets it again warns.
         return entry, things
 
-    def _trace(
-        self, request: _Request, types: list[Type], ctx: Context, change: Mismatch | None
-    ) -> tuple[Traced, list[Any]]:
-        """Return a new trace and this call's things, unless traces have been of too little use."""
-        if self._backoff.skips() and not request.insist:
-            raise Untraceable(self._backoff.reason)
-        trace = Trace(types, ctx, self.symbol_type, self.namespaces)
-        traced = calls.trace_to_run(
-            trace, request.function, request.call, request.arrays, request.objects
-        )
+    def _compile_for(
+        self,
+        key: Hashable,
+        request: _Request,
+        call: Call,
+        replay: Traced | None,
+        change: Mismatch | None,
+    ) -> tuple[_Entry, list[Any]]:
+        """Make and keep a program: with what has changed free, or else for this call alone."""
+
+        def trace(structure: CallStructure, types: Sequence[Type]) -> Traced:
+            new = Trace(types, call.mode[-1], self.symbol_type, self.namespaces)
+            return calls.trace_to_run(
+                new, request.function, structure, request.arrays, request.objects
+            )
+
+        free = self.free.attempt(call, trace, replay)
+        if isinstance(free, FreeTrace):
+            things = self._things_for(free.traced, request, change, free.traced is not replay)
+            return self._keep_resized(key, _entry_of(free.traced, free.at(call.slots))), things
+        traced, compiled = replay, None
+        if replay is not None and not replay.obstacle:
+            with contextlib.suppress(MXNetError):  # The code itself then raises it, at its line.
+                compiled = _compile(replay, call.types)
+        if traced is None or (compiled is None and not traced.obstacle):
+            traced = trace(request.call, call.types)
+        things = self._things_for(traced, request, change, traced is not replay)
+        if traced is not replay and not traced.trace.reads_types:
+            _keep(self._traces, (request.call, call.mode), _Entry(traced), change)
+        if not traced.obstacle:
+            compiled = compiled or _compile(traced, call.types)
+            if free is not None:
+                self.free.give_up(call, free)
+        entry = _entry_of(traced, compiled)
+        _keep(self._programs, key, entry, change)
+        return entry, things
+
+    def _keep_resized(self, key: Hashable, entry: _Entry) -> _Entry:
+        """Keep a free trace's program at one call's sizes. It is cheap to make, so few are kept."""
+        self._resized[key] = None
+        if len(self._resized) > _MOST_RESIZED:
+            self._programs.discard(oldest := next(iter(self._resized)))
+            del self._resized[oldest]
+        _keep(self._programs, key, entry, None)
+        return entry
+
+    def _things_for(
+        self, traced: Traced, request: _Request, change: Mismatch | None, is_new: bool
+    ) -> list[Any]:
+        """Return what a trace's guards find in this call. Of a new trace, note its likely use."""
         things = traced.check(request.args, request.kwargs, request.arrays)
         if isinstance(things, Mismatch):  # As when one list is both an argument and an attribute.
             self._backoff.note_retrace(f"{things.label} is not what it was in the trace")
             raise _Passing(self._backoff.reason)
+        if not is_new:
+            return things
         if traced.obstacle:
             self._backoff.note_retrace(traced.obstacle.reason)
             if traced.obstacle.reason.startswith(DRAWS) and not is_only_thread():
@@ -307,7 +390,7 @@ class TraceCache:
             self._backoff.note_retrace("it initializes parameters in call after call")
         elif change is not None and not change.is_new_shape:
             self._backoff.note_retrace(f"{change.label} changes from call to call")
-        return traced, things
+        return things
 
     def note(self, args: Args, kwargs: dict[str, Any]) -> None:
         """Remember a call that runs without a trace, for `trace_latest`."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
+from minigluon.compiler.sizes import distinct
 from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
@@ -124,7 +125,7 @@ def foreach(
     _check_functions("foreach", body=body)
     sequences, data_nest = _flat("foreach", "data", data)
     states, state_nest = _flat("foreach", "init_states", init_states)
-    lengths = {None if in_untyped_trace() else x._peek().shape[0] for x in sequences}
+    lengths = distinct(None if in_untyped_trace() else x._peek().shape[0] for x in sequences)
     if len(lengths) != 1 or 0 in lengths:
         got = ", ".join(str(x._peek()) for x in sequences) or "none"
         raise MXNetError(f"foreach: data must be arrays with one length, 1 or more, got {got}")

@@ -155,7 +155,11 @@ class Effects:
         begun = []
         try:
             for effect, _ in self._effects:
-                effect.before()
+                if program.sizes is None:
+                    effect.before()
+                else:
+                    with program.sizes:  # A batch size may be free.
+                        effect.before()
                 begun.append(effect)
             results = self._results_of(program, inputs)
         except Exception:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from minigluon.compiler.ir import Origin, Value
+from minigluon.compiler.sizes import in_example, mapped
 from minigluon.ops import precision
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.ops.roles import Role
@@ -171,3 +172,16 @@ def linked(rows: list[Any], heads: list[tuple[int, int]]) -> list[Output]:
         }
         nodes.append(Node(name, op and OPERATORS[op], operands, attributes, annotations=notes))
     return [Output(nodes[number], position) for number, position in heads]
+
+
+def make_plain(nodes: Iterable[Node]) -> None:
+    """Give new copies of nodes the current example's values in the place of any free numbers."""
+    for node in nodes:
+        node.arguments = mapped(in_example, node.arguments)
+        node.attributes = mapped(in_example, node.attributes)
+        for key in node.attributes.keys() & _BODIES:
+            body = node.attributes[key]
+            new = copied(body.nodes, {x: x for x in body.inputs})
+            inner = [new[Output(old, 0)].node for old in body.nodes]
+            make_plain(inner)
+            node.attributes[key] = type(body)(body.inputs, inner, [new[x] for x in body.outputs])

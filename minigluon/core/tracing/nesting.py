@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -76,6 +76,20 @@ def holds_sparse(arguments: Iterable[Any]) -> bool:
         ):
             return True
     return False
+
+
+def with_numbers(call: CallStructure, replace: Callable[[Any], Any]) -> CallStructure:
+    """Return `call` with `replace(number)` for each `int` and `float` in it, in order."""
+    return _with_numbers(call[0], replace), _with_numbers(call[1], replace)
+
+
+def _with_numbers(structure: Structure, replace: Callable[[Any], Any]) -> Structure:
+    if structure is None or is_array(structure) or is_object(structure):
+        return structure
+    kind, contents, *rest = structure
+    if kind is not None:
+        return kind, tuple([_with_numbers(item, replace) for item in contents]), *rest
+    return (None, replace(contents)) if type(contents) in (int, float) else structure
 
 
 def unflatten(

@@ -43,6 +43,7 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.runtime.location import user_line
+from minigluon.compiler.sizes import identity
 from minigluon.context import Context
 from minigluon.core import creation, dispatch, keys
 from minigluon.core.dispatch import invoke
@@ -429,7 +430,7 @@ class Trace:
         """Return the program for arguments of `types`."""
         expansion = self.expansion
         inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
-        if [value.type for value in inputs[: len(types)]] != list(types):
+        if identity(tuple(value.type for value in inputs[: len(types)])) != identity(tuple(types)):
             expansion = self._replay([*types, *(value.type for value in inputs[len(types) :])])
             inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
         scope = expansion.scope
@@ -474,8 +475,5 @@ class Trace:
         for node, kind in zip(self._inputs, types):
             expansion.add_input(node, kind)
         for node in self.nodes:
-            try:
-                expansion.add(node)
-            except MXNetError as error:  # The user's line is not on the stack this time.
-                raise type(error)(f"{error}\n  at {node.origin.file}:{node.origin.line}") from None
+            expansion.add(node)
         return expansion

@@ -14,7 +14,7 @@ import numpy as np
 from minigluon.base import DType, MXNetError, Shape
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
-from minigluon.compiler.ir.simplify import uniform_number
+from minigluon.compiler.ir.value import uniform_number
 from minigluon.ops import checks
 from minigluon.ops.extended.triangles import above_diagonal, makediag, square, transposed, triangle
 from minigluon.ops.products import batch_dot

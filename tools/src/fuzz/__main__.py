@@ -13,7 +13,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from fuzz import comparing, tiny_kernels
+from fuzz import comparing, resized_graphs, tiny_kernels
 from minigluon.compiler.backend.cpu import compiler, executable, memory
 from minigluon.compiler.debug.temporaries import with_temporaries_as_results
 from minigluon.support import config
@@ -22,12 +22,12 @@ SANITIZERS = "-g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-
 BATCH = 2000  # The most graphs for one process, since it never unloads a kernel.
 
 
-def fuzz(seeds, log):
+def fuzz(seeds, log, check=comparing.check):
     """Check each graph. `log` gets a line for each, which is left open if the process dies."""
     for seed in seeds:
         print(seed, end=" ", file=log, flush=True)
         try:
-            comparing.check(seed)
+            check(seed)
         except Exception:
             print(f"Graph {seed} failed:\n{traceback.format_exc()}", flush=True)
             print("failed", file=log, flush=True)
@@ -84,6 +84,9 @@ def _options():
     parser.add_argument("--graphs", type=int, default=1000, help="how many to run (1000)")
     parser.add_argument("--seed", type=int, default=0, help="the number of the first graph (0)")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once (1)")
+    parser.add_argument(
+        "--sizes", action="store_true", help="call each graph at several sizes, beside new blocks"
+    )
     kernels = parser.add_mutually_exclusive_group()
     kernels.add_argument(
         "--sanitize", action="store_true", help="use the address and undefined-behaviour sanitizers"
@@ -108,7 +111,7 @@ def _child(seeds, options):
         if options.tcc:
             compiler.load_libraries = tiny_kernels.loader(folder)
         with options.log.open("w") as log:
-            fuzz(seeds, log)
+            fuzz(seeds, log, resized_graphs.check if options.sizes else comparing.check)
 
 
 def main():
@@ -117,6 +120,7 @@ def main():
     if options.log:
         return _child(seeds, options)
     flags = ["--sanitize"] * options.sanitize + ["--tcc"] * options.tcc
+    flags += ["--sizes"] if options.sizes else []
     size = min(BATCH, math.ceil(len(seeds) / options.jobs))
     batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
     ran, failed = 0, []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,9 +10,12 @@ from minigluon.base import MXNetError
 from minigluon.compiler.backend.cpu import compiler, library, memory, native
 from minigluon.compiler.codegen.cpu import kernels
 from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Plan, Repeats, Step
+from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.pointwise import complaint_of
 
 _LONG_WORK = 1 << 27  # A few milliseconds at the least. Watching for Ctrl-C costs microseconds.
+
+Calls = Mapping[int, tuple[int, list[int]]]  # The function and the args of each leaf, by its `id`.
 
 
 def source_of(step: Kernel | LibraryCall) -> tuple[str, list[int]]:
@@ -24,59 +27,87 @@ def _writes_an_input(step: Step, plan: Plan) -> bool:
     return isinstance(step, Kernel) and any(buffer < plan.inputs for buffer in step.written)
 
 
-class _Compiled:
-    """A plan's table, and those of its loops. `calls` has each other step's function and args."""
+def functions_of(sources: Sequence[str]) -> dict[str, int]:
+    """Return the address of each source's step, or raise `compiler.CompileError`."""
+    distinct = list(dict.fromkeys(sources))
+    # All side by side. What fails here, as when Ctrl-C ends the compiler, gets a second try.
+    held = compiler.load_libraries([native.SOURCE, *distinct])
+    loaded = compiler.load(distinct)
+    del held
+    functions = {}
+    for source, function in zip(distinct, loaded):
+        if isinstance(function, compiler.CompileError):
+            raise function
+        functions[source] = function
+    return functions
 
-    def __init__(self, plan: Plan, calls: Mapping[int, tuple[int, list[int]]]) -> None:
-        self._bodies: dict[int, list[_Compiled]] = {}
-        self._complaints: dict[int, list[MXNetError]] = {}
-        steps = []
+
+def steps_of(plan: Plan, calls: Calls, address_of: Callable[[Plan], int]) -> list[native.Step]:
+    """Return the steps of a plan's table. `address_of` makes that of a loop's body."""
+    steps = []
+    for step in plan.steps:
+        operands = [(p.buffer, p.offset * p.dtype.itemsize) for p in step.pointers]
+        if isinstance(step, Repeats):
+            function, args = native.loops(step.loops, [address_of(x.body) for x in step.loops])
+        else:
+            function, args = calls[id(step)]
+        steps.append(native.Step(function, operands, args, _writes_an_input(step, plan)))
+    return steps
+
+
+def _table_of(plan: Plan, calls: Calls) -> native.Table:
+    bodies: list[native.Table] = []
+
+    def address_of(body: Plan) -> int:
+        bodies.append(_table_of(body, calls))
+        return bodies[-1].address
+
+    steps, external = steps_of(plan, calls, address_of), plan.inputs + len(plan.results)
+    return native.Table.of(steps, external, plan.temporaries, plan.arena_bytes, bodies)
+
+
+class Complaints:
+    """The error for each fault that the steps of a plan, or of its loops, may report."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._steps = len(plan.steps)
+        self._of_bodies: dict[int, list[Complaints]] = {}
+        self._of_kernels: dict[int, list[Value]] = {}
         for index, step in enumerate(plan.steps):
-            operands = [(p.buffer, p.offset * p.dtype.itemsize) for p in step.pointers]
             if isinstance(step, Repeats):
-                bodies = self._bodies[index] = [_Compiled(x.body, calls) for x in step.loops]
-                function, args = native.loops(step.loops, [body.table for body in bodies])
-            else:
-                function, args = calls[id(step)]
-            if isinstance(step, Kernel) and step.checks:
-                self._complaints[index] = [complaint_of(node) for node in step.checks]
-            steps.append(native.Step(function, operands, args, _writes_an_input(step, plan)))
-        external = plan.inputs + len(plan.results)
-        self.table: native.Table = native.Table(steps, external, plan.temporaries, plan.arena_bytes)
+                self._of_bodies[index] = [Complaints(loop.body) for loop in step.loops]
+            elif isinstance(step, Kernel) and step.checks:
+                # Without their inputs, so that they keep no graph alive.
+                self._of_kernels[index] = [node.on((), ()) for node in step.checks]
 
-    def complaint(self, step: int, code: int) -> MXNetError:
-        if step in self._bodies:
-            outcome, which = divmod(code, len(self._bodies[step]))
-            body = self._bodies[step][which]
-            return body.complaint(*body.table.fault_in(outcome))
-        complaint = self._complaints[step][code - 1]
-        return type(complaint)(*complaint.args)
+    def error(self, step: int, code: int) -> MXNetError:
+        if step in self._of_bodies:
+            outcome, which = divmod(code, len(self._of_bodies[step]))
+            body = self._of_bodies[step][which]
+            code, step = divmod(outcome, body._steps)
+            return body.error(step, code)
+        return complaint_of(self._of_kernels[step][code - 1])
 
 
-class Executable:
-    """Raises `compiler.CompileError` if any step does not compile."""
+class Runner:
+    """Runs a table, on results that its `allocators` make. `work` is that of its plan.
 
-    def __init__(self, plan: Plan, whole: bool = False) -> None:
-        leaves = plan.leaves
-        prepared = [source_of(step) for step in leaves]
-        sources = [source for source, _ in prepared]
-        self.sources = list(zip(leaves, sources))
-        distinct = list(dict.fromkeys(sources))
-        # All side by side. What fails here, as when Ctrl-C ends the compiler, gets a second try.
-        held = compiler.load_libraries([native.SOURCE, *distinct])
-        functions = dict(zip(distinct, compiler.load(distinct)))
-        del held
-        calls = {}
-        for step, (source, args) in zip(leaves, prepared):
-            if isinstance(function := functions[source], compiler.CompileError):
-                raise function
-            calls[id(step)] = function, args
-        self._compiled = _Compiled(plan, calls)
-        table = self._compiled.table
+    Ctrl-C waits for the end of one that is to run `whole`.
+    """
+
+    def __init__(
+        self,
+        table: native.Table,
+        error_for: Callable[[int, int], MXNetError],
+        allocators: list[Callable[[], np.ndarray]],
+        work: int,
+        whole: bool,
+    ) -> None:
+        self._error_for = error_for
         # A plan with no results only updates state, as an optimizer's does, and is all or nothing.
-        stoppable = plan.results and plan.work >= _LONG_WORK and not whole
+        stoppable = allocators and work >= _LONG_WORK and not whole
         self._run = table.run_until_interrupted if stoppable else table.run
-        self._allocators = [memory.allocator(*kind) for kind in plan.results]
+        self._allocators = allocators
 
     def __call__(
         self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
@@ -86,5 +117,19 @@ class Executable:
             given = into[place] if into else None
             results.append(new() if given is None else given)
         if fault := self._run((*arrays, *results)):
-            raise self._compiled.complaint(*fault)
+            raise self._error_for(*fault)
         return results
+
+
+class Executable(Runner):
+    """Raises `compiler.CompileError` if any step does not compile."""
+
+    def __init__(self, plan: Plan, whole: bool = False) -> None:
+        leaves = plan.leaves
+        prepared = [source_of(step) for step in leaves]
+        self.sources = [(step, source) for step, (source, _) in zip(leaves, prepared)]
+        functions = functions_of([source for source, _ in prepared])
+        calls = {id(step): (functions[x], args) for step, (x, args) in zip(leaves, prepared)}
+        allocators = [memory.allocator(*kind) for kind in plan.results]
+        table = _table_of(plan, calls)
+        super().__init__(table, Complaints(plan).error, allocators, plan.work, whole)

@@ -7,7 +7,6 @@ which arguments.h defines for both languages.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,6 +20,7 @@ from minigluon.compiler.ir.numerics import convert
 
 Axis = tuple[Factor, ...]  # Outermost first, as in an `Access`.
 Routine = tuple[str, list[int]]
+_Axes = list[tuple[int, Sequence[Factor]]]  # Each with the place of the word that points to it.
 
 # In memory, in sums, and the casts each way. Unsigned sums wrap, and a sum of bools is their "or".
 _ELEMENTS = {
@@ -44,11 +44,13 @@ def prepare(call: LibraryCall) -> Routine:
     return _ROUTINES[call.node.op](call)
 
 
+@functools.cache
 def _format(dtype: DType, of_result: DType) -> str:
     """Return the name in formats.h of an operand's dtype."""
     return dtype.name.upper() if dtype in HALVES or dtype != of_result else "AS_STORED"
 
 
+@functools.lru_cache(maxsize=256)
 def _source(template: str, dtype: DType, **more: object) -> str:
     stored, number, load, store = _ELEMENTS[dtype.name]
     macros = {
@@ -78,29 +80,32 @@ def _structs() -> dict[str, dict[str, str]]:
     return structs
 
 
-def _fields(struct: str, given: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """Return the type and value of each field, those of inner structs included."""
-    kinds, fields = _structs()[struct], []
-    assert given.keys() == kinds.keys(), f"{struct} differs in {given.keys() ^ kinds.keys()}"
+def _add_fields(struct: str, given: Mapping[str, Any], words: list[int], axes: _Axes) -> None:
+    """Append a word for each field, those of inner structs included, and note which are axes."""
+    kinds = _structs()[struct]
+    assert len(given) == len(kinds), f"{struct} differs in {given.keys() ^ kinds.keys()}"
     for name, kind in kinds.items():
-        if kind in ("int64_t", "axis_at"):
-            fields.append((kind, given[name]))
+        if kind == "int64_t":
+            words.append(int(given[name]))
+        elif kind == "axis_at":
+            axes.append((len(words), given[name]))
+            words.append(0)
         else:
-            fields += _fields(kind, given[name])
-    return fields
+            _add_fields(kind, given[name], words, axes)
 
 
 def _arguments(struct: str, **given: object) -> list[int]:
     """Return the words of a struct, followed by its axes as operand.h reads them."""
-    fields = _fields(struct, given)
-    words = [0] * len(fields)
-    for place, (kind, value) in enumerate(fields):
-        if kind == "axis_at":
-            words[place] = len(words)
-            factors = Access.of(value).factors or ((1, 0),)
-            words += [len(factors), *itertools.chain.from_iterable(reversed(factors))]
-        else:
-            words[place] = int(value)
+    words: list[int] = []
+    axes: _Axes = []
+    _add_fields(struct, given, words, axes)
+    for place, factors in axes:
+        if len(factors) != 1 or factors[0][0] == 1:  # Most are plain, with nothing to merge.
+            factors = Access.of(factors).factors or ((1, 0),)
+        words[place] = len(words)
+        words.append(len(factors))
+        for factor in reversed(factors):
+            words += factor
     return words
 
 
@@ -111,7 +116,10 @@ def _axes(operand: Operand) -> list[Axis]:
 
 
 def _size(axis: Iterable[Factor]) -> int:
-    return math.prod(size for size, _ in axis)
+    total = 1
+    for size, _ in axis:  # Each new size gets here hundreds of times.
+        total *= size
+    return total
 
 
 def _innermost(axis: Axis) -> Factor:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import array
 import ctypes
+import dataclasses
+import operator
 import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigluon.compiler.backend.cpu import compiler
 from minigluon.compiler.backend.cpu.memory import OutOfMemoryError
 from minigluon.compiler.fuse.plan import Repeat
+from minigluon.compiler.sizes import formula
 from minigluon.support.config import settings
 
 SOURCE = '#include "runtime.c"\n'  # Load it beside the first kernels, and it compiles with them.
@@ -25,12 +27,20 @@ _MOST_ARRAYS_ON_STACK = 1 << 14
 _LIGHT_WORK = 1 << 22  # A step of a loop that costs less gains little from several threads.
 
 
+@dataclasses.dataclass(frozen=True)
+class Blank:
+    """In a template, the address of a "body" or a "function", or where some "args" start."""
+
+    kind: str
+    number: int
+
+
 class Step(NamedTuple):
     """One call of a compiled `step` function."""
 
     function: int
     operands: Sequence[tuple[int, int]]  # (buffer, byte offset); an offset may be negative.
-    args: Sequence[int]
+    args: Sequence[int] | Blank
     writes_state: bool = False  # Ctrl-C then waits for the step's end.
 
 
@@ -82,37 +92,62 @@ def _runtime() -> _Runtime:
     return _loaded[0]
 
 
-class Table:
-    """Steps that run in order, on the caller's arrays and on temporaries.
+def lay_out(
+    steps: Sequence[Step], external: int, temporaries: Sequence[int], arena_bytes: int
+) -> list[int]:
+    """Return the words of a table, as table.h reads them.
 
     Buffers 0 to `external` - 1 are the arrays given to `run`. Buffer `external + i` lies at byte
     `temporaries[i]` of an arena of `arena_bytes`, which belongs to the running thread and is
-    aligned to 64 bytes. Several threads may run one table at once.
+    aligned to 64 bytes.
+    """
+    most_operands = max((len(step.operands) for step in steps), default=0)
+    words: list[Any] = [len(steps), external, arena_bytes, most_operands]
+    end_of_records = len(words) + sum(4 + 2 * len(step.operands) for step in steps)
+    all_args: list[int] = []
+    starts: dict[int, int] = {}  # Of each list of args, by its `id`.
+    for function, operands, args, writes_state in steps:
+        if not isinstance(args, Blank) and id(args) not in starts:
+            starts[id(args)] = end_of_records + len(all_args)
+            all_args += args
+        words += function, writes_state, len(operands), starts.get(id(args), args)
+        for buffer, offset in operands:
+            if buffer < external:
+                words += buffer, offset
+            else:
+                words += -1, temporaries[buffer - external] + offset
+    return words + all_args
+
+
+class Table:
+    """Steps that run in order, on the caller's arrays and on temporaries. See `lay_out`.
+
+    What its words point to is `held`: the bodies of its loops, and its functions, which keep their
+    libraries loaded. Several threads may run one table at once.
     """
 
-    __slots__ = ("_address", "_external", "_functions", "_run_arrays", "_runtime", "_words")
+    __slots__ = ("_external", "_held", "_run_arrays", "_runtime", "_words", "address")
 
-    def __init__(
-        self, steps: Sequence[Step], external: int, temporaries: Sequence[int], arena_bytes: int
-    ) -> None:
-        most_operands = max((len(step.operands) for step in steps), default=0)
-        words = [len(steps), external, arena_bytes, most_operands]
-        for function, operands, args, writes_state in steps:
-            words += function, writes_state, len(operands), len(args)
-            for buffer, offset in operands:
-                if buffer < external:
-                    words += buffer, offset
-                else:
-                    words += -1, temporaries[buffer - external] + offset
-            words += args
-        self._words = array.array("Q", [int(word) & _WORD_MASK for word in words])
-        self._address = self._words.buffer_info()[0]
+    def __init__(self, words: np.ndarray, external: int, held: Sequence[object]) -> None:
+        self._words, self._held = words, held
+        self.address = self._words.ctypes.data
         self._external = external
-        self._functions = [step.function for step in steps]  # They keep their libraries loaded.
         self._runtime = _runtime()
         self._run_arrays: Callable[[int, object, bool], int] = lambda *_: _NOT_PLAIN_ARRAYS
         if self._runtime.layout and external <= _MOST_ARRAYS_ON_STACK:
             self._run_arrays = self._runtime.library.mg_run_arrays
+
+    @staticmethod
+    def of(
+        steps: Sequence[Step],
+        external: int,
+        temporaries: Sequence[int],
+        arena_bytes: int,
+        bodies: Sequence[Table] = (),
+    ) -> Table:
+        words = lay_out(steps, external, temporaries, arena_bytes)
+        held = [*bodies, *(step.function for step in steps)]
+        return Table(np.array([int(x) & _WORD_MASK for x in words], np.uint64), external, held)
 
     def run(
         self, arrays: tuple[np.ndarray, ...], stoppable: bool = False
@@ -120,7 +155,7 @@ class Table:
         """Run the steps. Stop at the first that reports a fault, and return (its index, code)."""
         if self._runtime.threads != settings.threads:
             self._runtime.follow_settings()
-        outcome = self._run_arrays(self._address, arrays, stoppable)
+        outcome = self._run_arrays(self.address, arrays, stoppable)
         if outcome == _NOT_PLAIN_ARRAYS:
             outcome = self._run_portably(arrays, stoppable)
         if not outcome:
@@ -129,7 +164,8 @@ class Table:
             raise OutOfMemoryError("out of memory for temporary values. Use smaller arrays.")
         if outcome == _INTERRUPTED:  # Python's own handler has most likely raised it already.
             raise KeyboardInterrupt
-        return self.fault_in(outcome)
+        code, step = divmod(outcome, int(self._words[0]))
+        return step, code
 
     def run_until_interrupted(self, arrays: tuple[np.ndarray, ...]) -> tuple[int, int] | None:
         """Like `run`, but end early if Ctrl-C is going to raise KeyboardInterrupt here."""
@@ -138,21 +174,20 @@ class Table:
             arrays, in_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
         )
 
-    def fault_in(self, outcome: int) -> tuple[int, int]:
-        code, step = divmod(outcome, self._words[0])
-        return step, code
-
     def _run_portably(self, arrays: Sequence[np.ndarray], stoppable: bool) -> int:
         assert len(arrays) == self._external
         buffers = (ctypes.c_void_p * len(arrays))(*(each.ctypes.data for each in arrays))
-        return self._runtime.library.mg_run(ctypes.c_void_p(self._address), buffers, stoppable)
+        return self._runtime.library.mg_run(ctypes.c_void_p(self.address), buffers, stoppable)
 
 
-def loops(repeats: Sequence[Repeat], bodies: Sequence[Table]) -> tuple[int, list[int]]:
-    """Return the function and the args of the step that runs `repeats`, as loops.h reads them."""
-    args = [len(repeats), repeats[0].body.work < _LIGHT_WORK]
+def loops(repeats: Sequence[Repeat], bodies: Sequence[int]) -> tuple[int, list[int]]:
+    """Return the function and the args of the step that runs `repeats`, as loops.h reads them.
+
+    `bodies` are the addresses of their tables.
+    """
+    args = [len(repeats), formula(operator.lt, repeats[0].body.work, _LIGHT_WORK)]
     for repeat, body in zip(repeats, bodies):
-        args += body._address, repeat.times, repeat.guard is not None, len(repeat.bindings)
+        args += body, repeat.times, repeat.guard is not None, len(repeat.bindings)
         for pointer, stride, alternates in repeat.bindings:
             args += stride * pointer.dtype.itemsize, 1 if alternates else -1
     return ctypes.c_void_p.from_buffer(_runtime().library.mg_run_loops).value or 0, args

@@ -13,6 +13,7 @@ from minigluon.compiler.codegen.expressions import Accumulator, memory_type, var
 from minigluon.compiler.codegen.passes import Pass, Passes
 from minigluon.compiler.codegen.source import Arguments, block, counting
 from minigluon.compiler.fuse.plan import Instruction, Kernel
+from minigluon.compiler.sizes import current_example
 from minigluon.support.cache import LeastRecentlyUsed
 
 _BYTES_IN_A_VECTOR = 32  # With AVX2.
@@ -22,8 +23,9 @@ _written: LeastRecentlyUsed[tuple[str, list[int]]] = LeastRecentlyUsed(256)
 
 def generate(kernel: Kernel) -> tuple[str, list[int]]:
     """Return the source of a step (see backend/cpu/abi.h), and its arguments."""
-    shape = (kernel.sizes, kernel.reduced, kernel.fastest, tuple(kernel.instructions))
-    key = (*shape, *(pointer.dtype for pointer in kernel.pointers))  # Equal layers share the work.
+    if current_example() is not None:  # Writing it notes guards, so it cannot be skipped.
+        return _Writer(kernel).write()
+    key = kernel.form  # Equal layers share the work.
     return _written.get(key) or _written.put(key, _Writer(kernel).write())
 
 

@@ -9,6 +9,7 @@ from minigluon.compiler.codegen.expressions import Accumulator, memory_type, to_
 from minigluon.compiler.codegen.passes import Passes
 from minigluon.compiler.codegen.source import Arguments, block, counting
 from minigluon.compiler.fuse.plan import Kernel
+from minigluon.compiler.sizes import greatest, least
 
 _COLUMNS = 512  # Results that one task adds up.
 _WORTH_THREADS = 1 << 16  # Partial results.
@@ -31,7 +32,7 @@ class Partials:
             # A chunk holds whole rows, so where those are long, so are its sums.
             terms = math.prod(kernel.sizes) // (line.results * self._chunks)
             if kernel.fastest not in passes.axes[line.operands[0]]:  # A run is one term.
-                terms //= min(schedule.run, kernel.sizes[kernel.fastest])
+                terms //= least(schedule.run, kernel.sizes[kernel.fastest])
             how = self._how(index)
             self._types[index] = how.total_type if terms > _MOST_TERMS else how.type
             width = 8 if self._types[index] in ("double", "int64_t") else 4
@@ -86,9 +87,11 @@ class Partials:
             f"const int64_t first = part * {_COLUMNS};",
             *(text for index in self._lines for text in block("", self._finish(index))),
         ]
-        widest = max(line.results for line in self._lines.values())
+        widest = greatest(*(line.results for line in self._lines.values()))
         parts = self._arguments.add("parts", -(-widest // _COLUMNS))
-        threaded = self._arguments.add("threaded", widest * self._chunks >= _WORTH_THREADS)
+        threaded = self._arguments.add(
+            "threaded", least(widest * self._chunks // _WORTH_THREADS, 1)
+        )
         body = [
             *start,
             "state.partials = call->runtime->scratch(call, 1, a.chunks * a.partial_bytes);",

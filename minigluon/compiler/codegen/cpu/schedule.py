@@ -7,6 +7,7 @@ import math
 
 from minigluon.compiler.fuse.plan import Kernel
 from minigluon.compiler.ir.pointwise import POINTWISE
+from minigluon.compiler.sizes import greatest, least
 
 RUN = 1024  # The most elements in one vector loop, and so in one float32 sum.
 _TILE = 64
@@ -47,26 +48,26 @@ def schedule(kernel: Kernel) -> Schedule:
     if not by_row:
         digits.append(fastest)
         if row > 1:  # What the passes keep should stay in cache.
-            run = min(256, max(16, (1 << 15) // row // 16 * 16))
+            run = least(256, greatest(16, (1 << 15) // row // 16 * 16))
         if (across := _transposed_axis(kernel, digits)) is not None:
-            run = min(run, _TILE)
+            run = least(run, _TILE)
             digits.append(digits.pop(digits.index(across)))
     items = math.prod(-(-sizes[axis] // run) if axis == fastest else sizes[axis] for axis in digits)
 
     total = math.prod(sizes)
     cost = sum(POINTWISE[x.op].cost if x.op in POINTWISE else 2 for x in kernel.instructions)
-    chunks = max(1, total * cost // _CHUNK_COST)
+    chunks = greatest(1, total * cost // _CHUNK_COST)
     for line in kernel.lines_of("accumulate").values():
         # Each chunk has partial results to clear and to add up.
-        chunks = min(chunks, max(1, total // line.results // _ROWS_PER_PARTIAL))
+        chunks = least(chunks, greatest(1, total // line.results // _ROWS_PER_PARTIAL))
     return Schedule(by_row, run, digits, items, -(-items // chunks))
 
 
 def _transposed_axis(kernel: Kernel, digits: list[int]) -> int | None:
     """Return an axis that is contiguous for an operand which the vector loop takes in big jumps."""
     for line in kernel.instructions:
-        if line.op == "position" and abs(line.strides[kernel.fastest]) >= 16:
+        if line.op == "position":
             for axis in digits:
-                if line.strides[axis] == 1:
+                if line.strides[axis] == 1 and abs(line.strides[kernel.fastest]) >= 16:
                     return axis
     return None

@@ -19,7 +19,8 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import is_not
 from typing import Any, NamedTuple
 
-from minigluon.core.tracing.state.kinds import CONTAINERS, same_constant
+from minigluon.compiler.sizes import Formula, current_example, formulas_in
+from minigluon.core.tracing.state.kinds import CONTAINERS, Kind, kind_of, same_constant
 from minigluon.core.tracing.state.places import (
     ATTRIBUTE,
     CLASS_ITEM,
@@ -27,6 +28,7 @@ from minigluon.core.tracing.state.places import (
     FIELD,
     ITEM,
     MISSING,
+    Access,
     Place,
 )
 
@@ -54,10 +56,29 @@ class Read(NamedTuple):
     label: str  # What a user would call the place.
 
 
+class Variable(NamedTuple):
+    """A place, with the very object that holds it."""
+
+    holder: Any
+    access: Access
+    key: Any
+    label: str
+
+    def get(self) -> Any:
+        return self.access.get(self.holder, self.key)
+
+    def put(self, value: Any) -> None:
+        self.access.put(self.holder, self.key, value)
+
+    def holds(self, value: Any) -> bool:
+        return same_constant(self.get(), value)
+
+
 @dataclasses.dataclass
 class Mismatch:
     label: str
     is_new_shape: bool = False  # Whether an array in an argument has just another type.
+    number: Variable | None = None  # The place, if it has just another `int` or `float`.
 
 
 def _matches(expected: Any, value: Any, things: list[Any]) -> bool:
@@ -131,6 +152,7 @@ class _Poll:
 
 class Guards:
     """The `reads` of one trace. `given` has the things that no read finds, and None for the others.
+    The last is a spare one, which nothing reads.
 
     The things at `exclusive` were objects, or were changed, so each must be found only once among
     those and the `shared` ones. `resizable` are the arrays inside the arguments.
@@ -171,7 +193,7 @@ class Guards:
         latest = self._latest
         if self._culprit is not None:
             if _first_failing([self._culprit], self._given):
-                return Mismatch(self._culprit.label)
+                return self._mismatch(self._culprit, self._given)
             self._culprit = None
         if latest is None or not latest[0].holds():
             return self._check_all(args, kwargs)
@@ -215,7 +237,36 @@ class Guards:
                 value = things[item.position]
                 if type(value) is item.cls and not _matches(item, value, things):
                     return Mismatch(read.label, is_new_shape=True)
+        if type(read.expected) in (int, float) and access in (FIELD, ITEM, CLASS_ITEM, ATTRIBUTE):
+            variable = Variable(things[holder], access, read.place.key, read.label)
+            if type(variable.get()) is type(read.expected):
+                return Mismatch(read.label, number=variable)
         return Mismatch(read.label)
+
+    def freed(self, held: Sequence[tuple[Formula, Variable]]) -> Guards:
+        """Return guards that expect no certain value where the trace read a free number.
+
+        One that a variable `held` must be what that holds now. Others came from the arguments.
+        """
+        anything = len(self._given) - 1
+        example = current_example()
+
+        def free(expected: Any) -> Any:
+            for number, variable in held:
+                if expected is number:
+                    return Found(anything, None, variable.holds, True)
+            is_atom = type(expected) is not Found and kind_of(expected) is Kind.ATOM
+            if is_atom and example and any(x.space is example.space for x in formulas_in(expected)):
+                return Found(anything)
+            return expected
+
+        reads = []
+        for place, expected, label in self._reads:
+            is_many = place.access is CONTENTS
+            reads.append(
+                Read(place, tuple(map(free, expected)) if is_many else free(expected), label)
+            )
+        return Guards(reads, self._given, self._exclusive, self._shared, self._resizable)
 
 
 def _all_constant(expected: Sequence[Any]) -> bool:

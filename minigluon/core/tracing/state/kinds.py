@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from minigluon.compiler.sizes import Formula
 from minigluon.context import Context
 from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
@@ -37,7 +38,7 @@ class Kind(enum.Enum):
 
 _ATOMS = (
     type(None), type(Ellipsis), numbers.Number, str, bytes, range, slice, frozenset, enum.Enum,
-    np.generic, np.dtype, pathlib.PurePath, datetime.date, datetime.timedelta, Context,
+    np.generic, np.dtype, pathlib.PurePath, datetime.date, datetime.timedelta, Context, Formula,
 )  # fmt: skip
 CONTAINERS = (
     list, tuple, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict,

@@ -280,7 +280,7 @@ class Ledger:
         if len(exclusive) + len(shared) < 2:
             exclusive = []
         given = [x if at in self.given else None for at, x in enumerate(self.things)]
-        return Guards(reads, given, exclusive, shared, resizable)
+        return Guards(reads, [*given, None], exclusive, shared, resizable)
 
     def found_positions(self) -> dict[int, int]:
         """Return the position of each thing that guards find, by its id."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.base import Untraceable
+from minigluon.compiler.sizes import Example
 from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.state.ledger import Change, Ledger
@@ -33,9 +34,9 @@ class Outcome:
         trace.outputs = [trace.symbol_for(array)._output for array in recipes.arrays[:count]]
         trace.kept = [trace.symbol_for(array)._output for array in recipes.arrays[count:]]
 
-    def finish(self, things: Sequence[Any], arrays: Sequence[Any]) -> Any:
+    def finish(self, things: Sequence[Any], arrays: Sequence[Any], sizes: Example | None) -> Any:
         """Return a call's result, given what its guards found and what its program returned."""
-        call = Call(things, arrays, {})
+        call = Call(things, arrays, {}, () if sizes is None else sizes.values)
         result = self._make_result(call)
         for (holder, access, key), make in self.writes:
             access.put(things[holder], key, make(call))

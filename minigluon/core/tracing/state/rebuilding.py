@@ -10,6 +10,14 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from minigluon.compiler.sizes import (
+    Formula,
+    Values,
+    current_example,
+    evaluator,
+    live,
+    mapped,
+)
 from minigluon.core.methods import Array
 from minigluon.core.tracing.state.kinds import Kind, kind_of, native_base
 from minigluon.core.tracing.state.places import (
@@ -27,6 +35,7 @@ class Call(NamedTuple):
     things: Sequence[Any]
     arrays: Sequence[Any]
     made: dict[int, Any]  # The containers and objects so far, for those that are held twice.
+    sizes: Values = ()  # Of the trace's symbols, if it has any.
 
 
 Maker = Callable[[Call], Any]
@@ -53,7 +62,7 @@ class Recipes:
     def describe(self, value: Any) -> Maker:
         kind = kind_of(value)
         if kind is Kind.ATOM:
-            return constant(value)
+            return _computed(value) if current_example() else constant(value)
         if (maker := self.existing(value)) is not None:
             return maker
         if isinstance(value, Array):
@@ -126,6 +135,22 @@ class Recipes:
 
 def constant(value: Any) -> Maker:
     return lambda call: value
+
+
+def _computed(atom: Any) -> Maker:
+    """Return the maker of an atom that may hold free numbers."""
+    atom = mapped(live, atom)
+    found: list[Formula] = []
+    mapped(found.append, atom)
+    if not found:
+        return constant(atom)
+    evaluate = evaluator(found)
+
+    def make(call: Call) -> Any:
+        numbers = iter(evaluate(call.sizes))
+        return mapped(lambda _: next(numbers), atom)
+
+    return make
 
 
 def _filled(call: Call, key: int, contents: Callable[[Call], list[Any]]) -> list[Any]:

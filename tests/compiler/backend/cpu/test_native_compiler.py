@@ -25,7 +25,7 @@ def reporting(code):
 
 def codes(*sources):
     """Load the sources, and return the fault that each reports."""
-    return [Table([Step(f, [], [])], 0, [], 0).run(())[1] for f in compiler.load(sources)]
+    return [Table.of([Step(f, [], [])], 0, [], 0).run(())[1] for f in compiler.load(sources)]
 
 
 def entries(folder):
@@ -50,7 +50,7 @@ def restart():
 
 @pytest.fixture
 def folder(tmp_path):
-    Table([], 0, [], 0)  # The runtime comes from the usual cache.
+    Table.of([], 0, [], 0)  # The runtime comes from the usual cache.
     with config.override(cache_dir=tmp_path / "cache"):
         yield tmp_path / "cache"
     restart()

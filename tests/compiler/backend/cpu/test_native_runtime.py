@@ -69,18 +69,18 @@ def test_steps_reach_arrays_and_temporaries_at_their_offsets():
         Step(add, [(3, 8), (1, 0)], [1000, 0]),
         Step(add, [(2, 0), (1, 8)], [2**64 - 1, 0]),
     ]
-    assert Table(steps, 2, [0, 64], 128).run((x[::-1], y)) is None
+    assert Table.of(steps, 2, [0, 64], 128).run((x[::-1], y)) is None
     assert y.tolist() == [1107, 8 - 2**62]
 
 
 def test_a_table_may_be_empty():
-    assert Table([], 0, [], 0).run(()) is None
+    assert Table.of([], 0, [], 0).run(()) is None
 
 
 def test_the_first_fault_stops_the_run():
     steps = [Step(function_of(ADD), [(0, 0), (0, 0)], [1, fault]) for fault in (0, 0, 7, 3)]
     x = np.zeros(1, np.int64)
-    assert Table(steps, 1, [], 0).run((x,)) == (2, 7)
+    assert Table.of(steps, 1, [], 0).run((x,)) == (2, 7)
     assert x[0] == 3
 
 
@@ -102,7 +102,7 @@ def test_plain_arrays_are_read_directly(monkeypatch):
 
 
 def test_each_thread_has_its_own_aligned_arena_and_reuses_it():
-    table, found = Table([Step(function_of(ADDRESS), [(1, 0), (0, 0)], [])], 1, [0], 100), []
+    table, found = Table.of([Step(function_of(ADDRESS), [(1, 0), (0, 0)], [])], 1, [0], 100), []
 
     def look():
         address = np.zeros(1, np.uint64)
@@ -120,7 +120,7 @@ def test_each_thread_has_its_own_aligned_arena_and_reuses_it():
 
 def test_running_out_of_memory_is_an_error_that_leaves_the_runtime_usable():
     with pytest.raises(MXNetError, match="out of memory"):
-        Table([], 0, [0], 2**60).run(())
+        Table.of([], 0, [0], 2**60).run(())
     with pytest.raises(MXNetError, match="out of memory"):
         run(COUNT, [np.zeros(8, np.int64)], [8, 2**60])
     count_many_times([8], 1)
@@ -193,7 +193,7 @@ def test_scratch_goes_back_when_its_thread_ends_or_it_falls_out_of_use():
             thread.start()
             thread.join()
             time.sleep(0.05)
-        small, large, huge = (Table([], 0, [0], size) for size in (64, 400 << 20, 1 << 30))
+        small, large, huge = (Table.of([], 0, [0], size) for size in (64, 400 << 20, 1 << 30))
         in_thread(small)
         start, held = megabytes(), []
         for action in (lambda: in_thread(large), lambda: huge.run(()), lambda: large.run(()),

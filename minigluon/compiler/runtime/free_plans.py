@@ -1,0 +1,128 @@
+"""The plans of a graph of free sizes: one for each class of sizes and each layout of inputs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from minigluon.compiler.backend.compiling import plan_for
+from minigluon.compiler.backend.context import Context
+from minigluon.compiler.backend.cpu.compiler import CompileError
+from minigluon.compiler.backend.cpu.templates import Template
+from minigluon.compiler.backend.cuda import executable as cuda
+from minigluon.compiler.backend.devices import Buffer
+from minigluon.compiler.debug.timing import Run
+from minigluon.compiler.fuse.resizing import resizer
+from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.access import Access
+from minigluon.compiler.ir.host import calls_in
+from minigluon.compiler.runtime import collector
+from minigluon.compiler.sizes import Cases, Guards, Space, Values, symbol
+from minigluon.support.cache import LeastRecentlyUsed
+from minigluon.support.config import settings
+
+_Resizer = Callable[[Values], Run | None]
+
+
+class _Axis(NamedTuple):
+    """Where an axis of an input that is not row-major lies. They are listed innermost first."""
+
+    axis: int
+    stride: int | None = None  # With neither this nor a symbol, it follows the one before densely.
+    symbol: int | None = None
+
+
+def _layout_of(array: Buffer, values: list[float]) -> tuple[_Axis, ...]:
+    """Describe strides in a way that other sizes share. What is left is appended to `values`."""
+    strides = [stride // array.itemsize for stride in array.strides]
+    layout, dense = [], 1
+    for axis in sorted(range(array.ndim), key=lambda axis: abs(strides[axis])):
+        if array.shape[axis] == 1:
+            continue
+        if strides[axis] == dense:
+            layout.append(_Axis(axis))
+        elif abs(strides[axis]) <= 1:
+            layout.append(_Axis(axis, stride=strides[axis]))
+        else:
+            layout.append(_Axis(axis, symbol=len(values)))
+            values.append(strides[axis])
+        dense = strides[axis] * array.shape[axis] or dense
+    return tuple(layout)
+
+
+def _access_of(value: Value, layout: tuple[_Axis, ...] | None) -> Access:
+    if layout is None:
+        return Access.dense(value.size)
+    strides, dense = [0] * value.ndim, 1
+    for axis, stride, position in layout:
+        if position is not None:
+            strides[axis] = symbol(position)
+        else:
+            strides[axis] = dense if stride is None else stride
+        dense = strides[axis] * value.shape[axis] or dense
+    return Access.strided(value.shape, strides)
+
+
+class FreePlans:
+    """`simplified` gives the graph, in the current example."""
+
+    def __init__(
+        self,
+        simplified: Callable[[], Graph],
+        space: Space,
+        ctx: Context,
+        updates: Sequence[int],
+        saved: int,
+    ) -> None:
+        self._simplified, self._space = simplified, space
+        self._ctx, self._updates, self._saved = ctx, updates, saved
+        self._cases: LeastRecentlyUsed[Cases[_Resizer]] = LeastRecentlyUsed(16)
+
+    def executable_for(self, arrays: Sequence[Buffer], sizes: Values, whole: bool) -> Run | None:
+        """Return what runs the graph on `arrays`, or None if these sizes need a plan to themselves.
+
+        That is so for graphs that run on NumPy or call Python, and under the debugging switches.
+        """
+        on_numpy = settings.backend == "reference" and self._ctx.device.is_host
+        if on_numpy or settings.profile or settings.check or settings.verbose:
+            return None
+        _, resize, values = self._case_for(arrays, sizes, whole)
+        with contextlib.suppress(CompileError):  # The other way has the warning or the error.
+            return resize(values)
+        return None
+
+    def guards_for(self, arrays: Sequence[Buffer], sizes: Values, whole: bool) -> Guards:
+        return self._case_for(arrays, sizes, whole)[0]
+
+    def _case_for(
+        self, arrays: Sequence[Buffer], sizes: Values, whole: bool
+    ) -> tuple[Guards, _Resizer, Values]:
+        values = list(sizes)
+        layouts = {
+            position: _layout_of(array, values)
+            for position, array in enumerate(arrays)
+            if not array.flags.c_contiguous and array.size
+        }
+        key = settings.variant, whole, *layouts.items()
+        cases = self._cases.get(key) or self._cases.put(key, Cases(self._space))
+        return *cases.get(tuple(values), lambda: self._plan(layouts, whole)), tuple(values)
+
+    def _plan(self, layouts: dict[int, tuple[_Axis, ...]], whole: bool) -> _Resizer:
+        with collector.paused():
+            graph, ctx = self._simplified(), self._ctx
+            if calls_in(graph.nodes):
+                return _unplanned
+            accesses = [_access_of(x, layouts.get(i)) for i, x in enumerate(graph.inputs)]
+            plan = plan_for(graph, self._updates, accesses, ctx, self._saved)
+            if not ctx.device.is_host:
+                resize = resizer(plan)
+                return lambda values: cuda.Executable(resize(values), ctx.device_id)
+            try:
+                return Template(plan, self._space, whole).at
+            except CompileError:
+                return _unplanned
+
+
+def _unplanned(values: Values) -> None:
+    return None
