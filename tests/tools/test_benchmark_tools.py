@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from benchmark import compare, gpu_compare, on_minigluon, planning, report
+from benchmark import compare, gpu_compare, on_minigluon, planning, report, weights
 from benchmark.workloads import CLASSES, WORKLOADS, target_of
 
 from minigluon.support import config
@@ -129,3 +129,10 @@ def test_our_side_uses_tf32_exactly_when_the_peers_do(precision, monkeypatch):
         gpu_compare.Job(report.OURS, "mlp", precision), gpu_compare.parse([])
     )
     assert config.read(environment).tf32 == (precision == "tf32")
+
+
+def test_the_weights_report_has_each_dtype(capsys, on_reference):
+    weights.main(["--megabytes", "1"])
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[4:]]
+    assert [row[0] for row in rows] == ["| float32", "| float16", "| bfloat16", "| int8"]
+    assert rows[0][2] == "100% |" and all(float(row[1]) > 0 for row in rows)

@@ -5,7 +5,7 @@ import sys
 
 from benchmark import compare
 
-_REPORTS = {"planning": "planning", "gpu-counts": "gpu_counts"}
+_REPORTS = {"planning": "planning", "weights": "weights", "gpu-counts": "gpu_counts"}
 
 if sys.argv[1:2] == ["gpu"]:
     sys.exit(importlib.import_module("benchmark.gpu_compare").main(sys.argv[2:]))

@@ -3,7 +3,7 @@
 Each framework runs each workload in a process of its own, and they take turns. The first round
 starts with empty kernel caches, and later rounds find them warm. Use a quiet machine.
 
-`tools/benchmark gpu` compares on a GPU. `tools/benchmark planning` and
+`tools/benchmark gpu` compares on a GPU. `tools/benchmark planning`, `tools/benchmark weights` and
 `tools/benchmark gpu-counts` report on minigluon alone.
 """
 
