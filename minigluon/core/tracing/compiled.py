@@ -103,8 +103,12 @@ def _check_apart(who: str, inputs: list[NDArray], assigned: list[int]) -> None:
     data = [array._data for array in inputs]
     if len(storage.owners(data)) == len(data):
         return
+    sharing = collections.defaultdict(list)  # The positions of the inputs in each allocation.
+    for at, array in enumerate(data):
+        sharing[storage.owner(array)].append(at)
     for at in assigned:
-        if any(storage.overlap(data[at], other) for other in data[:at] + data[at + 1 :]):
+        others = [data[other] for other in sharing[storage.owner(data[at])] if other != at]
+        if any(storage.overlap(data[at], other) for other in others):
             raise MXNetError(
                 f"{who}: writes to a {inputs[at]._type} that shares memory with another of its "
                 "arguments or parameters, which a hybridized block cannot follow. Pass a .copy()."

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from write_programs import Calling, outcome, programs
 
 import minigluon as mx
@@ -28,7 +28,11 @@ def test_random_writes_are_the_imperative_ones(statements):
 @given(programs)
 def test_random_writes_have_the_imperative_gradients(statements):
     with config.override(backend="reference"):
-        expected = outcome(statements, hybrid=False, recorded=True)
+        try:
+            expected = outcome(statements, hybrid=False, recorded=True)
+        except MXNetError as error:  # Imperatively, `x[indices] *= y` cannot change a recorded `x`.
+            assert "cannot write into a recorded" in str(error)
+            reject()
         assert outcome(statements, hybrid=True, recorded=True) == expected
 
 
