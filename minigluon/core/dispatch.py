@@ -58,7 +58,7 @@ _calls: LeastRecentlyUsed[_Bound] = LeastRecentlyUsed(MOST_BYTES, weigh)
 
 def forget_programs() -> None:
     """Make every call build its program again, because an operator has a new meaning."""
-    operator_programs.programs.clear()
+    operator_programs.forget()
     _calls.clear()
 
 

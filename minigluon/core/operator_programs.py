@@ -1,8 +1,15 @@
-"""The program of one imperative operator call. Calls that differ only in numbers share it."""
+"""The program of one imperative operator call.
+
+Calls that differ only in the numbers among their operands share a program. Those that differ in
+sizes, or in attributes that are numbers, form a *family*. Once a family on large arrays has had to
+build many programs, it builds one with free sizes, and later calls only fill those in.
+"""
 
 from __future__ import annotations
 
+import math
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minigluon.base import DType
@@ -10,6 +17,9 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.value import IMPERATIVE
 from minigluon.compiler.runtime import location
+from minigluon.compiler.runtime.lowering import SMALL
+from minigluon.compiler.sizes import Example, Guards
+from minigluon.compiler.sizes.patterns import History, Pattern, Slots
 from minigluon.context import Context
 from minigluon.core.modes import mode_key, modes
 from minigluon.core.programs import ArrayProgram, OperatorCall, program_of
@@ -36,6 +46,9 @@ class Built(NamedTuple):
 
 
 MOST_BYTES = 64 << 20
+# A free program costs several fixed ones, and a model of fixed shapes has a few in each family.
+MISSES_BEFORE_FREEING = 16
+_MOST_FREE, _MOST_INPUTS = 4, 8
 weigh = operator.attrgetter("program.bytes")
 programs: LeastRecentlyUsed[Built] = LeastRecentlyUsed(MOST_BYTES, weigh)
 
@@ -49,7 +62,98 @@ def program_for(request: Request) -> Built:
     if settings.locates:
         origin = Origin(op.name, location.block_path(), *location.user_line(), IMPERATIVE)
         key += origin, settings.finite
-    return programs.get(key) or programs.put(key, _build(request, origin))
+    return programs.get(key) or programs.put(key, _new_program(request, origin))
+
+
+def _new_program(request: Request, origin: Origin) -> Built:
+    types = [kind for kind in request.kinds.values() if isinstance(kind, Type)]
+    is_large = any(math.prod(kind.shape) > SMALL for kind in types)
+    if settings.locates or len(types) > _MOST_INPUTS or not (is_large and _plans(request.ctx)):
+        return _build(request, origin)
+    slots: Slots = []
+
+    def take(number: float) -> type:
+        slots.append(number)
+        return type(number)
+
+    op, kinds, numbers, attributes, ctx = _with_slots(request, take)
+    key = (op, ctx, mode_key(), *kinds.items(), *attributes.items(), *numbers.items())
+    sizes = sum(len(kind.shape) for kind in types)
+    family = _families.get(key) or _families.put(key, _Family(History(slots, sizes)))
+    return family.program_for(request, slots, origin) or _build(request, origin)
+
+
+def _plans(ctx: Context) -> bool:
+    return settings.backend != "reference" or not ctx.device.is_host
+
+
+def _with_slots(request: Request, replace: Callable[[Any], Any]) -> Request:
+    """Replace each size of a call, and then each number among its attributes."""
+
+    def replaced(x: Any) -> Any:
+        if type(x) is tuple:
+            return tuple(map(replaced, x))
+        return replace(x) if type(x) in (int, float) else x
+
+    kinds = {
+        name: Type(replaced(kind.shape), kind.dtype) if isinstance(kind, Type) else kind
+        for name, kind in request.kinds.items()
+    }
+    attributes = {name: replaced(x) for name, x in request.attributes.items()}
+    return request._replace(kinds=kinds, attributes=attributes)
+
+
+class _Family:
+    """The programs with free sizes for calls that differ only in their slots, the newest first."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._misses = history, 0
+        self._free: list[tuple[Pattern, Guards, Built]] = []
+
+    def program_for(self, request: Request, slots: Slots, origin: Origin) -> Built | None:
+        """Return the program of a call, or None if that is to have one of fixed sizes."""
+        if (built := self._find(request, slots)) is not None:
+            return built
+        self._history.note(slots)
+        self._misses += 1
+        if self._misses % MISSES_BEFORE_FREEING:
+            return None
+        self._add(request, slots, origin)
+        return self._find(request, slots)
+
+    def _find(self, request: Request, slots: Slots) -> Built | None:
+        for pattern, guards, (general, single) in self._free:
+            if (values := pattern.values_in(slots)) is not None and guards.hold(values):
+                program = general.at(Example(pattern.space, values))
+                program.made_from = OperatorCall(request.op, request.kinds, request.attributes)
+                return Built(program, single)
+        return None
+
+    def _add(self, request: Request, slots: Slots, origin: Origin) -> None:
+        """Build a program in which all that has changed is free, but for what escapes."""
+        while pattern := self._history.pattern_for(slots):
+            values = pattern.values_in(slots)
+            assert values is not None
+            with Example(pattern.space, values) as example:
+                free = iter(pattern.free_slots())
+                try:
+                    built = _build(_with_slots(request, lambda _: next(free)), origin)  # noqa: B023
+                except Exception:  # With nothing free, the operator raises it again, or works.
+                    return
+            if not example.escaped:
+                self._free = [(pattern, Guards(example), built), *self._free[: _MOST_FREE - 1]]
+                return
+            for at, number in pattern.symbols.items():
+                if number in example.escaped:
+                    self._history.pinned[at] = f"{request.op.name} needs its value"
+
+
+_families: LeastRecentlyUsed[_Family] = LeastRecentlyUsed(256)
+
+
+def forget() -> None:
+    programs.clear()
+    _families.clear()
 
 
 def _build(request: Request, origin: Origin) -> Built:

@@ -35,6 +35,11 @@ class ArrayProgram(Program):
     bytes = 0  # About how much memory it comes to hold, with its derivatives and plans.
     is_pure = False  # Whether it is an operator that gives one array, and makes no mask or effect.
 
+    @property
+    def mebibytes(self) -> int:
+        """What it counts as among a block's 256. Even of the largest programs, 16 fit."""
+        return 1 if self.sizes else min(max(self.bytes >> 20, 1), 16)
+
 
 def program_of(
     inputs: list[Value], outputs: list[Value], scope: Scope, ctx: Context, imperative: bool

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import minigluon as mx
-from minigluon import MXNetError, autograd, nd
-from minigluon.core import dispatch, operator_programs
+from minigluon import MXNetError, autograd, gluon, nd
+from minigluon.core import dispatch, operator_programs, programs
 from minigluon.ops.registry import OPERATORS
 from minigluon.support import config
 
@@ -99,3 +99,55 @@ def test_recorded_pieces_compile_nothing_and_stay_within_the_bound(monkeypatch):
             joined.backward(joined)
             assert pieces[1].grad.asnumpy().sum() == 16 * (first + 1)
     assert len(operator_programs.programs._entries) < 10 > len(dispatch._calls._entries)
+
+
+def values_and_slopes(function, rows):
+    x = nd.array(np.random.default_rng(rows).normal(size=(rows, 64)))
+    x.attach_grad()
+    with autograd.record():
+        y = function(x, rows)
+    y.backward(y)
+    return [each.asnumpy().tobytes() for each in (function(x, rows), y, x.grad)]
+
+
+ON_ROWS = {
+    "scaled": lambda x, rows: x * (rows / 7),
+    "softmax": lambda x, rows: nd.softmax(x),
+    "sum": lambda x, rows: x.sum(axis=rows % 2),
+    "clip": lambda x, rows: x.clip(-rows / 500, 1),
+    "slice": lambda x, rows: x.slice_axis(0, rows // 3, rows - 1),
+    "reshape": lambda x, rows: nd.reshape(x, (rows * 2, 32)),
+    "dot": lambda x, rows: nd.dot(x, x, transpose_a=True),
+}
+
+
+@pytest.mark.parametrize("name", ON_ROWS)
+def test_large_arrays_of_new_sizes_share_a_program_and_keep_their_bits(name, monkeypatch):
+    sizes = [300, 301, 302, 303, 340, 257, 341, 700, 2, 420, 421]
+    dispatch.forget_programs()
+    fixed = [values_and_slopes(ON_ROWS[name], rows) for rows in sizes]
+    dispatch.forget_programs()
+    monkeypatch.setattr(operator_programs, "MISSES_BEFORE_FREEING", 3)
+    assert [values_and_slopes(ON_ROWS[name], rows) for rows in sizes] == fixed
+    for rows in range(422, 430):
+        values_and_slopes(ON_ROWS[name], rows)
+    monkeypatch.setattr(operator_programs, "_build", None)
+    values_and_slopes(ON_ROWS[name], 431)
+
+
+def test_a_bad_size_has_its_own_error_among_free_ones(monkeypatch):
+    monkeypatch.setattr(operator_programs, "MISSES_BEFORE_FREEING", 2)
+    for rows in range(300, 304):
+        a, b = (nd.array(np.ones((rows, 64))) for _ in "ab")
+        assert (a - b).shape == (rows, 64)
+    with pytest.raises(MXNetError, match=r"shapes \(303, 64\) and \(302, 64\) do not broadcast"):
+        a - b[1:]
+
+
+def test_a_block_keeps_fewer_programs_if_they_are_large(monkeypatch, on_reference):
+    monkeypatch.setattr(programs, "_BYTES_OF_A_PROGRAM", 16 << 20)
+    block = gluon.nn.HybridLambda(lambda F, x, name: x + len(name))
+    block.hybridize()
+    for number in range(20):
+        block(nd.ones(2), str(number))
+    assert len(block._traces._programs._entries) == 16

@@ -18,6 +18,7 @@ from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.host import calls_in
 from minigluon.compiler.runtime import collector
+from minigluon.compiler.runtime.lowering import is_small
 from minigluon.compiler.sizes import Cases, Guards, Space, Values, symbol
 from minigluon.support.cache import LeastRecentlyUsed
 from minigluon.support.config import settings
@@ -74,8 +75,9 @@ class FreePlans:
         ctx: Context,
         updates: Sequence[int],
         saved: int,
+        imperative: bool,
     ) -> None:
-        self._simplified, self._space = simplified, space
+        self._simplified, self._space, self._imperative = simplified, space, imperative
         self._ctx, self._updates, self._saved = ctx, updates, saved
         self._cases: LeastRecentlyUsed[Cases[_Resizer]] = LeastRecentlyUsed(16)
 
@@ -111,7 +113,7 @@ class FreePlans:
     def _plan(self, layouts: dict[int, tuple[_Axis, ...]], whole: bool) -> _Resizer:
         with collector.paused():
             graph, ctx = self._simplified(), self._ctx
-            if calls_in(graph.nodes):
+            if calls_in(graph.nodes) or is_small(graph, self._imperative, ctx):
                 return _unplanned
             accesses = [_access_of(x, layouts.get(i)) for i, x in enumerate(graph.inputs)]
             plan = plan_for(graph, self._updates, accesses, ctx, self._saved)

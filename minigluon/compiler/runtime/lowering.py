@@ -16,7 +16,7 @@ from minigluon.compiler.runtime import stages
 from minigluon.support.config import settings
 
 # An imperative operator on no more elements than this is done before a kernel would pay off.
-_SMALL = 1 << 14
+SMALL = 1 << 14
 _MANY_PIECES = 8  # So many are likely ragged, and each call would plan anew.
 
 
@@ -60,10 +60,10 @@ def is_small(graph: Graph, imperative: bool, ctx: Context) -> bool:
     if len(graph.inputs) >= _MANY_PIECES and all(map(_moves_small_pieces, graph.nodes)):
         return True
     values = (*graph.inputs, *graph.nodes)
-    return all(value.size <= _SMALL for value in values if value.kind != "call")
+    return all(value.size <= SMALL for value in values if value.kind != "call")
 
 
 def _moves_small_pieces(node: Value) -> bool:
     if node.op == "place":
-        return all(piece.size <= _SMALL for piece in node.inputs)
-    return node.op in ("constant", "reshape", "slice") and node.size <= _SMALL
+        return all(piece.size <= SMALL for piece in node.inputs)
+    return node.op in ("constant", "reshape", "slice") and node.size <= SMALL

@@ -174,7 +174,12 @@ class _General:
         graph, simple = program.graph, program._simple
         self.graph = graph
         self.plans = FreePlans(
-            lambda: simple or simplify(graph), space, program.ctx, program.updates, program.saved
+            lambda: simple or simplify(graph),
+            space,
+            program.ctx,
+            program.updates,
+            program.saved,
+            program.imperative,
         )
         self._derivatives: LeastRecentlyUsed[Cases[Derivative]] = LeastRecentlyUsed(64)
 

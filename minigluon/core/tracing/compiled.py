@@ -39,6 +39,7 @@ from minigluon.compiler.backend import storage
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime import collector
 from minigluon.compiler.runtime.location import user_line
+from minigluon.compiler.sizes.patterns import spelling
 from minigluon.context import Context, current_context
 from minigluon.core import dispatch, recording, views
 from minigluon.core.modes import mode_key, modes
@@ -48,7 +49,6 @@ from minigluon.core.tape import source_of, write_refused
 from minigluon.core.tracing import calls
 from minigluon.core.tracing.backoff import Backoff
 from minigluon.core.tracing.calls import Traced
-from minigluon.core.tracing.free_axes import spelling
 from minigluon.core.tracing.free_traces import Call, FreeTrace, FreeTraces
 from minigluon.core.tracing.nesting import CallStructure, flatten_call
 from minigluon.core.tracing.retraces import Miss
@@ -134,7 +134,13 @@ def _keep(cache: _Entries, key: Hashable, entry: _Entry, change: Mismatch | None
     entries = [entry, *_valid(cache.get(key) or [])]
     if change is None or not change.is_new_shape:
         del entries[_STATES_PER_CALL:]
-    cache.put(key, entries[: cache.limit])
+    while len(entries) > 1 and _mebibytes(entries) > cache.limit:
+        entries.pop()
+    cache.put(key, entries)
+
+
+def _mebibytes(entries: list[_Entry]) -> int:
+    return sum(1 if x.compiled is None else x.compiled.program.mebibytes for x in entries)
 
 
 def _compile(traced: Traced, types: Sequence[Type]) -> Compiled:
@@ -174,7 +180,7 @@ class TraceCache:
 
     def __init__(self) -> None:
         self._traces: _Entries = LeastRecentlyUsed(16, len)  # Each serves all types.
-        self._programs: _Entries = LeastRecentlyUsed(256, len)
+        self._programs: _Entries = LeastRecentlyUsed(256, _mebibytes)
         self.free = FreeTraces()
         self._variables = self.free.variables.watched
         self._resized: dict[Hashable, None] = {}  # The keys of its programs, the oldest first.

@@ -15,16 +15,10 @@ from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime import collector
 from minigluon.compiler.runtime.location import user_line
 from minigluon.compiler.sizes import Example, Guards
+from minigluon.compiler.sizes.patterns import CHANGES_OF_A_NUMBER, History, Pattern, Slots
 from minigluon.context import Context
 from minigluon.core.tracing.calls import Traced
-from minigluon.core.tracing.free_axes import (
-    CHANGES_OF_A_NUMBER,
-    History,
-    Pattern,
-    Slots,
-    slots_of,
-    with_slots,
-)
+from minigluon.core.tracing.free_axes import slots_of, with_slots
 from minigluon.core.tracing.nesting import CallStructure
 from minigluon.core.tracing.state.variables import Variables
 from minigluon.core.tracing.trace import Compiled
