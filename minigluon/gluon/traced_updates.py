@@ -123,7 +123,7 @@ def _settings_assigned(trainer: Trainer, tape: TracedTape, observer: Observer) -
             holder = observer.ledger.things[place.holder]
             is_setting = holder is optimizer and place.access is FIELD and place.key in _SETTABLE
             if is_setting and not isinstance(value, Array):
-                assigned[place.key] = float(value)
+                assigned[place.key] = value
             elif id(holder) in used:
                 tape.refuse(f"it changes {observer.ledger.labels[place.holder]} before a step")
     return assigned
@@ -194,7 +194,8 @@ class _Update(Effect):
     def _begin(self) -> float:
         """Give the optimizer this trainer's counts, and return the step's `rescale_grad`."""
         optimizer = self._trainer.optimizer
-        vars(optimizer).update(self._assigned)
+        for name, value in self._assigned.items():  # Each may be a free number.
+            setattr(optimizer, name, number(optimizer, name, in_example(value)))
         optimizer._set_current_context(0)
         return self._trainer._rescale_for(in_example(self._batch_size))
 

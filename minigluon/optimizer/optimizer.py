@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from minigluon import ndarray as nd
 from minigluon.base import HALVES, MXNetError, MXNetValueError, as_dtype
+from minigluon.compiler.sizes import in_example, is_free
 from minigluon.core.ndarray import NDArray
 from minigluon.lr_scheduler import Annealing
 from minigluon.support.arguments import number
@@ -142,7 +143,8 @@ class Optimizer:
             raise UsageError(
                 "set_learning_rate: the lr_scheduler sets the rate. Use one or the other."
             )
-        self.lr = number("set_learning_rate", "lr", lr)
+        rate = number("set_learning_rate", "lr", in_example(lr))
+        self.lr = lr * 1.0 if is_free(lr) else rate  # In a trace, it may be an input.
 
     def set_lr_scale(self, args_lrscale: Any) -> None:
         """Raise `DeprecationWarning`, as MXNet does."""

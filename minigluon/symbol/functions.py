@@ -38,7 +38,7 @@ def hybridize(function: Callable[Arguments, Result]) -> HybridFunction[Arguments
     ...     with autograd.record():
     ...         loss = nd.square(net(x) - y)
     ...     loss.backward()
-    ...     trainer.step(len(x))
+    ...     trainer.step(x.shape[0])
     ...     return loss
     >>> [float(learn(nd.ones((1, 1)), nd.ones((1, 1)))) for _ in range(3)]
     [1.0, 0.25, 0.0625]

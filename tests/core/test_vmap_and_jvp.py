@@ -92,7 +92,7 @@ def normal(*shape):
     return nd.array(np.random.normal(size=shape), dtype="float64")
 
 
-def looped(function, axes, out_axis=0):
+def looped(function, axes, out_axis=0, size=3):
     def loop(*arrays):
         def example(i):
             return [
@@ -100,14 +100,14 @@ def looped(function, axes, out_axis=0):
             ]
 
         pairs = list(zip(arrays, axes))
-        return nd.stack(*(function(*example(i)) for i in range(3)), axis=out_axis)
+        return nd.stack(*(function(*example(i)) for i in range(size)), axis=out_axis)
 
     return loop
 
 
-def inputs_for(axes):
+def inputs_for(axes, size=3):
     np.random.seed(1)
-    return [normal(*np.insert([4, 4], at, 3)) if at is not None else normal(4, 4) for at in axes]
+    return [normal(*np.insert([4, 4], at, size)) if at is not None else normal(4, 4) for at in axes]
 
 
 def assert_close(ours, expected, tolerance=1e-9):
@@ -115,8 +115,8 @@ def assert_close(ours, expected, tolerance=1e-9):
         np.testing.assert_allclose(a.asnumpy(), b.asnumpy(), tolerance, tolerance)
 
 
-def with_gradients(function, axes):
-    arrays = inputs_for(axes)
+def with_gradients(function, axes, size=3):
+    arrays = inputs_for(axes, size)
     mx.random.seed(2)
     for array in arrays:
         array.attach_grad()
@@ -160,8 +160,10 @@ def test_gradients_under_vmap_equal_those_in_a_loop(program, axes):
 @pytest.mark.parametrize("name", sorted(FUNCTIONS))
 def test_each_rule_for_each_operand(name, axes):
     function = function_of([(name, 1, 1)])
-    ours = with_gradients(autograd.vmap(function, axes), axes)
-    assert_close(ours, with_gradients(looped(function, axes), axes))
+    mapped = autograd.vmap(function, axes)
+    for size in (3, 2, 5):  # The second makes the size free.
+        expected = with_gradients(looped(function, axes, size=size), axes, size)
+        assert_close(with_gradients(mapped, axes, size), expected)
 
 
 def test_only_draws_host_calls_and_attention_go_one_by_one():
@@ -324,3 +326,19 @@ def test_a_gradient_passes_through_the_examples():
 def test_bad_calls_name_their_cause(call, words):
     with pytest.raises(MXNetError, match=words):
         call()
+
+
+@pytest.mark.parametrize("records", [False, True])
+def test_draws_equal_those_of_a_loop_at_free_sizes(records):
+    def noisy(row):
+        return row * nd.random.uniform(shape=2)
+
+    mapped = autograd.vmap(noisy)
+    for size in (2, 3, 5, 4):
+        x, found = tracked([[1, 2]] * size), []
+        for function in (mapped, lambda x: nd.stack(*map(noisy, x))):
+            mx.random.seed(1)
+            with autograd.record() if records else autograd.pause():
+                found.append([function(x), nd.random.uniform()])
+        assert_close(*found)
+    assert times_traced(mapped) == 2

@@ -152,6 +152,20 @@ def test_a_rate_that_the_function_sets_holds_for_the_step_after_it():
     assert (trainer.learning_rate, trainer.optimizer.num_update) == (0.125, 4)
 
 
+def test_a_rate_that_is_an_argument_becomes_an_input():
+    net, trainer = line()
+
+    @mx.hybridize
+    def step(rate):
+        trainer.set_learning_rate(rate)
+        descend(net, trainer, ONE)
+
+    for number in range(1, 9):
+        step(number / 8)
+        assert (type(trainer.learning_rate), trainer.learning_rate) == (float, number / 8)
+    assert (float(net.weight.data()), times_traced(step)) == (1 - 36 / 8, 3)
+
+
 def test_the_backward_pass_and_the_update_may_be_apart():
     net, trainer = line()
 

@@ -23,7 +23,7 @@ from minigluon.compiler.ir.simplify import simplify
 from minigluon.compiler.runtime import collector, location
 from minigluon.compiler.runtime.free_plans import FreePlans
 from minigluon.compiler.runtime.lowering import build, is_small
-from minigluon.compiler.sizes import Cases, Example, Guards, Space
+from minigluon.compiler.sizes import Cases, Example, Guards, Space, in_example, is_free
 from minigluon.support.cache import LeastRecentlyUsed, cached_property
 from minigluon.support.config import settings
 
@@ -61,6 +61,7 @@ class Program:
     ) -> None:
         self.graph, self.ctx, self.updates = ctx.device.prepare(graph), ctx, tuple(updates)
         self.draws, self.imperative = draws, imperative
+        self.general_draws = draws  # A formula, if a loop of a free length draws.
         self.results = len(graph.outputs) - len(updates)
         self._start_caches()
 
@@ -80,6 +81,9 @@ class Program:
         del twin.graph
         vars(twin).pop("simplified", None)
         twin.sizes = sizes
+        if is_free(self.general_draws):
+            with sizes:
+                twin.draws = in_example(self.general_draws)
         twin._start_caches()
         return twin
 
@@ -217,7 +221,11 @@ class Derivative:
         self.holds_loss, self._graph = self._split.holds_loss, graph
         self._inputs_behind: dict[int, list[int]] = {}
         self.forward = Program(
-            self._split.forward, program.ctx, program.updates, program.draws, program.imperative
+            self._split.forward,
+            program.ctx,
+            program.updates,
+            program.general_draws,
+            program.imperative,
         )
         self.forward.backward = program.backward
         self.forward.saved = self.forward.results - program.results

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon.base import MXNetError
+from minigluon.compiler.sizes import distinct
 from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.tracing.active import open_trace, traced_tape
@@ -35,7 +36,7 @@ def mapped(
         if axis is not None:
             nests[position] = flatten(argument, arrays)
             axes += [axis_of(x._peek(), axis, "vmap: in_axes") for x in arrays[len(axes) :]]
-    if len({x._peek().shape[axis] for x, axis in zip(arrays, axes)}) != 1:
+    if len(distinct(x._peek().shape[axis] for x, axis in zip(arrays, axes))) != 1:
         got = ", ".join(f"axis {axis} of {x._peek()}" for x, axis in zip(arrays, axes))
         raise MXNetError(f"vmap: needs arrays with one size along in_axes, got {got or 'none'}")
     if not arrays[0]._peek().shape[axes[0]]:

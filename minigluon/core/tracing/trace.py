@@ -156,14 +156,20 @@ class Trace:
         if self.typed:
             self._sharing.note_view(view, self._symbol_for(base))
 
-    def _symbol_for(self, array: Array, name: str | None = None) -> Tracer:
+    def symbol_like(self, array: Array, other: Tracer) -> Tracer:
+        """Do as `symbol_for`, for an array that has the type of `other` in every call."""
+        return self._sharing.current(self._symbol_for(array, kind=other._type))
+
+    def _symbol_for(
+        self, array: Array, name: str | None = None, kind: Type | None = None
+    ) -> Tracer:
         if isinstance(array, NDArray):
             if id(array) not in self._captured:
                 if array.stype != "default":
                     self.refuse(f"it uses a {array.stype} array, which a graph would make dense")
                 name = name or f"array{len(self._captured)}"
                 dispatch.common_context(self._path(), {"the input": self.ctx, name: array._ctx})
-                symbol = self._input(name, array._type)
+                symbol = self._input(name, kind or array._type)
                 self._captured[id(array)] = array, symbol
                 self.captured_by_node[symbol._output.node] = array
             return self._captured[id(array)][1]

@@ -152,9 +152,12 @@ class TracedTape:
             assert variable.leaf is not None
             if variable.leaf.is_sparse:
                 self.refuse("it uses a sparse gradient")
-            if place.node in self._arguments:  # A captured array serves one shape only.
-                list(map(operator.index, self._trace.symbol(place).shape))
-            variable.grad = self._trace.symbol_for(variable.leaf.grad)
+            if place.node in self._arguments:  # Its sizes may be free.
+                variable.grad = self._trace.symbol_like(
+                    variable.leaf.grad, self._trace.symbol(place)
+                )
+            else:
+                variable.grad = self._trace.symbol_for(variable.leaf.grad)
         return variable.grad
 
     def flags_of(self, array: Array) -> tuple[bool, bool]:

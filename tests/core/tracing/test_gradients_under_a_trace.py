@@ -197,9 +197,10 @@ def test_it_follows_which_arrays_have_gradients():
 
 def test_an_argument_with_a_gradient_may_change_its_shape():
     step, w = mx.hybridize(square_backward), tracked([2])
-    for size in (2, 3, 4, 2):
+    for size in (2, 3, 4, 2, 5):
         step(x := tracked([1] * size), w)
         assert (values(x.grad), values(w.grad)) == ([4] * size, [size])
+    assert times_traced(step) == 2
 
 
 def test_one_array_given_twice_gets_both_gradients():
