@@ -60,23 +60,15 @@ class Selection:
     def __init__(self, shape: Shape, key: Key, indices: Sequence[Value]) -> None:
         items, sizes, arrays = spell_out(key, shape), iter(shape), iter(indices)
         self.shape = tuple(1 if item is None else next(sizes) for item in items)
-        self.slices: list[slice] = []
+        self.slices = list(map(slice_for, items))
         self.positions: dict[int, Value] = {}  # The checked index arrays.
         self.offsets: dict[int, Value] = {}  # The checked start of each `DynamicSpan`.
-        kept = []
         for axis, (item, size) in enumerate(zip(items, self.shape)):
-            if item is None or isinstance(item, Span):
-                self.slices.append(slice(None) if item is None else slice(*item))
-                kept.append(axis)
-            elif isinstance(item, DynamicSpan):
-                self.slices.append(slice(item.length))
+            if isinstance(item, DynamicSpan):
                 self.offsets[axis] = _start(next(arrays), item.length, size)
-                kept.append(axis)
             elif isinstance(item, str):
-                self.slices.append(slice(1))
                 self.positions[axis] = _wrapped(next(arrays), size)
-            else:
-                self.slices.append(slice(item, item + 1 or None))
+        kept = [axis for axis, item in enumerate(items) if _keeps_its_axis(item)]
         self.dropped = [axis for axis in range(len(items)) if axis not in kept]
 
         # The indices' axes take the place of those that they index, or lead if those are apart.
@@ -84,6 +76,17 @@ class Selection:
         together = advanced and advanced[-1] - advanced[0] < len(advanced)
         lead = self.dropped[0] if together else 0
         self.before, self.after = kept[:lead], kept[lead:]
+
+
+def slice_for(item: Any) -> slice:
+    """Return what an item of a key takes of its axis, if any index array of its own holds 0."""
+    if item is None:
+        return slice(None)
+    if isinstance(item, Span):
+        return slice(*item)
+    if isinstance(item, DynamicSpan):
+        return slice(item.length)
+    return slice(1) if isinstance(item, str) else slice(item, item + 1 or None)
 
 
 def _keeps_its_axis(item: Any) -> bool:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Hashable
+from typing import Any
 
+from minigluon.compiler.sizes import is_free
 from minigluon.core.tracing.graph import Output
 
 
@@ -28,6 +30,7 @@ def _as_sum(output: Output) -> tuple[Hashable, int]:
             break
         if not isinstance(left, Output) or not isinstance(right, numbers.Integral):
             break
-        total += int(right) if name == "add" else -int(right)
+        number: Any = right if is_free(right) else int(right)
+        total += number if name == "add" else -number
         output = left
     return output, total

@@ -12,20 +12,17 @@ a view is also a write to a part of its base, and a view whose base has changed 
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
-from minigluon.base import Shape
+from minigluon.base import Shape, boolean
+from minigluon.compiler import ir
 from minigluon.core import dispatch
 from minigluon.core.dispatch import invoke
 from minigluon.core.modes import modes
 from minigluon.core.tracing.graph import Node, place_on_tape
 from minigluon.core.tracing.tracer import Tracer
-from minigluon.ops.subscript import DynamicSpan, Key, Span
+from minigluon.ops.subscript import Key, slice_for, spell_out
 
 
 @dataclasses.dataclass
@@ -121,13 +118,13 @@ class Sharing:
 
 def _is_contiguous(shape: Shape, key: Key) -> bool:
     """Tell whether the part `key` has no gaps. If it has, indexing copies it."""
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    whole = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)  # Never read.
-    index = list(map(_for_numpy, key))
-    return bool(whole[tuple(index if Ellipsis in index else [*index, ...])].flags.c_contiguous)
-
-
-def _for_numpy(item: Any) -> Any:
-    if isinstance(item, DynamicSpan):
-        return slice(item.length)
-    return slice(*item) if isinstance(item, Span) else item
+    parts = [slice_for(item) for item in spell_out(key, shape) if item is not None]
+    box = ir.slices(ir.placeholder(shape, boolean), parts)
+    if box.op == "input" or not box.size:
+        return True
+    is_inner = False  # Whether an earlier axis has several elements.
+    for size, count, (_, step) in zip(shape, box.shape, box.attrs.region):
+        if step != 1 or (is_inner and count != size):
+            return False
+        is_inner = is_inner or count > 1
+    return True

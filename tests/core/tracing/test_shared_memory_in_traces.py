@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
-from write_programs import Calling
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from write_programs import Calling, keys
 
 import minigluon as mx
 from minigluon import MXNetError, autograd, nd
+from minigluon.core.keys import parse
+from minigluon.core.tracing.sharing import _is_contiguous
 from minigluon.support import config
 
 
@@ -95,6 +99,15 @@ def whole_slice(x):
 )
 def test_a_write_that_no_view_sees_gives_the_imperative_answer(function):
     assert left_by(function, True) == left_by(function, False)
+
+
+@given(keys(), st.sampled_from([(3, 4, 2), (3, 4, 2, 1)]))
+def test_a_trace_knows_which_parts_are_views(key, shape):
+    key = tuple(slice(1) if isinstance(item, str | tuple) else item for item in key)
+    assume(Ellipsis not in key or len(shape) == 3)
+    x = nd.zeros(shape)
+    part = np.zeros(shape)[key if Ellipsis in key else (*key, ...)]
+    assert _is_contiguous(shape, parse(key, x)[0]) == part.flags.c_contiguous
 
 
 def test_a_column_is_a_view_when_there_is_one_row():

@@ -234,6 +234,23 @@ def test_a_slice_at_an_array_is_read_by_one_trace(bounds, on_reference):
     assert len(block._traces.misses) == 1
 
 
+@pytest.mark.parametrize("position", [int, at])
+def test_new_sizes_and_positions_need_no_new_trace(position, on_reference):
+    def add(cache, keys, i):
+        cache[:, i : i + keys.shape[1]] += keys
+        cache[1, i] += keys[0, 0]
+
+    block = Calling(add)
+    for i in range(3, 15):
+        left = []
+        for function in (block, add):
+            cache = nd.ones((2, 40 + i, 3))
+            function(cache, nd.ones((2, 2 + i % 5, 3)), position(i))
+            left.append(cache.asnumpy().tolist())
+        assert left[0] == left[1]
+    assert len(block._traces.misses) <= 3
+
+
 def test_a_slice_of_unknown_length_runs_imperatively(on_reference):
     with pytest.warns(UserWarning, match="length depends on values"):
         assert Calling(lambda x, i: x[:i])(nd.arange(5), at(2)).shape == (2,)
