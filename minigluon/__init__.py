@@ -1,6 +1,7 @@
 """minigluon: MXNet's Gluon API, on fused kernels that are compiled at run time."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from minigluon import (
     autograd,
@@ -87,6 +88,10 @@ def alias_as_mxnet() -> None:
 
     finder.install()
 
+
+if TYPE_CHECKING:  # For editors.
+    from minigluon import numpy as np
+    from minigluon import numpy_extension as npx
 
 __all__ = [
     "AttrScope",

@@ -212,6 +212,9 @@ class Array:
     def __abs__(self) -> Any:
         return _apply("abs", self)
 
+    def __invert__(self) -> Any:
+        return self._call(OPERATORS["_not"], (self,), {})
+
     def __matmul__(self, other: Any) -> Any:
         """`dot` with a vector or a matrix, and `batch_dot` with a stack of matrices."""
         stacked = isinstance(other, Array) and other.ndim > 2
@@ -234,6 +237,9 @@ class Array:
     __pow__, __rpow__ = _binary("power"), _binary("power", True)
     __isub__, __imul__ = _in_place("subtract"), _in_place("multiply")
     __itruediv__, __imod__, __ipow__ = _in_place("divide"), _in_place("modulo"), _in_place("power")
+    __and__, __rand__, __iand__ = _binary("_and"), _binary("_and", True), _in_place("_and")
+    __or__, __ror__, __ior__ = _binary("_or"), _binary("_or", True), _in_place("_or")
+    __xor__, __rxor__, __ixor__ = _binary("_xor"), _binary("_xor", True), _in_place("_xor")
     __lt__, __le__ = _binary("lesser"), _binary("lesser_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__, __ne__ = _equality("equal"), _equality("not_equal")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,8 +39,13 @@ from minigluon.ops.subscript import Span
 py_slice = slice
 _STORAGE_TYPE_STR_TO_ID = {name: code for code, name in enumerate(("undefined", *STYPES), -1)}
 
+if TYPE_CHECKING:  # Editors cannot see the methods that come from the operator table.
+    from minigluon.core.method_hints import Methods as _Base
+else:
+    _Base = StoredArray
 
-class NDArray(StoredArray):
+
+class NDArray(_Base):
     """An array with at least one axis, on one device. Make one with `nd.array`, `nd.zeros`...
 
     `reshape`, `detach` and indexing that selects contiguous memory give views. All else copies.
@@ -220,7 +225,7 @@ class NDArray(StoredArray):
                 "zeros", shape=self.shape, ctx=self._ctx, dtype=self.dtype, stype=stype
             )
         elif grad_req != "null":
-            grad = self._filled_with(0)
+            grad = self._beside(self._ctx.device.zeros(self.shape, self._data.dtype))
         self._mark(grad, grad_req, "attach_grad")
 
     def _mark(self, grad: NDArray | None, grad_req: str, who: str) -> None:

@@ -75,6 +75,17 @@ class StoredArray(Array):
             raise MXNetValueError(f"asscalar: needs exactly one element, got {self._type}")
         return self.asnumpy().reshape(-1)[0]
 
+    def item(self) -> Any:
+        """Return the only element, as a Python number."""
+        return self.asscalar().item()
+
+    def tolist(self) -> Any:
+        """Return the elements as nested lists of Python numbers."""
+        return self.asnumpy().tolist()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
     def wait_to_read(self) -> None:
         """Wait until the contents are computed. On the CPU they always are."""
         self._ctx.device.wait()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-import re
 import textwrap
 import warnings
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
@@ -18,10 +18,12 @@ from minigluon.compiler.runtime import location
 from minigluon.core.modes import modes
 from minigluon.core.tracing.active import invalidate, observer, refuse_to_trace, watch
 from minigluon.gluon import summary
+from minigluon.gluon.errors import MismatchError
 from minigluon.gluon.loading import load_arrays, read_named_arrays
 from minigluon.gluon.naming import NameScope, name_block
 from minigluon.gluon.parameter import Contexts, Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
+from minigluon.gluon.paths import Place, pattern_of, place_of, selected, walk
 from minigluon.gluon.utils import HookHandle, Hooks
 from minigluon.ndarray.files import Path
 from minigluon.support.arguments import refuse
@@ -101,6 +103,10 @@ class Block:
             for hook in list(self._forward_hooks.values()):
                 hook(self, args, output)
         return output
+
+    def _place_in(self, caller: Place | None) -> Place:
+        """Return what errors and the profiler call this block, when `caller` calls it."""
+        return place_of(self, caller)
 
     def _join_trace(self) -> None:
         """Make the active trace depend on this block."""
@@ -285,11 +291,35 @@ class Block:
         """Return the parameters of the whole tree by their full names.
 
         `select` is a regular expression that a name must match from its start: ".*weight".
+        If the tree holds a block and its `deepcopy`, the copy's names gain a prefix, "copy0_".
         """
         try:
-            pattern = re.compile("" if select is None else select)
-        except (re.error, TypeError):
-            refuse(self, "select", "a regular expression such as '.*weight'", select)
+            return self._collected(select)
+        except MismatchError:
+            if not self._rename_copies():
+                raise
+        return self._collected(select)
+
+    def _rename_copies(self) -> bool:
+        """Rename each copied parameter that has the name of another. Tell if there was one."""
+        held = [(x, (*x._params.values(), *x._reg_params.values())) for x in self._walk()]
+        parameters = dict.fromkeys(parameter for _, own in held for parameter in own)
+        names = {parameter.name for parameter in parameters if not parameter._is_copy}
+        renamed = set()
+        for parameter in parameters:
+            if parameter._is_copy and parameter.name in names:
+                numbered = (f"copy{number}_{parameter.name}" for number in itertools.count())
+                parameter.name = next(name for name in numbered if name not in names)
+                parameter._variable = None
+                renamed.add(parameter)
+            names.add(parameter.name)
+        for block, _ in held:
+            own = block._params._params
+            block._params._params = {x.name if x in renamed else key: x for key, x in own.items()}
+        return bool(renamed)
+
+    def _collected(self, select: str | None) -> ParameterDict:
+        pattern = pattern_of(self, select)
         self._warn_of_unregistered_blocks()
         collected = ParameterDict(self._params.prefix)
         attributes = [(parameter.name, parameter) for parameter in self._reg_params.values()]
@@ -299,6 +329,37 @@ class Block:
         for child in self._children.values():
             collected.update(child.collect_params(select))
         return collected
+
+    def params_by_path(self, select: str | None = None) -> ParameterDict:
+        """Return the parameters by their attribute paths, the keys of `save_parameters`.
+
+        `select` is a regular expression that a path must match from its start, and must match one.
+        The result can `save`, `load` and `load_dict` just those, and go to a `Trainer`.
+
+        >>> from minigluon.gluon import nn
+        >>> net = nn.Sequential()
+        >>> net.add(nn.Dense(4), nn.Dense(2))
+        >>> list(net.params_by_path(".*weight"))
+        ['0.weight', '1.weight']
+        """
+        paths = self._collect_params_with_prefix() | self._loose_parameters()
+        chosen = ParameterDict()
+        chosen.update(selected(self, paths, select))
+        return chosen
+
+    def freeze(self, select: str | None = None) -> None:
+        """Stop training the parameters whose paths match `select`, by default all."""
+        self.params_by_path(select).setattr("grad_req", "null")
+
+    def unfreeze(self, select: str | None = None) -> None:
+        """Train the frozen parameters whose paths match `select`, but not running statistics."""
+        for parameter in self.params_by_path(select).values():
+            if parameter._differentiable and parameter.grad_req == "null":
+                parameter.grad_req = "write"
+
+    def blocks_by_path(self) -> dict[str, Block]:
+        """Return each block of the tree once, by its attribute path. This one's is ""."""
+        return dict(walk(self))  # The child of a wrapper comes later, and takes its place.
 
     def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
         """Return the parameters of the whole tree by their attribute paths: "body.0.weight"."""
@@ -337,7 +398,7 @@ class Block:
                 f"{type(self).__name__}.{name} is a {type(vars(self).get(name)).__name__} with "
                 "blocks that will not be initialized or trained. Keep them in an nn.Sequential, "
                 "or pass each to register_child.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def initialize(
@@ -382,14 +443,14 @@ class Block:
 
     def load_parameters(
         self,
-        filename: Path,
+        filename: Path | Mapping[str, Any],
         ctx: Contexts | None = None,
         allow_missing: bool = False,
         ignore_extra: bool = False,
         cast_dtype: bool = False,
         dtype_source: str = "current",
     ) -> None:
-        """Load the parameters from a file. If anything does not fit, nothing changes.
+        """Load a file, or a dict of NDArrays or NumPy arrays. If any does not fit, nothing changes.
 
         The keys are attribute paths, as `save_parameters` writes them, or full names, with or
         without this block's prefix or an "arg:" or "aux:".
@@ -406,10 +467,14 @@ class Block:
         }
         by_short_name = {name.removeprefix(self.prefix): by_name[name] for name in by_name}
         loose = self._loose_parameters()
+        if isinstance(filename, Mapping):
+            arrays, source = filename, "a dict"
+        else:
+            arrays, source = read_named_arrays(filename), repr(os.fspath(filename))
         load_arrays(
-            read_named_arrays(filename),
+            arrays,
             [self._collect_params_with_prefix() | loose, by_name, by_short_name],
-            f"{os.fspath(filename)!r} into {type(self).__name__}",
+            f"{source} into {type(self).__name__}",
             ctx,
             allow_missing,
             ignore_extra,

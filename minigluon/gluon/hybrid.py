@@ -168,7 +168,7 @@ class HybridBlock(Block):
     def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = None if modes.trace is None else open_trace()
         if trace is not None:
-            trace.blocks.append((self.name, self.prefix))
+            self._open_in_trace()
             try:
                 self._finish_own_parameters(args)
                 return self.forward(*args, **kwargs)
@@ -182,6 +182,11 @@ class HybridBlock(Block):
                 return result
             self._finish_own_parameters(args)
         return self.forward(*args, **kwargs)
+
+    def _open_in_trace(self) -> None:
+        """Tell the active trace that the calls from here on are this block's."""
+        blocks: list[tuple[Any, str]] = open_trace().blocks
+        blocks.append((self._place_in(blocks[-1][0] if blocks else None), self.prefix))
 
     def _run_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return the results of a call, or `NOT_COMPILED` if it has to run imperatively."""
@@ -206,7 +211,7 @@ class HybridBlock(Block):
         self._join_trace()
         if type(self).hybrid_forward is HybridBlock.hybrid_forward:
             return self._run_forward(args, kwargs)
-        open_trace().blocks.append((self.name, self.prefix))
+        self._open_in_trace()
         return HybridBlock.forward(self, *args, **kwargs)
 
     def _trace_for_types(self, args: tuple[Any, ...]) -> None:

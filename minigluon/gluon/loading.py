@@ -6,8 +6,11 @@ import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
 from minigluon import ndarray as nd
 from minigluon.base import MXNetError
+from minigluon.context import cpu
 from minigluon.gluon.errors import MismatchError
 from minigluon.gluon.parameter import Constant, Contexts, Parameter, as_contexts
 from minigluon.ndarray import NDArray
@@ -82,6 +85,8 @@ def without_roles(owner: str, arrays: Mapping[str, NDArray]) -> dict[str, NDArra
         refuse(owner, "param_dict", "a dict of names and NDArrays", type(arrays))
     plain = {}
     for key, array in arrays.items():
+        if isinstance(array, np.ndarray):
+            array = nd.array(array, cpu(), array.dtype)
         if not isinstance(key, str) or not isinstance(array, NDArray):
             refuse(owner, f"the entry {key!r}", "an NDArray under a string", type(array))
         name = key[4:] if key.startswith(("arg:", "aux:")) else key

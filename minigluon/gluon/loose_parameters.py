@@ -17,6 +17,7 @@ from collections.abc import Iterator
 
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
+from minigluon.gluon.paths import joined, walk
 
 
 def loose_parameters(root: Block) -> dict[str, Parameter]:
@@ -35,7 +36,8 @@ def _candidates(root: Block) -> Iterator[tuple[str, Parameter]]:
     trees = [("", root)]
     for path, tree in trees:  # It grows as it is read.
         yield from tree._collect_params_with_prefix(path).items()
-        for start, block in _blocks_by_path(tree, f"{path}." if path else ""):
+        for inner, block in walk(tree):
+            start = f"{joined(path, inner)}." if path or inner else ""
             for position, (name, parameter) in enumerate(block.params.items()):
                 prefix = block.params.prefix
                 if prefix and name.startswith(prefix):
@@ -48,14 +50,3 @@ def _candidates(root: Block) -> Iterator[tuple[str, Parameter]]:
                 elif id(item) not in seen and root not in item._walk():  # An owner is no part.
                     seen.update(map(id, item._walk()))
                     trees.append((start + key, item))
-
-
-def _blocks_by_path(tree: Block, start: str) -> list[tuple[str, Block]]:
-    """Return each block of a tree once, with what goes before the names of its attributes."""
-    found, seen = [(start, tree)], {id(tree)}
-    for start, block in found:  # It grows as it is read.
-        for name, child in block._children.items():
-            if id(child) not in seen:
-                seen.add(id(child))
-                found.append((start if block._is_wrapper else f"{start}{name}.", child))
-    return found

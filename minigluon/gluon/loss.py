@@ -283,8 +283,11 @@ class SoftmaxCrossEntropyLoss(Loss):
     as in MXNet, that `pred` holds log-probabilities already.
 
     A negative class number is padding: it adds 0, and still counts in the mean. One past the
-    classes is an error, unless its `sample_weight` is 0.
+    classes is an error, unless its `sample_weight` is 0. `label_smoothing` moves that share of
+    each label's probability to all the classes alike.
     """
+
+    _smoothing = 0.0
 
     def __init__(
         self,
@@ -293,16 +296,23 @@ class SoftmaxCrossEntropyLoss(Loss):
         from_logits: bool = False,
         weight: float | None = None,
         batch_axis: int = 0,
+        label_smoothing: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(weight, batch_axis, **kwargs)
         self._axis = integer(self, "axis", axis, low=-MAX_AXES)
         self._sparse_label = sparse_label
+        self._smoothing = number(self, "label_smoothing", label_smoothing, 0, 1)
         self._from_logits = from_logits
 
     @_in_float32
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         log_probability = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
+        if self._smoothing:  # Smoothing these is the same as smoothing the labels.
+            average = F.mean(log_probability, axis=self._axis, keepdims=True)
+            log_probability = F.broadcast_add(
+                log_probability * (1 - self._smoothing), average * self._smoothing
+            )
         if not self._sparse_label:
             terms = _times(_reshape_like(F, label, pred), log_probability)
             return self._per_sample(F, -F.sum(terms, axis=self._axis, keepdims=True), sample_weight)

@@ -70,6 +70,8 @@ class Parameter(Declaration):
     """
 
     _on_fill: Any = None  # Called with an initializer's result. In a job it writes rank 0's there.
+    _is_copy = False  # Whether it was copied or unpickled, and so may have another's name.
+    _zero_row: int | None = None  # An embedding's row for padding, which starts as zeros.
     # Traces do not guard these attributes, but are told of a change. See `tracing.state`.
     _bookkeeping = frozenset({
         "_data", "_deferred_init", "_dtype", "_grad_req", "_scalar", "_shape", "_var", "name",
@@ -187,6 +189,8 @@ class Parameter(Declaration):
             array = zeros(self._shape, ctx=pending.contexts[0], dtype=self._dtype)
             description = initializer.InitDesc(self.name, {"__init__": pending.init})
             pending.default_init(description, array)
+            if self._zero_row is not None:
+                array[self._zero_row] = 0
             if self._on_fill:
                 self._on_fill(self, array)
         self._place(array, pending.contexts)
@@ -294,7 +298,7 @@ class Parameter(Declaration):
 
     def __setstate__(self, state: tuple[dict[str, Any], list[NDArray]]) -> None:
         attributes, gradients = state
-        vars(self).update(attributes)
+        vars(self).update(attributes, _is_copy=True)
         # An array is pickled as its values alone.
         if self._data and any(array.grad is None for array in self._copies()):
             with _off_the_record():

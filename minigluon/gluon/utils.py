@@ -104,7 +104,7 @@ def clip_global_norm(
             widened(array).norm().astype(dtype, copy=False).as_in_context(arrays[0].context)
             for array in arrays
         ]
-        norm = nd.concat(*norms, dim=0).norm()
+        norm: Any = nd.concat(*norms, dim=0).norm()  # A tracer, inside a hybridized step.
         if not check_isfinite:
             _scale(arrays, _shrinking(norm, max_norm))
             return norm

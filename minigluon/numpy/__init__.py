@@ -11,7 +11,7 @@
 """
 
 import inspect as _inspect
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as _numpy
 
@@ -42,7 +42,14 @@ _MODULES = (
     _signals,
     _statistics,
 )
-_HELPERS = ("borrowed", "compute", "in_place_of_numpys", "quantiles", "where_a_gradient_is_due")
+_HELPERS = (
+    "borrowed",
+    "compute",
+    "einsum_labels",
+    "in_place_of_numpys",
+    "quantiles",
+    "where_a_gradient_is_due",
+)
 _names: dict[str, Any] = {
     **{name: getattr(_numpy, name) for name in (*_SHARED.split(), "dtype", "set_printoptions")},
     **{"bool": _numpy.bool_, "PZERO": 0.0, "NZERO": -0.0},
@@ -64,3 +71,7 @@ __all__ += _names
 
 def __getattr__(name: str) -> Any:
     raise AttributeError(f"mx.np has no {name!r}. NumPy's own functions take x.asnumpy().")
+
+
+if TYPE_CHECKING:
+    from minigluon.numpy.hints import *  # noqa: F403

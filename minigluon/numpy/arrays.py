@@ -38,8 +38,13 @@ from minigluon.numpy import operators  # noqa: F401
 from minigluon.ops.registry import OPERATORS
 from minigluon.symbol.symbol import Symbol, composing
 
+if TYPE_CHECKING:  # Editors cannot see the methods that `methods` adds.
+    from minigluon.numpy.method_hints import Methods as _Base
+else:
+    _Base = NDArray
 
-class ndarray(NDArray):
+
+class ndarray(_Base):
     """An array that behaves as NumPy's do, on any device and with gradients.
 
     It may have no axes, and comparisons give bools. Make one with `np.array`, `np.zeros`...
@@ -126,10 +131,6 @@ class ndarray(NDArray):
     def item(self, *args: Any) -> Any:
         """Return the only element, or the one at an index, as a Python number."""
         return self.asnumpy().item(*args)
-
-    def tolist(self) -> Any:
-        """Return the elements as nested lists of Python numbers."""
-        return self.asnumpy().tolist()
 
     def _place(self) -> str:
         return "" if self._ctx.device_type == "cpu" else str(self._ctx)

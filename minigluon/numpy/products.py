@@ -103,6 +103,22 @@ def _labels(term: str, ndim: int) -> Labels:
     return [*before, *range(-spare, 0), *after]
 
 
+def einsum_labels(subscripts: str, ndims: list[int]) -> tuple[list[Labels], Labels]:
+    """Return the labels of each operand's axes, and of the result's. Dots become numbers."""
+    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    if given.count(",") + 1 != len(ndims):
+        raise MXNetValueError(f"the subscripts {subscripts!r} do not suit {len(ndims)} arrays")
+    terms = [_labels(term, ndim) for term, ndim in zip(given.split(","), ndims)]
+    known = {label for term in terms for label in term}
+    if not arrow:
+        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    spare = sum(isinstance(label, int) for label in known) if "..." in wanted else 0
+    final = _labels(wanted, len(wanted.replace("...", "")) + spare)
+    if len(set(final)) < len(final) or not set(final) <= known:
+        raise MXNetValueError(f"each of the subscripts {wanted!r} must be an input's, and once")
+    return terms, final
+
+
 def _without_repeats(x: Value, labels: Labels) -> tuple[Value, Labels]:
     """Take the diagonal wherever a label is there twice."""
     for label, count in Counter(labels).items():
@@ -126,20 +142,12 @@ def _keeping(x: Value, labels: Labels, needed: set[Any]) -> tuple[Value, Labels]
 def _einsum(
     *data: Value, subscripts: str, num_args: int | None = None, optimize: bool = False
 ) -> Value:
-    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
-    if given.count(",") + 1 != len(data):
-        raise MXNetValueError(f"the subscripts {subscripts!r} do not suit {len(data)} arrays")
-    terms = [_without_repeats(x, _labels(t, x.ndim)) for x, t in zip(data, given.split(","))]
+    given, final = einsum_labels(subscripts, [x.ndim for x in data])
+    terms = [_without_repeats(x, labels) for x, labels in zip(data, given)]
     lengths: dict[Any, tuple[int, ...]] = {}
     for x, labels in terms:
         for label, n in zip(labels, x.shape):
             lengths[label] = ir.broadcast_shapes(lengths.get(label, ()), (n,))
-    if not arrow:
-        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
-    spare = sum(isinstance(label, int) for label in lengths) if "..." in wanted else 0
-    final = _labels(wanted, len(wanted.replace("...", "")) + spare)
-    if len(set(final)) < len(final) or not set(final) <= lengths.keys():
-        raise MXNetValueError(f"each of the subscripts {wanted!r} must be an input's, and once")
     terms = [(ir.broadcast_to(x, tuple(lengths[k][0] for k in own)), own) for x, own in terms]
 
     x, labels = terms.pop(0)

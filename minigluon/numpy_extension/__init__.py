@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigluon import ndarray as _nd
 from minigluon.context import (
@@ -18,15 +18,19 @@ from minigluon.core import dialects as _dialects
 from minigluon.ndarray import files as _files
 from minigluon.ndarray import waitall
 from minigluon.numpy import arrays as _arrays
-from minigluon.numpy import nonzero as _nonzero
+from minigluon.numpy.on_host import nonzero as _nonzero
 from minigluon.numpy_extension import image, random
 from minigluon.numpy_extension.offering import offer as _offer
 from minigluon.util import is_np_array, is_np_shape, reset_np, set_np
 from minigluon.util import np_shape as _np_shape
 
-_CLASSIC = "batch_dot log_softmax one_hot shape_array slice softmax topk"
+_CLASSIC = """
+attention batch_dot linear log_softmax one_hot rotary_embedding shape_array slice softmax topk
+update_slice
+"""
 _OWN = """
-constraint_check erf erfinv gamma gammaln gather_nd pick relu reshape_like sigmoid smooth_l1
+constraint_check erf erfinv gamma gammaln gather_nd logsumexp pick relu reshape_like sigmoid
+smooth_l1
 """
 _OPERATORS = {
     **{name: name for name in _CLASSIC.split()},
@@ -47,6 +51,7 @@ _OPERATORS = {
     "multibox_prior": "contrib.MultiBoxPrior",
     "multibox_target": "contrib.MultiBoxTarget",
     "pooling": "Pooling",
+    "rms_norm": "RMSNorm",
     "rnn": "RNN",
     "roi_pooling": "ROIPooling",
     "sequence_mask": "SequenceMask",
@@ -100,3 +105,7 @@ __all__ = [
     "waitall",
 ]
 __all__ += _OPERATORS
+
+
+if TYPE_CHECKING:
+    from minigluon.numpy_extension.hints import *  # noqa: F403

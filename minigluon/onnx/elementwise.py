@@ -102,6 +102,8 @@ def _primitive(g: Builder, value: Value, inputs: list[Tensor]) -> Tensor:
 
 @form("Activation")
 def _activation(g: Builder, c: Call) -> Tensors:
+    if c.act_type in ("gelu", "gelu_tanh", "silu"):
+        return from_definition(g, c)
     op = "Softplus" if c.act_type == "softrelu" else c.act_type.title()
     return getattr(g, op)(c.data)
 
@@ -127,7 +129,10 @@ def _dropout(g: Builder, c: Call) -> Tensors:
 @form("where")
 def _where(g: Builder, c: Call) -> Tensors:
     chosen = g.cast(c.condition, boolean)
-    return g.Where(chosen if c.condition.ndim > 1 else g.along(chosen, 0, c.x.ndim), c.x, c.y)
+    if c.condition.ndim == 1:
+        chosen = g.along(chosen, 0, max(len(c.results[0].shape), 1))
+    dtype = computing_dtype(c.results[0].dtype)
+    return g.Where(chosen, g.cast(c.x, dtype), g.cast(c.y, dtype))
 
 
 @form("clip")

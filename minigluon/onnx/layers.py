@@ -18,6 +18,15 @@ def _dense(g: Builder, c: Call) -> Tensors:
     return g.Add(product, c.bias) if c.bias else product
 
 
+@form("linear")
+def _linear(g: Builder, c: Call) -> Tensors:
+    dtype = c.data.dtype
+    result = g.MatMul(c.data, g.Transpose(g.cast(c.weight, dtype), perm=[1, 0]))
+    if c.weight_scale:
+        result = g.Mul(result, g.cast(c.weight_scale, dtype))
+    return g.Add(result, g.cast(c.bias, dtype)) if c.bias else result
+
+
 @form("dot")
 def _dot(g: Builder, c: Call) -> Tensors:
     a = g.move(c.lhs, c.lhs.ndim, 0, -1) if c.transpose_a else c.lhs
@@ -67,6 +76,15 @@ def _softmax(g: Builder, c: Call) -> Tensors:
     return g.Where(valid, g.Softmax(g.Where(valid, x, -math.inf), axis=c.axis), 0)
 
 
+@form("logsumexp")
+def _logsumexp(g: Builder, c: Call) -> Tensors:
+    axes = c.axis or range(c.data.ndim)
+    largest = g.ReduceMax(c.data, axes)
+    shift = g.Where(g.Less(g.Abs(largest), math.inf), largest, 0)
+    result = g.Add(g.Log(g.ReduceSum(g.Exp(g.Sub(c.data, shift)), axes)), shift)
+    return result if c.keepdims else g.Squeeze(result, axes)
+
+
 @form("SoftmaxOutput")
 def _softmax_output(g: Builder, c: Call) -> Tensors:
     if c.multi_output or c.preserve_shape or c.data.ndim == 2:
@@ -93,13 +111,24 @@ def _layer_norm(g: Builder, c: Call) -> Tensors:
     return g.move(y, c.data.ndim, -1, c.axis)
 
 
+@form("RMSNorm")
+def _rms_norm(g: Builder, c: Call) -> Tensors:
+    squares = g.ReduceMean(g.Mul(c.data, c.data), [c.data.ndim - 1])
+    return g.Mul(g.Div(c.data, g.Sqrt(g.Add(squares, c.eps))), g.cast(c.gamma, c.data.dtype))
+
+
 @form("GroupNorm")
 def _group_norm(g: Builder, c: Call) -> Tensors:
     lacks(c, "output_mean_var")
     rows, *rest = g.sizes(c.data)
     groups = g.reshape(c.data, [rows, c.num_groups, g.Div(g.product(rest), c.num_groups)])
-    y = g.InstanceNormalization(groups, c.gamma, c.beta, epsilon=float(c.eps))
-    return g.reshape(y, g.Shape(c.data))
+    if not c.per_channel:
+        y = g.InstanceNormalization(groups, c.gamma, c.beta, epsilon=float(c.eps))
+        return g.reshape(y, g.Shape(c.data))
+    ones, zeros = (g.constant([number] * c.num_groups, c.data.dtype) for number in (1, 0))
+    unit = g.InstanceNormalization(groups, ones, zeros, epsilon=float(c.eps))
+    gamma, beta = (g.along(x, 1, c.data.ndim) for x in (c.gamma, c.beta))
+    return g.Add(g.Mul(g.reshape(unit, g.Shape(c.data)), gamma), beta)
 
 
 @form("L2Normalization")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import string
+
 from minigluon.base import MXNetError, boolean, computing_dtype, int64
+from minigluon.numpy.products import einsum_labels
 from minigluon.onnx import lookups, shapes  # noqa: F401 (`shapes` fills the table)
 from minigluon.onnx.builder import Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, Tensors, form
@@ -65,6 +68,26 @@ def _dot(g: Builder, c: Call) -> Tensors:
     if c.b.ndim > 2:
         raise MXNetError("its second operand has more than two axes; use matmul")
     return (g.MatMul if c.a.ndim and c.b.ndim else g.Mul)(*_promoted(g, c))
+
+
+@form("np.tril")
+def _tril(g: Builder, c: Call) -> Tensors:
+    m = c.m if c.m.ndim > 1 else g.Expand(c.m, [g.size(c.m, 0), 1])
+    rows, columns = g.count_to(g.size(m, -2), 0, 2), g.count_to(g.size(m, -1), 1, 2)
+    kept = g.LessOrEqual(g.Sub(columns, rows), c.k)
+    return g.And(kept, m) if m.dtype == boolean else g.Where(kept, m, 0)
+
+
+@form("np.einsum")
+def _einsum(g: Builder, c: Call) -> Tensors:
+    """ONNX Runtime knows only small letters, and fewer defaults than NumPy, so all is spelled."""
+    terms, result = einsum_labels(c.subscripts, [x.ndim for x in c.arrays.values()])
+    labels = list(dict.fromkeys(label for term in terms for label in term))
+    if len(labels) > len(string.ascii_lowercase):
+        raise MXNetError("it has more than 26 different subscripts")
+    letters = dict(zip(labels, string.ascii_lowercase))
+    *inputs, output = ("".join(letters[label] for label in term) for term in (*terms, result))
+    return g.Einsum(*_promoted(g, c), equation=f"{','.join(inputs)}->{output}")
 
 
 FORMS |= {

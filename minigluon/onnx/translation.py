@@ -15,7 +15,15 @@ from minigluon.compiler.ir.numerics import convert
 from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Output, ordered
 from minigluon.core.tracing.graph import Subgraph as Body
-from minigluon.onnx import control, elementwise, layers, numpy_forms, sequences, spatial  # noqa: F401
+from minigluon.onnx import (  # noqa: F401
+    control,
+    elementwise,
+    layers,
+    numpy_forms,
+    sequences,
+    spatial,
+    transformer,
+)
 from minigluon.onnx.builder import Builder, Step, Subgraph, Tensor
 from minigluon.onnx.forms import FORMS, Call, Form
 from minigluon.ops.registry import OPERATORS, Operator

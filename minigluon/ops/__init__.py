@@ -28,4 +28,5 @@ from minigluon.ops import (  # noqa: F401
     shapes,
     slicing,
     softmax,
+    transformer,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from minigluon.base import MXNetError, Shape
@@ -18,6 +19,8 @@ from minigluon.ops.scope import Scope
 
 # The constants that make SELU self-normalizing (Klambauer et al., 2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+# Those of GELU's approximation (Hendrycks and Gimpel, 2016).
+GELU_CUBIC, GELU_SLOPE = 0.044715, 2 * math.sqrt(2 / math.pi)
 
 
 def _softrelu(x: Value) -> Value:
@@ -30,15 +33,40 @@ def _elu(x: Value, alpha: float) -> Value:
     return ir.where(x > 0, x, apply("expm1", negative) * alpha)
 
 
+def _gelu(x: Value) -> Value:
+    return x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5)))
+
+
+def _gelu_tanh(x: Value) -> Value:
+    # (1 + tanh(u)) / 2 is sigmoid(2 * u), which loses no digits where it is small.
+    return x * apply("sigmoid", (x + x * x * x * GELU_CUBIC) * GELU_SLOPE)
+
+
+_COMPOSED: dict[str, Callable[[Value], Value]] = {
+    "softrelu": _softrelu,
+    "softsign": softsign,
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
+    "silu": lambda x: x * apply("sigmoid", x),
+}
+
+
 @operator("Activation", float32_if=("act_type", ["softrelu"]))
 def activation(
-    data: Value, act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]
+    data: Value,
+    act_type: Literal[
+        "relu", "sigmoid", "tanh", "softrelu", "softsign", "gelu", "gelu_tanh", "silu"
+    ],
 ) -> Value:
-    """Apply the function `act_type` to each element. "softrelu" is `log(1 + exp(x))`."""
+    """Apply the function `act_type` to each element.
+
+    "softrelu" is `log(1 + exp(x))`, "silu" is `x * sigmoid(x)`, and "gelu" is
+    `x * (1 + erf(x / sqrt(2))) / 2`. "gelu_tanh" approximates that with tanh, as GPT-2 does.
+    """
     if act_type == "relu":
         return apply("relu", checks.numeric(data))
     x = ir.widen(checks.floating(data))
-    composite = {"softrelu": _softrelu, "softsign": softsign}.get(act_type)
+    composite = _COMPOSED.get(act_type)
     return ir.cast(composite(x) if composite else apply(act_type, x), data.dtype)
 
 
@@ -84,7 +112,7 @@ def leaky_relu(
     checks.switched(gamma, "gamma", act_type == "prelu", f"act_type={act_type!r}")
     x = ir.widen(checks.floating(data))
     if act_type == "gelu":
-        result = x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5)))
+        result = _gelu(x)
     elif act_type == "selu":
         result = _elu(x, _SELU_ALPHA) * _SELU_SCALE
     elif act_type == "elu":

@@ -12,7 +12,7 @@ import operator as python
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from minigluon.base import FLOATS, MXNetError, boolean, int64
+from minigluon.base import FLOATS, INTEGERS, MXNetError, MXNetValueError, boolean, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks, scalars
@@ -164,3 +164,33 @@ def add_n(*args: Value, num_args: int | None = None) -> Value:
     terms = [ir.widen(checks.shaped(x, args[0].shape, f"args[{i}]")) for i, x in enumerate(args)]
     checks.numeric(args[0], "args[0]")
     return ir.cast(functools.reduce(Value.__add__, terms), dtype)
+
+
+# `&`, `|`, `^` and `~`. A comparison gives 0 and 1 in the dtype of its operands, so these take
+# every dtype.
+
+
+def _define_bits(primitive: str) -> None:
+    def combined(lhs: Value | float, rhs: Value | float) -> Value:
+        """Combine the bits of integers, and the truths of anything else."""
+        assert isinstance(lhs, Value) and isinstance(rhs, Value)  # Numbers arrive as values.
+        array = rhs if isinstance(lhs, scalars.Scalar) else lhs
+        if lhs.dtype not in INTEGERS or rhs.dtype not in INTEGERS:
+            return ir.cast(logic(primitive)(lhs, rhs), array.dtype)
+        return apply(primitive, *scalars.comparable(lhs, rhs))
+
+    operator(f"_{primitive}", elementwise=True, mask="combines", amp="unchanged")(combined)
+
+
+for _primitive in ("and", "or", "xor"):
+    _define_bits(_primitive)
+
+
+@operator("_not", elementwise=True, mask="moves")
+def _not(data: Value) -> Value:
+    """Return 1 where `data` is 0, and 0 elsewhere."""
+    result = ir.cast(~ir.cast(data, boolean), data.dtype)
+    if data.dtype not in INTEGERS:
+        return result
+    complaint = "~ takes a mask of 0 and 1. To invert the bits of integers, use mx.np.invert."
+    return ir.require(result, (data >= 0) & (data <= 1), complaint, MXNetValueError)

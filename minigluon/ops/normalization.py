@@ -14,7 +14,7 @@ from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.record import Outputs, Settings
 from minigluon.ops.reductions import mean, mean_and_variance, vector_norm
 from minigluon.ops.registry import operator
-from minigluon.ops.roles import MovingMean, MovingVariance, OwnDtype, WideWeight
+from minigluon.ops.roles import AsStored, MovingMean, MovingVariance, OwnDtype, WideWeight
 from minigluon.ops.scope import Scope
 
 
@@ -86,7 +86,25 @@ def layer_norm(
     return [result, *(ir.cast(x, data.dtype) for x in (center, _deviation(variance, eps)))]
 
 
-def _group_weights(data: Type, num_groups: int, **_: object) -> dict[str, Shape]:
+def _rms_weights(data: Type, **_: object) -> dict[str, Shape]:
+    return {"gamma": checks.with_an_axis(data).shape[-1:]}
+
+
+@operator("RMSNorm", weights=_rms_weights, amp="float32")
+def rms_norm(data: Value, gamma: AsStored, eps: float = 1e-6) -> Value:
+    """Return `data / sqrt(mean(data**2) + eps) * gamma`, all along the last axis.
+
+    `gamma` may have any floating dtype.
+    """
+    x = ir.widen(checks.with_an_axis(checks.floating(data)))
+    checks.shaped(checks.floating(gamma, "gamma"), x.shape[-1:], "gamma")
+    unit = x * inverse_deviation(mean(x * x, [x.ndim - 1]), eps)
+    return ir.cast(unit * ir.cast(gamma, x.dtype), data.dtype)
+
+
+def _group_weights(data: Type, num_groups: int, per_channel: bool, **_: object) -> dict[str, Shape]:
+    if per_channel:
+        return _channel_weights(data)
     return dict.fromkeys(("gamma", "beta"), (at_least(1, "num_groups", num_groups),))
 
 
@@ -98,18 +116,22 @@ def group_norm(
     num_groups: int = 1,
     eps: float = 1e-5,
     output_mean_var: bool = False,
+    per_channel: bool = False,
 ) -> Value | list[Value]:
     """Standardize each sample's groups of channels in (batch, channels, ...).
 
-    `gamma` and `beta` hold one number for each group. `output_mean_var` adds the mean and
-    `sqrt(variance + eps)`, of shape (batch, num_groups).
+    `gamma` and `beta` hold one number for each group or, with `per_channel`, for each channel.
+    `output_mean_var` adds the mean and `sqrt(variance + eps)`, of shape (batch, num_groups).
     """
     batch, channels, *space = checks.with_axes(checks.floating(data), 2, or_more=True).shape
     if channels % at_least(1, "num_groups", num_groups):
         raise MXNetError(f"num_groups must divide the {channels} channels, got {num_groups}")
     groups = ir.reshape(data, (batch, num_groups, channels // num_groups * math.prod(space)))
     unit, center, variance = _standardize(ir.widen(groups), [2], eps)
-    result = ir.reshape(_scale_and_shift(unit, gamma, beta, groups, 1), data.shape)
+    if per_channel:
+        result = _scale_and_shift(ir.reshape(unit, data.shape), gamma, beta, data, 1)
+    else:
+        result = ir.reshape(_scale_and_shift(unit, gamma, beta, groups, 1), data.shape)
     if not output_mean_var:
         return result
     statistics = (ir.cast(x, data.dtype) for x in (center, _deviation(variance, eps)))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import FLOATS, DType, MXNetError, float64
+from minigluon.base import FLOATS, DType, MXNetError, boolean, float32, float64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.ops import checks, scalars
@@ -227,15 +227,27 @@ def amp_cast(data: Value, dtype: DType) -> Value:
 
 
 @operator("where", elementwise=True, mask="chooses")
-def where(condition: Index, x: Value, y: Value) -> Value:
-    """Take `x` where `condition` is not zero, and `y` elsewhere.
+def where(condition: Index, x: Value | float, y: Value | float) -> Value:
+    """Take `x` where `condition` is not zero, and `y` elsewhere. Either may be a number.
 
-    Nothing broadcasts, except that a `condition` with one axis chooses whole rows.
+    The three broadcast, except that a `condition` with one axis chooses whole rows, as in MXNet.
+    Two numbers give the dtype of a floating `condition`, and else float32.
     """
-    checks.shaped(y, x.shape, "y")
-    if condition.shape not in (x.shape, x.shape[:1]):
-        raise MXNetError(
-            f"condition must have the shape of x, {x.shape}, or one element for each of its rows, "
-            f"got {condition}. Use broadcast_like first."
-        )
-    return ir.where(condition if condition.ndim > 1 else ir.along(condition, 0, x.ndim), x, y)
+    assert isinstance(x, Value) and isinstance(y, Value)  # Numbers arrive as values.
+    shape = ir.broadcast_shapes(x.shape, y.shape)
+    if condition.ndim == 1 and len(shape) > 1:
+        if condition.shape not in (shape[:1], (1,)):
+            raise MXNetError(
+                f"a condition with one axis must have one element for each of the {shape[0]} rows, "
+                f"got {condition}. For columns, use condition[None]."
+            )
+        condition = ir.along(condition, 0, len(shape))
+    arrays = [each for each in (x, y) if not isinstance(each, scalars.Scalar)]
+    if not arrays:
+        dtype = condition.dtype if condition.dtype in FLOATS else float32
+    else:
+        dtype = ir.common_dtype(*arrays)
+    if dtype not in FLOATS and len(arrays) == 1:
+        chosen = ir.cast(condition, boolean)
+        return scalars.put(~chosen, y, x) if arrays[0] is x else scalars.put(chosen, x, y)
+    return ir.where(condition, ir.cast(x, dtype), ir.cast(y, dtype))

@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from minigluon.base import MXNetError, MXNetValueError, Shape, float16
+from minigluon.base import MXNetError, MXNetValueError, Shape, float16, int8
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.pointwise import scaled
 from minigluon.ops.registry import operator
+from minigluon.ops.roles import AsStored
 from minigluon.ops.shapes import flatten as flatten_rows
 from minigluon.ops.shapes import moveaxis
 
@@ -138,3 +139,32 @@ def fully_connected(
     ir.common_dtype(data, weight)
     product = dot(flatten_rows(data) if flatten else data, weight, transpose_b=True)
     return add_bias(product, bias, no_bias, product.ndim - 1)
+
+
+@operator("linear", amp="narrow")
+def linear(
+    data: Value,
+    weight: AsStored,
+    bias: AsStored | None = None,
+    weight_scale: AsStored | None = None,
+    num_hidden: int | None = None,
+) -> Value:
+    """Return `(data @ weight.T) * weight_scale + bias`, for a weight that may be stored narrowly.
+
+    `weight` is (units, inputs), and meets the last axis of `data`. It may have any floating
+    dtype, or be int8 with a `weight_scale` for each row. The result has the dtype of `data`.
+    `num_hidden` states the units, which a graph without shapes needs in order to be saved.
+    """
+    checks.with_an_axis(checks.floating(data))
+    units = checks.with_axes(weight, 2, "weight").shape[0] if num_hidden is None else num_hidden
+    checks.shaped(weight, (units, data.shape[-1]), "weight")
+    if weight_scale is None or weight.dtype != int8:
+        checks.floating(weight, "a weight that is not int8 with a weight_scale")
+    # Before they are scaled, the sums of 8-bit weights could overflow float16.
+    x = data if weight_scale is None else ir.widen(data)
+    result = dot(x, ir.cast(weight, x.dtype), transpose_b=True)
+    if weight_scale is not None:
+        result = result * ir.cast(checks.shaped(weight_scale, (units,), "weight_scale"), x.dtype)
+    if bias is not None:
+        result = result + ir.cast(checks.shaped(bias, (units,), "bias"), x.dtype)
+    return ir.cast(result, data.dtype)

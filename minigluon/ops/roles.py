@@ -27,6 +27,7 @@ _STATISTIC = _EXACT._replace(is_wide=True, is_state=True)
 Index = Annotated[Value, _EXACT]  # Numbers that count or choose: positions, lengths, conditions.
 Label = Annotated[Value, _EXACT]
 ShapeOnly = Annotated[Value, _EXACT]  # Its elements are not read.
+AsStored = Annotated[Value, _EXACT]  # It may have any dtype, which the operator converts.
 OwnDtype = Annotated[Value, Role(shares_dtype=False)]
 WideWeight = Annotated[Value, Role(shares_dtype=False, is_wide=True)]
 MovingMean = Annotated[Value, _STATISTIC._replace(initializer='["zero", {}]')]

@@ -69,6 +69,8 @@ def number_dtype(op: Record, number: Any, dtypes: Sequence[DType], attributes: S
         return float64 if attributes.get("dtype") is float64 else float32
     if op.wraps and dtypes[0] in INTEGERS and isinstance(number, int | np.integer):
         return dtypes[0]
+    if op.mask == "chooses":  # The first array is the condition, whose dtype may be any.
+        return dtype_beside(number, dtypes[-1])
     return dtype_beside(number, dtypes[0])
 
 

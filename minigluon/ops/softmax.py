@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from minigluon.base import DType, MXNetError, computing_dtype, float64
@@ -9,7 +10,7 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.compiler.ir.softmax import masked_softmax, shifted
 from minigluon.ops import checks
-from minigluon.ops.attributes import axis_of
+from minigluon.ops.attributes import axes_of, axis_of
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.registry import operator
 from minigluon.ops.roles import Index
@@ -97,3 +98,20 @@ def softmin(
 def softmax_activation(data: Value, mode: Literal["instance", "channel"] = "instance") -> Value:
     """Return the softmax along the last axis, or in mode "channel" along axis 1."""
     return softmax(checks.with_axes(data, 2, or_more=True), axis=1 if mode == "channel" else -1)
+
+
+@operator("logsumexp", method=True, amp="float32", numpy=True)
+def logsumexp(data: Value, axis: tuple[int, ...] | None = None, keepdims: bool = False) -> Value:
+    """Return `log(sum(exp(data)))` over `axis`, by default over all axes, without overflow."""
+
+    def rule(grad: Value, y: Value, x: Value) -> list[Value]:
+        nothing = apply("eq", y, -math.inf)  # Such a row passes no gradient on, rather than NaN.
+        return [grad * apply("exp", x - ir.where(nothing, 0, y))]
+
+    x = ir.widen(checks.floating(data))
+    axes = axes_of(x, axis) if axis else range(x.ndim)
+    largest = ir.reduce("max", x, axes) if x.size else ir.constant(0, x.dtype)
+    shift = ir.where(apply("abs", largest) < math.inf, largest, 0)
+    result = apply("log", ir.reduce("sum", apply("exp", x - shift), axes)) + shift
+    shape = [n for i, n in enumerate(result.shape) if keepdims or i not in axes]
+    return ir.cast(ir.reshape(ir.custom_gradient(result, [x], rule), shape), data.dtype)

@@ -18,6 +18,14 @@ from minigluon.symbol import Symbol
 Index = int | str  # What tells an optimizer's weights apart.
 Layout = dict[str, Any]  # What a state has to fit, besides its weight's shape.
 
+# PyTorch's names for arguments, and ours.
+_SPELLINGS = {
+    "lr": "'learning_rate'",
+    "weight_decay": "'wd'",
+    "betas": "'beta1' and 'beta2'",
+    "eps": "'epsilon'",
+}
+
 
 class UsageError(MXNetError, UserWarning):
     """A call that is out of order. MXNet raises `UserWarning` for these, and scripts catch it."""
@@ -65,7 +73,9 @@ class Optimizer:
     ) -> None:
         who = type(self).__name__
         if unknown:
-            raise MXNetValueError(f"{who}: there is no argument {', '.join(map(repr, unknown))}")
+            hints = [f" Write {_SPELLINGS[x]} for {x!r}." for x in unknown if x in _SPELLINGS]
+            names = ", ".join(map(repr, unknown))
+            raise MXNetValueError(f"{who}: there is no argument {names}.{''.join(hints)}")
         if sym is not None and not isinstance(sym, Symbol):
             raise MXNetValueError(f"{who}: sym must be a Symbol, got {sym!r:.100}")
         if lr_scheduler is not None and not callable(lr_scheduler):

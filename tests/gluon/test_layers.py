@@ -133,6 +133,7 @@ CASES = [
         lambda x: pooled(np.nanmean, padded(x, 1, constant_values=np.nan)),
     ),
     (nn.AvgPool3D, VOLUME, lambda x: pooled(np.mean, x)),
+    (nn.RMSNorm, LINE, lambda x, g: g * x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6)),
     (nn.GlobalMaxPool1D, LINE, everywhere(np.max)),
     (nn.GlobalMaxPool2D, IMAGE, everywhere(np.max)),
     (nn.GlobalMaxPool3D, VOLUME, everywhere(np.max)),
@@ -146,6 +147,7 @@ NAMES = [type(make()).__name__ for make, _, _ in CASES]
 def test_every_layer_has_a_case():
     tested_elsewhere = {"Block", "HybridBlock", "Sequential", "HybridSequential", "Embedding"}
     tested_elsewhere |= {"Recompute", "SymbolBlock"}
+    tested_elsewhere |= {"KeyValueCache", "MultiHeadAttention", "RotaryPositions"}
     assert set(NAMES) == set(nn.__all__) - tested_elsewhere
 
 

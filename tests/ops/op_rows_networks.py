@@ -34,6 +34,9 @@ def activation(x, act_type):
         "tanh": np.tanh,
         "softrelu": lambda x: np.logaddexp(0, x),
         "softsign": lambda x: x / (1 + abs(x)),
+        "gelu": lambda x: x * special.ndtr(x),
+        "gelu_tanh": lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
+        "silu": lambda x: x * special.expit(x),
     }
     return functions[act_type](x)
 
@@ -65,7 +68,10 @@ def layer_norm(x, gamma, beta, axis=-1, eps=1e-5, output_mean_var=False):
     return [result, *statistics] if output_mean_var else result
 
 
-def group_norm(x, gamma, beta, num_groups=1, output_mean_var=False):
+def group_norm(x, gamma, beta, num_groups=1, output_mean_var=False, per_channel=False):
+    if per_channel:
+        unit = group_norm(x, np.ones(num_groups), np.zeros(num_groups), num_groups)
+        return unit * lay(gamma, 1, x) + lay(beta, 1, x)
     found = [
         standardized(group, tuple(range(1, x.ndim)), 1e-5) for group in np.split(x, num_groups, 1)
     ]
@@ -198,7 +204,8 @@ ROWS = [
         [Call(Data(B, 4), Index(B, high=4))], {"label must have shape": Call(Data(3, 4), Data(4))}),
     Row("Activation", activation,
         [Call(data, act_type=kind) for data in (CUBE, FAR)
-         for kind in ("softrelu", "relu", "sigmoid", "tanh", "softsign")],
+         for kind in ("softrelu", "relu", "sigmoid", "tanh", "softsign", "gelu", "gelu_tanh",
+                      "silu")],
         {"act_type must be one of": Call(CUBE, act_type="swish"),
          "floating": Call(INTEGERS, act_type="tanh")}),
     Row("LeakyReLU", leaky_relu,
@@ -220,6 +227,7 @@ ROWS = [
          "beta is float64": Call(CUBE, Data(2), Index(2, high=2, dtype="float64"))}),
     Row("GroupNorm", group_norm,
         [Call(CUBE, Data(2), Data(2), num_groups=2),
+         Call(CUBE, Data(4), Data(4), num_groups=2, per_channel=True),
          Call(Data(2, 2, 2, 3), Data(1), Data(1), output_mean_var=True)],
         {"num_groups must divide": Call(CUBE, Data(3), Data(3), num_groups=3)}),
     Row("InstanceNorm", instance_norm, [Call(Data(B, 2, 3, 2), Data(2), Data(2))],

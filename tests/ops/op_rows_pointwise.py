@@ -116,11 +116,19 @@ ROWS = [
     ),
     Row(
         "where",
-        lambda condition, x, y: np.where(condition.T, x.T, y.T).T,
-        [Call(Index(B, 5, high=2), ANY, ANY), Call(Index(B, high=2, dtype="int32"), ANY, ANY)],
+        lambda c, x, y: np.where(c if c.ndim > 1 else c[:, None], x, y),
+        [
+            Call(Index(B, 5, high=2), ANY, ANY),
+            Call(Index(B, high=2, dtype="int32"), ANY, ANY),
+            Call(Index(B, 1, high=2, dtype="bool"), Data(5), Data(2, 1, 5)),
+            Call(Index(1, 5, high=2), ANY, 1),
+            Call(Index(B, high=2), 0, ANY),
+            Call(Index(B, 5, high=2, dtype="int32"), 0.5, -2, gives="float32"),
+        ],
         {
-            "condition must have the shape": Call(Data(5), ANY, ANY),
-            "y must have shape": Call(ANY, ANY, Data(1, 5)),
+            "for each of the 3 rows": Call(Data(5), ANY, ANY),
+            "broadcast": Call(ANY, ANY, Data(2, 5)),
+            "int32 cannot hold": Call(Index(2, 3, high=1), INTEGERS, 0.5),
             "dtypes must match": Call(BOOLS, Data(2, 3), INTEGERS),
         },
         EVERY,

@@ -1,7 +1,7 @@
 """Rows for the operators that users reach only through indexing, losses or control flow."""
 
 import numpy as np
-from op_records import NUMBERS, B, Call, Data, Fixed, Given, Index, Row, State
+from op_records import EVERY, NUMBERS, B, Call, Data, Fixed, Given, Index, Row, State
 from op_rows_updates import adamw
 
 from minigluon.core.tracing.control_flow import recomputed
@@ -70,6 +70,27 @@ ROWS = [
         [Call(Data(B, 2), Data(B, 2))],
         {"new is required": Call(Data(2))},
         slopes=False,
+    ),
+    *(
+        Row(
+            name,
+            function,
+            [Call(Given([[0, 1, 1], [0, 0, 1]]), Given([0, 1, 0])), Call(Given([0, 1]), 1)],
+            {"broadcast": Call(Data(2), Data(3))},
+            NUMBERS,
+        )
+        for name, function in (
+            ("_and", np.logical_and),
+            ("_or", np.logical_or),
+            ("_xor", np.logical_xor),
+        )
+    ),
+    Row(
+        "_not",
+        np.logical_not,
+        [Call(Given([[0, 1], [1, 0]]))],
+        {"mask of 0 and 1": Call(Index(3, low=2, high=4, dtype="int32"))},
+        EVERY,
     ),
     Row(
         "_weighted",

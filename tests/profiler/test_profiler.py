@@ -49,10 +49,10 @@ def test_time_is_told_by_kernel_and_by_block_and_results_stay(hybridize):
     kernels, blocks = totals(), totals("block")
     assert kernels["FullyConnected"]["Count"] >= 2
     assert "_backward_FullyConnected" in kernels
-    assert {"net/first", "net/second", "net/second (backward)"} <= blocks.keys()
+    assert {"net.0 (first)", "net.1 (second)", "net.1 (second) (backward)"} <= blocks.keys()
     by_kernel, by_block = (sum(x["Total"] for x in rows.values()) for rows in (kernels, blocks))
     assert by_block == pytest.approx(by_kernel, abs=1e-4)
-    assert "net/second (backward)" in profiler.dumps()
+    assert "net.1 (second) (backward)" in profiler.dumps()
 
 
 def test_a_loop_is_one_step():

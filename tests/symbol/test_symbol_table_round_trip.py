@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:SymbolBlock. the graph has no in
 
 NOT_IN_FILES = """
 add_at correlate count_up_to cumprod floor_divide fmax fmin fmod gcd heaviside i0 linalg.eig
-logical_and logical_or logical_xor take_along_axis
+logical_and logical_or logical_xor logsumexp take_along_axis
 """
 
 
@@ -22,6 +22,8 @@ def is_refused(row, call):
         return name not in ("np.random.uniform", "np.random.normal")
     if row.is_numpy:
         return name.removeprefix("np.") in NOT_IN_FILES.split()
+    if name == "update_slice":
+        return True
     if name in ("_adamw_step", "_assign_part", "_overwritten", "_recomputed", "dynamic_slice"):
         return True
     if name == "Pad":

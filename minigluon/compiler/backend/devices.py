@@ -40,6 +40,12 @@ class Device(abc.ABC):
     def empty(self, shape: Shape, dtype: DType) -> Buffer:
         """Return dense, row-major memory."""
 
+    def zeros(self, shape: Shape, dtype: DType) -> Buffer:
+        """Return such memory, filled with zeros."""
+        data = self.empty(shape, dtype)
+        data.fill(0)
+        return data
+
     @abc.abstractmethod
     def copy_of(self, data: Buffer) -> Buffer:
         """Return a dense, row-major copy of `data`, which may be on any device."""
@@ -69,6 +75,9 @@ class Cpu(Device):
 
     def empty(self, shape: Shape, dtype: DType) -> np.ndarray:
         return memory.empty(shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: DType) -> np.ndarray:
+        return memory.empty(shape, dtype, zeroed=True)
 
     def copy_of(self, data: Buffer) -> np.ndarray:
         result = memory.empty(data.shape, data.dtype)

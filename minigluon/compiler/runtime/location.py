@@ -23,7 +23,7 @@ _block_calls: set[CodeType] = set()
 
 
 def calls_a_block(method: Method) -> Method:
-    """Mark a method whose frames stand for a call of `self`, which has a `name`."""
+    """Mark a method whose frames stand for a call of `self`, which has a `_place_in`."""
     _block_calls.add(method.__code__)
     return method
 
@@ -37,7 +37,7 @@ def user_line() -> tuple[str, int]:
 
 
 def block_path() -> str:
-    """Return the names of the blocks that are being called, outermost first."""
+    """Return the path of the block that is being called, from the outermost one on."""
     return _path(traceback.walk_stack(sys._getframe()))
 
 
@@ -47,8 +47,10 @@ def here(operator: str) -> Origin:
 
 
 def _path(frames: Iterable[tuple[FrameType, int]]) -> str:
-    names = [x.f_locals["self"].name for x, _ in frames if x.f_code in _block_calls]
-    return "/".join(reversed(names))
+    place = None
+    for block in reversed([x.f_locals["self"] for x, _ in frames if x.f_code in _block_calls]):
+        place = block._place_in(place)
+    return "" if place is None else str(place)
 
 
 def add_to(error: MXNetError) -> None:

@@ -109,7 +109,7 @@ class Trace:
         self.reads_types = False  # If the code never looked, the graph serves all shapes.
         self.reads_sizes = False  # If it saw only dtypes and ranks, an export has free sizes.
         self.stale = False
-        self.blocks: list[tuple[str, str]] = []  # The name and prefix of each open block.
+        self.blocks: list[tuple[object, str]] = []  # The place and prefix of each open block.
         self.loop: object = None  # Stands for the loop whose body is being traced, if any.
         self.observer: Observer | None = None  # Of its Python state, while the code runs.
         self.outputs: list[Output] = []
@@ -325,7 +325,7 @@ class Trace:
         return f"{stem}{self._names[stem] - 1}"
 
     def _path(self) -> str:
-        return "/".join(name for name, _ in self.blocks)
+        return str(self.blocks[-1][0]) if self.blocks else ""
 
     def apply(
         self,

@@ -6,13 +6,13 @@ from typing import Any
 
 from minigluon import initializer
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.support.arguments import integer, number, refuse
+from minigluon.support.arguments import choice, integer, number, refuse
 
 __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "Swish"]
 
 
 class Activation(HybridBlock):
-    """Applies "relu", "sigmoid", "tanh", "softrelu" or "softsign"."""
+    """Applies "relu", "sigmoid", "tanh", "softrelu", "softsign", "gelu", "gelu_tanh" or "silu"."""
 
     def __init__(self, activation: str, **kwargs: Any) -> None:
         if not isinstance(activation, str):
@@ -81,9 +81,19 @@ class SELU(HybridBlock):
 
 
 class GELU(HybridBlock):
-    """x * (1 + erf(x / √2)) / 2: the exact form, not the one with tanh."""
+    """x * (1 + erf(x / √2)) / 2. `approximation="tanh"` gives the form that GPT-2 uses."""
+
+    _approximation = "erf"
+
+    def __init__(
+        self, prefix: str | None = None, params: Any = None, *, approximation: str = "erf"
+    ) -> None:
+        super().__init__(prefix=prefix, params=params)
+        self._approximation = choice(self, "approximation", approximation, ("erf", "tanh"))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if self._approximation == "tanh":
+            return F.Activation(x, act_type="gelu_tanh", name="fwd")
         return F.LeakyReLU(x, act_type="gelu", name="fwd")
 
 

@@ -65,8 +65,37 @@ class Dense(HybridBlock):
         in_units = (self.weight.shape or (0,))[-1] or None
         return f"{type(self).__name__}({in_units} -> {self._units}, {self.act or 'linear'})"
 
-    def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
-        y = F.FullyConnected(
+    def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None, **added: Any) -> Any:
+        """`added` holds the parameters that `gluon.quantize` and `gluon.lora` gave the layer."""
+        y = (
+            self._with_added(F, x, weight, bias, **added)
+            if added
+            else self._product(F, x, weight, bias)
+        )
+        return y if self.act is None else self.act(y)
+
+    def _with_added(
+        self,
+        F: Any,
+        x: Any,
+        weight: Any,
+        bias: Any,
+        weight_scale: Any = None,
+        lora_a: Any = None,
+        lora_b: Any = None,
+        lora_scale: Any = None,
+    ) -> Any:
+        rows = F.Flatten(x) if self._flatten else x
+        if weight_scale is None:
+            y = self._product(F, x, weight, bias)
+        else:
+            y = F.linear(rows, weight, bias, weight_scale, self._units, name="fwd")
+        if lora_a is None:
+            return y
+        return y + F.linear(F.linear(rows, lora_a), F.broadcast_mul(lora_b, lora_scale))
+
+    def _product(self, F: Any, x: Any, weight: Any, bias: Any) -> Any:
+        return F.FullyConnected(
             x,
             weight,
             bias,
@@ -75,15 +104,29 @@ class Dense(HybridBlock):
             flatten=self._flatten,
             name="fwd",
         )
-        return y if self.act is None else self.act(y)
+
+
+class Projection(Dense):
+    """A `Dense` on the last axis, whose parameters may be stored in a narrower dtype than `x`."""
+
+    def __init__(self, units: int, in_units: int, use_bias: bool = True, **kwargs: Any) -> None:
+        in_units = integer(self, "in_units", in_units, low=1)
+        super().__init__(units, use_bias=use_bias, flatten=False, in_units=in_units, **kwargs)
+
+    def _product(self, F: Any, x: Any, weight: Any, bias: Any) -> Any:
+        return F.linear(x, weight, bias, num_hidden=self._units, name="fwd")
 
 
 class Embedding(HybridBlock):
     """Looks up rows of a weight (input_dim, output_dim): indices (...) give (..., output_dim).
 
     An index outside the table is an error, but -1 reads row 0. With `sparse_grad`, the weight's
-    gradient is row-sparse: it holds only the rows that were looked up.
+    gradient is row-sparse: it holds only the rows that were looked up. The row `padding_idx`
+    is initialized to zeros, and lookups give it no gradient.
     """
+
+    _padding_idx: int | None = None
+    weight_scale: Parameter
 
     def __init__(
         self,
@@ -92,6 +135,7 @@ class Embedding(HybridBlock):
         dtype: Any = "float32",
         weight_initializer: Any = None,
         sparse_grad: bool = False,
+        padding_idx: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -104,13 +148,16 @@ class Embedding(HybridBlock):
             init=weight_initializer,
             grad_stype="row_sparse" if sparse_grad else "default",
         )
+        if padding_idx is not None:
+            row = integer(self, "padding_idx", padding_idx, -input_dim, input_dim - 1) % input_dim
+            self._padding_idx = self.weight._zero_row = row
 
     def __repr__(self) -> str:
         sizes = f"{self._input_dim} -> {self._output_dim}"
         return f"{type(self).__name__}({sizes}, {self.weight.dtype})"
 
-    def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
-        return F.Embedding(
+    def hybrid_forward(self, F: Any, x: Any, weight: Any, weight_scale: Any = None) -> Any:
+        rows = F.Embedding(
             x,
             weight,
             input_dim=self._input_dim,
@@ -118,6 +165,13 @@ class Embedding(HybridBlock):
             dtype=self.weight.dtype,
             name="fwd",
         )
+        if weight_scale is not None:  # From `gluon.quantize`.
+            scales = F.take(weight_scale, x).expand_dims(-1)
+            rows = F.broadcast_mul(rows.astype(self.weight_scale.dtype), scales)
+        if self._padding_idx is not None:
+            is_padding = F.maximum(x.astype("int64"), 0) == self._padding_idx
+            rows = F.where(is_padding.expand_dims(-1), F.BlockGrad(rows), rows)
+        return rows
 
 
 class Dropout(HybridBlock):

@@ -7,14 +7,15 @@ of 0 is learned from the first input.
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 from minigluon.base import MAX_AXES, as_dtype, computing_dtype
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Parameter
-from minigluon.support.arguments import integer, number
+from minigluon.support.arguments import integer, number, refuse
 
-__all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm"]
+__all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm"]
 
 
 class _Norm(HybridBlock):
@@ -139,11 +140,35 @@ class LayerNorm(_Norm):
         return F.LayerNorm(data, gamma, beta, axis=self._axis, eps=self._epsilon)
 
 
+class RMSNorm(_Norm):
+    """gamma * x / sqrt(mean(x²) + epsilon) along the last axis. It does not center `x`."""
+
+    def __init__(
+        self,
+        in_channels: int = 0,
+        epsilon: float = 1e-06,
+        gamma_initializer: Any = "ones",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._epsilon = number(self, "epsilon", epsilon, low=0)
+        self.gamma = self._vector("gamma", in_channels, gamma_initializer, True)
+
+    def __repr__(self) -> str:
+        return self._describe(eps=self._epsilon, in_channels=self._channels())
+
+    def hybrid_forward(self, F: Any, data: Any, gamma: Any) -> Any:
+        return F.RMSNorm(data, gamma, eps=self._epsilon)
+
+
 class GroupNorm(_Norm):
     """Normalizes each sample of (batch, channels, ...) in `num_groups` groups of channels.
 
-    As in MXNet, gamma and beta have one value for each group, not for each channel.
+    As in MXNet, gamma and beta have one value for each group. With `per_channel`, or if
+    `in_channels` is given, they have one for each channel, as in PyTorch.
     """
+
+    _per_channel = False
 
     def __init__(
         self,
@@ -155,13 +180,21 @@ class GroupNorm(_Norm):
         gamma_initializer: Any = "ones",
         prefix: str | None = None,
         params: Any = None,
+        *,
+        per_channel: bool = False,
+        in_channels: int = 0,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
         self._num_groups = integer(self, "num_groups", num_groups, low=1)
         self._epsilon = number(self, "epsilon", epsilon, low=0)
+        if isinstance(epsilon, Integral) and self._epsilon >= 1:
+            wanted = f"small. For a number of channels, pass in_channels={epsilon}"
+            refuse(self, "the second argument, epsilon,", wanted, epsilon)
         self._center, self._scale = center, scale
-        self.gamma = self._vector("gamma", num_groups, gamma_initializer, scale)
-        self.beta = self._vector("beta", num_groups, beta_initializer, center)
+        self._per_channel = bool(per_channel or in_channels)
+        size = in_channels if self._per_channel else num_groups
+        self.gamma = self._vector("gamma", size, gamma_initializer, scale)
+        self.beta = self._vector("beta", size, beta_initializer, center)
 
     def __repr__(self) -> str:
         return self._describe(
@@ -169,7 +202,9 @@ class GroupNorm(_Norm):
         )
 
     def hybrid_forward(self, F: Any, data: Any, gamma: Any, beta: Any) -> Any:
-        return F.GroupNorm(data, gamma, beta, num_groups=self._num_groups, eps=self._epsilon)
+        return F.GroupNorm(
+            data, gamma, beta, self._num_groups, self._epsilon, per_channel=self._per_channel
+        )
 
 
 class InstanceNorm(_Norm):

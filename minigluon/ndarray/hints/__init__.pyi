@@ -1,5 +1,5 @@
 # Written by tools/write_stubs from the operator table. Do not edit.
-# mypy: allow-untyped-defs
+# mypy: ignore-errors
 # ruff: noqa
 # fmt: off
 
@@ -48,6 +48,7 @@ class Operators:
     Pad = staticmethod(_operators.Pad)
     Pooling = staticmethod(_operators.Pooling)
     Pooling_v1 = staticmethod(_operators.Pooling_v1)
+    RMSNorm = staticmethod(_operators.RMSNorm)
     RNN = staticmethod(_operators.RNN)
     ROIPooling = staticmethod(_operators.ROIPooling)
     Reshape = staticmethod(_operators.Reshape)
@@ -80,6 +81,7 @@ class Operators:
     argmax_channel = staticmethod(_operators.argmax_channel)
     argmin = staticmethod(_operators.argmin)
     argsort = staticmethod(_operators.argsort)
+    attention = staticmethod(_operators.attention)
     batch_dot = staticmethod(_operators.batch_dot)
     batch_take = staticmethod(_operators.batch_take)
     broadcast_add = staticmethod(_operators.broadcast_add)
@@ -175,6 +177,7 @@ class Operators:
     linalg_syrk = staticmethod(_operators.linalg_syrk)
     linalg_trmm = staticmethod(_operators.linalg_trmm)
     linalg_trsm = staticmethod(_operators.linalg_trsm)
+    linear = staticmethod(_operators.linear)
     linspace = staticmethod(_operators.linspace)
     log = staticmethod(_operators.log)
     log10 = staticmethod(_operators.log10)
@@ -185,6 +188,7 @@ class Operators:
     logical_not = staticmethod(_operators.logical_not)
     logical_or = staticmethod(_operators.logical_or)
     logical_xor = staticmethod(_operators.logical_xor)
+    logsumexp = staticmethod(_operators.logsumexp)
     make_loss = staticmethod(_operators.make_loss)
     max = staticmethod(_operators.max)
     max_axis = staticmethod(_operators.max_axis)
@@ -255,6 +259,7 @@ class Operators:
     rint = staticmethod(_operators.rint)
     rmsprop_update = staticmethod(_operators.rmsprop_update)
     rmspropalex_update = staticmethod(_operators.rmspropalex_update)
+    rotary_embedding = staticmethod(_operators.rotary_embedding)
     round = staticmethod(_operators.round)
     rsqrt = staticmethod(_operators.rsqrt)
     sample_exponential = staticmethod(_operators.sample_exponential)
@@ -308,6 +313,7 @@ class Operators:
     trunc = staticmethod(_operators.trunc)
     uniform = staticmethod(_operators.uniform)
     unravel_index = staticmethod(_operators.unravel_index)
+    update_slice = staticmethod(_operators.update_slice)
     where = staticmethod(_operators.where)
     zeros = staticmethod(_operators.zeros)
     zeros_like = staticmethod(_operators.zeros_like)

@@ -11,7 +11,7 @@ from minigluon.compiler.ir import Type
 from minigluon.core import kinds
 from minigluon.ops.registry import Operator
 from minigluon.ops.subscript import ARRAY, DynamicSpan, Span
-from minigluon.symbol.files import spellings
+from minigluon.symbol.files import spelled_out, spellings
 
 
 class Link(NamedTuple):
@@ -275,6 +275,7 @@ _BEYOND_MXNET: dict[str, tuple[Callable[[dict[str, Any]], bool], str]] = {
     "random.randint": (lambda s: s["dtype"].itemsize < 4, "draws only int32 and int64"),
 }
 _RULES: dict[str, Callable[[Call], Any]] = {
+    **spelled_out.RULES,
     "Custom": _custom,
     "SequenceReverse": _sequence_reverse,
     "_detach": lambda call: call.emit("BlockGrad", call.arguments["data"], __detach__=True),

@@ -25,7 +25,7 @@ def inside(function, hybridize):
 
 
 def place(function):
-    return f"in outer/inner at {__file__}:{function.__code__.co_firstlineno + 1}"
+    return f"in outer.0 (inner) at {__file__}:{function.__code__.co_firstlineno + 1}"
 
 
 def train(net, x):
@@ -91,7 +91,7 @@ def test_a_nan_inside_a_loop_is_named(finite):
     def function(F, x):
         return F.contrib.foreach(lambda row, total: (row, F.sqrt(total + row)), x, x[0])[1]
 
-    with pytest.raises(FloatingPointError, match=r"^sqrt in outer/inner"):
+    with pytest.raises(FloatingPointError, match=r"^sqrt in outer\.0 \(inner\)"):
         inside(function, True)(nd.array([[1], [-9], [1]]))
 
 
@@ -215,7 +215,7 @@ def test_errors_name_the_operator_the_block_and_the_line(hybridize, naive):
             inside(function, hybridize)(nd.ones(2))
         message = str(caught.value)
         assert message.startswith(operator) and "exp" not in message.replace(__file__, "")
-        assert message.count("in outer/inner") == 1
+        assert message.count("in outer.0 (inner)") == 1
         assert message.count(place(function).split(" at ")[1]) == 1
 
 

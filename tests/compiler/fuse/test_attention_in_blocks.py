@@ -25,6 +25,10 @@ def masked_and_dropped(F, q, k, v, bias):
     return F.batch_dot(F.Dropout(F.softmax(scores), 0.25), v)
 
 
+def as_one_operator(F, q, k, v, bias):
+    return F.attention(q, k, v, k[:, 0, :, 0] > -1, bias, causal=True, dropout=0.25)
+
+
 def with_its_weights(F, q, k, v, bias):
     weights = F.softmax(F.batch_dot(q, k, transpose_b=True))
     return F.batch_dot(weights, v) + weights.sum(3, keepdims=True)
@@ -37,7 +41,13 @@ def across_queries(F, q, k, v, bias):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "function, loops",
-    [(plain, True), (masked_and_dropped, True), (with_its_weights, False), (across_queries, False)],
+    [
+        (plain, True),
+        (masked_and_dropped, True),
+        (as_one_operator, True),
+        (with_its_weights, False),
+        (across_queries, False),
+    ],
 )
 def test_values_and_gradients_stay(function, loops, monkeypatch):
     arrays = [*np.random.randn(3, 2, 3, 19, 4), np.random.randn(1, 3, 19, 19)]

@@ -151,7 +151,10 @@ def test_explain_lists_operators_blocks_lines_and_source():
     report = mx.explain(net, nd.ones((2, 3)))
     product, rest = report.forward
     assert (product.kind, rest.kind) == ("library", "fused")
-    assert rest.operators == ["FullyConnected", "Activation"] and rest.blocks[0] == "net/net_dense0"
+    assert (
+        rest.operators == ["FullyConnected", "Activation"]
+        and rest.blocks[0] == "net.0 (net_dense0)"
+    )
     assert "test_tracing.py" in rest.lines[0] and "MG_EACH" in rest.source
     assert "2 operators became 2 kernels" in str(report) and "backward:" in str(report)
 

@@ -62,14 +62,16 @@ class _Pool:
         # Arrays that all began on a page boundary would compete for the same cache sets.
         self.starts = itertools.cycle(64 * (line * 23 % 64) for line in range(64))
 
-    def lend(self, size: int) -> np.ndarray:
+    def lend(self, size: int, zeroed: bool = False) -> np.ndarray:
         size = _size_class(size)
         block = None
         if not self.lock.locked():
             with self.lock:
                 block = self._reuse(size)
-        block = block or self._map(size)
+        is_fresh, block = block is None, block or self._map(size)
         lease = np.ndarray(block.size, uint8, block.pages, block.start)
+        if zeroed and not is_fresh:
+            lease.fill(0)
         watcher = weakref.ref(lease, self._take_back)
         self.lent[id(watcher)] = watcher, block
         self.lent_bytes += block.size
@@ -152,13 +154,16 @@ atexit.register(_pool.lent.clear)  # An array may outlive this module, and must 
 forking.at_fork(after_in_child=_pool.restart)
 
 
-def empty(shape: Shape, dtype: DType) -> np.ndarray:
-    """Return an uninitialised row-major array, aligned to 64 bytes from `POOLED_BYTES` up."""
+def empty(shape: Shape, dtype: DType, zeroed: bool = False) -> np.ndarray:
+    """Return an uninitialised row-major array, aligned to 64 bytes from `POOLED_BYTES` up.
+
+    If it is to be `zeroed`, pages that are new take no memory until they are written.
+    """
     size = math.prod(shape) * dtype.itemsize
     try:
         if size < POOLED_BYTES:
-            return np.empty(shape, dtype)
-        return np.ndarray(shape, dtype, _pool.lend(size))
+            return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+        return np.ndarray(shape, dtype, _pool.lend(size, zeroed))
     except MemoryError:
         raise OutOfMemoryError(
             f"out of memory: {dtype.name}{list(shape)} needs {size:,} bytes. "

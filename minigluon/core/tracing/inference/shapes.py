@@ -150,7 +150,7 @@ class _Solver:
         if inputs != twins and _is_elementwise(node):
             self._align([kind.shape for kind in inputs.values()])
         elif inputs != twins and node.op and node.op.name == "where":
-            ndim = len(inputs["x"].shape)  # A condition with one axis may choose rows.
+            ndim = max(len(kind.shape) for kind in inputs.values())  # A condition may choose rows.
             self._align([kind.shape for kind in inputs.values() if len(kind.shape) == ndim])
         try:
             results = result_types(node, inputs)

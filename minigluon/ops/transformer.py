@@ -1,0 +1,152 @@
+"""Scaled dot-product attention, rotary positions, and the write that fills a cache.
+
+Queries, keys and values are (batch, heads, length, width).
+"""
+
+from __future__ import annotations
+
+import math
+
+from minigluon.base import MXNetError, boolean, int32
+from minigluon.compiler import ir
+from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.ir.softmax import masked_softmax
+from minigluon.ops import activations, checks
+from minigluon.ops.attributes import axis_of
+from minigluon.ops.indexing import look_up
+from minigluon.ops.registry import operator
+from minigluon.ops.roles import AsStored, Index
+from minigluon.ops.scope import Scope
+
+
+def _position(offset: Value) -> Value:
+    """Return the one number in `offset` as an int32 without axes."""
+    return ir.reshape(ir.cast(checks.shaped(offset, (), "offset"), int32), ())
+
+
+def _check_heads(query: Value, key: Value, value: Value) -> None:
+    for name, x in (("query", query), ("key", key), ("value", value)):
+        checks.with_axes(checks.floating(x, name), 4, name)
+    ir.common_dtype(query, key, value)
+    batch, heads, _, width = query.shape
+    _, key_heads, keys, _ = key.shape
+    if not key_heads or heads % key_heads:
+        raise MXNetError(f"the heads of key must divide the {heads} of query, got {key}")
+    checks.shaped(key, (batch, key_heads, keys, width), "key")
+    checks.shaped(value, (batch, key_heads, keys, value.shape[3]), "value")
+
+
+def _visible(
+    scores: Value, mask: Value | None, bias: Value | None, offset: Value | None, causal: bool
+) -> Value | None:
+    """Tell which scores count, ready to broadcast. Return None if all do."""
+    batch, _, _, keys = scores.shape
+    conditions = []
+    if causal:
+        place = ir.positions(scores, 2, int32)
+        if offset is not None:
+            place = place + _position(offset)
+        conditions.append(ir.positions(scores, 3, int32) <= place)
+    if mask is not None:
+        checks.shaped(mask, (batch, keys), "mask")
+        conditions.append(ir.reshape(ir.cast(mask, boolean), (batch, 1, 1, keys)))
+    if bias is not None:
+        conditions.append(apply("ne", bias, -math.inf))
+    visible = None
+    for condition in conditions:
+        visible = condition if visible is None else visible & condition
+    return visible
+
+
+@operator("attention", amp="narrow", trains=lambda s: s["dropout"] > 0)
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Index | None = None,
+    bias: AsStored | None = None,
+    offset: Index | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    dropout: float = 0.0,
+    *,
+    scope: Scope,
+) -> Value:
+    """Return `softmax(scale * query @ key.T + bias) @ value` for each head.
+
+    `query` is (batch, heads, queries, width), and `key` and `value` are (batch, key_heads, keys,
+    width). With fewer key heads, each serves a group of neighbouring query heads. `scale` is
+    `1 / sqrt(width)` by default. In training, `dropout` drops that share of the weights.
+
+    A key is hidden where `mask`, (batch, keys), is 0, and where `bias`, which broadcasts to
+    (batch, heads, queries, keys), is `-inf`. With `causal`, query `i` sees no key after
+    `offset + i`; `offset` holds one integer, and is 0 by default. A query that sees none gives 0.
+    """
+    _check_heads(query, key, value)
+    if offset is not None and not causal:
+        raise MXNetError("offset must be left out with causal=False")
+    batch, heads, queries, width = query.shape
+    _, key_heads, keys, value_width = value.shape
+    # The queries of a group are the rows of one product, so no key is repeated.
+    products, rows = batch * key_heads, heads // key_heads * queries
+    if scale is None:
+        scale = 1 / math.sqrt(max(width, 1))
+
+    # Scaling first keeps a product in range that float16 could not hold unscaled.
+    scaled = ir.cast(ir.widen(query) * scale, query.dtype)
+    scores = ir.matmul(
+        ir.reshape(scaled, (products, rows, width)),
+        ir.swap_axes(ir.reshape(key, (products, keys, width)), 1, 2),
+    )
+    scores = ir.reshape(ir.widen(scores), (batch, heads, queries, keys))
+    if bias is not None:
+        bias = ir.broadcast_to(ir.cast(checks.floating(bias, "bias"), scores.dtype), scores.shape)
+        scores = scores + bias
+    weights = masked_softmax(scores, 3, _visible(scores, mask, bias, offset, causal))
+    if dropout:
+        weights = activations.dropout(weights, dropout, scope=scope)
+    mixed = ir.matmul(
+        ir.reshape(ir.cast(weights, value.dtype), (products, rows, keys)),
+        ir.reshape(value, (products, keys, value_width)),
+    )
+    return ir.reshape(mixed, (batch, heads, queries, value_width))
+
+
+@operator("rotary_embedding")
+def rotary_embedding(data: Value, angles: AsStored) -> Value:
+    """Turn each pair `(data[..., i], data[..., i + width / 2])` by `angles[..., i]`.
+
+    `angles` broadcasts to the shape of half of `data`, and may have a wider dtype.
+    """
+    x = ir.widen(checks.with_an_axis(checks.floating(data)))
+    last, (half, odd) = x.ndim - 1, divmod(x.shape[-1], 2)
+    if odd:
+        raise MXNetError(f"the last axis of data must have an even size, got {data}")
+    first = ir.slice_along(x, last, slice(None, half))
+    second = ir.slice_along(x, last, slice(half, None))
+    angles = ir.widen(checks.floating(angles, "angles"))
+    cos = ir.broadcast_to(ir.cast(apply("cos", angles), x.dtype), first.shape)
+    sin = ir.broadcast_to(ir.cast(apply("sin", angles), x.dtype), first.shape)
+    turned = [first * cos - second * sin, second * cos + first * sin]
+    return ir.cast(ir.concatenate(turned, last), data.dtype)
+
+
+@operator("update_slice", amp="unchanged")
+def update_slice(data: Value, update: AsStored, offset: Index, axis: int = 0) -> Value:
+    """Return `data` with `update` in its place from `offset` on, along `axis`.
+
+    `offset` holds one integer, so a new one needs no new trace. An update that does not fit is
+    an error. It is converted to the dtype of `data`.
+    """
+    axis = axis_of(data, axis)
+    length = checks.with_axes(update, data.ndim, "update").shape[axis]
+    checks.shaped(update, (*data.shape[:axis], length, *data.shape[axis + 1 :]), "update")
+    if not length:
+        return apply("copy", data)
+    start, room = _position(offset), data.shape[axis]
+    complaint = f"from this offset on, an update of {length} does not fit an axis of {room}"
+    source = ir.iota(room, int32) - ir.require(
+        start, (start >= 0) & (start <= room - length), complaint
+    )
+    inside = ir.along((source >= 0) & (source < length), axis, data.ndim)
+    return ir.where(inside, look_up(ir.cast(update, data.dtype), source, axis), data)
