@@ -16,6 +16,7 @@ COMMANDS = {
     "diagnose": "print what a bug report needs",
     "inspect": "show what a file of arrays or a graph holds",
     "convert": "turn .params into .safetensors and back, or a symbol file into .onnx",
+    "generate": "continue a prompt with a language model from the hub",
 }
 
 

@@ -1,5 +1,7 @@
 """Gluon: blocks that own parameters, ready-made layers and losses, and what trains them."""
 
+from typing import TYPE_CHECKING
+
 from minigluon.gluon import block, data, loss, model_zoo, nn, parameter, rnn, utils
 from minigluon.gluon.block import Block
 from minigluon.gluon.checkpoint import Checkpoint
@@ -20,7 +22,20 @@ vars(block).update(HybridBlock=HybridBlock, SymbolBlock=SymbolBlock)
 vars(parameter).update(ParameterDict=ParameterDict, tensor_types=tensor_types)
 vars(nn.conv_layers).update({x: getattr(nn, x) for x in nn.pooling_layers.__all__})
 
-__getattr__ = lazy.submodules(__name__, "contrib")
+__getattr__ = lazy.submodules(
+    __name__,
+    "averaging",
+    "contrib",
+    "lora",
+    "quantization",
+    MovingAverage="averaging:MovingAverage",
+    quantize="quantization:quantize",
+)
+
+if TYPE_CHECKING:
+    from minigluon.gluon import lora
+    from minigluon.gluon.averaging import MovingAverage
+    from minigluon.gluon.quantization import quantize
 
 __all__ = [
     "Block",
@@ -28,14 +43,17 @@ __all__ = [
     "Constant",
     "DeferredInitializationError",
     "HybridBlock",
+    "MovingAverage",
     "Parameter",
     "ParameterDict",
     "SymbolBlock",
     "Trainer",
     "data",
+    "lora",
     "loss",
     "model_zoo",
     "nn",
+    "quantize",
     "rnn",
     "tensor_types",
     "utils",

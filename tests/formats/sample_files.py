@@ -87,17 +87,8 @@ def zip_data():
 def bert_folder():
     config = bert.BERTConfig(5, 2, 1, 1, 2, 4)
     (model := bert.BERTModel(config)).initialize()
-    saved = {
-        "embeddings.words": "embeddings.word_embeddings",
-        "embeddings.token_types": "embeddings.token_type_embeddings",
-        "embeddings.positions": "embeddings.position_embeddings.weight",
-        "layers": "encoder.layer",
-    }
-    weights = {}
-    for path, parameter in model._collect_params_with_prefix().items():
-        for ours, theirs in saved.items():
-            path = path.replace(ours, theirs)
-        weights[path] = parameter.data()
+    layout = bert.config.layout_of("bert")
+    weights = {layout.name_of(path): x.data() for path, x in model.params_by_path().items()}
     nd.save("model.safetensors", weights)
     Path("config.json").write_text(json.dumps(dataclasses.asdict(config)))
     return lambda: bert.BERTModel.from_pretrained(".")

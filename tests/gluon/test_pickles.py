@@ -32,3 +32,11 @@ def test_arrays_blocks_and_symbols_open_whole():
     assert stored["symbol"].infer_shape(data=(5, 3))[1] == [(5, 2)]
     assert stored["context"] == cpu(1) and stored["metric"].get() == ("accuracy", 0.5)
     assert len(stored["dataset"]) == 2
+
+
+def test_a_bert_gives_its_scores():
+    net, inputs, scores = pickle.loads(Path(__file__).with_name("bert_1801422.pickle").read_bytes())
+    np.testing.assert_allclose(net(*inputs).asnumpy(), scores.asnumpy(), 1e-5)
+    fresh = type(net)(type(net.encoder)(net.encoder.config, prefix="bert_"), prefix="net_")
+    assert list(fresh.params_by_path()) == list(net.params_by_path())
+    assert list(fresh.collect_params()) == list(net.collect_params())

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gpu_harness import GPU, needs_simulator, needs_two_gpus, python, randn
+from hub_support import tiny
 from shorthands import block_of, tracked, values
 
 import minigluon as mx
@@ -151,3 +152,13 @@ def test_a_branch_that_was_not_taken_leaves_its_gradients_alone():
         with autograd.record():
             block(mx.nd.array([choice], GPU), a, b).backward()
         assert [values(a.grad), values(b.grad)] == grads
+
+
+def test_a_decoder_with_8_bit_weights_generates_as_on_the_cpu():
+    model, prompts, mask = tiny(num_hidden_layers=1), [[1, 2, 3], [0, 4, 5]], [[1, 1, 1], [0, 1, 1]]
+    with mx.config.override(backend="reference"):
+        gluon.quantize(model)
+        expected = model.generate(prompts, 3, mask=mask).tolist()
+    model.collect_params().reset_ctx(GPU)
+    text = model.generate(prompts, 3, mask=mask)
+    assert text.context == GPU and text.tolist() == expected

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hub_support import TINY_GPT2, TINY_LLAMA, tiny
 from onnx_support import assert_agrees, session_of
 
 import minigluon as mx
@@ -267,3 +268,13 @@ def test_nan_wins_the_extremes_and_sorts_as_the_largest(file):
     net = exported(nn.HybridLambda(forward), file, normal(2, 6))
     rows = [[1, np.nan, np.inf, -np.inf, np.nan, 2], [np.nan, 3, 1, 2, 4, 5], [2, 1, 3, 0, 5, 4]]
     assert_agrees(file, net, nd.array(rows))
+
+
+@pytest.mark.parametrize("settings", [TINY_GPT2, TINY_LLAMA], ids=["gpt2", "llama"])
+def test_a_decoder_with_adapters_over_8_bit_weights(settings, file):
+    gluon.quantize(net := tiny(settings))
+    for parameter in gluon.lora.add(net).values():
+        parameter.set_data(normal(*parameter.shape) / 10)
+    net(nd.ones((1, 2)), nd.ones((1, 2)))
+    mx.onnx.export(net, file)
+    assert_agrees(file, net, nd.random.randint(0, 40, (3, 7)).astype("float32"), normal(3, 7) > -1)

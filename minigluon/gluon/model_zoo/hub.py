@@ -28,7 +28,7 @@ class ModelFiles:
     def __init__(self, who: str, extra: str, source: Source, revision: str | None) -> None:
         if not isinstance(source, str | os.PathLike):
             refuse(who, "source", "a folder or a name on the hub", source)
-        self.who, self._extra, self._revision = who, extra, revision
+        self.who, self.extra, self._revision = who, extra, revision
         self.name = os.path.expanduser(source)
         self._is_folder = os.path.isdir(self.name)
         if self._is_folder and revision is not None:
@@ -38,7 +38,16 @@ class ModelFiles:
             raise MXNetError(f"{who}: there is no folder {self.name!r}")
 
     def find(self, filename: str) -> Path | None:
-        """Return where a file is on this machine, or None if the model has no such file."""
+        """Return where a file is on this machine, or None if the model has no such file.
+
+        Without the hub, a model is taken to have just the files that are in the client's cache.
+        """
+        try:
+            return self._located(filename)
+        except HubUnreachableError:
+            return None
+
+    def _located(self, filename: str) -> Path | None:
         if not self._is_folder:
             return self._download(filename)
         path = Path(self.name, filename)
@@ -46,7 +55,7 @@ class ModelFiles:
 
     def path(self, filename: str) -> Path:
         """Do as `find`, for a file that must exist."""
-        path = self.find(filename)
+        path = self._located(filename)
         if path is None:
             raise MXNetError(
                 f"{self.who}: {self.name!r} has no {filename}. The save_pretrained methods of "
@@ -70,8 +79,8 @@ class ModelFiles:
         return damaged(f"{self.who}: {path}", cause)
 
     def _download(self, filename: str) -> Path | None:
-        hub = extras.require("huggingface_hub", self._extra, self.who)
-        errors = extras.require("huggingface_hub.errors", self._extra, self.who)
+        hub = extras.require("huggingface_hub", self.extra, self.who)
+        errors = extras.require("huggingface_hub.errors", self.extra, self.who)
         try:
             return Path(hub.hf_hub_download(self.name, filename, revision=self._revision))
         except errors.LocalEntryNotFoundError as error:

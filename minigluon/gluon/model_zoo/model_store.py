@@ -16,6 +16,13 @@ from minigluon.support.config import settings
 
 __all__ = ["get_model_file", "purge"]
 
+_ON_THE_HUB = (
+    "MXNet's download hosts are no longer reliable. The Hugging Face hub serves other trained "
+    "classifiers: pass 'timm/resnet18.a1_in1k', 'timm/resnet50.a1_in1k' or "
+    "'google/vit-base-patch16-224' to gluon.model_zoo.from_pretrained, or use "
+    "vision.resnet18 or vision.resnet50 with pretrained=True."
+)
+
 # The SHA-1 of each published file. GluonNLP adds its models to this table.
 _model_sha1 = {
     "alexnet": "44335d1f0046b328243b32a26a4fbd62d9057b45",
@@ -79,7 +86,10 @@ def _download(target: pathlib.Path, sha1: str) -> None:
     url = downloading.repository_file_url("gluon/models", f"{target.stem}.zip")
     with tempfile.TemporaryDirectory() as scratch:
         archive, unpacked = pathlib.Path(scratch, "zip"), pathlib.Path(scratch, target.name)
-        downloading.fetch(url, archive, None, remedy=f"unzip it in {target.parent}")
+        try:
+            downloading.fetch(url, archive, None, remedy=f"unzip it in {target.parent}")
+        except MXNetError as error:
+            raise MXNetError(f"{error}\n{_ON_THE_HUB}") from None
         try:
             with ZipArchive(archive) as zipped:
                 zipped.extract(target.name, unpacked)

@@ -73,8 +73,8 @@ def test_a_missing_pooler_must_be_asked_away(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        ({"model_type": "roberta"}, "model_type in config.json must be 'bert'"),
-        ({"hidden_act": "relu"}, "hidden_act"),
+        ({"model_type": "gpt2"}, "model_type in config.json must be one of 'bert'"),
+        ({"hidden_act": "mish"}, "hidden_act"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ({"num_hidden_layers": 2}, "layers.1.attention.query.weight"),
         ({"vocab_size": 51}, r"saved with shape \(50, 32\)"),

@@ -11,7 +11,7 @@ from bert_support import BASE, SMALL, from_hub, relative_error
 
 from minigluon import autograd, nd
 from minigluon.gluon.model_zoo import bert
-from minigluon.gluon.model_zoo.bert.checkpoint import path_of
+from minigluon.gluon.model_zoo.bert.config import layout_of
 
 TEXTS = ["The naïve kernel doesn't fuse anything.", "Short.", "Rivers run to the sea"]
 PAIRS = ["It is unquestionably slow!", "Yes", "and never fill it."]
@@ -43,8 +43,9 @@ def test_states_and_gradients_agree_with_transformers(name):
     heads[0] *= valid[..., None]
     autograd.backward(list(results), [nd.array(head) for head in heads], train_mode=False)
     torch.autograd.backward(expected, [torch.from_numpy(head) for head in heads])
-    gradients = {path_of(key): x.grad.numpy() for key, x in theirs.named_parameters()}
-    for path, parameter in ours._collect_params_with_prefix().items():
+    names = {path: layout_of("bert").name_of(path) for path in ours.params_by_path()}
+    gradients = {path: theirs.get_parameter(name).grad.numpy() for path, name in names.items()}
+    for path, parameter in ours.params_by_path().items():
         gradient, wanted = parameter.grad().asnumpy(), gradients[path]
         if path.endswith("key.bias"):  # Softmax ignores a shift, so both sides hold only noise.
             scale = np.linalg.norm(gradients[path.replace("key", "query")])

@@ -145,7 +145,7 @@ def test_pretrained_weights_are_downloaded_once(publish, tmp_path):
         np.testing.assert_array_equal(net(x).asnumpy(), expected)
         archive.unlink(missing_ok=True)
     model_store.purge()
-    with pytest.raises(MXNetError, match=r"404.*unzip it in .*models"):
+    with pytest.raises(MXNetError, match=r"404.*unzip it in .*models.*\n.*timm/resnet18"):
         vision.mobilenet0_25(pretrained=True)
 
 

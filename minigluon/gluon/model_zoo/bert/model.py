@@ -6,97 +6,76 @@ No block here reads a shape while it is traced, so one trace serves every batch 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 from minigluon.base import MXNetError
 from minigluon.gluon import nn
 from minigluon.gluon.hybrid import HybridBlock
-from minigluon.gluon.loading import load_arrays
-from minigluon.gluon.model_zoo.bert.checkpoint import read_weights
-from minigluon.gluon.model_zoo.bert.config import BERTConfig, config_from
+from minigluon.gluon.model_zoo.bert.config import (
+    FAMILIES,
+    BERTConfig,
+    config_from,
+    family_of,
+    layout_of,
+)
 from minigluon.gluon.model_zoo.hub import ModelFiles, Source
+from minigluon.gluon.model_zoo.layers import TransformerLayer
+from minigluon.gluon.model_zoo.options import Options
+from minigluon.gluon.model_zoo.weights import Description, HubModel, StoredWeights
 from minigluon.gluon.parameter import Contexts
 from minigluon.ndarray import NDArray
 from minigluon.support.arguments import integer, refuse
 
-_HIDDEN_SCORE = -6e4  # Finite in float16 too, so that a row of nothing but padding gives no NaN.
+_Layer, _SelfAttention = TransformerLayer, nn.MultiHeadAttention  # Stored pickles name these.
 
 
-def _dense(units: int, in_units: int, name: str, activation: str | None = None) -> nn.Dense:
-    return nn.Dense(units, activation, flatten=False, in_units=in_units, prefix=f"{name}_")
-
-
-def _norm(config: BERTConfig, name: str) -> nn.LayerNorm:
+def _norm(config: BERTConfig, prefix: str) -> nn.LayerNorm:
     size = config.hidden_size
-    return nn.LayerNorm(epsilon=config.layer_norm_eps, in_channels=size, prefix=f"{name}_")
+    return nn.LayerNorm(epsilon=config.layer_norm_eps, in_channels=size, prefix=prefix)
 
 
 class _Embeddings(HybridBlock):
     """The sum of a vector for each token, one for its type and one for its position."""
 
+    _positions_after: int | None = None
+    token_types: nn.Embedding | None = None
+
     def __init__(self, config: BERTConfig, prefix: str) -> None:
         super().__init__(prefix=prefix)
-        size = config.hidden_size
+        size, self._positions_after = config.hidden_size, config.positions_after
         with self.name_scope():
             self.positions = self.params.get(
                 "positions_weight", shape=(config.max_position_embeddings, size)
             )
             self.words = nn.Embedding(config.vocab_size, size, prefix="words_")
-            self.token_types = nn.Embedding(config.type_vocab_size, size, prefix="token_types_")
-            self.norm = _norm(config, "norm")
+            if config.type_vocab_size:
+                self.token_types = nn.Embedding(config.type_vocab_size, size, prefix="token_types_")
+            self.norm = _norm(config, "norm_")
             self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
     def hybrid_forward(self, F: Any, tokens: Any, token_types: Any, positions: Any) -> Any:
-        x = self.words(tokens) + self.token_types(token_types)
-        places = F.slice_like(positions.expand_dims(0), x, axes=(1,))
+        x = self.words(tokens)
+        if self.token_types is not None:
+            x = x + self.token_types(token_types)
+        if self._positions_after is None:
+            places = F.slice_like(positions.expand_dims(0), x, axes=(1,))
+        else:
+            counts = tokens.astype("int32") != self._positions_after
+            places = F.take(positions, F.cumsum(counts, axis=1) * counts + self._positions_after)
         return self.dropout(self.norm(F.broadcast_add(x, places)))
 
 
-class _SelfAttention(HybridBlock):
-    """For each head, softmax(query · keyᵀ / √size) · value over the `visible` tokens."""
+class Encoding(HubModel):
+    """The base of `BERTModel`, and of the models that have one as their `encoder`."""
 
-    def __init__(self, config: BERTConfig, prefix: str) -> None:
-        super().__init__(prefix=prefix)
-        self._heads, size = config.num_attention_heads, config.hidden_size
-        with self.name_scope():
-            self.query, self.key, self.value, self.mix = (
-                _dense(size, size, name) for name in ("query", "key", "value", "mix")
-            )
-            self.dropout = nn.Dropout(config.attention_probs_dropout_prob)
-
-    def hybrid_forward(self, F: Any, x: Any, visible: Any) -> Any:
-        query, key, value = (  # Each is (batch, heads, length, size).
-            layer(x).reshape((0, 0, self._heads, -1)).transpose((0, 2, 1, 3))
-            for layer in (self.query, self.key, self.value)
-        )
-        scores = F.batch_dot(F.contrib.div_sqrt_dim(query), key, transpose_b=True)
-        if visible is not None:
-            columns = F.broadcast_like(visible.expand_dims(1).expand_dims(1), scores)
-            scores = F.where(columns, scores, F.ones_like(scores) * _HIDDEN_SCORE)
-        mixed = F.batch_dot(self.dropout(F.softmax(scores, axis=-1)), value)
-        return self.mix(mixed.transpose((0, 2, 1, 3)).reshape((0, 0, -3)))
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        encoder: Any = getattr(self, "encoder", self)
+        _check_shapes(self, encoder.config, *args, **kwargs)
+        return super().__call__(*args, **kwargs)
 
 
-class _Layer(HybridBlock):
-    """Attention, then a two-layer network on each token. Each is added in and normalized."""
-
-    def __init__(self, config: BERTConfig, prefix: str) -> None:
-        super().__init__(prefix=prefix)
-        with self.name_scope():
-            self.attention = _SelfAttention(config, "attention_")
-            self.attention_norm = _norm(config, "attention_norm")
-            self.expand = _dense(config.intermediate_size, config.hidden_size, "expand")
-            self.activation = nn.GELU()
-            self.contract = _dense(config.hidden_size, config.intermediate_size, "contract")
-            self.output_norm = _norm(config, "output_norm")
-            self.dropout = nn.Dropout(config.hidden_dropout_prob)
-
-    def hybrid_forward(self, F: Any, x: Any, visible: Any) -> Any:
-        x = self.attention_norm(x + self.dropout(self.attention(x, visible)))
-        return self.output_norm(x + self.dropout(self.contract(self.activation(self.expand(x)))))
-
-
-class BERTModel(HybridBlock):
+class BERTModel(Encoding):
     """Encodes tokens: `states, pooled = model(tokens, token_types, valid_length, mask)`.
 
     `tokens`, `token_types` (by default zeros) and `mask` are (batch, length), and `valid_length`
@@ -117,13 +96,26 @@ class BERTModel(HybridBlock):
         if not isinstance(config, BERTConfig):
             refuse(self, "config", "a BERTConfig (from_pretrained takes a name)", config)
         self.config, size = config, config.hidden_size
+        layer = functools.partial(
+            TransformerLayer,
+            size,
+            config.intermediate_size,
+            {
+                "num_heads": config.num_attention_heads,
+                "dropout": config.attention_probs_dropout_prob,
+            },
+            functools.partial(_norm, config),
+            config.hidden_act,
+            config.hidden_dropout_prob,
+        )
         with self.name_scope():
             self.embeddings = _Embeddings(config, "embeddings_")
             self.layers = nn.HybridSequential(prefix="")
-            self.layers.add(
-                *(_Layer(config, f"layer{i}_") for i in range(config.num_hidden_layers))
-            )
-            self.pooler = _dense(size, size, "pooler", "tanh") if use_pooler else None
+            for number in range(config.num_hidden_layers):
+                self.layers.add(layer(prefix=f"layer{number}_"))
+            self.pooler = None
+            if use_pooler:
+                self.pooler = nn.Dense(size, config.pooler_act, in_units=size, prefix="pooler_")
 
     @classmethod
     def from_pretrained(
@@ -142,31 +134,22 @@ class BERTModel(HybridBlock):
         """
         who = "BERTModel.from_pretrained"
         files = ModelFiles(who, "bert", source, revision)
-        config = config_from(who, files.settings("config.json"))
+        settings = files.settings("config.json")
+        family = family_of(Options(who, settings))
+        stored = StoredWeights(files)
+        options = Options(who, settings, stored.tensors)
+        config = config_from(options)
         if dropout is not None:
             config = dataclasses.replace(
                 config, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout
             )
-        weights = read_weights(files)
-        if use_pooler and "pooler.weight" not in weights and weights:
+        if use_pooler and not options.has_pooler():
             raise MXNetError(f"{who}: {files.name!r} has no pooler. Pass use_pooler=False.")
-        if config.num_hidden_layers > max(len(weights), 1000):  # Before they are all built.
-            raise MXNetError(
-                f"{who}: config.json of {files.name!r} claims {config.num_hidden_layers} layers, "
-                f"but there are only {len(weights)} weights"
-            )
-        model = cls(config, use_pooler, **kwargs)
-        load_arrays(
-            {path: x for path, x in weights.items() if use_pooler or "pooler" not in path},
-            [model._collect_params_with_prefix()],
-            f"{files.name!r} into BERTModel",
-            ctx,
-        )
+        model, layout = cls(config, use_pooler, **kwargs), layout_of(family)
+        stored.load_into(model, layout, ctx, keep_dtypes=False)
+        settings |= {"model_type": family, "architectures": [f"{FAMILIES[family]}Model"]}
+        model._description = Description(layout, {"config.json": settings})
         return model
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        _check_shapes(self, self.config, *args, **kwargs)
-        return super().__call__(*args, **kwargs)
 
     def hybrid_forward(
         self,
@@ -185,7 +168,7 @@ class BERTModel(HybridBlock):
         return x, self.pooler(F.slice_axis(x, axis=1, begin=0, end=1).reshape((0, -3)))
 
 
-class BERTClassifier(HybridBlock):
+class BERTClassifier(Encoding):
     """Scores sentences: takes the inputs of `encoder`, and gives (batch, num_classes).
 
     A dense layer, `classifier`, reads the encoder's pooled output or, if it has no pooler, the
@@ -208,10 +191,6 @@ class BERTClassifier(HybridBlock):
                 dtype=encoder.embeddings.positions.dtype,
                 prefix="classifier_",
             )
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        _check_shapes(self, self.encoder.config, *args, **kwargs)
-        return super().__call__(*args, **kwargs)
 
     def hybrid_forward(
         self,
@@ -253,7 +232,7 @@ def _check_shapes(
     """Refuse arrays that do not fit. This runs outside the trace, which then reads no shape."""
     if not isinstance(tokens, NDArray):
         return
-    limit = config.max_position_embeddings
+    limit = config.max_length
     if tokens.ndim != 2 or not 0 < tokens.shape[1] <= limit:
         wanted = f"of shape (batch, length) with a length from 1 to {limit} (see max_length)"
         refuse(owner, "tokens", wanted, tokens.shape)

@@ -11,6 +11,7 @@ from minigluon import ndarray as nd
 from minigluon.base import MXNetError
 from minigluon.context import Context
 from minigluon.gluon.model_zoo.hub import ModelFiles, Source
+from minigluon.gluon.model_zoo.tokenizer import read_tokenizer, sentences
 from minigluon.ndarray import NDArray
 from minigluon.support import extras
 from minigluon.support.arguments import integer, refuse
@@ -36,7 +37,8 @@ class BERTTokenizer:
         # A copy, since the padding and cutting that the file brings along are replaced.
         self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer.to_str())
         saved_padding = self._tokenizer.padding or {}
-        self._pad = saved_padding.get("pad_id", self._tokenizer.token_to_id("[PAD]") or 0)
+        named = self._tokenizer.token_to_id("[PAD]") or self._tokenizer.token_to_id("<pad>")
+        self._pad = saved_padding.get("pad_id", named or 0)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         if self._limit is not None:
@@ -52,22 +54,7 @@ class BERTTokenizer:
     ) -> BERTTokenizer:
         """Load tokenizer.json, or else vocab.txt, from a folder or by name from the hub."""
         files = ModelFiles(f"{_WHO}.from_pretrained", "bert", source, revision)
-        tokenizers = extras.require("tokenizers", "bert", files.who)
-        path = (
-            files.find("tokenizer.json") or files.find("vocab.txt") or files.path("tokenizer.json")
-        )
-        is_word_list = path.name == "vocab.txt"
-        options = _word_piece_options(files) if is_word_list else {}
-        try:
-            load = (
-                tokenizers.BertWordPieceTokenizer
-                if is_word_list
-                else tokenizers.Tokenizer.from_file
-            )
-            tokenizer = load(str(path), **options)
-        except Exception as error:  # The package raises nothing more specific.
-            raise files.unreadable(path, error) from None
-        return cls(tokenizer, max_length, pad_multiple)
+        return cls(read_tokenizer(files), max_length, pad_multiple)
 
     def __call__(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None, ctx: Context | None = None
@@ -76,9 +63,9 @@ class BERTTokenizer:
 
         `pairs` gives a second sentence for each text.
         """
-        batch: list[Any] = _sentences("texts", texts)
+        batch: list[Any] = sentences(self, "texts", texts)
         if pairs is not None:
-            seconds = _sentences("pairs", pairs)
+            seconds = sentences(self, "pairs", pairs)
             if len(seconds) != len(batch):
                 refuse(self, "the number of pairs", f"that of texts, {len(batch)}", len(seconds))
             batch = list(zip(batch, seconds))
@@ -93,20 +80,3 @@ class BERTTokenizer:
         for row, (encoding, length) in enumerate(zip(encodings, lengths)):
             tokens[row, :length], types[row, :length] = encoding.ids, encoding.type_ids
         return tuple(nd.array(x, ctx, "int32") for x in (tokens, types, lengths))  # type: ignore[return-value]
-
-
-def _word_piece_options(files: ModelFiles) -> dict[str, Any]:
-    name = "tokenizer_config.json"
-    settings = files.settings(name) if files.find(name) else {}
-    return {
-        "lowercase": settings.get("do_lower_case", True),
-        "strip_accents": settings.get("strip_accents"),
-        "handle_chinese_chars": settings.get("tokenize_chinese_chars", True),
-    }
-
-
-def _sentences(name: str, given: Any) -> list[str]:
-    sentences = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
-    if not sentences or not all(isinstance(sentence, str) for sentence in sentences):
-        refuse(_WHO, name, "a list of one or more strings", given)
-    return sentences

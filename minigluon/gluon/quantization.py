@@ -1,0 +1,66 @@
+"""8-bit weights for a trained network."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from minigluon import ndarray as nd
+from minigluon.base import FLOATS, MXNetError, computing_dtype
+from minigluon.gluon.block import Block
+from minigluon.gluon.chosen_layers import chosen_layers, users_of_weights
+from minigluon.gluon.nn import Dense, Embedding
+from minigluon.gluon.parameter import Parameter
+
+_LARGEST = 127
+
+
+def quantize(net: Block, select: str | None = None) -> None:
+    """Store the weights of the `Dense` and `Embedding` layers as int8, with a scale for each row.
+
+    `select` is a regular expression that a layer's path must match from its start. Each `weight`
+    becomes int8 and frozen, and its layer gains the parameter `weight_scale`. The layers take and
+    give what they did. If a weight cannot be converted, none is.
+
+    >>> layer = Dense(1, in_units=2, use_bias=False)
+    >>> layer.load_parameters({"weight": nd.array([[0.5, -2]])})
+    >>> quantize(layer)
+    >>> layer.weight.data().tolist()
+    [[32, -127]]
+    """
+    who = "quantize"
+    layers: dict[str, Dense | Embedding] = chosen_layers(who, net, select, (Dense, Embedding))
+    users, chosen = users_of_weights(net), set(layers.values())
+    waiting = {}
+    for path, layer in layers.items():
+        if layer.weight.dtype not in FLOATS or hasattr(layer, "weight_scale"):
+            raise MXNetError(f"{who}: {path!r} has 8-bit or integer weights already")
+        if not chosen.issuperset(users[layer.weight]):
+            raise MXNetError(
+                f"{who}: {path!r} shares its weight with a block that is not chosen, or is no "
+                "plain Dense or Embedding. Make select match both or neither."
+            )
+        if not nd.all_finite(layer.weight.list_data()[0].as_nd_ndarray()):
+            raise MXNetError(f"{who}: the weight of {path!r} holds NaN or infinity")
+        waiting[layer.weight] = layer
+    for weight, layer in waiting.items():
+        scale = _convert(weight, layer)
+        for user in users[weight]:
+            user.weight_scale = scale
+
+
+def _convert(weight: Parameter, layer: Block) -> Parameter:
+    """Make `weight` int8, and return its scales, which have the dtype that it had."""
+    dtype, contexts = weight.dtype, weight.list_ctx()
+    values = weight.list_data()[0].asnumpy().astype(computing_dtype(dtype), copy=False)
+    scales = (np.abs(values).max(axis=1) / _LARGEST).astype(dtype)
+    # The weights are rounded for the scales as those are stored.
+    values /= np.where(scales == 0, 1, scales.astype(values.dtype))[:, None]
+    integers = np.rint(values, out=values).clip(-_LARGEST, _LARGEST, out=values).astype(np.int8)
+
+    weight.grad_req = "null"
+    weight._differentiable = False  # So that unfreezing a whole network leaves it alone.
+    weight.cast("int8")
+    weight.set_data(integers)
+    scale = layer.params.get("weight_scale", shape=scales.shape, dtype=dtype, differentiable=False)
+    scale._load_init(nd.array(scales, contexts[0], dtype), contexts)
+    return scale
