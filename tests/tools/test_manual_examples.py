@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from bert_support import SMALL, from_hub
+from hub_support import save_tiny_decoder
 from PIL import Image
 
 import minigluon as mx
@@ -75,6 +76,11 @@ def test_no_page_with_examples_lacks_a_test():
     assert untested == {"gpu"}  # tests/gpu/test_gpu_manual.py runs that page.
 
 
+def test_attention():
+    page = run("attention")
+    np.testing.assert_allclose(page.last.asnumpy(), page.y[:, 9:].asnumpy(), atol=1e-6)
+
+
 def test_bert():
     from_hub(bert.BERTTokenizer, SMALL)  # Skips the test where there is no hub.
     page = run("bert")
@@ -118,6 +124,16 @@ def test_export():
     x = nd.random.normal(shape=(5, 3))
     np.testing.assert_allclose(page.features(x).relu().asnumpy(), page.loaded(x).asnumpy(), 1e-6)
     assert {"layer.safetensors", "layer.onnx", "model.onnx"} <= set(os.listdir())
+
+
+def test_hub():
+    save_tiny_decoder(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", chat_template="{{ messages[0].content }}"
+    )
+    page = run("hub")
+    assert page.texts.shape == (2, 28) and page.model.words.weight.dtype == np.int8
+    base, tuned = (page.model_zoo.from_pretrained(name) for name in (page.name, "tuned"))
+    assert base(page.tokens).tolist() != tuned(page.tokens).tolist()
 
 
 def test_hybridize():
@@ -180,6 +196,12 @@ def test_precision():
     )
     assert has_learned(net) and net.weight.dtype == np.float16
     assert not page.parameters[net.weight.name].grad().asnumpy().any()
+
+
+def test_pytorch():
+    page = run("pytorch")
+    assert page.loss.mean().item() < 0.9 and page.net[0].weight.grad_req == "null"
+    assert page.net[1].bias.data().tolist() == [0, 0, 0]
 
 
 def test_safety():

@@ -17,7 +17,8 @@ from minigluon.support.cache import cached_property
 MODULES = """
     mx nd nd.random nd.linalg nd.image nd.contrib nd.sparse autograd random context
     gluon gluon.nn gluon.rnn gluon.loss gluon.utils gluon.data gluon.data.vision
-    gluon.data.vision.transforms gluon.model_zoo.vision gluon.model_zoo.bert gluon.contrib.nn
+    gluon.data.vision.transforms gluon.lora gluon.model_zoo gluon.model_zoo.vision
+    gluon.model_zoo.bert gluon.contrib.nn
     gluon.contrib.cnn gluon.contrib.rnn gluon.contrib.data gluon.contrib.estimator
     init optimizer lr_scheduler metric contrib.amp distributed kv
     np np.linalg np.random npx io image recordio onnx operator rtc profiler
