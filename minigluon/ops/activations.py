@@ -136,6 +136,13 @@ def leaky_relu(
     return ir.cast(result, data.dtype)
 
 
+def keeping(rate: float, name: str) -> tuple[int, float]:
+    """Return the number above which random bits keep an element, and its factor if they do."""
+    if not 0 <= rate <= 1:
+        raise MXNetError(f"{name} must be from 0 to 1, got {rate}")
+    return max(round(rate * 2**32), 1) - 1 - 2**31, 1 / (1 - rate) if rate < 1 else 0
+
+
 @operator("Dropout", trains=lambda s: s["p"] > 0)
 def dropout(
     data: Value,
@@ -150,12 +157,10 @@ def dropout(
 
     Mode "always" does so in prediction too. One draw serves all the elements along `axes`.
     """
-    if not 0 <= p <= 1:
-        raise MXNetError(f"p must be from 0 to 1, got {p}")
+    threshold, gain = keeping(p, "p")
     shared = axes_of(data, axes, "axes")
     if p == 0 or not (scope.training or mode == "always"):
         return apply("copy", data)
     x = ir.widen(checks.floating(data))
     bits = scope.random_bits(tuple(1 if i in shared else n for i, n in enumerate(x.shape)))
-    kept = bits > max(round(p * 2**32), 1) - 1 - 2**31
-    return ir.cast(ir.where(kept, x * (1 / (1 - p) if p < 1 else 0), 0), data.dtype)
+    return ir.cast(ir.where(bits > threshold, x * gain, 0), data.dtype)

@@ -41,8 +41,12 @@ class Scope:
 
     def random_bits(self, shape: Shape) -> Value:
         """Return fresh, uniform int32 bits. Fused and unfused runs get the same ones."""
+        return ir.random_bits(self.key, self.next_draw(), shape)
+
+    def next_draw(self) -> int:
+        """Return the number of a draw that nothing else uses."""
         self.draws += 1
-        return ir.random_bits(self.key, self.draws - 1, shape)
+        return self.draws - 1
 
     def update(self, state: Value, contents: Value) -> None:
         """Write `contents` into the array that the argument `state` stands for."""

@@ -7,21 +7,18 @@ from __future__ import annotations
 
 import math
 
-from minigluon.base import MXNetError, boolean, int32
+from minigluon.base import MXNetError, boolean, computing_dtype, int32
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
-from minigluon.compiler.ir.softmax import masked_softmax
-from minigluon.ops import activations, checks
+from minigluon.compiler.ir import attention as node
+from minigluon.compiler.ir.writes import overwrite, row_major_strides
+from minigluon.ops import checks
+from minigluon.ops.activations import keeping
 from minigluon.ops.attributes import axis_of
-from minigluon.ops.indexing import look_up
+from minigluon.ops.indexing import checked_offset
 from minigluon.ops.registry import operator
 from minigluon.ops.roles import AsStored, Index
 from minigluon.ops.scope import Scope
-
-
-def _position(offset: Value) -> Value:
-    """Return the one number in `offset` as an int32 without axes."""
-    return ir.reshape(ir.cast(checks.shaped(offset, (), "offset"), int32), ())
 
 
 def _check_heads(query: Value, key: Value, value: Value) -> None:
@@ -34,28 +31,6 @@ def _check_heads(query: Value, key: Value, value: Value) -> None:
         raise MXNetError(f"the heads of key must divide the {heads} of query, got {key}")
     checks.shaped(key, (batch, key_heads, keys, width), "key")
     checks.shaped(value, (batch, key_heads, keys, value.shape[3]), "value")
-
-
-def _visible(
-    scores: Value, mask: Value | None, bias: Value | None, offset: Value | None, causal: bool
-) -> Value | None:
-    """Tell which scores count, ready to broadcast. Return None if all do."""
-    batch, _, _, keys = scores.shape
-    conditions = []
-    if causal:
-        place = ir.positions(scores, 2, int32)
-        if offset is not None:
-            place = place + _position(offset)
-        conditions.append(ir.positions(scores, 3, int32) <= place)
-    if mask is not None:
-        checks.shaped(mask, (batch, keys), "mask")
-        conditions.append(ir.reshape(ir.cast(mask, boolean), (batch, 1, 1, keys)))
-    if bias is not None:
-        conditions.append(apply("ne", bias, -math.inf))
-    visible = None
-    for condition in conditions:
-        visible = condition if visible is None else visible & condition
-    return visible
 
 
 @operator("attention", amp="narrow", trains=lambda s: s["dropout"] > 0)
@@ -92,24 +67,32 @@ def attention(
     if scale is None:
         scale = 1 / math.sqrt(max(width, 1))
 
-    # Scaling first keeps a product in range that float16 could not hold unscaled.
-    scaled = ir.cast(ir.widen(query) * scale, query.dtype)
-    scores = ir.matmul(
-        ir.reshape(scaled, (products, rows, width)),
-        ir.swap_axes(ir.reshape(key, (products, keys, width)), 1, 2),
-    )
-    scores = ir.reshape(ir.widen(scores), (batch, heads, queries, keys))
+    def for_each_score(x: Value) -> Value:
+        return ir.reshape(ir.broadcast_to(x, (batch, heads, queries, keys)), (products, rows, keys))
+
+    if mask is not None:
+        mask = ir.cast(checks.shaped(mask, (batch, keys), "mask"), boolean)
+        mask = for_each_score(ir.reshape(mask, (batch, 1, 1, keys)))
     if bias is not None:
-        bias = ir.broadcast_to(ir.cast(checks.floating(bias, "bias"), scores.dtype), scores.shape)
-        scores = scores + bias
-    weights = masked_softmax(scores, 3, _visible(scores, mask, bias, offset, causal))
-    if dropout:
-        weights = activations.dropout(weights, dropout, scope=scope)
-    mixed = ir.matmul(
-        ir.reshape(ir.cast(weights, value.dtype), (products, rows, keys)),
+        bias = for_each_score(ir.cast(checks.floating(bias, "bias"), computing_dtype(query.dtype)))
+    if offset is not None:
+        offset = ir.reshape(ir.cast(checks.shaped(offset, (), "offset"), int32), ())
+    threshold, gain = keeping(dropout, "dropout")
+    dropping = None
+    if dropout and scope.training:
+        dropping = node.Dropout(scope.next_draw(), threshold, gain)
+
+    operands = node.Operands(
+        ir.reshape(query, (products, rows, width)),
+        ir.reshape(key, (products, keys, width)),
         ir.reshape(value, (products, keys, value_width)),
+        bias,
+        mask,
+        offset,
+        seed=None if dropping is None else scope.key,
     )
-    return ir.reshape(mixed, (batch, heads, queries, value_width))
+    how = node.Attending(scale, causal, max(heads // key_heads, 1), dropout=dropping)
+    return ir.reshape(node.attention(operands, how), (batch, heads, queries, value_width))
 
 
 @operator("rotary_embedding")
@@ -141,12 +124,10 @@ def update_slice(data: Value, update: AsStored, offset: Index, axis: int = 0) ->
     axis = axis_of(data, axis)
     length = checks.with_axes(update, data.ndim, "update").shape[axis]
     checks.shaped(update, (*data.shape[:axis], length, *data.shape[axis + 1 :]), "update")
-    if not length:
+    start = checked_offset(offset, length, data.shape[axis])
+    if not update.size:
         return apply("copy", data)
-    start, room = _position(offset), data.shape[axis]
-    complaint = f"from this offset on, an update of {length} does not fit an axis of {room}"
-    source = ir.iota(room, int32) - ir.require(
-        start, (start >= 0) & (start <= room - length), complaint
+    box = [*[slice(None)] * axis, slice(length)]
+    return overwrite(
+        data, box, ir.cast(update, data.dtype), start * row_major_strides(data.shape)[axis]
     )
-    inside = ir.along((source >= 0) & (source < length), axis, data.ndim)
-    return ir.where(inside, look_up(ir.cast(update, data.dtype), source, axis), data)
