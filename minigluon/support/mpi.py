@@ -9,13 +9,13 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import faulthandler
 import hashlib
 import itertools
 import os
 import signal
 import stat
 import sys
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -41,6 +41,7 @@ _LAUNCHERS = {
 }
 _EAGER_SECONDS = 0.05  # For this long a waiting rank polls. Then it sleeps between looks.
 _LARGEST_MESSAGE = 1 << 30  # Older MPIs count in 32 bits.
+_PIECE_BYTES = 1 << 24  # Between machines, where a heartbeat waits behind each message.
 _ABORT_SECONDS = 2
 _EXIT = "the end of the program"
 
@@ -102,16 +103,16 @@ class Job:
 
     def sum(self, flat: np.ndarray) -> None:
         """Replace a dense vector with its sum over the ranks."""
-        for piece in _pieces(flat):
+        for piece in self._pieces(flat):
             self._ranks.Allreduce(self._mpi.IN_PLACE, piece)
 
     def start_sum(self, flat: np.ndarray) -> list[Any]:
         """Begin `sum`, and return the requests to `wait` for."""
-        return [self._ranks.Iallreduce(self._mpi.IN_PLACE, piece) for piece in _pieces(flat)]
+        return [self._ranks.Iallreduce(self._mpi.IN_PLACE, piece) for piece in self._pieces(flat)]
 
     def broadcast(self, dense: np.ndarray, root: int) -> None:
         """Fill a dense array of any dtype with the contents that it has on `root`."""
-        for piece in _pieces(dense.reshape(-1).view(np.uint8)):
+        for piece in self._pieces(dense.reshape(-1).view(np.uint8)):
             self._ranks.Bcast(piece, root)
 
     def gather(self, item: Any) -> list[Any]:
@@ -121,6 +122,11 @@ class Job:
     def deal(self, items: Sequence[Any]) -> list[Any]:
         """Send one of `items` to each rank, and return what each has sent here."""
         return self._ranks.alltoall(items)
+
+    def _pieces(self, flat: np.ndarray) -> list[np.ndarray]:
+        is_spread = self.local_size < self.size
+        length = _PIECE_BYTES // flat.itemsize if is_spread else _LARGEST_MESSAGE
+        return [flat[at : at + length] for at in range(0, len(flat), length)]
 
     def _fail(self, *failure: Any) -> None:
         self._report(*failure)
@@ -137,7 +143,8 @@ class Job:
                 self._heartbeat.stop()
 
     def _give_up(self) -> None:
-        threading.Timer(_ABORT_SECONDS, os._exit, [1]).start()  # The abort may need the link too.
+        # The abort may need the link too. Python 3.12 starts no `threading.Timer` while it exits.
+        faulthandler.dump_traceback_later(_ABORT_SECONDS, exit=True, file=2)
         self._abort(
             f"rank {self.rank} of {self.size} has lost touch with the other ranks for "
             f"{config.settings.link_seconds} seconds. A link or a machine may be down. "
@@ -259,10 +266,6 @@ def _say_last(reason: str) -> None:
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
     time.sleep(0.2)  # A launcher drops the output that it has not read when the job ends.
-
-
-def _pieces(flat: np.ndarray) -> list[np.ndarray]:
-    return [flat[at : at + _LARGEST_MESSAGE] for at in range(0, len(flat), _LARGEST_MESSAGE)]
 
 
 def _share_cores(neighbours: Any) -> None:

@@ -414,6 +414,14 @@ def dawdling():
     importlib.import_module("mpi4py.MPI").Finalize()
 
 
+def sending_much():
+    """At 1 Mbit/s, the sum takes more than twice the limit."""
+    mx.config.change(link_seconds=3)
+    importlib.import_module("minigluon.support.mpi")._PIECE_BYTES = 1 << 15
+    total = mx.distributed.allreduce(nd.arange(300_000), average=False)
+    np.testing.assert_array_equal(total.asnumpy(), 2 * np.arange(300_000))
+
+
 def cutting_the_link():
     mx.config.change(link_seconds=3)
     for step in itertools.count():

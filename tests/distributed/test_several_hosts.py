@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -80,8 +81,29 @@ def test_a_slow_rank_is_not_taken_for_a_cut_link(on_two_hosts):
 
 
 @pytest.mark.slow
+def test_a_long_sum_is_not_taken_for_a_cut_link(on_two_hosts):
+    job = on_two_hosts(rank_programs.sending_much.__name__)
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.slow
 def test_a_cut_link_ends_the_job(on_two_hosts):
     job = on_two_hosts(rank_programs.cutting_the_link.__name__)
     assert job.returncode != 0
     assert "lost touch with the other ranks for 3 seconds" in job.stderr
     assert "TIMED OUT" not in job.stdout + job.stderr
+
+
+def test_a_rank_ends_though_its_abort_hangs_and_no_thread_can_start():
+    script = """
+import threading, time
+from minigluon.support import mpi
+
+threading.Thread.start = None  # As while Python 3.12 exits.
+mpi._ABORT_SECONDS = 0.1
+job = object.__new__(mpi.Job)
+job.rank, job.size, job._abort = 0, 2, lambda reason: time.sleep(60)
+job._give_up()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.startswith("Timeout"), done.stderr
