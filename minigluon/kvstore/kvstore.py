@@ -153,11 +153,10 @@ class KVStore(KVStoreBase):
         with autograd.pause():
             for (name, array), rows in zip(pairs, ids * len(pairs)):
                 stored = self._values[name]
-                stored = stored if stored.stype == "row_sparse" else stored.tostype("row_sparse")
                 wanted = sorted(set(map(int, rows.asnumpy().flat)))
                 if wanted and not 0 <= wanted[0] <= wanted[-1] < len(stored):
                     refuse(who, "row_ids", f"from 0 to {len(stored) - 1}", wanted)
-                stored.retain(nd.array(wanted, stored.context, "int64")).copyto(array)
+                _only_rows(stored, nd.array(wanted, stored.context, "int64")).copyto(array)
 
     def set_gradient_compression(self, compression_params: Mapping[str, Any]) -> None:
         """Round what is pushed to 0 or ±"threshold", and carry the rest to the next push.
@@ -256,3 +255,10 @@ def _grouped(who: str, key: Any, given: Any, title: str = "value") -> dict[Key, 
     for name, array in _pairs(who, key, given, title):
         groups.setdefault(name, []).append(array)
     return groups
+
+
+def _only_rows(stored: Any, rows: NDArray) -> NDArray:
+    """Return some rows as a row-sparse array, with no look at the others."""
+    from minigluon.ndarray.sparse.rows import selected
+
+    return stored.retain(rows) if stored.stype == "row_sparse" else selected(stored, rows)

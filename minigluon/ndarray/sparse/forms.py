@@ -18,6 +18,7 @@ from minigluon.ndarray.sparse.arrays import (
     BaseSparseNDArray,
     CSRNDArray,
     RowSparseNDArray,
+    Table,
     in_storage,
     integers,
     on_host,
@@ -192,7 +193,10 @@ def _retained(op: Operator, data: Any, indices: NDArray) -> NDArray | None:
     if not isinstance(data, RowSparseNDArray):
         return None
     rows = np.unique(integers(indices))
-    rows = rows[(rows >= 0) & (rows < len(data))] if data._entries.keys.size else rows[:0]
+    rows = rows[(rows >= 0) & (rows < len(data))]
+    if isinstance(data._contents, Table):  # Its entries would take a look at every row.
+        return data._with(rows, data._contents.values[rows])
+    rows = rows if data._entries.keys.size else rows[:0]
     return data._with(rows, values_at(data, rows, data))
 
 

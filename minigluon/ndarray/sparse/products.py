@@ -49,9 +49,10 @@ def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) ->
     rows, columns = np.divmod(keys, max(matrix.shape[1], 1))[:: -1 if transposed else 1]
     result_rows, rows = _numbered(rows)
     wide = float64 if np.bincount(rows).max(initial=0) > _FEW_TERMS else computing_dtype(dtype)
+    is_finite = np.isfinite(values).all()  # Else a table's rows of zeros would give NaN.
     if isinstance(other, CSRNDArray):
         right = other.astype(wide, copy=False).asscipy()
-    elif isinstance(other, RowSparseNDArray) and isinstance(other._contents, Table):
+    elif isinstance(other, RowSparseNDArray) and isinstance(other._contents, Table) and is_finite:
         right = other._contents.values
     elif isinstance(other, RowSparseNDArray) and not other_transposed:
         stored, right = other._entries

@@ -55,6 +55,32 @@ def test_a_trainers_step_makes_nothing_of_the_tables_size():
     assert peak_bytes(step) < HEIGHT
 
 
+@pytest.mark.parametrize("stype", ["row_sparse", "default"])
+def test_a_stores_step_makes_nothing_of_the_tables_size(stype):
+    store, pulled = mx.kv.create(), nd.sparse.zeros("row_sparse", (HEIGHT, 2))
+    store.init(0, nd.ones((HEIGHT, 2)).tostype(stype))
+    store.set_optimizer(mx.optimizer.SGD(learning_rate=1))
+    grad = nd.sparse.row_sparse_array(([[1, 2]], [2]), (HEIGHT, 2))
+
+    def step():
+        store.push(0, grad)
+        store.row_sparse_pull(0, pulled, row_ids=nd.array([5, 2, 5]))
+
+    assert peak_bytes(step) < HEIGHT
+    store.push(0, grad)  # It must not reach what was pulled.
+    assert pulled.indices.asnumpy().tolist() == [2, 5]
+    assert pulled.data.asnumpy().tolist() == [[-2, -5], [1, 1]]
+    store.row_sparse_pull(0, pulled, row_ids=nd.zeros(0))
+    assert pulled.indices.size == 0
+
+
+def test_infinity_meets_no_row_that_is_not_stored():
+    pytest.importorskip("scipy")
+    weight, x = nd.sparse.zeros("row_sparse", (2, 1)), nd.array([[np.inf, 3]]).tostype("csr")
+    nd.sgd_update(weight, nd.sparse.row_sparse_array(([[1]], [1]), (2, 1)), lr=1, out=weight)
+    assert nd.dot(x, weight).asnumpy().tolist() == [[-3]]
+
+
 def assigned(weight):
     other = nd.sparse.zeros("row_sparse", weight.shape)
     other[:] = weight
