@@ -16,9 +16,9 @@ import numpy as np
 from minigluon.base import DType, float64, int64
 from minigluon.support.extras import optional
 
-_ARROW_BLOCK_BYTES = (
-    1 << 19
-)  # What one of its threads takes. Less than one is not worth its import.
+# What one of Arrow's threads takes. Less than one is not worth its import.
+_ARROW_BLOCK_BYTES = 1 << 19
+_OLDEST_ARROW = 17  # As in the extra. Another package may have brought an older one.
 _MOST_ARROW_COLUMNS = 2000  # It has much to set up for each.
 
 
@@ -63,7 +63,9 @@ def _arrow_table(text: bytes, separator: str, dtypes: Sequence[DType]) -> Any:
     if len(text) < _ARROW_BLOCK_BYTES or len(dtypes) > _MOST_ARROW_COLUMNS:
         return None
     arrow, csv = optional("pyarrow"), optional("pyarrow.csv")
-    if arrow is None or csv is None or any(mark in text for mark in b"xX("):  # 0x1F and nan(1).
+    if arrow is None or csv is None or int(arrow.__version__.split(".")[0]) < _OLDEST_ARROW:
+        return None
+    if any(mark in text for mark in b"xX("):  # Unlike Python, it reads 0x1F and nan(1).
         return None
     types = {str(i): arrow.from_numpy_dtype(dtype) for i, dtype in enumerate(dtypes)}
     try:

@@ -1,6 +1,7 @@
 """Plain tables are parsed in bulk, and must give what the reader of single lines does."""
 
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -62,6 +63,8 @@ def test_plain_rows_are_not_read_one_by_one(tmp_path, monkeypatch):
 
 def test_memory_follows_the_table_and_not_its_text(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_BLOCK_CHARACTERS", 1 << 14)
+    arrow_block = max(plain_numbers._ARROW_BLOCK_BYTES, 1 << 13)  # Tiny ones would take seconds.
+    monkeypatch.setattr(plain_numbers, "_ARROW_BLOCK_BYTES", arrow_block)
     (path := tmp_path / "a.csv").write_text("0.123456789012345,0.123456789012345\n" * 50000)
     samples.read_csv(path, 2, np.dtype("f"))  # The imports are not to count.
     tracemalloc.start()
@@ -71,3 +74,9 @@ def test_memory_follows_the_table_and_not_its_text(tmp_path, monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < 2 * table.nbytes < path.stat().st_size / 2
+
+
+def test_an_old_arrow_is_left_alone(monkeypatch):
+    monkeypatch.setattr(plain_numbers, "optional", lambda _: SimpleNamespace(__version__="14.0.2"))
+    table = plain_numbers.matrix(b"1,2\n" * 50, ",", 2, np.dtype("f"))
+    assert table.tolist() == [[1, 2]] * 50
