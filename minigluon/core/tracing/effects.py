@@ -152,7 +152,7 @@ class Effects:
         arrays = things[-1 - len(taped.with_grads)]
         for at, request, _ in taped.attached:
             arrays[at].attach_grad(request)
-        begun = []
+        begun: list[Effect] = []
         try:
             for effect, _ in self._effects:
                 if program.sizes is None:
