@@ -420,9 +420,11 @@ def _run_into(op: Operator, program: ArrayProgram, inputs: Sequence[StoredArray]
         for target, result in zip(targets, recording.run(program, inputs)):
             target._assign(result.astype(target.dtype, copy=False), op.name)
         return out
-    direct = data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous
-    for array in inputs:
-        direct = direct and array._data is not data and not storage.overlap(data, array._data)
+    shared = [x for x in inputs if x._data is data or storage.overlap(data, x._data)]
+    if len(shared) == 1 and inputs[0] is targets[0] and program.in_place is not None:
+        recording.run(program.in_place, inputs)
+        return out
+    direct = not shared and data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous
     (result,) = recording.run(program, inputs, [data] if direct else ())
     if not direct:
         data[...] = storage.convert(result._data, data.dtype)

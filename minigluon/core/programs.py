@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.writes import writes_into
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.core.heads import Dependencies
@@ -12,6 +13,7 @@ from minigluon.core.tracing.graph import Output
 from minigluon.ops.masks import Flow
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
+from minigluon.support.cache import cached_property
 
 _BYTES_OF_A_PROGRAM, _BYTES_OF_A_VALUE = 8 << 10, 2 << 10  # As measured, for a recorded call.
 
@@ -34,6 +36,16 @@ class ArrayProgram(Program):
     makes_masks = False  # Whether some result is one, whatever the inputs are.
     bytes = 0  # About how much memory it comes to hold, with its derivatives and plans.
     is_pure = False  # Whether it is an operator that gives one array, and makes no mask or effect.
+
+    @cached_property
+    def in_place(self) -> ArrayProgram | None:
+        """If it gives its first input with a part replaced, the program that writes just that."""
+        graph = self.graph
+        if not self.is_pure or not graph.inputs or not writes_into(graph.inputs[0], *graph.outputs):
+            return None
+        program = ArrayProgram(graph, self.ctx, updates=[0], imperative=True)
+        program.masks = self.masks and self.masks._replace(results=())
+        return program
 
     @property
     def mebibytes(self) -> int:
