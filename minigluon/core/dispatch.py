@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon import context
-from minigluon.base import DTYPES, DType, MXNetError, MXNetTypeError, float32, float64
+from minigluon.base import DType, MXNetError, MXNetTypeError, float64
 from minigluon.compiler import ir
 from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.devices import Buffer
@@ -21,6 +21,15 @@ from minigluon.compiler.runtime import location
 from minigluon.compiler.sizes import is_free
 from minigluon.context import Context
 from minigluon.core import ndarray, operator_programs, recording
+from minigluon.core.call_keys import (
+    LITERALS,
+    as_input,
+    is_dense,
+    is_input,
+    places_of_numbers,
+    spelling,
+    spelling_of_keywords,
+)
 from minigluon.core.dialects import switches
 from minigluon.core.kinds import sparse_module
 from minigluon.core.methods import Array
@@ -36,12 +45,7 @@ from minigluon.support.config import settings
 
 Number = numbers.Real | np.generic
 
-# Other numbers are inputs, so that a new one builds nothing. These simplify: x**2 is x * x.
-_LITERALS = (-1, 1, 2, 3)
-_EXACT_INTEGERS = 2**53  # Up to here, a float64 holds each of them.
 _MOST_JOINED_BYTES = 4 << 20  # Beyond, the threads and the pooled memory of a plan pay for it.
-_FLOATS = {float, np.float32, np.float64}
-_PLAIN = {int, float, bool, str, type, type(None), Context, *map(type, DTYPES.values())}
 
 
 class _Bound(NamedTuple):
@@ -49,8 +53,7 @@ class _Bound(NamedTuple):
 
     program: ArrayProgram
     single: bool  # Whether the operator returns an array rather than a list.
-    # For each such number: its place among the inputs, its place among the call's, and its dtype.
-    numbers: list[tuple[int, int, DType]]
+    numbers: list[tuple[int, int, DType]]  # See `places_of_numbers`.
 
 
 _calls: LeastRecentlyUsed[_Bound] = LeastRecentlyUsed(MOST_BYTES, weigh)
@@ -131,21 +134,21 @@ def call(
     numbers: list[Any] = []  # Those that are inputs. Only their kinds go into the key.
     others = 0  # How many arguments so far are no arrays.
     for argument in args:
-        if type(argument) is ndarray.NDArray or _is_dense(argument):
+        if type(argument) is ndarray.NDArray or is_dense(argument):
             inputs.append(argument)
             data = argument._data
             key += data.shape, data.dtype, argument._ctx
-        elif len(inputs) + others in op.takes_numbers and _is_input(op, argument):
+        elif len(inputs) + others in op.takes_numbers and is_input(op, argument):
             numbers.append(argument)
             key += (type(argument),)
             others += 1
-        elif (plain := _plain(argument)) is not None:
+        elif (plain := spelling(argument)) is not None:
             key += (plain,)
             others += 1
         else:
             return _bind_and_call(op, args, kwargs, view, None)
     if kwargs:
-        if (spelled := _spelling_of_keywords(op, kwargs, numbers)) is None:
+        if (spelled := spelling_of_keywords(op, kwargs, numbers)) is None:
             return _bind_and_call(op, args, kwargs, view, None)
         key += spelled
     if not inputs:
@@ -161,7 +164,7 @@ def call(
     program, single, places = seen
     if numbers:
         for position, index, dtype in places:
-            inputs.insert(position, ndarray.NDArray(_stored(numbers[index], dtype), program.ctx))
+            inputs.insert(position, ndarray.NDArray(as_input(numbers[index], dtype), program.ctx))
     if kwargs and kwargs.get("out") is not None:
         return _run_into(op, program, inputs, kwargs["out"])
     if program.is_pure and view is None:
@@ -190,7 +193,7 @@ def _bind_and_call(
         inputs = list(named.values())
         if out is not None:
             _check_targets(op, program, out)
-        if key is not None and (places := _places_of_numbers(op, args, kwargs, named)) is not None:
+        if key is not None and (places := places_of_numbers(op, args, kwargs, named)) is not None:
             _calls.put(key, _Bound(program, single, places))
         if out is not None:
             return _run_into(op, program, inputs, out)
@@ -208,7 +211,7 @@ def _joined_on_numpy(
 
     Return None if there is more to do than to copy, or if the operator has an error to word.
     """
-    if not arrays or not all(map(_is_dense, arrays)) or set(map(type, kwargs.values())) - {int}:
+    if not arrays or not all(map(is_dense, arrays)) or set(map(type, kwargs.values())) - {int}:
         return None
     ctx, dtype = arrays[0]._ctx, arrays[0]._data.dtype
     if ctx.device_type != "cpu" or precision.current.policy or not settings.small_is_plain:
@@ -235,66 +238,6 @@ def _involves_sparse(arrays: dict[str, Any], attributes: dict[str, Any], out: An
     stypes = {x.stype for x in operands if isinstance(x, ndarray.NDArray)}
     asked = {attributes.get("stype"), attributes.get("forward_stype")}
     return not stypes | asked <= {"default", None}
-
-
-def _is_dense(argument: Any) -> bool:
-    return isinstance(argument, StoredArray) and argument.stype == "default"
-
-
-def _is_input(op: Operator, number: Any) -> bool:
-    """Tell whether an argument, where numbers may be inputs, is one whose value needs no check."""
-    if type(number) in _FLOATS or (type(number) is int and abs(number) <= _EXACT_INTEGERS):
-        return number not in _LITERALS or bool(op.rates)
-    return number is False
-
-
-def _stored(number: Any, dtype: DType) -> np.ndarray:
-    """Do as `convert`, which takes long to find that nothing can overflow."""
-    if dtype is float64 or (dtype is float32 and -1e38 < number < 1e38):
-        return np.array(number, dtype)
-    return convert(number, dtype)
-
-
-def _places_of_numbers(
-    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], inputs: dict[str, ndarray.NDArray]
-) -> list[tuple[int, int, DType]] | None:
-    """Return the `numbers` of a `_Bound`, or None if `call` would not gather just these inputs."""
-    given = [*zip(op.parameters, args), *op.respelled(kwargs).items()]
-    gathered = [name for name, x in given if name in op.takes_numbers and _is_input(op, x)]
-    arrays = sum(map(_is_dense, args))
-    if len(inputs) != arrays + len(gathered) or (op.is_binary and not arrays):
-        return None
-    return [
-        (position, gathered.index(name), array._data.dtype)
-        for position, (name, array) in enumerate(inputs.items())
-        if name in gathered
-    ]
-
-
-def _spelling_of_keywords(
-    op: Operator, kwargs: dict[str, Any], numbers: list[Any]
-) -> tuple[Any, ...] | None:
-    spelled: tuple[Any, ...] = ()
-    for name, argument in kwargs.items():
-        if name == "out" and _is_dense(argument):
-            spelled += name, argument._data.shape, argument._data.dtype, argument._ctx
-        elif name in op.takes_numbers and _is_input(op, argument):
-            numbers.append(argument)
-            spelled += name, type(argument)
-        elif (plain := _plain(argument)) is not None:
-            spelled += name, plain
-        else:
-            return None
-    return spelled
-
-
-def _plain(argument: Any) -> tuple[Any, ...] | None:
-    """Return a key that only equal arguments share, or None for any but the simplest kinds."""
-    kind = type(argument)
-    if kind is tuple:
-        items = tuple(map(_plain, argument))
-        return None if None in items else items
-    return (kind, repr(argument) if kind is float else argument) if kind in _PLAIN else None
 
 
 def _on_numbers(op: Operator, operands: dict[str, Any]) -> Any:
@@ -380,7 +323,7 @@ def _prepare(
             dtype = scalars.number_dtype(op, argument, dtypes, attributes)
             if not arrays and op.is_binary:  # Only an array can pass on having no axes.
                 argument = ndarray.NDArray(convert(argument, dtype).reshape(1), ctx)
-            elif argument in _LITERALS:
+            elif argument in LITERALS:
                 kinds[name], numbers[name] = argument, dtype
                 continue
             else:

@@ -10,6 +10,7 @@ from write_programs import Calling, outcome, programs
 import minigluon as mx
 from minigluon import MXNetError, autograd, gluon, nd
 from minigluon.compiler.backend.compiling import access_of, plan_for
+from minigluon.compiler.backend.cpu import memory
 from minigluon.support import config
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -139,6 +140,29 @@ def test_the_reference_makes_no_copy_either(write, on_reference):
     assert peak < 100_000
 
 
+@pytest.mark.parametrize("backend", ["reference", "native"])
+def test_an_imperative_update_of_a_slice_is_in_place(backend, monkeypatch):
+    cache, key = nd.zeros((2, 100_000, 8)), nd.ones((2, 1, 8))
+    with config.override(backend=backend):
+        nd.update_slice(cache, key, at(3), axis=1, out=cache)
+        monkeypatch.setattr(memory._pool, "lend", None)  # It serves all large results.
+        tracemalloc.start()
+        nd.update_slice(cache, key, at(7), axis=1, out=cache)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 100_000
+    assert cache.asnumpy().any((0, 2)).nonzero()[0].tolist() == [3, 7]
+
+
+def test_attention_fills_its_cache_in_place():
+    layer = gluon.nn.MultiHeadAttention(16, 2, causal=True)
+    layer.initialize()
+    layer(x := nd.ones((1, 1, 16)))
+    block = Calling(lambda x, cache, i: layer(x, cache=cache, offset=i))
+    _, arena = work_of(block, x, layer.new_cache(1, 4096), at(5))
+    assert arena < 4096 * 16 * 4 / 2
+
+
 def test_writes_to_a_temporary_share_its_memory():
     def fill(rows):
         table = nd.zeros((100, 64))
@@ -153,12 +177,12 @@ def test_writes_to_a_temporary_share_its_memory():
 @pytest.mark.parametrize("backend", ["reference", "native"])
 @pytest.mark.parametrize("write", [by_position, by_number])
 def test_a_strided_array_is_written_where_it_lies(write, backend):
-    memory, expected = np.zeros((8, 14, 2), "float32"), nd.zeros((2, 7, 8))
+    numbers, expected = np.zeros((8, 14, 2), "float32"), nd.zeros((2, 7, 8))
     key = nd.arange(16).reshape(2, 1, 8)
     write(expected, key, at(3))
     with config.override(backend=backend):
-        Calling(write)(nd.from_dlpack(memory[:, ::-2].T), key, at(3))
-    assert (expected.asnumpy() == memory[:, ::-2].T).all() and not memory[:, ::2].any()
+        Calling(write)(nd.from_dlpack(numbers[:, ::-2].T), key, at(3))
+    assert (expected.asnumpy() == numbers[:, ::-2].T).all() and not numbers[:, ::2].any()
 
 
 @pytest.mark.parametrize("backend", ["reference", "native"])
