@@ -35,7 +35,7 @@ def answer(script, **fields):
     return json.loads(python("-c", tools + script.format(**fields)))
 
 
-@pytest.mark.parametrize("name, most", [("mlp", 9), ("bilstm", 9)])
+@pytest.mark.parametrize("name, most", [("mlp", 9), ("mlp_step", 4), ("bilstm", 9)])
 def test_with_graphs_a_step_takes_few_calls(name, most):
     counts = answer(COUNTS, name=name)
     assert counts["calls"] <= most < counts["plain_calls"]

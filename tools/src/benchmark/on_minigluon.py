@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -209,7 +210,7 @@ def prepare(workload: Workload, size: Size, training: bool, setup: Setup = ON_CP
         output.backward(target)
         return output
 
-    def train() -> Any:
+    def train(target: nd.NDArray, *inputs: nd.NDArray) -> Any:
         with autograd.record():
             scores, loss = net(target, *inputs)
         loss.backward()
@@ -221,5 +222,7 @@ def prepare(workload: Workload, size: Size, training: bool, setup: Setup = ON_CP
         step = decoding(model, size, setup)
     elif training and workload.optimizer:
         options = {"learning_rate": workloads.LEARNING_RATE}
-        trainer, step = gluon.Trainer(model.collect_params(), workload.optimizer, options), train
+        trainer = gluon.Trainer(model.collect_params(), workload.optimizer, options)
+        learn: Callable[..., Any] = mx.hybridize(train) if workload.whole_step else train
+        step = functools.partial(learn, target, *inputs)
     return Case(step, lambda: sum(p.data().size for p in trained))

@@ -37,6 +37,7 @@ class Workload(NamedTuple):
     odd: Size
     optimizer: str | None = None  # "sgd" or "adam" for a whole model, None for a part.
     eager: bool = False  # Runs one operator at a time, in every framework.
+    whole_step: bool = False  # minigluon hybridizes the step, as JAX always does.
 
 
 class Setup(NamedTuple):
@@ -71,6 +72,9 @@ WORKLOADS = {
     ),
     "layer_norm": Workload("norm", Size((2, 3, 8)), Size((8, 197, 384)), Size((13, 59, 333))),
     "mlp": Workload("mlp", Size((2, 5), 8), Size((32, 64), 128), Size((19, 47), 101), "sgd"),
+    "mlp_step": Workload(
+        "mlp", Size((2, 5), 8), Size((32, 64), 128), Size((19, 47), 101), "sgd", whole_step=True
+    ),
     "bilstm": Workload(
         "bilstm", Size((2, 3, 5), 4, 2), Size((5, 400, 800), 100, 2), Size((7, 93, 211), 75, 2)
     ),

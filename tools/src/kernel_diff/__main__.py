@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmark.workloads import WORKLOADS
 
 _TOOLS = Path(__file__).resolve().parents[1]
-_MODELS = [name for name, workload in WORKLOADS.items() if not workload.eager]
+_MODELS = [name for name, x in WORKLOADS.items() if not x.eager and not x.whole_step]
 Steps = list[tuple[str, str]]  # The operators and the source of each.
 
 
