@@ -42,6 +42,39 @@ def _sparse_cross_entropy(g: Builder, c: Call) -> Tensors:
     return g.Where(padding, 0, g.Neg(picked))
 
 
+def _scatter(g: Builder, x: Tensor, places: Tensor, updates: Tensor, how: str, axis: int) -> Tensor:
+    """Combine `updates` with the slices of `x` at `places`, which lie along `axis`."""
+    places = g.Expand(places, g.Shape(updates))
+    return g.ScatterElements(x, places, updates, axis=axis, reduction=how)
+
+
+@form("index_add")
+def _index_add(g: Builder, c: Call) -> Tensors:
+    x, axis = c.data, c.axis % c.data.ndim
+    places = g.along(_index(g, c.indices, x, axis, "raise"), axis, x.ndim)
+    sizes = g.sizes(x)
+    sizes[axis] = g.size(places, axis)
+    return _scatter(g, x, places, g.reshape(c.updates, sizes), "add", axis)
+
+
+@form("segment_sum segment_max")
+def _segments(g: Builder, c: Call) -> Tensors:
+    x, shape = c.data, [c.num_segments, *g.sizes(c.data)[1:]]
+    zeros = g.filled(shape, 0, x.dtype)
+    places = g.along(_index(g, c.segment_ids, zeros, 0, "raise"), 0, x.ndim)
+    if c.op.name == "segment_sum":
+        return _scatter(g, zeros, places, x, "add", 0)
+
+    def any_of(flags: Tensor) -> Tensor:
+        return g.Greater(_scatter(g, g.filled(shape, 0, float32), places, flags, "add", 0), 0)
+
+    lowest = -math.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
+    maxima = _scatter(g, g.filled(shape, lowest, x.dtype), places, x, "max", 0)
+    if x.dtype in FLOATS:  # Runtimes differ on the maximum among NaN.
+        maxima = g.Where(any_of(_nan_flags(g, x)), math.nan, maxima)
+    return g.Where(any_of(g.filled(g.Shape(x), 1, float32)), maxima, zeros)
+
+
 @form("one_hot")
 def _one_hot(g: Builder, c: Call) -> Tensors:
     hot = g.Equal(g.Unsqueeze(g.cast(c.indices, int64), [-1]), range(c.depth))

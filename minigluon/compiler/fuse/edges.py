@@ -18,6 +18,7 @@ _SMALL = 1 << 15  # Elements that one thread gets through before a second would 
 _CALLED = {
     "matmul": "a matrix product",
     "scatter_add": "a scatter",
+    "scatter_max": "a scatter",
     "fold": "a sum of overlapping windows",
     "cumsum": "a running sum",
     "argsort": "a sort",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minigluon.base import float64
+from minigluon.base import FLOATS, float64
 from minigluon.compiler.fuse.plan import Operand
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
@@ -21,6 +21,8 @@ class Library:
         """Tell whether a named node is to be a call as it is."""
         if node.op in ATTENTIONS:
             return node.dtype != float64 and _pays_to_tile(node)
+        if node.op == "scatter_max":
+            return node.dtype in FLOATS
         return node.op == "top"
 
     def decomposed(self, node: Value) -> Value:

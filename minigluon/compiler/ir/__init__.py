@@ -38,6 +38,7 @@ from minigluon.compiler.ir.primitives import (
     scatter_add,
     top,
 )
+from minigluon.compiler.ir.segments import scatter_max
 from minigluon.compiler.ir.value import (
     Origin,
     Type,

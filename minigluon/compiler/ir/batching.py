@@ -26,12 +26,15 @@ import collections
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
+from minigluon.base import int64
 from minigluon.compiler.ir import convolution as conv
 from minigluon.compiler.ir.composites import swap_axes, widen
+from minigluon.compiler.ir.generators import iota
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.ir.loop import Loop, final, scan, stacked
 from minigluon.compiler.ir.markers import custom_gradient, gradient_inputs, joint_gradient
 from minigluon.compiler.ir.primitives import argsort, cumsum, gather, reduce, scatter_add, top
+from minigluon.compiler.ir.segments import scatter_max
 from minigluon.compiler.ir.value import (
     Results,
     Value,
@@ -263,6 +266,15 @@ def _loop(node: Value, items: Sequence[Value], batch: _Batch) -> list[Value]:
     ]
 
 
+def _scatter_max(y: Value, batch: _Batch, rows: Value, ids: Value) -> Value:
+    """Each example gets segments of its own, after those of the one before."""
+    (length, width), count = y.shape, batch.size * ids.size
+    own_ids = cast(batch[ids], int64) + reshape(iota(batch.size, int64), (batch.size, 1)) * length
+    all_rows = reshape(batch[rows], (count, width))
+    maxima = scatter_max(all_rows, reshape(own_ids, (count,)), batch.size * length)
+    return reshape(maxima, batch.shape_of(y))
+
+
 def _shifted(axes: Sequence[int]) -> list[int]:
     return [axis + 1 for axis in axes]
 
@@ -284,6 +296,7 @@ _RULES: dict[str, Callable[..., Value]] = {
     "scatter_add": lambda y, batch, x, index: scatter_add(
         batch[x], batch[index], y.attrs.axis + 1, y.shape[y.attrs.axis]
     ),
+    "scatter_max": _scatter_max,
     "slice": lambda y, batch, x: strided_slice(
         batch[x], (_WHOLE, *y.attrs.region), batch.shape_of(y)
     ),

@@ -148,6 +148,7 @@ def hard_sigmoid(data, alpha=0.2, beta=0.5, *, ctx=None, out=None, name=None) ->
 def hypot(lhs, rhs, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Return `sqrt(lhs**2 + rhs**2)`.'
 def identity(data, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Return a copy of `data`.'
 def im2col(data, kernel, stride=(), dilate=(), pad=(), *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Lay the windows of (batch, channels, *space) out as (batch, channels * kernel, positions).'
+def index_add(data, indices, updates, axis=0, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Return `data` with each slice of `updates` added at its index along `axis`.'
 def khatri_rao(*args, num_args=None, ctx=None, out=None, name=None) -> Union[_Array, Any]: "Return the Kronecker product of the matrices' first columns, their second ones, and so on."
 def lamb_update_phase1(weight, grad, mean, var, beta1=0.9, beta2=0.999, epsilon=1e-06, t=0, bias_correction=True, wd=0, rescale_grad=1, clip_gradient=-1, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Update the means of `optimizer.LAMB` at step `t`, from 1, and return its direction.'
 def lamb_update_phase2(weight, g, r1, r2, lr, lower_bound=-1, upper_bound=-1, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: "Make the step of `optimizer.LAMB` along `g`, whose norm is `r2`. The weight's is `r1`."
@@ -264,6 +265,8 @@ def sample_normal(mu, sigma, shape=(), dtype='float32', *, ctx=None, out=None, n
 def sample_poisson(lam=1, shape=(), dtype='float32', ctx=None, out=None, *, name=None) -> Union[_Array, Any]: 'Draw counts, as floats, from the Poisson distribution with mean `lam`.'
 def sample_uniform(low=0, high=1, shape=(), dtype='float32', ctx=None, out=None, *, name=None) -> Union[_Array, Any]: 'Draw evenly from `low` until below `high`. No sample rounds up to `high`, in any dtype.'
 def scatter_nd(data, indices, shape, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Return zeros of `shape` with `data` at `[indices[0], indices[1], ...]`.'
+def segment_max(data, segment_ids, num_segments, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Return in row s the maximum of the rows `data[i]` for which `segment_ids[i]` is s.'
+def segment_sum(data, segment_ids, num_segments, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Return in row s the sum of the rows `data[i]` for which `segment_ids[i]` is s.'
 def sgd_mom_update(weight, grad, mom, lr, momentum=0, wd=0, rescale_grad=1, clip_gradient=-1, lazy_update=True, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Make one step of `optimizer.SGD`.'
 def sgd_update(weight, grad, lr, wd=0, rescale_grad=1, clip_gradient=-1, lazy_update=True, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Make one step of `optimizer.SGD` without momentum.'
 def shape_array(data, *, ctx=None, out=None, name=None) -> Union[_Array, Any]: 'Return the shape of `data`, as int64.'

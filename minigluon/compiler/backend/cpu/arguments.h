@@ -71,3 +71,8 @@ typedef struct {
     lines updates, index;
     int64_t length; /* Of the result's middle axis. */
 } scatter_add_arguments;
+
+typedef struct {
+    int64_t count, width, length; /* The rows given, their columns, and the result's rows. */
+    int64_t row_stride, column_stride, id_stride;
+} scatter_max_arguments;

@@ -316,6 +316,20 @@ def _scatter_add(call: LibraryCall) -> Routine:
     return source, _arguments("scatter_add_arguments", **operands, length=call.result.shape[axis])
 
 
+def _scatter_max(call: LibraryCall) -> Routine:
+    rows, ids = call.inputs
+    row_stride, column_stride, id_stride = (_innermost(a)[1] for a in (*_axes(rows), *_axes(ids)))
+    return _source("scatter_max.c", rows.dtype, INDEX=f"{ids.dtype.name}_t"), _arguments(
+        "scatter_max_arguments",
+        count=rows.shape[0],
+        width=rows.shape[1],
+        length=call.result.shape[0],
+        row_stride=row_stride,
+        column_stride=column_stride,
+        id_stride=id_stride,
+    )
+
+
 def _cumsum(call: LibraryCall) -> Routine:
     (x,), axis = call.inputs, call.node.attrs.axis
     return _source("cumsum.c", x.dtype), _arguments("lines", **_lines(x, axis))
@@ -403,6 +417,7 @@ def _fold(call: LibraryCall) -> Routine:
 _ROUTINES: dict[str, Callable[[LibraryCall], Routine]] = {
     "matmul": _matmul,
     "scatter_add": _scatter_add,
+    "scatter_max": _scatter_max,
     "fold": _fold,
     "cumsum": _cumsum,
     "argsort": _argsort,

@@ -72,6 +72,7 @@ ROUTINES = [
     (narrow_dense, [(5, 83), (70, 83)]),
     (lambda F, x: F.topk(x, k=3, ret_typ="value"), [ROWS]),
     (lambda F, x: F.take(x, F.arange(9) % 4), [ROWS]),
+    (lambda F, x: F.segment_max(x, F.arange(9) % 4, 5), [(9, 37)]),
 ]
 
 
