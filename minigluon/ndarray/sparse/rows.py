@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from minigluon.base import int64
+from minigluon.base import DType, Shape, int64
 from minigluon.compiler import ir
+from minigluon.compiler.backend.cpu import memory
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Value
 from minigluon.compiler.runtime.program import Program
-from minigluon.context import Context
+from minigluon.context import Context, cpu
 from minigluon.core import creation
 from minigluon.core.dispatch import invoke
 from minigluon.core.internals import buffer_of, place_of
@@ -23,12 +25,12 @@ from minigluon.core.tape import Heads, prepare_write
 from minigluon.ndarray.sparse.arrays import (
     Entries,
     RowSparseNDArray,
+    ascending_order,
     in_storage,
     integers,
     on_host,
     padded_length,
     put_rows,
-    summed,
 )
 from minigluon.support.cache import LeastRecentlyUsed
 
@@ -95,12 +97,33 @@ def gradients(program: Program, operands: list[Buffer], targets: Heads) -> Heads
         if count:
             parts = [np.asarray(next(results)) for _ in range(2 * count)]
             rows = np.concatenate(parts[::2]).astype(int64).clip(0, value.shape[0] - 1)
-            entries = summed(rows, np.concatenate(parts[1::2]))
+            entries = _summed_by_row(rows, parts[1] if count == 1 else np.concatenate(parts[1::2]))
             found.append(RowSparseNDArray(value.shape, program.ctx, entries))
         else:
             data = next(results)
             found.append(NDArray(data, program.ctx) if target is None else target)
     return found
+
+
+def _summed_by_row(rows: np.ndarray, values: np.ndarray) -> Entries:
+    """Do as `summed`, into new memory, by a scatter into a table of just the rows that occur."""
+    order = ascending_order(rows)
+    ascending = rows[order]
+    is_first = np.ones(len(rows), bool)
+    is_first[1:] = ascending[1:] != ascending[:-1]
+    places = np.empty(len(rows), int64)
+    places[order] = np.cumsum(is_first) - 1
+    distinct = ascending[is_first]
+    (sums,) = _scatter(values.shape, values.dtype).run([values, places])
+    return Entries(distinct, np.asarray(sums)[: len(distinct)])
+
+
+@functools.lru_cache(64)
+def _scatter(shape: Shape, dtype: DType) -> Program:
+    """The result has room for every row to differ, so that one program serves every batch."""
+    values, places = ir.placeholder(shape, dtype), ir.placeholder(shape[:1], int64)
+    sums = ir.scatter_add(values, ir.along(places, 0, len(shape)), 0, shape[0])
+    return Program(ir.Graph((values, places), (sums,)), cpu(), imperative=True)
 
 
 def update(step: Callable[..., Any], grad: Any, arrays: Sequence[NDArray], lazily: bool) -> None:
@@ -124,7 +147,7 @@ def _update_rows(
     rows, values = grad._entries
     if not len(rows):
         return
-    parts = [_padded(values, grad.ctx), *(_rows_of(array, rows) for array in arrays)]
+    parts = [_padded(values, None, grad.ctx), *(_rows_of(array, rows) for array in arrays)]
     step(*parts)
     for array, part in zip(arrays, parts[1:]):
         if isinstance(array, RowSparseNDArray):
@@ -147,19 +170,25 @@ def _is_plain(array: NDArray) -> bool:
     return array.stype == "default" and array.ctx.device.is_host and not modes.recording
 
 
-def _padded(values: np.ndarray, ctx: Context) -> NDArray:
-    """Add rows of zeros, which add nothing to a norm and are thrown away."""
-    padded = np.zeros((padded_length(len(values)), *values.shape[1:]), values.dtype)
-    padded[: len(values)] = values
+def _padded(table: np.ndarray, rows: np.ndarray | None, ctx: Context) -> NDArray:
+    """Copy some `rows`, or all. Add rows of zeros, which add nothing to a norm and are dropped."""
+    count = len(table if rows is None else rows)
+    padded = memory.empty((padded_length(count), *table.shape[1:]), table.dtype)
+    padded[count:] = 0
+    if rows is None:
+        padded[:count] = table
+    elif table.flags.c_contiguous:  # `take` is the quicker, but copies a table that has gaps.
+        table.take(rows, 0, padded[:count], "clip")  # In its default mode it buffers the result.
+    else:
+        padded[:count] = table[rows]
     return NDArray(padded if ctx.device.is_host else ctx.device.copy_of(padded), ctx)
 
 
 def _rows_of(array: NDArray, rows: np.ndarray) -> NDArray:
     if isinstance(array, RowSparseNDArray):
-        return _padded(array._as_table().values.take(rows, 0), array.ctx)
+        return _padded(array._as_table().values, rows, array.ctx)
     if _is_plain(array):
-        table = on_host(array)  # `take` is the quicker, but copies a table that has gaps.
-        return _padded(table.take(rows, 0) if table.flags.c_contiguous else table[rows], array.ctx)
+        return _padded(on_host(array), rows, array.ctx)
     chosen = creation.array(np.resize(rows, padded_length(len(rows))), array.ctx, int64)
     part = invoke("take", in_storage(array, "default"), chosen)
     part[len(rows) :] = 0
