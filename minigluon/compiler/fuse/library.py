@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minigluon.base import FLOATS, float64
+from minigluon.base import FLOATS, float32, float64
 from minigluon.compiler.fuse.plan import Operand
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.attention import ATTENTIONS
+from minigluon.compiler.ir.convolution import CONVOLUTIONS, shapes_of
 from minigluon.compiler.ir.named import decomposed
 
 _FEWEST_KEYS, _FEWEST_ROWS, _KEYS_FOR_EACH_FEATURE = 128, 64, 2  # For attention in tiles.
+_FEWEST_CHANNELS = 8  # For a depthwise convolution, whose vectors lie across channels.
 
 
 class Library:
@@ -21,6 +23,8 @@ class Library:
         """Tell whether a named node is to be a call as it is."""
         if node.op in ATTENTIONS:
             return node.dtype != float64 and _pays_to_tile(node)
+        if node.op in CONVOLUTIONS:
+            return _is_depthwise(node)
         if node.op == "scatter_max":
             return node.dtype in FLOATS
         return node.op == "top"
@@ -47,6 +51,16 @@ class Library:
     def result_layout(self, call: Value, operands: Sequence[Operand]) -> Access:
         """Return the layout for a result that has no place yet."""
         return Access.dense(call.size)
+
+
+def _is_depthwise(convolution: Value) -> bool:
+    """Tell whether each of many planes, of float32 in two dimensions, has one filter of its own."""
+    groups = convolution.attrs.groups
+    if groups < _FEWEST_CHANNELS or convolution.ndim != 4 or convolution.dtype != float32:
+        return False
+    _, (filters, depth, _, _), _ = shapes_of(convolution)
+    has_elements = all(value.size for value in (convolution, *convolution.inputs))
+    return filters == groups and depth == 1 and has_elements
 
 
 def _pays_to_tile(attention: Value) -> bool:

@@ -49,6 +49,24 @@ typedef struct {
     matrix_axes query, key, value, bias, mask, incoming;     /* `incoming` is a gradient. */
 } attention_arguments;
 
+/* An operand of a depthwise convolution. The filters are its one image. */
+typedef struct {
+    int64_t operand; /* Its number in the call. */
+    int64_t height, width;
+    int64_t image_stride, channel_stride, row_stride, column_stride;
+} maps;
+
+typedef struct {
+    int64_t down, across;
+} distances;
+
+typedef struct {
+    int64_t wanted; /* Which of x, w and y is the result: 0, 1 or 2. */
+    int64_t batch, channels;
+    maps x, w, y;
+    distances stride, dilate, pad;
+} depthwise_arguments;
+
 typedef struct {
     int64_t planes, plane_size, taps, rows;
     int64_t run, from_stride, to_stride; /* The last axis of positions. */

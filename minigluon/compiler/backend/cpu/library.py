@@ -382,6 +382,37 @@ def _attention(call: LibraryCall) -> Routine:
     )
 
 
+# The operands of each convolution, and then its result.
+_CONVOLVED = {"convolution": "xwy", "convolution_data": "ywx", "convolution_weight": "xyw"}
+
+
+def _depthwise(call: LibraryCall) -> Routine:
+    names, how = _CONVOLVED[call.node.op], call.node.attrs
+    operands = dict(zip(names, (*call.inputs, call.result)))
+    fields: dict[str, object] = {}
+    for name, operand in operands.items():
+        image, channel, row, column = (_innermost(axis)[1] for axis in _axes(operand))
+        fields[name] = {
+            "operand": names.index(name),
+            "height": operand.shape[2],
+            "width": operand.shape[3],
+            "image_stride": image,
+            "channel_stride": image if name == "w" else channel,
+            "row_stride": row,
+            "column_stride": column,
+        }
+    for name in ("stride", "dilate", "pad"):
+        fields[name] = dict(zip(("down", "across"), getattr(how, name)))
+    batch, channels, _, _ = operands["x"].shape
+    return _source("depthwise.c", float32), _arguments(
+        "depthwise_arguments",
+        wanted="xwy".index(names[-1]),
+        batch=batch,
+        channels=channels,
+        **fields,
+    )
+
+
 def _fold(call: LibraryCall) -> Routine:
     (windows,), (steps, dilations) = call.inputs, call.node.attrs
     rank = len(steps)
@@ -418,6 +449,7 @@ _ROUTINES: dict[str, Callable[[LibraryCall], Routine]] = {
     "matmul": _matmul,
     "scatter_add": _scatter_add,
     "scatter_max": _scatter_max,
+    **dict.fromkeys(_CONVOLVED, _depthwise),
     "fold": _fold,
     "cumsum": _cumsum,
     "argsort": _argsort,

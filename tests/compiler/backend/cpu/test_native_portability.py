@@ -38,6 +38,11 @@ def wide_convolution(F, x, weight):
     return F.Convolution(x, weight * 0.1, kernel=(3, 3), pad=(1, 1), num_filter=72, no_bias=True)
 
 
+def depthwise(F, x, weight):
+    options = {"stride": (2, 1), "pad": (1, 1), "num_filter": 13, "num_group": 13}
+    return F.Convolution(x, weight, kernel=(3, 3), no_bias=True, **options)
+
+
 def attend(F, x, bias):
     scores = F.broadcast_add(F.batch_dot(x, x, transpose_b=True) / 4, F.BlockGrad(bias))
     return F.batch_dot(F.Dropout(F.softmax(scores)), x)
@@ -64,6 +69,7 @@ GENERATED = [
 ROUTINES = [
     (convolution, [(2, 5, 9, 11), (19, 5, 3, 3)]),
     (wide_convolution, [(2, 35, 9, 12), (72, 35, 3, 3)]),
+    (depthwise, [(2, 13, 9, 11), (13, 1, 3, 3)]),
     (lstm, [(4, 3, 7), (80 * (7 + 20 + 2),), (1, 3, 20)]),
     (lambda F, a, b: F.dot(a, b), [(1, 45), (45, 83)]),
     (lambda F, a: F.dot(a.astype("float16"), a.astype("float16")), [(33, 33)]),
