@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from write_programs import Calling, outcome, programs
 
 from minigluon import nd
+from minigluon.core import operator_programs
 
 
 @settings(max_examples=max(5, settings().max_examples // 12))
@@ -32,3 +33,12 @@ def test_a_cache_fills_call_after_call_and_then_refuses():
 def test_the_gradient_of_a_write():
     statements = [("array", 0, (slice(None), "many")), ("add", 0, ("window",))]
     assert outcome(statements, True, GPU, recorded=True) == outcome(statements, False, None, True)
+
+
+def test_an_imperative_update_serves_caches_of_new_sizes(monkeypatch):
+    monkeypatch.setattr(operator_programs, "MISSES_BEFORE_FREEING", 2)
+    key, position = nd.ones((2, 1, 32), GPU), nd.array([3], GPU)
+    for length in range(300, 304):
+        cache = nd.zeros((2, length, 32), GPU)
+        nd.update_slice(cache, key, position, axis=1, out=cache)
+        assert (cache * 5).asnumpy().sum((0, 2)).tolist() == [0, 0, 0, 320] + [0] * (length - 4)
