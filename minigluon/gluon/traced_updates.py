@@ -8,6 +8,7 @@ always is, and traced steps, plain steps and checkpoints may follow each other i
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -71,6 +72,9 @@ def update(trainer: Trainer, batch_size: Any, ignore_stale_grad: bool) -> None:
         batch_size = number(trainer, "batch_size", batch_size)
         # An integer is quicker to check in each step.
         batch_size = int(batch_size) if batch_size % 1 == 0 else batch_size
+    if not 0 < batch_size < math.inf:  # The plain step raises, after what comes before it.
+        open_trace().stale = True
+        tape.refuse("the batch size of Trainer.step is not above 0")
     indices, weights = _due(trainer, tape, observer, ignore_stale_grad)
     assigned = _settings_assigned(trainer, tape, observer)
     with observer.paused(), autograd.pause():

@@ -486,3 +486,24 @@ def test_other_kinds_of_step_agree(train):
         found.append(train(wrap))
     for ours, plain in zip(*found, strict=True):
         np.testing.assert_allclose(ours.asnumpy(), plain.asnumpy(), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*runs imperatively")
+def test_a_bad_batch_size_is_raised_after_what_comes_before_the_step():
+    def play(run):
+        def learn(x, count):
+            with autograd.record():
+                loss = run.net(x).square()
+            loss.backward()
+            run.trainer.step(count)
+
+        step = learn if run.step == run.plain_step else mx.hybridize(learn)
+        for count in (2, 3, 4, 5):
+            step(batch(count)[0], count)
+        with pytest.raises(MXNetError, match="above 0"):
+            step(batch(0)[0], 0)
+        left = [grad.copy() for grad in run.grads()]
+        step(batch(1)[0], 6)
+        return left
+
+    in_both_ways(Setup("adam"), play)

@@ -175,6 +175,8 @@ class TestCodeThatReadsShapes:
             lambda n: round(n / 4),
             lambda n: pickle.loads(pickle.dumps(n)),
             functools.lru_cache(lambda n: n + 1),
+            lambda n: 2 if type(n) is int else 3,
+            lambda n: type(n / 2)("1.5"),
         ],
     )
     def test_a_size_that_escapes_is_right_at_every_size(self, use):
@@ -197,6 +199,17 @@ class TestCodeThatReadsShapes:
         block = block_of(lambda F, x: x * use(x.shape[0]))
         for size in range(3, 12):
             assert values(block(nd.ones(size))) == values(nd.ones(size) * use(size))
+        assert times_traced(block) == 2
+
+    def test_naming_a_type_in_an_error_leaves_a_size_free(self):
+        def scale(F, x):
+            if not isinstance(x.shape[0], int):
+                raise TypeError(f"got a {type(x.shape[0]).__name__}")
+            return x * x.shape[0]
+
+        block = block_of(scale)
+        for size in range(3, 9):
+            assert values(block(nd.ones(size))) == [size] * size
         assert times_traced(block) == 2
 
     def test_a_branch_is_traced_once_for_each_side(self):

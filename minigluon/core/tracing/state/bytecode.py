@@ -15,6 +15,7 @@ _WRITES = tuple(
     f"{verb}_{what}" for verb in ("STORE", "DELETE") for what in ("GLOBAL", "DEREF", "ATTR")
 )
 _CALLS = ("PRECALL", "CALL", "CALL_FUNCTION", "CALL_METHOD")  # By the version of Python.
+_TURNS = ("RAISE_VARARGS", "RETURN", "YIELD", "STORE")  # Where an expression's value ends up.
 _GENERATOR_MAKERS = (
     "default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence",
     "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64",
@@ -48,6 +49,7 @@ class Names:
         self.written: set[str] = set()
         self.imported: set[str] = set()
         self.makes_unseeded_generator = False
+        self.asks_for_a_type = False  # As `type(n) is int` does.
         waiting = [code]
         for each in waiting:  # It grows as it is read.
             waiting += [x for x in each.co_consts if isinstance(x, CodeType)]
@@ -76,6 +78,8 @@ class Names:
         is_loaded = op in (*_VARIABLE_LOADS, *_ATTRIBUTE_LOADS) and op != "IMPORT_FROM"
         if name in _GENERATOR_MAKERS and is_loaded and _may_lack_a_seed(following):
             self.makes_unseeded_generator = True
+        if (op, name) == ("LOAD_GLOBAL", "type") and not _is_harmless(instructions[position + 1 :]):
+            self.asks_for_a_type = True
 
 
 names_in = functools.lru_cache(maxsize=1024)(Names)
@@ -114,6 +118,16 @@ def _may_lack_a_seed(following: dis.Instruction) -> bool:
     if following.opname == "LOAD_CONST":
         return following.argval is None
     return following.opname.startswith(("LOAD_FAST", *_VARIABLE_LOADS))
+
+
+def _is_harmless(following: list[dis.Instruction]) -> bool:
+    """Judge a mention of `type` by what follows: is it `type(self)`, or in an error's message?"""
+    if following[0].argval == "self" and following[1].opname in _CALLS:
+        return True
+    for instruction in following:
+        if instruction.opname.startswith(_TURNS) or "JUMP" in instruction.opname:
+            return instruction.opname == "RAISE_VARARGS"
+    return False
 
 
 def _use(instructions: list[dis.Instruction], position: int) -> Use:

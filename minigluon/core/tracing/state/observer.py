@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from minigluon.base import Untraceable
+from minigluon.compiler.sizes import current_example
 from minigluon.core.dialects import switches
 from minigluon.core.modes import modes
 from minigluon.core.tracing.state import bytecode
@@ -178,6 +179,11 @@ class Observer:
         if self.obstacle:
             self.refuse(self.obstacle)
         self._refuse_draws()
+        if self._follower.asker_of_types and current_example() is not None:
+            # No method of a free number hears of `type(n)`, so no guard can follow from it.
+            self.refuse(
+                f"{self._follower.asker_of_types} calls type(), where isinstance() would do"
+            )
         if (modes.recording, modes.training) != self._modes:
             self.refuse("it leaves recording or training switched")
         for place, _ in ledger.changes():
