@@ -90,6 +90,11 @@ def softmax(p: Tree, context: Context, scores: Array, mask: Array) -> Array:
     return jax.nn.softmax(scores * 0.125 + (mask - 1) * 1e4)
 
 
+def attention(p: Tree, context: Context, *operands: Array) -> Array:
+    by_position = (x.swapaxes(1, 2) for x in operands)
+    return jax.nn.dot_product_attention(*by_position, is_causal=True).swapaxes(1, 2)
+
+
 def small_operators(p: Tree, context: Context, x: Array, y: Array) -> Array:
     for _ in range(workloads.EAGER_REPEATS):
         x = jnp.tanh(x * y + y) - x
@@ -210,6 +215,7 @@ MODELS: dict[str, Callable[[Size], Model]] = {
     "dropout_add_norm": lambda size: (new_norm(size.shape[-1]), dropout_add_norm),
     "softmax": lambda size: ({}, softmax),
     "norm": lambda size: (new_norm(size.shape[-1]), lambda p, context, x: norm(p, x)),
+    "attention": lambda size: ({}, attention),
     "mlp": mlp,
     "bilstm": bilstm,
     "cell": cell,

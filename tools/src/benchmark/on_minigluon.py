@@ -113,6 +113,10 @@ def softmax(F: Any, scores: Any, mask: Any) -> Any:
     return F.softmax(scores * 0.125 + (mask.astype(scores.dtype) - 1) * 1e4)
 
 
+def attention(F: Any, query: Any, key: Any, value: Any) -> Any:
+    return F.attention(query, key, value, causal=True)
+
+
 def small_operators(F: Any, x: Any, y: Any) -> Any:
     for _ in range(workloads.EAGER_REPEATS):
         x = F.tanh(x * y + y) - x
@@ -142,6 +146,7 @@ MODELS: dict[str, Callable[[Size], HybridBlock]] = {
     "dropout_add_norm": DropoutAddNorm,
     "softmax": lambda size: nn.HybridLambda(softmax),
     "norm": lambda size: nn.LayerNorm(in_channels=size.shape[-1]),
+    "attention": lambda size: nn.HybridLambda(attention),
     "mlp": mlp,
     "bilstm": lambda size: rnn.LSTM(size.hidden, size.layers, "NTC", bidirectional=True),
     "cell": Cell,

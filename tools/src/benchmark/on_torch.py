@@ -42,6 +42,11 @@ class Softmax(nn.Module):
         return torch.softmax(scores * 0.125 + (mask.to(scores.dtype) - 1) * 1e4, -1)
 
 
+class Attention(nn.Module):
+    def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+
+
 class SmallOperators(nn.Module):
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         for _ in range(workloads.EAGER_REPEATS):
@@ -219,6 +224,7 @@ MODELS: dict[str, Callable[[Size], nn.Module]] = {
     "dropout_add_norm": DropoutAddNorm,
     "softmax": lambda size: Softmax(),
     "norm": lambda size: nn.LayerNorm(size.shape[-1]),
+    "attention": lambda size: Attention(),
     "mlp": mlp,
     "bilstm": BiLstm,
     "cell": Cell,

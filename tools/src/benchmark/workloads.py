@@ -71,6 +71,10 @@ WORKLOADS = {
         "softmax", Size((2, 2, 5, 5)), Size((16, 12, 128, 128)), Size((5, 7, 151, 151))
     ),
     "layer_norm": Workload("norm", Size((2, 3, 8)), Size((8, 197, 384)), Size((13, 59, 333))),
+    # The shape is the batch, the heads, the length and the width. The mask is causal.
+    "long_attention": Workload(
+        "attention", Size((2, 2, 5, 4)), Size((1, 8, 4096, 64)), Size((3, 5, 1101, 48))
+    ),
     "mlp": Workload("mlp", Size((2, 5), 8), Size((32, 64), 128), Size((19, 47), 101), "sgd"),
     "mlp_step": Workload(
         "mlp", Size((2, 5), 8), Size((32, 64), 128), Size((19, 47), 101), "sgd", whole_step=True
@@ -146,6 +150,8 @@ def inputs_of(workload: Workload, size: Size) -> list[np.ndarray]:
     x = rng.standard_normal(size.shape, np.float32)
     if workload.model == "softmax":
         return [x, mask[:, None, None, :]]
+    if workload.model == "attention":
+        return [x, *rng.standard_normal((2, *size.shape), np.float32)]
     if workload.model in ("dropout_add_norm", "small_operators"):
         return [x, rng.standard_normal(size.shape, np.float32)]
     return [x]
