@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigluon.base import DType, Shape, int64
+from minigluon.base import DType, MXNetError, Shape, int64
 from minigluon.compiler import ir
 from minigluon.compiler.backend.cpu import memory
 from minigluon.compiler.backend.devices import Buffer
@@ -144,6 +144,12 @@ def update(step: Callable[..., Any], grad: Any, arrays: Sequence[NDArray], lazil
 def _update_rows(
     step: Callable[..., Any], grad: RowSparseNDArray, arrays: Sequence[NDArray]
 ) -> None:
+    for array in arrays:
+        if len(array) != len(grad):
+            raise MXNetError(
+                f"a lazy update's weight and states need the gradient's {len(grad)} rows, "
+                f"got one of shape {array.shape}"
+            )
     rows, values = grad._entries
     if not len(rows):
         return

@@ -9,6 +9,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, gluon, nd
+from minigluon.support import config
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 HEIGHT = 400_000
@@ -121,3 +122,24 @@ def test_a_gradient_belongs_to_the_table_as_it_was_recorded():
     nd.sgd_update(weight, grad, lr=1, out=weight)
     product.backward()
     assert x.grad.asnumpy().tolist() == [[1, 1, 0]]
+
+
+def test_a_state_with_too_few_rows_is_refused_before_the_weight_changes():
+    weight, grad = nd.ones((4, 2)), nd.ones((4, 2)).tostype("row_sparse")
+    with pytest.raises(mx.MXNetError, match="need the gradient's 4 rows"):
+        mx.optimizer.SGD(momentum=0.9).update(0, weight, grad, nd.zeros((3, 2)))
+    assert (weight.asnumpy() == 1).all()
+
+
+@pytest.mark.parametrize("backend", ["reference", "auto"])
+def test_rows_that_a_large_batch_repeats_add_up(backend):
+    tokens = np.random.RandomState(0).zipf(1.3, 3000) % 500
+    layer = gluon.nn.Embedding(500, 8, sparse_grad=True)
+    layer.initialize()
+    with config.override(backend=backend):
+        with autograd.record():
+            rows = layer(nd.array(tokens))
+        rows.backward()
+    distinct, counts = np.unique(tokens, return_counts=True)
+    np.testing.assert_array_equal(layer.weight.grad().indices.asnumpy(), distinct)
+    np.testing.assert_array_equal(layer.weight.grad().data.asnumpy().T, [counts] * 8)
