@@ -179,14 +179,14 @@ def _define_bits(primitive: str) -> None:
             return ir.cast(logic(primitive)(lhs, rhs), array.dtype)
         return apply(primitive, *scalars.comparable(lhs, rhs))
 
-    operator(f"_{primitive}", elementwise=True, mask="combines", amp="unchanged")(combined)
+    operator(f"_{primitive}", elementwise=True, mask="bits", amp="unchanged")(combined)
 
 
 for _primitive in ("and", "or", "xor"):
     _define_bits(_primitive)
 
 
-@operator("_not", elementwise=True, mask="moves")
+@operator("_not", elementwise=True, mask="makes")
 def _not(data: Value) -> Value:
     """Return 1 where `data` is 0, and 0 elsewhere."""
     result = ir.cast(~ir.cast(data, boolean), data.dtype)

@@ -16,6 +16,7 @@ Each operator says as `mask` what it does to one. With no rule, its result is no
     assigns    It indexes, but its second array is the value to write.
     combines   It is "and" or "or" on masks, or joins them.
     subtracts  It combines, and `1 - mask` is "not".
+    bits       It is `&`, `|` or `^`. It makes one, but integers with a number stay what they were.
     chooses    It combines its arrays after the first.
 
 A graph serves inputs that are masks and inputs that are not. So each of its values has a
@@ -28,7 +29,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from minigluon.base import MXNetIndexError, boolean, int32, int64
+from minigluon.base import INTEGERS, MXNetIndexError, boolean, int32, int64
 from minigluon.compiler.ir import Value, apply
 from minigluon.compiler.ir.value import holds_number
 from minigluon.ops.record import MaskRule
@@ -82,6 +83,10 @@ class Masks:
             return apply("copy", result) if result is operands[0] else result
         if rule == "makes":
             sources = []
+        elif rule == "bits":
+            sources = [x for x in operands if not isinstance(x, Scalar)]
+            if len(sources) > 1 or result.dtype not in INTEGERS:
+                sources = []
         elif rule in ("moves", "converts", "indexes", "assigns"):
             sources = operands[:1]
         elif rule == "chooses" or (rule == "subtracts" and _is_one(operands[0])):

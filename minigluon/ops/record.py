@@ -19,7 +19,7 @@ Settings = Mapping[str, Any]  # The attributes of a call, by name.
 Outputs = int | Sequence[str]  # How many numbered ones there are, or their names.
 AmpClass = Literal["narrow", "float32", "widest", "unchanged", "never"]
 MaskRule = Literal[
-    "makes", "moves", "converts", "indexes", "assigns", "combines", "subtracts", "chooses"
+    "makes", "moves", "converts", "indexes", "assigns", "combines", "subtracts", "bits", "chooses"
 ]
 
 

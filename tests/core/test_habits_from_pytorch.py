@@ -27,6 +27,24 @@ def test_masks_combine_and_stay_masks(dtype, hybridized, on_reference):
         x[block(x)]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_a_mask_joined_with_plain_0s_and_1s_is_no_list_of_positions(
+    dtype, hybridized, on_reference
+):
+    def masks(F, x, keep):
+        return (x > 0) & keep, keep | (x > 2), ~keep, (x > 0) & True, (x > 0) ^ keep.astype("bool")
+
+    block = gluon.nn.HybridLambda(masks)
+    block.hybridize(hybridized)
+    x, keep = nd.arange(4, dtype=dtype), nd.array([1, 1, 0, 0], dtype=dtype)
+    for mask in block(x, keep):
+        with pytest.raises(IndexError):
+            x[mask]
+    assert x[keep].tolist() == [1, 1, 0, 0]
+    assert x[nd.arange(4, dtype="int32") ^ 1].tolist() == [1, 0, 3, 2]
+
+
 def test_masks_of_two_dtypes_combine_and_are_exported(tmp_path, on_reference):
     block = gluon.nn.HybridLambda(lambda F, x, y: ~((x > 0) & (y > 0)) | False)
     block.hybridize()
