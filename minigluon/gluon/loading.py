@@ -59,6 +59,7 @@ def load_arrays(
     found = {key: parameter for key, parameter in parameters.items() if key in arrays}
 
     faults = {"These do not fit": _misfits(found, arrays, cast_dtype)}
+    faults["These differ, but are for one shared parameter"] = _conflicts(found, arrays)
     covered = set(found.values())
     missing = {} if allow_missing else {k: x for k, x in parameters.items() if x not in covered}
     faults["These parameters were not saved (allow_missing=True skips them)"] = [
@@ -77,6 +78,18 @@ def load_arrays(
 
     for key, parameter in found.items():
         parameter._load_init(arrays[key], ctx, cast_dtype, dtype_source)
+
+
+def _conflicts(found: Mapping[str, Parameter], arrays: Mapping[str, NDArray]) -> list[str]:
+    firsts: dict[Parameter, str] = {}
+    lines = []
+    for key, parameter in found.items():
+        first = firsts.setdefault(parameter, key)
+        if first == key:
+            continue
+        if not np.array_equal(arrays[first].asnumpy(), arrays[key].asnumpy(), equal_nan=True):
+            lines.append(f"{first} and {key}")
+    return lines
 
 
 def without_roles(owner: str, arrays: Mapping[str, NDArray]) -> dict[str, NDArray]:

@@ -96,3 +96,13 @@ def test_blocks_that_were_given_one_prefix_still_clash():
     net.add(nn.Dense(1, prefix="a_"), nn.Dense(1, prefix="a_"))
     with pytest.raises(mx.MXNetError, match="Two different parameters"):
         net.collect_params()
+
+
+def test_two_different_arrays_for_one_shared_parameter_are_refused():
+    net = nn.Sequential()
+    net.add(nn.Dense(1, in_units=1, use_bias=False), nn.Dense(1, in_units=1, use_bias=False))
+    net[1].weight = net[0].weight
+    net.load_parameters({"0.weight": nd.array([[np.nan]]), "1.weight": nd.array([[np.nan]])})
+    with pytest.raises(mx.MXNetError, match=r"0\.weight and 1\.weight"):
+        net.load_parameters({"0.weight": nd.ones((1, 1)), "1.weight": nd.zeros((1, 1))})
+    assert np.isnan(net[0].weight.data().item())
