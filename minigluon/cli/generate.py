@@ -28,6 +28,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--temperature", type=float, help="sample; the default is greedy")
     parser.add_argument("--top-k", type=int, metavar="K", help="sample among the K likeliest")
     parser.add_argument("--top-p", type=float, metavar="P", help="sample among the likeliest P")
+    parser.add_argument(
+        "--repetition-penalty", type=float, help="1 for none; the default is the model's"
+    )
     parser.add_argument("--seed", type=int, help="make sampling repeatable")
     parser.add_argument(
         "--dtype",
@@ -65,7 +68,8 @@ def main(arguments: list[str]) -> int:
     if count is None:
         room = _NEW_TOKENS if model.max_length is None else model.max_length + 1 - len(prompt)
         count = max(min(_NEW_TOKENS, room), 1)
-    sampling = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
+    names = "temperature", "top_k", "top_p", "repetition_penalty"
+    sampling = {name: getattr(options, name) for name in names}
     steps = model.stream([prompt], count, **sampling)
 
     times = [time.perf_counter()]

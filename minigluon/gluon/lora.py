@@ -14,11 +14,12 @@ parameters of the layer, so every other parameter keeps its path.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 from minigluon import autograd, initializer
 from minigluon import ndarray as nd
-from minigluon.base import MXNetError, computing_dtype
+from minigluon.base import FLOATS, MXNetError, as_dtype, computing_dtype
 from minigluon.gluon.block import Block
 from minigluon.gluon.chosen_layers import chosen_layers, layers_by_path, users_of_weights
 from minigluon.gluon.errors import MismatchError
@@ -42,6 +43,7 @@ def add(
     `select` is a regular expression that a layer's path must match from its start, such as
     ".*(query|value)". By default it is every layer that shares its weight with no other.
     The update is scaled by `alpha / rank`, and `alpha` is `rank` by default. It starts at zero.
+    A new classifier, from `from_pretrained(num_classes=...)`, is trained in full.
     """
     who = "lora.add"
     integer(who, "rank", rank, low=1)
@@ -80,8 +82,14 @@ def _attach(layer: Dense, rank: int, scale: float) -> None:
         setattr(layer, name, parameter)
 
 
-def _train_only_adapters(net: Block) -> ParameterDict:
+def _train_only_adapters(net: Block, others: Collection[str] = ()) -> ParameterDict:
+    """Freeze all but the adapters, a new head and the paths in `others`, and return those."""
     trained = net.params_by_path(r"(.*\.)?lora_[ab]$")
+    for path, parameter in net.params_by_path().items():
+        if (parameter._is_new or path in others) and parameter._differentiable:
+            trained.update({path: parameter})
+            if parameter.grad_req == "null":
+                parameter.grad_req = "write"
     kept = set(trained.values())
     for parameter in net.collect_params().values():
         if parameter not in kept:
@@ -97,10 +105,16 @@ def _adapted(who: str, net: Block) -> dict[str, Dense]:
 
 
 def save(net: Block, filename: Path) -> None:
-    """Write the adapters alone, by their paths. The name may end in .safetensors."""
+    """Write the adapters by their paths, with a new classifier and whatever else is not frozen.
+
+    The name may end in .safetensors.
+    """
     parameters = ParameterDict()
     for path, layer in _adapted("lora.save", net).items():
         parameters.update({joined(path, part): getattr(layer, part) for part in _PARTS})
+    for path, parameter in net.params_by_path().items():
+        if parameter._is_new or parameter.grad_req != "null":
+            parameters.update({path: parameter})
     parameters.save(filename)
 
 
@@ -117,12 +131,18 @@ def load(net: Block, filename: Path) -> ParameterDict:
             rank = ranks[path] = len(first)
             expected = (rank, inputs), (units, rank), (1,)
             shapes.update({joined(path, part): shape for part, shape in zip(_PARTS, expected)})
+    others = {}  # What was trained beside the adapters.
+    for path, parameter in net.params_by_path().items():
+        if path not in arrays or path.rpartition(".")[2] in _PARTS:
+            continue
+        if (as_dtype(arrays[path].dtype) in FLOATS) == (parameter.dtype in FLOATS):
+            others[path], shapes[path] = parameter, parameter.list_data()[0].shape
     saved = {key: array.shape for key, array in arrays.items()}
-    if saved != shapes or not saved:
+    if saved != shapes or not ranks:
         misfits = sorted({key for key, _ in saved.items() ^ shapes.items()})
         raise MismatchError(
             f"lora.load: {filename} holds no adapters for {net.name}. These are missing, have no "
-            f"layer, or have the wrong shape: {misfits!s:.300}"
+            f"layer, or have the wrong shape or dtype: {misfits!s:.300}"
         )
 
     for path, layer in layers.items():
@@ -132,7 +152,9 @@ def load(net: Block, filename: Path) -> ParameterDict:
             _attach(layer, ranks[path], 1.0)
             for part in _PARTS:
                 getattr(layer, part).set_data(arrays[joined(path, part)])
-    return _train_only_adapters(net)
+    for path, parameter in others.items():
+        parameter.set_data(arrays[path])
+    return _train_only_adapters(net, others)
 
 
 def _detach(layer: Dense) -> None:
@@ -145,8 +167,12 @@ def merge(net: Block) -> None:
 
     The sum is rounded to the weight's dtype, so cast a 16-bit net to float32 first to keep it all.
     """
-    layers = _adapted("lora.merge", net)
+    layers, users = _adapted("lora.merge", net), users_of_weights(net)
     for path, layer in layers.items():
+        if len(users[layer.weight]) > 1:
+            raise MXNetError(
+                f"lora.merge: {path!r} shares its weight with another layer, which would change too"
+            )
         if hasattr(layer, "weight_scale"):
             raise MXNetError(
                 f"lora.merge: {path!r} has an 8-bit weight. Save the adapters, load them into the "

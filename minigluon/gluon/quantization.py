@@ -59,8 +59,10 @@ def _convert(weight: Parameter, layer: Block) -> Parameter:
 
     weight.grad_req = "null"
     weight._differentiable = False  # So that unfreezing a whole network leaves it alone.
+    weight._is_quantized = True
     weight.cast("int8")
     weight.set_data(integers)
     scale = layer.params.get("weight_scale", shape=scales.shape, dtype=dtype, differentiable=False)
     scale._load_init(nd.array(scales, contexts[0], dtype), contexts)
+    scale._is_new = weight._is_new
     return scale

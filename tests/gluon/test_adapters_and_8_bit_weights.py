@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hub_support import relative_error, tiny
+from hub_support import SIZES, relative_error, tiny
 
 import minigluon as mx
 from minigluon import autograd, gluon, nd
@@ -75,6 +75,37 @@ def test_a_tied_weight_gets_no_adapter():
     with pytest.raises(mx.MXNetError, match="'output' shares its weight"):
         lora.add(model, ".*")
     assert len(lora.add(model)) == 2 * 2 * 7 and not hasattr(model.output, "lora_a")
+
+
+def test_an_adapter_that_was_loaded_onto_a_tied_weight_is_not_merged(tmp_path):
+    lora.add(untied := tiny())
+    lora.save(untied, tmp_path / "adapter")
+    lora.load(model := tiny(tie_word_embeddings=True), tmp_path / "adapter")
+    with pytest.raises(mx.MXNetError, match="'output' shares its weight"):
+        lora.merge(model)
+
+
+@pytest.mark.parametrize("in_8_bits", [False, True])
+def test_a_new_classifier_and_what_was_unfrozen_go_with_the_adapters(in_8_bits, tmp_path):
+    tiny({"model_type": "bert", **SIZES}).save_pretrained(tmp_path)
+    model, other = (gluon.model_zoo.from_pretrained(tmp_path, num_classes=3) for _ in range(2))
+    if in_8_bits:
+        gluon.quantize(model)
+        gluon.quantize(other)
+    adapters = lora.add(model, ".*query")
+    assert "classifier.bias" in adapters and ("classifier.weight" in adapters) != in_8_bits
+    model.unfreeze("encoder.pooler.bias")
+    model.encoder.pooler.bias.set_data(nd.ones(16))
+    lora.save(model, tmp_path / "adapter")
+    assert set(lora.load(other, tmp_path / "adapter")) == {*adapters, "encoder.pooler.bias"}
+    assert other(nd.array([[1, 2]])).tolist() == model(nd.array([[1, 2]])).tolist()
+
+
+def test_an_embedding_does_not_read_8_bits_without_their_scales():
+    model = tiny(tie_word_embeddings=True)
+    gluon.quantize(model.output)
+    with pytest.raises(mx.MXNetError, match="made 8-bit through another block"):
+        model(nd.array([[1, 2]]))
 
 
 def test_a_mistake_with_adapters_is_named_and_changes_nothing(tmp_path):

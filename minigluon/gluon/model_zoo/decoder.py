@@ -104,6 +104,8 @@ class Decoder(Generating):
         return self.output(self.norm(x))
 
 
+_CAUSAL = {"is_causal": True, "attention_chunk_size": None}  # Each token reads all earlier ones.
+
 _GPT2 = Layout(
     {
         "words": "transformer.wte",
@@ -147,8 +149,10 @@ _LLAMA = Layout(
 def gpt2(options: Options) -> tuple[HybridBlock, Layout]:
     """Return the GPT-2 that `options` describe, without values."""
     options.head("GPT2", ["LMHeadModel"])
-    options.only(add_cross_attention=False)
+    options.only(add_cross_attention=False, sliding_window=None, **_CAUSAL)
     units, heads = options.size("n_embd", 768), options.size("n_head", 12)
+    options.same(hidden_size="n_embd", num_attention_heads="n_head")
+    options.same(num_hidden_layers="n_layer", max_position_embeddings="n_positions")
     epsilon = options.number("layer_norm_epsilon", 1e-5)
     norm = functools.partial(WideLayerNorm, epsilon=epsilon, in_channels=units)
 
@@ -184,6 +188,7 @@ def gpt2(options: Options) -> tuple[HybridBlock, Layout]:
 def llama(options: Options) -> tuple[HybridBlock, Layout]:
     """Return the Llama that `options` describe, without values."""
     options.head("Llama", ["ForCausalLM"])
+    options.only(sliding_window=None)
     biases = {"use_bias": options.flag("attention_bias", False)}
     return _with_rotary_positions(options, biases, options.flag("mlp_bias", False)), _LLAMA
 
@@ -191,12 +196,13 @@ def llama(options: Options) -> tuple[HybridBlock, Layout]:
 def qwen2(options: Options) -> tuple[HybridBlock, Layout]:
     """Return a Qwen2, which is a Llama with biases for its queries, keys and values."""
     options.head("Qwen2", ["ForCausalLM"])
-    full = ["full_attention"] * options.layers("num_hidden_layers", 32)
-    options.only(use_sliding_window=False, use_mrope=False, layer_types=full)
+    options.only(use_sliding_window=False, use_mrope=False)
     return _with_rotary_positions(options, {"use_bias": True, "mix_bias": False}, False), _LLAMA
 
 
 def _with_rotary_positions(options: Options, biases: dict[str, bool], mlp_bias: bool) -> Decoder:
+    layers = options.layers("num_hidden_layers", 32)
+    options.only(layer_types=["full_attention"] * layers, **_CAUSAL)
     units, heads = options.size("hidden_size", 4096), options.size("num_attention_heads", 32)
     head_size = options.size("head_dim", units // heads)
     norm = functools.partial(nn.RMSNorm, units, options.number("rms_norm_eps", 1e-6))
@@ -224,10 +230,7 @@ def _with_rotary_positions(options: Options, biases: dict[str, bool], mlp_bias: 
             prefix=f"layer{number}_",
         )
 
-    layers, tied = (
-        options.layers("num_hidden_layers", 32),
-        options.flag("tie_word_embeddings", False),
-    )
+    tied = options.flag("tie_word_embeddings", False)
     return Decoder(options.size("vocab_size"), units, layers, layer, norm, tied)
 
 
@@ -243,7 +246,8 @@ def _rotary(options: Options, head_size: int) -> nn.RotaryPositions:
         return nn.RotaryPositions(head_size, base)
     if kind == "linear":
         return nn.RotaryPositions(head_size, base, rope.number("factor"))
-    trained = rope.size("original_max_position_embeddings", options.get("max_position_embeddings"))
+    name = "original_max_position_embeddings"
+    trained = options.size(name, rope.size(name, options.get("max_position_embeddings")))
     high, low = rope.number("high_freq_factor"), rope.number("low_freq_factor")
     if not 0 < low < high:
         rope.refuse("low_freq_factor", "between 0 and high_freq_factor")

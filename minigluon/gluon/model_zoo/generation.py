@@ -7,7 +7,6 @@ program, until the cache is full and doubles.
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from numbers import Integral
@@ -17,54 +16,17 @@ import numpy as np
 
 from minigluon import autograd
 from minigluon import ndarray as nd
-from minigluon.base import MXNetError
-from minigluon.context import Context, cpu
+from minigluon.context import Context
 from minigluon.core import dialects
+from minigluon.gluon.model_zoo.sampling import Sampler
 from minigluon.gluon.model_zoo.weights import HubModel
 from minigluon.gluon.nn import KeyValueCache
 from minigluon.ndarray import NDArray
-from minigluon.support.arguments import integer, number, refuse
+from minigluon.support.arguments import integer, refuse
 
 FIRST_CAPACITY = 256
+SETTINGS_FILE = "generation_config.json"
 _WHO = "generate"
-
-
-@dataclasses.dataclass(frozen=True)
-class Sampler:
-    """Chooses the next tokens from scores. See `Generating.generate` for the options."""
-
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.temperature is not None:
-            number(_WHO, "temperature", self.temperature, 0, 1e30)
-        if self.top_k is not None:
-            integer(_WHO, "top_k", self.top_k, low=1)
-        if self.top_p is not None:
-            number(_WHO, "top_p", self.top_p, 0, 1)
-
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
-        """Return a token for each row of `scores`."""
-        if not np.isfinite(scores.max(axis=1)).all():
-            raise MXNetError(f"{_WHO}: the model's scores are not finite. Check its weights.")
-        if self.temperature == 0 or self == Sampler():
-            return scores.argmax(axis=1)
-        draws = nd.random.uniform(shape=len(scores), ctx=cpu(), dtype="float64").asnumpy()
-        return np.array([self._drawn(row, draw) for row, draw in zip(scores, draws)])
-
-    def _drawn(self, scores: np.ndarray, draw: float) -> int:
-        tokens = np.arange(len(scores))
-        if self.top_k is not None and self.top_k < len(scores):
-            tokens = np.argpartition(-scores, self.top_k - 1)[: self.top_k]
-        if self.top_p is not None:
-            tokens = tokens[np.argsort(-scores[tokens])]
-        gaps = scores[tokens].astype(np.float64) - scores.max()
-        totals = np.cumsum(np.exp(gaps / (self.temperature or 1)))
-        if self.top_p is not None:
-            totals = totals[: np.searchsorted(totals, self.top_p * totals[-1]) + 1]
-        return int(tokens[np.searchsorted(totals, draw * totals[-1], side="right")])
 
 
 class Generating(HubModel):
@@ -87,6 +49,7 @@ class Generating(HubModel):
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        repetition_penalty: float | None = None,
         stop_tokens: int | Iterable[int] | None = None,
     ) -> NDArray:
         """Return the prompts `tokens`, (batch, length), with their continuations, as int32.
@@ -94,7 +57,9 @@ class Generating(HubModel):
         `mask` is 0 at the prompts' padding, on either side. By default the likeliest token is
         chosen. With any of the next three options one is drawn, by `mx.random`'s seed: from the
         scores over `temperature`, among the `top_k` likeliest, and then among the fewest whose
-        probabilities sum to `top_p`. A `temperature` of 0 is greedy.
+        probabilities sum to `top_p`. A `temperature` of 0 is greedy. The scores of the tokens
+        already in a row are lowered by the factor `repetition_penalty`. An option that is not given
+        comes from `generation_settings`, which never turn drawing on.
 
         A row ends with one of the `stop_tokens`, by default the model's own, and is padded from
         there on. Once all have ended the result does, so it may have fewer than `max_new_tokens`.
@@ -106,6 +71,7 @@ class Generating(HubModel):
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
+            repetition_penalty=repetition_penalty,
             stop_tokens=stop_tokens,
         )
         whole = np.column_stack([np.asarray(tokens), *steps])
@@ -121,10 +87,12 @@ class Generating(HubModel):
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        repetition_penalty: float | None = None,
         stop_tokens: int | Iterable[int] | None = None,
     ) -> Iterator[list[int]]:
         """Do as `generate`, and yield each step's tokens, one for each row, as they are chosen."""
-        sampler = Sampler(temperature, top_k, top_p)
+        sampler = Sampler(temperature, top_k, top_p, repetition_penalty)
+        sampler = sampler.with_defaults(self.generation_settings)
         prompt, visible = _aligned_at_the_end(tokens, mask, self.vocab_size)
         integer(_WHO, "max_new_tokens", max_new_tokens, low=0)
         if self.max_length is not None:
@@ -140,15 +108,19 @@ class Generating(HubModel):
         return itertools.islice(steps, max_new_tokens)
 
     @property
+    def generation_settings(self) -> dict[str, Any]:
+        """The contents of the model's generation_config.json, which may be changed."""
+        return {} if self._description is None else self._description.files[SETTINGS_FILE]
+
+    @property
     def stop_tokens(self) -> list[int]:
         """The tokens that end a text, from generation_config.json or else config.json."""
         return _listed(self._published("eos_token_id", []))
 
     def _published(self, name: str, default: Any) -> Any:
-        files = self._description.files if self._description else {}
-        for file in ("generation_config.json", "config.json"):
-            if files.get(file, {}).get(name) is not None:
-                return files[file][name]
+        for settings in (self.generation_settings, self.settings):
+            if settings.get(name) is not None:
+                return settings[name]
         return default
 
     def _place_of(self, tokens: Any) -> Context:
@@ -179,6 +151,8 @@ class Generating(HubModel):
         tokens, offset = prompt, 0
         positions = np.maximum(visible.cumsum(axis=1) - 1, 0)  # Padding takes no position.
         ended = np.zeros(batch, bool)
+        seen = np.zeros((batch, self.vocab_size), bool)
+        seen[visible.nonzero()[0], prompt[visible].astype(int)] = True
         padding = self._published("pad_token_id", None)
         if not isinstance(padding, int) or not 0 <= padding < self.vocab_size:
             padding = stop_tokens[0] if stop_tokens else 0
@@ -190,7 +164,8 @@ class Generating(HubModel):
             inputs = on_device(tokens), mask, on_device(positions), cache, on_device([offset])
             with autograd.pause(train_mode=False):
                 scores = self(*inputs, last_only=True).asnumpy()
-            chosen = sampler(scores[:, 0])
+            chosen = sampler(scores[:, 0], seen)
+            seen[np.arange(batch), chosen] = True
             yield np.where(ended, padding, chosen).tolist()
             ended |= np.isin(chosen, stop_tokens)
             offset += tokens.shape[1]

@@ -62,6 +62,12 @@ class Options:
             if self.get(name, value) != value:
                 self.refuse(name, f"{value!r}, since nothing else is implemented")
 
+    def same(self, **synonyms: str) -> None:
+        """Refuse each of these options unless it is absent or agrees with the one that it names."""
+        for synonym, name in synonyms.items():
+            if self.get(synonym) not in (None, self.get(name)):
+                self.refuse(synonym, f"written as {name}")
+
     def part(self, name: str) -> Options:
         """Return the options that are nested under `name`."""
         if not isinstance(nested := self.get(name, {}), Mapping):

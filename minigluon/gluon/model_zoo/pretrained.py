@@ -8,8 +8,9 @@ from typing import Any
 
 from minigluon import initializer
 from minigluon.base import FLOATS, as_dtype
-from minigluon.gluon.model_zoo import decoder, vit
+from minigluon.gluon.model_zoo import decoder, sampling, vit
 from minigluon.gluon.model_zoo.bert import heads
+from minigluon.gluon.model_zoo.generation import SETTINGS_FILE
 from minigluon.gluon.model_zoo.hub import ModelFiles, Source
 from minigluon.gluon.model_zoo.options import Options
 from minigluon.gluon.model_zoo.vision import hub_resnet
@@ -61,9 +62,9 @@ def from_pretrained(
         settings = _with_classes(who, settings, integer(who, "num_classes", num_classes, low=1))
     stored = StoredWeights(files)
     model = _built(Options(who, settings, stored.tensors))
-    layout, described = model._description
-    if isinstance(model, decoder.Decoder) and files.find("generation_config.json"):
-        described["generation_config.json"] = files.settings("generation_config.json")
+    layout, described = model._description.layout, model._description.files
+    if isinstance(model, decoder.Decoder) and files.find(SETTINGS_FILE):
+        described[SETTINGS_FILE] = files.settings(SETTINGS_FILE)
 
     if dtype is not None:
         model.cast(dtype)
@@ -71,6 +72,7 @@ def from_pretrained(
     stored.load_into(model, layout, ctx, dtype is None, fresh)
     body_dtype = next(iter(model.params_by_path(".*weight").values())).dtype
     for parameter in fresh:
+        parameter._is_new = True
         parameter.cast(body_dtype)
         parameter.initialize(ctx=ctx, default_init=initializer.Normal(0.02))
     return model
@@ -104,7 +106,12 @@ def _builder_for(options: Options) -> Callable[[Options], tuple[Any, Layout]]:
 
 def _built(options: Options) -> Any:
     model, layout = _builder_for(options)(options)
-    model._description = Description(layout, {"config.json": options.settings})
+    files = {"config.json": options.settings}
+    if isinstance(model, decoder.Decoder):
+        files[SETTINGS_FILE] = {
+            name: given for name, given in options.settings.items() if name in sampling.SETTINGS
+        }
+    model._description = Description.of(model, layout, files)
     model.hybridize()
     return model
 

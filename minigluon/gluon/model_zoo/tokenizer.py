@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +20,7 @@ from minigluon.support import extras
 from minigluon.support.arguments import refuse
 
 _SETTINGS, _TEMPLATE = "tokenizer_config.json", "chat_template.jinja"
+_SPECIAL_TOKENS = "special_tokens_map.json"
 
 
 def read_tokenizer(files: ModelFiles) -> Any:
@@ -68,6 +70,8 @@ class Tokenizer:
         """Load the tokenizer and its chat template from a folder, or by name from the hub."""
         files = ModelFiles("Tokenizer.from_pretrained", "text", name_or_folder, revision)
         tokenizer, settings = read_tokenizer(files), _settings(files)
+        if "added_tokens_decoder" not in settings and files.find(_SPECIAL_TOKENS):
+            settings |= files.settings(_SPECIAL_TOKENS)  # Where older folders name them.
         tokenizer.no_padding()
         tokenizer.no_truncation()
         if path := files.find(_TEMPLATE):
@@ -80,10 +84,13 @@ class Tokenizer:
     def save_pretrained(self, folder: Source) -> None:
         """Write the files that `from_pretrained` reads, here and in transformers."""
         texts = {"tokenizer.json": self._tokenizer.to_str(), _SETTINGS: json.dumps(self.settings)}
+        texts[_SPECIAL_TOKENS] = json.dumps(self._special_tokens())
         if self.chat_template is not None:
             texts[_TEMPLATE] = self.chat_template
         contents = {name: text.encode() for name, text in texts.items()}
         write_folder("Tokenizer.save_pretrained", folder, contents)
+        if self.chat_template is None:  # That of a tokenizer saved here before would be read.
+            Path(folder, _TEMPLATE).expanduser().unlink(missing_ok=True)
 
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
         """Return the tokens of `text`, with the `special_tokens` that the model wants around it."""
@@ -155,6 +162,8 @@ class Tokenizer:
             text = environment.from_string(self.chat_template).render(
                 messages=[dict(message) for message in messages],
                 add_generation_prompt=reply,
+                tools=None,
+                documents=None,
                 **self._special_tokens(),
             )
         except Exception as error:  # A template can raise whatever its expressions do.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import math
 import os
@@ -222,6 +223,34 @@ class Description(NamedTuple):
 
     layout: Layout
     files: dict[str, dict[str, Any]]  # The contents of config.json and the like, by file name.
+    shapes: dict[str, Shape]  # Of the parameters that config.json describes, by path.
+    ties: dict[str, str]  # For each further path of a shared parameter, its first.
+
+    @classmethod
+    def of(
+        cls, model: HybridBlock, layout: Layout, files: dict[str, dict[str, Any]]
+    ) -> Description:
+        """Describe a model that was just built from `files`."""
+        parameters = model.params_by_path()
+        shapes = {path: parameter.shape or () for path, parameter in parameters.items()}
+        return cls(layout, files, shapes, _ties(model))
+
+    def changes_in(self, model: HybridBlock) -> list[str]:
+        """Return the paths at which `model` is no longer what config.json describes."""
+        parameters = model.params_by_path()
+        changed = self.shapes.keys() ^ parameters.keys()
+        changed.update(path for path, _ in self.ties.items() ^ _ties(model).items())
+        for path in self.shapes.keys() & parameters.keys():
+            sizes = itertools.zip_longest(self.shapes[path], parameters[path].shape or ())
+            if any(then not in (0, now) for then, now in sizes):  # A 0 is learned later.
+                changed.add(path)
+        return sorted(changed)
+
+
+def _ties(model: HybridBlock) -> dict[str, str]:
+    firsts: dict[Parameter, str] = {}
+    paths = {path: firsts.setdefault(x, path) for path, x in model.params_by_path().items()}
+    return {path: first for path, first in paths.items() if path != first}
 
 
 class HubModel(HybridBlock):
@@ -246,9 +275,15 @@ class HubModel(HybridBlock):
             raise MXNetError(
                 f"{who}: only a model from from_pretrained or from_config has a config"
             )
-        layout, files = self._description
+        layout, files = self._description.layout, self._description.files
+        tensors = layout.tensors_of(who, self)
+        if changed := self._description.changes_in(self):
+            raise MXNetError(
+                f"{who}: the model no longer fits its config.json, at {changed!s:.300}. Use "
+                "save_parameters. For a new classifier, pass num_classes to from_pretrained."
+            )
         arrays, written = {}, set[Parameter]()
-        for name, parts in layout.tensors_of(who, self).items():
+        for name, parts in tensors.items():
             if written.isdisjoint(parts.values()):  # A tied weight goes under its first name.
                 written.update(parts.values())
                 rows = np.concatenate([part._reduce().asnumpy() for part in parts.values()])

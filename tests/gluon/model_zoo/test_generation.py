@@ -6,7 +6,7 @@ from hub_support import TINY_GPT2, TINY_LLAMA, tiny
 
 import minigluon as mx
 from minigluon import autograd, nd
-from minigluon.gluon.model_zoo import generation
+from minigluon.gluon.model_zoo import generation, sampling
 
 
 def without_a_cache(model, prompt, count):
@@ -65,7 +65,7 @@ def test_a_row_ends_at_a_stop_token_and_is_padded(on_reference):
     ],
 )
 def test_sampling_follows_the_kept_probabilities(options, weights, on_reference):
-    drawn = generation.Sampler(**options)(np.log(np.tile([0.1, 0.4, 0.2, 0.3], (2000, 1))))
+    drawn = sampling.Sampler(**options)(np.log(np.tile([0.1, 0.4, 0.2, 0.3], (2000, 1))))
     shares, expected = np.bincount(drawn, minlength=4) / 2000, np.divide(weights, sum(weights))
     assert ((shares == 0) == (expected == 0)).all()
     np.testing.assert_allclose(shares, expected, atol=0.035)
@@ -103,6 +103,7 @@ def test_it_takes_and_gives_the_arrays_of_mx_np(on_reference):
         ([[1]], {"temperature": -1}, "temperature"),
         ([[1]], {"top_k": 0}, "top_k"),
         ([[1]], {"top_p": 2}, "top_p"),
+        ([[1]], {"repetition_penalty": 0}, "repetition_penalty"),
         ([[1]], {"stop_tokens": "."}, "each stop token"),
         ([[1] * 30], {}, "at most 3 after this prompt"),
     ],
@@ -124,3 +125,40 @@ def test_layers_that_are_recomputed_in_training_still_generate(on_reference):
     expected = model.generate([[1, 2]], 3).tolist()
     model.layers.register_child(mx.gluon.nn.Recompute(model.layers[0]), "0")
     assert model.generate([[1, 2]], 3).tolist() == expected
+
+
+def test_padding_takes_no_part_in_the_repetition_penalty(on_reference):
+    model = tiny(repetition_penalty=50.0)
+    (likeliest,) = next(model.stream([[5]], 1))
+    alone = model.generate([[5]], 12)[0, 1:].tolist()
+    assert alone != model.generate([[5]], 12, repetition_penalty=1)[0, 1:].tolist()
+    padded = model.generate([[likeliest, 5], [1, 2]], 12, mask=[[0, 1], [1, 1]])
+    assert padded[0, 2:].tolist() == alone
+
+
+def test_the_models_settings_shape_a_draw_and_never_start_one(on_reference):
+    model = tiny()
+    greedy = model.generate([[1]], 8).tolist()
+    model.generation_settings.update(do_sample=True, temperature=9.0, top_k=0)
+    assert model.generate([[1]], 8).tolist() == greedy
+    model.generation_settings["top_k"] = 1
+    assert model.generate([[1]], 8, temperature=9).tolist() == greedy
+    assert model.generate([[1]], 8, top_k=40).tolist() != greedy
+
+
+@pytest.mark.parametrize(
+    ("name", "neutral", "given", "options"),
+    [
+        ("no_repeat_ngram_size", 0, 2, {}),
+        ("num_beams", 1, 4, {}),
+        ("suppress_tokens", [], [0], {}),
+        ("forced_eos_token_id", None, 0, {}),
+        ("min_p", 0.0, 0.1, {"temperature": 1}),
+    ],
+)
+def test_a_setting_that_is_not_implemented_is_named(name, neutral, given, options):
+    model = tiny(**{name: given})
+    with pytest.raises(mx.MXNetError, match=f"sets {name} to"):
+        model.stream([[1]], 1, **options)
+    model.generation_settings[name] = neutral
+    assert list(model.stream([[1]], 0, **options)) == []

@@ -30,6 +30,11 @@ CHAT += "{% if add_generation_prompt %}bot:{% endif %}"
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
+        ({"sliding_window": 4}, "sliding_window"),
+        ({"layer_types": ["sliding_attention"] * 2}, "layer_types"),
+        ({"is_causal": False}, "is_causal"),
+        ({"model_type": "gpt2"}, "hidden_size .* written as n_embd"),
+        ({"model_type": "distilbert", "dim": 16}, "num_attention_heads .* written as n_heads"),
         ({"model_type": "bert", "is_decoder": True}, "is_decoder"),
         ({"num_key_value_heads": 3}, "num_key_heads must be a divisor"),
         ({"hidden_size": "16"}, "hidden_size"),
@@ -96,6 +101,29 @@ def test_what_transformers_could_not_load_is_not_saved(change, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("change", ["size", "tie"])
+def test_a_model_that_left_its_config_does_not_replace_a_good_folder(change, tmp_path):
+    model = tiny()
+    model.save_pretrained(tmp_path)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    if change == "tie":
+        model.output.weight = model.words.weight
+    else:
+        model.output = type(model.output)(5, 16, use_bias=False)
+        model.output.initialize()
+    with pytest.raises(mx.MXNetError, match=r"no longer fits its config.json, at \['output.weight"):
+        model.save_pretrained(tmp_path)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_nothing_of_a_folders_former_model_is_read(tmp_path):
+    save_tiny_decoder(tmp_path, chat_template=CHAT)
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": 7}')
+    save_tiny_decoder(tmp_path)
+    assert model_zoo.from_pretrained(tmp_path).stop_tokens == [256]
+    assert model_zoo.Tokenizer.from_pretrained(tmp_path).chat_template is None
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
 def test_loading_takes_little_more_memory_than_the_weights(tmp_path):
     sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 8}
@@ -129,6 +157,13 @@ def chat(folder, template, messages):
     save_tiny_decoder(folder, chat_template=template, eos_token={"content": "<end>"})
     tokenizer = model_zoo.Tokenizer.from_pretrained(folder)
     return tokenizer.decode(tokenizer.encode_chat(messages), special_tokens=True)
+
+
+def test_a_chat_template_gets_no_tools_and_the_tokens_of_older_folders(tmp_path):
+    template = "{{ bos_token }}{% if tools is not none %}tools{% endif %}"
+    save_tiny_decoder(tmp_path, chat_template=template)
+    (tmp_path / "special_tokens_map.json").write_text('{"bos_token": "<end>"}')
+    assert model_zoo.Tokenizer.from_pretrained(tmp_path).encode_chat([]) == [256]
 
 
 def test_a_chat_template_gets_messages_as_data(tmp_path):

@@ -192,3 +192,22 @@ def test_a_new_classifier_keeps_the_body_and_loads_there(kind, options, tmp_path
         name, x = "pixel_values", np.random.normal(size=(3, 1, 8, 8)).astype("float32")
     (expected,) = their_results(reloaded.from_pretrained(tmp_path / "ours"), **{name: x})
     assert expected.shape == (3, 7) and relative_error(ours(nd.array(x)), expected) < 1e-5
+
+
+def test_the_repetition_penalty_in_their_file_gives_their_text(tmp_path):
+    original = theirs(DECODERS[6][0], **DECODERS[6][1])
+    original.generation_config.update(repetition_penalty=1.5, do_sample=True, temperature=0.7)
+    original.save_pretrained(tmp_path)
+    text = original.generate(peers()[1].tensor(TOKENS), max_new_tokens=12, do_sample=False)
+    ours = model_zoo.from_pretrained(tmp_path)
+    assert ours.generate(TOKENS, 12).tolist() == text.tolist()
+    assert ours.generate(TOKENS, 12, repetition_penalty=1).tolist() != text.tolist()
+
+
+def test_the_trained_length_may_stand_outside_the_rotary_options(tmp_path):
+    _, original = both(*DECODERS[4], tmp_path)
+    settings = json.loads((tmp_path / "config.json").read_text())
+    settings["original_max_position_embeddings"] = 12
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    (expected,) = their_results(type(original).from_pretrained(tmp_path), input_ids=TOKENS)
+    assert relative_error(model_zoo.from_pretrained(tmp_path)(nd.array(TOKENS)), expected) < 1e-5

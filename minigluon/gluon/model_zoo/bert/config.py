@@ -67,6 +67,7 @@ def config_from(options: Options) -> BERTConfig:
     options.only(position_embedding_type="absolute", is_decoder=False, add_cross_attention=False)
     family = family_of(options)
     if family == "distilbert":
+        options.same(hidden_size="dim", num_attention_heads="n_heads", num_hidden_layers="n_layers")
         return BERTConfig(
             options.size("vocab_size", 30522),
             options.size("dim", 768),

@@ -148,7 +148,7 @@ class BERTModel(Encoding):
         model, layout = cls(config, use_pooler, **kwargs), layout_of(family)
         stored.load_into(model, layout, ctx, keep_dtypes=False)
         settings |= {"model_type": family, "architectures": [f"{FAMILIES[family]}Model"]}
-        model._description = Description(layout, {"config.json": settings})
+        model._description = Description.of(model, layout, {"config.json": settings})
         return model
 
     def hybrid_forward(
