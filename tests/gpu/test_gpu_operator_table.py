@@ -10,6 +10,7 @@ import test_operator_table as table
 from gpu_harness import GPU
 from op_harness import REFERENCE, Target
 
+from minigluon.compiler.ir.attention import ATTENTIONS
 from minigluon.compiler.ir.convolution import CONVOLUTIONS
 from minigluon.compiler.ir.pointwise import POINTWISE
 from minigluon.compiler.ir.rules import PRIMITIVES
@@ -66,5 +67,5 @@ def test_the_default_sample_covers_every_primitive(monkeypatch):
             test(REFERENCE, *arguments)
     plain = {op for op, x in PRIMITIVES.items() if x.kind not in ("marker", "call", "result")}
     # The CPU decomposes convolutions, which have a file of their own.
-    # So has the pointwise table.
-    assert plain - {"input", *CONVOLUTIONS, *POINTWISE} <= seen
+    # So has the pointwise table. A GPU decomposes attention.
+    assert plain - {"input", *ATTENTIONS, *CONVOLUTIONS, *POINTWISE} <= seen
