@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import warnings
@@ -11,6 +12,7 @@ from minigluon import autograd
 from minigluon import ndarray as nd
 from minigluon import symbol as sym
 from minigluon.base import HALVES, MXNetError, float32
+from minigluon.core.tracing.free_exports import with_free_sizes
 from minigluon.core.tracing.graph import Node, Output, auxiliary_names, ordered
 from minigluon.core.tracing.trace import Trace
 from minigluon.core.tracing.tracer import heads_of
@@ -72,6 +74,11 @@ def trace_of(block: HybridBlock) -> Trace:
             f"export: {block.name} keeps an array from one call for the next, which has no form in "
             "a file. Take it as an argument, and return the new one."
         )
+    if trace.reads_sizes:
+        types = [trace.expansion.values[Output(node, 0)].type for node in trace.argument_nodes]
+        trace_with = functools.partial(block._traces.trace_latest, block._traced)
+        with autograd.pause(train_mode=False):
+            return with_free_sizes(types, trace_with) or trace
     return trace
 
 
@@ -98,12 +105,18 @@ def name_variables(block: HybridBlock, trace: Trace) -> dict[str, NDArray]:
 
 def _name_arguments(block: HybridBlock, trace: Trace) -> list[str]:
     nodes = trace.argument_nodes
+    shapes = []
     for number, node in enumerate(nodes):
         shape, dtype = trace.expansion.values[Output(node, 0)].type
+        shape = tuple(0 if (number, axis) in trace.free_axes else n for axis, n in enumerate(shape))
+        shapes.append(shape)
+        is_fixed = trace.reads_sizes and not all(
+            (number, i) in trace.free_axes for i in range(len(shape))
+        )
         variable = sym.var(
             f"data{number}" if len(nodes) > 1 else "data",
-            {FIXED_SHAPE: "True"} if trace.reads_sizes else None,
-            shape if trace.reads_sizes else None,
+            {FIXED_SHAPE: "True"} if is_fixed else None,
+            shape if is_fixed else None,
             dtype=None if dtype == float32 else dtype,
         )
         _describe(node, variable)
@@ -112,11 +125,11 @@ def _name_arguments(block: HybridBlock, trace: Trace) -> list[str]:
         raise MXNetError(
             f"export: a parameter has the name of the input {clashes[0]!r}. Rename it."
         )
-    if trace.reads_sizes:
-        shapes = ", ".join(node.annotations["__shape__"] for node in nodes)
+    if any(FIXED_SHAPE in node.annotations for node in nodes):
         warnings.warn(
             f"export: the code of {block.name} reads a shape, so the file holds only for inputs of "
-            f"shape {shapes}. For free sizes, use reshape's codes and the *_like operators.",
+            f"shape {', '.join(map(str, shapes))}, where 0 is any size. An axis stays fixed if the "
+            "code needs its value or compares it, or if its size was 1 in the last call.",
             stacklevel=5,
         )
     return names

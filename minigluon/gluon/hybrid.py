@@ -130,7 +130,7 @@ class HybridBlock(Block):
 
         MXNet reads them too. The block must be hybridized, and have been called since. The graph
         is that of the last call, in prediction mode. Its inputs are named "data" or, if there are
-        several, "data0", "data1"... Their sizes are free, unless the block's code reads a shape.
+        several, "data0", "data1"... Their sizes are free, unless the code needs their values.
 
         `remove_amp_cast` leaves out the casts of `amp.init`, unless a parameter has 16 bits.
         """

@@ -27,7 +27,7 @@ from minigluon.symbol import Symbol
 
 __all__ = ["SymbolBlock"]
 
-FIXED_SHAPE = "__fixed_shape__"  # On an input whose sizes the exported code read.
+FIXED_SHAPE = "__fixed_shape__"  # On an input whose declared sizes the exported code needed.
 
 # A file may name only the initializers that do nothing but fill in numbers.
 _PLAIN_INITIALIZER = re.compile(
@@ -35,6 +35,11 @@ _PLAIN_INITIALIZER = re.compile(
     r'("|$)',
     re.IGNORECASE,
 )
+
+
+def has_shape(shape: Sequence[object], declared: Shape) -> bool:
+    """Tell whether `shape` is as declared, where 0 stands for any size."""
+    return len(shape) == len(declared) and all(m in (0, n) for n, m in zip(shape, declared))
 
 
 class SymbolBlock(HybridBlock):
@@ -169,7 +174,7 @@ class SymbolBlock(HybridBlock):
 
         fixed = [node for node in nodes if FIXED_SHAPE in node.annotations and node.name in inputs]
         for node in fixed:
-            if inputs[node.name].shape != declared_shape(node):
+            if not has_shape(inputs[node.name].shape, declared_shape(node)):
                 raise MXNetError(
                     f"{self.name}: {node.name} must have shape {declared_shape(node)}, got "
                     f"{inputs[node.name].shape}. The exported code read that shape."

@@ -20,7 +20,7 @@ from minigluon.core.tracing.tracer import heads_of
 from minigluon.gluon import HybridBlock, SymbolBlock
 from minigluon.gluon.export import name_variables, trace_of
 from minigluon.gluon.loading import read_named_arrays, without_roles
-from minigluon.gluon.symbol_block import FIXED_SHAPE
+from minigluon.gluon.symbol_block import FIXED_SHAPE, has_shape
 from minigluon.ndarray.files import Path, opened
 from minigluon.onnx.translation import OPSET, Sizes, Source, form_of, serialized
 from minigluon.ops import precision
@@ -121,15 +121,11 @@ def _sizes(who: str, types: Mapping[Node, Type], free_axes: FreeAxes | None) -> 
     sizes: dict[Node, Sizes] = {}
     for node, (shape, _) in types.items():
         fixed = FIXED_SHAPE in node.annotations
-        every = range(0 if fixed else len(shape))
+        declared = declared_shape(node) if fixed else (0,) * len(shape)
+        every = [axis for axis, size in enumerate(declared) if not size]
         axes = every if free_axes is None else free_axes.get(node.name, ())
         if not isinstance(axes, Sequence | Mapping):
             refuse(who, f"free_axes[{node.name!r}]", "a list of axes, or a dict of names", axes)
-        if fixed and (axes or shape != declared_shape(node)):
-            raise MXNetError(
-                f"{who}: {node.name} can only have the shape {declared_shape(node)}, which the "
-                "block's code read. For free sizes, use reshape's codes and the *_like operators."
-            )
         labels: list[int | str] = list(shape)
         for axis in axes:
             if (
@@ -140,6 +136,11 @@ def _sizes(who: str, types: Mapping[Node, Type], free_axes: FreeAxes | None) -> 
                 raise MXNetError(f"{who}: {node.name}, of shape {shape}, has no axis {axis}")
             numbered = f"{node.name}_{axis % len(shape)}"
             labels[axis] = str(axes[axis]) if isinstance(axes, Mapping) else numbered
+        if not has_shape(labels, declared):
+            raise MXNetError(
+                f"{who}: {node.name} can only have the shape {declared}, where 0 is any size, "
+                "since the block's code needs the others."
+            )
         sizes[node] = labels
     return sizes
 

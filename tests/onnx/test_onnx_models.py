@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hub_support import TINY_GPT2, TINY_LLAMA, tiny
 from onnx_support import assert_agrees, session_of
+from shape_readers import READING_SHAPES
 
 import minigluon as mx
 from minigluon import gluon, nd, sym
@@ -216,10 +217,17 @@ def test_free_axes_are_chosen_and_named(file):
             mx.onnx.export(net, file, bad)
 
 
-def test_sizes_that_the_code_read_are_fixed(file):
+@pytest.mark.parametrize("name", READING_SHAPES)
+def test_sizes_that_the_code_only_computes_with_are_free(file, name):
+    net = exported(nn.HybridLambda(READING_SHAPES[name]), file, normal(3, 5, 4))
+    for shape in [(2, 7, 4), (1, 2, 8), (6, 4, 2)]:
+        assert_agrees(file, net, normal(*shape))
+
+
+def test_sizes_whose_values_the_code_needs_are_fixed(file):
     with pytest.warns(UserWarning, match="reads a shape"):
-        exported(nn.HybridLambda(lambda F, x: x / x.shape[0]), file, normal(4, 3))
-    assert session_of(file).get_inputs()[0].shape == [4, 3]
+        exported(nn.HybridLambda(lambda F, x: x / len(x)), file, normal(4, 3))
+    assert session_of(file).get_inputs()[0].shape == [4, "data_1"]
 
 
 def test_all_operators_without_a_form_are_named_and_the_old_file_stays(file):

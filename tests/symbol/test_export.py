@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from shape_readers import READING_SHAPES
 
 import minigluon as mx
 from minigluon import autograd, gluon, nd, sym
@@ -135,11 +136,36 @@ def test_captured_arrays_become_frozen_parameters(reloaded):
     close(loaded(sample(4, 3)), net(sample(4, 3)))
 
 
-def test_code_that_reads_a_shape_fixes_the_sizes(reloaded):
-    with pytest.warns(UserWarning, match=r"only for inputs of shape \(2, 3\)"):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", READING_SHAPES)
+def test_code_that_computes_with_sizes_leaves_them_free(reloaded, name):
+    loaded = reloaded(nn.HybridLambda(READING_SHAPES[name]), sample(3, 5, 4))
+    for shape in [(2, 7, 4), (1, 2, 8), (6, 4, 2)]:
+        close(loaded(sample(*shape)), READING_SHAPES[name](nd, sample(*shape)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda F, x: x + 1 if x.shape[1] > 1 else x,
+        lambda F, x: x + 1 if x.shape[1] == 9 else x,
+        lambda F, x: x[:, :8] / x[:, :8].shape[1],
+        lambda F, x: x[:, -2:] / x[:, -2:].shape[1],
+        lambda F, x: F.softmax(x, temperature=x.shape[1]),
+        lambda F, x: F.contrib.foreach(lambda row, s: (row / x.shape[1], s), x, [])[0],
+    ],
+)
+def test_a_size_that_a_file_cannot_follow_is_fixed_alone(reloaded, function):
+    with pytest.warns(UserWarning, match=r"only for inputs of shape \(0, 5\)"):
+        loaded = reloaded(nn.HybridLambda(function), sample(3, 5))
+    close(loaded(sample(4, 5)), function(nd, sample(4, 5)))
+
+
+def test_code_that_needs_a_size_fixes_it(reloaded):
+    with pytest.warns(UserWarning, match=r"only for inputs of shape \(2, 0\)"):
         loaded = reloaded(nn.HybridLambda(lambda F, x: x / len(x)), sample(2, 3))
-    close(loaded(sample(2, 3)), sample(2, 3) / 2)
-    with pytest.raises(mx.MXNetError, match=r"data must have shape \(2, 3\), got \(4, 3\)"):
+    close(loaded(sample(2, 5)), sample(2, 5) / 2)
+    with pytest.raises(mx.MXNetError, match=r"data must have shape \(2, 0\), got \(4, 3\)"):
         loaded(sample(4, 3))
 
 

@@ -51,6 +51,11 @@ _SHAPED_FREELY = ("input", "reshape", "broadcast", "random", "place", "fold")
 _serials = itertools.count()
 
 
+def current_origin() -> Origin | None:
+    """Return the operator call that is being expanded, if any."""
+    return _current.origin
+
+
 class originating:  # A class, since passes enter one for each node, and a generator is slow.
     """Attributes the values that are made inside the `with` to `origin`."""
 

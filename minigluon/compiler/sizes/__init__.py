@@ -54,6 +54,7 @@ from minigluon.compiler.sizes.formulas import (
     live,
     mapped,
     symbol,
+    symbols_behind,
     with_all_fixed,
 )
 from minigluon.compiler.sizes.guards import Cases, Guards, describe, evaluator, formulas_in
@@ -85,5 +86,6 @@ __all__ = [
     "mapped",
     "size_dict",
     "symbol",
+    "symbols_behind",
     "with_all_fixed",
 ]

@@ -102,13 +102,18 @@ def _in_integers(function: Function, on_terms: Callable[[Any, Any, Space], Any])
     return apply
 
 
+def _required(x: Any) -> Any:
+    """Return `x`, with the guard that computing it raises no error."""
+    if isinstance(x, Formula) and current.example is not None:
+        current.example.required.add(x.serial)
+    return x
+
+
 def _dividing(divide: Function) -> Function:
     def apply(a: Any, b: Any) -> Any:
         if not in_example(b):
             return _PLAINLY[apply](fixed(a), fixed(b))  # It raises.
-        if is_free(reciprocal := formula(operator.floordiv, 1, b)):
-            assert current.example is not None
-            current.example.required.add(reciprocal.serial)
+        _required(formula(operator.floordiv, 1, b))
         return divide(a, b)
 
     _PLAINLY[apply] = _PLAINLY.get(divide, divide)
@@ -118,6 +123,10 @@ def _dividing(divide: Function) -> Function:
 def _floor_quotient(a: Polynomial, b: Polynomial, space: Space) -> Any:
     if (exact := polynomials.quotient(a, b)) is not None:
         return _size(exact, space)
+    for serial in space.size_serials.intersection(b[0][0]):
+        over, under = (polynomials.quotient(x, polynomials.variable(serial)) for x in (a, b))
+        if over is not None and under is not None:
+            return _floor_quotient(over, under, space)
     common = math.gcd(polynomials.content(a), polynomials.content(b))
     a, b = polynomials.shrunk(a, common), polynomials.shrunk(b, common)
     varying, divisor = polynomials.split_constant(b)
@@ -145,7 +154,8 @@ def _remainder(a: Polynomial, b: Polynomial, space: Space) -> Any:
 def _power(base: Any, exponent: Any) -> Any:
     if isinstance(base, int) and type(exponent) is int and 0 <= exponent <= 4:
         return math.prod([base] * exponent)
-    if base > 0 and (isinstance(base, float) or isinstance(exponent, float)):
+    if in_example(base) > 0 and (isinstance(base, float) or isinstance(exponent, float)):
+        _required(formula(math.log, base))  # A negative base would give a complex number.
         return formula(operator.pow, base, exponent)
     return fixed(base) ** fixed(exponent)  # The result's type depends on their values.
 
@@ -421,9 +431,8 @@ def fixed(x: T) -> T:
         example.note_sign(polynomials.subtract(free.terms, polynomials.constant(value)), "==")
     else:
         decided(_has_text, free, repr(value))
-    for part in behind([free]):
-        if part.function is None and part.operands and part.operands[0] not in example.escaped:
-            example.escaped[part.operands[0]] = example.locate()
+    for position in symbols_behind([free]) - example.escaped.keys():
+        example.escaped[position] = example.locate()
     return value
 
 
@@ -452,6 +461,11 @@ def behind(formulas: list[Formula]) -> list[Formula]:
             found[each.serial] = each
             pending += each.parts()
     return [found[serial] for serial in sorted(found)]
+
+
+def symbols_behind(formulas: list[Formula]) -> set[int]:
+    """Return the positions of the symbols that `formulas` are computed from."""
+    return {x.operands[0] for x in behind(formulas) if x.function is None and x.operands}
 
 
 def least(*candidates: Any) -> Any:

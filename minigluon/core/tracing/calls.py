@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from minigluon.base import NeedsValues
+from minigluon.compiler.ir import Type
 from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.active import tracing
@@ -112,17 +113,22 @@ def trace_to_run(
 
 
 def trace_to_read(
-    trace: Trace, function: Callable[..., Any], call: CallStructure, objects: list[Any]
+    trace: Trace,
+    function: Callable[..., Any],
+    call: CallStructure,
+    objects: list[Any],
+    types: Sequence[Type] = (),
 ) -> Trace:
     """Trace a call for its graph alone.
 
     Each array in the arguments is an input, those in objects too, and each in the result an output.
+    `types` replace the inputs' own.
     """
     args, kwargs = unflatten_call(call, iter(trace.arguments), iter(objects))
-    if objects:
+    if objects or types:
         recipes = Recipes()
         make = recipes.describe((args, kwargs))
-        trace = Trace([array._peek() for array in recipes.arrays], trace.ctx, trace.symbol_type)
+        trace = Trace(types or [x._peek() for x in recipes.arrays], trace.ctx, trace.symbol_type)
         args, kwargs = make(Call([], trace.arguments, {}))
     observer, results = Observer(args, kwargs, strict=False), Recipes()
     with observed(trace, observer):

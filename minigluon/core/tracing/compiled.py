@@ -407,11 +407,14 @@ class TraceCache:
         call, arrays, objects = flatten_call(args, kwargs)
         self.latest = call, [(*x._type, x._ctx) for x in arrays], objects
 
-    def trace_latest(self, function: Function) -> Trace | None:
-        """Return a new trace of the last call in the current modes, or None before any call."""
+    def trace_latest(self, function: Function, types: Sequence[Type] = ()) -> Trace | None:
+        """Return a new trace of the last call in the current modes, or None before any call.
+
+        Its arrays may be given other `types`.
+        """
         if self.latest is None:
             return None
         call, kinds, objects = self.latest
         ctx = _context_of("export", [kind[2] for kind in kinds[:1]], objects)
         trace = Trace([Type(*kind[:2]) for kind in kinds], ctx, self.symbol_type)
-        return calls.trace_to_read(trace, function, call, objects)
+        return calls.trace_to_read(trace, function, call, objects, types)

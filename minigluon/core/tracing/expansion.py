@@ -73,7 +73,8 @@ class Expansion:
         outputs = [Output(node, position) for position in range(len(results))]
         for output, value in zip(outputs, results):
             self.values[output] = ir.stop_gradient(value) if node.paused else value
-        is_empty = any(0 in value.shape for value in results)
+        with ir.originating(node.origin):  # Of a free size, it is the operator that asks this.
+            is_empty = any(0 in value.shape for value in results)
         if is_empty and (is_open_filler(node) or self._reads_open(node)):
             self._open[node] = None
         return outputs[0] if isinstance(result, Value) else outputs

@@ -108,6 +108,7 @@ class Trace:
         self.expansion = Expansion()
         self.reads_types = False  # If the code never looked, the graph serves all shapes.
         self.reads_sizes = False  # If it saw only dtypes and ranks, an export has free sizes.
+        self.free_axes: list[tuple[int, int]] = []  # Those that an export has free all the same.
         self.stale = False
         self.blocks: list[tuple[object, str]] = []  # The place and prefix of each open block.
         self.loop: object = None  # Stands for the loop whose body is being traced, if any.
@@ -474,6 +475,11 @@ class Trace:
             [position[value] for value in written],
             [at for at in program.updates if inputs[used[at]] in assigned],
         )
+
+    def expand_for(self, types: Sequence[Type]) -> None:
+        """Give the trace the values that it has for arguments of `types`."""
+        inputs = [self.expansion.values[Output(node, 0)].type for node in self._inputs]
+        self.expansion = self._replay([*types, *inputs[len(types) :]])
 
     def _replay(self, types: Sequence[Type]) -> Expansion:
         """Expand the graph again for other types, without running the Python code."""
