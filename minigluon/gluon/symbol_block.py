@@ -170,7 +170,7 @@ class SymbolBlock(HybridBlock):
 
     def _settle_shapes(self, nodes: list[Node], inputs: dict[str, Array]) -> dict[Node, Shape]:
         """Finish the deferred parameters, and return the shapes of `zeros` with open sizes."""
-        from minigluon.core.tracing.inference.shapes import infer_shapes
+        from minigluon.core.tracing.open_sizes import shapes_in_a_trace
 
         fixed = [node for node in nodes if FIXED_SHAPE in node.annotations and node.name in inputs]
         for node in fixed:
@@ -184,7 +184,7 @@ class SymbolBlock(HybridBlock):
         if not fillers and not waiting:
             return {}
         known: dict[str, Any] = {**self.params, **inputs}
-        shapes = infer_shapes(
+        shapes = shapes_in_a_trace(
             nodes,
             {name: tuple(max(n, 0) for n in x.shape or ()) for name, x in known.items()},
             {name: as_dtype(x.dtype) for name, x in known.items()},

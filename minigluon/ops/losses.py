@@ -7,6 +7,7 @@ import math
 from minigluon.base import FLOATS, MXNetError, boolean, int32
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.sizes import formula
 from minigluon.ops import checks
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.indexing import as_integers, element_at, laid_across, truly_below
@@ -21,7 +22,8 @@ def class_index(label: Value, classes: int, exempt: Value | None = None) -> Valu
     One past the classes is an error, except where it is `exempt`.
     """
     known = truly_below(label, classes)
-    complaint = f"a label is past the last class, {classes - 1}. Padding has a negative label."
+    text = "a label is past the last class, {}. Padding has a negative label."
+    complaint = formula(str.format, text, classes - 1)
     return ir.require(
         as_integers(label, classes), known if exempt is None else known | exempt, complaint
     )

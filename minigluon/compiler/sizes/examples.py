@@ -89,6 +89,7 @@ class Example:
         self.ranges: dict[Polynomial, Range] = {}
         self.facts: dict[int, object] = {}  # Other guards: a value for the formula of each serial.
         self.required: set[int] = set()  # And the formulas that must not raise an error.
+        self.unequal: tuple[Any, Any] | None = None  # The latest two integers found to differ.
         self.escaped: dict[int, str] = {}  # For the symbols behind what has escaped: where.
 
     def __enter__(self) -> Example:

@@ -177,7 +177,10 @@ def _comparison(function: Function) -> Function:
         if example is not None and None not in key:
             if key not in example.answers:
                 example.answers[key] = _compare_integers(function, a, b, example)
-            return example.answers[key]
+            answer = example.answers[key]
+            if function is (operator.ne if answer else operator.eq):
+                example.unequal = a, b
+            return answer
         if type(b) in _NUMBERS:
             return decided(function, a, b)
         return function(fixed(a), b) if isinstance(b, _FOREIGN) else NotImplemented

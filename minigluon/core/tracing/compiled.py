@@ -63,7 +63,7 @@ from minigluon.support.cache import LeastRecentlyUsed
 NOT_COMPILED = object()  # A function may return anything, None included.
 
 _STATES_PER_CALL = 8
-_MOST_RESIZED = 48
+_MOST_RESIZED = 32
 _kind = operator.attrgetter("_data.shape", "_data.dtype", "_ctx")
 
 Function = Callable[..., Any]

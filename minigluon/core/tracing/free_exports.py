@@ -95,7 +95,7 @@ def with_free_sizes(
     free = [(at, axis) for at, x in enumerate(types) for axis, n in enumerate(x.shape) if n > 1]
     while free:
         values = tuple(types[at].shape[axis] for at, axis in free)
-        with _Questions(Space(len(free)), values) as example:
+        with (example := _Questions(Space(len(free)), values)):
             shapes = [list(kind.shape) for kind in types]
             for number, (at, axis) in enumerate(free):
                 shapes[at][axis] = symbol(number)

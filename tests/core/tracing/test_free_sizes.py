@@ -232,6 +232,18 @@ class TestCodeThatReadsShapes:
             assert shape == (rows, 3) and type(shape[0]) is int
         assert json.dumps(seen) == "[6, 9, 12, 15, 18]" and times_traced(block) == 2
 
+    def test_a_size_that_zeros_leaves_open_becomes_the_free_one(self):
+        block = block_of(lambda F, x: F.concat(F.zeros((0, 2)), x, dim=1) / x.shape[0])
+        for rows in (3, 5, 4, 8, 16):
+            assert values(block(nd.ones((rows, 1)))) == values(nd.array([[0, 0, 1]] * rows) / rows)
+        assert times_traced(block) == 2
+
+    def test_mapping_over_a_free_axis_leaves_it_free(self):
+        block = block_of(lambda F, x: autograd.vmap(lambda row: row - row.mean())(x))
+        for rows in (3, 4, 5, 6):
+            assert values(block(nd.array([[0, 2]] * rows))) == [[-1, 1]] * rows
+        assert len(block._traces.misses) == 2
+
     def test_a_division_by_zero_is_raised_at_the_size_that_has_it(self):
         block = block_of(lambda F, x: (1 / (x.shape[0] - 5), x * 2)[1])
         for size in (3, 4, 6):

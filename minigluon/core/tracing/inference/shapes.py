@@ -1,25 +1,28 @@
 """The shapes in a graph, from those of a few of its variables.
 
-Operators have no shape rule but their expansion, which needs every size. So each unknown size
-gets a stand-in, a large prime. Where an operator refuses a stand-in, or meets a known size beside
-it, the size that fits is learned and the pass starts again. Each type has a twin, for stand-ins
-twice as large, and a size is known if the two agree on it.
+Operators have no shape rule but their expansion, so each unknown size is a free one (see
+`unknowns`), and a result's size is known if it comes out as a plain integer. Where an operator
+demands a size for an unknown one, or meets a known size beside it, that size is learned, and the
+pass starts again.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon.base import DType, MXNetError, Shape, float32
 from minigluon.compiler.ir import Type
+from minigluon.compiler.sizes import Size, fixed, is_free, mapped
 from minigluon.core.tracing.annotations import declared_shape, is_declared_scalar, is_exact
 from minigluon.core.tracing.graph import Node, Output, copied, is_open_filler, ordered
 from minigluon.core.tracing.inference.dtypes import infer_dtypes, result_types
+from minigluon.core.tracing.inference.unknowns import Unknowns
 from minigluon.ops.extended.custom import definition_of
 
 Source = str | Node  # What has a shape of its own: a variable, by name, or a filler.
@@ -30,6 +33,7 @@ def infer_shapes(
     nodes: Sequence[Node], given: Mapping[str, Shape], dtypes: Mapping[str, DType] | None = None
 ) -> dict[Output, Shape]:
     """Return the shapes that follow from those `given` by name, with 0 for an unknown size."""
+    given = mapped(fixed, dict(given))  # Traced code may ask, with free sizes of its own.
     solver = _Solver(nodes, given, infer_dtypes(nodes, dtypes or {}))
     solver.solve()
     return {output: solver.shape_of(output) for output in solver.types}
@@ -103,41 +107,46 @@ class _Solver:
 
     def run(self) -> None:
         """Give a type to each output that can have one, or raise `_Learned`."""
-        taken = {size for shape in self.shapes.values() for size in shape}
-        self.primes = (prime for prime in _primes(1000) if prime not in taken)
-        self.stand_ins: dict[int, Place] = {}
-        self.standing_for: dict[Place, int] = {}
+        self.unknowns = Unknowns(avoiding={n for shape in self.shapes.values() for n in shape})
+        self.places: dict[int, Place] = {}  # By the serial of the symbol that stands for each.
+        self.symbols: dict[Place, int] = {}
         self.beside_one: list[int] = []
         self.types: dict[Output, Type] = {}
-        self.twins: dict[Output, Type] = {}
+        with self.unknowns.example:
+            self._walk()
+
+    def _walk(self) -> None:
         for node in self.nodes:
             if _source(node) in self.shapes:
                 self._add_source(node)
             else:
                 self._add_operator(node)
-        for stand_in in self.beside_one:  # It could have broadcast, but nothing else decides it.
-            if isinstance(self.stand_ins[stand_in][0], Node):
-                self._learn(stand_in, 1)
+        for size in self.beside_one:  # It could have broadcast, but nothing else decides it.
+            if (place := self._place_of(size)) and isinstance(place[0], Node):
+                self._learn(size, 1)
+
+    def _place_of(self, size: int) -> Place | None:
+        """Return the axis of a source that has just this unknown size, if there is one."""
+        return self.places.get(size.serial) if isinstance(size, Size) else None
 
     def shape_of(self, output: Output) -> Shape:
-        return _agreed(self.types[output].shape, self.twins[output].shape)
+        return _known(self.types[output].shape)
 
     def _add_source(self, node: Node) -> None:
         if shape := self.shapes[_source(node)]:
             output, dtype = Output(node, 0), self.dtypes.get(Output(node, 0), float32)
             sizes = tuple(self._size((_source(node), axis)) for axis in range(len(shape)))
             self.types[output] = Type(sizes, dtype)
-            self.twins[output] = Type(tuple(n * (1 + (n in self.stand_ins)) for n in sizes), dtype)
 
     def _size(self, place: Place) -> int:
         while not self.shapes[place[0]][place[1]] and place in self.equal:
             place = self.equal[place]
         if size := self.shapes[place[0]][place[1]]:
             return size
-        if place not in self.standing_for:
-            self.standing_for[place] = next(self.primes)
-            self.stand_ins[self.standing_for[place]] = place
-        return self.standing_for[place]
+        if place not in self.symbols:
+            self.symbols[place] = unknown = self.unknowns.new()
+            self.places[unknown.serial] = place
+        return self.symbols[place]
 
     def _add_operator(self, node: Node) -> None:
         for key, shape in self._expected_shapes(node).items():
@@ -146,22 +155,20 @@ class _Solver:
         if not all(output in self.types for output in node.inputs.values()):
             return
         inputs = {key: self.types[output] for key, output in node.inputs.items()}
-        twins = {key: self.twins[output] for key, output in node.inputs.items()}
-        if inputs != twins and _is_elementwise(node):
+        is_known = all(_is_known(kind.shape) for kind in inputs.values())
+        if not is_known and _is_elementwise(node):
             self._align([kind.shape for kind in inputs.values()])
-        elif inputs != twins and node.op and node.op.name == "where":
+        elif not is_known and node.op and node.op.name == "where":
             ndim = max(len(kind.shape) for kind in inputs.values())  # A condition may choose rows.
             self._align([kind.shape for kind in inputs.values() if len(kind.shape) == ndim])
+        expand = functools.partial(result_types, node, inputs)
         try:
-            results = result_types(node, inputs)
-            twin_results = results if inputs == twins else result_types(node, twins)
+            self.types.update(zip(node.outputs, self.unknowns.result_of(expand)))
         except MXNetError as error:
-            if inputs == twins:
+            if is_known:
                 raise type(error)(f"{error}\n  at the node {node.name!r}") from None
-            self._search(node, inputs)
-        else:
-            self.types.update(zip(node.outputs, results))
-            self.twins.update(zip(node.outputs, twin_results))
+            for unknown, size in self.unknowns.demands_of(expand):
+                self._learn(unknown, size)
 
     def _expected_shapes(self, node: Node) -> Mapping[str, Shape]:
         """Return what the inputs that have a shape say about the others."""
@@ -187,25 +194,24 @@ class _Solver:
             return {}
         settings = node.op.settings(node.attributes)
         try:
-            shapes, twins = (node.op.weights(x[data], **settings) for x in (self.types, self.twins))
+            rule = functools.partial(node.op.weights, self.types[data], **settings)
+            shapes = self.unknowns.result_of(rule)
         except MXNetError as error:
-            if self.types[data] != self.twins[data]:
+            if not _is_known(self.types[data].shape):
                 return {}
             raise MXNetError(f"{node.op.name}: {error}\n  at the node {node.name!r}") from None
-        return {key: _agreed(shapes[key], twins[key]) for key in shapes}
+        return {key: _known(shape) for key, shape in shapes.items()}
 
     def _expected_by_user(self, node: Node) -> dict[str, Shape]:
         """Return what a `Custom` operator's own rule makes of the shapes that are known."""
         definition = definition_of(node.attributes)
         arguments = [node.inputs[key] for key in definition.arguments if key in node.inputs]
-        try:
-            shapes, twins = (
-                definition.shapes([known[x].shape if x in known else () for x in arguments])[0]
-                for known in (self.types, self.twins)
-            )
+        given = [self.types[x].shape if x in self.types else () for x in arguments]
+        try:  # The user's rule gets plain integers.
+            shapes = self.unknowns.result_of(lambda: definition.shapes(mapped(fixed, given))[0])
         except MXNetError:  # It needs more shapes. With all of them, expanding it will complain.
             return {}
-        return {key: _agreed(a, b) for key, a, b in zip(node.inputs, shapes, twins) if a}
+        return {key: _known(shape) for key, shape in zip(node.inputs, shapes) if shape}
 
     def _expected_by_bodies(self, node: Node) -> dict[str, Shape]:
         """Return what the bodies of a loop or a branch make of the shapes of its inputs."""
@@ -248,20 +254,23 @@ class _Solver:
                 pending += node.inputs.values()
 
     def _keeps_shape(self, node: Node, ndim: int) -> bool:
-        """Tell whether the inputs of `node` have the shape of its result, by trying some."""
+        """Tell whether the inputs of `node` have the shape of its result, at any sizes."""
         assert node.op is not None
         if node.op.weights or node.bodies or node.op.name.startswith("broadcast_"):
             return False
         if len(node.inputs) != 1:
             return _is_elementwise(node)
         ((key, x),) = node.inputs.items()
-        for shape in ((5, 7, 11, 13, 17, 19, 23)[: ndim + more] for more in (0, 1)):
-            try:
-                kinds = result_types(node, {key: Type(shape, self.dtypes.get(x, float32))})
-            except MXNetError:
-                return False
-            if any(kind.shape != shape for kind in kinds):
-                return False
+        for rank in (ndim, ndim + 1):
+            unknowns = Unknowns(avoiding=(), smallest=True)
+            with unknowns.example:
+                kind = Type(tuple(unknowns.new() for _ in range(rank)), self.dtypes.get(x, float32))
+                try:
+                    results = result_types(node, {key: kind})
+                except MXNetError:
+                    return False
+                if any(result.shape != kind.shape for result in results):
+                    return False
         return True
 
     def _expect_of(self, node: Node, shape: Shape, direct: bool) -> None:
@@ -279,74 +288,42 @@ class _Solver:
 
     def _share_out(self, node: Node, total: int) -> None:
         """Learn the input size of a recurrent layer, whose joined weights have `total` elements."""
-        known, unknown = 0, []
-        for part in node.inputs.values():
-            if part not in self.types:
-                return
-            size = self.types[part].shape[0]
-            if self.types[part] == self.twins[part]:
-                known += size
-            else:
-                unknown += [(prime, size // prime) for prime in self.stand_ins if size % prime == 0]
-        rows = sum(count for _, count in unknown)
-        if rows and total > known and (total - known) % rows == 0:
-            self._learn(unknown[0][0], (total - known) // rows)
+        if not all(part in self.types for part in node.inputs.values()):
+            return
+        joined = sum(self.types[part].shape[0] for part in node.inputs.values())
+        if solution := self.unknowns.solve_alike(joined - total):
+            self._learn(*solution)
 
     def _align(self, shapes: list[Shape]) -> None:
         """Learn the sizes that face known ones in an elementwise operator."""
         for sizes in zip(*(shape[::-1] for shape in shapes)):
-            for size, other in itertools.permutations(set(sizes), 2):
-                if size in self.stand_ins and other == 1:
+            for size, other in itertools.permutations(sizes, 2):
+                if size is other or not self._place_of(size):
+                    continue
+                if other == 1:
                     self.beside_one.append(size)
-                elif size in self.stand_ins:
+                else:
                     self._learn(size, other)
 
-    def _search(self, node: Node, inputs: dict[str, Type]) -> None:
-        """Look among the inputs' sizes for one that the operator takes in place of stand-ins."""
-        sizes = dict.fromkeys(size for kind in inputs.values() for size in kind.shape)
-        unknown = [size for size in sizes if size in self.stand_ins]
-        choices = [[size] for size in unknown] + [unknown] * (len(unknown) > 1)
-        for replaced, size in itertools.product(choices, sizes):
-            trial = {
-                key: Type(tuple(size if n in replaced else n for n in shape), dtype)
-                for key, (shape, dtype) in inputs.items()
-            }
-            if size not in replaced and _accepts(node, trial):
-                # An operator that takes another size as well has only refused the prime itself.
-                if not _accepts(node, _doubled(trial, inputs, replaced)):
-                    # Of several, some may only need to equal each other.
-                    needs = (
-                        n for n in replaced if _accepts(node, _only(n, size, inputs, replaced))
-                    )
-                    self._learn(next(needs, replaced[0]), size)
-                return
-
-    def _learn(self, stand_in: int, size: int) -> None:
-        source, axis = place = self.stand_ins[stand_in]
-        if size in self.stand_ins:
-            self.equal[place] = self.stand_ins[size]
+    def _learn(self, unknown: int, size: int) -> None:
+        """Note what an unknown size is, if it is that of a source, and `size` can be noted."""
+        place, other = self._place_of(unknown), self._place_of(size)
+        if place is None or (is_free(size) and other is None):
+            return
+        if other is not None:
+            self.equal[place] = other
         else:
-            shape = self.shapes[source]
-            self.shapes[source] = (*shape[:axis], size, *shape[axis + 1 :])
+            shape, axis = self.shapes[place[0]], place[1]
+            self.shapes[place[0]] = (*shape[:axis], size, *shape[axis + 1 :])
         raise _Learned
 
 
-def _doubled(trial: dict[str, Type], inputs: dict[str, Type], sizes: list[int]) -> dict[str, Type]:
-    """Return `trial` with twice the size wherever `inputs` has one of `sizes`."""
-    return {
-        key: Type(tuple(n * (1 + (m in sizes)) for n, m in zip(shape, inputs[key].shape)), dtype)
-        for key, (shape, dtype) in trial.items()
-    }
+def _known(shape: Shape) -> Shape:
+    return tuple(0 if is_free(size) else size for size in shape)
 
 
-def _only(chosen: int, size: int, inputs: dict[str, Type], sizes: list[int]) -> dict[str, Type]:
-    """Return `inputs` with `size` for `chosen`, and `chosen` for each other one of `sizes`."""
-    new = dict.fromkeys(sizes, chosen) | {chosen: size}
-    return {key: Type(tuple(new.get(n, n) for n in x.shape), x.dtype) for key, x in inputs.items()}
-
-
-def _agreed(shape: Shape, twin: Shape) -> Shape:
-    return tuple(size if size == other else 0 for size, other in zip(shape, twin))
+def _is_known(shape: Shape) -> bool:
+    return not any(map(is_free, shape))
 
 
 def _source(node: Node) -> Source:
@@ -356,14 +333,3 @@ def _source(node: Node) -> Source:
 def _is_elementwise(node: Node) -> bool:
     assert node.op is not None
     return node.op.is_binary or (node.op.elementwise and node.op.variadic)
-
-
-def _primes(least: int) -> Iterator[int]:
-    return (n for n in itertools.count(least) if all(n % k for k in range(2, math.isqrt(n) + 1)))
-
-
-def _accepts(node: Node, inputs: Mapping[str, Type]) -> bool:
-    try:
-        return bool(result_types(node, inputs))
-    except MXNetError:
-        return False
