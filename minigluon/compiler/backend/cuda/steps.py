@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,12 +46,17 @@ def works_of(plan: Plan, aligned: Sequence[bool], device: int) -> Iterator[tuple
         moves = pointer.offset * pointer.dtype.itemsize, stride * pointer.dtype.itemsize
         return starts_aligned and all(move % VECTOR_BYTES == 0 for move in moves)
 
+    written: dict[Hashable, AnyWork] = {}  # Equal layers share the work.
     for task in tasks_of(plan):
         if isinstance(task, Repeat):
             inside = [is_aligned(x.pointer, x.stride) for x in task.bindings[:-1]]
             yield from works_of(task.body, inside, device)
-        else:
-            yield task, work_of(task, list(map(is_aligned, task.pointers)), device)
+            continue
+        flags = list(map(is_aligned, task.pointers))
+        key = (task.form, *flags) if isinstance(task, Kernel) and not task.checks else id(task)
+        if key not in written:
+            written[key] = work_of(task, flags, device)
+        yield task, written[key]
 
 
 class Task(NamedTuple):
