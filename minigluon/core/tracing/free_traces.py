@@ -20,6 +20,7 @@ from minigluon.context import Context
 from minigluon.core.tracing.calls import Traced
 from minigluon.core.tracing.free_axes import slots_of, with_slots
 from minigluon.core.tracing.nesting import CallStructure
+from minigluon.core.tracing.state.observer import SETS_UP
 from minigluon.core.tracing.state.variables import Variables
 from minigluon.core.tracing.trace import Compiled
 from minigluon.ops.precision import Policy
@@ -109,6 +110,8 @@ class FreeTraces:
                         traced = traced._replace(guards=traced.guards.freed(held))
                     else:
                         traced = replay
+                    if traced.obstacle is not None and traced.obstacle.reason.startswith(SETS_UP):
+                        return None  # A plain trace does that. Later calls may be free.
                     if traced.obstacle is not None:
                         return NeedsValues(traced.obstacle.reason)
                     with collector.paused():

@@ -260,6 +260,69 @@ class TestCodeThatReadsShapes:
         assert values(symbol.eval(var0=x)[0]) == [[1 / 8] * 8] * 2
 
 
+class Scale(gluon.HybridBlock):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x):
+        return x * self.factor
+
+
+class Weighted(gluon.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.weight = gluon.Parameter("weight", shape=(0,), allow_deferred_init=True)
+
+    def infer_shape(self, x):
+        self.weight.shape, self.width = (x.shape[1],), x.shape[1]
+
+    def forward(self, x):
+        return x * self.weight.data()
+
+
+@pytest.mark.usefixtures("on_reference")
+class TestWhatOutlastsATrace:
+    def test_a_block_that_is_made_and_kept_has_the_size_of_its_own_call(self):
+        kept = {}
+
+        def keep_a_scale(F, x):
+            kept["scale"] = Scale(x.shape[0])
+            return x + 1
+
+        block = block_of(keep_a_scale)
+        for size in (3, 4, 5, 6):
+            block(nd.ones(size))
+            assert json.dumps(kept["scale"].factor) == str(size)
+
+    def test_a_layer_that_is_made_late_draws_its_weights_once(self):
+        def weights(hybridizes):
+            made = []
+
+            def project_if_wide(F, x):
+                if x.shape[1] > 5 and not made:
+                    made.append(nn.Dense(x.shape[1]))
+                    made[0].initialize()
+                return made[0](x) if made else x + 1
+
+            mx.random.seed(0)
+            block = nn.HybridLambda(project_if_wide)
+            block.hybridize(hybridizes)
+            for width in (3, 4, 6):
+                block(nd.ones((2, width)))
+            return values(made[0].weight.data())
+
+        assert weights(True) == weights(False)
+
+    def test_infer_shape_sees_plain_sizes_and_later_ones_are_free(self):
+        late = Weighted()
+        late.initialize()
+        block = block_of(lambda F, x: late(x) if x.shape[0] > 5 else x + 1)
+        for shape in [(3, 2), (4, 3), *((rows, 4) for rows in range(6, 20))]:
+            block(nd.ones(shape))
+        assert type(late.width) is int and times_traced(block) <= 4
+
+
 @pytest.mark.parametrize("reads_shape", [False, True])
 def test_a_bad_shape_raises_as_it_does_on_a_first_call(reads_shape, on_reference):
     def function(F, x, y):

@@ -56,6 +56,7 @@ _ALL_FIELDS = ("__dict__", "__getstate__", "__reduce__", "__reduce_ex__")
 _LOOKUPS = ("__getattr__", "__getattribute__")
 
 DRAWS = "it draws from Python's or NumPy's random generator (those of mx.random compile)"
+SETS_UP = "it sets up parameters while sizes are free"
 
 
 class Observer:
@@ -140,6 +141,8 @@ class Observer:
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
         """Let code run that runs only once, such as an initializer. What it does stays done."""
+        if current_example() is not None:  # That trace may yet be dropped, and its sizes with it.
+            self.refuse(SETS_UP)
         self._refuse_draws()  # Those could not be taken back afterwards.
         with self.paused():
             yield

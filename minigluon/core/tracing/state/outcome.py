@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.base import Untraceable
-from minigluon.compiler.sizes import Example
+from minigluon.compiler.sizes import Example, current_example
 from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tracing.state.ledger import Change, Ledger
@@ -90,4 +90,6 @@ class _Recipes(Recipes):
             raise Untraceable(
                 f"it returns or keeps a {type(value).__name__}, which a replay cannot make"
             )
+        if hasattr(type(value), "_bookkeeping") and current_example() is not None:
+            raise Untraceable("it keeps a block that it made, which may hold a free number")
         return constant(value)
