@@ -69,7 +69,8 @@ def arrays_of(inputs, strided=False):
 
 
 def listed(results):
-    return list(results) if type(results) in (list, tuple) else [results]
+    # Traced code that calls `type` gets no free sizes.
+    return list(results) if results.__class__ in (list, tuple) else [results]
 
 
 def function_named(name, F=mx.nd):

@@ -61,7 +61,7 @@ def every_axis_free():
         return attempt(self, call, *arguments)
 
     def refuse(self, call, error):
-        raise error  # An operator may fix a size, but it may not fail on one.
+        raise AssertionError("an operator may fix a size, but not fail on one") from error
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(FreeTraces, "attempt", after_an_empty_call)
