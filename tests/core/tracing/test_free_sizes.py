@@ -155,6 +155,13 @@ def test_views_with_other_strides_share_a_plan(plans):
     assert len(plans) == 2
 
 
+def length_as_json(value):
+    try:
+        return len(json.dumps(value))
+    except TypeError:
+        return 0
+
+
 @pytest.mark.usefixtures("on_reference")
 class TestCodeThatReadsShapes:
     @pytest.mark.parametrize(
@@ -177,6 +184,7 @@ class TestCodeThatReadsShapes:
             functools.lru_cache(lambda n: n + 1),
             lambda n: 2 if type(n) is int else 3,
             lambda n: type(n / 2)("1.5"),
+            length_as_json,
         ],
     )
     def test_a_size_that_escapes_is_right_at_every_size(self, use):

@@ -16,6 +16,12 @@ _WRITES = tuple(
 )
 _CALLS = ("PRECALL", "CALL", "CALL_FUNCTION", "CALL_METHOD")  # By the version of Python.
 _TURNS = ("RAISE_VARARGS", "RETURN", "YIELD", "STORE")  # Where an expression's value ends up.
+# These tell a free number from a plain one, and leave no guard. C code such as `json` rejects it.
+_TYPE_TESTS = {
+    "type": "calls type()",
+    "TypeError": "catches TypeError",
+    "Exception": "catches Exception",
+}
 _GENERATOR_MAKERS = (
     "default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence",
     "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64",
@@ -49,7 +55,7 @@ class Names:
         self.written: set[str] = set()
         self.imported: set[str] = set()
         self.makes_unseeded_generator = False
-        self.asks_for_a_type = False  # As `type(n) is int` does.
+        self.type_test = ""  # One of the `_TYPE_TESTS`, if it has any.
         waiting = [code]
         for each in waiting:  # It grows as it is read.
             waiting += [x for x in each.co_consts if isinstance(x, CodeType)]
@@ -78,8 +84,9 @@ class Names:
         is_loaded = op in (*_VARIABLE_LOADS, *_ATTRIBUTE_LOADS) and op != "IMPORT_FROM"
         if name in _GENERATOR_MAKERS and is_loaded and _may_lack_a_seed(following):
             self.makes_unseeded_generator = True
-        if (op, name) == ("LOAD_GLOBAL", "type") and not _is_harmless(instructions[position + 1 :]):
-            self.asks_for_a_type = True
+        is_test = op == "LOAD_GLOBAL" and name in _TYPE_TESTS
+        if is_test and not _is_harmless(instructions[position + 1 :]):
+            self.type_test = _TYPE_TESTS[name]
 
 
 names_in = functools.lru_cache(maxsize=1024)(Names)
@@ -121,7 +128,7 @@ def _may_lack_a_seed(following: dis.Instruction) -> bool:
 
 
 def _is_harmless(following: list[dis.Instruction]) -> bool:
-    """Judge a mention of `type` by what follows: is it `type(self)`, or in an error's message?"""
+    """Judge a name by what follows: is it that of `type(self)`, or part of a `raise`?"""
     if following[0].argval == "self" and following[1].opname in _CALLS:
         return True
     for instruction in following:

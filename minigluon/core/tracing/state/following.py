@@ -52,7 +52,7 @@ class Follower:
     def __init__(self, ledger: Ledger) -> None:
         self.may_draw = False  # Whether the code has a way to Python's or NumPy's generator.
         self.makes_unseeded_generator = False
-        self.asker_of_types = ""  # A function that calls `type`, if any does.
+        self.type_test = ""  # Where and how the code could tell a free number from a plain one.
         self.memoized: set[types.CodeType] = set()  # The code of functions under `lru_cache`.
         self._ledger = ledger
         self._packages: set[str] = set()
@@ -131,8 +131,8 @@ class Follower:
             return
         names = bytecode.names_in(code)
         self.makes_unseeded_generator |= names.makes_unseeded_generator
-        if names.asks_for_a_type:
-            self.asker_of_types = function.__qualname__
+        if names.type_test:
+            self.type_test = f"{function.__qualname__} {names.type_test}"
         self.may_draw |= any("random" in x.lower() for x in (*names.attributes, *names.imported))
         ledger.stored_names |= names.written | (names.globals & {"setattr"})
         module = ledger.give(function.__globals__, function.__module__)

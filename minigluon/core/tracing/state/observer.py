@@ -182,11 +182,8 @@ class Observer:
         if self.obstacle:
             self.refuse(self.obstacle)
         self._refuse_draws()
-        if self._follower.asker_of_types and current_example() is not None:
-            # No method of a free number hears of `type(n)`, so no guard can follow from it.
-            self.refuse(
-                f"{self._follower.asker_of_types} calls type(), where isinstance() would do"
-            )
+        if self._follower.type_test and current_example() is not None:
+            self.refuse(f"{self._follower.type_test}, which tells a free number from a plain one")
         if (modes.recording, modes.training) != self._modes:
             self.refuse("it leaves recording or training switched")
         for place, _ in ledger.changes():
