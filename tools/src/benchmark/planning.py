@@ -13,7 +13,7 @@ from benchmark import on_minigluon, report
 from benchmark.workloads import WORKLOADS, Size
 from minigluon import autograd
 
-_LENGTHS = (24, 31, 37, 40, 53)  # The first compiles the kernels.
+_LENGTHS = range(24, 64)  # The first compiles the kernels, and the second makes the axis free.
 _IMPORT = """
 import time, numpy
 start = time.perf_counter()
@@ -28,8 +28,8 @@ def import_seconds() -> float:
     return statistics.median(float(subprocess.check_output(command)) for _ in range(5))
 
 
-def new_length_seconds(name: str, layers: int) -> float:
-    """Return the time of a training pass at a new length, less that of the pass after it."""
+def new_length_seconds(name: str, layers: int) -> list[float]:
+    """Return the time of a training pass at each new length, less that of the pass after it."""
     workload = WORKLOADS[name]
     width = () if workload.model == "bert" else (32,)
     model = on_minigluon.MODELS[workload.model](Size((2, max(_LENGTHS), *width), 32, layers, 4, 99))
@@ -44,7 +44,7 @@ def new_length_seconds(name: str, layers: int) -> float:
         output.backward()
         return time.perf_counter() - start
 
-    return statistics.median([timed(length) - timed(length) for length in _LENGTHS][1:])
+    return [timed(length) - timed(length) for length in _LENGTHS][2:]
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -52,9 +52,10 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--layers", type=int, default=12, help="also timed at ten times this")
     layers = parser.parse_args(arguments).layers
     depths = layers, 10 * layers
-    lines = [
-        [title, *(report.number(new_length_seconds(name, depth)) for depth in depths)]
-        for title, name in (("bert", "bert_base"), ("bilstm", "bilstm"))
-    ]
-    print(report.table("A new sequence length, in s.", [f"{n} layers" for n in depths], lines))
+    lines = []
+    for title, name in (("bert", "bert_base"), ("bilstm", "bilstm")):
+        costs = [new_length_seconds(name, depth) for depth in depths]
+        for label, summary in (("median", statistics.median), ("mean", statistics.mean)):
+            lines.append([f"{title}, {label}", *(report.number(1e3 * summary(x)) for x in costs)])
+    print(report.table("A new sequence length, in ms.", [f"{n} layers" for n in depths], lines))
     print(f"\n`import minigluon` adds {import_seconds():.2f} s to NumPy's import.")
