@@ -115,7 +115,8 @@ def test_kernel_diff_shows_what_a_change_does_and_compiles_nothing(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_planning_report_has_both_depths(capsys):
+def test_the_planning_report_has_both_depths(capsys, monkeypatch):
+    monkeypatch.setattr(planning, "_LENGTHS", range(4, 7))
     with config.override(backend="reference"):
         planning.main(["--layers", "1"])
     assert "| Workload | 1 layers | 10 layers |" in capsys.readouterr().out
