@@ -70,8 +70,8 @@ def sanitizing_environment():
 class KeptApart(executable.Executable):
     """Gives each temporary memory of its own, whose ends the sanitizer then knows."""
 
-    def __init__(self, plan):
-        super().__init__(with_temporaries_as_results(plan))
+    def __init__(self, plan, whole=False):
+        super().__init__(with_temporaries_as_results(plan), whole)
         self._results, self._temporaries = len(plan.results), len(plan.temporaries)
 
     def __call__(self, arrays, into=()):
