@@ -170,7 +170,11 @@ class Twin:
         self.net.save_parameters(self.path)
 
     def load(self):
-        self.net.load_parameters(self.path, cast_dtype=True)
+        try:
+            self.net.load_parameters(self.path, cast_dtype=True)
+        except mx.MXNetError as error:  # The file may be from before `share`.
+            assert self.net.second.weight is self.net.first.weight
+            assert "one shared parameter" in str(error)
 
     def move(self):
         self.net.collect_params().reset_ctx(mx.cpu())
