@@ -55,12 +55,11 @@ class FunctionTraces(TraceCache):
 
     def _prepare(self, *request: Any) -> Any:
         try:
-            prepared = super()._prepare(*request)
+            return super()._prepare(*request)
         except NeedsValues:
             raise
         except MXNetError as error:
             raise Untraceable(str(error)) from None
-        return prepared
 
 
 def traced_or_refused(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -56,8 +56,7 @@ def dependencies_of(
 
 def recorded_arguments(node: Node) -> list[Output]:
     """Return the arguments that the tape would find behind the results of `node`."""
-    detaches = node.op is not None and node.op.detaches
-    return [] if node.paused or detaches else list(node.inputs.values())
+    return [] if node.paused or node.detaches else list(node.inputs.values())
 
 
 def _union(masks: Iterable[int]) -> int:

@@ -46,6 +46,11 @@ class Node:
         """The functions that a loop or a branch holds. Each takes the node's last arguments."""
         return [self.attributes[key] for key in _BODIES if key in self.attributes]
 
+    @property
+    def detaches(self) -> bool:
+        """Whether its results are cut off from all that came before."""
+        return self.op is not None and self.op.detaches
+
     def role(self, key: str) -> Role:
         """Return the role of the input `key`."""
         assert self.op is not None

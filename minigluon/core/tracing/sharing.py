@@ -38,7 +38,7 @@ class View:
 
     @property
     def detaches(self) -> bool:
-        return _detaches(self.node)
+        return self.node.detaches
 
     def shares_memory(self) -> bool:
         """Other sizes may give another answer. They trace again, but leave no mark in a file."""
@@ -55,7 +55,7 @@ class View:
         """Return the view of what its base holds now."""
         trace, old = self.symbol._trace, self.symbol._with_heads(self.symbol._output)
         assert self.node.op is not None and trace is not None
-        is_cut_off = self.detaches or _detaches(place_on_tape(old._output).node)  # `attach_grad`.
+        is_cut_off = self.detaches or place_on_tape(old._output).node.detaches  # `attach_grad`.
         if self.node.paused and modes.recording and not is_cut_off:
             trace.refuse("it records a view from under pause(), whose array it has written")
         view = dispatch.call(self.node.op, (self.base, *self._offsets()), {**self.node.attributes})
@@ -63,10 +63,6 @@ class View:
 
     def _offsets(self) -> list[Tracer]:
         return [self.base._with_heads(x) for x in list(self.node.inputs.values())[1:]]
-
-
-def _detaches(node: Node) -> bool:
-    return node.op is not None and node.op.name in ("_detach", "np._detach")
 
 
 def _identity(symbol: Tracer) -> int:

@@ -58,14 +58,14 @@ class Rewriter:
         """Add `node`, after changing it so that it holds no formula. Or raise `NoForm`."""
         if formulas_of(node):
             assert node.op is not None
-            self._node = node
+            self._node, first_new = node, len(self.nodes)
             form = _FORMS.get(node.op.name) or _FORMS.get(node.op.namesake)
             form = form or (Rewriter._binary if node.op.is_binary else None)
             if form is None or form(self, node).node is not self.nodes[-1]:
                 raise NoForm
             last = self.nodes.pop()
             node.op, node.arguments, node.attributes = last.op, last.arguments, last.attributes
-            if any(map(formulas_of, (node, *self.nodes))):
+            if any(map(formulas_of, (node, *self.nodes[first_new:]))):
                 raise NoForm
         self.nodes.append(node)
 

@@ -92,6 +92,17 @@ def ascending_order(keys: np.ndarray) -> np.ndarray:
     return np.sort(keys.astype(int64) << bits | np.arange(len(keys))) & (1 << bits) - 1
 
 
+def numbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `np.unique` with `return_inverse`, several times as quickly."""
+    places = slice(None) if (indices[1:] >= indices[:-1]).all() else ascending_order(indices)
+    ordered = indices[places]
+    is_first = np.ones(len(indices), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    numbers = np.empty_like(indices)
+    numbers[places] = is_first.cumsum() - 1
+    return ordered[is_first], numbers
+
+
 def summed(keys: np.ndarray, values: np.ndarray) -> Entries:
     """Return entries in the order of their keys, with the values of equal keys added up."""
     if (keys[1:] > keys[:-1]).all():

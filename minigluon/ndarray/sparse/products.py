@@ -18,9 +18,9 @@ from minigluon.ndarray.sparse.arrays import (
     Entries,
     RowSparseNDArray,
     Table,
-    ascending_order,
     in_storage,
     integers,
+    numbered,
     on_host,
 )
 from minigluon.ndarray.sparse.building import zeros
@@ -31,23 +31,12 @@ from minigluon.support import extras
 _FEW_TERMS = 4096  # SciPy adds a row's terms one by one, which in float32 loses digits beyond it.
 
 
-def _numbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Do as `np.unique` with `return_inverse`, several times as quickly."""
-    places = slice(None) if (indices[1:] >= indices[:-1]).all() else ascending_order(indices)
-    ordered = indices[places]
-    is_first = np.ones(len(indices), bool)
-    is_first[1:] = ordered[1:] != ordered[:-1]
-    numbers = np.empty_like(indices)
-    numbers[places] = is_first.cumsum() - 1
-    return ordered[is_first], numbers
-
-
 def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) -> RowSparseNDArray:
     """Multiply a CSR matrix by any other. Only rows in which it has a value are computed."""
     scipy = extras.require("scipy.sparse", "sparse", "dot of a csr array")
     (keys, values), dtype = matrix._entries, type_of(matrix).dtype
     rows, columns = np.divmod(keys, max(matrix.shape[1], 1))[:: -1 if transposed else 1]
-    result_rows, rows = _numbered(rows)
+    result_rows, rows = numbered(rows)
     wide = float64 if np.bincount(rows).max(initial=0) > _FEW_TERMS else computing_dtype(dtype)
     is_finite = np.isfinite(values).all()  # Else a table's rows of zeros would give NaN.
     if isinstance(other, CSRNDArray):
@@ -62,7 +51,7 @@ def _times(matrix: Any, transposed: bool, other: Any, other_transposed: bool) ->
         right = on_host(other)
     right = right.T if other_transposed else right
     if isinstance(right, np.ndarray) and not (right.dtype == wide and right.flags.c_contiguous):
-        used, columns = _numbered(columns)  # Of a large table, only these rows are copied.
+        used, columns = numbered(columns)  # Of a large table, only these rows are copied.
         right = right[used].astype(wide, copy=False)
     # The entries are in the order of the rows or, if the matrix is transposed, of the columns.
     sizes = len(result_rows), right.shape[0]

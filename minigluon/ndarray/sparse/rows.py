@@ -25,9 +25,9 @@ from minigluon.core.tape import Heads, prepare_write
 from minigluon.ndarray.sparse.arrays import (
     Entries,
     RowSparseNDArray,
-    ascending_order,
     in_storage,
     integers,
+    numbered,
     on_host,
     padded_length,
     put_rows,
@@ -107,13 +107,7 @@ def gradients(program: Program, operands: list[Buffer], targets: Heads) -> Heads
 
 def _summed_by_row(rows: np.ndarray, values: np.ndarray) -> Entries:
     """Do as `summed`, into new memory, by a scatter into a table of just the rows that occur."""
-    order = ascending_order(rows)
-    ascending = rows[order]
-    is_first = np.ones(len(rows), bool)
-    is_first[1:] = ascending[1:] != ascending[:-1]
-    places = np.empty(len(rows), int64)
-    places[order] = np.cumsum(is_first) - 1
-    distinct = ascending[is_first]
+    distinct, places = numbered(rows.astype(int64, copy=False))
     (sums,) = _scatter(values.shape, values.dtype).run([values, places])
     return Entries(distinct, np.asarray(sums)[: len(distinct)])
 
