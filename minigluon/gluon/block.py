@@ -194,6 +194,8 @@ class Block:
             self.register_child(value, name)
         elif isinstance(value, Parameter):
             self._reg_params[name] = value
+            if old is not value:
+                value._holders += 1
             invalidate(self)
         elif callable(getattr(type(self), name, None)):  # Traces do not guard our own methods.
             invalidate(self)
@@ -212,6 +214,7 @@ class Block:
             if self._children.get(name) is old:
                 del self._children[name]
         elif isinstance(old, Parameter):
+            old._holders -= 1
             if self._reg_params.get(name) is old:
                 del self._reg_params[name]
             if self._params._params.get(old.name) is old:

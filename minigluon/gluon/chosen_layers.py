@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import TypeVar
 
 from minigluon.base import MXNetError
@@ -50,3 +52,16 @@ def users_of_weights(net: Block) -> dict[Parameter, list[Block]]:
         for parameter in block._reg_params.values():
             users[parameter].append(block)
     return users
+
+
+def unshare(weight: Parameter, layers: Sequence[Block]) -> None:
+    """Give `layers` one copy of their `weight` in its place, unless no other block holds it."""
+    if weight._holders == len(layers):
+        return
+    own = copy.deepcopy(weight)
+    own._holders = 0
+    for layer in layers:
+        is_listed = weight.name in layer.params
+        layer.weight = own
+        if is_listed:
+            layer.params.update({own.name: own})

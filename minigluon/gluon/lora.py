@@ -21,7 +21,7 @@ from minigluon import autograd, initializer
 from minigluon import ndarray as nd
 from minigluon.base import FLOATS, MXNetError, as_dtype, computing_dtype
 from minigluon.gluon.block import Block
-from minigluon.gluon.chosen_layers import chosen_layers, layers_by_path, users_of_weights
+from minigluon.gluon.chosen_layers import chosen_layers, layers_by_path, unshare, users_of_weights
 from minigluon.gluon.errors import MismatchError
 from minigluon.gluon.loading import read_named_arrays
 from minigluon.gluon.nn import Dense
@@ -56,8 +56,8 @@ def add(
     for path, layer in layers.items():
         if len(users[layer.weight]) > 1:
             raise MXNetError(
-                f"{who}: {path!r} shares its weight with another layer, so its adapter could not "
-                "be merged. Leave it out of select."
+                f"{who}: {path!r} shares its weight with another layer, and merging its adapter "
+                "would untie them. Leave it out of select."
             )
         if hasattr(layer, "lora_a"):
             raise MXNetError(f"{who}: {path!r} has an adapter already. Merge it first.")
@@ -166,13 +166,10 @@ def merge(net: Block) -> None:
     """Add each adapter's update to its layer's weight, and remove it. The weights stay frozen.
 
     The sum is rounded to the weight's dtype, so cast a 16-bit net to float32 first to keep it all.
+    A layer that shares its weight gets one of its own, so that no other block's results change.
     """
-    layers, users = _adapted("lora.merge", net), users_of_weights(net)
+    layers = _adapted("lora.merge", net)
     for path, layer in layers.items():
-        if len(users[layer.weight]) > 1:
-            raise MXNetError(
-                f"lora.merge: {path!r} shares its weight with another layer, which would change too"
-            )
         if hasattr(layer, "weight_scale"):
             raise MXNetError(
                 f"lora.merge: {path!r} has an 8-bit weight. Save the adapters, load them into the "
@@ -180,6 +177,7 @@ def merge(net: Block) -> None:
             )
     with autograd.pause():
         for layer in layers.values():
+            unshare(layer.weight, [layer])
             dtype = computing_dtype(layer.weight.dtype)
             weight, a, b, scale = (
                 getattr(layer, name).list_data()[0].astype(dtype) for name in ("weight", *_PARTS)

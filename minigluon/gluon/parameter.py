@@ -72,11 +72,12 @@ class Parameter(Declaration):
     _on_fill: Any = None  # Called with an initializer's result. In a job it writes rank 0's there.
     _is_copy = False  # Whether it was copied or unpickled, and so may have another's name.
     _is_new = False  # Whether it is in a new head of a published model, so that no file holds it.
-    _is_quantized = False  # Whether it means nothing without its scales: see `gluon.quantize`.
+    _holders = 0  # How many attributes of blocks it was assigned to, and not taken from.
     _zero_row: int | None = None  # An embedding's row for padding, which starts as zeros.
     # Traces do not guard these attributes, but are told of a change. See `tracing.state`.
     _bookkeeping = frozenset({
-        "_data", "_deferred_init", "_dtype", "_grad_req", "_scalar", "_shape", "_var", "name",
+        "_data", "_deferred_init", "_dtype", "_grad_req", "_holders", "_scalar", "_shape", "_var",
+        "name",
     })  # fmt: skip
 
     def __init__(

@@ -7,7 +7,7 @@ import numpy as np
 from minigluon import ndarray as nd
 from minigluon.base import FLOATS, MXNetError, computing_dtype
 from minigluon.gluon.block import Block
-from minigluon.gluon.chosen_layers import chosen_layers, users_of_weights
+from minigluon.gluon.chosen_layers import chosen_layers, unshare, users_of_weights
 from minigluon.gluon.nn import Dense, Embedding
 from minigluon.gluon.parameter import Parameter
 
@@ -19,7 +19,8 @@ def quantize(net: Block, select: str | None = None) -> None:
 
     `select` is a regular expression that a layer's path must match from its start. Each `weight`
     becomes int8 and frozen, and its layer gains the parameter `weight_scale`. The layers take and
-    give what they did. If a weight cannot be converted, none is.
+    give what they did. If a weight cannot be converted, none is. A block outside `net` that shares
+    a weight keeps it as it was.
 
     >>> layer = Dense(1, in_units=2, use_bias=False)
     >>> layer.load_parameters({"weight": nd.array([[0.5, -2]])})
@@ -43,7 +44,8 @@ def quantize(net: Block, select: str | None = None) -> None:
             raise MXNetError(f"{who}: the weight of {path!r} holds NaN or infinity")
         waiting[layer.weight] = layer
     for weight, layer in waiting.items():
-        scale = _convert(weight, layer)
+        unshare(weight, users[weight])
+        scale = _convert(layer.weight, layer)
         for user in users[weight]:
             user.weight_scale = scale
 
@@ -59,7 +61,6 @@ def _convert(weight: Parameter, layer: Block) -> Parameter:
 
     weight.grad_req = "null"
     weight._differentiable = False  # So that unfreezing a whole network leaves it alone.
-    weight._is_quantized = True
     weight.cast("int8")
     weight.set_data(integers)
     scale = layer.params.get("weight_scale", shape=scales.shape, dtype=dtype, differentiable=False)

@@ -133,6 +133,8 @@ class SymbolBlock(HybridBlock):
         # As in MXNet, `save_parameters` keys them by name, less what all the names start with.
         start = os.path.commonprefix(list(self.params))  # noqa: RUF071 (names, not paths)
         self._reg_params = {name[len(start) :]: x for name, x in self.params.items()}
+        for parameter in self._reg_params.values():
+            parameter._holders += 1
 
     def cast(self, dtype: Any) -> None:
         """Convert the floating parameters. BatchNorm's take float32 in place of 16 bits."""

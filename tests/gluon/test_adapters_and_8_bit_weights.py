@@ -1,5 +1,7 @@
 """LoRA, 8-bit weights and moving averages: what changes or follows a trained network."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hub_support import SIZES, relative_error, tiny
@@ -77,12 +79,52 @@ def test_a_tied_weight_gets_no_adapter():
     assert len(lora.add(model)) == 2 * 2 * 7 and not hasattr(model.output, "lora_a")
 
 
-def test_an_adapter_that_was_loaded_onto_a_tied_weight_is_not_merged(tmp_path):
-    lora.add(untied := tiny())
-    lora.save(untied, tmp_path / "adapter")
-    lora.load(model := tiny(tie_word_embeddings=True), tmp_path / "adapter")
-    with pytest.raises(mx.MXNetError, match="'output' shares its weight"):
-        lora.merge(model)
+@pytest.mark.parametrize("route", ["head alone", "pickled", "loaded"])
+def test_merging_into_a_tied_head_leaves_the_embedding_alone(route, tmp_path):
+    model, tokens = tiny(tie_word_embeddings=True), nd.array([[1, 2, 3, 39]])
+    if route == "pickled":
+        model = pickle.loads(pickle.dumps(model))
+    if route == "loaded":
+        lora.add(untied := tiny(), "output")
+        lora.save(untied, tmp_path / "adapter")
+        lora.load(model, tmp_path / "adapter")
+    else:
+        lora.add(model.output)
+    model.output.lora_b.set_data(nd.random.normal(shape=model.output.lora_b.shape))
+    adapted, embedding = model(tokens), model.words.weight.data().copy()
+    lora.merge(model if route == "loaded" else model.output)
+    assert relative_error(model(tokens), adapted) < 1e-5
+    assert model.words.weight.data().tolist() == embedding.tolist()
+    assert {model.words.weight, model.output.weight} < {*model.collect_params().values()}
+
+
+@pytest.mark.parametrize("sharer", ["params", "symbol"])
+@pytest.mark.parametrize("change", ["merge", "quantize"])
+def test_another_network_with_the_same_weight_keeps_its_results(change, sharer):
+    layer, x = nn.Dense(3, in_units=8), nd.array(X)
+    layer.initialize(mx.init.Normal(0.5))
+    if sharer == "params":
+        other = nn.Dense(3, params=layer.params)
+    else:
+        other = gluon.SymbolBlock(layer(data := mx.sym.var("x")), data, layer.params)
+    before = other(x)
+    if change == "merge":
+        trained(layer, lora.add(layer))
+        lora.merge(layer)
+    else:
+        gluon.quantize(layer)
+    assert other(x).tolist() == before.tolist() != layer(x).tolist()
+    assert layer.params[layer.weight.name] is layer.weight
+
+
+def test_a_weight_that_is_no_longer_shared_changes_in_place():
+    net, other = network(), nn.Dense(16)
+    weight = other.weight = net[0].weight
+    del other.weight
+    lora.add(net)
+    lora.merge(net)
+    gluon.quantize(net)
+    assert net[0].weight is weight
 
 
 @pytest.mark.parametrize("in_8_bits", [False, True])
@@ -101,11 +143,13 @@ def test_a_new_classifier_and_what_was_unfrozen_go_with_the_adapters(in_8_bits, 
     assert other(nd.array([[1, 2]])).tolist() == model(nd.array([[1, 2]])).tolist()
 
 
-def test_an_embedding_does_not_read_8_bits_without_their_scales():
-    model = tiny(tie_word_embeddings=True)
-    gluon.quantize(model.output)
-    with pytest.raises(mx.MXNetError, match="made 8-bit through another block"):
-        model(nd.array([[1, 2]]))
+@pytest.mark.parametrize("part, other", [("output", "words"), ("words", "output")])
+def test_8_bits_for_one_user_of_a_tied_weight_leave_the_other_alone(part, other):
+    model, tokens = tiny(tie_word_embeddings=True), nd.array([[1, 2, 3, 39]])
+    before = model(tokens)
+    gluon.quantize(getattr(model, part))
+    assert getattr(model, other).weight.dtype == np.float32
+    assert 1e-4 < relative_error(model(tokens), before) < 0.05
 
 
 def test_a_mistake_with_adapters_is_named_and_changes_nothing(tmp_path):

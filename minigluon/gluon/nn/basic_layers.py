@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon import ndarray as nd
-from minigluon.base import MAX_AXES, MXNetError
+from minigluon.base import MAX_AXES
 from minigluon.core import dialects
 from minigluon.gluon.block import Block
 from minigluon.gluon.hybrid import HybridBlock
@@ -157,11 +157,6 @@ class Embedding(HybridBlock):
         return f"{type(self).__name__}({sizes}, {self.weight.dtype})"
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, weight_scale: Any = None) -> Any:
-        if weight_scale is None and self.weight._is_quantized:
-            raise MXNetError(
-                f"{self.name}: its weight is shared, and was made 8-bit through another block. "
-                "Load the weights again, and call gluon.quantize on a block that holds both."
-            )
         rows = F.Embedding(
             x,
             weight,
