@@ -222,10 +222,34 @@ def grad(
         if (source := place_of(array)) is None:
             raise MXNetError(f"grad: call attach_grad() on variables[{position}] before recording")
         sources.append(source)
-    found = walk(*_heads("grad", heads, head_grads), retain, train_mode, create_graph, sources)
+    outputs, weights = _heads("grad", heads, head_grads)
+    found = walk(outputs, weights, retain, train_mode, create_graph, sources)
     with _Modes(create_graph, train_mode):
         # Copies, since a gradient may be a head's own, or that of another variable.
-        return [_like(x, gradient) for x, gradient in zip(arrays, found)]
+        grads = [_like(x, gradient) for x, gradient in zip(arrays, found)]
+    for gradient, result in zip(found, grads):
+        if create_graph and gradient is None:
+            result._source = Source(_NoGradient(result, outputs), 0, False)
+    return grads
+
+
+class _NoGradient(Entry):
+    """Zeros from `grad`. As from any other gradient, a walk reaches all behind the `heads`."""
+
+    def __init__(self, zeros: NDArray, heads: Sequence[NDArray]) -> None:
+        parents = [source_of(zeros)]
+        for source in filter(None, map(source_of, heads)):
+            if source.entry is None or source.entry.results_differ:
+                parents.append(source)
+            else:
+                parents += source.entry.parents
+        super().__init__(parents, 1, [], zeros.ctx)
+
+    def parents_behind(self, result: int) -> Sequence[Source | None]:
+        return ()
+
+    def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
+        return []
 
 
 def _like(x: NDArray, gradient: StoredArray | None) -> NDArray:

@@ -52,9 +52,7 @@ def walk(
         direct = _prepare_writes(uses, first) if variables is None else {}
         starts: Gradients = list(zip(sources, first))
         if variables is not None:
-            asked = [_Asked(x, entries) for x in variables]
-            _pass_back(starts, entries, totals, direct, retain_graph, create_graph)
-            return [variable.gradient(totals) for variable in asked]
+            return _gradients_of(variables, starts, entries, totals, retain_graph, create_graph)
         if is_plain and len(heads) == 1 and not create_graph and not any(map(_is_sparse, uses)):
             _pass_buffers_back(sources[0], first[0], entries, totals, direct, retain_graph)
         else:
@@ -125,24 +123,33 @@ def _pass_buffers_back(
         totals[leaf] = leaf.grad if total is leaf.grad._data else leaf.grad._beside(total)
 
 
-class _Asked:
-    """A variable of `autograd.grad`. It is looked up before the walk frees its entry."""
-
-    def __init__(self, source: Source, entries: _Entries) -> None:
-        self._source = source
-        self._heads: Heads = []
-        self._made_from_it: Sequence[int] = ()
-        if source.entry in entries:
-            self._heads = entries[source.entry]
-            self._made_from_it = source.entry.results_made_from(source.index)
-
-    def gradient(self, totals: _Totals) -> StoredArray | None:
-        if any(self._heads[result] is not None for result in self._made_from_it):
-            raise MXNetError(
-                "grad: a variable and a head come out of one hybridized call, inside which the "
-                "gradient is not kept. Split the block there, or call hybridize(False) on it."
-            )
-        return self._heads[self._source.index] if self._heads else totals.get(self._source)
+def _gradients_of(
+    variables: Sequence[Source],
+    starts: Gradients,
+    entries: _Entries,
+    totals: _Totals,
+    retain_graph: bool,
+    create_graph: bool,
+) -> list[StoredArray | None]:
+    """Do the walk of `autograd.grad`. A variable may be a leaf, or the result of any entry."""
+    places = [(x, x.entry, entries.get(x.entry) if x.entry else None) for x in variables]
+    needs_entries = any(entry and entry.results_made_from(x.index) for x, entry, _ in places)
+    freed_later = list(entries) if needs_entries and not retain_graph else []
+    _pass_back(starts, entries, totals, {}, retain_graph or needs_entries, create_graph)
+    found = []
+    for source, entry, heads in places:
+        if entry is None or heads is None:
+            found.append(totals.get(source))
+            continue
+        grad = heads[source.index]
+        if any(heads[result] is not None for result in entry.results_made_from(source.index)):
+            within = entry.gradient_within(source.index, heads)
+            if within is not None:
+                grad = within if grad is None else _sum(grad, within)
+        found.append(grad)
+    for entry in freed_later:
+        entry.release()
+    return found
 
 
 def entries_behind(heads: Sequence[StoredArray]) -> set[Entry]:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from minigluon.compiler import ir
 from minigluon.compiler.ir import Graph, Value
+from minigluon.compiler.ir.graph import substitute
+from minigluon.compiler.ir.resizing import resized
 from minigluon.compiler.ir.writes import writes_into
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
@@ -13,7 +16,7 @@ from minigluon.core.tracing.graph import Output
 from minigluon.ops.masks import Flow
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
-from minigluon.support.cache import cached_property
+from minigluon.support.cache import LeastRecentlyUsed, cached_property
 
 _BYTES_OF_A_PROGRAM, _BYTES_OF_A_VALUE = 8 << 10, 2 << 10  # As measured, for a recorded call.
 
@@ -32,6 +35,7 @@ class TracedCall(NamedTuple):
 class ArrayProgram(Program):
     made_from: OperatorCall | TracedCall | None = None  # For `autograd.get_symbol`.
     dependencies: Dependencies | None = None  # If it runs a trace: what lies behind each result.
+    as_traced: Graph | None = None  # If some result feeds another: the graph before any pass.
     masks: Flow | None = None  # How the results of comparisons pass through it.
     makes_masks = False  # Whether some result is one, whatever the inputs are.
     bytes = 0  # About how much memory it comes to hold, with its derivatives and plans.
@@ -47,6 +51,21 @@ class ArrayProgram(Program):
         program.masks = self.masks and self.masks._replace(results=())
         return program
 
+    def cut_at(self, index: int) -> ArrayProgram:
+        """Return this program with one more input, which gets the gradient of result `index`."""
+        cuts = vars(self).setdefault("_cuts", LeastRecentlyUsed(16))
+        if (known := cuts.get(index)) is not None:
+            return known
+        assert self.as_traced is not None
+        graph = self.as_traced if self.sizes is None else resized(self.as_traced, self.sizes)
+        result = graph.outputs[index]
+        taker = ir.placeholder(*result.type)
+        cut = ir.custom_gradient(result, [taker], lambda grad, *_: [grad])
+        outputs = substitute(graph.outputs[: self.results], {result: cut})
+        return cuts.put(
+            index, ArrayProgram(Graph((*graph.inputs, taker), tuple(outputs)), self.ctx)
+        )
+
     @property
     def mebibytes(self) -> int:
         """What it counts as among a block's 256. Even of the largest programs, 16 fit."""
@@ -54,7 +73,12 @@ class ArrayProgram(Program):
 
 
 def program_of(
-    inputs: list[Value], outputs: list[Value], scope: Scope, ctx: Context, imperative: bool
+    inputs: list[Value],
+    outputs: list[Value],
+    scope: Scope,
+    ctx: Context,
+    imperative: bool,
+    dependencies: Dependencies | None = None,
 ) -> ArrayProgram:
     """Return the program that computes `outputs`, with the effects that `scope` gathered."""
     updates = {i: scope.updates[value] for i, value in enumerate(inputs) if value in scope.updates}
@@ -62,6 +86,9 @@ def program_of(
     graph = Graph((*inputs, *key), (*outputs, *updates.values()))
     program = ArrayProgram(graph, ctx, list(updates), scope.draws, imperative)
     program.bytes = _BYTES_OF_A_PROGRAM + _BYTES_OF_A_VALUE * (len(inputs) + len(graph.nodes))
+    program.dependencies = dependencies
+    if dependencies is not None and any(dependencies.feeds):
+        program.as_traced = graph
     program.masks = scope.masks.flow(inputs, outputs)
     program.makes_masks = frozenset() in program.masks.results
     return program

@@ -185,6 +185,23 @@ class ProgramCall(Entry):
         dependencies = self.program.dependencies
         return dependencies.feeds[index] if dependencies else ()
 
+    def gradient_within(self, index: int, heads: Heads) -> StoredArray | None:
+        later, cut = self.results_made_from(index), self.program.cut_at(index)
+        given = tuple(at in later and head is not None for at, head in enumerate(heads))
+        if not self.derivative.differentiable[index] or True not in given:
+            return None
+        inputs = self._inputs()
+        derivative = cut.derivative((False,) * len(inputs) + (True,))
+        reached = given if derivative.holds_loss else ()
+        program, positions = derivative.backward(given, True, reached)
+        if not positions:
+            return None
+        taker = self.ctx.device.zeros(*cut.graph.inputs[-1].type)
+        inputs.append(ndarray.NDArray(taker, self.ctx, Source(self, index, True)))
+        inputs += [head for head in itertools.compress(heads, given) if head is not None]
+        assert isinstance(program, ArrayProgram)
+        return run(program, inputs)[0]
+
     def backward(self, heads: Heads, into: Targets, create_graph: bool) -> Gradients:
         reached = self.reached if self.derivative.holds_loss else ()
         if len(heads) == 1 and heads[0] is not None:
@@ -228,10 +245,13 @@ class ProgramCall(Entry):
                 targets[place] = ndarray.NDArray(data, self.ctx)
         return list(zip(parents, targets))  # type: ignore[arg-type]
 
-    def _recorded_backward(self, program: Program, positions: list[int], heads: Heads) -> Gradients:
+    def _inputs(self) -> list[StoredArray]:
+        """Return the inputs as they were recorded, with any random key."""
         kept = self.kept[: len(self.kept) - len(self.derivative.saved)]
-        parents = self._served()
-        inputs = [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*parents, None])]
+        return [ndarray.NDArray(x, self.ctx, s) for x, s in zip(kept, [*self._served(), None])]
+
+    def _recorded_backward(self, program: Program, positions: list[int], heads: Heads) -> Gradients:
+        parents, inputs = self._served(), self._inputs()
         assert isinstance(program, ArrayProgram)
         grads = run(program, [*inputs, *(head for head in heads if head is not None)])
         return [(parents[position], grad) for position, grad in zip(positions, grads)]

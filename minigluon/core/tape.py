@@ -111,6 +111,10 @@ class Entry:
         """Return the results that were computed from this one, out of the tape's sight."""
         return ()
 
+    def gradient_within(self, index: int, heads: Heads) -> StoredArray | None:
+        """Return what the `heads` of those results pass back to result `index`."""
+        raise NotImplementedError
+
     def origin(self) -> Origin | None:
         """Return what is known of the forward call, for an error in `backward`."""
         return None

@@ -25,6 +25,7 @@ from minigluon.core.tracing.active import (
 from minigluon.core.tracing.compiled import NOT_COMPILED
 from minigluon.core.tracing.nesting import holds_sparse
 from minigluon.core.tracing.state.rebuilding import first_array_in
+from minigluon.core.tracing.trace import OpenBlock
 from minigluon.gluon.block import Block
 from minigluon.gluon.parameter import Parameter
 from minigluon.gluon.parameter_dict import ParameterDict
@@ -185,8 +186,10 @@ class HybridBlock(Block):
 
     def _open_in_trace(self) -> None:
         """Tell the active trace that the calls from here on are this block's."""
-        blocks: list[tuple[Any, str]] = open_trace().blocks
-        blocks.append((self._place_in(blocks[-1][0] if blocks else None), self.prefix))
+        blocks = open_trace().blocks
+        place = self._place_in(blocks[-1].place if blocks else None)
+        takes_f = type(self).hybrid_forward is not HybridBlock.hybrid_forward
+        blocks.append(OpenBlock(place, self.prefix, takes_f))
 
     def _run_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return the results of a call, or `NOT_COMPILED` if it has to run imperatively."""

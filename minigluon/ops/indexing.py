@@ -91,16 +91,18 @@ def take(
     return look_up(a, index, axis)
 
 
-def checked_offset(offset: Value, length: int, size: int) -> Value:
+def checked_offset(
+    offset: Value, length: int, size: int, error: type[MXNetError] = MXNetIndexError
+) -> Value:
     """Return the one number in `offset` as an int64. From there on, `length` must fit in `size`."""
     if offset.size != 1:
         raise MXNetError(f"offset must hold one integer, got {offset}")
     if length > size:
-        raise MXNetIndexError(f"a slice of {length} does not fit an axis of {size}")
+        raise error(f"a slice of {length} does not fit an axis of {size}")
     offset = ir.reshape(offset, ())
     start = ir.cast(offset, int64)
     fits = (start >= 0) & truly_below(offset, size - length + 1)
-    return ir.require(start, fits, "from this offset on, the slice does not fit its axis")
+    return ir.require(start, fits, "from this offset on, the slice does not fit its axis", error)
 
 
 def window_along(data: Value, axis: int, start: Value, length: int) -> Value:

@@ -117,11 +117,15 @@ def subscript(*arrays: Index, key: Annotated[Key, Reader(tuple, "a key")]) -> Va
     return ir.reshape(picked, (*before, *flat.shape, *after))
 
 
+class CutShort(NeedsValues, MXNetIndexError):
+    """Python would shorten a `DynamicSpan`, which a graph cannot: see `core.tracing.offsets`."""
+
+
 def _start(offset: Value, length: int, size: int) -> Value:
     """Return where the slice `offset:offset + length` starts. Both may count from the end."""
     start = ir.cast(ir.reshape(offset, ()), int64)
     from_end = start < -length
-    return checked_offset(ir.where(from_end, start + size, start), length, size)
+    return checked_offset(ir.where(from_end, start + size, start), length, size, CutShort)
 
 
 class _MaskInGraph(NeedsValues, MXNetIndexError):

@@ -40,7 +40,7 @@ class UntypedTrace(Trace):
     def _name_for(
         self, op: Operator, operands: Operands, name: str | None, spelling: str | None = None
     ) -> str:
-        if (self.blocks and self.blocks[-1][1]) or not isinstance(name, str | None):
+        if (self.blocks and self.blocks[-1].prefix) or not isinstance(name, str | None):
             return super()._name_for(op, operands, name, spelling)
         return NameManager.current.get(name, op.name_stem(operands, spelling))
 

@@ -241,6 +241,16 @@ def test_jvp_composes_with_grad(wrap):
     assert (values(x.grad), values(v.grad)) == ([2, 20], [2, 4])
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, mx.hybridize])
+def test_the_jvp_of_an_empty_batch_leaves_no_stale_gradient(wrap):
+    weight, empty = tracked([[1], [2]]), nd.array(np.ones((0, 2)))
+    weight.grad[:] = 7
+    with autograd.record():
+        slope = wrap(lambda x: autograd.jvp(lambda x: nd.dot(x, weight), x, x)[1])(empty)
+    slope.backward()
+    assert (values(weight.grad), weight._fresh_grad) == ([[0], [0]], True)
+
+
 def test_jvp_is_zero_for_what_does_not_move_and_leaves_gradients_alone():
     x, w = tracked([1, 2]), tracked([3])
     function = lambda x, unused: (x * w, nd.ones(1), x.astype("int32"))  # noqa: E731

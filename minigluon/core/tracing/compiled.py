@@ -51,6 +51,7 @@ from minigluon.core.tracing.backoff import Backoff
 from minigluon.core.tracing.calls import Traced
 from minigluon.core.tracing.free_traces import Call, FreeTrace, FreeTraces
 from minigluon.core.tracing.nesting import CallStructure, flatten_call
+from minigluon.core.tracing.offsets import too_late
 from minigluon.core.tracing.retraces import Miss
 from minigluon.core.tracing.state.generators import is_only_thread
 from minigluon.core.tracing.state.guards import Mismatch
@@ -58,6 +59,7 @@ from minigluon.core.tracing.state.observer import DRAWS
 from minigluon.core.tracing.state.rebuilding import first_array_in
 from minigluon.core.tracing.trace import Compiled, Namespaces, Trace
 from minigluon.core.tracing.tracer import Tracer
+from minigluon.ops.subscript import CutShort
 from minigluon.support.cache import LeastRecentlyUsed
 
 NOT_COMPILED = object()  # A function may return anything, None included.
@@ -202,7 +204,7 @@ class TraceCache:
         try:
             return self.run(who, function, args, kwargs, insist)
         except NeedsValues as error:
-            reason = "" if isinstance(error, _Passing) else str(error)
+            reason = "" if isinstance(error, _Passing | CutShort) else str(error)
         self.note(args, kwargs)
         if reason and not self._has_warned:
             self._has_warned = True
@@ -220,10 +222,15 @@ class TraceCache:
         Without `insist`, it raises that too where it would have to trace in nearly every call.
         """
         traced, compiled, inputs, things = self._prepare(who, function, args, kwargs, insist)
-        if traced.effects is None:
-            arrays = recording.run(compiled.program, inputs)
-        else:
-            arrays = traced.effects.run(compiled.program, inputs, things)
+        if compiled.offsets is not None:
+            compiled.offsets.run(compiled.program, inputs)
+        try:
+            if traced.effects is None:
+                arrays = recording.run(compiled.program, inputs)
+            else:
+                arrays = traced.effects.run(compiled.program, inputs, things)
+        except CutShort as error:
+            raise too_late(compiled.program, error) or error from None
         if compiled.written:
             first = len(traced.trace.outputs) + len(traced.trace.kept)
             for position, contents in zip(compiled.written, arrays[first:]):

@@ -20,6 +20,7 @@ bad call fails at the user's line.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 from minigluon.compiler import ir
@@ -31,9 +32,13 @@ from minigluon.support.config import settings
 
 
 class Expansion:
-    """The primitive value of each output so far. Nodes are added in the order they were called."""
+    """The primitive value of each output so far. Nodes are added in the order they were called.
 
-    def __init__(self) -> None:
+    The `copied` outputs get values of their own, even from an operator that changes nothing.
+    """
+
+    def __init__(self, copied: Container[Output] = ()) -> None:
+        self._copied = copied
         self.scope = Scope(training=False, finite=settings.finite)
         self.values: dict[Output, Value] = {}
         self._open: dict[Node, None] = {}  # Those that are empty for now: see `open_sizes`.
@@ -45,6 +50,11 @@ class Expansion:
         if self._open and self._reads_open(node):
             self._settle_for(node)
         return self._expand(node, node.attributes)
+
+    def is_alias(self, output: Output) -> bool:
+        """Tell whether an operator that changes nothing, such as a reshape, has given `output`."""
+        others = [*output.node.inputs.values(), *output.node.outputs]
+        return any(x != output and self.values.get(x) is self.values[output] for x in others)
 
     def _reads_open(self, node: Node) -> bool:
         return any(x.node in self._open for x in node.inputs.values())
@@ -72,6 +82,9 @@ class Expansion:
         results = [result] if isinstance(result, Value) else result
         outputs = [Output(node, position) for position in range(len(results))]
         for output, value in zip(outputs, results):
+            if output in self._copied:
+                with ir.originating(node.origin):
+                    value = ir.apply("copy", value)
             self.values[output] = ir.stop_gradient(value) if node.paused else value
         with ir.originating(node.origin):  # Of a free size, it is the operator that asks this.
             is_empty = any(0 in value.shape for value in results)

@@ -34,7 +34,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -55,6 +55,7 @@ from minigluon.core.tracing.bounds import distance
 from minigluon.core.tracing.dependencies import dependencies_of
 from minigluon.core.tracing.expansion import Expansion
 from minigluon.core.tracing.graph import Node, Operands, Output, copied, ordered, place_on_tape
+from minigluon.core.tracing.offsets import OffsetCheck, check_for
 from minigluon.core.tracing.sharing import Sharing
 from minigluon.core.tracing.tracer import Tracer, is_untyped, values_unknown
 from minigluon.ops import precision
@@ -75,6 +76,14 @@ def _overwritten(old: Value, new: Value) -> Value:
     return ir.custom_gradient(new, [old], lambda grad, result, old: [grad])
 
 
+class OpenBlock(NamedTuple):
+    """A block whose code is being traced."""
+
+    place: Any
+    prefix: str
+    takes_f: bool  # Whether it has a `hybrid_forward`.
+
+
 class Compiled(NamedTuple):
     """A trace's program. It takes the arguments at `positions`, then the `captured` arrays.
 
@@ -90,6 +99,7 @@ class Compiled(NamedTuple):
     captured: list[Any]
     written: list[int]
     assigned: list[int]
+    offsets: OffsetCheck | None
 
 
 class Trace:
@@ -110,7 +120,7 @@ class Trace:
         self.reads_sizes = False  # If it saw only dtypes and ranks, an export has free sizes.
         self.free_axes: list[tuple[int, int]] = []  # Those that an export has free all the same.
         self.stale = False
-        self.blocks: list[tuple[object, str]] = []  # The place and prefix of each open block.
+        self.blocks: list[OpenBlock] = []
         self.loop: object = None  # Stands for the loop whose body is being traced, if any.
         self.observer: Observer | None = None  # Of its Python state, while the code runs.
         self.outputs: list[Output] = []
@@ -316,7 +326,7 @@ class Trace:
         self, op: Operator, operands: Operands, name: str | None, spelling: str | None = None
     ) -> str:
         """Name a node as MXNet does: the block's prefix, then `name` or a numbered stem."""
-        prefix = self.blocks[-1][1] if self.blocks else ""
+        prefix = self.blocks[-1].prefix if self.blocks else ""
         if name is not None and not isinstance(name, str):
             raise MXNetError(f"{op.name}: name must be a string, got {name!r:.100}")
         if name:
@@ -326,7 +336,7 @@ class Trace:
         return f"{stem}{self._names[stem] - 1}"
 
     def _path(self) -> str:
-        return str(self.blocks[-1][0]) if self.blocks else ""
+        return str(self.blocks[-1].place) if self.blocks else ""
 
     def apply(
         self,
@@ -440,6 +450,9 @@ class Trace:
         if identity(tuple(value.type for value in inputs[: len(types)])) != identity(tuple(types)):
             expansion = self._replay([*types, *(value.type for value in inputs[len(types) :])])
             inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
+        if self.follows_pauses and (aliases := self._aliased_results(expansion)):
+            expansion = self._replay([value.type for value in inputs], aliases)
+            inputs = [expansion.values[Output(node, 0)] for node in self._inputs]
         scope = expansion.scope
         captured = [array for array, _ in self._captured.values()]
 
@@ -462,28 +475,36 @@ class Trace:
         reached = self._inputs.keys() & ordered(results)
         needed.update(expansion.values[Output(node, 0)] for node in reached)
         used = [i for i, value in enumerate(inputs) if value in needed]
-        program = program_of([inputs[i] for i in used], outputs, scope, self.ctx, False)
         nodes, position = list(self._inputs), {inputs[i]: at for at, i in enumerate(used)}
         starts = [Output(nodes[i], 0) for i in used]
+        dependencies = dependencies_of(starts, results, skippable) if self.follows_pauses else None
+        program = program_of(list(position), outputs, scope, self.ctx, False, dependencies)
         program.made_from = TracedCall(starts, results)
-        if self.follows_pauses:
-            program.dependencies = dependencies_of(starts, results, skippable)
         return Compiled(
             program,
             [i for i in used if i < len(types)],
             [captured[i - len(types)] for i in used if i >= len(types)],
             [position[value] for value in written],
             [at for at in program.updates if inputs[used[at]] in assigned],
+            check_for(program),
         )
+
+    def _aliased_results(self, expansion: Expansion) -> set[Output]:
+        """Return the results that feed others, and share their value with an argument of theirs.
+
+        `autograd.grad` may ask for the gradient of one, which is not that of the argument.
+        """
+        aliases = set(filter(expansion.is_alias, [*self.outputs, *self.kept]))
+        return aliases and aliases & {x for node in self.nodes for x in node.inputs.values()}
 
     def expand_for(self, types: Sequence[Type]) -> None:
         """Give the trace the values that it has for arguments of `types`."""
         inputs = [self.expansion.values[Output(node, 0)].type for node in self._inputs]
         self.expansion = self._replay([*types, *inputs[len(types) :]])
 
-    def _replay(self, types: Sequence[Type]) -> Expansion:
+    def _replay(self, types: Sequence[Type], copied: Container[Output] = ()) -> Expansion:
         """Expand the graph again for other types, without running the Python code."""
-        expansion = Expansion()
+        expansion = Expansion(copied)
         for node, kind in zip(self._inputs, types):
             expansion.add_input(node, kind)
         for node in self.nodes:

@@ -226,11 +226,8 @@ class TracedTape:
         return [g.as_np_ndarray() if x._numpy else g for x, g in zip(variables, grads)]
 
     def _check_own_value(self, place: Output) -> None:
-        """An operator that changes nothing, such as a reshape, may return its argument's value."""
-        values = self._trace.expansion.values
         self._trace.symbol(place).shape  # noqa: B018 (other sizes are traced and checked anew)
-        others = [*place.node.inputs.values(), *place.node.outputs]
-        if any(x != place and values[x] is values[place] for x in others):
+        if self._trace.expansion.is_alias(place):
             self.refuse("a variable of grad is the result of an operator that changes nothing")
 
     def _walk(self, heads: Sequence[Array]) -> _Walk:

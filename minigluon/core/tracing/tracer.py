@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -9,11 +10,14 @@ from minigluon.base import MXNetError, NotImplementedForSymbol, as_dtype
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime.location import user_line
 from minigluon.context import Context, current_context
+from minigluon.core import kinds
 from minigluon.core.dispatch import invoke
 from minigluon.core.methods import Array
 from minigluon.core.modes import modes
+from minigluon.core.ndarray import NDArray
 from minigluon.core.stand_ins import StandIn
 from minigluon.core.tracing.graph import Node, Output
+from minigluon.core.tracing.state.kinds import Source, source_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -32,6 +36,17 @@ class Tracer(StandIn):
         self._heads = [outputs] if isinstance(outputs, Output) else list(outputs)
         self._trace = trace
         self._ctx = current_context() if trace is None else trace.ctx
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Let users' code take it for an array, unless that is written for `F` and its symbols."""
+        trace = vars(self).get("_trace")
+        if trace is None or (trace.blocks and trace.blocks[-1].takes_f) or trace is not modes.trace:
+            return type(self)
+        asking = str(sys._getframe(1).f_globals.get("__name__"))
+        if source_of(asking) in (Source.OURS, Source.STANDARD):
+            return type(self)
+        return kinds.numpy_module("arrays").ndarray if self._numpy else NDArray
 
     def _with_heads(self, heads: Output | Sequence[Output]) -> Self:
         return type(self)(heads, self._trace)

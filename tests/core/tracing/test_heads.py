@@ -133,18 +133,44 @@ def test_a_penalty_on_one_heads_gradient_leaves_the_other_head_alone(hybridized)
     assert (values(a.grad), values(b.grad)) == ([12], [7])
 
 
-def test_grad_of_a_result():
+@both
+def test_grad_of_a_result_that_feeds_another(hybridized):
     def features_and_score(F, x, other):
         features = x * 2
-        return features, features * 3, other * 5
+        return features, features**3 + x, other * 5
 
-    block, x = block_of(features_and_score), tracked([1])
+    block = block_of(features_and_score, hybridized)
+    for size in (1, 2, 3, 4):  # The last two have free sizes.
+        x = tracked([1] * size)
+        with autograd.record():
+            features, score, _ = block(x, tracked([1]))
+            total = score * 7 + features
+            (slope,) = autograd.grad(total, [features], create_graph=True)
+        assert values(slope) == [85] * size
+        assert values(autograd.grad(slope, [features], retain_graph=True)[0]) == [84] * size
+        assert values(autograd.grad(slope, [x], retain_graph=True)[0]) == [168] * size
+        found = autograd.grad(total, [score, features, x])
+        assert list(map(values, found)) == [[7] * size, [85] * size, [177] * size]
+        with pytest.raises(MXNetError, match="freed"):
+            total.backward()
+
+
+@both
+def test_grad_of_a_result_is_not_that_of_its_argument_and_has_the_same_draws(hybridized):
+    def dropped(F, x):
+        doubled = x * 2
+        return doubled, F.Dropout(doubled, 0.5)
+
+    def viewed(F, x):
+        doubled = x * 2
+        same = doubled.reshape((-1,))
+        return same, same * 3 + doubled * 5
+
     with autograd.record():
-        features, score, _ = block(x, tracked([1]))
-        total = score * 7
-    with pytest.raises(MXNetError, match="one hybridized call"):
-        autograd.grad(total, [features], retain_graph=True)
-    assert values(autograd.grad(total, [score])[0]) == [7]
+        same, noisy = block_of(dropped, hybridized)(tracked([0.5] * 32))
+        view, total = block_of(viewed, hybridized)(tracked([1]))
+    assert values(autograd.grad(noisy, [same])[0]) == values(noisy)
+    assert values(autograd.grad(total, [view])[0]) == [3]
 
 
 def test_the_parameters_of_an_unused_head_are_not_updated():

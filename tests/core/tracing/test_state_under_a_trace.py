@@ -9,6 +9,7 @@ import enum
 import functools
 import gc
 import itertools
+import os
 import random
 import threading
 import types
@@ -1007,3 +1008,31 @@ class Scaled(HybridBlock):
     assert values(net(nd.ones(1))) == [4]
     type(net.made).power = 2
     assert values(net(nd.ones(1))) == [16]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda: os.environ["GAIN"], lambda: os.getenv("GAIN"), lambda get=os.getenv: get("GAIN")],
+)
+def test_a_change_of_the_environment_is_seen(read, monkeypatch):
+    scaled = mx.hybridize(lambda x: x * int(read()))
+    for gain in (2, 2, 5):
+        monkeypatch.setenv("GAIN", str(gain))
+        assert values(scaled(nd.ones(1))) == [gain]
+    assert times_traced(scaled) == 2
+
+
+def test_symbols_pass_for_arrays_but_in_code_that_takes_f():
+    def kind(x):
+        return x * (isinstance(x, nd.NDArray) + 2 * isinstance(x, mx.np.ndarray))
+
+    class Plain(gluon.HybridBlock):
+        def forward(self, x):
+            return kind(x)
+
+    inside = nn.HybridSequential()
+    inside.add(Plain())
+    inside.hybridize()
+    assert values(inside(nd.ones(1))) == values(mx.hybridize(kind)(nd.ones(1))) == [1]
+    assert values(mx.hybridize(kind)(mx.np.ones(1))) == values(kind(mx.np.ones(1))) == [3]
+    assert values(block_of(lambda F, x: kind(x))(nd.ones(1))) == [0]

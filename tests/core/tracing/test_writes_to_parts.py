@@ -186,12 +186,45 @@ def test_a_strided_array_is_written_where_it_lies(write, backend):
 
 
 @pytest.mark.parametrize("backend", ["reference", "native"])
-@pytest.mark.parametrize("write", [by_position, by_slice])
+def test_a_slice_past_the_end_is_cut_short(backend):
+    def read(x, i):
+        return x[i : i + 3] * 2
+
+    def step(x, i):
+        x[0] += 1
+        noise = nd.random.uniform(shape=1)
+        x[i : i + 3] = 7
+        i += 1
+        return x[i : i + 2] + noise
+
+    for function in (read, step):
+        outcomes = []
+        for hybrid in (False, True):
+            block, found = Calling(function, hybrid), []
+            mx.random.seed(1)
+            for size, start in [(6, 1), (6, 4), (6, 0), (6, -2), (7, 9), (8, 5), (9, 7), (2, 0)]:
+                x, i = nd.arange(size), at(start)
+                with config.override(backend=backend):
+                    found.append([array.tolist() for array in (block(x, i), x, i)])
+            outcomes.append(found)
+        assert outcomes[0] == outcomes[1]
+
+
+def test_a_slice_that_is_cut_short_too_late_raises(on_reference):
+    def drawn(x):
+        i = nd.random.randint(5, 6, shape=1)
+        return x[i : i + 2]
+
+    with pytest.raises(IndexError, match="does not fit"):
+        Calling(drawn)(nd.ones(6))
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
 @pytest.mark.parametrize("position", [4, -5, 2**62, -(2**63)])
-def test_a_position_outside_writes_nothing(write, position, backend):
+def test_a_position_outside_writes_nothing(position, backend):
     cache = nd.zeros((2, 4, 8))
-    with config.override(backend=backend), pytest.raises(IndexError, match=r"range|not fit"):
-        Calling(write)(cache, nd.ones((2, 1, 8)), at(position, dtype="int64"))
+    with config.override(backend=backend), pytest.raises(IndexError, match="range"):
+        Calling(by_position)(cache, nd.ones((2, 1, 8)), at(position, dtype="int64"))
     assert not cache.asnumpy().any()
 
 

@@ -15,6 +15,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import gc
+import os
 import sys
 import threading
 import types
@@ -29,6 +30,7 @@ from minigluon.core.tracing.state.places import (
     ATTRIBUTE,
     CLASS_ITEM,
     CONTEXT_VALUE,
+    ENVIRONMENT,
     IS_SET,
     ITEM,
     MISSING,
@@ -45,6 +47,7 @@ _WRAPPERS = (
     functools.cached_property,  # noqa: TID251 (users' classes have it)
 )  # fmt: skip
 _VIEWS_OF_DICTS = (types.MappingProxyType, *map(type, ({}.keys(), {}.values(), {}.items())))
+_READ_THE_ENVIRONMENT = ("environ", "environb", "getenv", "getenvb")  # In `os`.
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "func", "args", "keywords", "fget", "fset")
 
 
@@ -92,6 +95,8 @@ class Follower:
             self._ledger.read(Place(position, CONTEXT_VALUE))
         elif type(thing) is threading.Event:
             self._ledger.read(Place(position, IS_SET))
+        elif any(thing is getattr(os, name) for name in _READ_THE_ENVIRONMENT):
+            self._read_environment()
         elif isinstance(thing, types.FunctionType):
             self._follow_function(thing, position)
         elif isinstance(thing, type):
@@ -106,6 +111,9 @@ class Follower:
                 self._ledger.hold(getattr(thing, name, None), label)
         else:
             self._follows(type(thing).__module__)
+
+    def _read_environment(self) -> None:
+        self._ledger.read(Place(self._ledger.give(os.environ, "os.environ"), ENVIRONMENT))
 
     def _follow_class(self, cls: type) -> None:
         for base in (*cls.__mro__, *type(cls).__mro__):  # A class has its metaclass's attributes.
@@ -134,6 +142,8 @@ class Follower:
         if names.type_test:
             self.type_test = f"{function.__qualname__} {names.type_test}"
         self.may_draw |= any("random" in x.lower() for x in (*names.attributes, *names.imported))
+        if not names.attributes.keys().isdisjoint(_READ_THE_ENVIRONMENT):
+            self._read_environment()
         ledger.stored_names |= names.written | (names.globals & {"setattr"})
         module = ledger.give(function.__globals__, function.__module__)
         for name in sorted(names.globals):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import os
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -78,6 +79,11 @@ def _put_bytes(buffer: Any, key: None, old: bytes) -> None:
         memoryview(buffer).cast("B")[:] = old
 
 
+def _environment(holder: Any, key: None) -> bytes:
+    """Return all of `os.environ`. Its public methods decode each entry, which is slow."""
+    return b"\0".join(itertools.chain.from_iterable(vars(os.environ)["_data"].items()))
+
+
 def _extend(container: Any, key: None, items: tuple[Any, ...]) -> None:
     container.extend(items)
 
@@ -104,6 +110,7 @@ BYTES = Access(_bytes, _put_bytes)  # Of a NumPy array or the like.
 # What the standard library's holders of one value hold.
 CONTEXT_VALUE = Access(lambda variable, key: variable.get(MISSING), _never)
 IS_SET = Access(lambda event, key: event.is_set(), _never)
+ENVIRONMENT = Access(_environment, _never)
 END = Access(_never, _extend)  # Of a list, where `append` writes.
 
 
