@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigluon.base import FLOATS, MXNetError, Shape, as_dtype
+from minigluon.base import MXNetError, Shape, as_dtype
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime.location import locating
 from minigluon.context import Context
 from minigluon.core import kinds
 from minigluon.core.modes import modes
+from minigluon.ops.floor_division import floor_quotient
 from minigluon.ops.registry import OPERATORS, Operator
 
 
@@ -40,15 +41,6 @@ def _equality(name: str) -> Callable[[Any, Any], Any]:
 
 def _apply(name: str, first: Array, /, *args: Any, **kwargs: Any) -> Any:
     return first._call(OPERATORS[name], (first, *args), kwargs)
-
-
-def _floor_divide(a: Any, b: Any, rest: Array) -> Any:
-    """Return the whole number `q` for which `q * b + rest` is `a`, given `rest = a % b`."""
-    if np.dtype(rest.dtype) in FLOATS:
-        infinite = rest.abs() == np.inf  # As in `-5 % inf`, whose quotient is -1.
-        return ((a - _apply("where", infinite, rest.zeros_like(), rest)) / b).round() - infinite
-    toward_zero = a / b
-    return toward_zero - (rest != 0) * (toward_zero * b + rest != a)
 
 
 class Array:
@@ -221,10 +213,10 @@ class Array:
         return _apply("batch_dot" if stacked else "dot", self, other)
 
     def __floordiv__(self, other: Any) -> Any:
-        return _floor_divide(self, other, self % other)
+        return floor_quotient(self, other, self % other, _apply)
 
     def __rfloordiv__(self, other: Any) -> Any:
-        return _floor_divide(other, self, self.__rmod__(other))
+        return floor_quotient(other, self, self.__rmod__(other), _apply)
 
     def __ifloordiv__(self, other: Any) -> Any:
         return _apply("identity", self // other, out=self)

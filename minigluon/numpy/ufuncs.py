@@ -22,7 +22,6 @@ from minigluon.base import (
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
 from minigluon.compiler.ir.host import host_call
-from minigluon.compiler.ir.pointwise import whole_quotient
 from minigluon.core.internals import buffer_of
 from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
@@ -40,6 +39,7 @@ from minigluon.numpy.arrays import (
 from minigluon.numpy.operators import as_float, as_number
 from minigluon.ops import scalars
 from minigluon.ops.binary import logic
+from minigluon.ops.floor_division import floor_quotient
 from minigluon.ops.registry import OPERATORS, operator
 
 Formula = Callable[..., Value]
@@ -136,10 +136,7 @@ def _power(a: Value, b: Value) -> Value:
 
 def _floor_divide(a: Value, b: Value) -> Value:
     a, b = as_number(a), as_number(b)
-    rest = apply("mod", a, b)
-    if a.dtype in FLOATS:
-        return whole_quotient(a, b, rest)
-    return a / b - ir.cast(apply("ne", rest, 0) & apply("ne", a / b * b + rest, a), a.dtype)
+    return floor_quotient(a, b, apply("mod", a, b), lambda name, *values: _classic(name)(*values))
 
 
 def _past_nan(primitive: str) -> Formula:

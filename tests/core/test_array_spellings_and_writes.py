@@ -77,6 +77,12 @@ def test_floor_division_by_infinity_is_numpys(hybridized):
     assert gradient(lambda F, x: -5 % x, hybridized, divisors) == [1, 0]
 
 
+@pytest.mark.parametrize("array", [nd.array, nd.np.array])
+def test_floor_division_keeps_a_quotient_with_no_room_for_a_half(array):
+    odd = 2.0**23 + 1
+    assert values(array([odd, -odd]) // 1.0) == [odd, -odd]
+
+
 def test_concatenate_takes_a_list_and_joins_rows():
     x = nd.ones((1, 2))
     assert nd.concatenate([x, x]).shape == (2, 2)
