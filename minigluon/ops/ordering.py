@@ -4,13 +4,29 @@ from __future__ import annotations
 
 from typing import Literal, cast
 
-from minigluon.base import DType, MXNetError, float32, int32
+import numpy as np
+
+from minigluon.base import DType, MXNetError, float32, int32, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value
 from minigluon.ops.attributes import axis_of
 from minigluon.ops.record import Settings
 from minigluon.ops.reductions import holds_indices
 from minigluon.ops.registry import operator
+
+
+def ascending_order(keys: np.ndarray) -> np.ndarray:
+    """Do as a stable `argsort` of integers, on the host.
+
+    A plain sort of each key joined to its place is several times quicker.
+
+    >>> ascending_order(np.array([7, -2, 7, 0])).tolist()
+    [1, 3, 0, 2]
+    """
+    bits = len(keys).bit_length()
+    if not len(keys) or max(-int(keys.min()), int(keys.max())) >> (63 - bits):
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys.astype(int64) << bits | np.arange(len(keys))) & (1 << bits) - 1
 
 
 def _dtypes(settings: Settings, inputs: list[DType]) -> list[DType]:

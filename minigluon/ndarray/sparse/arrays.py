@@ -38,6 +38,7 @@ from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.stored import StoredArray
 from minigluon.core.tape import Heads, source_of, write_refused
+from minigluon.ops.ordering import ascending_order
 from minigluon.support import extras
 
 
@@ -82,14 +83,6 @@ def put_rows(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
         table = table.reshape(len(table), -1).view(whole_row)[:, 0]
         values = np.ascontiguousarray(values).reshape(len(rows), -1).view(whole_row)[:, 0]
     table[rows] = values
-
-
-def ascending_order(keys: np.ndarray) -> np.ndarray:
-    """Do as a stable `argsort`. A plain sort of each key joined to its place is much quicker."""
-    bits = len(keys).bit_length()
-    if not len(keys) or keys.min() < 0 or int(keys.max()) >> (63 - bits):
-        return np.argsort(keys, kind="stable")
-    return np.sort(keys.astype(int64) << bits | np.arange(len(keys))) & (1 << bits) - 1
 
 
 def numbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from minigluon.base import float32, int32, int64
+from minigluon.ops.ordering import ascending_order
 
 _FEW_RIVALS = 24  # The mean count of earlier boxes in a class, up to which classes are small.
 _BLOCK = 96  # Boxes that are settled together.
@@ -119,7 +120,5 @@ def ranking(scores: np.ndarray) -> np.ndarray:
     """Return the places of `scores` from the highest down. Ties keep their order; NaN is last."""
     if scores.dtype != float32 or np.isnan(scores).any():
         return np.argsort(-scores, kind="stable")
-    # A stable sort is several times slower than a plain one of integers: the score, then the place.
     bits = (0 - scores).view(int32)  # Both zeros give the same.
-    ascending = bits ^ ((bits >> 31) & 0x7FFFFFFF)
-    return np.sort(ascending.astype(int64) << 32 | np.arange(len(scores))) & 0xFFFFFFFF
+    return ascending_order(bits ^ ((bits >> 31) & 0x7FFFFFFF))  # Integers in the floats' order.
