@@ -47,6 +47,7 @@ class Place(NamedTuple):
     block: weakref.ref[_Named]
     path: str
     name: str
+    inner_paths: dict[int, str]  # Those of its parts that a search has met, by their ids.
 
     def __str__(self) -> str:
         return self.path if self.path == self.name else f"{self.path} ({self.name})"
@@ -56,9 +57,20 @@ def place_of(block: _Named, caller: Place | None) -> Place:
     """Return the place of `block` under `caller`. A slash goes before one that is no part of it."""
     path = block.name
     if caller is not None and (parent := caller.block()) is not None:
-        inner = next((inner for inner, part in walk(parent) if part is block), None)
+        inner = _path_within(parent, block, caller.inner_paths)
         path = f"{caller.path}/{block.name}" if inner is None else joined(caller.path, inner)
-    return Place(weakref.ref(block), path, block.name)
+    return Place(weakref.ref(block), path, block.name, {})
+
+
+def _path_within(parent: _Named, block: _Named, known: dict[int, str]) -> str | None:
+    """An error asks for one part, and a trace for all. So only a first search stops early."""
+    if id(block) not in known:
+        is_first = not known
+        for path, part in walk(parent):
+            known[id(part)] = path
+            if is_first and part is block:
+                break
+    return known.get(id(block))
 
 
 def pattern_of(owner: object, select: str | None) -> re.Pattern[str]:

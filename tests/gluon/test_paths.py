@@ -7,7 +7,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, gluon, nd
-from minigluon.gluon import nn
+from minigluon.gluon import nn, paths
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 
@@ -71,6 +71,16 @@ def test_errors_and_the_profiler_show_paths(hybridized):
     finally:
         mx.profiler.set_state("stop")
     assert "net.head (" in mx.profiler.dumps(reset=True)
+
+
+def test_a_trace_searches_a_parent_twice_however_many_parts_it_calls(monkeypatch):
+    net, searched, walk = nn.HybridSequential(prefix="net_"), [], paths.walk
+    net.add(*(nn.Activation("relu") for _ in range(20)), nn.Dense(1, in_units=3))
+    net.initialize()
+    net.hybridize()
+    monkeypatch.setattr(paths, "walk", lambda root: searched.append(root) or walk(root))
+    assert "net.20 (" in str(mx.explain(net, nd.ones((1, 3))))
+    assert searched == [net, net]
 
 
 def test_a_block_and_its_copies_share_a_parent(tmp_path):
