@@ -93,8 +93,7 @@ def input_names(graph: symbol.Symbol, arrays: Mapping[str, Any]) -> list[str]:
     nodes = ordered(heads_of(graph))
     used = {head.node for head in heads_of(graph)}
     for node in nodes:
-        predicts = node.op is not None and node.op.name.endswith("Output")
-        used.update(x.node for key, x in node.inputs.items() if not (predicts and key == "label"))
+        used.update(x.node for key, x in node.inputs.items() if node.role(key).predicts)
     names = (node.name for node in nodes if node.op is None and node in used)
     return [name for name in dict.fromkeys(names) if name not in arrays]
 

@@ -12,7 +12,7 @@ from minigluon.ops import checks
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.losses import class_index
 from minigluon.ops.registry import operator
-from minigluon.ops.roles import Label
+from minigluon.ops.roles import TrainingLabel
 from minigluon.ops.softmax import softmax
 
 
@@ -28,7 +28,7 @@ def _label_shape(
 @operator("SoftmaxOutput", "Softmax", weights=_label_shape, amp="float32")
 def softmax_output(
     data: Value,
-    label: Label,
+    label: TrainingLabel,
     grad_scale: float = 1,
     ignore_label: float = -1,
     multi_output: bool = False,

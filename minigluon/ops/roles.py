@@ -17,6 +17,7 @@ class Role(NamedTuple):
     is_cast: bool = True  # Mixed precision may change its dtype.
     is_wide: bool = False  # Beside 16-bit data, it is float32 by default.
     is_state: bool = False  # The operator updates it, and nothing trains it.
+    predicts: bool = True  # False if only the gradient reads it, so that predicting does without.
     initializer: str | None = None  # That of a variable which is made for it, as files spell it.
 
 
@@ -26,6 +27,7 @@ _STATISTIC = _EXACT._replace(is_wide=True, is_state=True)
 
 Index = Annotated[Value, _EXACT]  # Numbers that count or choose: positions, lengths, conditions.
 Label = Annotated[Value, _EXACT]
+TrainingLabel = Annotated[Value, _EXACT._replace(predicts=False)]
 ShapeOnly = Annotated[Value, _EXACT]  # Its elements are not read.
 AsStored = Annotated[Value, _EXACT]  # It may have any dtype, which the operator converts.
 OwnDtype = Annotated[Value, Role(shares_dtype=False)]

@@ -10,7 +10,7 @@ from minigluon.base import MXNetError
 from minigluon.classic.module.checkpoints import Given, Params
 from minigluon.classic.module.executor_group import ExecutorGroup, is_label
 from minigluon.context import cpu
-from minigluon.core.tracing.graph import Node, ordered
+from minigluon.core.tracing.graph import ordered
 from minigluon.core.tracing.tracer import heads_of
 from minigluon.initializer import InitDesc
 from minigluon.ndarray import NDArray
@@ -84,11 +84,7 @@ def missing_inputs(symbol: Symbol, names: Iterable[str], given: Iterable[str]) -
     missing = {name for name in names if not is_label(name)} - set(given)
     if not missing:
         return []
-    labels = [node.inputs.get("label") for node in ordered(heads_of(symbol)) if _is_loss(node)]
-    needed = ordered(heads_of(symbol), filter(None, labels))
-    read = {node.name for node in needed if node.op is None}
+    nodes = ordered(heads_of(symbol))
+    labels = [x for node in nodes for key, x in node.inputs.items() if not node.role(key).predicts]
+    read = {node.name for node in ordered(heads_of(symbol), labels) if node.op is None}
     return sorted(missing & read)
-
-
-def _is_loss(node: Node) -> bool:
-    return node.op is not None and node.op.name.endswith("Output")

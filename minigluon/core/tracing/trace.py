@@ -380,7 +380,7 @@ class Trace:
     def _operand(self, op: Operator, key: str, argument: Array | float) -> Output | float:
         if isinstance(argument, Array):
             output = self.symbol_for(argument)._output
-            if self.freed and op.name != "np._detach" and place_on_tape(output).node in self.freed:
+            if self.freed and not op.detaches and place_on_tape(output).node in self.freed:
                 return invoke("np._detach", argument)._output
             return output
         dispatch.check_number(op, key, argument)

@@ -13,7 +13,7 @@ from minigluon.ops import checks
 from minigluon.ops.losses import class_index
 from minigluon.ops.normalization import update_statistics
 from minigluon.ops.registry import operator
-from minigluon.ops.roles import Label, Role
+from minigluon.ops.roles import Role, TrainingLabel
 from minigluon.ops.scope import Scope
 
 
@@ -38,20 +38,20 @@ def _regression(
 
 
 @operator("LinearRegressionOutput", weights=_target_shape, amp="float32")
-def linear_regression_output(data: Value, label: Label, grad_scale: float = 1) -> Value:
+def linear_regression_output(data: Value, label: TrainingLabel, grad_scale: float = 1) -> Value:
     """Return `data`. Its gradient is `grad_scale * (data - label)` over the size of one sample."""
     return _regression(data, data, label, grad_scale, lambda error: error)
 
 
 @operator("LogisticRegressionOutput", weights=_target_shape, amp="float32")
-def logistic_regression_output(data: Value, label: Label, grad_scale: float = 1) -> Value:
+def logistic_regression_output(data: Value, label: TrainingLabel, grad_scale: float = 1) -> Value:
     """Return `sigmoid(data)`, with the gradient of its cross-entropy, averaged over a sample."""
     result = apply("sigmoid", checks.floating(data))
     return _regression(result, data, label, grad_scale, lambda error: error)
 
 
 @operator("MAERegressionOutput", weights=_target_shape, amp="float32")
-def mae_regression_output(data: Value, label: Label, grad_scale: float = 1) -> Value:
+def mae_regression_output(data: Value, label: TrainingLabel, grad_scale: float = 1) -> Value:
     """Return `data`, with the gradient of its absolute error, averaged over a sample."""
     return _regression(
         data, data, label, grad_scale, lambda error: 2 * ir.cast(error > 0, error.dtype) - 1
@@ -65,7 +65,7 @@ def _class_shape(data: Type, **_: object) -> dict[str, Shape]:
 @operator("SVMOutput", weights=_class_shape, amp="float32")
 def svm_output(
     data: Value,
-    label: Label,
+    label: TrainingLabel,
     margin: float = 1,
     regularization_coefficient: float = 1,
     use_linear: bool = False,
