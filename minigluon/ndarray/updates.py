@@ -58,14 +58,11 @@ def mp_adamw_update(
     """Do as `adamw_update`, through the float32 copy `weight32`."""
     if not isinstance(weight, Array):
         raise MXNetError(f"adamw_update: weight must be an NDArray, got {type(weight).__name__}")
-    where = weight.context, computing_dtype(type_of(weight).dtype)
-    scale, rates = (creation.array(x, *where) for x in (rescale_grad, [lr, eta, wd]))
-    arguments = weight, grad, mean, var, scale, rates, weight32, beta1, beta2, epsilon
-    try:
-        return invoke("_adamw_step", *arguments, clip_gradient, out=out, name=name)
-    except MXNetError as error:
-        called = "contrib.adamw_update" if weight32 is None else "contrib.mp_adamw_update"
-        raise type(error)(str(error).replace("_adamw_step", called, 1)) from None
+    scale = creation.array(rescale_grad, weight.context, computing_dtype(type_of(weight).dtype))
+    op, master = ("adamw_update", []) if weight32 is None else ("mp_adamw_update", [weight32])
+    arrays = weight, grad, mean, var, *master, scale
+    numbers = lr, eta, beta1, beta2, epsilon, wd, clip_gradient
+    return invoke(f"contrib.{op}", *arrays, *numbers, out=out, name=name)
 
 
 def _groups(who: str, size: int, out: Any, *lists: Arrays) -> Iterator[tuple[Any, ...]]:

@@ -69,6 +69,10 @@ class Record:
     # Float attributes that change from call to call. An imperative call passes them as a float64
     # `Value` with no axes, so that a new number builds no program.
     rates: tuple[str, ...] = ()
+    # It is one step of an optimizer's rule on `weight` and `grad`. Its other arrays are the state.
+    updates: bool = False
+    # That step may skip the rows which a row-sparse gradient lacks.
+    is_lazy: bool = False
     # What it gives for Python numbers alone, if that is a number.
     on_numbers: Callable[..., Any] | None = None
     # `joins(arrays, **attributes)` does the same on NumPy arrays, for one that only joins them.

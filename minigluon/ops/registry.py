@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 import importlib
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -131,3 +133,12 @@ def operator(
         return function
 
     return register
+
+
+def narrowed(function: Callable[..., Any], doc: str, **fixed: object) -> Callable[..., Any]:
+    """Return an operator's function with some arguments `fixed`, and out of its signature."""
+    special: Any = functools.wraps(function)(functools.partial(function, **fixed))
+    signature = inspect.signature(function)
+    kept = [x for x in signature.parameters.values() if x.name not in fixed]
+    special.__signature__, special.__doc__ = signature.replace(parameters=kept), doc
+    return special

@@ -1,8 +1,7 @@
 """Rows for the operators that users reach only through indexing, losses or control flow."""
 
 import numpy as np
-from op_records import EVERY, NUMBERS, B, Call, Data, Fixed, Given, Index, Row, State
-from op_rows_updates import adamw
+from op_records import EVERY, NUMBERS, B, Call, Data, Fixed, Given, Index, Row
 
 from minigluon.core.tracing.control_flow import recomputed
 from minigluon.ops.subscript import ARRAY, Span
@@ -133,17 +132,6 @@ ROWS = [
         lambda range_max, shape: [np.zeros(shape), np.ones(shape[0])],
         [Call(range_max=1, shape=(2, 1), gives="int64")],
         {"shape must be": Call(range_max=2, shape=(1, 3))},
-    ),
-    Row(
-        "_adamw_step",
-        lambda w, g, mean, variance, scale, rates: adamw(w, g, mean, variance, scale),
-        [
-            Call(
-                *[Fixed(3, 2)] * 2, *[State(3, 2, low=0.5)] * 2, Given([1]), Given([0.1, 0.5, 0.25])
-            )
-        ],
-        {"grad is required": Call(Data(2))},
-        slopes=False,
     ),
     Row(
         "_foreach",

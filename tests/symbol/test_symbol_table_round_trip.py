@@ -24,7 +24,7 @@ def is_refused(row, call):
         return name.removeprefix("np.") in NOT_IN_FILES.split()
     if name == "update_slice":
         return True
-    if name in ("_adamw_step", "_assign_part", "_overwritten", "_recomputed", "dynamic_slice"):
+    if name in ("_assign_part", "_overwritten", "_recomputed", "dynamic_slice"):
         return True
     if name == "Pad":
         return len(attributes["pad_width"]) not in (8, 10) or any(attributes["pad_width"][:4])

@@ -20,14 +20,6 @@ Named = dict[str, Any]
 
 # These put themselves on the tape, so that their gradients are sparse too.
 _RECORDING: dict[str, Form] = {"dot": products.dot, "Embedding": products.embedding}
-_LAZY = {
-    "sgd_update",
-    "sgd_mom_update",
-    "adam_update",
-    "ftrl_update",
-    "sparse.adagrad_update",
-    "contrib.group_adagrad_update",
-}
 
 
 def call(op: Operator, arrays: Named, attributes: Named, ctx: Any, out: Any) -> Any:
@@ -45,7 +37,7 @@ def call(op: Operator, arrays: Named, attributes: Named, ctx: Any, out: Any) -> 
         result = zeros(
             attributes.get("stype", "default"), attributes["shape"], ctx, attributes.get("dtype")
         )
-    elif op.name.endswith("_update") and "grad" in arrays:
+    elif op.updates:
         result = _updated(op, arrays, attributes, out)
     else:
         result = _result(op, arrays, attributes, ctx)
@@ -98,9 +90,8 @@ def _densely(op: Operator, arrays: Named, attributes: Named, ctx: Any) -> Any:
 def _updated(op: Operator, arrays: Named, attributes: Named, out: Any) -> NDArray:
     weight, grad = arrays["weight"], arrays["grad"]
     state = {name: x for name, x in arrays.items() if name not in ("weight", "grad")}
-    if grad.shape != weight.shape or any(
-        len(x) != len(weight) for x in state.values() if op.name in _LAZY
-    ):
+    lacks_rows = op.is_lazy and any(len(x) != len(weight) for x in state.values())
+    if grad.shape != weight.shape or lacks_rows:
         raise MXNetError(
             f"{op.name}: grad and the states must fit the weight's shape, {weight.shape}"
         )
@@ -110,7 +101,7 @@ def _updated(op: Operator, arrays: Named, attributes: Named, out: Any) -> NDArra
         dispatch.call(op, (), {**given, "out": weight})
 
     result = weight if out is weight else weight.copy()
-    lazily = op.name in _LAZY and attributes.get("lazy_update", True)
+    lazily = op.is_lazy and attributes.get("lazy_update", True)
     lazily &= op.name != "ftrl_update" or weight.stype == "row_sparse"
     rows.update(step, grad, [result, *state.values()], lazily)
     return result

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minigluon.base import float64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
-from minigluon.compiler.ir.value import as_value
 from minigluon.ops import update_rules as rules
 from minigluon.ops.extended.update_steps import (
     advance,
@@ -19,7 +17,6 @@ from minigluon.ops.extended.update_steps import (
     update_operator,
     variant,
 )
-from minigluon.ops.registry import operator
 from minigluon.ops.scope import Scope
 
 
@@ -55,23 +52,11 @@ def mp_lamb_update_phase1(
     return ir.stop_gradient(ir.cast(direction, like.dtype))
 
 
-@update_operator("lamb_update_phase2")
-def lamb_update_phase2(
-    weight: Value,
-    g: Value,
-    r1: Value,
-    r2: Value,
-    lr: float,
-    lower_bound: float = -1,
-    upper_bound: float = -1,
-) -> Value:
-    """Make the step of `optimizer.LAMB` along `g`, whose norm is `r2`. The weight's is `r1`."""
-    given = settings(weight, r1=r1, r2=r2, lr=lr, lower_bound=lower_bound, upper_bound=upper_bound)
-    g = fitted(g, weight, "g")
-    new = rules.trusted_step(given, ir.widen(weight), g, given["r1"], given["r2"])
-    return ir.stop_gradient(ir.cast(new, weight.dtype))
-
-
+@variant(
+    "lamb_update_phase2",
+    "Make the step of `optimizer.LAMB` along `g`, whose norm is `r2`. The weight's is `r1`.",
+    weight32=None,
+)
 @update_operator("mp_lamb_update_phase2")
 def mp_lamb_update_phase2(
     weight: Value,
@@ -86,46 +71,10 @@ def mp_lamb_update_phase2(
     scope: Scope,
 ) -> Value:
     """Do as `lamb_update_phase2`, through a float32 copy."""
-    start = fitted(weight32, weight, "weight32")
-    new = lamb_update_phase2(start, g, r1, r2, lr, lower_bound, upper_bound)
+    given = settings(weight, r1=r1, r2=r2, lr=lr, lower_bound=lower_bound, upper_bound=upper_bound)
+    start = fitted(weight if weight32 is None else weight32, weight, "weight32")
+    new = rules.trusted_step(given, start, fitted(g, weight, "g"), given["r1"], given["r2"])
     return stored(scope, weight, weight32, new)
-
-
-@operator("_adamw_step")
-def _adamw_step(
-    weight: Value,
-    grad: Value,
-    mean: Value,
-    var: Value,
-    rescale_grad: Value,
-    rates: Value,
-    weight32: Value | None = None,
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-8,
-    clip_gradient: float = -1,
-    *,
-    scope: Scope,
-) -> Value:
-    """`rates` holds lr, eta and wd, so that a schedule builds no new program."""
-    lr, eta, wd = (ir.slices(rates, [slice(i, i + 1)]) for i in range(3))
-    return step(
-        _adamw_if_scaled,
-        scope,
-        weight,
-        grad,
-        [mean, var],
-        weight32,
-        lr=eta,
-        mean_factor=lr,
-        square_factor=1,
-        beta1=beta1,
-        beta2=beta2,
-        epsilon=epsilon,
-        wd=wd,
-        rescale_grad=rescale_grad,
-        clip_gradient=clip_gradient,
-    )
 
 
 @variant(
@@ -152,9 +101,14 @@ def mp_adamw_update(
     scope: Scope,
 ) -> Value:
     """Do as `adamw_update`, through a float32 copy."""
-    rates = ir.concatenate([ir.reshape(as_value(x, float64), (1,)) for x in (lr, eta, wd)], 0)
-    rest = beta1, beta2, epsilon, clip_gradient
-    return _adamw_step(weight, grad, mean, var, rescale_grad, rates, weight32, *rest, scope=scope)
+    # In the rule's terms, `eta` is the rate, and `lr` scales only the mean.
+    numbers = {"lr": eta, "mean_factor": lr, "square_factor": 1}
+    numbers |= {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "wd": wd}
+    numbers |= {"clip_gradient": clip_gradient}
+    state = [mean, var]
+    return step(
+        _adamw_if_scaled, scope, weight, grad, state, weight32, rescale_grad=rescale_grad, **numbers
+    )
 
 
 def _adamw_if_scaled(given: rules.Settings, *old: Value) -> Sequence[Value]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -14,11 +13,11 @@ from minigluon.compiler.ir import Value
 from minigluon.ops import checks
 from minigluon.ops import update_rules as rules
 from minigluon.ops.attributes import at_least
-from minigluon.ops.registry import Function, operator
+from minigluon.ops.registry import Function, narrowed, operator
 from minigluon.ops.scope import Scope
 from minigluon.ops.updating import applied
 
-RATES = ("lr", "wd", "rescale_grad")
+RATES = ("lr", "wd", "rescale_grad", "eta")
 _LIMITS = ("clip_gradient", "clip_weights", "lower_bound", "upper_bound")
 
 
@@ -28,21 +27,22 @@ def update_operator(name: str, **facts: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
         rates = tuple(x.name for x in parameters if x.name in RATES and x.annotation == "float")
-        return operator(name, amp="never", rates=rates, **facts)(function)
+        # A phase of LAMB is only a part of a step, and the "multi" ones take many weights.
+        updates = name.endswith("_update") and "multi_" not in name
+        return operator(name, amp="never", rates=rates, updates=updates, **facts)(function)
 
     return register
 
 
-def variant(name: str, doc: str, **fixed: object) -> Callable[[Function], Function]:
+def variant(
+    name: str, doc: str, is_lazy: bool = False, **fixed: object
+) -> Callable[[Function], Function]:
     """Offer a function as the update operator `name`, whose signature lacks what is `fixed`."""
 
     def register(function: Function) -> Function:
-        narrowed: Any = functools.wraps(function)(functools.partial(function, **fixed))
-        signature = inspect.signature(function)
-        kept = [x for x in signature.parameters.values() if x.name not in fixed]
-        narrowed.__signature__, narrowed.__doc__ = signature.replace(parameters=kept), doc
-        outputs = itemgetter("num_weights") if "num_weights" in signature.parameters else 1
-        update_operator(name, outputs=outputs)(narrowed)
+        is_multi = "num_weights" in inspect.signature(function).parameters
+        outputs = itemgetter("num_weights") if is_multi else 1
+        update_operator(name, outputs=outputs, is_lazy=is_lazy)(narrowed(function, doc, **fixed))
         return function
 
     return register

@@ -38,6 +38,7 @@ def _on_arguments(rule: rules.Rule, scope: Scope, weight: Value, grad: Value, **
 @variant(
     "sgd_update",
     "Make one step of `optimizer.SGD` without momentum.",
+    is_lazy=True,
     mom=None,
     momentum=None,
     weight32=None,
@@ -48,7 +49,7 @@ def _on_arguments(rule: rules.Rule, scope: Scope, weight: Value, grad: Value, **
     mom=None,
     momentum=None,
 )
-@variant("sgd_mom_update", "Make one step of `optimizer.SGD`.", weight32=None)
+@variant("sgd_mom_update", "Make one step of `optimizer.SGD`.", is_lazy=True, weight32=None)
 @update_operator("mp_sgd_mom_update")
 def mp_sgd_mom_update(
     weight: Value,
@@ -87,21 +88,13 @@ def mp_nag_mom_update(
     return _on_arguments(rules.nag, **locals())
 
 
-@update_operator("signsgd_update")
-def signsgd_update(
-    weight: Value,
-    grad: Value,
-    lr: float,
-    wd: float = 0,
-    rescale_grad: float = 1,
-    clip_gradient: float = -1,
-    *,
-    scope: Scope,
-) -> Value:
-    """Make one step of `optimizer.Signum` without momentum. Clipping changes no sign."""
-    return step(rules.signum, scope, weight, grad, lr=lr, wd=wd, rescale_grad=rescale_grad, wd_lh=0)
-
-
+@variant(
+    "signsgd_update",
+    "Make one step of `optimizer.Signum` without momentum. Clipping changes no sign.",
+    mom=None,
+    momentum=None,
+    wd_lh=0,
+)
 @update_operator("signum_update")
 def signum_update(
     weight: Value,
@@ -120,7 +113,7 @@ def signum_update(
     return _on_arguments(rules.signum, **locals())
 
 
-@update_operator("adam_update")
+@update_operator("adam_update", is_lazy=True)
 def adam_update(
     weight: Value,
     grad: Value,
@@ -164,7 +157,7 @@ def rmspropalex_update(
     return _on_arguments(rules.rmsprop, **locals())
 
 
-@update_operator("ftrl_update")
+@update_operator("ftrl_update", is_lazy=True)
 def ftrl_update(
     weight: Value,
     grad: Value,
@@ -208,7 +201,7 @@ def ftml_update(
     return _on_arguments(rules.ftml, **arguments)
 
 
-@update_operator("sparse.adagrad_update")
+@update_operator("sparse.adagrad_update", is_lazy=True)
 def adagrad_update(
     weight: Value,
     grad: Value,
@@ -225,7 +218,7 @@ def adagrad_update(
     return _on_arguments(rules.adagrad, **locals())
 
 
-@update_operator("contrib.group_adagrad_update")
+@update_operator("contrib.group_adagrad_update", is_lazy=True)
 def group_adagrad_update(
     weight: Value,
     grad: Value,
