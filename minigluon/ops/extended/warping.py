@@ -13,7 +13,7 @@ from minigluon.ops.attributes import at_least
 from minigluon.ops.convolution import weight_shapes
 from minigluon.ops.extended.image_resizing import feature_maps, pair
 from minigluon.ops.products import BIAS, add_bias
-from minigluon.ops.registry import operator
+from minigluon.ops.registry import narrowed, operator
 from minigluon.ops.spatial import per_axis, sliding_windows
 
 
@@ -179,31 +179,6 @@ def _deformable(
     return ir.swap_axes(ir.reshape(product, (filters, batch, *positions)), 0, 1)
 
 
-@operator("contrib.DeformableConvolution", weights=_deformable_shapes, needs=BIAS)
-def deformable_convolution(
-    data: Value,
-    offset: Value,
-    weight: Value,
-    bias: Value | None = None,
-    kernel: tuple[int, ...] = (),
-    stride: tuple[int, ...] = (),
-    dilate: tuple[int, ...] = (),
-    pad: tuple[int, ...] = (),
-    num_filter: int | None = None,
-    num_group: int = 1,
-    num_deformable_group: int = 1,
-    workspace: int = 1024,
-    no_bias: bool = False,
-    layout: Literal["NCHW"] | None = None,
-) -> Value:
-    """Do a 2-D `Convolution` in which `offset` moves each tap at each position.
-
-    `offset` is (batch, num_deformable_group * taps * 2, *result's size), with y before x. Each
-    deformable group steers an equal part of the channels.
-    """
-    return add_bias(_deformable(mask=None, **locals()), bias, no_bias, 1)
-
-
 @operator("contrib.ModulatedDeformableConvolution", weights=_modulated_shapes, needs=BIAS)
 def modulated_deformable_convolution(
     data: Value,
@@ -225,3 +200,13 @@ def modulated_deformable_convolution(
 ) -> Value:
     """As `DeformableConvolution`, with each tap scaled by `mask`, of half the offset's channels."""
     return add_bias(_deformable(**locals()), bias, no_bias, 1)
+
+
+_UNMODULATED = """Do a 2-D `Convolution` in which `offset` moves each tap at each position.
+
+`offset` is (batch, num_deformable_group * taps * 2, *result's size), with y before x. Each
+deformable group steers an equal part of the channels.
+"""
+operator("contrib.DeformableConvolution", weights=_deformable_shapes, needs=BIAS)(
+    narrowed(modulated_deformable_convolution, _UNMODULATED, mask=None, im2col_step=None)
+)
