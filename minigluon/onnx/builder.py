@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.base import DType, Shape, boolean, computing_dtype, int64
+from minigluon.ops.shapes import moved_order
 
 END = 2**63 - 1  # As a slice's bound, past the end of any axis.
 
@@ -150,6 +151,5 @@ class Builder:
 
     def move(self, x: Tensor, ndim: int, source: int, destination: int) -> Tensor:
         """Move one of `ndim` axes. The others keep their order."""
-        order = [axis for axis in range(ndim) if axis != source % ndim]
-        order.insert(destination % ndim, source % ndim)
+        order = moved_order(ndim, [source], [destination])
         return x if order == sorted(order) else self.Transpose(x, perm=order)

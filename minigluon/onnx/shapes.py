@@ -9,6 +9,7 @@ from minigluon.base import float64
 from minigluon.core import dispatch
 from minigluon.onnx.builder import END, Builder, Tensor
 from minigluon.onnx.forms import FORMS, Call, Tensors, form
+from minigluon.ops.shapes import moved_order
 
 
 @form("Reshape")
@@ -70,11 +71,7 @@ def _swap_axes(g: Builder, c: Call) -> Tensors:
 
 @form("moveaxis")
 def _move_axes(g: Builder, c: Call) -> Tensors:
-    sources, places = ([i % c.tensor.ndim for i in axes] for axes in (c.source, c.destination))
-    order = [axis for axis in range(c.tensor.ndim) if axis not in sources]
-    for place, axis in sorted(zip(places, sources)):
-        order.insert(place, axis)
-    return g.Transpose(c.tensor, perm=order)
+    return g.Transpose(c.tensor, perm=moved_order(c.tensor.ndim, c.source, c.destination))
 
 
 def _expanded(g: Builder, x: Tensor, axes: Sequence[int], sizes: Sequence[int | Tensor]) -> Tensor:

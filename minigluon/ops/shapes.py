@@ -145,10 +145,17 @@ def moveaxis(tensor: Value, source: tuple[int, ...], destination: tuple[int, ...
     if len(source) != len(destination):
         raise MXNetValueError("source and destination must name equally many axes")
     sources = axes_of(tensor, source, "source")
-    order = [axis for axis in range(tensor.ndim) if axis not in sources]
-    for place, axis in sorted(zip(axes_of(tensor, destination, "destination"), sources)):
+    places = axes_of(tensor, destination, "destination")
+    return ir.transpose(tensor, moved_order(tensor.ndim, sources, places))
+
+
+def moved_order(ndim: int, sources: Sequence[int], places: Sequence[int]) -> list[int]:
+    """Return the axes of the transpose that `moveaxis` is."""
+    moves = sorted((place % ndim, axis % ndim) for place, axis in zip(places, sources))
+    order = sorted(set(range(ndim)) - {axis for _, axis in moves})
+    for place, axis in moves:
         order.insert(place, axis)
-    return ir.transpose(tensor, order)
+    return order
 
 
 @operator("broadcast_to", method=True, mask="moves")

@@ -10,6 +10,7 @@ from minigluon.base import MXNetError
 from minigluon.compiler.ir import Type
 from minigluon.core import kinds
 from minigluon.ops.registry import Operator
+from minigluon.ops.shapes import moved_order
 from minigluon.ops.subscript import ARRAY, DynamicSpan, Span
 from minigluon.symbol.files import spelled_out, spellings
 
@@ -131,13 +132,8 @@ def _magnitude_test(node: str) -> Callable[[Call], Any]:
 
 
 def _moveaxis(call: Call) -> None:
-    ndim = call.ndim("tensor")
-    source, destination = (
-        [n % ndim for n in call.attributes[k]] for k in ("source", "destination")
-    )
-    order = [axis for axis in range(ndim) if axis not in source]
-    for place, axis in sorted(zip(destination, source)):
-        order.insert(place, axis)
+    source, destination = call.attributes["source"], call.attributes["destination"]
+    order = moved_order(call.ndim("tensor"), source, destination)
     call.emit("transpose", call.arguments["tensor"], axes=tuple(order))
 
 
