@@ -1,9 +1,9 @@
 """Convolutions over one to three axes, their transposes, and reflection padding.
 
 `layout` names the axes of the input and the output: batch N, channels C, and depth, height and
-width. A size given as one integer holds for every spatial axis. `groups` splits the input and
-output channels into that many independent convolutions. An `in_channels` of 0 is learned from
-the first input.
+width. By default it is "NCW", "NCHW" or "NCDHW". A size given as one integer holds for every
+spatial axis. `groups` splits the input and output channels into that many independent
+convolutions. An `in_channels` of 0 is learned from the first input.
 """
 
 from __future__ import annotations
@@ -29,27 +29,30 @@ __all__ = [
 
 
 class _Conv(HybridBlock):
-    """A convolution over `axes` spatial axes; transposed if there is an `output_padding`."""
+    """A convolution over `_axes` spatial axes."""
+
+    _axes: int
+    _op_name = "Convolution"
 
     def __init__(
         self,
-        axes: int,
         channels: int,
         kernel_size: Sizes,
-        strides: Sizes,
-        padding: Sizes,
-        output_padding: Sizes | None,
-        dilation: Sizes,
-        groups: int,
-        layout: str,
-        activation: str | None,
-        use_bias: bool,
-        weight_initializer: Any,
-        bias_initializer: Any,
-        in_channels: int,
+        strides: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        layout: str | None = None,
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        axes, layouts = self._axes, LAYOUTS[self._axes]
+        layout = choice(self, "layout", layouts[0] if layout is None else layout, layouts)
         self._channels = integer(self, "channels", channels, low=1)
         self._in_channels = integer(self, "in_channels", in_channels, low=0)
         self._kwargs: dict[str, Any] = {
@@ -60,15 +63,12 @@ class _Conv(HybridBlock):
             "num_filter": self._channels,
             "num_group": integer(self, "groups", groups, low=1),
             "no_bias": not use_bias,
-            "layout": choice(self, "layout", layout, LAYOUTS[axes]),
+            "layout": layout,
         }
         check_groups(self, groups, channels, in_channels)
-        if output_padding is None:
-            self._op_name = "Convolution"
+        if self._op_name == "Convolution":
             first, per_group = channels, in_channels // groups
         else:
-            self._op_name = "Deconvolution"
-            self._kwargs["adj"] = sizes(self, "output_padding", output_padding, axes, low=0)
             first, per_group = in_channels, channels // groups
         shape = [first, *self._kwargs["kernel"]]
         shape.insert(layout.index("C"), per_group)
@@ -113,23 +113,7 @@ class _Conv(HybridBlock):
 class Conv1D(_Conv):
     """Convolves (batch, in_channels, width). `Conv2D` gives the shapes."""
 
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Sizes,
-        strides: Sizes = 1,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        layout: str = "NCW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Any = None,
-        bias_initializer: Any = "zeros",
-        in_channels: int = 0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(1, output_padding=None, **forwarded(locals()))
+    _axes = 1
 
 
 class Conv2D(_Conv):
@@ -146,49 +130,17 @@ class Conv2D(_Conv):
     (1, 8, 5, 5)
     """
 
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Sizes,
-        strides: Sizes = (1, 1),
-        padding: Sizes = (0, 0),
-        dilation: Sizes = (1, 1),
-        groups: int = 1,
-        layout: str = "NCHW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Any = None,
-        bias_initializer: Any = "zeros",
-        in_channels: int = 0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(2, output_padding=None, **forwarded(locals()))
+    _axes = 2
 
 
 class Conv3D(_Conv):
     """Convolves (batch, in_channels, depth, height, width). `Conv2D` gives the shapes."""
 
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Sizes,
-        strides: Sizes = (1, 1, 1),
-        padding: Sizes = (0, 0, 0),
-        dilation: Sizes = (1, 1, 1),
-        groups: int = 1,
-        layout: str = "NCDHW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Any = None,
-        bias_initializer: Any = "zeros",
-        in_channels: int = 0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(3, output_padding=None, **forwarded(locals()))
+    _axes = 3
 
 
-class Conv1DTranspose(_Conv):
-    """The transpose of `Conv1D`. `Conv2DTranspose` gives the shapes."""
+class _ConvTranspose(_Conv):
+    _op_name = "Deconvolution"
 
     def __init__(
         self,
@@ -199,7 +151,7 @@ class Conv1DTranspose(_Conv):
         output_padding: Sizes = 0,
         dilation: Sizes = 1,
         groups: int = 1,
-        layout: str = "NCW",
+        layout: str | None = None,
         activation: str | None = None,
         use_bias: bool = True,
         weight_initializer: Any = None,
@@ -207,10 +159,19 @@ class Conv1DTranspose(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(1, **forwarded(locals()))
+        arguments = forwarded(locals())
+        del arguments["output_padding"]
+        super().__init__(**arguments)
+        self._kwargs["adj"] = sizes(self, "output_padding", output_padding, self._axes, low=0)
 
 
-class Conv2DTranspose(_Conv):
+class Conv1DTranspose(_ConvTranspose):
+    """The transpose of `Conv1D`. `Conv2DTranspose` gives the shapes."""
+
+    _axes = 1
+
+
+class Conv2DTranspose(_ConvTranspose):
     """The transpose of `Conv2D`, which enlarges an image by `strides`.
 
     The weight is (in_channels, channels / groups, *kernel_size). Along each spatial axis the
@@ -218,47 +179,13 @@ class Conv2DTranspose(_Conv):
     (size - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + 1 + output_padding.
     """
 
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Sizes,
-        strides: Sizes = (1, 1),
-        padding: Sizes = (0, 0),
-        output_padding: Sizes = (0, 0),
-        dilation: Sizes = (1, 1),
-        groups: int = 1,
-        layout: str = "NCHW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Any = None,
-        bias_initializer: Any = "zeros",
-        in_channels: int = 0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(2, **forwarded(locals()))
+    _axes = 2
 
 
-class Conv3DTranspose(_Conv):
+class Conv3DTranspose(_ConvTranspose):
     """The transpose of `Conv3D`. `Conv2DTranspose` gives the shapes."""
 
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Sizes,
-        strides: Sizes = (1, 1, 1),
-        padding: Sizes = (0, 0, 0),
-        output_padding: Sizes = (0, 0, 0),
-        dilation: Sizes = (1, 1, 1),
-        groups: int = 1,
-        layout: str = "NCDHW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Any = None,
-        bias_initializer: Any = "zeros",
-        in_channels: int = 0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(3, **forwarded(locals()))
+    _axes = 3
 
 
 class ReflectionPad2D(HybridBlock):
