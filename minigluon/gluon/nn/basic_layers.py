@@ -205,8 +205,8 @@ class Flatten(HybridBlock):
         return F.Flatten(x)
 
 
-class Lambda(Block):
-    """Makes a layer of `function(*inputs)`, or of the `nd` operator with that name."""
+class _Function(Block):
+    """What both lambdas share: a function, or the name of an operator."""
 
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(prefix=prefix)
@@ -215,6 +215,10 @@ class Lambda(Block):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._func_name})"
+
+
+class Lambda(_Function):
+    """Makes a layer of `function(*inputs)`, or of the `nd` operator with that name."""
 
     def forward(self, *args: Any) -> Any:
         if isinstance(self._function, str):
@@ -222,7 +226,7 @@ class Lambda(Block):
         return self._function(*args)
 
 
-class HybridLambda(HybridBlock):
+class HybridLambda(_Function, HybridBlock):
     """Makes a layer of `function(F, *inputs)`, or of the operator with that name.
 
     >>> HybridLambda(lambda F, x: F.relu(x) + 1)(nd.array([-1, 2])).asnumpy().tolist()
@@ -230,14 +234,6 @@ class HybridLambda(HybridBlock):
     """
 
     _hands_arrays_on = True
-
-    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
-        super().__init__(prefix=prefix)
-        self._func_name = _function_name(self, function)
-        self._function = function
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._func_name})"
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         if isinstance(self._function, str):

@@ -13,7 +13,7 @@ from typing import Any
 from minigluon.base import MAX_AXES, as_dtype, computing_dtype
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.gluon.parameter import Parameter
-from minigluon.support.arguments import integer, number, refuse
+from minigluon.support.arguments import forwarded, integer, number, refuse
 
 __all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm"]
 
@@ -105,8 +105,8 @@ class BatchNormReLU(_BatchNorm):
         return F.relu(super().hybrid_forward(F, x, gamma, beta, running_mean, running_var))
 
 
-class LayerNorm(_Norm):
-    """Normalizes along `axis` alone. Gamma and beta have one value for each place on it."""
+class _AxisNorm(_Norm):
+    """Gamma and beta have one value for each place on `axis`."""
 
     def __init__(
         self,
@@ -135,6 +135,10 @@ class LayerNorm(_Norm):
             scale=self._scale,
             in_channels=self._channels(),
         )
+
+
+class LayerNorm(_AxisNorm):
+    """Normalizes along `axis` alone. Gamma and beta have one value for each place on it."""
 
     def hybrid_forward(self, F: Any, data: Any, gamma: Any, beta: Any) -> Any:
         return F.LayerNorm(data, gamma, beta, axis=self._axis, eps=self._epsilon)
@@ -207,7 +211,7 @@ class GroupNorm(_Norm):
         )
 
 
-class InstanceNorm(_Norm):
+class InstanceNorm(_AxisNorm):
     """Normalizes each channel along `axis` of each sample. By default gamma is not trained."""
 
     def __init__(
@@ -221,21 +225,7 @@ class InstanceNorm(_Norm):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self._axis = integer(self, "axis", axis, low=-MAX_AXES)
-        self._epsilon = number(self, "epsilon", epsilon, low=0)
-        self._center, self._scale = center, scale
-        self.gamma = self._vector("gamma", in_channels, gamma_initializer, scale)
-        self.beta = self._vector("beta", in_channels, beta_initializer, center)
-
-    def __repr__(self) -> str:
-        return self._describe(
-            eps=self._epsilon,
-            axis=self._axis,
-            center=self._center,
-            scale=self._scale,
-            in_channels=self._channels(),
-        )
+        super().__init__(**forwarded(locals()))
 
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
         if self._axis != 1:
