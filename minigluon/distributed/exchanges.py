@@ -1,7 +1,8 @@
 """A process's place in the job, and exchanges that all ranks make in the same order.
 
 A `name` appears in errors, and must be equal on all ranks. `priority` changes nothing. No gradient
-passes through an exchange.
+passes through an exchange. Sums can be part of a hybridized call. Any other exchange makes that run
+imperatively.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ import numpy as np
 
 from minigluon import autograd
 from minigluon.core.internals import is_numpy
+from minigluon.core.methods import Array
+from minigluon.core.tracing.active import refuse_to_trace, traced_tape
 from minigluon.kvstore import collectives
 from minigluon.ndarray import NDArray
 from minigluon.support import mpi
@@ -52,8 +55,8 @@ def is_initialized() -> bool:
 
 def shutdown() -> None:
     """Wait until all ranks are done. MPI itself ends with the process."""
-    if job := mpi.joined():
-        job.agree("shutdown")
+    if is_initialized():
+        _agree("shutdown")
 
 
 def rank() -> int:
@@ -78,7 +81,7 @@ def local_size() -> int:
 
 def barrier() -> None:
     """Wait until every rank has called this."""
-    mpi.join().agree("a barrier")
+    _agree("a barrier")
 
 
 def allreduce(
@@ -157,14 +160,14 @@ def alltoall(
 
 def allgather_object(obj: Any, name: str | None = None) -> list[Any]:
     """Return every rank's `obj`, which travels as a pickle."""
-    mpi.join().agree(_titled("allgather_object", name))
+    _agree(_titled("allgather_object", name))
     return mpi.join().gather(obj)
 
 
 def broadcast_object(obj: Any, root_rank: int = 0, name: str | None = None) -> Any:
     """Return the `obj` of `root_rank`, which travels as a pickle."""
     job, root = mpi.join(), checked_root("broadcast_object", root_rank)
-    job.agree(f"{_titled('broadcast_object', name)} from rank {root}")
+    _agree(f"{_titled('broadcast_object', name)} from rank {root}")
     return job.gather(obj if job.rank == root else None)[root]
 
 
@@ -176,13 +179,19 @@ def _titled(who: str, name: str | None) -> str:
     return who if name is None else f"{who} of {name!r}"
 
 
-def _checked(who: str, tensor: Any) -> NDArray:
-    if not isinstance(tensor, NDArray):
+def _agree(what: str) -> None:
+    refuse_to_trace(collectives.EXCHANGES)
+    mpi.join().agree(what)
+
+
+def _checked(who: str, tensor: Any) -> Any:
+    if not isinstance(tensor, NDArray if traced_tape() is None else Array):
         refuse(who, "tensor", "an NDArray", tensor)
     return tensor
 
 
 def _agreed_rows(who: str, name: str | None, tensor: Any) -> np.ndarray:
+    refuse_to_trace(collectives.EXCHANGES)
     rows = np.atleast_1d(_checked(who, tensor).asnumpy())
     mpi.join().agree(_titled(who, name), [f"{rows.dtype}{list(rows.shape[1:])}"], ["A row"])
     return rows

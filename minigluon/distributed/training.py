@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigluon import autograd
+from minigluon.core.tracing.active import traced_tape
 from minigluon.distributed.exchanges import checked_root
 from minigluon.distributed.optimizer import DistributedOptimizer, checked_factor
 from minigluon.gluon import Parameter, ParameterDict, Trainer, replicas
@@ -45,9 +46,10 @@ class DistributedTrainer(Trainer):
             self._scale *= factor / mpi.join().size
 
     def allreduce_grads(self) -> None:
+        is_traced = traced_tape() is not None  # Then every gradient is fresh, or it gives up.
         for parameter in self._params if self._predivisor != 1 else ():
             for array in parameter._copies():
-                if parameter.grad_req != "null" and array._fresh_grad:
+                if parameter.grad_req != "null" and (is_traced or array._fresh_grad):
                     with autograd.pause():
                         grad = parameter.grad(array.context)
                         (grad / self._predivisor).copyto(grad)

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from minigluon import autograd, kvstore
-from minigluon.base import MXNetValueError
+from minigluon.base import MXNetValueError, float64
+from minigluon.compiler.sizes import in_example
+from minigluon.core.tracing.active import open_trace, refuse_to_trace
+from minigluon.core.tracing.effects import Effect, Supplied
 from minigluon.gluon.parameter import Parameter
-from minigluon.kvstore import collectives
+from minigluon.kvstore import collectives, traced
 from minigluon.ndarray import NDArray
 from minigluon.support import mpi
 from minigluon.support.arguments import refuse
+
+_STEP, _BATCH_SIZE = "Trainer.step", "Trainer.step's batch size"
 
 
 def connect(store: Any, parameters: list[Parameter]) -> Replicas | None:
@@ -94,7 +99,7 @@ class Replicas:
     def batch_size(self, mine: float) -> float:
         """Return the mean of the sizes that the ranks give, so that all make the same update."""
         job, total = mpi.join(), np.array([mine], np.float64)
-        job.agree("Trainer.step's batch size")
+        job.agree(_BATCH_SIZE)
         job.sum(total)
         return float(total[0]) / job.size
 
@@ -104,24 +109,75 @@ class Replicas:
         A gradient that is fresh on any rank becomes fresh on all. Its stale copies count as zero.
         All ranks then see the same numbers, so they also skip an overflowed step together.
         """
-        job, what = mpi.join(), "Trainer.step"
-        trained = [each for each in self._parameters if each.grad_req != "null" and each._data]
         if not self._started:  # Values may have been loaded or set since the trainer was made.
             filled = [each for each in self._parameters if each._data]
             _broadcast("the first Trainer.step", filled, 0)
             self._started = True
+        trained = self._trained()
         mine = [any(array._fresh_grad for array in each._copies()) for each in trained]
-        job.agree(what, [len(trained)], ["The number of trained parameters"])
-        counts = np.array(mine, np.int32)
-        job.sum(counts)
+        counts = _count_fresh(mine)
         for parameter, fresh, count in zip(trained, mine, counts):
             if count and not fresh:
                 parameter.zero_grad()
                 parameter.list_data()[0]._fresh_grad = True
         due = [each for each, count in zip(trained, counts) if count]
         grads = [each.list_grad() for each in due]
-        collectives.allreduce(job, what, [each[0] for each in grads], [each.name for each in due])
+        _sum(due, [each[0] for each in grads])
         _spread(grads)
+
+    def _trained(self) -> list[Parameter]:
+        return [each for each in self._parameters if each.grad_req != "null" and each._data]
+
+    def trace_sum(self, grads: Sequence[Any]) -> None:
+        """Trace `sum_gradients`, given the symbols of all gradients, which are fresh."""
+        self._check_traceable()
+        trained = self._trained()
+
+        def sum_all(grads: list[NDArray]) -> None:
+            _count_fresh([True] * len(trained))
+            _sum(trained, grads)
+
+        traced.in_place(_STEP, sum_all, grads)
+
+    def trace_rescale(self, batch_size: float, rescale_for: Callable[[float], float]) -> Any:
+        """Return the symbol of `rescale_for(batch_size)`, a function that asks the other ranks."""
+        self._check_traceable()
+        effect = _BatchSize(batch_size)
+        open_trace().tape.add(effect)
+
+        def rescale(mine: Any) -> list[np.ndarray]:
+            return [np.full(1, rescale_for(float(mine[0])), float64)]
+
+        return traced.exchange(_BATCH_SIZE, rescale, [effect.supplied])[0]
+
+    def _check_traceable(self) -> None:
+        if not self._started:
+            open_trace().stale = True
+            refuse_to_trace("the first step sends rank 0's parameters to the other ranks")
+
+
+def _count_fresh(mine: list[bool]) -> np.ndarray:
+    """Return on how many ranks each gradient is fresh."""
+    job, counts = mpi.join(), np.array(mine, np.int32)
+    job.agree(_STEP, [len(mine)], ["The number of trained parameters"])
+    job.sum(counts)
+    return counts
+
+
+def _sum(parameters: list[Parameter], grads: list[NDArray]) -> None:
+    collectives.allreduce(mpi.join(), _STEP, grads, [each.name for each in parameters])
+
+
+class _BatchSize(Effect):
+    """Supplies this rank's batch size, which may be free. It stays on the host."""
+
+    label = "the batch size"
+
+    def __init__(self, size: float) -> None:
+        self._size, self.supplied = size, Supplied(np.zeros(1, float64), open_trace().ctx)
+
+    def before(self) -> None:
+        self.supplied.supply(np.full(1, in_example(self._size), float64))
 
 
 class _ThroughStore(Replicas):
@@ -134,6 +190,9 @@ class _ThroughStore(Replicas):
 
     def batch_size(self, mine: float) -> float:
         return mine
+
+    def _check_traceable(self) -> None:
+        refuse_to_trace(f"its trainer calls a {type(self._store).__name__}")
 
     def sum_gradients(self) -> None:
         for key, parameter in enumerate(self._parameters):

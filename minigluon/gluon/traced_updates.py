@@ -4,6 +4,9 @@ The update is the operator that a plain step runs, here on the symbols of the gr
 numbers are one input. What a plain step does in Python, such as counting and asking the schedule,
 is an `Effect`, which fills that input before each run. So the trainer's state stays where it
 always is, and traced steps, plain steps and checkpoints may follow each other in any order.
+
+With several ranks, the batch size and the gradients pass through host calls (`kvstore.traced`). The
+program then learns `rescale_grad` as it runs, and puts it in place of the one in that input.
 """
 
 from __future__ import annotations
@@ -50,21 +53,39 @@ def _join_trace(trainer: Trainer) -> tuple[TracedTape, Observer]:
     return tape, observer
 
 
-def check_alone(trainer: Trainer) -> None:
-    """Give the trace up unless there is one copy of the parameters, and so nothing to sum."""
+def _check_one_copy(trainer: Trainer) -> None:
+    """Give the trace up unless this process has one copy of the parameters."""
     tape, observer = _join_trace(trainer)
     with observer.paused():
-        if trainer._replicas:
-            tape.refuse("it exchanges gradients with other ranks")
         for parameter in trainer._params:
             watch(parameter)
             if len(parameter._copies()) > 1:
                 tape.refuse(f"{parameter.name} has copies on several contexts")
 
 
-def update(trainer: Trainer, batch_size: Any, ignore_stale_grad: bool) -> None:
-    """Trace `Trainer.update`."""
-    check_alone(trainer)
+def _replicas_of(trainer: Trainer) -> Any:
+    with _join_trace(trainer)[1].paused():
+        return trainer._replicas
+
+
+def allreduce_grads(trainer: Trainer) -> None:
+    """Trace `Trainer.allreduce_grads`."""
+    _check_one_copy(trainer)
+    if (replicas := _replicas_of(trainer)) is None:
+        return
+    tape, observer = _join_trace(trainer)
+    indices, weights = _due(trainer, tape, observer, ignore_stale_grad=True)
+    with observer.paused():
+        for index, parameter in enumerate(trainer._params):
+            if parameter.grad_req != "null" and index not in indices:
+                # Then only the run would tell which weights are to be updated.
+                tape.refuse(f"backward has not reached {parameter.name}, but may on another rank")
+        replicas.trace_sum([weight.grad for weight in weights])
+
+
+def update(trainer: Trainer, batch_size: Any, ignore_stale_grad: bool, sums: bool) -> None:
+    """Trace `Trainer.update` or, if it `sums`, `Trainer.step`."""
+    _check_one_copy(trainer)
     tape, observer = _join_trace(trainer)
     if isinstance(batch_size, Array):
         tape.refuse("the batch size of Trainer.step is an array")
@@ -76,6 +97,12 @@ def update(trainer: Trainer, batch_size: Any, ignore_stale_grad: bool) -> None:
         open_trace().stale = True
         tape.refuse("the batch size of Trainer.step is not above 0")
     indices, weights = _due(trainer, tape, observer, ignore_stale_grad)
+    rescale = None
+    if replicas := _replicas_of(trainer):
+        with observer.paused():
+            rescale = replicas.trace_rescale(batch_size, trainer._rescale_for)
+        if sums:
+            trainer.allreduce_grads()
     assigned = _settings_assigned(trainer, tape, observer)
     with observer.paused(), autograd.pause():
         scaler = trainer._amp_loss_scaler
@@ -92,7 +119,7 @@ def update(trainer: Trainer, batch_size: Any, ignore_stale_grad: bool) -> None:
             _check_scale_is_known(scaler, tape)
             kind = _ScaledOnDevice if _can_leave_to_device(step, indices) else _ScaledOnHost
         with untraced():  # It may wait for a GPU's earlier steps.
-            effect = kind(trainer, step, indices, batch_size, assigned)
+            effect = kind(trainer, step, indices, batch_size, rescale, assigned)
         tape.add(effect, effect.trace(grads))
     for weight in weights:
         tape.mark_used(weight)
@@ -149,7 +176,10 @@ def _fused_step(
 
 
 class _Update(Effect):
-    """The Python side of a step that `step` would make of the weights called `indices`."""
+    """The Python side of a step that `step` would make of the weights called `indices`.
+
+    With several ranks, `rescale` is the symbol of what `Trainer._rescale_for` gives.
+    """
 
     label = "the trainer's states or settings"
 
@@ -159,10 +189,11 @@ class _Update(Effect):
         step: FusedStep,
         indices: list[int],
         batch_size: float,
+        rescale: Any,
         assigned: dict[str, Any],
     ) -> None:
         self._trainer, self._step, self._indices = trainer, step, indices
-        self._batch_size, self._assigned = batch_size, assigned
+        self._batch_size, self._rescale, self._assigned = batch_size, rescale, assigned
         self.scaler = trainer._amp_loss_scaler
         self._optimizer = trainer.optimizer
         self._optimizer._set_current_context(0)
@@ -172,13 +203,19 @@ class _Update(Effect):
 
     def trace(self, grads: list[Array]) -> Sequence[Any]:
         """Trace the update, and return the symbols that `after` needs."""
-        self._step.trace(self._names, self._supply_numbers(), grads)
+        self._trace_with(grads, {} if self._rescale is None else {"rescale_grad": self._rescale})
         return ()
 
-    def _supply_numbers(self) -> NDArray:
-        count = self._names.count_for(len(self._indices))
-        self._numbers = Supplied(np.zeros(count, self._step.dtype_of_numbers), self._step.ctx)
-        return self._numbers
+    def _trace_with(self, grads: list[Array], computed: dict[str, Any]) -> None:
+        """What the program has `computed` follows the supplied numbers, and overrules them."""
+        count, dtype = self._names.count_for(len(self._indices)), self._step.dtype_of_numbers
+        numbers = self._numbers = Supplied(np.zeros(count, dtype), self._step.ctx)
+        if computed:
+            numbers = invoke(
+                "concat", numbers, *(x.astype(dtype) for x in computed.values()), dim=0
+            )
+        names = self._names._replace(shared=(*self._names.shared, *computed))
+        self._step.trace(names, numbers, grads)
 
     def holds(self) -> bool:
         trainer, step = self._trainer, self._step
@@ -201,6 +238,8 @@ class _Update(Effect):
         for name, value in self._assigned.items():  # Each may be a free number.
             setattr(optimizer, name, number(optimizer, name, in_example(value)))
         optimizer._set_current_context(0)
+        if self._rescale is not None:
+            return 1.0  # The program has the real one.
         return self._trainer._rescale_for(in_example(self._batch_size))
 
     def _count_and_supply(self, rescale: float) -> None:
@@ -231,15 +270,19 @@ class _ScaledOnHost(_Update):
         if "spread" in self._names.own:
             open_trace().refuse("a step that is skipped must draw no noise")
         finite = invoke("multi_all_finite", *grads)
-        numbers = self._supply_numbers()
-        together = invoke("concat", numbers, finite.astype(numbers.dtype), dim=0)
-        names = self._names._replace(shared=(*self._names.shared, "admitted"))
-        self._step.trace(names, together, grads)
+        computed = {"admitted": finite}
+        self._carried = Supplied(np.ones(1, float64), self._step.ctx)
+        if self._rescale is not None:
+            computed["rescale_grad"] = self._rescale / self._carried
+        self._trace_with(grads, computed)
         return [finite]
 
     def before(self) -> None:
         self.scaler._settle()
-        self._count_and_supply(self._begin() / self.scaler._take_carried())
+        rescale, carried = self._begin(), self.scaler._take_carried()
+        if self._rescale is not None:
+            self._carried.supply(np.full(1, carried, float64))
+        self._count_and_supply(rescale / carried)
 
     def after(self, reported: Sequence[NDArray]) -> None:
         finite = bool(reported[0])
@@ -260,7 +303,11 @@ class _ScaledOnDevice(_Update):
         self._inputs = [Supplied(buffer, self._step.ctx) for buffer in buffers]
         finite = invoke("multi_all_finite", *grads)
         dtype = self._step.dtype_of_numbers
-        tally, numbers = invoke("np._scaled_step", finite, *self._inputs, numbers_dtype=dtype)
+        inputs: list[Any] = list(self._inputs)
+        if self._rescale is not None:  # The third holds `rescale_grad` and the growth interval.
+            interval = invoke("slice_axis", inputs[2], axis=0, begin=1, end=2)
+            inputs[2] = invoke("concat", self._rescale, interval, dim=0)
+        tally, numbers = invoke("np._scaled_step", finite, *inputs, numbers_dtype=dtype)
         self._step.trace(example.names, numbers, grads)
         return [tally]
 
@@ -330,7 +377,7 @@ def scaled(trainer: Trainer, losses: Sequence[Any]) -> list[Any]:
 
 def unscale(trainer: Trainer) -> None:
     """Trace `amp.unscale`."""
-    check_alone(trainer)
+    _check_one_copy(trainer)
     with autograd.pause():
         factor = (1 / _traced_factor(trainer, scales=False)).astype("float32").reshape(1)
         grads = [grad for parameter in trainer._params for grad in parameter._gradients()]

@@ -120,7 +120,7 @@ class Trainer:
         error, which changes nothing; with `ignore_stale_grad`, its parameter is skipped.
         """
         if modes.trace is not None:
-            traced_updates.update(self, batch_size, ignore_stale_grad)
+            traced_updates.update(self, batch_size, ignore_stale_grad, sums=True)
             return
         rescale = self._rescale_for(batch_size)
         copies = self._due(ignore_stale_grad)
@@ -136,7 +136,7 @@ class Trainer:
         This and then `update` make a `step`, with room between them to clip the gradients.
         """
         if modes.trace is not None:
-            traced_updates.check_alone(self)
+            traced_updates.allreduce_grads(self)
             return
         if not self._sums:  # Then there are no ranks either.
             return
@@ -156,7 +156,7 @@ class Trainer:
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Do as `step`, for gradients that `allreduce_grads` has summed already."""
         if modes.trace is not None:
-            traced_updates.update(self, batch_size, ignore_stale_grad)
+            traced_updates.update(self, batch_size, ignore_stale_grad, sums=False)
             return
         rescale = self._rescale_for(batch_size)
         self._apply(self._due(ignore_stale_grad), rescale)

@@ -15,15 +15,17 @@ from minigluon.compiler.backend.cuda import driver
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.context import Context, cpu
 from minigluon.core.internals import buffer_of
+from minigluon.core.modes import modes
 from minigluon.core.recording import prepare_write
 from minigluon.core.tracing.active import refuse_to_trace
+from minigluon.kvstore import traced
 from minigluon.ndarray import NDArray
 from minigluon.support.mpi import Job
 
 BUCKET_BYTES = 4 << 20
 # Whether MPI sums one bucket while the next is packed. tools/scaling times both ways.
 OVERLAP = False
-_EXCHANGES = "it exchanges arrays with other ranks"
+EXCHANGES = "it makes an exchange with other ranks that is not a sum"
 
 
 def describe(array: NDArray) -> str:
@@ -35,7 +37,7 @@ def broadcast(
     job: Job, what: str, arrays: Sequence[NDArray], root: int = 0, names: Sequence[str] = ()
 ) -> None:
     """Give `arrays` the values that they have on `root`."""
-    refuse_to_trace(_EXCHANGES)
+    refuse_to_trace(EXCHANGES)
     job.agree(f"{what} from rank {root}", list(map(describe, arrays)), names)
     if job.size == 1:
         return
@@ -55,7 +57,9 @@ def allreduce(
     job: Job, what: str, arrays: Sequence[NDArray], names: Sequence[str] = (), average: bool = False
 ) -> None:
     """Replace `arrays` with their sums or means over the ranks. 16-bit floats add in float32."""
-    refuse_to_trace(_EXCHANGES)
+    if modes.trace is not None:
+        traced.in_place(what, lambda copies: allreduce(job, what, copies, names, average), arrays)
+        return
     what = f"{what} (mean)" if average else what
     job.agree(what, [f"{describe(x)} on a {_kind(x.context)}" for x in arrays], names)
     if job.size == 1:

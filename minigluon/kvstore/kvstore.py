@@ -11,6 +11,7 @@ from typing import Any
 from minigluon import autograd
 from minigluon import ndarray as nd
 from minigluon.base import MXNetError, MXNetValueError
+from minigluon.core.tracing.active import refuse_to_trace
 from minigluon.kvstore import collectives
 from minigluon.kvstore.base import KVStoreBase
 from minigluon.ndarray import NDArray
@@ -23,6 +24,7 @@ Key = int | str
 
 _LOCAL = "local device nccl local_update_cpu local_allreduce_cpu local_allreduce_device"
 _ACROSS_RANKS = "dist dist_sync dist_device_sync dist_sync_device"
+_USES_A_STORE = "it calls a KVStore"
 
 
 class _NameTypeError(MXNetError, TypeError):
@@ -191,6 +193,7 @@ class KVStore(KVStoreBase):
         self._updater = updater
 
     def _barrier(self) -> None:
+        refuse_to_trace(_USES_A_STORE)
         if self._job:
             self._job.agree("a barrier")
 
@@ -251,6 +254,7 @@ def _pairs(who: str, key: Any, given: Any, title: str) -> list[tuple[Key, NDArra
 
 
 def _grouped(who: str, key: Any, given: Any, title: str = "value") -> dict[Key, list[NDArray]]:
+    refuse_to_trace(_USES_A_STORE)
     groups: dict[Key, list[NDArray]] = {}
     for name, array in _pairs(who, key, given, title):
         groups.setdefault(name, []).append(array)

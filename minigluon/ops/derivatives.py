@@ -66,7 +66,7 @@ def _graph_behind(heads: Sequence[Value], wanted: Sequence[Value], prepare: Pass
     placeholders = dict.fromkeys(value for value in everything if value.op == "input")
     behind_variables = ancestors(x for variable in variables for x in variable.inputs)
     is_nested = not variables.keys().isdisjoint(behind_variables)
-    has_effects = any(call.effect for call in calls_in(everything))
+    has_effects = any(call.effect or call.turn for call in calls_in(everything))
     if prepare is None or is_nested or has_effects:
         return Graph(tuple(placeholders), tuple(heads))
     return prepare(Graph(tuple(variables | placeholders), tuple(heads)))

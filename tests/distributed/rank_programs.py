@@ -211,7 +211,7 @@ def hybridized_step(rank, size, store):
         trainer.step(ROWS)
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*exchanges gradients with other ranks")
+        warnings.simplefilter("error")  # As that it runs imperatively.
         for step in range(3):
             learn(nd.array(np.array_split(draw(ROWS, 4, seed=step), size)[rank]))
     return values(net)

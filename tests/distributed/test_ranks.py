@@ -13,7 +13,7 @@ import rank_programs
 
 pytest.importorskip("mpi4py")
 
-ROOT = Path(__file__).parents[2]
+HERE, ROOT = Path(__file__).parent, Path(__file__).parents[2]
 SETTINGS = {
     "MPIEXEC_TIMEOUT": "280",  # Then the launcher ends its ranks.
     "MPIR_CVAR_CH4_NETMOD": "ofi",
@@ -49,6 +49,21 @@ def test_ranks_give_the_parameters_of_one_process(size, tmp_path):
             np.testing.assert_allclose(first, alone, rtol=1e-4, atol=1e-5, err_msg=name)
             for other in others:
                 np.testing.assert_array_equal(other, first, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("size", "backend"), [(2, "reference"), pytest.param(3, "auto", marks=pytest.mark.slow)]
+)
+def test_a_hybridized_step_does_what_a_plain_one_does(size, backend, monkeypatch):
+    monkeypatch.setenv("MINIGLUON_BACKEND", backend)
+    job = launch(size, program=HERE / "compiled_steps.py")
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.slow
+def test_a_hybridized_step_on_simulated_gpus():
+    job = launch(2, "gpu", program=HERE / "compiled_steps.py", before=[ROOT / "tools/simulate_gpu"])
+    assert job.returncode == 0, job.stderr
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,7 @@ def check_gradients(row, call, dtype, **how):
 # These mean nothing as a call of their own. The tests of hybridized steps and of vmap cover them.
 PARTS_OF_TRANSFORMS = {
     "np._examples", "np._for_all_examples", "np._gradients", "np._scaled_step", "np._update",
+    "np._exchange",
 }  # fmt: skip
 
 

@@ -19,7 +19,7 @@ from minigluon.compiler.ir.composites import (
 )
 from minigluon.compiler.ir.generators import iota, random_bits
 from minigluon.compiler.ir.graph import Graph
-from minigluon.compiler.ir.host import host_call
+from minigluon.compiler.ir.host import collective, host_call
 from minigluon.compiler.ir.loop import region, scan
 from minigluon.compiler.ir.markers import (
     custom_gradient,

@@ -7,7 +7,9 @@ graph around it.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +21,8 @@ from minigluon.compiler.ir.rules import PRIMITIVES, Primitive
 from minigluon.compiler.ir.value import Results, Type, Value, check_shape
 from minigluon.compiler.sizes import current_example, with_all_fixed
 
+_turns = itertools.count(1)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class HostCall:
@@ -28,6 +32,7 @@ class HostCall:
     results: tuple[Type, ...]
     name: str
     effect: bool
+    turn: int = 0  # Of a `collective`: those with lower turns run before it.
 
     def __repr__(self) -> str:
         return self.name
@@ -63,11 +68,35 @@ def host_call(
     """
     if (example := current_example()) is not None:  # The function may hold any free number.
         function = with_all_fixed(function, example)
+    return _results_of(HostCall(function, _checked(results), name, effect), inputs)
+
+
+def collective(
+    function: Callable[..., Sequence[Any]],
+    inputs: Sequence[Value],
+    results: Sequence[Type],
+    name: str,
+    effect: bool = False,
+) -> list[Value]:
+    """Do as `host_call`, for a `function` that exchanges arrays with other ranks.
+
+    Such calls run in the order in which they were made, as they do on a rank that compiles nothing.
+    The function may get a GPU's arrays, and must return new, dense ones of the right types, there
+    or on the host. It must hold no free size, and so the sizes stay free.
+    """
+    return _results_of(HostCall(function, _checked(results), name, effect, next(_turns)), inputs)
+
+
+def _checked(results: Sequence[Type]) -> tuple[Type, ...]:
     kinds = tuple(Type(tuple(shape), np.dtype(dtype)) for shape, dtype in results)
     for kind in kinds:
         check_shape(kind.shape)
-    node = Results("host", inputs, kinds, HostCall(function, kinds, name, effect))
-    return [node.result(i) for i in range(len(kinds))]
+    return kinds
+
+
+def _results_of(call: HostCall, inputs: Sequence[Value]) -> list[Value]:
+    node = Results("host", inputs, call.results, call)
+    return [node.result(i) for i in range(len(call.results))]
 
 
 def _host(y: Value, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -84,6 +113,10 @@ PRIMITIVES["host"] = Primitive(
     rebuild=lambda y, *inputs: Results("host", inputs, y.attrs.results, y.attrs),
     numpy=_host,
 )
+
+
+def is_collective(node: Value) -> bool:
+    return node.op == "host" and node.attrs.turn > 0
 
 
 def calls_in(nodes: Iterable[Value]) -> list[HostCall]:

@@ -13,11 +13,12 @@ from minigluon.compiler.backend.cpu.templates import Template
 from minigluon.compiler.backend.cuda import executable as cuda
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.debug.timing import Run
+from minigluon.compiler.fuse.plan import Plan
 from minigluon.compiler.fuse.resizing import resizer
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
-from minigluon.compiler.ir.host import calls_in
-from minigluon.compiler.runtime import collector
+from minigluon.compiler.ir.host import calls_in, is_collective
+from minigluon.compiler.runtime import collector, stages
 from minigluon.compiler.runtime.lowering import is_small
 from minigluon.compiler.sizes import Cases, Guards, Space, Values, symbol
 from minigluon.support.cache import LeastRecentlyUsed
@@ -84,7 +85,8 @@ class FreePlans:
     def executable_for(self, arrays: Sequence[Buffer], sizes: Values, whole: bool) -> Run | None:
         """Return what runs the graph on `arrays`, or None if these sizes need a plan to themselves.
 
-        That is so for graphs that run on NumPy or call Python, and under the debugging switches.
+        That is so for graphs that run on NumPy or have host calls other than collectives, and under
+        the debugging switches.
         """
         on_numpy = settings.backend == "reference" and self._ctx.device.is_host
         if on_numpy or settings.profile or settings.check or settings.verbose:
@@ -112,18 +114,45 @@ class FreePlans:
 
     def _plan(self, layouts: dict[int, tuple[_Axis, ...]], whole: bool) -> _Resizer:
         with collector.paused():
-            graph, ctx = self._simplified(), self._ctx
-            if calls_in(graph.nodes) or is_small(graph, self._imperative, ctx):
+            graph = self._simplified()
+            calls, collectives = len(calls_in(graph.nodes)), sum(map(is_collective, graph.nodes))
+            if calls > collectives or is_small(graph, self._imperative, self._ctx):
                 return _unplanned
             accesses = [_access_of(x, layouts.get(i)) for i, x in enumerate(graph.inputs)]
-            plan = plan_for(graph, self._updates, accesses, ctx, self._saved)
-            if not ctx.device.is_host:
-                resize = resizer(plan)
-                return lambda values: cuda.Executable(resize(values), ctx.device_id)
-            try:
-                return Template(plan, self._space, whole).at
-            except CompileError:
-                return _unplanned
+            if collectives:
+                return self._in_stages(graph, accesses, whole)
+            plan = plan_for(graph, self._updates, accesses, self._ctx, self._saved)
+            return self._compiled(plan, whole)
+
+    def _compiled(self, plan: Plan, whole: bool) -> _Resizer:
+        if not self._ctx.device.is_host:
+            resize, device = resizer(plan), self._ctx.device_id
+            return lambda values: cuda.Executable(resize(values), device)
+        try:
+            return Template(plan, self._space, whole).at
+        except CompileError:
+            return _unplanned
+
+    def _in_stages(self, graph: Graph, accesses: Sequence[Access], whole: bool) -> _Resizer:
+        ctx, updates, of_inputs = self._ctx, self._updates, dict(zip(graph.inputs, accesses))
+        parts = stages.cut(graph, updates)
+
+        def resizer_of(stage: stages.Stage) -> _Resizer:
+            if stage.host is not None:
+                run = stages.on_host(stage.graph, ctx)
+                return lambda values: run
+            plan = plan_for(stage.graph, stage.updates, stage.accesses(of_inputs), ctx)
+            return self._compiled(plan, whole)
+
+        resizers = list(map(resizer_of, parts))
+
+        def at(values: Values) -> Run | None:
+            runs = [run for resize in resizers if (run := resize(values)) is not None]
+            if len(runs) < len(parts):
+                return None
+            return stages.Executable(graph, updates, parts, runs, ctx)
+
+        return at
 
 
 def _unplanned(values: Values) -> None:

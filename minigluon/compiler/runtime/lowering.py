@@ -25,14 +25,7 @@ def build(
 ) -> Run:
     """Return what runs a simplified graph. The choice depends on its types, never on timing."""
     if calls_in(graph.nodes):
-        return stages.Executable(
-            graph,
-            updates,
-            accesses,
-            ctx,
-            lambda g, u, a: build(g, u, a, role._replace(saved=0), ctx),
-            lambda g: _timed(stages.on_host(g, ctx), g, role, ctx),
-        )
+        return _in_stages(graph, updates, accesses, role, ctx)
     run: Run | None = None
     on_numpy = settings.backend == "reference" or is_small(graph, role.imperative, ctx)
     if not (on_numpy and ctx.device.is_host):
@@ -47,6 +40,20 @@ def build(
 
         return checked(run, plan, graph, updates, ctx)
     return run
+
+
+def _in_stages(
+    graph: Graph, updates: Sequence[int], accesses: Sequence[Access], role: Role, ctx: Context
+) -> Run:
+    parts, of_inputs = stages.cut(graph, updates), dict(zip(graph.inputs, accesses))
+    runs = []
+    for stage in parts:
+        if stage.host is None:
+            own = stage.accesses(of_inputs)
+            runs.append(build(stage.graph, stage.updates, own, role._replace(saved=0), ctx))
+        else:
+            runs.append(_timed(stages.on_host(stage.graph, ctx), stage.graph, role, ctx))
+    return stages.Executable(graph, updates, parts, runs, ctx)
 
 
 def _timed(run: Run, graph: Graph, role: Role, ctx: Context) -> Run:

@@ -39,10 +39,8 @@ from minigluon.compiler.backend.devices import HOST, Buffer
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.access import Access
 from minigluon.compiler.ir.graph import ancestors, substitute
-from minigluon.compiler.ir.host import calls_in
+from minigluon.compiler.ir.host import calls_in, is_collective
 from minigluon.compiler.runtime import effects
-
-Build = Callable[[Graph, Sequence[int], Sequence[Access]], Callable[..., list[np.ndarray]]]
 
 
 class Stage(NamedTuple):
@@ -60,19 +58,10 @@ class Stage(NamedTuple):
 
 def cut(graph: Graph, updates: Sequence[int]) -> list[Stage]:
     """Return the stages in running order. Only the last one writes into the inputs."""
-    # A call's round is the length of the longest chain of calls that ends with it.
-    depth = dict.fromkeys(graph.inputs, 0)
-    rounds: dict[int, list[Value]] = {}
-    for node in graph.nodes:
-        depth[node] = max((depth[value] for value in node.inputs), default=0)
-        if node.kind == "call" and calls_in([node]):
-            depth[node] += 1
-            rounds.setdefault(depth[node], []).append(node)
-
     # A value belongs to the first stage that needs it, but views and generators are made again.
     known = set(graph.inputs)
     parts: list[tuple[Value | None, list[Value]]] = []
-    for _, nodes in sorted(rounds.items()):
+    for nodes in _rounds(graph):
         operands = [value for node in nodes for value in node.inputs]
         made = {x for x in ancestors(operands, known) if x.kind not in ("view", "generator")}
         made.update([item for x in made if x.op == "loop" for item in graph.users[x]])
@@ -96,6 +85,30 @@ def cut(graph: Graph, updates: Sequence[int]) -> list[Stage]:
     return [stage for stage in reversed(stages) if stage.graph.outputs]
 
 
+def _rounds(graph: Graph) -> list[list[Value]]:
+    """Group the calls by the length of the longest chain of calls that ends with each.
+
+    For this, a collective counts as reading the one before it.
+    """
+    turns = {
+        node: max(call.turn for call in calls)
+        for node in graph.nodes
+        if node.kind == "call" and (calls := calls_in([node]))
+    }
+    collectives = sorted(filter(turns.get, turns), key=turns.__getitem__)
+    depth, of_last_collective = dict.fromkeys(graph.inputs, 0), 0
+    rounds: dict[int, list[Value]] = {}
+    for goals in [*([node] for node in collectives), graph.outputs]:
+        for node in ancestors(goals, depth):
+            depth[node] = max((depth[value] for value in node.inputs), default=0)
+            if node in turns:
+                depth[node] += 1
+                if turns[node]:
+                    depth[node] = of_last_collective = max(depth[node], of_last_collective + 1)
+                rounds.setdefault(depth[node], []).append(node)
+    return [nodes for _, nodes in sorted(rounds.items())]
+
+
 def _stage(outputs: list[Value], known: set[Value], first: Iterable[Value] = ()) -> Stage:
     used = [*outputs, *(value for node in ancestors(outputs, known) for value in node.inputs)]
     reads = list(dict.fromkeys([*first, *(value for value in used if value in known)]))
@@ -105,30 +118,22 @@ def _stage(outputs: list[Value], known: set[Value], first: Iterable[Value] = ())
 
 
 class Executable:
-    """Runs the stages in turn. `build` makes those with no host call, `build_host` the rest."""
+    """Runs the `stages` of a graph in turn, each by its entry in `runs`."""
 
     def __init__(
         self,
         graph: Graph,
         updates: Sequence[int],
-        accesses: Sequence[Access],
+        stages: Sequence[Stage],
+        runs: Sequence[Callable[..., list[Any]]],
         ctx: Context,
-        build: Build,
-        build_host: Callable[[Graph], Callable[..., list[np.ndarray]]],
     ) -> None:
         self._inputs, self._ctx = graph.inputs, ctx
         self._results = graph.outputs[: len(graph.outputs) - len(updates)]
-        stages, of_inputs = cut(graph, updates), dict(zip(graph.inputs, accesses))
         last_use = {value: i for i, stage in enumerate(stages) for value in stage.reads}
         self._steps = [
-            (
-                build_host(stage.graph)
-                if stage.host is not None
-                else build(stage.graph, stage.updates, stage.accesses(of_inputs)),
-                stage,
-                {x for x in stage.reads if last_use[x] == i}.difference(self._results),
-            )
-            for i, stage in enumerate(stages)
+            (run, stage, {x for x in stage.reads if last_use[x] == i}.difference(self._results))
+            for i, (run, stage) in enumerate(zip(runs, stages))
         ]
 
     def __call__(self, arrays: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
@@ -150,6 +155,9 @@ class Executable:
 
 
 def on_host(graph: Graph, ctx: Context) -> Callable[..., list[Any]]:
+    """Return what runs the graph of a stage that has a `host`."""
+    if is_collective(graph.nodes[0]):
+        return _collective(graph, ctx)
     run = reference.Executable(graph, ())
 
     def through_the_host(arrays: Sequence[Buffer], into: Sequence[None]) -> list[Buffer]:
@@ -162,3 +170,20 @@ def on_host(graph: Graph, ctx: Context) -> Callable[..., list[Any]]:
         return stage
     operands = [value for node in graph.nodes if node.op == "host" for value in node.inputs]
     return effects.allowing(stage, ctx, list(map(graph.inputs.index, operands)))
+
+
+def _collective(graph: Graph, ctx: Context) -> Callable[..., list[Any]]:
+    """Its operands stay where they are, since GPUs may exchange them directly."""
+    call = graph.nodes[0]
+    operands = list(map(graph.inputs.index, call.inputs))
+    used = [result.attrs.position for result in graph.outputs]
+
+    def on_device(result: Buffer) -> Buffer:
+        is_there = ctx.device.is_host or not isinstance(result, np.ndarray)
+        return result if is_there else ctx.device.copy_of(result)
+
+    def run(arrays: Sequence[Buffer], into: Sequence[None]) -> list[Buffer]:
+        results = call.attrs.function(*(arrays[at] for at in operands))
+        return [on_device(results[at]) for at in used]
+
+    return run

@@ -96,11 +96,11 @@ def _gathered(x: Value) -> Value:
     job, kind = mpi.join(), Type((mpi.join().size, *x.shape), x.dtype)
 
     def exchange(mine: np.ndarray) -> list[np.ndarray]:
-        table = np.zeros(*kind)
-        table[job.rank] = mine
+        table = np.zeros((job.size, *mine.shape), mine.dtype)
+        table[job.rank] = np.asarray(mine)
         return [_summed(table, "SyncBatchNorm")]
 
-    (result,) = ir.host_call(exchange, [x], [kind], "allgather")
+    (result,) = ir.collective(exchange, [x], [kind], "allgather")
     return ir.custom_gradient(result, [x], lambda grad, *_: [_own_total(grad)])
 
 
@@ -108,10 +108,11 @@ def _own_total(table: Value) -> Value:
     """Return this rank's row of the sum of all ranks' tables."""
 
     def exchange(mine: np.ndarray) -> list[np.ndarray]:
-        return [_summed(mine.copy(), "SyncBatchNorm's gradient")[mpi.join().rank]]
+        total = _summed(np.array(mine, order="C"), "SyncBatchNorm's gradient")
+        return [total[mpi.join().rank].copy()]
 
     kind = Type(table.shape[1:], table.dtype)
-    (result,) = ir.host_call(exchange, [table], [kind], "reduce_scatter")
+    (result,) = ir.collective(exchange, [table], [kind], "reduce_scatter")
     return ir.custom_gradient(result, [table], lambda grad, *_: [_gathered(grad)])
 
 

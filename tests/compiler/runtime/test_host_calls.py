@@ -128,3 +128,22 @@ def test_a_result_of_another_shape_is_refused():
     program = program_of(lambda x: ir.host_call(lambda a: [a[0]], [x], [x.type], "row"))
     with pytest.raises(MXNetError, match=r"row: .*\(3, 4\).*\(4,\)"):
         program.run([X])
+
+
+def test_collectives_run_in_the_order_in_which_they_were_made():
+    order = []
+
+    def exchange(name, x):
+        def function(array):
+            order.append(name)
+            return [array + 1]
+
+        return ir.collective(function, [x], [x.type], name)[0]
+
+    def branches(x):
+        long = exchange("second", exchange("first", x * 1) * 2)  # Simplifying makes these anew.
+        return exchange("third", x) + long
+
+    (result,) = Program(ir.Graph.of(branches, (2,)), mx.cpu()).run([np.ones(2, "float32")])
+    assert order == ["first", "second", "third"]
+    assert result.tolist() == [7, 7]
