@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Graph, Value
 from minigluon.compiler.ir.graph import substitute
 from minigluon.compiler.ir.resizing import resized
 from minigluon.compiler.ir.writes import writes_into
+from minigluon.compiler.runtime.prediction import Prediction
 from minigluon.compiler.runtime.program import Program
+from minigluon.compiler.sizes import Example
 from minigluon.context import Context
 from minigluon.core.heads import Dependencies
 from minigluon.core.tracing.graph import Output
@@ -17,6 +19,9 @@ from minigluon.ops.masks import Flow
 from minigluon.ops.registry import Operator
 from minigluon.ops.scope import Scope
 from minigluon.support.cache import LeastRecentlyUsed, cached_property
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _BYTES_OF_A_PROGRAM, _BYTES_OF_A_VALUE = 8 << 10, 2 << 10  # As measured, for a recorded call.
 
@@ -40,6 +45,13 @@ class ArrayProgram(Program):
     makes_masks = False  # Whether some result is one, whatever the inputs are.
     bytes = 0  # About how much memory it comes to hold, with its derivatives and plans.
     is_pure = False  # Whether it is an operator that gives one array, and makes no mask or effect.
+    prediction: Prediction | None = None  # What runs in its place, unless the call is recorded.
+
+    def at(self, sizes: Example) -> Self:
+        twin = super().at(sizes)
+        if self.prediction is not None:
+            twin.prediction = self.prediction.at(sizes)
+        return twin
 
     @cached_property
     def in_place(self) -> ArrayProgram | None:

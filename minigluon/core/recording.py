@@ -101,7 +101,8 @@ def run(
         data.append(streams.reserve(program.draws, ctx))
     kept = _before_updates(program, inputs, data, recorded) if program.updates else data
     if not recorded:
-        return list(map(ndarray.NDArray, program.run(data, into), itertools.repeat(ctx)))
+        results = (program.prediction or program).run(data, into)
+        return list(map(ndarray.NDArray, results, itertools.repeat(ctx)))
 
     derivative = program.derivative(tuple(wanted))
     if into:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from minigluon.base import MXNetError
-from minigluon.compiler.backend import outside, storage
+from minigluon.compiler.backend import outside, storage, watching
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Origin
 from minigluon.context import Context
@@ -217,6 +217,7 @@ def before_write(*arrays: Buffer) -> None:
 
 def before_write_to(owners: set[int]) -> None:
     """Do as `before_write`, given the `storage.owner` of each array."""
+    watching.note_write(owners)
     with _readers.lock:
         for entry in _readers.take(owners):
             for position, kept in enumerate(entry.kept):

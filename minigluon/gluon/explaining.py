@@ -12,6 +12,7 @@ from minigluon.compiler.explain.report import Report, steps_of
 from minigluon.compiler.runtime.program import Program
 from minigluon.core.internals import buffer_of, place_of
 from minigluon.core.ndarray import NDArray
+from minigluon.core.programs import ArrayProgram
 from minigluon.core.tracing import free_report, retraces
 from minigluon.gluon.hybrid import HybridBlock
 from minigluon.symbol.compiled import TraceCache
@@ -30,7 +31,8 @@ def explain(block: HybridBlock | HybridFunction[..., Any], *inputs: Any, **kwarg
 
     Each step says why it is apart from those before it, and `retraces` says why the block's calls
     since `hybridize()` needed new programs. `free` has the sizes that those calls have
-    made free, and their guards. A notebook shows the report as a picture.
+    made free, and their guards. In prediction, `once` has the steps that depend on parameters
+    alone, and run again only after one is written. A notebook shows the report as a picture.
 
     >>> from minigluon import gluon, nd
     >>> block = gluon.nn.HybridLambda(lambda F, x: F.softmax(x * 2 + 1))
@@ -49,12 +51,18 @@ def explain(block: HybridBlock | HybridFunction[..., Any], *inputs: Any, **kwarg
         wanted = tuple(buffer_of(x).dtype in FLOATS for x in arrays)
     derivative = program.derivative(wanted)
     backward, _ = derivative.backward(derivative.differentiable, create_graph=False)
-    forward = derivative.forward if autograd.is_recording() else program
+    forward = derivative.forward if autograd.is_recording() else _in_every_call(program)
     calls = {node.origin for node in program.graph.nodes} - {None}
     passes = steps_of(forward, accesses), steps_of(backward, accesses)
     reasons = retraces.reasons(list(block._traces.misses))
     free = _free_sizes(block._traces, inputs, kwargs, arrays, wanted)
-    return Report(block._name, len(calls), *passes, reasons, free)
+    setup = program.prediction and program.prediction.setup.program
+    once = steps_of(setup, []) if setup else []
+    return Report(block._name, len(calls), *passes, reasons, free, once)
+
+
+def _in_every_call(program: ArrayProgram) -> Program:
+    return program.prediction.rest if program.prediction else program
 
 
 def _free_sizes(
@@ -74,7 +82,9 @@ def _free_sizes(
     return lines + free_report.what_is_pinned(call, cache.free)
 
 
-def _guards_of_plans(program: Program, data: list[Buffer], wanted: tuple[bool, ...]) -> list[str]:
+def _guards_of_plans(
+    program: ArrayProgram, data: list[Buffer], wanted: tuple[bool, ...]
+) -> list[str]:
     if autograd.is_recording():
         derivative = program.derivative(wanted)
         backward, _ = derivative.backward(derivative.differentiable, create_graph=False)
@@ -84,5 +94,5 @@ def _guards_of_plans(program: Program, data: list[Buffer], wanted: tuple[bool, .
             "the backward plan": backward.guards_for(data),
         }
     else:
-        parts = {"the plan": program.guards_for(data)}
+        parts = {"the plan": _in_every_call(program).guards_for(data)}
     return [f"{part} holds while {x.summary()}" for part, x in parts.items() if x and x.conditions]

@@ -7,6 +7,7 @@ import threading
 from typing import Any, ClassVar
 
 from minigluon.base import MXNetError
+from minigluon.compiler.backend import watching
 from minigluon.compiler.backend.devices import HOST, Cuda, Device
 
 
@@ -64,7 +65,8 @@ class Context(metaclass=_WithDefault):
         return self if self.device_type in ("cpu", "gpu") else cpu(self.device_id)
 
     def empty_cache(self) -> None:
-        """Give back the memory that is being kept for future arrays."""
+        """Give back the memory that is being kept for future arrays and predictions."""
+        watching.empty_cache()
         self.device.empty_cache()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -72,6 +72,7 @@ class Report:
     backward: list[Step]
     retraces: list[str] = dataclasses.field(default_factory=list)  # Each with its reason.
     free: list[str] = dataclasses.field(default_factory=list)  # The free sizes, and their guards.
+    once: list[Step] = dataclasses.field(default_factory=list)  # Those on parameters alone.
 
     def summary(self) -> str:
         """Say in one line how many operators became how many kernels."""
@@ -82,7 +83,8 @@ class Report:
 
     def __repr__(self) -> str:
         lines = [self.summary()]
-        for title, steps in (("forward", self.forward), ("backward", self.backward)):
+        parts = {"once": self.once, "forward": self.forward, "backward": self.backward}
+        for title, steps in parts.items():
             lines += [f"{title}:"] if steps else []
             for number, step in enumerate(steps, 1):
                 lines.append(f"{number:4} " + str(step).replace("\n", "\n     "))

@@ -43,6 +43,7 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.runtime.location import user_line
+from minigluon.compiler.runtime.prediction import Prediction
 from minigluon.compiler.sizes import identity
 from minigluon.context import Context
 from minigluon.core import creation, dispatch, keys
@@ -480,10 +481,16 @@ class Trace:
         dependencies = dependencies_of(starts, results, skippable) if self.follows_pauses else None
         program = program_of(list(position), outputs, scope, self.ctx, False, dependencies)
         program.made_from = TracedCall(starts, results)
+        positions = [i for i in used if i < len(types)]
+        captured = [captured[i - len(types)] for i in used if i >= len(types)]
+        if not self.follows_pauses:
+            # Parameters, and constants that the code made, are the same arrays in every call.
+            held = (at for at, x in enumerate(captured, len(positions)) if not isinstance(x, int))
+            program.prediction = Prediction.of(program, sorted(set(held) - set(program.updates)))
         return Compiled(
             program,
-            [i for i in used if i < len(types)],
-            [captured[i - len(types)] for i in used if i >= len(types)],
+            positions,
+            captured,
             [position[value] for value in written],
             [at for at in program.updates if inputs[used[at]] in assigned],
             check_for(program),

@@ -16,6 +16,16 @@ typedef struct {
 typedef void mg_step(const mg_call *call);
 typedef void mg_task(const void *context, int64_t index);
 
+/* How to make a memo of an operand: see memos.h. */
+typedef struct {
+    const void *operand, *key; /* The key holds all that the memo depends on, but for the data. */
+    size_t key_bytes, bytes;
+    void **contents; /* Where `fill` will find the memo's address. */
+    int64_t tasks;
+    mg_task *fill;
+    const void *context;
+} mg_recipe;
+
 struct mg_runtime {
     /* Run task(context, 0 .. count - 1), on any threads, and return when all are done. */
     void (*parallel)(int64_t count, mg_task *task, const void *context);
@@ -25,5 +35,9 @@ struct mg_runtime {
     void *(*scratch)(const mg_call *call, int slot, size_t bytes);
     /* Elements first .. first + count - 1 of a random stream: see ir/philox.py. */
     void (*random)(int32_t *bits, uint64_t seed, uint64_t offset, int64_t first, int64_t count);
+    /* Return a memo, which is made if need be, or NULL if the operand may change or there is no
+       room. It is aligned to 64 bytes, and valid until it is put back. */
+    void *(*recall)(const mg_recipe *recipe);
+    void (*put_back)(const void *memo);
     int64_t threads;
 };

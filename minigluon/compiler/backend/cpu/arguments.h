@@ -14,6 +14,7 @@ typedef struct {
     int64_t swapped; /* Whether a is the second operand: c is then transposed through its axes. */
     int64_t packs_a;
     int64_t b_pitch; /* If not 0, so few rows use b that it is not worth packing. */
+    int64_t turns;   /* Whether to transpose the product if `a` has a memo, which then is b's. */
     int64_t parts;   /* A long k with a small c is summed in parts, which threads can share. */
     matrix_axes a, b, c;
 } matmul_arguments;

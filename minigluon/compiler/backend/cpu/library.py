@@ -163,6 +163,8 @@ def _copy_cost(run: int) -> float:
 
 def _packs_a(a: _Matrix, n: int) -> bool:
     """Say whether to copy `a`: it is read often, and each step along k lands on a far line."""
+    if len(a.columns) > 1 and a.columns[0][1] == 1:  # Windows with channels last share their lines.
+        return False
     return n > 32 and abs(_innermost(a.columns)[1]) >= 128
 
 
@@ -172,11 +174,13 @@ def _pitch_in_place(b: _Matrix, m: int) -> int:
     return b.rows[0][1] if plain and m <= 64 and abs(b.rows[0][1]) <= 1024 else 0
 
 
-def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix) -> float:
+def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix, has_memo: bool = False) -> float:
     """Estimate matmul.h's cycles, with vectors of eight."""
     m, k, n = _size(a.rows), _size(a.columns), _size(b.columns)
     tiles = max(m, 4) * max(-(-n // 8) / 2, 0.7) * k
-    packing = k * n * min(_copy_cost(_run(b.columns)), 0.25 + _copy_cost(_run(b.rows)))
+    packing = 0.0
+    if not has_memo:
+        packing += k * n * min(_copy_cost(_run(b.columns)), 0.25 + _copy_cost(_run(b.rows)))
     if _packs_a(a, n):
         packing += m * k * -(-n // 256) * (0.15 + _copy_cost(_run(a.rows)))
     if _run(c.columns) >= 4:
@@ -211,15 +215,23 @@ def _matmul(call: LibraryCall) -> Routine:
     batch, m, n, k = _size(a.batch), _size(a.rows), _size(b.columns), _size(a.columns)
     parts = _parts(k, batch * -(-m * n // 65536))
     pitch = _pitch_in_place(b, m) if b.dtype.itemsize >= 4 and parts == 1 else 0
-    product = _product(a, b, c, swapped, parts) | {"b_pitch": pitch}
+    product = _product(a, b, c, swapped, parts) | {"b_pitch": pitch, "turns": _turns(a, b, c)}
     return _product_source("matmul.c", a, b, c), _arguments("matmul_arguments", **product)
+
+
+def _turns(a: _Matrix, b: _Matrix, c: _Matrix) -> bool:
+    """Say whether the transposed product is better, should `a` be weights that are packed once."""
+    other = b.transposed(), a.transposed(), c.transposed()
+    if a.dtype != b.dtype or _packs_a(other[0], _size(a.rows)):
+        return False
+    return _product_cost(*other, has_memo=True) < _product_cost(a, b, c)
 
 
 def _product(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, parts: int) -> dict[str, object]:
     m, n, k = _size(a.rows), _size(b.columns), _size(a.columns)
     sizes = {"batch": _size(a.batch), "m": m, "n": n, "k": k}
-    choices = {"swapped": swapped, "packs_a": _packs_a(a, n), "b_pitch": 0, "parts": parts}
-    return {**sizes, **choices, "a": a.axes, "b": b.axes, "c": c.axes}
+    choices = {"swapped": swapped, "packs_a": _packs_a(a, n), "parts": parts}
+    return {**sizes, **choices, "b_pitch": 0, "turns": 0, "a": a.axes, "b": b.axes, "c": c.axes}
 
 
 def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int) -> Routine | None:

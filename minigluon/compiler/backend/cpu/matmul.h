@@ -10,13 +10,15 @@
    The rows of a are read through a list of offsets, so they seldom need packing: not even when
    they are a convolution's windows.
 
+   In prediction, weights are packed once and for all, into a memo (memos.h).
+
    The order of each sum follows from the slices and parts of k, which follow from the shape. */
 #pragma once
 #include "contract.h"
 #include "tiles.h"
 
 enum { STRIP_ROWS = 48, BLOCK_ROWS = 1056, SLICE = 320 };
-enum { FEW_COLUMNS = 128, LARGE = 1 << 16 };
+enum { FEW_COLUMNS = 128, LARGE = 1 << 16, LEAST_MEMO_BYTES = 32 << 10 };
 enum { STRIP_WIDTH = LANES > 8 ? LANES : 8 }; /* Of a panel of a, where a is packed. */
 /* Processors with the widest vectors have a second cache of a megabyte or more. */
 enum { BLOCK_COLUMNS = (VECTOR_BYTES == 64 ? 2048 : 1024) / sizeof(number) };
@@ -29,6 +31,7 @@ typedef struct {
     int64_t items, rows, columns; /* The size of a task's block. */
     int64_t depth, part_depth;    /* The length of a slice and of a part. */
     number *partial;              /* [parts][batch][m][n, padded], if there are parts. */
+    number *memo;                 /* [batch][panel][k][column], if b has one. */
 } product;
 
 /* library.py defines the operands' formats. Where they are the result's, one `pack` serves. */
@@ -51,7 +54,7 @@ static void multiply_rows_in_place(tile_rows *t, int64_t rows, const number *b, 
 typedef struct {
     int64_t i0, j0, rows, columns; /* The block's corner and size. */
     int packs_a, packs_b;
-    number *strip, *panels; /* Where they are packed. */
+    number *strip, *panels; /* Where they are packed, or the slice is in the memo. */
     number *sums;           /* Where sums wait for the next slice, or for the other parts. */
     int64_t pitch;          /* Between the rows of `sums`. */
     int sums_wait;          /* If not, `sums` has room for just one row of tiles. */
@@ -86,7 +89,7 @@ MG_INLINE void multiply_strip(const product *p, worker *w, tile_rows *t, int64_t
             t->sums[r] = w->sums + (w->sums_wait ? i + row : row - top) * w->pitch;
             t->result[r] = (number *)(w->c + w->c_rows[row].offset);
         }
-        if (w->packs_b)
+        if (w->packs_b || p->memo)
             multiply_rows(t, count, w->panels, w->columns, w->final);
         else
             multiply_rows_in_place(t, count, (const number *)w->b + w->k * t->pitch + w->j0,
@@ -110,6 +113,9 @@ MG_INLINE void multiply_slice(const product *p, worker *w, tile_rows *t) {
         int64_t padded = round_up(w->columns, PADDING);
         pack_b(w->panels, COLUMNS, w->b, w->b_columns, padded, w->b_steps, t->depth);
         t->pitch = COLUMNS, t->panel_pitch = t->depth;
+    } else if (p->memo) {
+        t->pitch = COLUMNS, t->panel_pitch = p->is.k;
+        fetch_meanwhile(t, w->panels + t->depth * COLUMNS, w->rows, COLUMNS);
     } else {
         t->pitch = p->is.b_pitch, t->panel_pitch = 1;
     }
@@ -120,7 +126,7 @@ MG_INLINE void multiply_slice(const product *p, worker *w, tile_rows *t) {
    Return 0 if there is no memory. */
 MG_INLINE int prepare_block(const product *p, worker *w, int64_t length) {
     w->packs_a = is_converted(A_FORMAT) || p->is.packs_a;
-    w->packs_b = !p->is.b_pitch || w->columns < LANES;
+    w->packs_b = !p->memo && (!p->is.b_pitch || w->columns < LANES);
     w->sums_wait = p->partial || length > p->depth;
     int64_t width = round_up(w->columns, COLUMNS), sum_room = 0;
     if (p->partial) {
@@ -144,6 +150,10 @@ MG_INLINE int prepare_block(const product *p, worker *w, int64_t length) {
     return 1;
 }
 
+MG_INLINE number *panel_in_memo(const product *p, int64_t item, int64_t column) {
+    return p->memo + (item * round_up(p->is.n, COLUMNS) + column) * p->is.k;
+}
+
 /* A task: one part of the sums of one block, for a few items of the batch. */
 static void multiply_block(const void *context, int64_t task) {
     const product *p = context;
@@ -156,7 +166,7 @@ static void multiply_block(const void *context, int64_t task) {
     int64_t k0 = part * p->part_depth, k1 = least(is->k, k0 + p->part_depth);
     if (!prepare_block(p, &w, k1 - k0)) return;
 
-    tile_rows t;
+    tile_rows t = {0};
     for (int64_t item = item0; item < least(is->batch, item0 + p->items); item++) {
         w.a = element_at(A_FORMAT, p->a.data, offset_of(p->a.batch, item));
         w.b = element_at(B_FORMAT, p->b.data, offset_of(p->b.batch, item));
@@ -166,6 +176,7 @@ static void multiply_block(const void *context, int64_t task) {
         for (w.k = k0; w.k < k1; w.k += p->depth) {
             t.depth = least(p->depth, k1 - w.k), t.adds = w.k > k0;
             w.final = !p->partial && w.k + t.depth == k1 ? w.c_columns : NULL;
+            if (p->memo) w.panels = panel_in_memo(p, item, w.j0) + w.k * COLUMNS;
             multiply_slice(p, &w, &t);
         }
     }
@@ -201,6 +212,7 @@ static int64_t choose_blocks(product *p) {
     double sums = (double)is->batch * is->m * round_up(is->n, LANES);
     int64_t wanted = tasks_for(p->call, sums * (is->k + 8) / (2 * LANES));
     int64_t across = divide_up(is->n, BLOCK_COLUMNS), down = divide_up(is->m, BLOCK_ROWS), blocks;
+    if (p->memo) across = divide_up(is->n, COLUMNS); /* So that tasks read it in order. */
     for (;;) {
         p->columns = round_up(divide_up(is->n, across), COLUMNS);
         p->rows = round_up(divide_up(is->m, down), ROWS);
@@ -219,18 +231,34 @@ static int64_t choose_blocks(product *p) {
     return blocks * divide_up(is->batch, p->items);
 }
 
-/* Out of memory, this sets the call's fault. */
+/* Return the memo of p->b that `recipe` fills, or NULL. Routines differ in their `kind` of memo. */
+static void *recall_of(const product *p, int64_t kind, mg_recipe recipe) {
+    if (recipe.bytes < LEAST_MEMO_BYTES) return NULL;
+    const axis *axes[] = {p->b.batch, p->b.rows, p->b.columns};
+    int64_t key[7 + 2 * (axes[0]->count + axes[1]->count + axes[2]->count)], *end = key + 4;
+    key[0] = (intptr_t)p->b.data, key[1] = kind, key[2] = sizeof(number), key[3] = LANES;
+    for (int i = 0; i < 3; i++) {
+        __builtin_memcpy(end, axes[i], (1 + 2 * axes[i]->count) * sizeof *key);
+        end += 1 + 2 * axes[i]->count;
+    }
+    recipe.operand = p->b.data, recipe.key = key, recipe.key_bytes = sizeof key;
+    return p->call->runtime->recall(&recipe);
+}
+
 static product product_of(const mg_call *call, const matmul_arguments *is) {
     product p = {.call = call, .is = *is, .c = matrix_of(call, 2, is->c)};
     p.a = matrix_of(call, is->swapped, is->a);
     p.b = matrix_of(call, !is->swapped, is->b);
     p.part_depth = round_up(divide_up(p.is.k, p.is.parts), 16);
     p.depth = round_up(divide_up(p.part_depth, divide_up(p.part_depth, SLICE)), 16);
-    if (p.is.parts > 1) {
-        int64_t size = p.is.parts * p.is.batch * p.is.m * round_up(p.is.n, COLUMNS);
-        p.partial = call->runtime->scratch(call, 1, size * sizeof(number));
-    }
     return p;
+}
+
+/* Return 0 if there is no memory for the parts' sums. */
+static int find_room_for_parts(product *p) {
+    if (p->is.parts == 1) return 1;
+    int64_t size = p->is.parts * p->is.batch * p->is.m * round_up(p->is.n, COLUMNS);
+    return (p->partial = p->call->runtime->scratch(p->call, 1, size * sizeof(number))) != NULL;
 }
 
 static void add_any_parts(const product *p) {
@@ -239,6 +267,7 @@ static void add_any_parts(const product *p) {
 }
 
 static void multiply_blocks(product *p) {
+    if (!find_room_for_parts(p)) return;
     p->call->runtime->parallel(choose_blocks(p), multiply_block, p);
     add_any_parts(p);
 }

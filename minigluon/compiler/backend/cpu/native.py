@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 import operator
 import signal
 import sys
@@ -71,6 +72,9 @@ class _Runtime:
         self.library, self.threads = library, 0
         library.mg_run.restype = library.mg_run_arrays.restype = ctypes.c_int64
         library.mg_run_arrays.argtypes = (ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
+        library.mg_pin.restype, library.mg_memo_bytes.restype = ctypes.c_int64, ctypes.c_size_t
+        library.mg_pin.argtypes = (ctypes.c_void_p, ctypes.c_int64)
+        library.mg_unpin.argtypes = (ctypes.c_int64,)
         self.layout = _object_layout()
         if self.layout:
             library.mg_set_layout((ctypes.c_int64 * len(self.layout))(*self.layout))
@@ -90,6 +94,23 @@ def _runtime() -> _Runtime:
             raise library
         _loaded.append(_Runtime(library))
     return _loaded[0]
+
+
+def pin(arrays: Sequence[np.ndarray]) -> Callable[[], object]:
+    """Let routines keep memos of row-major `arrays` (memos.h). Return what ends that.
+
+    Until then, the arrays must live and must not change.
+    """
+    if not _loaded:  # Then no routine has run.
+        return lambda: None
+    bounds = np.array([(x.ctypes.data, x.ctypes.data + x.nbytes) for x in arrays], np.uintp)
+    library = _runtime().library
+    return functools.partial(library.mg_unpin, library.mg_pin(bounds.ctypes.data, len(arrays)))
+
+
+def memo_bytes() -> int:
+    """Return how much memory the memos take."""
+    return int(_runtime().library.mg_memo_bytes())
 
 
 def lay_out(

@@ -79,6 +79,8 @@ MG_INLINE matrix matrix_of(const mg_call *call, int64_t operand, matrix_axes at)
                     axis_of(call, at.columns)};
 }
 
+MG_INLINE matrix transposed(matrix x) { return (matrix){x.data, x.batch, x.columns, x.rows}; }
+
 OUT_OF_LINE int64_t offset_of(const axis *along, int64_t index) {
     int64_t offset = 0, last = along->count - 1;
     for (int64_t i = 0; i < last; i++)

@@ -1,6 +1,7 @@
 /* The entry points that native.py calls to run a plan. */
 #define _GNU_SOURCE
 #include "loops.h"
+#include "memos.h"
 #include "philox.h"
 #include "pool.h"
 #include "scratch.h"
@@ -24,7 +25,7 @@ int64_t mg_run(const table *plan, char *const *buffers, int stoppable) {
     char *arena = NULL;
     if (plan->arena_bytes && !(arena = reserve(ARENA_SLOT, plan->arena_bytes)))
         return OUT_OF_MEMORY;
-    mg_runtime runtime = {parallel, scratch, random_bits, thread_limit};
+    mg_runtime runtime = {parallel, scratch, random_bits, recall, put_back, thread_limit};
     const int watched = stoppable && start_watching();
     if (watched) runtime.parallel = parallel_until_interrupted;
     int64_t outcome = run_table(plan, buffers, arena, &runtime);
@@ -55,4 +56,5 @@ void mg_set_threads(int threads) { thread_limit = threads < MOST_THREADS ? threa
 __attribute__((constructor)) static void start(void) {
     pthread_key_create(&blocks_key, release_at_thread_exit);
     pthread_atfork(NULL, NULL, forget_members);
+    pthread_atfork(lock_pins, unlock_pins, unlock_pins);
 }

@@ -12,15 +12,18 @@ typedef struct {
     int64_t depth, adds;
     int64_t pitch, panel_pitch; /* How far b moves with a step along k, and with a column. */
     int64_t ahead; /* If not 0, the rows are runs, and the next ones lie so much further on. */
+    const char *fetch;  /* If not NULL, the next panels, which are fetched during these, */
+    int64_t fetch_step; /* so many bytes with each step along k. */
 } tile_rows;
 
 #define EACH_IN_TILE \
     UNROLL for (int row = 0; row < rows; row++) UNROLL for (int v = 0; v < vectors; v++)
 
 /* out[row][at + column] = a[row] panel[column], plus sums[row][first + column] if it `adds`. */
-MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number *panel,
+MG_INLINE void multiply(int rows, int vectors, int fetches, const tile_rows *t, const number *panel,
                         int64_t first, number *const *out, int64_t at) {
-    const int64_t pitch = t->pitch;
+    const int64_t pitch = t->pitch, fetch_step = t->fetch_step;
+    const char *fetch = t->fetch;
     vector tile[ROWS][VECTORS];
     EACH_IN_TILE {
         if (v > 0) __builtin_prefetch(out[row] + at + (v + 1) * LANES - 1, 1);
@@ -31,6 +34,7 @@ MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number 
     do {
         EACH_IN_TILE tile[row][v] += t->a[row][step->offset] * ((const vector *)panel)[v];
         panel += pitch;
+        if (fetches) __builtin_prefetch(fetch += fetch_step, 0, 2);
     } while (++step < end);
     if (t->adds) EACH_IN_TILE tile[row][v] += ((const vector *)(t->sums[row] + first))[v];
     UNROLL for (int row = 0; row < rows; row++) {
@@ -39,16 +43,25 @@ MG_INLINE void multiply(int rows, int vectors, const tile_rows *t, const number 
     }
 }
 
-#define TILE(name, rows, vectors)                                                  \
+#define TILE(name, rows, vectors, fetches)                                         \
     OUT_OF_LINE void name(const tile_rows *t, const number *panel, int64_t first,  \
                           number *const *out, int64_t at) {                        \
-        multiply(rows, vectors, t, panel, first, out, at);                         \
+        multiply(rows, vectors, fetches, t, panel, first, out, at);                \
     }
-TILE(full_tile, ROWS, VECTORS)
-TILE(lower_tile, ROWS - 1, VECTORS)
-TILE(short_tile, FEW_ROWS, VECTORS)
-TILE(half_tile, ROWS, 2) /* Unused, and so not compiled, where that is the full width. */
-TILE(narrow_tile, ROWS, 1)
+TILE(full_tile, ROWS, VECTORS, 0)
+TILE(fetching_tile, ROWS, VECTORS, 1)
+TILE(lower_tile, ROWS - 1, VECTORS, 0)
+TILE(short_tile, FEW_ROWS, VECTORS, 0)
+TILE(half_tile, ROWS, 2, 0) /* Unused, and so not compiled, where that is the full width. */
+TILE(narrow_tile, ROWS, 1, 0)
+
+/* Weights in a memo come from far memory, in order. While `rows` rows multiply the `width` columns
+   of t->depth steps, have the tiles fetch as many again from `next`. */
+MG_INLINE void fetch_meanwhile(tile_rows *t, const number *next, int64_t rows, int64_t width) {
+    int64_t tiles = most(rows / ROWS, 1) * divide_up(width, COLUMNS);
+    t->fetch = (const char *)next;
+    t->fetch_step = least(divide_up(width * sizeof(number), tiles), 64);
+}
 
 /* Two short tiles waste less than a full one and a nearly empty one. */
 MG_INLINE int64_t tile_height(int64_t rows_left) {
@@ -102,9 +115,10 @@ MG_INLINE void fetch_next_rows(const tile_rows *t, int64_t share, int64_t shares
 }
 
 /* Multiply `rows` rows by every panel. With `columns`, the sums are final, and go there in c. */
-OUT_OF_LINE void multiply_rows(const tile_rows *t, int64_t rows, const number *panels,
-                               int64_t count, const place *columns) {
-    __auto_type wide_tile = rows == ROWS ? full_tile : rows > FEW_ROWS ? lower_tile : short_tile;
+OUT_OF_LINE void multiply_rows(tile_rows *t, int64_t rows, const number *panels, int64_t count,
+                               const place *columns) {
+    __auto_type wide_tile = rows > FEW_ROWS ? lower_tile : short_tile;
+    if (rows == ROWS) wide_tile = t->fetch ? fetching_tile : full_tile;
     for (int64_t j = 0, width; j < count; j += width) {
         if (t->ahead) fetch_next_rows(t, j / COLUMNS, divide_up(count, COLUMNS));
         width = count - j > COLUMNS - LANES ? COLUMNS : count - j > LANES ? 2 * LANES : LANES;
@@ -112,6 +126,7 @@ OUT_OF_LINE void multiply_rows(const tile_rows *t, int64_t rows, const number *p
         (width == LANES ? narrow_tile : VECTORS > 2 && width < COLUMNS ? half_tile : wide_tile)(
             t, panels + (j - j % COLUMNS) * t->panel_pitch + j % COLUMNS, j,
             direct ? t->result : t->sums, direct ? columns[j].offset : j);
+        if (t->fetch) t->fetch += t->depth * t->fetch_step;
         if (!CONVERTS && columns && !direct)
             store_rows(t->result, t->sums, rows, columns, j, least(j + width, count));
     }

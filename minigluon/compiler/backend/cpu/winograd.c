@@ -20,12 +20,17 @@ enum { MOST_TILES = 48, MOST_IN_RUN = 16, RUN_PIXELS = 4 * (2 * MOST_IN_RUN + 2)
 enum { TILES_PITCH = MOST_TILES * BLOCK + 16, SQUARE_PITCH = BLOCK * BLOCK + 16 };
 
 typedef struct {
+    int has_zero;
+    _Alignas(64) number points[]; /* [block of filters][point][channel][filter] */
+} taps_as_points;
+
+typedef struct {
     product p;
     winograd_arguments is;
     const axis *images, *channels;
     int64_t tiles, filters; /* A task's share of a forward product. */
-    number *weights;        /* [block of filters][point][channel][filter] */
-    place *steps;           /* From channel to channel, among the points of a task's tiles. */
+    taps_as_points *taps;
+    int has_memo;
     int *unsuited;
 } convolution;
 
@@ -191,11 +196,12 @@ static void transform_taps(const void *context, int64_t task) {
         _Pragma("omp simd reduction(| : has_zero)") for (int64_t i = 0; i < filters; i++)
             has_zero |= taps[tap * BLOCK + i] == 0;
     }
-    if (has_zero) give_up(c);
+    if (has_zero) __atomic_store_n(&c->taps->has_zero, 1, __ATOMIC_RELAXED);
     int64_t pitch = (all + 1) * BLOCK;
+    number *points = c->taps->points + task * POINTS * pitch + channel * BLOCK;
     for (int64_t i = 0; i < channels; i++)
         apply(&TAPS, (square){taps + 9 * i * BLOCK, 3 * BLOCK, BLOCK},
-              points_at(c->weights + task * POINTS * pitch + (channel + i) * BLOCK, pitch), padded);
+              points_at(points + i * BLOCK, pitch), padded);
 }
 
 static void convolve_tiles(const void *context, int64_t task) {
@@ -204,21 +210,27 @@ static void convolve_tiles(const void *context, int64_t task) {
     int64_t first = take_digit(&task, divide_up(is->tiles, c->tiles)) * c->tiles;
     int64_t end = least(is->tiles, first + c->tiles), blocks = divide_up(is->channels, BLOCK);
     int64_t room = RUN_PIXELS * BLOCK + (1 + blocks) * POINTS * TILES_PITCH;
-    number *pixels = c->p.call->runtime->scratch(c->p.call, 0, room * sizeof(number));
+    size_t bytes = room * sizeof(number) + is->channels * sizeof(place);
+    number *pixels = c->p.call->runtime->scratch(c->p.call, 0, bytes);
     if (!pixels) return;
+    place *steps = (place *)(pixels + room); /* From channel to channel, among the points. */
+    for (int64_t i = 0; i < is->channels; i++)
+        steps[i].offset = i / BLOCK * POINTS * TILES_PITCH + i % BLOCK;
     number *sums = pixels + RUN_PIXELS * BLOCK, *points = sums + POINTS * TILES_PITCH;
     for (int64_t i = 0; i < blocks; i++)
         transform_pixels(c, points + i * POINTS * TILES_PITCH, pixels, first, end, i * BLOCK);
 
-    tile_rows t = {.steps = c->steps, .depth = is->channels};
+    tile_rows t = {.steps = steps, .depth = is->channels};
     int64_t last = least(c->p.is.n, (task + 1) * c->filters), pitch = (is->channels + 1) * BLOCK;
     vector zero = {0};
     for (int64_t filter = task * c->filters; filter < last; filter += BLOCK) {
         int64_t filters = least(BLOCK, last - filter), padded = round_up(filters, LANES);
-        const number *weights = c->weights + filter / BLOCK * POINTS * pitch;
-        for (int point = 0; point < POINTS; point++)
-            multiply_point(&t, end - first, points + point * TILES_PITCH, BLOCK,
-                           weights + point * pitch, padded, sums + point * TILES_PITCH);
+        const number *weights = c->taps->points + filter / BLOCK * POINTS * pitch;
+        for (int point = 0; point < POINTS; point++, weights += pitch) {
+            if (c->has_memo) fetch_meanwhile(&t, weights + pitch, end - first, BLOCK);
+            multiply_point(&t, end - first, points + point * TILES_PITCH, BLOCK, weights, padded,
+                           sums + point * TILES_PITCH);
+        }
         place columns[BLOCK], rows[2 * MOST_IN_RUN];
         list_places(columns, c->p.c.columns, filter, filters, 0);
         run r;
@@ -236,18 +248,24 @@ static void convolve_tiles(const void *context, int64_t task) {
     note_nan(c, zero);
 }
 
+/* Get the taps' points from a memo, or else make them. Return 0 if there is no memory. */
+static int find_points_of_taps(convolution *c) {
+    const mg_runtime *runtime = c->p.call->runtime;
+    int64_t channels = c->is.channels, blocks = divide_up(c->p.is.n, BLOCK);
+    mg_recipe recipe = {.contents = (void **)&c->taps, .fill = transform_taps, .context = c};
+    recipe.tasks = blocks * divide_up(channels, FEW_CHANNELS);
+    recipe.bytes = sizeof *c->taps + blocks * POINTS * (channels + 1) * BLOCK * sizeof(number);
+    c->taps = is_converted(B_FORMAT) ? NULL : recall_of(&c->p, POINTS, recipe);
+    if (c->taps) return c->has_memo = 1;
+    if (!(c->taps = runtime->scratch(c->p.call, 1, recipe.bytes))) return 0;
+    c->taps->has_zero = 0;
+    runtime->parallel(recipe.tasks, transform_taps, c);
+    return 1;
+}
+
 static void convolve(convolution *c) {
     const mg_call *call = c->p.call;
-    int64_t channels = c->is.channels, blocks = divide_up(c->p.is.n, BLOCK);
-    int64_t room = blocks * POINTS * (channels + 1) * BLOCK;
-    c->weights = call->runtime->scratch(call, 1, room * sizeof(number) + channels * sizeof(place));
-    if (!c->weights) return;
-    c->steps = (place *)(c->weights + room);
-    for (int64_t i = 0; i < channels; i++)
-        c->steps[i].offset = i / BLOCK * POINTS * TILES_PITCH + i % BLOCK;
-    call->runtime->parallel(blocks * divide_up(channels, FEW_CHANNELS), transform_taps, c);
-    if (*c->unsuited) return;
-
+    int64_t blocks = divide_up(c->p.is.n, BLOCK);
     /* A cut between filters transforms the pixels twice, so it is only for idle threads. */
     int64_t threads = call->runtime->threads, down = divide_up(c->is.tiles, MOST_TILES), across = 1;
     while (across < blocks && down * across < 4 * threads && down * across % threads) across++;
@@ -331,15 +349,18 @@ void step(const mg_call *call) {
     const winograd_arguments *is = (const winograd_arguments *)call->args;
     int unsuited = 0;
     convolution c = {.p = product_of(call, &is->product), .is = *is, .unsuited = &unsuited};
-    if (*call->fault) return;
     c.images = axis_of(call, is->image_axis);
     c.channels = axis_of(call, is->channel_axis);
     if (c.is.of_weights) {
+        if (!find_room_for_parts(&c.p)) return;
         int64_t blocks = divide_up(c.is.channels, BLOCK) * divide_up(c.p.is.n, BLOCK);
         call->runtime->parallel(blocks * c.p.is.parts, sum_over_tiles, &c);
         add_any_parts(&c.p);
     } else {
-        convolve(&c);
+        if (!find_points_of_taps(&c)) return;
+        if (c.taps->has_zero) give_up(&c);
+        else convolve(&c);
+        if (c.has_memo) call->runtime->put_back(c.taps);
     }
     if (unsuited) multiply_blocks(&c.p);
 }
