@@ -151,8 +151,9 @@ def _before_updates(
     kept = data.copy()
     for position in program.updates:
         prepare_write(inputs[position], "a state update", inputs[position].grad is not None)
-        if recorded:
-            kept[position] = program.ctx.device.copy_of(data[position])
+    if recorded:
+        for position, copy in zip(program.updates, program.ctx.device.copies_of(written)):
+            kept[position] = copy
     return kept
 
 

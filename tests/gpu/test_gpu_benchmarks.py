@@ -35,7 +35,10 @@ def answer(script, **fields):
     return json.loads(python("-c", tools + script.format(**fields)))
 
 
-@pytest.mark.parametrize("name, most", [("mlp", 9), ("mlp_step", 4), ("bilstm", 9)])
+RESNET = pytest.param("resnet18", 9, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("name, most", [("mlp", 9), ("mlp_step", 4), ("bilstm", 9), RESNET])
 def test_with_graphs_a_step_takes_few_calls(name, most):
     counts = answer(COUNTS, name=name)
     assert counts["calls"] <= most < counts["plain_calls"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -49,6 +50,10 @@ class Device(abc.ABC):
     @abc.abstractmethod
     def copy_of(self, data: Buffer) -> Buffer:
         """Return a dense, row-major copy of `data`, which may be on any device."""
+
+    def copies_of(self, arrays: Sequence[Buffer]) -> Sequence[Buffer]:
+        """Return such a copy of each of its own arrays."""
+        return list(map(self.copy_of, arrays))
 
     @abc.abstractmethod
     def wait(self) -> None:
@@ -110,6 +115,9 @@ class Cuda(Device):
 
     def copy_of(self, data: Buffer) -> DeviceArray:
         return DeviceArray.copy_of(data, self.index)
+
+    def copies_of(self, arrays: Sequence[Buffer]) -> Sequence[DeviceArray]:
+        return DeviceArray.copies_of(arrays, self.index)
 
     def wait(self) -> None:
         wait_for([self.index])

@@ -91,6 +91,21 @@ class DeviceArray:
             memory = driver.upload(np.ascontiguousarray(data))
         return DeviceArray(memory, device, data.shape, data.dtype)
 
+    @staticmethod
+    def copies_of(arrays: Sequence[Argument], device: int) -> list[DeviceArray]:
+        """Return `copy_of` each array. Those that lie dense on `device` share one launch."""
+        results, copies = [], []
+        with driver.using(device):
+            for array in arrays:
+                is_dense = array.flags.c_contiguous and array.size
+                if isinstance(array, DeviceArray) and array.device == device and is_dense:
+                    results.append(array.at(driver.allocate(array.nbytes)))
+                    copies.append((results[-1].memory.ptr, array.memory.ptr, array.nbytes))
+                else:
+                    results.append(DeviceArray.copy_of(array, device))
+            transfers.copy(copies, device, driver.current_stream())
+        return results
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
