@@ -1,5 +1,6 @@
 """On a GPU too, traced writes to parts of arrays are the imperative ones."""
 
+import numpy as np
 import pytest
 from gpu_harness import GPU
 from hypothesis import given, settings
@@ -27,7 +28,45 @@ def test_a_cache_fills_call_after_call_and_then_refuses():
     for step in range(1, 7):
         assert block(cache, key, position).sum().asscalar() == 64 * step
     with pytest.raises(IndexError, match="does not fit"):
-        block(cache, key, position).asnumpy()
+        block(cache, key * 7, position).asnumpy()
+    assert (cache.asnumpy() == 1).all()
+
+
+def assign(x, i):
+    x[:, i] = 7
+
+
+def add(x, i):
+    x[:, i] += 7
+
+
+def assign_pairs(x, i):
+    x[i * 0, i, 1:] = 7
+
+
+def update(x, i):
+    nd.update_slice(x, x[:, :2] + 7, i, axis=1, out=x)
+
+
+@pytest.mark.parametrize(
+    "write, bad, good",
+    [
+        (assign, [4], [3]),
+        (assign, [0, -5, 1], [0, -4, 1]),
+        (add, [1, 2**62], [1, 2]),
+        (assign_pairs, [2, 4], [2, 3]),
+        (update, [3], [2]),
+    ],
+)
+def test_a_bad_index_loses_nothing_and_stops_no_later_write(write, bad, good):
+    block, numbers = Calling(write), np.arange(24).reshape(2, 4, 3)
+    x, expected = nd.array(numbers, GPU), nd.array(numbers)
+    block(x, nd.array(bad, GPU, "int64"))
+    block(x, nd.array(good, GPU, "int64"))
+    with pytest.raises(IndexError):
+        nd.waitall()
+    write(expected, nd.array(good, dtype="int64"))
+    assert x.asnumpy().tolist() == expected.asnumpy().tolist()
 
 
 def test_the_gradient_of_a_write():

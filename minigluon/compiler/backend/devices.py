@@ -17,8 +17,10 @@ from minigluon.compiler.backend.cuda.executable import wait_for
 from minigluon.compiler.backend.cuda.library import GpuLibrary
 from minigluon.compiler.fuse.attention import with_attention_named
 from minigluon.compiler.fuse.attention_blocks import in_blocks_of_queries
+from minigluon.compiler.fuse.checked_writes import with_writes_checked
 from minigluon.compiler.fuse.layout import Options
 from minigluon.compiler.fuse.library import PLAIN
+from minigluon.compiler.fuse.loop_batching import with_loops_batched
 from minigluon.compiler.fuse.operands import with_operands_copied
 from minigluon.compiler.fuse.widening import without_widening
 from minigluon.compiler.ir import Graph
@@ -131,7 +133,8 @@ class Cuda(Device):
         return in_blocks_of_queries(with_operands_copied(graph, GpuLibrary(self.index)))
 
     def plan_options(self, fuses: bool, saved: int) -> Options:
-        return Options(fuses, GpuLibrary(self.index), saved)
+        passes = [with_loops_batched, with_writes_checked] if fuses else [with_writes_checked]
+        return Options(fuses, GpuLibrary(self.index), saved, passes)
 
 
 HOST = Cpu()

@@ -156,7 +156,8 @@ class KernelBuilder:
         if whole != dense:
             position = self._unravel(position, whole)
         pointer = self._pointer(buffer, 0, node.dtype)
-        self._add(Instruction("store", node.dtype, (position, self._computed[node]), pointer))
+        stored = position, self._computed[node], *map(self._operand, write.inputs[3:])
+        self._add(Instruction("store", node.dtype, stored, pointer))
 
     def finish(self) -> Kernel:
         loops = self.loops

@@ -14,7 +14,7 @@ plan(b0, b1), with an arena of 256 bytes:
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from minigluon.compiler.fuse import arena
@@ -41,6 +41,7 @@ class Options(NamedTuple):
     across_operators: bool = True
     library: Library = PLAIN
     saved: int = 0  # So many of the last results are for the backward pass, and may lie anyhow.
+    passes: Sequence[Callable[[Graph], Graph]] = ()  # The device's own, which run first.
 
 
 _DEFAULT = Options()
@@ -55,10 +56,11 @@ def make_plan(
     call is copied.
     """
     count = len(graph.outputs) - len(updates)
-    library = options.library
-    lowered = with_operands_copied(
-        decompose(graph, library.has_routine, library.decomposed), library
-    )
+    library, lowered = options.library, graph
+    for rewrite in options.passes:
+        lowered = rewrite(lowered)
+    lowered = decompose(lowered, library.has_routine, library.decomposed)
+    lowered = with_operands_copied(lowered, library)
     if lowered is not graph:
         graph = simplify(lowered)
     graph = sink_views(graph, options.across_operators)

@@ -77,6 +77,8 @@ class Instruction(NamedTuple):
     | reduce      | value           | how                   | the result for this row            |
     | store       | position, value | pointer               |                                    |
     | accumulate  | position, value | pointer, how, results | (one of so many dense `results`)   |
+
+    On a GPU, a store at a looked-up position may have a third operand: whether to store at all.
     """
 
     op: str

@@ -88,6 +88,13 @@ def batched(values: Sequence[Value], batches: Mapping[Value, Value], size: int) 
     return [batch[value] for value in values]
 
 
+def has_rule(node: Value) -> bool:
+    """Tell whether batching `node` needs no loop over the examples."""
+    if node.kind == "call":
+        return node.op in _CALL_RULES
+    return node.op in _RULES or node.kind in ("pointwise", "result") or not node.inputs
+
+
 def _one_by_one(node: Value, results: Sequence[Value], batch: _Batch) -> list[Value]:
     varying = list(dict.fromkeys(value for value in node.inputs if value in batch))
 

@@ -52,10 +52,17 @@ def overwrite(
     if box is whole and shift is None:
         return broadcast_to(piece, whole.shape)
     region = ((0, 1),) * whole.ndim if box is whole else box.attrs.region
-    return _overwrite(whole, piece, shift, Overwrite(region, box.shape))
+    return _overwrite(Overwrite(region, box.shape), whole, piece, shift)
 
 
-def _overwrite(whole: Value, piece: Value, shift: Value | None, attrs: Overwrite) -> Value:
+def _overwrite(
+    attrs: Overwrite,
+    whole: Value,
+    piece: Value,
+    shift: Value | None = None,
+    condition: Value | None = None,
+) -> Value:
+    """Only `fuse.checked_writes` gives a `condition`. Where that is false, nothing is written."""
     box = strided_slice(whole, attrs.region, attrs.box)
     if piece.ndim != box.ndim or (shift is None and piece.shape != box.shape):
         raise MXNetError(f"{piece} does not fit a part of shape {box.shape}")
@@ -63,6 +70,8 @@ def _overwrite(whole: Value, piece: Value, shift: Value | None, attrs: Overwrite
     if shift is not None:
         broadcast_to(box, piece.shape)  # It refuses a piece of other sizes.
         inputs.append(broadcast_to(cast(shift, int64), piece.shape))
+    if condition is not None:
+        inputs.append(broadcast_to(condition, piece.shape))
     return Value("overwrite", inputs, whole.shape, common_dtype(whole, piece), attrs)
 
 
@@ -78,7 +87,9 @@ def largest_shift(y: Value) -> int:
     return y.size - 1 - last
 
 
-def write_into(y: Value, whole: Array, piece: Array, shift: Array | None = None) -> Array:
+def write_into(
+    y: Value, whole: Array, piece: Array, shift: Array | None = None, condition: Array | None = None
+) -> Array:
     """Do the work of the node `y` in the memory of `whole`, which may have any strides."""
     region, box = y.attrs
     if shift is None:
@@ -88,6 +99,8 @@ def write_into(y: Value, whole: Array, piece: Array, shift: Array | None = None)
     counts = np.indices(box, sparse=True)
     for (start, step), count, stride in zip(region, counts, row_major_strides(y.shape)):
         places = places + (start + count * step) * stride
+    if condition is not None:
+        places, piece = places[condition], piece[condition]
     whole[np.unravel_index(places, y.shape)] = piece
     return whole
 
@@ -108,7 +121,7 @@ def _gradient_of_piece(
 
 PRIMITIVES["overwrite"] = Primitive(
     "library",
-    rebuild=lambda y, whole, piece, shift=None: _overwrite(whole, piece, shift, y.attrs),
+    rebuild=lambda y, *inputs: _overwrite(y.attrs, *inputs),
     numpy=lambda y, whole, *others: write_into(y, whole.copy(), *others),
     grads=(_gradient_of_whole, _gradient_of_piece),
 )

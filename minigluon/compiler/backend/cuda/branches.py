@@ -1,7 +1,7 @@
 """Spreading a plan's tasks over several streams, so that a CUDA graph can run them side by side.
 
 A task waits for each earlier one that writes what it touches, or touches what it writes. For the
-two directions of an LSTM:
+two directions of an LSTM that is too short to batch:
 
     task                 branch    waits for
     0  forward product   0

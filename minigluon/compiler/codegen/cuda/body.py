@@ -214,7 +214,8 @@ class Body:
         if index in self.known:
             return [self._declare(index, self.known[index])]
         if line.op == "store":
-            store = place or f"if (inside) {self.data(index)}[{operands[0]}] = {{}}"
+            condition = " && ".join(["inside", *operands[2:]])
+            store = place or f"if ({condition}) {self.data(index)}[{operands[0]}] = {{}}"
             return [f"{store.format(expressions.to_memory(operands[1], line.dtype))};"]
         if line.op in ("reduce", "accumulate"):
             how = self.how(index)
