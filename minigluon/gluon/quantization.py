@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from minigluon import ndarray as nd
-from minigluon.base import FLOATS, MXNetError, computing_dtype
+from minigluon.base import FLOATS, MXNetError, as_dtype, computing_dtype
 from minigluon.gluon.block import Block
 from minigluon.gluon.chosen_layers import chosen_layers, unshare, users_of_weights
 from minigluon.gluon.nn import Dense, Embedding
 from minigluon.gluon.parameter import Parameter
+from minigluon.ndarray import NDArray
 
 _LARGEST = 127
+_ELEMENTS_AT_ONCE = 1 << 17
 
 
 def quantize(net: Block, select: str | None = None) -> None:
@@ -53,17 +55,28 @@ def quantize(net: Block, select: str | None = None) -> None:
 def _convert(weight: Parameter, layer: Block) -> Parameter:
     """Make `weight` int8, and return its scales, which have the dtype that it had."""
     dtype, contexts = weight.dtype, weight.list_ctx()
-    values = weight.list_data()[0].asnumpy().astype(computing_dtype(dtype), copy=False)
-    scales = (np.abs(values).max(axis=1) / _LARGEST).astype(dtype)
-    # The weights are rounded for the scales as those are stored.
-    values /= np.where(scales == 0, 1, scales.astype(values.dtype))[:, None]
-    integers = np.rint(values, out=values).clip(-_LARGEST, _LARGEST, out=values).astype(np.int8)
-
+    integers, scales = _rounded(weight.list_data()[0])
     weight.grad_req = "null"
     weight._differentiable = False  # So that unfreezing a whole network leaves it alone.
-    weight.cast("int8")
-    weight.set_data(integers)
+    weight._load_init(integers, contexts, cast_dtype=True, dtype_source="saved")
+    del integers
+    for context in contexts:
+        context.empty_cache()  # Or the next weight would take a block of twice its size.
     scale = layer.params.get("weight_scale", shape=scales.shape, dtype=dtype, differentiable=False)
     scale._load_init(nd.array(scales, contexts[0], dtype), contexts)
     scale._is_new = weight._is_new
     return scale
+
+
+def _rounded(weight: NDArray) -> tuple[NDArray, np.ndarray]:
+    """Return the int8 values and the scales. A few rows at a time are widened to compute them."""
+    dtype, (rows, columns) = as_dtype(weight.dtype), weight.shape
+    integers, scales = np.empty((rows, columns), np.int8), np.empty(rows, dtype)
+    step = max(_ELEMENTS_AT_ONCE // columns, 1)
+    for part in (slice(start, start + step) for start in range(0, rows, step)):
+        values = weight[part].asnumpy().astype(computing_dtype(dtype), copy=False)
+        scales[part] = np.abs(values).max(axis=1) / _LARGEST
+        # The weights are rounded for the scales as those are stored.
+        values /= np.where(scales[part] == 0, 1, scales[part].astype(values.dtype))[:, None]
+        integers[part] = np.rint(values, out=values).clip(-_LARGEST, _LARGEST, out=values)
+    return nd.array(integers, weight.context, "int8"), scales

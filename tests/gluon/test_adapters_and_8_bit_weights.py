@@ -1,6 +1,7 @@
 """LoRA, 8-bit weights and moving averages: what changes or follows a trained network."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -180,6 +181,19 @@ def test_8_bit_weights_keep_the_results_nearly(dtype):
     assert {x.dtype.name for x in model.params_by_path(r".*\.weight$").values()} == {"int8"}
     assert model.output.weight_scale is model.words.weight_scale
     assert 1e-4 < relative_error(model(tokens), before) < 0.05
+
+
+def test_a_large_weight_is_rounded_without_a_wide_copy():
+    values = np.random.RandomState(0).normal(size=(4001, 500)).astype("float32")
+    layer = nn.Embedding(*values.shape)
+    layer.load_parameters({"weight": nd.array(values)})
+    tracemalloc.start()
+    gluon.quantize(layer)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.25 * values.nbytes  # The copy and its magnitudes would be twice the size.
+    expected = np.rint(values / (abs(values).max(1, keepdims=True) / 127))
+    np.testing.assert_array_equal(layer.weight.data().asnumpy(), expected)
 
 
 def test_8_bit_weights_are_saved_and_exported(tmp_path):
