@@ -235,7 +235,8 @@ class ClassifyingOptions(Options):
                 x, y = (width - w) // 2, (height - h) // 2
             box = x, y, w, h
         x, y, w, h = box
-        return self.resized(image[y : y + h, x : x + w], size, dice)
+        crop = image[y : y + h, x : x + w]
+        return crop if (w, h) == size else self.resized(crop, size, dice)
 
     def _recolored(self, image: np.ndarray, dice: random.Random) -> np.ndarray:
         changes = color.jitter(self.brightness, self.contrast, self.saturation, 0)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +36,11 @@ class _Record(NamedTuple):
     identifier: int
     label: np.ndarray
     contents: bytes
+
+
+def _runs(batch: np.ndarray, threads: int) -> list[slice]:
+    length = min(max(_RUN_BYTES // batch[0].nbytes, 1), -(-len(batch) // threads))
+    return [slice(start, start + length) for start in range(0, len(batch), length)]
 
 
 class _RecordIter(MXDataIter):
@@ -119,10 +126,17 @@ class _RecordIter(MXDataIter):
         label = header.label if self._list is None else self._list[header.id][0]
         return _Record(row, header.id, np.array(label, float32, ndmin=1), contents)
 
-    def _decoded(self, record: _Record, dice: random.Random) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bytes of an image with its channels first, and its label."""
+    def _decoded(self, record: _Record) -> np.ndarray:
         try:
-            image = pixels_in("imdecode", "it", record.contents, _MODES[self._shape[0]], False)
+            return pixels_in("imdecode", "it", record.contents, _MODES[self._shape[0]], False)
+        except MXNetError as error:
+            raise self._fault(record.row, error) from None
+
+    def _prepared(
+        self, record: _Record, image: np.ndarray, dice: random.Random
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bytes of a decoded image with its channels first, and its label."""
+        try:
             image, label = self._sample(image, record.label, dice)
         except MXNetError as error:
             raise self._fault(record.row, error) from None
@@ -133,7 +147,8 @@ class _RecordIter(MXDataIter):
         if not path.exists():
             total = np.zeros(self._shape)
             for row in range(len(self._places)):
-                image = self._decoded(self._record(row), random.Random(row))[0]
+                record = self._record(row)
+                image = self._prepared(record, self._decoded(record), random.Random(row))[0]
                 total[:, : image.shape[1], : image.shape[2]] += image
             nd.save(path, {"mean_img": nd.array(total / max(1, len(self._places)))})
         stored = nd.load(path)
@@ -146,33 +161,51 @@ class _RecordIter(MXDataIter):
 
     def _read(self, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
         records = [self._record(row) for row in rows.tolist()]
-        seeds = [self._dice.getrandbits(64) for _ in records]
         batch = memory.empty((len(records), *self._shape), self._dtype)
         encoded = sum(len(record.contents) for record in records)
-        is_heavy = encoded + batch.size // 8 > _HEAVY_BYTES * len(records)
-        threads = self._threads if is_heavy else 1
-        length = min(max(_RUN_BYTES // batch[0].nbytes, 1), -(-len(records) // threads))
-        runs = [slice(start, start + length) for start in range(0, len(records), length)]
+        if encoded + batch.size // 8 > _HEAVY_BYTES * len(records):
+            labels = self._fill_in_threads(batch, records)
+        else:
+            labels = self._fill_in_turn(batch, records)
+        label = np.array(labels)
+        identifiers = np.array([record.identifier for record in records], np.uint64)
+        label = label[:, 0] if label.shape[1] == 1 else label
+        return nd.NDArray(batch, cpu()), nd.array(label), identifiers
+
+    def _fill_in_turn(self, batch: np.ndarray, records: list[_Record]) -> list[np.ndarray]:
+        """Put small images into `batch`, and return their labels.
+
+        They all draw from one generator, since seeding takes a third as long as decoding.
+        """
+        labels = []
+        for run in _runs(batch, 1):
+            # A loop that only decodes keeps the decoder's code in the processor's cache.
+            images = [self._decoded(record) for record in records[run]]
+            labels += self._fill(batch[run], zip(records[run], images, repeat(self._dice)))
+        return labels
+
+    def _fill_in_threads(self, batch: np.ndarray, records: list[_Record]) -> list[np.ndarray]:
+        """Do as `_fill_in_turn`. Each image has a seed, so the order of threads changes nothing."""
+        seeds = [self._dice.getrandbits(64) for _ in records]
 
         def fill(run: slice) -> list[np.ndarray]:
-            return self._fill(batch[run], records[run], seeds[run])
+            images, dice = map(self._decoded, records[run]), map(random.Random, seeds[run])
+            return self._fill(batch[run], zip(records[run], images, dice))
 
-        if threads == 1:
-            labels = list(map(fill, runs))
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                labels = list(pool.map(fill, runs))
-        label = nd.array(np.array([label for run in labels for label in run]))
-        identifiers = np.array([record.identifier for record in records], np.uint64)
-        return nd.NDArray(batch, cpu()), label, identifiers
+        runs = _runs(batch, self._threads)
+        if self._threads == 1:
+            return [label for labels in map(fill, runs) for label in labels]
+        with ThreadPoolExecutor(self._threads) as pool:
+            return [label for labels in pool.map(fill, runs) for label in labels]
 
-    def _fill(self, run: np.ndarray, records: list[_Record], seeds: list[int]) -> list[np.ndarray]:
-        """Put the images of `records` into `run`, a part of a batch, and return their labels."""
+    def _fill(
+        self, run: np.ndarray, sources: Iterable[tuple[_Record, np.ndarray, random.Random]]
+    ) -> list[np.ndarray]:
+        """Put decoded images into `run`, a part of a batch, and return their labels."""
         values = run if run.dtype in (uint8, float32) else np.empty(run.shape, float32)
-        labels, lightings, short, dice = [], [], {}, random.Random(0)
-        for place, (record, seed) in enumerate(zip(records, seeds)):
-            dice.seed(seed)  # Each image has a seed, so that the order of threads changes nothing.
-            image, label = self._decoded(record, dice)
+        labels, lightings, short = [], [], {}
+        for place, (record, decoded, dice) in enumerate(sources):
+            image, label = self._prepared(record, decoded, dice)
             if image.shape == self._shape:
                 values[place] = image
             else:
@@ -227,7 +260,7 @@ class ImageRecordIter(_RecordIter):
     ) -> tuple[np.ndarray, np.ndarray]:
         if len(label) != self._label_width:
             raise MXNetError(f"it has {len(label)} labels, and label_width is {self._label_width}")
-        return self._options.prepared(image, self._size, dice), label.squeeze()
+        return self._options.prepared(image, self._size, dice), label
 
 
 class ImageRecordUInt8Iter(ImageRecordIter):
