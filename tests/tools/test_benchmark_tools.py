@@ -12,26 +12,94 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from benchmark import compare, gpu_compare, on_minigluon, planning, report, weights
-from benchmark.workloads import CLASSES, WORKLOADS, target_of
+from benchmark import compare, flops, generate, gpu_compare, on_minigluon, planning, report, weights
+from benchmark.workloads import CLASSES, WORKLOADS, batches_of, inputs_of, target_of
+from hub_support import save_tiny_decoder
 
 from minigluon.support import config
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(x, marks=pytest.mark.slow) if x == "resnet18" else x for x in WORKLOADS],
-)
-def test_every_workload_takes_a_step(name, training):
-    workload = WORKLOADS[name]
-    with config.override(backend="reference"):
-        output = on_minigluon.prepare(workload, workload.tiny, training).step().asnumpy()
-    target = target_of(workload, workload.tiny)
-    assert output.shape == ((len(target), CLASSES) if workload.optimizer else target.shape)
-    assert np.isfinite(output).all() and output.any()
+LARGE = "resnet18", "mobilenet", "serve_resnet"
+NAMES = [pytest.param(x, marks=pytest.mark.slow) if x in LARGE else x for x in WORKLOADS]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_workload_takes_a_step(name, on_reference):
+    workload, size = WORKLOADS[name], WORKLOADS[name].tiny
+    expected = target_of(workload, size).shape
+    if workload.model in ("gpt", "generator"):
+        expected = size.shape if workload.forward_only else (*size.shape, size.words)
+    elif workload.forward_only or (workload.optimizer and not workload.squares):
+        expected = (size.shape[0], CLASSES)
+    for training in {False, not workload.forward_only}:
+        output = on_minigluon.prepare(workload, size, training).step().asnumpy()
+        assert output.shape == expected and np.isfinite(output).all() and output.any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gpt_train", "ragged_bert", "unet", "bilstm", *LARGE])
+def test_the_count_of_arithmetic_is_pytorchs(name):
+    torch = pytest.importorskip("torch", reason="the `peers` extra is not installed")
+    from benchmark import on_torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    workload, size = WORKLOADS[name], WORKLOADS[name].odd
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        model = on_torch.MODELS[workload.model](size)
+        for batch in batches_of(workload, size):
+            model(*(torch.from_numpy(x).to("meta") for x in inputs_of(workload, batch)))
+    masked = 0.05 if name == "gpt_train" else 0.001  # It counts the masked half of attention.
+    assert flops.of_step(workload, size, False) == pytest.approx(counter.get_total_flops(), masked)
+
+
+@pytest.mark.slow
+def test_the_peers_do_the_same_work_and_quick_rounds_share_a_process(tmp_path, monkeypatch):
+    for package in ("torch", "jax", "onnxruntime"):
+        pytest.importorskip(package, reason="the `peers` extra is not installed")
+    monkeypatch.setenv("MINIGLUON_BACKEND", "reference")
+    options = "serve_bert --peers torch jax onnxruntime --size tiny --rounds 2 --seconds 0 --quick"
+    assert compare.main([*options.split(), "--json", f"{tmp_path}/all.json"]) == 0
+    row = json.loads((tmp_path / "all.json").read_text())["workloads"]["serve_bert"]
+    assert len(row["frameworks"]) == 4 and row["of_peak"] > 0
+    for first, second in (x["rounds"] for x in row["frameworks"].values()):
+        assert first["first_step_s"] == second["first_step_s"] and first != second
+
+
+def test_the_share_of_the_peak_is_ours_over_the_best_rate():
+    def figures(*times):
+        rounds = [{"step_ms": x, "version": "1"} for x in times]
+        return {"step_ms": times[0], "cold_s": 1, "warm_s": 1, "peak_mib": 1, "rounds": rounds}
+
+    peak = report.Row("product", {"minigluon": figures(8), "jax": figures(5, 4)}, 8e8).best_rate
+    rows = [report.Row(x, {"minigluon": figures(2)}, n) for x, n in (("a", 1e8), ("b", None))]
+    table = report.markdown("Step", rows, ["minigluon"], peak)
+    assert "200 GFLOP/s" in table and "| a | 2.00 | - | 25% |\n| b | 2.00 | - |  |" in table
+
+
+@pytest.mark.slow
+def test_generating_is_reported_and_another_model_for_llama_cpp_is_caught(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("MINIGLUON_BACKEND", "reference")
+    folder, program = save_tiny_decoder(tmp_path / "model"), tmp_path / "llama-bench"
+    answer = {"samples_ts": [5, 7, 20], "model_n_params": 1, "build_commit": "a", "model_type": "Q"}
+    program.write_text(f"#!/bin/sh\necho '{json.dumps(answer)}'\n")
+    program.chmod(0o700)
+    options = f"--llama-bench {program} --gguf {program} --python false --tokens 2 --rounds 1"
+    assert generate.main([str(folder), *options.split(), "--text-tokens", "40"]) == 1
+    printed = capsys.readouterr().out
+    assert re.search(r"\| int8 \| [\d,.]+ \| llama.cpp \| 7.00 \| [\d,.]+ \|", printed)
+    for words in ("change the perplexity", "gives a token after", "transformers is missing"):
+        assert words in printed
+    assert "The parameter counts differ" in printed and "failed" not in printed
+
+
+@pytest.mark.parametrize("arguments", ["--tokens 0", "--llama-bench sh", "--python absent"])
+def test_bad_options_for_generating_are_refused(arguments):
+    with pytest.raises(SystemExit, match="2"):
+        generate.parse(arguments.split())
 
 
 def test_a_run_reports_our_figures_and_how_to_install_a_missing_peer(tmp_path, capsys):

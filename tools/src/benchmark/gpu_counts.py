@@ -94,7 +94,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--size", choices=SIZES, default="standard")
     size, lines = parser.parse_args(arguments).size, []
     count("mlp", "tiny")  # Which makes the handles that all workloads share.
-    for name in WORKLOADS:
+    for name, workload in WORKLOADS.items():
+        if workload.forward_only:
+            continue
         counts = count(name, size)
         mebibytes = [report.number(x / 2**20) for x in (counts.moved_bytes, counts.peak_bytes)]
         times = [report.number(x * 1e3) for x in (counts.plain_seconds, counts.seconds)]

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import minigluon as mx
 from benchmark import workloads
-from benchmark.workloads import CLASSES, DROPOUT, ON_CPU, Case, Setup, Size, Workload
+from benchmark.workloads import (
+    CLASSES,
+    DROPOUT,
+    GROUPS,
+    ON_CPU,
+    VISCOSITY,
+    Case,
+    Setup,
+    Size,
+    Workload,
+)
 from minigluon import autograd, gluon, nd
-from minigluon.gluon import HybridBlock, nn, rnn
+from minigluon.gluon import HybridBlock, model_zoo, nn, rnn
 
 VERSION = mx.__version__
 
@@ -99,14 +108,53 @@ class Decoder(HybridBlock):
         return scores, scores.argmax(1).astype("int32"), (position + 1) % self.length, updated
 
 
-class WithLoss(HybridBlock):
-    def __init__(self, model: HybridBlock) -> None:
+class UNet(HybridBlock):
+    def __init__(self, size: Size) -> None:
         super().__init__()
-        self.model, self.loss = model, gluon.loss.SoftmaxCrossEntropyLoss()
+        self.down, self.up = nn.HybridSequential(), nn.HybridSequential()
+        for path, stages in zip((self.down, self.up), workloads.unet_stages(size)):
+            for _, channels in stages:
+                path.add(stage := nn.HybridSequential())
+                for _ in range(2):
+                    stage.add(nn.Conv2D(channels, 3, padding=1, use_bias=False))
+                    stage.add(nn.GroupNorm(GROUPS, per_channel=True), nn.Activation("silu"))
+        self.pool, self.output = nn.AvgPool2D(2), nn.Conv2D(size.shape[1], 1, use_bias=False)
 
-    def hybrid_forward(self, F: Any, labels: Any, *inputs: Any) -> Any:
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        skips: list[Any] = []
+        for stage in self.down:
+            skips.append(stage(self.pool(skips[-1]) if skips else x))
+        x = skips.pop()
+        for stage in self.up:
+            x = stage(F.concat(F.UpSampling(x, scale=2, sample_type="nearest"), skips.pop()))
+        return self.output(x)
+
+
+class Pinn(HybridBlock):
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.net = nn.HybridSequential()
+        self.net.add(*(nn.Dense(size.hidden, "tanh") for _ in range(size.layers)), nn.Dense(1))
+
+    def hybrid_forward(self, F: Any, points: Any) -> Any:
+        points = points.detach()
+        points.attach_grad()
+        with autograd.record():
+            u = self.net(points)[:, 0]
+            (first,) = autograd.grad(u, points, create_graph=True)
+            (second,) = autograd.grad(first[:, 1], points, create_graph=True)
+            return first[:, 0] + u * first[:, 1] - VISCOSITY * second[:, 1]
+
+
+class WithLoss(HybridBlock):
+    def __init__(self, model: HybridBlock, squares: bool) -> None:
+        super().__init__()
+        self.model = model
+        self.loss = gluon.loss.L2Loss(2) if squares else gluon.loss.SoftmaxCrossEntropyLoss()
+
+    def hybrid_forward(self, F: Any, target: Any, *inputs: Any) -> Any:
         scores = self.model(*inputs)
-        return scores, self.loss(scores, labels).mean()
+        return scores, self.loss(scores, target).mean()
 
 
 def softmax(F: Any, scores: Any, mask: Any) -> Any:
@@ -141,6 +189,25 @@ def resnet50(size: Size) -> HybridBlock:
     return vision.get_resnet(1, 50, classes=CLASSES)
 
 
+def mobilenet(size: Size) -> HybridBlock:
+    from minigluon.gluon.model_zoo import vision
+
+    return vision.get_mobilenet(1, classes=CLASSES)
+
+
+def gpt(size: Size) -> HybridBlock:
+    sizes = {"n_embd": size.hidden, "n_layer": size.layers, "n_head": size.heads}
+    sizes |= {"vocab_size": size.words, "n_positions": size.shape[1]}
+    rates = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0)
+    return model_zoo.from_config({"model_type": "gpt2", **sizes, **rates})
+
+
+def recommender(size: Size) -> HybridBlock:
+    net = nn.HybridSequential()
+    net.add(nn.Embedding(size.words, size.hidden, sparse_grad=True), mlp(workloads.head_of(size)))
+    return net
+
+
 MODELS: dict[str, Callable[[Size], HybridBlock]] = {
     "gelu": Gelu,
     "dropout_add_norm": DropoutAddNorm,
@@ -155,6 +222,13 @@ MODELS: dict[str, Callable[[Size], HybridBlock]] = {
     "resnet50": resnet50,
     "decoder": Decoder,
     "small_operators": lambda size: nn.HybridLambda(small_operators),
+    "gpt": gpt,
+    "generator": gpt,
+    "mobilenet": mobilenet,
+    "unet": UNet,
+    "pinn": Pinn,
+    "recommender": recommender,
+    "product": lambda size: nn.Dense(size.hidden, use_bias=False),
 }
 
 
@@ -168,7 +242,7 @@ def arrays_of(
         nd.array(x, ctx, setup.dtype if x.dtype.kind == "f" else x.dtype) for x in arrays
     )
     for x, values in zip(inputs, arrays):
-        if not workload.optimizer and values.dtype.kind == "f":
+        if not workload.optimizer and not workload.forward_only and values.dtype.kind == "f":
             x.attach_grad()
     return inputs, target
 
@@ -196,20 +270,23 @@ def release_memory() -> None:
 
 def prepare(workload: Workload, size: Size, training: bool, setup: Setup = ON_CPU) -> Case:
     """Build the model and its inputs, and return the step that is timed."""
-    model = MODELS[workload.model](size)
+    model: Any = MODELS[workload.model](size)
     model.cast(setup.dtype)
     model.initialize(mx.init.Normal(0.02), mx.Context(setup.device))
-    inputs, target = arrays_of(workload, size, setup)
+    arrays = [arrays_of(workload, each, setup) for each in workloads.batches_of(workload, size)]
     trained = [p for p in model.collect_params().values() if p.grad_req != "null"]
     if not training:
         model.collect_params().setattr("grad_req", "null")
-    net = WithLoss(model) if training and workload.optimizer else model
+    net = WithLoss(model, workload.squares) if training and workload.optimizer else model
     net.hybridize(not workload.eager)
 
-    def infer() -> Any:
+    def infer(_: nd.NDArray, *inputs: nd.NDArray) -> Any:
         return net(*inputs)
 
-    def differentiate() -> Any:
+    def generate(_: nd.NDArray, prompt: nd.NDArray) -> Any:
+        return model.generate(prompt, size.shape[1] - prompt.shape[1], stop_tokens=())
+
+    def differentiate(target: nd.NDArray, *inputs: nd.NDArray) -> Any:
         with autograd.record():
             output = net(*inputs)
         output.backward(target)
@@ -222,12 +299,14 @@ def prepare(workload: Workload, size: Size, training: bool, setup: Setup = ON_CP
         trainer.step(1)
         return scores
 
-    step = differentiate if training else infer
-    if workload.model == "decoder":
-        step = decoding(model, size, setup)
+    function: Callable[..., Any] = differentiate if training else infer
+    if workload.model == "generator":
+        function = generate
     elif training and workload.optimizer:
         options = {"learning_rate": workloads.LEARNING_RATE}
         trainer = gluon.Trainer(model.collect_params(), workload.optimizer, options)
-        learn: Callable[..., Any] = mx.hybridize(train) if workload.whole_step else train
-        step = functools.partial(learn, target, *inputs)
+        function = mx.hybridize(train) if workload.whole_step else train
+    step = workloads.in_turn(function, [(target, *inputs) for inputs, target in arrays])
+    if workload.model == "decoder":
+        step = decoding(model, size, setup)
     return Case(step, lambda: sum(p.data().size for p in trained))

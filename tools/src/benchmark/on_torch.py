@@ -13,7 +13,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark import workloads
-from benchmark.workloads import CLASSES, DROPOUT, ON_CPU, STAGES, Case, Setup, Size, Workload
+from benchmark.workloads import (
+    CLASSES,
+    DROPOUT,
+    GROUPS,
+    ON_CPU,
+    STAGES,
+    VISCOSITY,
+    Case,
+    Setup,
+    Size,
+    Workload,
+)
 
 VERSION = torch.__version__
 
@@ -107,7 +118,8 @@ class Bert(nn.Module):
         self.pooler, self.classifier = nn.Linear(width, width), nn.Linear(width, CLASSES)
 
     def forward(self, tokens: Tensor, types: Tensor, mask: Tensor) -> Tensor:
-        x = self.dropout(self.norm(self.words(tokens) + self.types(types) + self.positions))
+        x = self.words(tokens) + self.types(types) + self.positions[: tokens.shape[1]]
+        x = self.dropout(self.norm(x))
         visible = mask[:, None, None, :] != 0
         for layer in self.layers:
             x = layer(x, visible)
@@ -157,9 +169,100 @@ class Decoder(nn.Module):
         return scores
 
 
-def normalized(before: int, after: int, side: int, stride: int, bias: bool = False) -> nn.Module:
-    convolution = nn.Conv2d(before, after, side, stride, side // 2, bias=bias)
+class GptLayer(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.norm = heads, nn.LayerNorm(width)
+        self.project, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        expand, contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.feed = nn.Sequential(nn.LayerNorm(width), expand, nn.GELU("tanh"), contract)
+
+    def forward(self, x: Tensor, cache: Tensor | None, start: int) -> Tensor:
+        heads = self.project(self.norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = heads.unbind()
+        if cache is not None:
+            end = start + x.shape[1]
+            cache[..., start:end, :] = heads[1:]
+            key, value = cache[..., :end, :].unbind()
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=x.shape[1] > 1)
+        x = x + self.mix(mixed.transpose(1, 2).flatten(2))
+        return x + self.feed(x)
+
+
+class Gpt(nn.Module):
+    """GPT-2. With a `cache`, the tokens are a prompt or a single one, and the last is scored."""
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.words = nn.Embedding(size.words, size.hidden)
+        self.positions = nn.Parameter(torch.randn(size.shape[1], size.hidden) * 0.02)
+        self.layers = nn.ModuleList(GptLayer(size.hidden, size.heads) for _ in range(size.layers))
+        self.norm = nn.LayerNorm(size.hidden)
+        nn.init.normal_(self.words.weight, std=0.02)  # Large scores would make denormals.
+
+    def forward(self, tokens: Tensor, cache: list[Tensor] | None = None, start: int = 0) -> Tensor:
+        x = self.words(tokens) + self.positions[start : start + tokens.shape[1]]
+        for number, layer in enumerate(self.layers):
+            x = layer(x, cache[number] if cache else None, start)
+        return functional.linear(self.norm(x[:, -1:] if cache else x), self.words.weight)
+
+
+class UNet(nn.Module):
+    def __init__(self, size: Size) -> None:
+        def stage(before: int, after: int) -> nn.Module:
+            layers = []
+            for channels in (before, after):
+                layers.append(nn.Conv2d(channels, after, 3, padding=1, bias=False))
+                layers += nn.GroupNorm(GROUPS, after), nn.SiLU()
+            return nn.Sequential(*layers)
+
+        super().__init__()
+        paths = workloads.unet_stages(size)
+        self.down, self.up = (nn.ModuleList(stage(*x) for x in path) for path in paths)
+        self.output = nn.Conv2d(size.hidden, size.shape[1], 1, bias=False)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips: list[Tensor] = []
+        for stage in self.down:
+            skips.append(stage(functional.avg_pool2d(skips[-1], 2) if skips else x))
+        x = skips.pop()
+        for stage in self.up:
+            x = stage(torch.cat([functional.interpolate(x, scale_factor=2), skips.pop()], 1))
+        return self.output(x)
+
+
+class Pinn(nn.Module):
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        widths = [2, *[size.hidden] * (size.layers - 1)]
+        hidden = [nn.Sequential(nn.Linear(width, size.hidden), nn.Tanh()) for width in widths]
+        self.net = nn.Sequential(*hidden, nn.Linear(size.hidden, 1))
+
+    def forward(self, points: Tensor) -> Tensor:
+        def slopes(points: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+            u, backward = torch.func.vjp(self.net, points)
+            (first,) = backward(torch.ones_like(u))
+            return first[:, 1].sum(), (u, first)
+
+        if torch.compiler.is_compiling():  # It refuses `create_graph`.
+            second, (u, first) = torch.func.grad(slopes, has_aux=True)(points)
+        else:
+            with torch.inference_mode(False):
+                u = self.net(points := points.detach().requires_grad_())
+                (first,) = torch.autograd.grad(u.sum(), points, create_graph=True)
+                (second,) = torch.autograd.grad(first[:, 1].sum(), points, create_graph=True)
+        return first[:, 0] + u[:, 0] * first[:, 1] - VISCOSITY * second[:, 1]
+
+
+def normalized(before: int, after: int, side: int, stride: int, **options: Any) -> nn.Module:
+    convolution = nn.Conv2d(before, after, side, stride, side // 2, **{"bias": False, **options})
     return nn.Sequential(convolution, nn.BatchNorm2d(after))
+
+
+def classifier(layers: list[nn.Module], channels: int) -> nn.Module:
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, CLASSES)
+    return nn.Sequential(*layers, *head).to(memory_format=torch.channels_last)
 
 
 class ResidualUnit(nn.Module):
@@ -180,8 +283,7 @@ def resnet18(size: Size) -> nn.Module:
     layers = [nn.Conv2d(3, STAGES[0], 3, padding=1, bias=False)]
     for before, after in zip((STAGES[0], *STAGES), STAGES):
         layers += ResidualUnit(before, after), ResidualUnit(after, after)
-    layers += nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(STAGES[-1], CLASSES)
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    return classifier(layers, STAGES[-1])
 
 
 class Bottleneck(nn.Module):
@@ -202,21 +304,27 @@ class Bottleneck(nn.Module):
 
 
 def resnet50(size: Size) -> nn.Module:
-    channels = STAGES[0]
-    layers = [normalized(3, channels, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]
-    for inner, units, stride in zip(STAGES, (3, 4, 6, 3), (1, 2, 2, 2)):
-        for unit in range(units):
-            layers.append(Bottleneck(channels, inner, 1 if unit else stride))
-            channels = 4 * inner
-    return nn.Sequential(
-        *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, CLASSES)
-    )
+    stem = normalized(3, STAGES[0], 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)
+    return classifier([*stem, *(Bottleneck(*x) for x in workloads.BOTTLENECKS)], 4 * STAGES[-1])
+
+
+def mobilenet(size: Size) -> nn.Module:
+    layers = [normalized(3, workloads.SEPARABLE[0][0], 3, 2), nn.ReLU(True)]
+    for before, after, stride in workloads.SEPARABLE:
+        layers += normalized(before, before, 3, stride, groups=before), nn.ReLU(True)
+        layers += normalized(before, after, 1, 1), nn.ReLU(True)
+    return classifier(layers, after)
 
 
 def mlp(size: Size) -> nn.Module:
     wide, narrow = size.hidden, size.hidden // 2
     hidden = nn.Linear(size.shape[-1], wide), nn.ReLU(), nn.Linear(wide, narrow), nn.ReLU()
     return nn.Sequential(*hidden, nn.Linear(narrow, CLASSES))
+
+
+def recommender(size: Size) -> nn.Module:
+    table = nn.Embedding(size.words, size.hidden, sparse=True)
+    return nn.Sequential(table, nn.Flatten(), mlp(workloads.head_of(size)))
 
 
 MODELS: dict[str, Callable[[Size], nn.Module]] = {
@@ -233,6 +341,13 @@ MODELS: dict[str, Callable[[Size], nn.Module]] = {
     "resnet50": resnet50,
     "decoder": Decoder,
     "small_operators": lambda size: SmallOperators(),
+    "gpt": Gpt,
+    "generator": Gpt,
+    "mobilenet": mobilenet,
+    "unet": UNet,
+    "pinn": Pinn,
+    "recommender": recommender,
+    "product": lambda size: nn.Linear(size.shape[-1], size.hidden, bias=False),
 }
 
 
@@ -254,8 +369,8 @@ def placed(model: nn.Module, setup: Setup) -> nn.Module:
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.float()
-        elif isinstance(layer, nn.Conv2d) and setup.precision != "float32":
-            layer.to(memory_format=torch.channels_last)  # Which only tensor cores gain from.
+        elif isinstance(layer, nn.Conv2d) and setup.precision == "float32":
+            layer.to(memory_format=torch.contiguous_format)  # Only tensor cores gain otherwise.
     return model
 
 
@@ -270,40 +385,60 @@ def prepare(
     """Build the model and its inputs, and return the timed step. `mode` is torch.compile's."""
     training = training and workload.model != "decoder"
     model = placed(MODELS[workload.model](size).train(training), setup)
-    inputs = [tensor_of(x, setup) for x in workloads.inputs_of(workload, size)]
-    target = tensor_of(workloads.target_of(workload, size), setup)
+    batches = []
+    for each in workloads.batches_of(workload, size):
+        arrays = workloads.target_of(workload, each), *workloads.inputs_of(workload, each)
+        target, *inputs = (tensor_of(x, setup) for x in arrays)
+        batches.append([target if target.is_floating_point() else target.long(), *inputs])
 
-    def with_loss(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def with_loss(target: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         scores = model(*inputs)
-        return scores.detach(), functional.cross_entropy(scores, target)
+        if workload.squares:
+            return scores.detach(), functional.mse_loss(scores, target)
+        return scores.detach(), functional.cross_entropy(scores.flatten(0, -2), target.flatten())
 
-    def infer() -> Any:
+    def infer(_: Tensor, *inputs: Tensor) -> Any:
         with torch.inference_mode():
             return net(*inputs)
 
-    def differentiate() -> Any:
+    def generate(_: Tensor, prompt: Tensor) -> Any:
+        (batch, length), texts, start = size.shape, [prompt.long()], 0
+        shape = 2, batch, size.heads, length, size.hidden // size.heads
+        with torch.inference_mode():
+            cache = [torch.empty(shape) for _ in range(size.layers)]
+            for end in range(prompt.shape[1], length):
+                texts.append(net(texts[-1], cache, start).argmax(-1))
+                start = end
+            return torch.cat(texts, 1)
+
+    def differentiate(target: Tensor, *inputs: Tensor) -> Any:
         output = net(*inputs)
         torch.autograd.grad(output, leaves, target)
         return output
 
-    def train() -> Any:
+    def train(*batch: Tensor) -> Any:
         optimizer.zero_grad()
-        scores, loss = net(*inputs)
+        scores, loss = net(*batch)
         loss.backward()
         optimizer.step()
         return scores
 
-    net, step = model, infer
+    net = model
+    function: Callable[..., Any] = generate if workload.model == "generator" else infer
     if training and workload.optimizer:
         kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[workload.optimizer]
-        optimizer = kind(model.parameters(), workloads.LEARNING_RATE, fused=True)
-        net, step, target = with_loss, train, target.long()
+        is_dense = workload.model != "recommender"  # The fused ones refuse sparse gradients.
+        optimizer = kind(model.parameters(), workloads.LEARNING_RATE, fused=is_dense)
+        net, function = with_loss, train
     elif training:
         leaves = [
             *model.parameters(),
             *(x.requires_grad_() for x in inputs if x.is_floating_point()),
         ]
-        step = differentiate
+        function = differentiate
     if mode:
-        net = torch.compile(net, mode=mode)
+        # Freezing makes the weights constants, which are then folded and packed.
+        settings = {"options": {"freezing": True}} if workload.forward_only else {"mode": mode}
+        net = torch.compile(net, **settings)
+    step = workloads.in_turn(function, batches)
     return Case(step, lambda: sum(p.numel() for p in model.parameters()))

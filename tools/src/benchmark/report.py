@@ -14,6 +14,19 @@ OURS = "minigluon"
 class Row(NamedTuple):
     title: str
     figures: dict[str, dict[str, Any]]  # By framework, for those that ran.
+    flops: float | None = None  # Of a step, if its time goes to products.
+
+    @property
+    def best_rate(self) -> float | None:
+        """The FLOP/s of the fastest round of any framework."""
+        times = [each["step_ms"] for x in self.figures.values() for each in x["rounds"]]
+        return 1e3 * self.flops / min(times) if self.flops and times else None
+
+    def share_of(self, peak: float | None) -> float | None:
+        """Return our FLOP/s over `peak`."""
+        if not (peak and self.flops and OURS in self.figures):
+            return None
+        return 1e3 * self.flops / self.figures[OURS]["step_ms"] / peak
 
     @property
     def lead(self) -> float | None:
@@ -34,12 +47,16 @@ def number(x: float | None) -> str:
     return "-" if x is None else f"{x:,.0f}" if x >= 100 else f"{x:#.3g}".rstrip(".")
 
 
-def table(heading: str, columns: list[str], lines: list[list[str]]) -> str:
-    lines = [["Workload", *columns], ["---", *["---:"] * len(columns)], *lines]
+def table(heading: str, columns: list[str], lines: list[list[str]], rows: str = "Workload") -> str:
+    lines = [[rows, *columns], ["---", *["---:"] * len(columns)], *lines]
     return "\n".join([heading, "", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
-def markdown(title: str, rows: list[Row], frameworks: list[str]) -> str:
+def versions(by_name: dict[str, str]) -> str:
+    return f"Versions: {', '.join(f'{name} {version}' for name, version in by_name.items())}."
+
+
+def markdown(title: str, rows: list[Row], frameworks: list[str], peak: float | None = None) -> str:
     """Return tables of step time, first steps and memory, and the frameworks' versions."""
 
     def lines(*keys: str) -> list[list[str]]:
@@ -50,22 +67,30 @@ def markdown(title: str, rows: list[Row], frameworks: list[str]) -> str:
 
     steps = [[*line, number(row.lead)] for line, row in zip(lines("step_ms"), rows)]
     steps.append(["Geometric mean", *[""] * len(frameworks), number(mean_lead(rows))])
-    lead = "The lead is the fastest peer's time over ours."
-    versions = {name: x["rounds"][0]["version"] for row in rows for name, x in row.figures.items()}
+    columns, lead = [*frameworks, "Lead"], "The lead is the fastest peer's time over ours."
+    if peak:
+        columns.append("Of peak")
+        lead += f" The peak is a large product's {number(peak / 1e9)} GFLOP/s."
+        for line, share in zip(steps, [*(row.share_of(peak) for row in rows), None]):
+            line.append(f"{share:.0%}" if share else "")
+    ran = {name: x["rounds"][0]["version"] for row in rows for name, x in row.figures.items()}
     parts = [
-        table(f"{title}: median, in ms. {lead}", [*frameworks, "Lead"], steps),
+        table(f"{title}: median, in ms. {lead}", columns, steps),
         table("First step, in s: empty / warm cache.", frameworks, lines("cold_s", "warm_s")),
         table("Peak memory of the whole process, in MiB.", frameworks, lines("peak_mib")),
-        f"Versions: {', '.join(f'{name} {version}' for name, version in versions.items())}.",
+        versions(ran),
     ]
     return "\n\n".join(parts)
 
 
-def as_json(title: str, rows: list[Row], notes: list[str]) -> str:
+def as_json(title: str, rows: list[Row], peak: float | None, notes: list[str]) -> str:
     """Return every figure, each round's included."""
-    workloads = {row.title: {"lead": row.lead, "frameworks": row.figures} for row in rows}
-    whole = {"title": title, "workloads": workloads, "mean_lead": mean_lead(rows), "notes": notes}
-    return json.dumps(whole, indent=2) + "\n"
+    workloads = {
+        row.title: {"lead": row.lead, "of_peak": row.share_of(peak), "frameworks": row.figures}
+        for row in rows
+    }
+    whole = {"title": title, "workloads": workloads, "mean_lead": mean_lead(rows)}
+    return json.dumps({**whole, "peak_flops": peak, "notes": notes}, indent=2) + "\n"
 
 
 def chart(title: str, rows: list[Row]) -> str:

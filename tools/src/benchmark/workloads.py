@@ -1,13 +1,18 @@
 """What every framework is asked to do: the workloads, their sizes and their inputs.
 
-A training step of a whole model is forward, mean cross-entropy, backward and the optimizer. That
-of a part is forward, then backward from a fixed gradient to its parameters and floating inputs.
-A step of a decoder reads one token, adds it to a cache of fixed length, and picks the next.
+A training step of a whole model is forward, the mean loss, backward and the optimizer. That of a
+part is forward, then backward from a fixed gradient to its parameters and floating inputs.
+A step of "generator" reads a prompt and picks each further token, with a cache that grows.
+One of "decoder" reads one token, adds it to a cache of fixed length, and picks the next.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +22,15 @@ CLASSES = 10
 DROPOUT = 0.1
 LEARNING_RATE = 1e-4
 EAGER_REPEATS = 25  # Of four operators.
+GROUPS = 4  # Of the U-Net's norms.
+VISCOSITY = 0.01
 STAGES = (64, 128, 256, 512)  # ResNet-18's channels.
+# ResNet-50's units, each with its input channels, inner channels and stride.
+_INNER = [inner for inner, units in zip(STAGES, (3, 4, 6, 3)) for _ in range(units)]
+BOTTLENECKS = [(64, 64, 1), *((4 * a, b, b // a) for a, b in itertools.pairwise(_INNER))]
+# MobileNet's, each with its input channels, output channels and stride.
+_WIDTHS = (64, 128, 128, 256, 256, *[512] * 6, 1024, 1024)
+SEPARABLE = [(32, 64, 1), *((a, b, b // a) for a, b in itertools.pairwise(_WIDTHS))]
 
 
 class Size(NamedTuple):
@@ -38,6 +51,9 @@ class Workload(NamedTuple):
     optimizer: str | None = None  # "sgd" or "adam" for a whole model, None for a part.
     eager: bool = False  # Runs one operator at a time, in every framework.
     whole_step: bool = False  # minigluon hybridizes the step, as JAX always does.
+    squares: bool = False  # The loss is the squared error, in place of cross-entropy.
+    ragged: bool = False  # A step takes several batches, each of another length.
+    forward_only: bool = False
 
 
 class Setup(NamedTuple):
@@ -105,7 +121,72 @@ WORKLOADS = {
     "eager_ops": Workload(
         "small_operators", Size((2, 3)), Size((8, 16)), Size((5, 13)), eager=True
     ),
+    "gpt_train": Workload(
+        "gpt", _BERT_TINY, Size((4, 256), 256, 4, 4, 8192), Size((3, 141), 180, 3, 5, 5003), "adam"
+    ),
+    # The shape is the batch and the text's final length. An eighth of the text is the prompt.
+    "gpt_decode": Workload(
+        "generator",
+        Size((1, 9), 8, 1, 2, 30),
+        Size((1, 96), 512, 6, 8, 16384),
+        Size((3, 61), 360, 3, 5, 9001),
+        forward_only=True,
+    ),
+    "ragged_bert": Workload(
+        "bert",
+        _BERT_TINY,
+        Size((8, 96), 256, 2, 4, 8192),
+        Size((5, 71), 180, 2, 5, 5003),
+        "adam",
+        ragged=True,
+    ),
+    "mobilenet": Workload(
+        "mobilenet", Size((2, 3, 8, 8)), Size((8, 3, 128, 128)), Size((5, 3, 91, 77)), "sgd"
+    ),
+    "unet": Workload(
+        "unet",
+        Size((2, 3, 4, 4), 4, 2),
+        Size((4, 3, 64, 64), 32, 3),
+        Size((3, 3, 44, 52), 20, 3),
+        "adam",
+        squares=True,
+    ),
+    # A network of (t, x) is fitted to Burgers' equation, which takes its second derivative.
+    "pinn": Workload(
+        "pinn",
+        Size((3, 2), 4, 2),
+        Size((2048, 2), 64, 4),
+        Size((1301, 2), 45, 3),
+        "adam",
+        whole_step=True,
+        squares=True,
+    ),
+    # Each example reads several rows of a large table, and only those are updated.
+    "recommender": Workload(
+        "recommender",
+        Size((2, 3), 4, words=30),
+        Size((1024, 24), 32, words=1_000_000),
+        Size((701, 13), 21, words=300_007),
+        "sgd",
+    ),
+    "serve_resnet": Workload(
+        "resnet50",
+        Size((1, 3, 8, 8)),
+        Size((1, 3, 224, 224)),
+        Size((3, 3, 141, 173)),
+        forward_only=True,
+    ),
+    "serve_bert": Workload(
+        "bert",
+        _BERT_TINY,
+        Size((1, 128), 384, 6, 12, 30522),
+        Size((3, 45), 312, 4, 6, 9001),
+        forward_only=True,
+    ),
 }
+# The machine's peak is the speed of this product in the fastest framework.
+_SQUARE = Size((2048, 2048), 2048)
+PRODUCT = Workload("product", Size((8, 8), 8), _SQUARE, _SQUARE, forward_only=True)
 
 
 def _resized(name: str, standard: Size, odd: Size) -> Workload:
@@ -137,6 +218,44 @@ GPU_WORKLOADS = {
 }
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def sized(name: str, size: str, batch: int | None) -> tuple[Workload, Size]:
+    """Return a workload for the CPU, or "product", and its sizes, perhaps with another batch."""
+    workload = PRODUCT if name == "product" else WORKLOADS[name]
+    sizes = getattr(workload, size)
+    return workload, sizes._replace(shape=(batch or sizes.shape[0], *sizes.shape[1:]))
+
+
+def batches_of(workload: Workload, size: Size) -> list[Size]:
+    """Return the sizes of the batches that one step takes."""
+    if not workload.ragged:
+        return [size]
+    batch, longest = size.shape
+    lengths = [max(2, round(share * longest)) for share in (1, 0.3, 0.8, 0.45, 0.6)]
+    return [size._replace(shape=(batch, length)) for length in lengths]
+
+
+def in_turn(function: Callable[..., Any], batches: Iterable[Iterable[Any]]) -> Callable[[], Any]:
+    """Return a step that calls `function` on the arguments of each batch."""
+    calls = [functools.partial(function, *arguments) for arguments in batches]
+    return calls[0] if len(calls) == 1 else lambda: [call() for call in calls][-1]
+
+
+def head_of(size: Size) -> Size:
+    """Return the sizes of the MLP that reads a recommender's rows, side by side."""
+    return Size((size.shape[0], size.shape[1] * size.hidden), 4 * size.hidden)
+
+
+def unet_stages(size: Size) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
+    """Return the input and output channels of each stage on the way down, and on the way up."""
+    widths = [size.hidden << level for level in range(size.layers)]
+    up = [(wide + narrow, narrow) for wide, narrow in itertools.pairwise(reversed(widths))]
+    return list(itertools.pairwise([size.shape[1], *widths])), up
+
+
 def inputs_of(workload: Workload, size: Size) -> list[np.ndarray]:
     """Return the model's inputs: the same numbers for every framework."""
     rng, (batch, *_, last) = np.random.default_rng(0), size.shape
@@ -144,6 +263,10 @@ def inputs_of(workload: Workload, size: Size) -> list[np.ndarray]:
     mask = (np.arange(last) < lengths).astype(np.int32)  # 0 marks padding.
     if workload.model == "decoder":
         return []
+    if workload.model == "generator":
+        return [rng.integers(0, size.words, (batch, last // 8), np.int32)]
+    if workload.model in ("gpt", "recommender"):
+        return [rng.integers(0, size.words, size.shape, np.int32)]
     if workload.model == "bert":
         types = rng.integers(0, 2, size.shape, np.int32)
         return [rng.integers(0, size.words, size.shape, np.int32), types, mask]
@@ -158,8 +281,12 @@ def inputs_of(workload: Workload, size: Size) -> list[np.ndarray]:
 
 
 def target_of(workload: Workload, size: Size) -> np.ndarray:
-    """Return a whole model's labels, or the gradient of a part's output."""
+    """Return what a whole model should give, or the gradient of a part's output."""
     rng = np.random.default_rng(1)
+    if workload.squares:
+        return rng.standard_normal(size.shape[0] if workload.model == "pinn" else size.shape, "f")
+    if workload.model == "gpt":
+        return rng.integers(0, size.words, size.shape, np.int32)
     if workload.optimizer:
         return rng.integers(0, CLASSES, size.shape[0], np.int32)
     widths = {"bilstm": 2 * size.hidden, "cell": size.hidden}

@@ -18,7 +18,11 @@ from pathlib import Path
 from benchmark.workloads import WORKLOADS
 
 _TOOLS = Path(__file__).resolve().parents[1]
-_MODELS = [name for name, x in WORKLOADS.items() if not x.eager and not x.whole_step]
+_MODELS = [
+    name
+    for name, x in WORKLOADS.items()
+    if not (x.eager or x.whole_step or x.ragged or x.forward_only)
+]
 Steps = list[tuple[str, str]]  # The operators and the source of each.
 
 
