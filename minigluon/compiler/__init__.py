@@ -11,8 +11,10 @@ A graph goes through these passes, in this order. `runtime.program.Program` star
     fuse.sink.sink_views                 Views move toward the inputs
     fuse.outputs.give_outputs_nodes      One node writes each result
     fuse.segment.segment                 Nodes are grouped into kernels
+    fuse.epilogues.with_epilogues        A product is paired with the kernel that reads it
     fuse.arena.pack                      Temporaries share memory, once each has its layout
     backend.compiling.compile_plan       Source is generated and compiled
 
+For prediction, `fuse.channels_last` comes before all these, and `fuse.hoisting` after the first.
 The same passes run on free sizes: see `sizes` for what that asks of them.
 """

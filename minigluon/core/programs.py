@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigluon.compiler import ir
@@ -91,12 +92,21 @@ def program_of(
     ctx: Context,
     imperative: bool,
     dependencies: Dependencies | None = None,
+    parameters: Sequence[int] = (),
 ) -> ArrayProgram:
-    """Return the program that computes `outputs`, with the effects that `scope` gathered."""
+    """Return the program that computes `outputs`, with the effects that `scope` gathered.
+
+    One that is never recorded may name its `parameters`: the inputs that seldom change.
+    """
     updates = {i: scope.updates[value] for i, value in enumerate(inputs) if value in scope.updates}
     key = [scope.key] if scope.draws else []
     graph = Graph((*inputs, *key), (*outputs, *updates.values()))
+    parameters = [at for at in parameters if at not in updates]
+    if parameters:
+        graph = ctx.device.for_prediction(graph)
     program = ArrayProgram(graph, ctx, list(updates), scope.draws, imperative)
+    if parameters:
+        program.prediction = Prediction.of(program, parameters)
     program.bytes = _BYTES_OF_A_PROGRAM + _BYTES_OF_A_VALUE * (len(inputs) + len(graph.nodes))
     program.dependencies = dependencies
     if dependencies is not None and any(dependencies.feeds):

@@ -17,6 +17,7 @@ from minigluon.compiler.backend.cuda.executable import wait_for
 from minigluon.compiler.backend.cuda.library import GpuLibrary
 from minigluon.compiler.fuse.attention import with_attention_named
 from minigluon.compiler.fuse.attention_blocks import in_blocks_of_queries
+from minigluon.compiler.fuse.channels_last import with_channels_last
 from minigluon.compiler.fuse.checked_writes import with_writes_checked
 from minigluon.compiler.fuse.layout import Options
 from minigluon.compiler.fuse.library import PLAIN
@@ -69,6 +70,10 @@ class Device(abc.ABC):
     def prepare(self, graph: Graph) -> Graph:
         """Run its passes that come before differentiation, since they decide what is saved."""
 
+    def for_prediction(self, graph: Graph) -> Graph:
+        """Run its passes, before those, that suit only a graph whose parameters seldom change."""
+        return graph
+
     @abc.abstractmethod
     def plan_options(self, fuses: bool, saved: int) -> Options:
         """Return how to plan a graph whose last `saved` results only a backward pass reads."""
@@ -100,8 +105,11 @@ class Cpu(Device):
     def prepare(self, graph: Graph) -> Graph:
         return decompose(without_widening(with_attention_named(graph)), PLAIN.has_routine)
 
+    def for_prediction(self, graph: Graph) -> Graph:
+        return with_channels_last(graph)
+
     def plan_options(self, fuses: bool, saved: int) -> Options:
-        return Options(fuses)
+        return Options(fuses, epilogues=fuses)
 
 
 @dataclasses.dataclass(frozen=True)

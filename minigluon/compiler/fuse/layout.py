@@ -20,6 +20,7 @@ from typing import NamedTuple
 from minigluon.compiler.fuse import arena
 from minigluon.compiler.fuse.builder import PlanBuilder
 from minigluon.compiler.fuse.calls import CallPlanner
+from minigluon.compiler.fuse.epilogues import buffers_in_use, with_epilogues
 from minigluon.compiler.fuse.library import PLAIN, Library
 from minigluon.compiler.fuse.operands import with_operands_copied
 from minigluon.compiler.fuse.outputs import give_outputs_nodes
@@ -42,6 +43,7 @@ class Options(NamedTuple):
     library: Library = PLAIN
     saved: int = 0  # So many of the last results are for the backward pass, and may lie anyhow.
     passes: Sequence[Callable[[Graph], Graph]] = ()  # The device's own, which run first.
+    epilogues: bool = False  # Whether the library's products can run them.
 
 
 _DEFAULT = Options()
@@ -76,8 +78,9 @@ def make_plan(
             plan.copy(value, plan.locations[state])
 
     sizes = [value.size * value.dtype.itemsize for value, _ in plan.temporaries]
-    uses = [[pointer.buffer for pointer in step.pointers] for step in plan.steps]
-    offsets, total = arena.pack(uses, plan.first_temporary, sizes)
+    if options.epilogues:
+        plan.steps = with_epilogues(plan.steps, len(graph.inputs), plan.first_temporary)
+    offsets, total = arena.pack(buffers_in_use(plan.steps), plan.first_temporary, sizes)
     saved = [
         plan.locations[value].access if value in plan.claimed else Access.dense(value.size)
         for value in results[count - options.saved :]
@@ -92,7 +95,10 @@ def _add_steps(
     def plan_body(body: Graph, accesses: Sequence[Access]) -> Plan:
         return make_plan(body, accesses, (), options._replace(saved=0))
 
-    calls, kernels = CallPlanner(plan, options.library), KernelPlanner(plan, groups, states)
+    calls, kernels = (
+        CallPlanner(plan, options.library),
+        KernelPlanner(plan, groups, states, options.library),
+    )
     writes = WritePlanner(plan, groups, states)
     step_of: dict[Group, Kernel | LibraryCall | Repeat] = {}
     for (_, are_loops), run in itertools.groupby(groups, _stage_and_kind):

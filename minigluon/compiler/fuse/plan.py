@@ -106,6 +106,11 @@ class Kernel:
     pointers: list[Pointer]
     checks: list[Value]  # The `require` node of each fault code, from 1.
     origins: list[Origin]
+    product: int = -1  # In an epilogue, the pointer to the result of the step before it.
+
+    @property
+    def is_epilogue(self) -> bool:
+        return self.product >= 0
 
     def lines_of(self, *ops: str) -> dict[int, Instruction]:
         """Return the instructions that are one of `ops`, by number."""
@@ -115,7 +120,14 @@ class Kernel:
     def form(self) -> Hashable:
         """All that its code and its arguments depend on."""
         dtypes = tuple(pointer.dtype for pointer in self.pointers)
-        return self.sizes, self.reduced, self.fastest, tuple(self.instructions), dtypes
+        return (
+            self.sizes,
+            self.reduced,
+            self.fastest,
+            tuple(self.instructions),
+            dtypes,
+            self.product,
+        )
 
     @property
     def written(self) -> set[int]:
@@ -131,7 +143,8 @@ class Kernel:
     def __str__(self) -> str:
         read = (self.pointers[x.pointer].buffer for x in self.lines_of("load", "random").values())
         ops = " ".join(line.op for line in self.instructions if line.op not in POSITIONS)
-        return f"{_named(sorted(self.written))} = kernel({_named(read)}) over {self.sizes}: {ops}"
+        kind = "epilogue" if self.is_epilogue else "kernel"
+        return f"{_named(sorted(self.written))} = {kind}({_named(read)}) over {self.sizes}: {ops}"
 
 
 class Binding(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -58,8 +59,8 @@ def _step_with_numbers(step: Step, numbers: Any) -> Step:
         sizes, instructions, pointers, attributes = numbers
         pairs = zip(step.checks, attributes)
         checks = [Value(x.op, (), (), x.dtype, attrs, x.origin) for x, attrs in pairs]
-        return Kernel(
-            sizes, step.reduced, step.fastest, instructions, pointers, checks, step.origins
+        return dataclasses.replace(
+            step, sizes=sizes, instructions=instructions, pointers=pointers, checks=checks
         )
     if isinstance(step, LibraryCall):
         return numbers.call(step.origins)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from minigluon.compiler.fuse.builder import PlanBuilder
 from minigluon.compiler.fuse.edges import is_column_reduction
 from minigluon.compiler.fuse.kernel import KernelBuilder, read_by
+from minigluon.compiler.fuse.library import Library
 from minigluon.compiler.fuse.loops import Loops, dense_along
 from minigluon.compiler.fuse.plan import Kernel, Location
 from minigluon.compiler.fuse.segment import Group
@@ -21,9 +22,13 @@ class KernelPlanner:
     """`updates` has, for each new value of a state, the input that it replaces."""
 
     def __init__(
-        self, plan: PlanBuilder, groups: Sequence[Group], updates: Mapping[Value, Value]
+        self,
+        plan: PlanBuilder,
+        groups: Sequence[Group],
+        updates: Mapping[Value, Value],
+        library: Library,
     ) -> None:
-        self.plan, self.updates = plan, updates
+        self.plan, self.updates, self.library = plan, updates, library
         self.numbers = {group: number for number, group in enumerate(groups)}
         self.last_reader = {x: i for i, group in enumerate(groups) for x in read_by(group)}
         self.pieces = {
@@ -67,15 +72,29 @@ class KernelPlanner:
         return self.last_reader.get(value, -1) > self.numbers[group]
 
     def _readable(self, value: Value, access: Access) -> bool:
-        """Tell whether, laid out as `access`, `value` and its views all have plain strides."""
+        """Tell whether, laid out as `access`, `value` and its views all have plain strides.
+
+        A view that only products read has to suit those, which may ask for less.
+        """
         pending = [(value, access)] if access != Access.dense(value.size) else []
         while pending:
             value, access = pending.pop()
-            if access.through or access.strides(value.shape) is None:
-                return False
             users = self.plan.graph.users[value]
+            if value.kind == "view" and self._serves_products(value):
+                products = (user for user in users if user.op == "matmul")
+                if not all(self.library.suits(user, access, value) for user in products):
+                    return False
+            elif access.through or access.strides(value.shape) is None:
+                return False
             pending += [(user, access.viewed(user)) for user in users if user.kind == "view"]
         return True
+
+    def _serves_products(self, view: Value) -> bool:
+        users = self.plan.graph.users[view]
+        return bool(users) and all(
+            user.op == "matmul" or (user.op == "transpose" and self._serves_products(user))
+            for user in users
+        )
 
     def _part_of_place(self, piece: Value, loops: Loops) -> Location:
         """A piece is stored straight into the whole. The first one lays that out, and pads it."""

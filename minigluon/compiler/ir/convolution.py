@@ -120,6 +120,15 @@ def decomposed(node: Value) -> Value:
     return _decomposed(node, *node.inputs)
 
 
+def decomposed_channels_last(node: Value) -> Value:
+    """Return a `convolution` from the transposed product, whose rows are the positions."""
+    x, w = node.inputs
+    columns, positions = _columns(x, w.shape[2:], node.attrs)
+    product = matmul(swap_axes(columns, 1, 2), swap_axes(_filters(w, node.attrs.groups), 1, 2))
+    by_filter = reshape(swap_axes(product, 1, 2), (w.shape[0], x.shape[0], *positions))
+    return swap_axes(by_filter, 0, 1)
+
+
 def decomposed_in_chunks(node: Value) -> Value:
     """Return the same value from a loop over the batch, for a device that must copy its windows."""
     (batch, channels, *_), (_, _, *kernel), (_, _, *positions) = shapes_of(node)

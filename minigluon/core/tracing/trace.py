@@ -43,7 +43,6 @@ from minigluon.compiler import ir
 from minigluon.compiler.ir import Origin, Type, Value
 from minigluon.compiler.ir.graph import ancestors
 from minigluon.compiler.runtime.location import user_line
-from minigluon.compiler.runtime.prediction import Prediction
 from minigluon.compiler.sizes import identity
 from minigluon.context import Context
 from minigluon.core import creation, dispatch, keys
@@ -479,14 +478,15 @@ class Trace:
         nodes, position = list(self._inputs), {inputs[i]: at for at, i in enumerate(used)}
         starts = [Output(nodes[i], 0) for i in used]
         dependencies = dependencies_of(starts, results, skippable) if self.follows_pauses else None
-        program = program_of(list(position), outputs, scope, self.ctx, False, dependencies)
-        program.made_from = TracedCall(starts, results)
         positions = [i for i in used if i < len(types)]
         captured = [captured[i - len(types)] for i in used if i >= len(types)]
-        if not self.follows_pauses:
-            # Parameters, and constants that the code made, are the same arrays in every call.
-            held = (at for at, x in enumerate(captured, len(positions)) if not isinstance(x, int))
-            program.prediction = Prediction.of(program, sorted(set(held) - set(program.updates)))
+        parameters = []
+        if not self.follows_pauses:  # What no guard has to find is the same array in each call.
+            parameters = [i for i, x in enumerate(captured, len(positions)) if type(x) is not int]
+        program = program_of(
+            list(position), outputs, scope, self.ctx, False, dependencies, parameters
+        )
+        program.made_from = TracedCall(starts, results)
         return Compiled(
             program,
             positions,

@@ -5,16 +5,33 @@
 
 typedef struct mg_runtime mg_runtime;
 
+typedef struct mg_epilogue mg_epilogue;
+
+/* Final sums of a product: `rows` rows from `row` on, in the columns from `first` up to `last`.
+   The rows of a batch are counted on from one item to the next. */
+typedef struct {
+    const float *sums;
+    int64_t pitch, row, rows, first, last;
+} mg_block;
+
 /* One call of one step. */
 typedef struct {
     char *const *data;   /* Each operand's element 0. */
     const int64_t *args; /* Sizes, strides (in elements) and the bits of scalars. */
     const mg_runtime *runtime;
     int64_t *fault;      /* A step that meets a user's error stores a positive code here. */
+    mg_epilogue *epilogue; /* For a product, the next step, if that is its epilogue. */
+    const mg_block *block; /* For an epilogue, the sums, if the product is calling it. */
 } mg_call;
 
 typedef void mg_step(const mg_call *call);
 typedef void mg_task(const void *context, int64_t index);
+
+struct mg_epilogue {
+    mg_step *step;
+    mg_call call;
+    int is_taken; /* The product says here that it gives all its sums to this, and stores none. */
+};
 
 /* How to make a memo of an operand: see memos.h. */
 typedef struct {

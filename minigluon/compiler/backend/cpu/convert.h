@@ -3,6 +3,7 @@
 #include <stdint.h>
 
 #define MG_INLINE static inline __attribute__((always_inline))
+#define MG_NOINLINE static __attribute__((noinline))
 
 MG_INLINE uint32_t mg_bits_of_float(float x) {
     return (union { float value; uint32_t bits; }){x}.bits;

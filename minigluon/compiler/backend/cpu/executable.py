@@ -44,13 +44,15 @@ def functions_of(sources: Sequence[str]) -> dict[str, int]:
 
 def steps_of(plan: Plan, calls: Calls, address_of: Callable[[Plan], int]) -> list[native.Step]:
     """Return the steps of a plan's table. `address_of` makes that of a loop's body."""
-    steps = []
+    steps: list[native.Step] = []
     for step in plan.steps:
         operands = [(p.buffer, p.offset * p.dtype.itemsize) for p in step.pointers]
         if isinstance(step, Repeats):
             function, args = native.loops(step.loops, [address_of(x.body) for x in step.loops])
         else:
             function, args = calls[id(step)]
+        if steps and isinstance(step, Kernel) and step.is_epilogue:
+            steps[-1] = steps[-1]._replace(has_epilogue=True)
         steps.append(native.Step(function, operands, args, _writes_an_input(step, plan)))
     return steps
 

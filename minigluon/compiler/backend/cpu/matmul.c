@@ -1,4 +1,5 @@
 /* The step of any matrix product. */
+#define MAY_PAIR /* See pairs.h. Winograd's points, by contrast, are not bfloat16. */
 #include "matmul.h"
 
 enum { MOST_ROWS_FOR_A_MEMO = 1024 }; /* Beside more rows, packing costs next to nothing. */
@@ -42,6 +43,7 @@ void step(const mg_call *call) {
         product other = turned(p);
         if (takes_memo(&other)) p = other;
     }
+    take_epilogue(&p);
     multiply_blocks(&p);
     if (p.memo) call->runtime->put_back(p.memo);
 }

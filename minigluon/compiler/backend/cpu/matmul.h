@@ -32,6 +32,7 @@ typedef struct {
     int64_t depth, part_depth;    /* The length of a slice and of a part. */
     number *partial;              /* [parts][batch][m][n, padded], if there are parts. */
     number *memo;                 /* [batch][panel][k][column], if b has one. */
+    const mg_epilogue *epilogue;  /* If not NULL, it gets the final sums, and c does not. */
 } product;
 
 /* library.py defines the operands' formats. Where they are the result's, one `pack` serves. */
@@ -39,6 +40,18 @@ PACKER(pack_narrow_a, A_FORMAT)
 PACKER(pack_narrow_b, B_FORMAT)
 #define pack_a (A_FORMAT == FORMAT ? pack : pack_narrow_a)
 #define pack_b (B_FORMAT == FORMAT ? pack : pack_narrow_b)
+
+/* Take the call's epilogue, if it has one, and the rows of c are the ones that it expects. */
+static void take_epilogue(product *p) {
+    if (!p->call->epilogue || p->c.columns->factors[0].stride != 1) return;
+    p->epilogue = p->call->epilogue, p->call->epilogue->is_taken = 1;
+}
+
+static void run_epilogue(const product *p, mg_block block) {
+    mg_call call = p->epilogue->call;
+    call.block = &block;
+    p->epilogue->step(&call);
+}
 
 /* `multiply_rows` on a b that lies in place. Its last vector moves back, to end where b does. */
 static void multiply_rows_in_place(tile_rows *t, int64_t rows, const number *b, int64_t count,
@@ -57,10 +70,11 @@ typedef struct {
     number *strip, *panels; /* Where they are packed, or the slice is in the memo. */
     number *sums;           /* Where sums wait for the next slice, or for the other parts. */
     int64_t pitch;          /* Between the rows of `sums`. */
-    int sums_wait;          /* If not, `sums` has room for just one row of tiles. */
-    const void *a, *b;      /* The current item of the batch, */
+    int sums_wait;          /* If not, `sums` has room for just one strip. */
+    int64_t item;           /* The current item of the batch, */
+    const void *a, *b;
     stored *c;
-    int64_t k;              /* the start of the current slice, */
+    int64_t k, depth;       /* the start and the length of the current slice, */
     const place *final;     /* and c_columns if that slice completes the sums. */
     /* Offsets, which are listed anew only for another slice or strip. */
     int64_t listed_k, listed_i;
@@ -77,45 +91,53 @@ MG_INLINE void multiply_strip(const product *p, worker *w, tile_rows *t, int64_t
         list_places(w->c_rows, p->c.rows, w->i0 + i, height, 0);
         w->listed_i = i;
     }
-    if (w->packs_a) pack_a(w->strip, STRIP_WIDTH, w->a, w->a_rows, padded, w->a_steps, t->depth);
+    if (w->packs_a) pack_a(w->strip, STRIP_WIDTH, w->a, w->a_rows, padded, w->a_steps, w->depth);
+    if (IN_PAIRS) pair_up(w->strip, STRIP_WIDTH, padded, w->depth);
+    number *sums = w->sums + (w->sums_wait ? i * w->pitch : 0);
+    const place *final = p->epilogue ? NULL : w->final;
     for (int64_t top = 0, count; top < height; top += count) {
         count = tile_height(height - top);
         for (int64_t r = 0; r < ROWS; r++) {
             int64_t row = top + least(r, count - 1), lane = row % STRIP_WIDTH;
             if (w->packs_a)
-                t->a[r] = w->strip + (row - lane) * t->depth + lane;
+                t->a[r] = w->strip + (row - lane) * w->depth + lane;
             else
                 t->a[r] = (const number *)w->a + w->a_rows[row].offset;
-            t->sums[r] = w->sums + (w->sums_wait ? i + row : row - top) * w->pitch;
+            t->sums[r] = sums + (w->sums_wait || p->epilogue ? row : row - top) * w->pitch;
             t->result[r] = (number *)(w->c + w->c_rows[row].offset);
         }
         if (w->packs_b || p->memo)
-            multiply_rows(t, count, w->panels, w->columns, w->final);
+            multiply_rows(t, count, w->panels, w->columns, final);
         else
             multiply_rows_in_place(t, count, (const number *)w->b + w->k * t->pitch + w->j0,
-                                   w->columns, w->final);
+                                   w->columns, final);
     }
+    if (p->epilogue && w->final)
+        run_epilogue(p, (mg_block){(const float *)sums, w->pitch, w->item * p->is.m + w->i0 + i,
+                                   height, w->j0, w->j0 + w->columns});
 }
 
-/* Add the products of the current slice, which is t->depth long, to the whole block. */
+/* Add the products of the current slice to the whole block. */
 MG_INLINE void multiply_slice(const product *p, worker *w, tile_rows *t) {
+    t->depth = IN_PAIRS ? divide_up(w->depth, 2) : w->depth;
     if (w->listed_k != w->k) {
-        list_places(w->a_steps, p->a.columns, w->k, t->depth, 0);
-        if (w->packs_b) list_places(w->b_steps, p->b.rows, w->k, t->depth, 0);
+        list_places(w->a_steps, p->a.columns, w->k, w->depth, 0);
+        if (w->packs_b) list_places(w->b_steps, p->b.rows, w->k, w->depth, 0);
         w->listed_k = w->k;
     }
     /* With few columns, a row of a large `a` is used up before the next one comes from memory. */
     int waits = p->is.n <= FEW_COLUMNS && p->is.m * p->is.k >= LARGE;
-    int are_runs = !w->packs_a && w->a_steps[0].run >= t->depth;
+    int are_runs = !w->packs_a && w->a_steps[0].run >= w->depth;
     t->ahead = waits && are_runs ? ROWS * p->a.rows->factors[0].stride : 0;
     t->steps = w->packs_a ? w->strip_steps : w->a_steps;
     if (w->packs_b) {
         int64_t padded = round_up(w->columns, PADDING);
-        pack_b(w->panels, COLUMNS, w->b, w->b_columns, padded, w->b_steps, t->depth);
-        t->pitch = COLUMNS, t->panel_pitch = t->depth;
+        pack_b(w->panels, COLUMNS, w->b, w->b_columns, padded, w->b_steps, w->depth);
+        if (IN_PAIRS) pair_up(w->panels, COLUMNS, padded, w->depth);
+        t->pitch = COLUMNS, t->panel_pitch = w->depth;
     } else if (p->memo) {
         t->pitch = COLUMNS, t->panel_pitch = p->is.k;
-        fetch_meanwhile(t, w->panels + t->depth * COLUMNS, w->rows, COLUMNS);
+        fetch_meanwhile(t, w->panels + w->depth * COLUMNS, w->rows, COLUMNS);
     } else {
         t->pitch = p->is.b_pitch, t->panel_pitch = 1;
     }
@@ -126,14 +148,15 @@ MG_INLINE void multiply_slice(const product *p, worker *w, tile_rows *t) {
    Return 0 if there is no memory. */
 MG_INLINE int prepare_block(const product *p, worker *w, int64_t length) {
     w->packs_a = is_converted(A_FORMAT) || p->is.packs_a;
-    w->packs_b = !p->memo && (!p->is.b_pitch || w->columns < LANES);
+    int is_too_ragged = p->epilogue ? w->columns % LANES != 0 : w->columns < LANES;
+    w->packs_b = !p->memo && (!p->is.b_pitch || is_too_ragged);
     w->sums_wait = p->partial || length > p->depth;
     int64_t width = round_up(w->columns, COLUMNS), sum_room = 0;
     if (p->partial) {
         w->pitch = round_up(p->is.n, COLUMNS);
     } else {
         w->pitch = width + COLUMNS; /* An odd pitch spreads the rows over the cache. */
-        sum_room = (w->sums_wait ? w->rows : ROWS) * w->pitch;
+        sum_room = (w->sums_wait ? w->rows : STRIP_ROWS) * w->pitch;
     }
     int64_t room = (width + STRIP_ROWS) * p->depth + sum_room;
     w->panels = p->call->runtime->scratch(p->call, 0, room * sizeof(number));
@@ -168,14 +191,15 @@ static void multiply_block(const void *context, int64_t task) {
 
     tile_rows t = {0};
     for (int64_t item = item0; item < least(is->batch, item0 + p->items); item++) {
+        w.item = item;
         w.a = element_at(A_FORMAT, p->a.data, offset_of(p->a.batch, item));
         w.b = element_at(B_FORMAT, p->b.data, offset_of(p->b.batch, item));
         w.c = p->c.data + offset_of(p->c.batch, item);
         if (p->partial)
             w.sums = p->partial + ((part * is->batch + item) * is->m + w.i0) * w.pitch + w.j0;
         for (w.k = k0; w.k < k1; w.k += p->depth) {
-            t.depth = least(p->depth, k1 - w.k), t.adds = w.k > k0;
-            w.final = !p->partial && w.k + t.depth == k1 ? w.c_columns : NULL;
+            w.depth = least(p->depth, k1 - w.k), t.adds = w.k > k0;
+            w.final = !p->partial && w.k + w.depth == k1 ? w.c_columns : NULL;
             if (p->memo) w.panels = panel_in_memo(p, item, w.j0) + w.k * COLUMNS;
             multiply_slice(p, &w, &t);
         }
@@ -199,7 +223,10 @@ static void add_parts(const void *context, int64_t task) {
                 for (int64_t j = 0; j < count; j += LANES)
                     *(vector *)(sums + j) += *(const vector *)(sums + part * part_size + j);
             number *result = (number *)(c + offset_of(p->c.rows, i));
-            store_rows(&result, &sums, 1, columns, 0, count);
+            if (p->epilogue)
+                run_epilogue(p, (mg_block){(float *)sums, 0, task * is->m + i, 1, j0, j0 + count});
+            else
+                store_rows(&result, &sums, 1, columns, 0, count);
         }
     }
 }

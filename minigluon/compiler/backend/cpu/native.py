@@ -43,6 +43,7 @@ class Step(NamedTuple):
     operands: Sequence[tuple[int, int]]  # (buffer, byte offset); an offset may be negative.
     args: Sequence[int] | Blank
     writes_state: bool = False  # Ctrl-C then waits for the step's end.
+    has_epilogue: bool = False  # Whether it may run the next step itself, block by block.
 
 
 def _object_layout() -> list[int] | None:
@@ -124,14 +125,14 @@ def lay_out(
     """
     most_operands = max((len(step.operands) for step in steps), default=0)
     words: list[Any] = [len(steps), external, arena_bytes, most_operands]
-    end_of_records = len(words) + sum(4 + 2 * len(step.operands) for step in steps)
+    end_of_records = len(words) + sum(5 + 2 * len(step.operands) for step in steps)
     all_args: list[int] = []
     starts: dict[int, int] = {}  # Of each list of args, by its `id`.
-    for function, operands, args, writes_state in steps:
+    for function, operands, args, writes_state, has_epilogue in steps:
         if not isinstance(args, Blank) and id(args) not in starts:
             starts[id(args)] = end_of_records + len(all_args)
             all_args += args
-        words += function, writes_state, len(operands), starts.get(id(args), args)
+        words += function, writes_state, has_epilogue, len(operands), starts.get(id(args), args)
         for buffer, offset in operands:
             if buffer < external:
                 words += buffer, offset

@@ -9,29 +9,43 @@ typedef struct {
 } table;
 
 typedef struct {
-    int64_t function, writes_state, operands;
+    int64_t function, writes_state, has_epilogue, operands;
     int64_t args_at; /* In words, from the start of the table. Steps may share their args. */
     int64_t words[]; /* A buffer (-1 for the arena) and an offset for each operand. */
 } record;
 
+/* List the addresses of a step's operands in `data`, and return the next record. */
+static const record *locate(const record *it, char **data, char *const *buffers, char *arena) {
+    const int64_t *word = it->words;
+    for (int64_t operand = 0; operand < it->operands; operand++, word += 2)
+        data[operand] = (word[0] < 0 ? arena : buffers[word[0]]) + word[1];
+    return (const record *)word;
+}
+
 /* Return 0, OUT_OF_MEMORY, INTERRUPTED, or a step's fault as code * steps + step. */
 static int64_t run_table(const table *plan, char *const *buffers, char *arena,
                          const mg_runtime *runtime) {
-    char *data[plan->most_operands + 1];
-    const record *next = (const record *)plan->records;
+    char *data[plan->most_operands + 1], *data_of_epilogue[plan->most_operands + 1];
+    const int64_t *words = (const int64_t *)plan;
+    const record *it = (const record *)plan->records;
     const int watched = runtime->parallel == parallel_until_interrupted;
     mg_runtime to_the_end = *runtime;
     to_the_end.parallel = parallel;
     for (int64_t step = 0, fault = 0; step < plan->steps; step++) {
-        const int64_t *word = next->words;
-        for (int64_t operand = 0; operand < next->operands; operand++, word += 2)
-            data[operand] = (word[0] < 0 ? arena : buffers[word[0]]) + word[1];
-        const int64_t *args = (const int64_t *)plan + next->args_at;
-        const mg_call call = {data, args, next->writes_state ? &to_the_end : runtime, &fault};
-        ((mg_step *)next->function)(&call);
+        const record *next = locate(it, data, buffers, arena), *after_epilogue = NULL;
+        mg_call call = {data, words + it->args_at, it->writes_state ? &to_the_end : runtime, &fault};
+        mg_epilogue epilogue;
+        if (it->has_epilogue) {
+            after_epilogue = locate(next, data_of_epilogue, buffers, arena);
+            mg_call its_call = {data_of_epilogue, words + next->args_at, runtime, &fault};
+            epilogue = (mg_epilogue){(mg_step *)next->function, its_call};
+            call.epilogue = &epilogue;
+        }
+        ((mg_step *)it->function)(&call);
         if (watched && interrupted) return INTERRUPTED;
         if (fault) return fault > 0 ? fault * plan->steps + step : fault;
-        next = (const record *)word;
+        if (call.epilogue && epilogue.is_taken) next = after_epilogue, step++;
+        it = next;
     }
     return 0;
 }

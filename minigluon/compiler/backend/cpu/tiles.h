@@ -1,6 +1,7 @@
 /* The innermost loops of a product: a few rows of a, times panels of b, summed in registers. */
 #pragma once
 #include "pack.h"
+#include "pairs.h"
 
 enum { ROWS = 6, FEW_ROWS = 4 }; /* The heights of tiles. */
 
@@ -32,7 +33,8 @@ MG_INLINE void multiply(int rows, int vectors, int fetches, const tile_rows *t, 
     const place *step = t->steps, *end = step + t->depth;
 #pragma GCC unroll 2
     do {
-        EACH_IN_TILE tile[row][v] += t->a[row][step->offset] * ((const vector *)panel)[v];
+        EACH_IN_TILE tile[row][v] =
+            multiply_add(tile[row][v], t->a[row][step->offset], ((const vector *)panel)[v]);
         panel += pitch;
         if (fetches) __builtin_prefetch(fetch += fetch_step, 0, 2);
     } while (++step < end);

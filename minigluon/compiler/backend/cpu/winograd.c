@@ -112,11 +112,16 @@ static run run_at(const winograd_arguments *is, int64_t tile, int64_t end) {
     return (run){tile, 2 * y, 2 * x, least(most, across - x)};
 }
 
+/* Return the number of the first result in row y of a run. */
+static int64_t position_of(const winograd_arguments *is, run r, int y) {
+    return (r.image * is->height + r.y + y) * is->width + r.x;
+}
+
 /* List row y of a run's results along `positions`. Return how many lie inside the image. */
 static int64_t list_results(place *places, const axis *positions, const winograd_arguments *is,
                             run r, int y) {
     int64_t count = r.y + y < is->height ? least(2 * r.tiles, is->width - r.x) : 0;
-    list_places(places, positions, (r.image * is->height + r.y + y) * is->width + r.x, count, 0);
+    list_places(places, positions, position_of(is, r, y), count, 0);
     return count;
 }
 
@@ -240,9 +245,15 @@ static void convolve_tiles(const void *context, int64_t task) {
             for (int64_t i = 0; i < r.tiles; i++)
                 zero += apply(&RESULTS, points_at(sums + (tile - first + i) * BLOCK, TILES_PITCH),
                               (square){pixels + 2 * i * BLOCK, down, BLOCK}, padded);
-            for (int y = 0; y < 2; y++)
-                store_block(&c->p.c, pixels + y * down, rows,
-                            list_results(rows, c->p.c.rows, is, r, y), columns, filters);
+            for (int y = 0; y < 2; y++) {
+                int64_t count = list_results(rows, c->p.c.rows, is, r, y);
+                number *results = pixels + y * down;
+                if (!c->p.epilogue)
+                    store_block(&c->p.c, results, rows, count, columns, filters);
+                else if (count)
+                    run_epilogue(&c->p, (mg_block){(float *)results, BLOCK, position_of(is, r, y),
+                                                   count, filter, filter + filters});
+            }
         }
     }
     note_nan(c, zero);
@@ -358,6 +369,7 @@ void step(const mg_call *call) {
         add_any_parts(&c.p);
     } else {
         if (!find_points_of_taps(&c)) return;
+        take_epilogue(&c.p);
         if (c.taps->has_zero) give_up(&c);
         else convolve(&c);
         if (c.has_memo) call->runtime->put_back(c.taps);

@@ -23,10 +23,11 @@ _written: LeastRecentlyUsed[tuple[str, list[int]]] = LeastRecentlyUsed(256)
 
 def generate(kernel: Kernel) -> tuple[str, list[int]]:
     """Return the source of a step (see backend/cpu/abi.h), and its arguments."""
+    writer = _EpilogueWriter if kernel.is_epilogue else _Writer
     if current_example() is not None:  # Writing it notes guards, so it cannot be skipped.
-        return _Writer(kernel).write()
+        return writer(kernel).write()
     key = kernel.form  # Equal layers share the work.
-    return _written.get(key) or _written.put(key, _Writer(kernel).write())
+    return _written.get(key) or _written.put(key, writer(kernel).write())
 
 
 @dataclasses.dataclass
@@ -55,6 +56,20 @@ class _Writer:
 
     def write(self) -> tuple[str, list[int]]:
         item = [text for each in self.passes.order for text in self._pass(each)]
+        functions = self._functions(item)
+        text = [
+            '#include "lanes.h"',
+            '#include "prelude.h"',
+            '#include "rank.h"',
+            "",
+            f"enum {{ LANES = MG_LANES_FOR({_bytes_in_a_lane(self.kernel)}) }};",
+            *block("typedef struct", [f"int64_t {name};" for name in self.arguments.names])[:-1],
+            "} arguments;",
+            *functions,
+        ]
+        return "\n".join(text) + "\n", self.arguments.values
+
+    def _functions(self, item: list[str]) -> list[str]:
         items = self._over_items(item)
         step = self.partials.step()
         task = [
@@ -67,16 +82,7 @@ class _Writer:
         ]
         if self.kernel.checks:
             task = ["int32_t fault = 0;", *task, "if (fault) *call->fault = fault;"]
-        names = self.arguments.names
-        narrowest = _bytes_in_a_lane(self.kernel)
-        text = [
-            '#include "lanes.h"',
-            '#include "prelude.h"',
-            '#include "rank.h"',
-            "",
-            f"enum {{ LANES = MG_LANES_FOR({narrowest}) }};",
-            *block("typedef struct", [f"int64_t {name};" for name in names])[:-1],
-            "} arguments;",
+        return [
             "typedef struct { const mg_call *call; char *partials; } shared;",
             "#define ARGUMENTS(state) *(const arguments *)((const shared *)(state))->call->args",
             "",
@@ -87,7 +93,6 @@ class _Writer:
             "",
             *step,
         ]
-        return "\n".join(text) + "\n", self.arguments.values
 
     def _pointers(self) -> list[str]:
         return [
@@ -192,6 +197,8 @@ class _Writer:
                 target.append(how.add("fault", failure))
         if line.op == "random":
             value = self._random(index, line, code, target)
+        elif line.op == "load" and line.pointer == self.kernel.product:
+            value = f"sums[{self.lane} - first]"
         else:
             value = expressions.value_of(self.kernel, index, self.arguments)
         (self.setup if line.op == "scalar" else target).append(self._declare(index, value))
@@ -260,6 +267,42 @@ class _Writer:
         else:
             code.independent = code.independent and self.lines[position].op == "position"
             code.vector.append(how.add(total, how.term(f"v{value}")))
+
+
+class _EpilogueWriter(_Writer):
+    """An item is the part of one row that lies in a block of a product's sums: see epilogue.h."""
+
+    def _functions(self, item: list[str]) -> list[str]:
+        rows = [axis for axis in range(len(self.sizes)) if axis != self.fastest]
+        count = math.prod(self.kernel.sizes[axis] for axis in rows)
+        start, carry = ["int64_t rest = block.row;"], list[str]()
+        for axis in rows:
+            carry = block(f"if (++i{axis} >= {self.sizes[axis]})", [f"i{axis} = 0;", *carry])
+        for axis in reversed(rows[1:]):
+            start.append(
+                f"int64_t i{axis} = rest % {self.sizes[axis]}; rest /= {self.sizes[axis]};"
+            )
+        body = [
+            "const arguments a = *(const arguments *)call->args;",
+            "const int64_t first = block.first, last = block.last;",
+            "const float *sums = block.sums;",
+            *self._pointers(),
+            *self.setup,
+            *start,
+            f"int64_t i{rows[0]} = rest;",
+            *block("for (; block.rows--; sums += block.pitch)", item + carry),
+        ]
+        opening = "MG_NOINLINE void finish_block(const mg_call *call, mg_block block)"
+        self.arguments.add("rows", count)
+        self.arguments.add("rows_per_chunk", -(-count // self.schedule.chunks))
+        return [
+            f"#define PRODUCT {self.kernel.product}",
+            f"#define COLUMNS n{self.fastest}",
+            "",
+            *block(opening, body),
+            "",
+            '#include "epilogue.h"',
+        ]
 
 
 def _bytes_in_a_lane(kernel: Kernel) -> int:

@@ -100,5 +100,5 @@ class Partials:
             f"if ({threaded}) call->runtime->parallel({parts}, finish, &state);",
             f"else for (int64_t part = 0; part < {parts}; part++) finish(&state, part);",
         ]
-        opening = "__attribute__((noinline)) static void finish(const void *context, int64_t part)"
+        opening = "MG_NOINLINE void finish(const void *context, int64_t part)"
         return [*block(opening, finish), "", *block("void step(const mg_call *call)", body)]

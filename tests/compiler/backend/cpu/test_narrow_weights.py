@@ -60,6 +60,17 @@ def test_a_narrow_operand_may_lie_anyhow(dtype, sizes, seed):
     check(scrambled(rng, (2, m, k), float32), scrambled(rng, (2, k, n), dtype), result)
 
 
+@pytest.mark.parametrize(
+    "of_b, of_result", [(bfloat16, bfloat16), pytest.param(int8, float32, marks=pytest.mark.slow)]
+)
+@given(st.tuples(*[st.sampled_from([1, 2, 17, 70, 321, 2049])] * 3), SEEDS)
+def test_bfloat16_products_of_odd_and_even_lengths(of_b, of_result, sizes, seed):
+    (m, k, n), rng = sizes, np.random.default_rng(seed)
+    m, n = min(m, 70), min(n, 321)
+    result = scrambled(rng, (1, m, n), of_result, broadcasts=False)
+    check(scrambled(rng, (1, m, k), bfloat16), scrambled(rng, (1, k, n), of_b), result)
+
+
 @each_narrow_dtype
 def test_every_stored_value_is_read_exactly(dtype):
     values = np.arange(2**16).astype(f"u{dtype.itemsize}").view(dtype)
