@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from minigluon.base import DType, MXNetError, Shape
 from minigluon.compiler import ir
 from minigluon.compiler.backend import storage
 from minigluon.compiler.backend.devices import Buffer
+from minigluon.compiler.backend.reference import quiet_context
 from minigluon.compiler.ir.finite import checked_gradient
+from minigluon.compiler.runtime import location
 from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.core.modes import modes
@@ -23,7 +25,6 @@ _Entries = dict[Entry, Heads]  # Each with the gradients of its results, so far.
 _Totals = dict[Any, StoredArray | None]  # Those of the leaves.
 _serial, _owner = operator.attrgetter("serial"), operator.attrgetter("owner")
 _holds_loss = operator.attrgetter("holds_loss")
-_is_plain, _is_sparse = operator.attrgetter("is_plain"), operator.attrgetter("is_sparse")
 
 
 def walk(
@@ -38,14 +39,16 @@ def walk(
     before = modes.recording, modes.training
     modes.recording, modes.training = create_graph, train_mode
     try:
+        is_simple = len(heads) == 1 and variables is None and not create_graph
+        if is_simple and _walk_plainly(heads[0], head_grads[0], retain_graph):
+            return []
         head_grads = list(map(_shaped_like, heads, head_grads))
         sources = [_source_of_head(head, grad) for head, grad in zip(heads, head_grads)]
         entries, uses, passed_by = _reach(sources)
         unused = _behind(passed_by, entries) if passed_by else set()
         if variables is not None:
             _check_reached(variables, entries, uses, unused)
-        is_plain = all(map(_is_plain, entries))
-        if not is_plain and any(map(_holds_loss, entries)):
+        if any(map(_holds_loss, entries)):
             _tell_losses(sources, entries)
         totals: _Totals = dict.fromkeys(uses)
         first = [x._filled_with(1) if grad is None else grad for x, grad in zip(heads, head_grads)]
@@ -53,10 +56,7 @@ def walk(
         starts: Gradients = list(zip(sources, first))
         if variables is not None:
             return _gradients_of(variables, starts, entries, totals, retain_graph, create_graph)
-        if is_plain and len(heads) == 1 and not create_graph and not any(map(_is_sparse, uses)):
-            _pass_buffers_back(sources[0], first[0], entries, totals, direct, retain_graph)
-        else:
-            _pass_back(starts, entries, totals, direct, retain_graph, create_graph)
+        _pass_back(starts, entries, totals, direct, retain_graph, create_graph)
         for source in unused:
             if isinstance(source, Leaf) and not source.fresh:
                 source.unused = True
@@ -85,42 +85,111 @@ def _pass_back(
             entry.release()
 
 
-def _pass_buffers_back(
-    head: Source,
-    head_grad: StoredArray,
-    entries: Iterable[Any],
-    totals: _Totals,
-    direct: Targets,
-    retain_graph: bool,
-) -> None:
-    """Do as `_pass_back`, for one head, plain entries and dense leaves. Most tapes have no more.
+def _walk_plainly(head: StoredArray, head_grad: StoredArray | None, retain_graph: bool) -> bool:
+    """Do as `walk`, if the entries are plain and the leaves dense. Most tapes have no more.
 
     A gradient is then bare memory, under its entry or its leaf. That is twice as quick.
+    Return False, with nothing changed, for any other tape, and for one that has an error.
     """
-    grads: dict[Any, Buffer] = {head.entry or head: head_grad._data} if head.differentiable else {}
-    for entry in sorted(entries, key=_serial, reverse=True):
-        if entry in grads:
-            parents, into = entry.parents, []
-            try:
+    source = head._source
+    if source is None or not source.differentiable:
+        return False
+    if head_grad is None:
+        first = head._ctx.device.empty(head._data.shape, head._data.dtype)
+        first.fill(1)
+    elif head_grad._ctx is head._ctx and head_grad._type == head._type:
+        first = head_grad._data
+    else:
+        return False
+
+    grads: dict[Any, Any] = {}  # Of each entry that is reached, so far.
+    direct: dict[Any, Any] = {}  # For each leaf, the memory to compute its gradient into, or None.
+    pending: list[Any] = [source]
+    for parent in pending:  # It grows as it is read.
+        if parent is None:
+            continue
+        entry = parent.entry
+        if entry is None:
+            if parent.is_sparse:
+                return False
+            is_only_use = parent.takes_results and parent not in direct
+            direct[parent] = parent.grad._data if is_only_use else None
+        elif entry not in grads:
+            if entry.released or not entry.is_plain:
+                return False
+            grads[entry] = None
+            pending += entry.parents
+
+    if head_grad is not None and storage.owner(first) in map(_owner, direct):
+        first = head._ctx.device.copy_of(first)
+    # The other leaves are written last, when the entries are freed and so need no copies.
+    owners = {leaf.owner for leaf, memory in direct.items() if memory is not None}
+    if owners:
+        before_write_to(owners)
+    entries = sorted(grads, key=_serial, reverse=True)
+    grads[source.entry or source] = first
+    _pass_buffers_back(entries, grads, direct if owners else {}, retain_graph)
+    for leaf, memory in direct.items():
+        total = grads.get(leaf)
+        if total is None or total is not memory:
+            _deliver_buffer(leaf, total)
+        leaf.fresh, leaf.unused = True, False
+    return True
+
+
+def _pass_buffers_back(
+    entries: list[Any], grads: dict[Any, Any], direct: dict[Any, Any], retain_graph: bool
+) -> None:
+    # Small operators run straight on NumPy, as in `recording.run_operator`.
+    run_small, allows_small = quiet_context().run, settings.small_is_plain
+    adders: dict[Any, Program] = {}
+    try:
+        for entry in entries:
+            head = grads.pop(entry)
+            if head is not None:
+                parents = entry.parents
                 program, positions = entry.derivative.plain_backward
+                operands, into = [*entry.kept, head], []
                 if direct and not direct.keys().isdisjoint(parents):
                     for position in positions:
-                        target = direct.get(parents[position])
-                        into.append(None if target is None else target._data)
-                results = program.run([*entry.kept, grads.pop(entry)], into)
-                for place, position in enumerate(positions):
-                    holder, grad = parents[position].entry or parents[position], results[place]
-                    if holder in grads:
-                        adder = _adder(grad.shape, grad.dtype, entry.ctx, settings.finite)
-                        (grad,) = adder.run((grads[holder], grad))
+                        into.append(direct.get(parents[position]))
+                small = program.when_small
+                if small is not None and allows_small and not into:
+                    results = run_small(small.compute, operands)
+                else:
+                    results = program.run(operands, into)
+                place = 0
+                for position in positions:
+                    holder, grad = parents[position].entry, results[place]
+                    place += 1  # noqa: SIM113 (`enumerate` is slower)
+                    if holder is None:
+                        holder = parents[position]
+                    total = grads.get(holder)
+                    if total is not None:
+                        if holder not in adders:
+                            adders[holder] = _adder(
+                                grad.shape, grad.dtype, entry.ctx, settings.finite
+                            )
+                        (grad,) = adders[holder].run((total, grad))
                     grads[holder] = grad
-            except MXNetError as error:
-                _name_forward_call(error, entry)
-                raise
-        if not retain_graph:
-            entry.release()
-    for leaf, total in grads.items():
-        totals[leaf] = leaf.grad if total is leaf.grad._data else leaf.grad._beside(total)
+            if not retain_graph:
+                entry.release()
+    except MXNetError as error:
+        location.add_to(error)
+        _name_forward_call(error, entry)
+        raise
+
+
+def _deliver_buffer(leaf: Leaf, total: Buffer | None) -> None:
+    if leaf.accumulates:
+        if total is not None:
+            leaf.grad += leaf.grad._beside(total)
+    else:
+        before_write_to({leaf.owner})
+        if total is None:
+            leaf.grad._data.fill(0)
+        else:
+            leaf.grad._data[...] = total
 
 
 def _gradients_of(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import numbers
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,8 @@ Number = numbers.Real | np.generic
 _MOST_JOINED_BYTES = 4 << 20  # Beyond, the threads and the pooled memory of a plan pay for it.
 
 
-class _Bound(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class _Bound:
     """What a call needs that was spelled the same before, but for the numbers that are inputs."""
 
     program: ArrayProgram
@@ -91,6 +93,10 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
     shape_at = list(op.parameters).index("shape") if sized else None
 
     def plain(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) == 1:
+            return call_on_one(op, args[0])
+        if not kwargs and len(args) == 2:
+            return call_on_two(op, args[0], args[1])
         return call(op, args, kwargs)
 
     def making(*args: Any, **kwargs: Any) -> Any:
@@ -119,6 +125,28 @@ def function_for(op: Operator, name: str) -> Callable[..., Any]:
 def invoke(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an operator by its name."""
     return call(OPERATORS[name], args, kwargs)
+
+
+def call_on_one(op: Operator, a: Any) -> Any:
+    """Do as `call` with one argument. For an array, its key needs no loop."""
+    if type(a) is ndarray.NDArray and modes.trace is None and not settings.locates:
+        x = a._data
+        seen = _calls.get((op, modes.training, precision.current.policy, x.shape, x.dtype, a._ctx))
+        if seen is not None and seen.program.is_pure:
+            return recording.run_operator(seen.program, (a,))
+    return call(op, (a,), {})
+
+
+def call_on_two(op: Operator, a: Any, b: Any) -> Any:
+    """Do as `call_on_one`, with two arguments."""
+    if type(a) is type(b) is ndarray.NDArray and modes.trace is None and not settings.locates:
+        x, y, policy = a._data, b._data, precision.current.policy
+        seen = _calls.get(
+            (op, modes.training, policy, x.shape, x.dtype, a._ctx, y.shape, y.dtype, b._ctx)
+        )
+        if seen is not None and seen.program.is_pure:
+            return recording.run_operator(seen.program, (a, b))
+    return call(op, (a, b), {})
 
 
 def call(
@@ -161,16 +189,16 @@ def call(
         if op.joins and (joined := _joined_on_numpy(op, args, kwargs)) is not None:
             return joined
         return _bind_and_call(op, args, kwargs, view, key)
-    program, single, places = seen
+    program = seen.program
     if numbers:
-        for position, index, dtype in places:
+        for position, index, dtype in seen.numbers:
             inputs.insert(position, ndarray.NDArray(as_input(numbers[index], dtype), program.ctx))
     if kwargs and kwargs.get("out") is not None:
         return _run_into(op, program, inputs, kwargs["out"])
     if program.is_pure and view is None:
         return recording.run_operator(program, inputs)
     results = recording.run(program, inputs, (), view)
-    return results[0] if single else results
+    return results[0] if seen.single else results
 
 
 def _bind_and_call(

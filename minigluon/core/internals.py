@@ -11,8 +11,9 @@ float32[2, 3] (12, 4) None False
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
+from typing import Any
 
 from minigluon.compiler.backend.devices import Buffer
 from minigluon.compiler.ir import Type
@@ -31,3 +32,13 @@ buffer_of: Callable[[Array], Buffer] = attrgetter("_data")
 
 # An array's place on the tape, if it has one. Unlike `tape.source_of`, it outlives `backward`.
 place_of: Callable[[Array], Source | None] = attrgetter("_source")
+
+
+def places_in(groups: Iterable[Mapping[Any, Array] | None]) -> list[Source | None]:
+    """Return the `place_of` each array in `groups`, with no call for each: a step has hundreds."""
+    places = []
+    for group in groups:
+        if group is not None:
+            for key in group:
+                places.append(group[key]._source)
+    return places

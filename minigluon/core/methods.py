@@ -21,8 +21,8 @@ from minigluon.ops.registry import OPERATORS, Operator
 def _binary(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     op = OPERATORS[name]
     if reflected:
-        return lambda self, other: self._call(op, (other, self), {})
-    return lambda self, other: self._call(op, (self, other), {})
+        return lambda self, other: self._call_on_two(op, other, self)
+    return lambda self, other: self._call_on_two(op, self, other)
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
@@ -59,6 +59,9 @@ class Array:
     def _call(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Apply an operator to `args`, among which is this array."""
         raise NotImplementedError
+
+    def _call_on_two(self, op: Operator, a: Any, b: Any) -> Any:
+        return self._call(op, (a, b), {})
 
     def _constant(self, data: np.ndarray) -> Any:
         """Return NumPy data as an array of the same dtype, to be used together with this one."""

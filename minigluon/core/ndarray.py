@@ -62,6 +62,9 @@ class NDArray(_Base):
     def _call(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return dispatch.call(op, args, kwargs)
 
+    def _call_on_two(self, op: Operator, a: Any, b: Any) -> Any:
+        return dispatch.call_on_two(op, a, b)
+
     def _constant(self, data: Buffer) -> NDArray:
         return array(data, self._ctx, data.dtype)
 

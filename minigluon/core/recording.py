@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from minigluon.base import MXNetError
 from minigluon.compiler.backend.devices import Buffer
+from minigluon.compiler.backend.reference import quiet_context
 from minigluon.compiler.ir import Origin
 from minigluon.compiler.runtime import location
 from minigluon.compiler.runtime.program import Derivative, Program
@@ -31,8 +33,10 @@ from minigluon.core.tape import (
     source_of,
 )
 from minigluon.ops.masks import Flow
+from minigluon.support.config import settings
 
 _ONE_HEAD: tuple[bool, ...] = (True,)
+_new = object.__new__
 _is_writeable = operator.attrgetter("flags.writeable")
 
 
@@ -42,31 +46,55 @@ def run_operator(program: ArrayProgram, inputs: Sequence[StoredArray]) -> ndarra
     Nearly every imperative call comes here. What is rare, it leaves to `run`.
     """
     data = []
-    if not modes.recording:
-        for array in inputs:
-            if array._is_mask:
-                return run(program, inputs)[0]
-            data.append(array._data)
-        return ndarray.NDArray(program.run(data)[0], program.ctx)
-
-    parents = []
+    parents: list[Source | None] = []
     wanted: tuple[bool, ...] = ()
+    is_recorded = False
+    recording = modes.recording
     for array in inputs:
-        source = array._source
-        if array._is_mask or (source and source.entry and source.entry.released):
+        if array._is_mask:
             return run(program, inputs)[0]
         data.append(array._data)
-        parents.append(source)
-        wanted += (source is not None and source.differentiable,)
-    derivative = program.derivatives.get(wanted)
-    if derivative is None or not derivative.is_plain:
-        return run(program, inputs)[0]
-    results = derivative.forward.run(data)
-    for position in derivative.saved:
-        data.append(results[position])
-    call = PlainCall(parents, 1, data, program.ctx)
-    call.program, call.derivative = program, derivative
-    return ndarray.NDArray(results[0], program.ctx, Source(call, 0, True))
+        if not recording:
+            continue
+        source = array._source
+        if source is None or (source.entry is not None and source.entry.released):
+            parents.append(None)
+            wanted += (False,)
+        else:
+            parents.append(source)
+            wanted += (source.differentiable,)
+            is_recorded = True
+
+    forward: Program = program
+    derivative = None
+    if is_recorded:
+        derivative = program.derivatives.get(wanted)
+        if derivative is None or not derivative.is_plain:
+            return run(program, inputs)[0]
+        forward = derivative.forward
+    small = forward.when_small
+    if small is None or not settings.small_is_plain:
+        results = forward.run(data)
+    else:
+        try:
+            results = quiet_context().run(small.compute, data)
+        except MXNetError as error:
+            location.add_to(error)
+            raise
+
+    # The constructors are written out too, since each call of one costs as much as NumPy's work.
+    result, source = _new(ndarray.NDArray), None
+    if derivative is not None:
+        for position in derivative.saved:
+            data.append(results[position])
+        call, source = _new(PlainCall), _new(Source)
+        call.program, call.derivative = program, derivative
+        Entry.__init__(call, parents, 1, data, program.ctx)
+        source.entry, source.index = call, 0
+        source.differentiable, source.written = True, False
+    result._data, result._ctx, result._source = results[0], program.ctx, source
+    result._family, result._is_mask = None, False
+    return result
 
 
 def run(
@@ -119,6 +147,8 @@ def run(
     entry.program, entry.derivative = program, derivative
     if derivative.notes_line:
         entry.noted = location.here(derivative.operator)
+    if derivative.is_plain:
+        return [ndarray.NDArray(results[0], ctx, Source(entry, 0, True))]
     arrays = []
     for index, differentiable in enumerate(derivative.differentiable):
         arrays.append(ndarray.NDArray(results[index], ctx, Source(entry, index, differentiable)))

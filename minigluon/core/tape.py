@@ -11,7 +11,6 @@ An entry keeps the memory of its inputs, and no copy of it. So a write has to co
 from __future__ import annotations
 
 import itertools
-import operator
 import weakref
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -170,17 +169,26 @@ class _Readers:
         self._indexed: dict[int, list[weakref.ref[Entry]]] = {}  # By `storage.owner`.
         self.lock = forking.module_lock()
 
+    def is_empty(self) -> bool:
+        """It needs no lock, since it looks in the order in which entries move."""
+        return not (self.new or self._searched or self._indexed)
+
     def take(self, owners: set[int]) -> list[Entry]:
         """Return at least the entries that keep memory of `owners`, which are about to lose it."""
-        for entry in filter(_kept, _living(self._searched)):
-            for kept in entry.kept:
-                self._indexed.setdefault(storage.owner(kept), []).append(weakref.ref(entry))
+        for reference in self._searched:
+            if (entry := reference()) is not None:
+                for kept in entry.kept:
+                    self._indexed.setdefault(storage.owner(kept), []).append(reference)
         self._searched = self.new.copy()
         del self.new[: len(self._searched)]
 
         found: list[Entry] = []
-        if self._searched and _any_keeps(_living(self._searched), owners):
-            found += _living(self._searched)
+        for reference in self._searched:
+            if (entry := reference()) is not None:
+                for kept in entry.kept:  # A buffer's owner is either itself or its base.
+                    if id(kept) in owners or (kept.base is not None and id(kept.base) in owners):
+                        found.append(entry)
+                        break
         if self._indexed:
             for owner in owners & self._indexed.keys():
                 found += _living(self._indexed.pop(owner))
@@ -197,17 +205,10 @@ class _Readers:
 
 _serials = itertools.count(1)
 _readers = _Readers()
-_kept, _base = operator.attrgetter("kept"), operator.attrgetter("base")
 
 
 def _living(references: list[weakref.ref[Entry]]) -> Iterator[Entry]:
     return filter(None, map(weakref.ref.__call__, references))
-
-
-def _any_keeps(entries: Iterator[Entry], owners: set[int]) -> bool:
-    """Search with no loop in Python. A buffer's owner is either itself or its base."""
-    buffers = list(itertools.chain.from_iterable(map(_kept, entries)))
-    return not owners.isdisjoint(map(id, itertools.chain(buffers, map(_base, buffers))))
 
 
 def before_write(*arrays: Buffer) -> None:
@@ -218,6 +219,8 @@ def before_write(*arrays: Buffer) -> None:
 def before_write_to(owners: set[int]) -> None:
     """Do as `before_write`, given the `storage.owner` of each array."""
     watching.note_write(owners)
+    if _readers.is_empty():
+        return
     with _readers.lock:
         for entry in _readers.take(owners):
             for position, kept in enumerate(entry.kept):

@@ -167,8 +167,8 @@ class HybridBlock(Block):
         return dialects.to_numpy(result) if dialects.holds_numpy(args) else result
 
     def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace = None if modes.trace is None else open_trace()
-        if trace is not None:
+        if modes.trace is not None:
+            trace = open_trace()
             self._open_in_trace()
             try:
                 self._finish_own_parameters(args)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from minigluon import autograd
 from minigluon.base import MXNetError, MXNetValueError
-from minigluon.core.internals import place_of
+from minigluon.core.internals import place_of, places_in
 from minigluon.core.modes import modes
 from minigluon.core.ndarray import NDArray
 from minigluon.core.tape import Leaf, Source
@@ -259,7 +259,7 @@ class Trainer:
 
     def _due(self, ignore_stale_grad: bool) -> list[_Copy]:
         """Return what to update. Usually that is everything, and the same arrays as last time."""
-        sources = [place_of(x) for each in self._params if each._data for x in each._data.values()]
+        sources = places_in([each._data for each in self._params])
         if sources == self._last_sources:
             for copy in self._last_due:
                 if not all(map(_is_fresh, copy.leaves)):

@@ -81,15 +81,19 @@ class FusedOptimizer(Optimizer):
         factors = self._factors(count)
         if not factors:
             return {"lr": rates}
-        counts = list(map(self._index_update_count.__getitem__, indices))
-        own = {}
-        if counts.count(count) == len(counts):  # Usually all weights are of one age.
+        counts, own = self._index_update_count, {}
+        for index in indices:
+            if counts[index] != count:
+                break
+        else:  # Usually all weights are of one age.
+            scale = factors.get("lr", 1.0)
             for name, factor in factors.items():
-                own[name] = [factor] * len(counts)
-        else:
-            by_count = {each: self._factors(each) for each in set(counts)}
-            for name in factors:
-                own[name] = [by_count[each][name] for each in counts]
+                own[name] = [factor] * len(indices)
+            own["lr"] = [rate * scale for rate in rates]
+            return own
+        by_count = {each: self._factors(each) for each in {counts[index] for index in indices}}
+        for name in factors:
+            own[name] = [by_count[counts[index]][name] for index in indices]
         own["lr"] = list(map(operator.mul, rates, own["lr"])) if "lr" in own else rates
         return own
 
@@ -294,8 +298,8 @@ class FusedStep:
 
     def apply(self, indices: Sequence[Index], rates: list[float], decays: list[float]) -> None:
         """Make one update, with a learning rate and a weight decay for each weight."""
-        own = self.optimizer._per_weight(rates, indices) | {"wd": decays}
-        settings = self.settings()
+        own, settings = self.optimizer._per_weight(rates, indices), self.settings()
+        own["wd"] = decays
         names, numbers = (tuple(own), tuple(settings)), self._vector(own, settings)
         if config.settings.finite:
             with finite.checking(self.optimizer, indices, self.by_weight):
@@ -325,7 +329,7 @@ class FusedStep:
         for each in own.values():
             numbers += each
         numbers += settings.values()
-        return np.array(numbers, self.dtype_of_numbers)
+        return np.fromiter(numbers, self.dtype_of_numbers, len(numbers))
 
     def names(self, indices: Sequence[Index]) -> Names:
         """Return the order of the next update's numbers."""

@@ -213,7 +213,9 @@ class Optimizer:
         """Do as `_update_count`, and return what `_take_count_back` needs."""
         if self._pending:
             self._settle()
-        before = list(map(self.__dict__.__getitem__, self._run_numbers))
+        attributes, before = self.__dict__, []
+        for name in self._run_numbers:
+            before.append(attributes[name])
         self._update_count(indices)
         return before
 
@@ -238,14 +240,14 @@ class Optimizer:
         if not value:
             return [0.0] * len(indices)
         parameters, table = self.param_dict, getattr(self, multiplier)
-        scaled = [value * getattr(parameters.get(index), multiplier, 1) for index in indices]
-        if not table:
-            return scaled
-        for position, index in enumerate(indices):
+        scaled = []
+        for index in indices:
             parameter = parameters.get(index)
-            name = self.idx2name.get(index) or getattr(parameter, "name", None)
-            both = getattr(parameter, multiplier, 1) * table.get(index, table.get(name, 1))
-            scaled[position] = value * both
+            factor = getattr(parameter, multiplier, 1)
+            if table:
+                name = self.idx2name.get(index) or getattr(parameter, "name", None)
+                factor = factor * table.get(index, table.get(name, 1))
+            scaled.append(value * factor)
         return scaled
 
     def __getstate__(self) -> dict[str, Any]:

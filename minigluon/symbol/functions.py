@@ -53,9 +53,9 @@ class FunctionTraces(TraceCache):
 
     frames_to_user = 3
 
-    def _prepare(self, *request: Any) -> Any:
+    def _prepare(self, who: str, function: Any, args: Any, kwargs: Any, insist: bool) -> Any:
         try:
-            return super()._prepare(*request)
+            return TraceCache._prepare(self, who, function, args, kwargs, insist)
         except NeedsValues:
             raise
         except MXNetError as error:

@@ -507,3 +507,25 @@ def test_a_bad_batch_size_is_raised_after_what_comes_before_the_step():
         return left
 
     in_both_ways(Setup("adam"), play)
+
+
+def test_a_repeated_step_notices_an_argument_with_other_strides_or_in_its_own_memory():
+    outcomes = []
+    for wrap in (lambda function: function, mx.hybridize):
+        weight = nd.array([[1, 2], [3, 4]])
+        weight.attach_grad()
+
+        @wrap
+        def learn(x):
+            with autograd.record():
+                loss = weight * weight * x  # noqa: B023
+            loss.backward()
+            weight[:] = weight - weight.grad / 8  # noqa: B023
+            return x + 1
+
+        rows = np.array([[1, 2], [3, 4]], "float32")
+        given = [nd.array(rows)] * 3 + [nd.from_dlpack(rows.T), weight.detach()]
+        with warnings.catch_warnings(), mx.config.override(backend="auto"):
+            warnings.simplefilter("ignore")  # The last call runs imperatively.
+            outcomes.append([(learn(x).tolist(), weight.tolist()) for x in given])
+    assert outcomes[0] == outcomes[1]

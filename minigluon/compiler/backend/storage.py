@@ -56,7 +56,8 @@ def overlap(first: Buffer, second: Buffer) -> bool:
 
 def wait_for_all() -> None:
     """Wait for the work that was started on any device."""
-    wait_for(driver.used())
+    if devices := driver.used():
+        wait_for(devices)
 
 
 def to_dlpack(data: Buffer, **options: Any) -> Any:

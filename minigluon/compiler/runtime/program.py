@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from minigluon.base import MXNetError
@@ -69,8 +69,8 @@ class Program:
         self._executables: LeastRecentlyUsed[Run] = LeastRecentlyUsed(16)
         # Two shortcuts past that cache: the latest call's entry, which spares hashing a key, and
         # for a small operator its NumPy form, which takes any strides and so needs no key at all.
-        self._latest: tuple[Hashable, Any] = None, None
-        self._when_small: Any = None  # A `reference.Executable`, whose buffers are NumPy's.
+        self._latest: tuple[object, Any] = None, None
+        self.when_small: Any = None  # A `reference.Executable`, whose buffers are NumPy's.
         self.derivatives: LeastRecentlyUsed[Derivative] = LeastRecentlyUsed(64)
 
     def at(self, sizes: Example) -> Self:
@@ -99,21 +99,25 @@ class Program:
             return simplify(self.graph)
         return self._simple if self.sizes is None else resized(self._simple, self.sizes)
 
-    def run(self, arrays: Sequence[Buffer], into: Sequence[Buffer | None] = ()) -> list[Buffer]:
+    def run(
+        self, arrays: Sequence[Buffer], into: Sequence[Buffer | None] = (), layout: object = None
+    ) -> list[Buffer]:
         """Return the results for `arrays`, which have the inputs' types and any strides.
 
         Results are dense, and row-major but for the `saved`. `into` may supply the memory for some
-        of them, which must not overlap an input.
+        of them, which must not overlap an input. A `layout` stands for the arrays' strides:
+        it must compare equal to an earlier one only if those do.
         """
         try:
-            if self._when_small and settings.small_is_plain:
+            if self.when_small and settings.small_is_plain:
                 if into or self.updates:
-                    return self._when_small(arrays, into)
+                    return self.when_small(arrays, into)
                 try:  # This is that call written out, which spares a tenth of its time.
-                    return quiet_context().run(self._when_small.compute, arrays)
+                    return quiet_context().run(self.when_small.compute, arrays)
                 except MemoryError as error:
                     raise reference.out_of_memory(error) from None
-            key, (latest, executable) = (settings.variant, *map(_strides, arrays)), self._latest
+            key = settings.variant, layout or [array.strides for array in arrays]
+            latest, executable = self._latest
             if key != latest:
                 executable = self.executable_for(arrays)
                 self._latest = key, executable
@@ -155,7 +159,7 @@ class Program:
             executable = build(self.simplified, self.updates, accesses, role, self.ctx)
         is_plain = settings.small_is_plain and isinstance(executable, reference.Executable)
         if is_plain and is_small(self.simplified, self.imperative, self.ctx):
-            self._when_small = executable
+            self.when_small = executable
         return executable
 
     def derivative(self, wanted: tuple[bool, ...]) -> Derivative:

@@ -29,7 +29,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import operator
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -49,6 +48,7 @@ from minigluon.core.tape import source_of, write_refused
 from minigluon.core.tracing import calls
 from minigluon.core.tracing.backoff import Backoff
 from minigluon.core.tracing.calls import Traced
+from minigluon.core.tracing.effects import Repeat
 from minigluon.core.tracing.free_traces import Call, FreeTrace, FreeTraces
 from minigluon.core.tracing.nesting import CallStructure, flatten_call
 from minigluon.core.tracing.offsets import too_late
@@ -66,7 +66,6 @@ NOT_COMPILED = object()  # A function may return anything, None included.
 
 _STATES_PER_CALL = 8
 _MOST_RESIZED = 32
-_kind = operator.attrgetter("_data.shape", "_data.dtype", "_ctx")
 
 Function = Callable[..., Any]
 Args = Sequence[Any]
@@ -221,14 +220,16 @@ class TraceCache:
 
         Without `insist`, it raises that too where it would have to trace in nearly every call.
         """
-        traced, compiled, inputs, things = self._prepare(who, function, args, kwargs, insist)
+        traced, compiled, inputs, things, repeat = self._prepare(
+            who, function, args, kwargs, insist
+        )
         if compiled.offsets is not None:
             compiled.offsets.run(compiled.program, inputs)
         try:
             if traced.effects is None:
                 arrays = recording.run(compiled.program, inputs)
             else:
-                arrays = traced.effects.run(compiled.program, inputs, things)
+                arrays = traced.effects.run(compiled.program, inputs, things, repeat)
         except CutShort as error:
             raise too_late(compiled.program, error) or error from None
         if compiled.written:
@@ -250,17 +251,20 @@ class TraceCache:
         self, who: str, function: Function, args: Args, kwargs: dict[str, Any]
     ) -> tuple[ArrayProgram, list[NDArray]]:
         """Return the program for this call and its inputs, and run nothing."""
-        _, compiled, inputs, _ = self._prepare(who, function, args, kwargs, True)
+        _, compiled, inputs, *_ = self._prepare(who, function, args, kwargs, True)
         return compiled.program, inputs
 
     def _prepare(
         self, who: str, function: Function, args: Args, kwargs: dict[str, Any], insist: bool
-    ) -> tuple[Traced, Compiled, list[NDArray], list[Any]]:
+    ) -> tuple[Traced, Compiled, list[NDArray], list[Any], Repeat | None]:
         call, arrays, objects = flatten_call(args, kwargs)
         try:
-            types = list(map(_kind, arrays))
-            where: Sequence[Any] = types if arrays else [current_context()]
-            key = (call, mode_key(), modes.recording, *where)
+            key: tuple[Any, ...] = (call, mode_key(), modes.recording)
+            types = []
+            for array in arrays:
+                data = array._data
+                types.append((data.shape, data.dtype, array._ctx))
+            key += tuple(types) if arrays else (current_context(),)
             whole = _with_numbers(key, self.free.variables.numbers()) if self._variables else key
             entries = self._programs.get(whole) or []
         except (TypeError, AttributeError):
@@ -284,16 +288,22 @@ class TraceCache:
             assert traced.obstacle is not None
             raise traced.obstacle.error(traced.obstacle.reason)
         self.latest = call, types, objects
-        inputs = [*map(arrays.__getitem__, compiled.positions), *compiled.captured]
+        if len(arrays) > len(compiled.positions):
+            arrays = [arrays[at] for at in compiled.positions]
+        inputs = arrays + compiled.captured
         for at in variable:
             inputs[at] = things[inputs[at]]
+        repeat = None
+        if traced.effects is not None:
+            repeat = traced.effects.repeat_for(compiled.program, inputs)
         if compiled.assigned:
-            _check_apart(who, inputs, compiled.assigned)
+            if repeat is None:
+                _check_apart(who, inputs, compiled.assigned)
             for position in compiled.written:
                 if (source := source_of(inputs[position])) is not None and not source.written:
                     raise write_refused(inputs[position], who)
                 views.refuse_if_in_a_leaf(inputs[position], who)
-        return traced, compiled, inputs, things
+        return traced, compiled, inputs, things, repeat
 
     def call_of(self, args: Args, kwargs: dict[str, Any]) -> Call:
         """Return a call in the form in which `free` looks it up."""

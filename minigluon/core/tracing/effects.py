@@ -26,7 +26,6 @@ from minigluon.core.tape import Leaf, Source, before_write_to, source_of
 from minigluon.core.tracing.state.guards import Mismatch
 
 CONSTANT, RECORDED = "constant", "recorded"
-_data, _is_mask = operator.attrgetter("_data"), operator.attrgetter("_is_mask")
 
 
 class Attached(NamedTuple):
@@ -97,6 +96,44 @@ class TapedInputs:
     attached: list[tuple[int, str, int]] = dataclasses.field(default_factory=list)
 
 
+class Repeat:
+    """A run that needed no tape. A step writes the same many arrays each time, so what was found
+    out about those still holds: that they lie apart, in whose memory, and with which strides.
+    """
+
+    def __init__(self, program: ArrayProgram, inputs: list[NDArray]) -> None:
+        self._program = program
+        self._written = [(at, inputs[at]._data) for at in program.updates]
+        self._read = sorted(set(range(len(inputs))).difference(program.updates))
+        self._owners = storage.owners(data for _, data in self._written)
+        self._data: list[Any] = [None] * len(inputs)
+        for at, data in self._written:
+            self._data[at] = data
+        self._layout = object()
+
+    def serves(self, program: ArrayProgram, inputs: list[NDArray]) -> bool:
+        if program is not self._program:
+            return False
+        for at, data in self._written:
+            if inputs[at]._data is not data or inputs[at]._is_mask:
+                return False
+        for at in self._read:
+            if inputs[at]._is_mask or storage.owner(inputs[at]._data) in self._owners:
+                return False
+        return True
+
+    def run(self, inputs: list[NDArray]) -> list[NDArray]:
+        """Do as `recording.run`."""
+        program, data, layout = self._program, self._data.copy(), [self._layout]
+        for at in self._read:
+            data[at] = inputs[at]._data
+            layout.append(data[at].strides)
+        before_write_to(self._owners)
+        if program.draws:
+            data.append(streams.reserve(program.draws, program.ctx))
+        return [NDArray(result, program.ctx) for result in program.run(data, (), layout)]
+
+
 class Effects:
     """It extends a trace's guards, and runs its program.
 
@@ -114,15 +151,17 @@ class Effects:
         self._inputs, self._effects, self._records = inputs, effects, records
         # The places on the tape that passed the latest check, if they cannot change, and the grads.
         self._latest: tuple[list[Source | None] | None, list[Any]] = None, []
-        # The latest program that needed no tape, with the buffers that it wrote and their owners.
-        self._writes: tuple[ArrayProgram | None, list[Buffer], set[int]] = None, [], set()
+        self._repeat: Repeat | None = None
 
     def check(self, things: list[Any], arguments: list[NDArray]) -> list[Any] | Mismatch:
         """Return all the things of a call that has the arrays `arguments`, or what has changed."""
         inputs = self._inputs
         pool = arguments + inputs.fixed + things
-        arrays = [pool[at] for at in inputs.places]
-        sources: list[Any] = [array._source for array in arrays]
+        arrays = []
+        sources: list[Any] = []
+        for at in inputs.places:
+            arrays.append(pool[at])
+            sources.append(pool[at]._source)
         checked, grads = self._latest
         if sources != checked:
             leaves = [source for source in sources if isinstance(source, Leaf)]
@@ -146,7 +185,14 @@ class Effects:
                 return Mismatch(effect.label)
         return [*things, arrays, *grads]
 
-    def run(self, program: ArrayProgram, inputs: list[NDArray], things: list[Any]) -> list[NDArray]:
+    def repeat_for(self, program: ArrayProgram, inputs: list[NDArray]) -> Repeat | None:
+        """Return the latest run, if this call repeats it."""
+        repeat = self._repeat
+        return repeat if repeat is not None and repeat.serves(program, inputs) else None
+
+    def run(
+        self, program: ArrayProgram, inputs: list[NDArray], things: list[Any], repeat: Repeat | None
+    ) -> list[NDArray]:
         """Return the program's results, given the `things` that `check` has found."""
         taped = self._inputs
         arrays = things[-1 - len(taped.with_grads)]
@@ -161,7 +207,7 @@ class Effects:
                     with program.sizes:  # A batch size may be free.
                         effect.before()
                 begun.append(effect)
-            results = self._results_of(program, inputs)
+            results = self._run_anew(program, inputs) if repeat is None else repeat.run(inputs)
         except Exception:
             for effect in reversed(begun):
                 effect.undo()
@@ -175,16 +221,7 @@ class Effects:
             effect.after(results[reported])
         return results
 
-    def _results_of(self, program: ArrayProgram, inputs: list[NDArray]) -> list[NDArray]:
-        """Do as `recording.run`. A step writes the same many arrays each time, which is quicker."""
-        data = list(map(_data, inputs))
-        latest, written, owners = self._writes
-        are_same = map(operator.is_, map(data.__getitem__, program.updates), written)
-        if program is latest and all(are_same) and not any(map(_is_mask, inputs)):
-            before_write_to(owners)
-            if program.draws:
-                data.append(streams.reserve(program.draws, program.ctx))
-            return [NDArray(result, program.ctx) for result in program.run(data)]
+    def _run_anew(self, program: ArrayProgram, inputs: list[NDArray]) -> list[NDArray]:
         program.whole = bool(self._effects)
         was_recording, modes.recording = modes.recording, self._records
         try:
@@ -192,6 +229,5 @@ class Effects:
         finally:
             modes.recording = was_recording
         if not self._records and not program.makes_masks:
-            written = [data[at] for at in program.updates]
-            self._writes = program, written, storage.owners(written)
+            self._repeat = Repeat(program, inputs)
         return results

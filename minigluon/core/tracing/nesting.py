@@ -33,14 +33,23 @@ def flatten(nest: Any, arrays: list[Any], objects: list[Any] | None = None) -> S
 
     Given `objects`, it puts dataclasses and the like there, and returns only their classes.
     """
-    if isinstance(nest, Array):
-        arrays.append(nest)
-        return _NUMPY if nest._numpy else None
-    if type(nest) is not tuple and objects is not None and is_passed_as_it_is(type(nest)):
-        objects.append(nest)
-        return _OBJECT, type(nest)
+    kind = type(nest)
+    if kind is not tuple and kind is not list:
+        if isinstance(nest, Array):
+            arrays.append(nest)
+            return _NUMPY if nest._numpy else None
+        if objects is not None and is_passed_as_it_is(kind):
+            objects.append(nest)
+            return _OBJECT, kind
     if isinstance(nest, (list, tuple)):
-        return type(nest), tuple(map(flatten, nest, repeat(arrays), repeat(objects)))
+        parts: list[Structure] = []
+        for item in nest:
+            if type(item) is NDArray:  # The commonest case needs no call.
+                arrays.append(item)
+                parts.append(None)
+            else:
+                parts.append(flatten(item, arrays, objects))
+        return kind, tuple(parts)
     if isinstance(nest, dict):
         items = tuple(map(flatten, nest.values(), repeat(arrays), repeat(objects)))
         factory = (nest.default_factory,) if isinstance(nest, defaultdict) else ()
@@ -68,10 +77,12 @@ def flatten_call(
 def holds_sparse(arguments: Iterable[Any]) -> bool:
     """Tell whether there is a sparse array among `arguments`, or nested in one of them."""
     for x in arguments:
+        if type(x) is NDArray:
+            continue
         if isinstance(x, NDArray):
             if x.stype != "default":
                 return True
-        elif isinstance(x, list | tuple | dict) and holds_sparse(
+        elif isinstance(x, (list, tuple, dict)) and holds_sparse(
             x.values() if isinstance(x, dict) else x
         ):
             return True

@@ -114,10 +114,10 @@ class Runner:
     def __call__(
         self, arrays: Sequence[np.ndarray], into: Sequence[np.ndarray | None] = ()
     ) -> list[np.ndarray]:
-        results = []
-        for place, new in enumerate(self._allocators):
-            given = into[place] if into else None
-            results.append(new() if given is None else given)
+        if into:
+            results = [new() if x is None else x for new, x in zip(self._allocators, into)]
+        else:
+            results = [new() for new in self._allocators]
         if fault := self._run((*arrays, *results)):
             raise self._error_for(*fault)
         return results
