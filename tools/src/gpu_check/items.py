@@ -245,7 +245,8 @@ def tests() -> None:
     if importlib.util.find_spec("xdist"):
         command += ["-n", "auto", "--maxprocesses", "12", "--dist", "worksteal", "--durations", "8"]
     # Collecting all the other files would take longer than these tests do.
-    marked = [x for x in folder.glob("*/test_*.py") if "mark.gpu" in x.read_text("utf-8")]
+    others = [x for x in sorted(folder.rglob("test_*.py")) if x.parent != folder / "gpu"]
+    marked = [x for x in others if "mark.gpu" in x.read_text("utf-8")]
     command += ["-m", "gpu", "-o", "addopts=--strict-markers"]
     sys.exit(subprocess.call([*command, folder / "gpu", *marked]))
 
