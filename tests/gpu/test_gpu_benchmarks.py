@@ -46,7 +46,10 @@ def test_with_graphs_a_step_takes_few_calls(name, most):
 
 
 CHAINS = ["gelu_chain", "dropout_add_norm", "masked_softmax", "layer_norm"]
-MODELS = [pytest.param(x, marks=pytest.mark.slow) for x in ("bilstm", "bert_mini", "resnet18")]
+MODELS = [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in ("long_attention", "bilstm", "bert_mini", "resnet18")
+]
 
 
 @pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "bfloat16"])
