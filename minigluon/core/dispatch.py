@@ -38,7 +38,7 @@ from minigluon.core.modes import modes
 from minigluon.core.operator_programs import MOST_BYTES, Built, Request, program_for, weigh
 from minigluon.core.programs import ArrayProgram
 from minigluon.core.stored import StoredArray
-from minigluon.core.tape import prepare_write, source_of
+from minigluon.core.tape import before_write, prepare_write, source_of
 from minigluon.ops import precision, scalars
 from minigluon.ops.registry import OPERATORS, Operator
 from minigluon.support.cache import LeastRecentlyUsed
@@ -395,9 +395,12 @@ def _run_into(op: Operator, program: ArrayProgram, inputs: Sequence[StoredArray]
     if len(shared) == 1 and inputs[0] is targets[0] and program.in_place is not None:
         recording.run(program.in_place, inputs)
         return out
-    direct = not shared and data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous
+    fits = data.dtype == program.graph.outputs[0].dtype and data.flags.c_contiguous
+    direct = fits and not shared and not program.updates
     (result,) = recording.run(program, inputs, [data] if direct else ())
     if not direct:
+        if program.updates:  # They have been announced since: see `watching`.
+            before_write(data)
         data[...] = storage.convert(result._data, data.dtype)
     targets[0]._is_mask = result._is_mask
     targets[0]._adopt_source(None)

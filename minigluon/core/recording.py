@@ -181,6 +181,7 @@ def _before_updates(
     kept = data.copy()
     for position in program.updates:
         prepare_write(inputs[position], "a state update", inputs[position].grad is not None)
+    before_write(*written)  # As one write: see `watching`.
     if recorded:
         for position, copy in zip(program.updates, program.ctx.device.copies_of(written)):
             kept[position] = copy

@@ -16,7 +16,7 @@ from minigluon.compiler.backend.devices import Buffer
 from minigluon.context import Context, cpu
 from minigluon.core.internals import buffer_of
 from minigluon.core.modes import modes
-from minigluon.core.recording import prepare_write
+from minigluon.core.tape import before_write, prepare_write
 from minigluon.core.tracing.active import refuse_to_trace
 from minigluon.kvstore import traced
 from minigluon.ndarray import NDArray
@@ -72,6 +72,7 @@ def allreduce(
         dense = [array for array in arrays if array.stype == "default" and array.size]
         for array in dense:
             prepare_write(array, what)
+        before_write(*map(buffer_of, dense))  # As one write: see `watching`.
         started = []
         for members in _buckets(dense):
             ctx = members[0].context

@@ -33,7 +33,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigluon.compiler import ir
-from minigluon.compiler.backend import reference
+from minigluon.compiler.backend import reference, storage, watching
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import HOST, Buffer
 from minigluon.compiler.ir import Graph, Value
@@ -139,9 +139,13 @@ class Executable:
     def __call__(self, arrays: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
         values = dict(zip(self._inputs, arrays))
         for run, stage, spent in self._steps:
+            if stage.updates:
+                _announce_again(arrays[at] for at in stage.updates)
             values.update(zip(stage.writes, run([values[x] for x in stage.reads], ())))
             for value in spent:
                 del values[value]
+        if into:
+            _announce_again(target for target in into if target is not None)
         results, returned = [], set()
         for value, target in zip(self._results, into or [None] * len(self._results)):
             if target is not None:
@@ -152,6 +156,11 @@ class Executable:
                 returned.add(value)
             results.append(target)
         return results
+
+
+def _announce_again(written: Iterable[Buffer]) -> None:
+    """Since the caller announced these writes, a host call may have predicted with the arrays."""
+    watching.note_write(storage.owners(written))
 
 
 def on_host(graph: Graph, ctx: Context) -> Callable[..., list[Any]]:

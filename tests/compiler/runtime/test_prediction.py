@@ -3,14 +3,16 @@
 import copy
 import gc
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
-from native_harness import needs_compiler
+from native_harness import needs_compiler, output_of, python
 
 import minigluon as mx
 from minigluon import autograd, gluon, nd
 from minigluon.compiler.backend.cpu import native
+from minigluon.compiler.runtime.program import Program
 from minigluon.gluon import nn
 
 pytestmark = needs_compiler
@@ -90,6 +92,24 @@ def write_in_a_trace(parameter):
     write(nd.ones(parameter.shape[1]))
 
 
+def write_after_a_custom_operator_predicts(net, parameter):
+    class Predict(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            check(net, nd.ones((40, 128)))
+            self.assign(out_data[0], req[0], in_data[0])
+
+    @mx.operator.register("predict")
+    class Properties(mx.operator.CustomOpProp):
+        def create_operator(self, ctx, shapes, dtypes):
+            return Predict()
+
+    @mx.hybridize
+    def write(x):
+        parameter.data()[3] = nd.Custom(x, op_type="predict")
+
+    write(nd.ones(parameter.shape[1]))
+
+
 WRITES = {
     "set_data": lambda net, p: p.set_data(nd.random.normal(shape=p.shape)),
     "element": lambda net, p: p.data().__setitem__((3, 4), 7),
@@ -100,6 +120,7 @@ WRITES = {
     "trainer": train,
     "traced step": lambda net, p: train(net, p, mx.hybridize),
     "traced write": lambda net, p: write_in_a_trace(p),
+    "after a custom operator": write_after_a_custom_operator_predicts,
     "kvstore": lambda net, p: pull(p),
     "sparse update": lambda net, p: sparse_update(p),
 }
@@ -154,6 +175,62 @@ def test_nothing_is_kept_while_another_thread_may_be_writing():
         writer.join()
     check(net, x)
     assert native.memo_bytes()
+
+
+def test_a_first_prediction_during_another_threads_update_keeps_nothing(monkeypatch):
+    net, x = settled()
+    mx.cpu().empty_cache()
+    weight, run = net.plain.data(), Program.run
+    others = [nd.ones(weight.shape), nd.ones(weight.shape), nd.zeros(weight.shape)]
+    is_at_it, may_go_on = threading.Event(), threading.Event()
+
+    def run_slowly(program, *arguments):
+        if threading.current_thread() is writer:
+            is_at_it.set()
+            may_go_on.wait()
+        return run(program, *arguments)
+
+    monkeypatch.setattr(Program, "run", run_slowly)
+    options = {"lr": 0.5, "momentum": 0.9, "out": weight}
+    writer = threading.Thread(target=nd.sgd_mom_update, args=others, kwargs=options)
+    writer.start()
+    try:
+        assert is_at_it.wait(60)
+        check(net, x)
+    finally:
+        may_go_on.set()
+        writer.join()
+    check(net, x)
+
+
+@pytest.mark.parametrize("name", ["plain", "direction"])
+def test_a_write_that_ctrl_c_stopped_can_be_made_again(monkeypatch, name):
+    def interrupt(number):
+        raise KeyboardInterrupt
+
+    net, x = settled()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(native, "unpin", interrupt)
+        getattr(net, name).data()[3] = 1
+    getattr(net, name).data()[3] = 1
+    check(net, x)
+
+
+def test_a_write_is_seen_while_python_exits():
+    script = f"""
+        import atexit, sys
+
+        @atexit.register  # First, so that it runs after finalizers have been turned off.
+        def write_and_predict():
+            net.plain.data()[3] = 1
+            check(net, x)
+            print("seen")
+
+        sys.path.append({str(Path(__file__).parent)!r})
+        from test_prediction import check, settled
+        net, x = settled()
+    """
+    assert output_of(python(script)) == "seen"
 
 
 def test_memos_go_with_their_block_and_with_empty_cache():

@@ -29,7 +29,6 @@ typedef struct pin {
 
 static pthread_mutex_t pins_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pin *_Atomic pins; /* The oldest first. */
-static int64_t pins_made;
 static _Atomic size_t memo_bytes;
 
 static void lock_pins(void) { pthread_mutex_lock(&pins_mutex); }
@@ -46,20 +45,18 @@ static void put_back(const void *contents) {
     munmap(it, size_of_memo(it->bytes, it->key_bytes));
 }
 
-/* Return a number for mg_unpin, or 0 if there is no memory. `bounds` has two words for a span. */
-int64_t mg_pin(const uintptr_t *bounds, int64_t count) {
+/* Each pin has a new `number`, above 0. `bounds` has two words for a span. */
+void mg_pin(int64_t number, const uintptr_t *bounds, int64_t count) {
     pin *made = calloc(1, sizeof *made + count * sizeof *made->spans);
-    if (!made) return 0;
+    if (!made) return;
     memcpy(made->spans, bounds, count * sizeof *made->spans);
-    lock_pins();
-    int64_t number = ++pins_made;
     made->number = number, made->count = count;
+    lock_pins();
     pin *last = pins;
     while (last && last->next) last = last->next;
     if (last) last->next = made;
     else pins = made;
     unlock_pins();
-    return number;
 }
 
 void mg_unpin(int64_t number) {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
-import functools
 import operator
 import signal
 import sys
@@ -73,8 +72,8 @@ class _Runtime:
         self.library, self.threads = library, 0
         library.mg_run.restype = library.mg_run_arrays.restype = ctypes.c_int64
         library.mg_run_arrays.argtypes = (ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
-        library.mg_pin.restype, library.mg_memo_bytes.restype = ctypes.c_int64, ctypes.c_size_t
-        library.mg_pin.argtypes = (ctypes.c_void_p, ctypes.c_int64)
+        library.mg_memo_bytes.restype = ctypes.c_size_t
+        library.mg_pin.argtypes = (ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
         library.mg_unpin.argtypes = (ctypes.c_int64,)
         self.layout = _object_layout()
         if self.layout:
@@ -97,16 +96,20 @@ def _runtime() -> _Runtime:
     return _loaded[0]
 
 
-def pin(arrays: Sequence[np.ndarray]) -> Callable[[], object]:
-    """Let routines keep memos of row-major `arrays` (memos.h). Return what ends that.
+def pin(number: int, arrays: Sequence[np.ndarray]) -> None:
+    """Let routines keep memos of row-major `arrays` (memos.h), under a new positive `number`.
 
-    Until then, the arrays must live and must not change.
+    Until `unpin`, the arrays must live and must not change.
     """
-    if not _loaded:  # Then no routine has run.
-        return lambda: None
-    bounds = np.array([(x.ctypes.data, x.ctypes.data + x.nbytes) for x in arrays], np.uintp)
-    library = _runtime().library
-    return functools.partial(library.mg_unpin, library.mg_pin(bounds.ctypes.data, len(arrays)))
+    if _loaded:  # If not, no routine has run.
+        bounds = np.array([(x.ctypes.data, x.ctypes.data + x.nbytes) for x in arrays], np.uintp)
+        _runtime().library.mg_pin(number, bounds.ctypes.data, len(arrays))
+
+
+def unpin(number: int) -> None:
+    """Drop the memos of a pin, if it exists."""
+    if _loaded:
+        _runtime().library.mg_unpin(number)
 
 
 def memo_bytes() -> int:
