@@ -1,4 +1,4 @@
-"""scatter_add, fold, cumsum, argsort and top against NumPy, over dtypes, sizes and layouts."""
+"""The scatters, fold, cumsum, argsort and top against NumPy, over dtypes, sizes and layouts."""
 
 import numpy as np
 import pytest
@@ -24,6 +24,8 @@ each_dtype = pytest.mark.parametrize(
         for name, dtype in DTYPES.items()
     ],
 )
+SEEDS = st.integers(0, 2**32)
+SIZES = st.integers(1, 40) | st.sampled_from([97, 530, 1100])
 SHAPES = [(1,), (37,), (5, 19), (3, 1, 4), (2, 9, 3, 5), (130, 7), (3, 2100), (40, 50, 30)]
 
 
@@ -59,6 +61,27 @@ def test_scatter_add_sums_at_clipped_indices(dtype):
             check_scatter(scrambled(rng, shape, dtype), index, axis, length)
 
 
+@given(st.sampled_from(COMMON), st.tuples(SIZES, SIZES), SIZES, st.booleans(), SEEDS)
+def test_scatter_add_at_any_sizes(dtype, sizes, length, by_rows, seed):
+    rng = np.random.default_rng(seed)
+    shape = (rng.integers(1, 4) if max(sizes) < 100 else 1, *sizes)
+    index = rng.integers(-1, length + 1, (*shape[:2], 1) if by_rows else shape)
+    check_scatter(scrambled(rng, shape, dtype), np.broadcast_to(index, shape), 1, length)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
+@given(st.tuples(SIZES, st.integers(1, 130)), SIZES, SEEDS)
+def test_scatter_max_gives_its_decompositions_values(dtype, shape, length, seed):
+    rng, dtype = np.random.default_rng(seed), DTYPES[dtype]
+    rows = scrambled(rng, shape, dtype, broadcasts=False)
+    for number in (np.nan, np.inf, -np.inf):
+        rows[rng.random(shape) < 0.02] = number
+    ids = rng.integers(0, length, 2 * shape[0], rng.choice(["int32", "int64"]))[::2]
+    node = ir.scatter_max(*(ir.placeholder(x.shape, x.dtype) for x in (rows, ids)), length)
+    (expected,) = reference.Executable(graph_of(node), ())([rows, ids])
+    check("scatter_max", [rows, ids], node.attrs, expected, dtype)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("words, width", [(3000, 100), (500, 1100), (40000, 3)])
 def test_an_embedding_gradient_adds_each_row_in_order(words, width, dtype):
@@ -82,6 +105,17 @@ def test_an_embedding_gradient_adds_each_row_in_order(words, width, dtype):
     ],
 )
 def test_fold_adds_windows_back(lead, space, kernel, stride, dilation, dtype):
+    check_fold(lead, space, kernel, stride, dilation, dtype)
+
+
+@given(st.lists(st.tuples(st.integers(0, 20), *[st.integers(1, 3)] * 3), min_size=1, max_size=3))
+def test_fold_at_any_sizes(axes):
+    _, kernel, stride, dilation = zip(*axes)
+    space = tuple((taps - 1) * apart + 1 + spare for spare, taps, _, apart in axes)
+    check_fold((3,), space, kernel, stride, dilation, DTYPES["float32"])
+
+
+def check_fold(lead, space, kernel, stride, dilation, dtype):
     rng, rank = np.random.default_rng(0), len(space)
     positions = [
         (n - (k - 1) * d - 1) // s + 1 for n, k, s, d in zip(space, kernel, stride, dilation)
@@ -128,6 +162,13 @@ def test_argsort_keeps_ties_in_order(dtype):
     for shape in SHAPES:
         for axis in range(len(shape)):
             check_argsort(scrambled(rng, shape, dtype), axis)
+
+
+@given(st.sampled_from(COMMON), st.tuples(SIZES, st.integers(1, 40)), st.integers(0, 1), SEEDS)
+def test_cumsum_and_argsort_at_any_sizes(dtype, shape, axis, seed):
+    x = scrambled(np.random.default_rng(seed), shape, dtype)
+    check("cumsum", [x], Along(axis), np.cumsum(widened(x), axis, computing_dtype(x.dtype)), dtype)
+    check_argsort(x, axis)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from native_harness import fenced, needs_compiler, run_library, scrambled, whole_numbers
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -53,6 +55,19 @@ def test_any_axis_may_have_several_factors_with_any_strides(dtype):
 )
 def test_products_with_a_vector_take_any_layout(dtype):
     check_random_layouts(dtype, 400, thin=True)
+
+
+@given(
+    st.integers(1, 3),
+    st.tuples(*[st.integers(1, 70) | st.sampled_from([1, 130, 330, 530])] * 3),
+    st.sampled_from([1, 3]),
+    st.integers(0, 2**32),
+)
+def test_any_sizes(batch, sizes, threads, seed):
+    (m, k, n), rng = sizes, np.random.default_rng(seed)
+    a, b = (scrambled(rng, (batch, *shape), "float32") for shape in [(m, k), (k, n)])
+    with config.override(threads=threads):
+        check(a, b, scrambled(rng, (batch, m, n), "float32", broadcasts=False), batch, m, k, n)
 
 
 @pytest.mark.slow
