@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon.base import DType, MXNetError, Shape
@@ -18,13 +18,25 @@ from minigluon.compiler.runtime.program import Program
 from minigluon.context import Context
 from minigluon.core.modes import modes
 from minigluon.core.stored import StoredArray
-from minigluon.core.tape import Entry, Gradients, Heads, Leaf, Source, Targets, before_write_to
+from minigluon.core.tape import (
+    Announced,
+    Entry,
+    Gradients,
+    Heads,
+    Leaf,
+    Source,
+    Targets,
+    before_write_to,
+)
 from minigluon.support.config import settings
 
 _Entries = dict[Entry, Heads]  # Each with the gradients of its results, so far.
 _Totals = dict[Any, StoredArray | None]  # Those of the leaves.
 _serial, _owner = operator.attrgetter("serial"), operator.attrgetter("owner")
 _holds_loss = operator.attrgetter("holds_loss")
+
+# If set, each pass into `.grad` asks it for whom to tell of complete gradients: see `Announced`.
+listener: Callable[[], Callable[[object], None]] | None = None
 
 
 def walk(
@@ -39,7 +51,7 @@ def walk(
     before = modes.recording, modes.training
     modes.recording, modes.training = create_graph, train_mode
     try:
-        is_simple = len(heads) == 1 and variables is None and not create_graph
+        is_simple = len(heads) == 1 and variables is None and not create_graph and listener is None
         if is_simple and _walk_plainly(heads[0], head_grads[0], retain_graph):
             return []
         head_grads = list(map(_shaped_like, heads, head_grads))
@@ -56,6 +68,8 @@ def walk(
         starts: Gradients = list(zip(sources, first))
         if variables is not None:
             return _gradients_of(variables, starts, entries, totals, retain_graph, create_graph)
+        if (listen := listener) is not None:
+            direct = Announced(direct, listen())
         _pass_back(starts, entries, totals, direct, retain_graph, create_graph)
         for source in unused:
             if isinstance(source, Leaf) and not source.fresh:

@@ -23,6 +23,7 @@ from minigluon.core.programs import ArrayProgram
 from minigluon.core.stored import StoredArray
 from minigluon.core.tape import (
     FREED,
+    Announced,
     Entry,
     Gradients,
     Heads,
@@ -273,7 +274,11 @@ class ProgramCall(Entry):
             if target is not None and target.stype != "default":
                 return list(zip(parents, target._run_backward(program, operands, targets)))
             memory.append(target if target is None else target._data)
-        for place, data in enumerate(program.run(operands, memory)):
+        if isinstance(into, Announced):
+            results = program.run_in_parts(operands, memory, lambda at: into.complete(targets[at]))
+        else:
+            results = program.run(operands, memory)
+        for place, data in enumerate(results):
             if targets[place] is None:
                 targets[place] = ndarray.NDArray(data, self.ctx)
         return list(zip(parents, targets))  # type: ignore[arg-type]

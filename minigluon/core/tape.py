@@ -63,6 +63,14 @@ Targets = Mapping["Source | None", "StoredArray"]
 Gradients = list[tuple["Source | None", "StoredArray"]]
 
 
+class Announced(dict["Source | None", "StoredArray"]):
+    """Targets for which `complete` is to be called, as soon as a program has written each."""
+
+    def __init__(self, targets: Targets, complete: Callable[[object], None]) -> None:
+        super().__init__(targets)
+        self.complete = complete
+
+
 class Entry:
     """One recorded call: the sources of its inputs, and the data that its backward pass reads."""
 

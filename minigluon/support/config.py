@@ -19,6 +19,7 @@ from minigluon.support import cores
 T = TypeVar("T")
 
 _SWITCH = {"0": False, "1": True, "false": False, "true": True}
+_SWITCH_OR_AUTO: dict[str, bool | None] = {**_SWITCH, "auto": None}
 _ENGINE_IS_NAIVE = {
     "Naive": True,
     "NaiveEngine": True,
@@ -41,6 +42,7 @@ class Settings:
     threads: int
     join_seconds: int  # How long a rank waits for the others to join the job.
     link_seconds: int  # How long a rank bears hearing nothing from those on other machines.
+    overlap: bool | None  # Whether ranks sum gradients during backward, or None to choose.
     check: bool  # Whether compiled results are compared with the reference's.
     finite: str  # What stops a run: "all" that is not finite, only "nan", or nothing.
     tf32: bool  # Whether a GPU's float32 products may round their operands for its tensor cores.
@@ -87,6 +89,7 @@ def read(environment: Mapping[str, str]) -> Settings:
         threads=_thread_count(environment.get("OMP_NUM_THREADS", "")),
         join_seconds=_seconds(environment, "MINIGLUON_JOIN_TIMEOUT"),
         link_seconds=_seconds(environment, "MINIGLUON_LINK_TIMEOUT"),
+        overlap=choice("MINIGLUON_OVERLAP", _SWITCH_OR_AUTO, None),
         check=choice("MINIGLUON_CHECK", _SWITCH, False),
         finite=choice("MINIGLUON_CHECK_FINITE", _FINITE, ""),
         tf32=choice("MINIGLUON_TF32", _SWITCH, False),

@@ -25,9 +25,6 @@ class Heartbeat:
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="minigluon-heartbeat", daemon=True)
         self._thread.start()
-        # A program may finalize MPI itself, which begins by deleting this attribute.
-        key = mpi.Comm.Create_keyval(delete_fn=lambda *_: self.stop())
-        mpi.COMM_SELF.Set_attr(key, True)
 
     def stop(self) -> None:
         """Return once all ranks have called this."""

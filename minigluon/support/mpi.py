@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import copy
 import faulthandler
 import hashlib
 import itertools
@@ -17,7 +18,7 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -76,10 +77,25 @@ class Job:
             self._report = sys.excepthook
             sys.excepthook = self._fail
             atexit.register(self._leave)
-        self._heartbeat = None
-        if self.local_size < self.size and mpi.Query_thread() == mpi.THREAD_MULTIPLE:
+        self.allows_threads: bool = mpi.Query_thread() == mpi.THREAD_MULTIPLE
+        self._eager_seconds = _EAGER_SECONDS
+        self._stoppers: list[Callable[[], object]] = []
+        if self.local_size < self.size and self.allows_threads:
             seconds = config.settings.link_seconds
-            self._heartbeat = Heartbeat(mpi, self._ranks, seconds, self._give_up)
+            self.before_the_end(Heartbeat(mpi, self._ranks, seconds, self._give_up).stop)
+
+    def before_the_end(self, stop: Callable[[], object]) -> None:
+        """Call `stop` on all ranks before MPI ends, and before those that were given earlier."""
+        self._stoppers.insert(0, stop)
+        # A program may finalize MPI itself, which begins by deleting these, the newest first.
+        key = self._mpi.Comm.Create_keyval(delete_fn=lambda *_: stop())
+        self._mpi.COMM_SELF.Set_attr(key, True)
+
+    def second_line(self) -> Job:
+        """Return the job for a thread in the background, whose exchanges go apart from these."""
+        twin = copy.copy(self)
+        twin._ranks, twin._eager_seconds = self._ranks.Dup(), _EAGER_SECONDS / 50
+        return twin
 
     def agree(self, what: str, details: Sequence[Any] = (), names: Sequence[str] = ()) -> None:
         """Raise on all ranks, unless all have come to `what` with `details` that print alike.
@@ -96,7 +112,7 @@ class Job:
 
     def wait(self, request: Any) -> None:
         """Wait for a request, leaving the core to others if that takes long."""
-        patient = time.monotonic() + _EAGER_SECONDS
+        patient = time.monotonic() + self._eager_seconds
         while not request.Test():
             if time.monotonic() > patient:
                 time.sleep(0.001)
@@ -106,9 +122,10 @@ class Job:
         for piece in self._pieces(flat):
             self._ranks.Allreduce(self._mpi.IN_PLACE, piece)
 
-    def start_sum(self, flat: np.ndarray) -> list[Any]:
-        """Begin `sum`, and return the requests to `wait` for."""
-        return [self._ranks.Iallreduce(self._mpi.IN_PLACE, piece) for piece in self._pieces(flat)]
+    def is_true_everywhere(self, mine: bool) -> bool:
+        flag = np.array([mine], np.int32)
+        self.wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, flag, self._mpi.MIN))
+        return bool(flag[0])
 
     def broadcast(self, dense: np.ndarray, root: int) -> None:
         """Fill a dense array of any dtype with the contents that it has on `root`."""
@@ -139,8 +156,8 @@ class Job:
                 self.agree(_EXIT)
             except MXNetError as error:
                 self._abort(str(error))
-            if self._heartbeat:
-                self._heartbeat.stop()
+            for stop in self._stoppers:
+                stop()
 
     def _give_up(self) -> None:
         # The abort may need the link too. Python 3.12 starts no `threading.Timer` while it exits.

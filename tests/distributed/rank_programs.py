@@ -13,6 +13,7 @@ import time
 import types
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -20,7 +21,7 @@ import minigluon as mx
 from minigluon import autograd, gluon, nd
 from minigluon.contrib import amp
 from minigluon.gluon import nn
-from minigluon.kvstore import collectives
+from minigluon.kvstore import buckets
 
 ROWS = 12
 RATE = {"learning_rate": 0.1, "momentum": 0.9}
@@ -74,12 +75,9 @@ def gradient_penalty(rank, size, store):
 
 
 def small_buckets(rank, size, store):
-    before = collectives.BUCKET_BYTES, collectives.OVERLAP
-    collectives.BUCKET_BYTES, collectives.OVERLAP = 52, True
-    try:
+    """They start during backward, between the exchanges of the statistics."""
+    with mock.patch.object(buckets, "BUCKET_BYTES", 52), mx.config.override(overlap=True):
         return synced_net(rank, size, store)
-    finally:
-        collectives.BUCKET_BYTES, collectives.OVERLAP = before
 
 
 def averaging(rank, size, store):
@@ -306,38 +304,66 @@ def everything(folder):
 
 
 def pretend_nccl(rank):
-    """Give the simulated CuPy an NCCL that sums with MPI. Return the list of its calls."""
+    """Give the simulated CuPy an NCCL that sums with MPI. Return the stream of each call.
+
+    A sum on a side stream must wait for an event, and arrives only when the default stream waits.
+    """
     import cupy
     from mpi4py import MPI
     from simulated_gpu import machine, memory
 
-    calls = []
+    calls, waited, under_way = [], set(), {}
+    world = MPI.COMM_WORLD.Dup()
+
+    def record(stream, event):
+        event.sums, under_way[stream.ptr] = under_way.get(stream.ptr, []), []
+        return event
+
+    def wait_event(stream, event):
+        waited.add(stream.ptr)
+        while stream.ptr == 0 and event.sums:
+            target, total = event.sums.pop()
+            target[...] = total
 
     class NcclCommunicator:
         def __init__(self, ndev, commId, rank):
-            world = MPI.COMM_WORLD
             assert (ndev, commId, rank, machine.current()) == (world.size, 0, world.rank, rank)
 
         def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
-            assert (sendbuf, op, stream) == (recvbuf, "sum", 0)
+            assert (sendbuf, op) == (recvbuf, "sum")
             span = memory.span(sendbuf, count * np.dtype(datatype).itemsize, rank, "a bucket")
-            MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, memory.data[span].view(datatype))
-            calls.append(count)
+            target = memory.data[span].view(datatype)
+            total = target.copy() if stream else target
+            world.Allreduce(MPI.IN_PLACE, total)
+            if stream:
+                waited.remove(stream)
+                under_way.setdefault(stream, []).append((target, total))
+            calls.append(stream)
 
     kinds = {f"NCCL_{name.upper()}": name for name in ("float32", "float64", "int64", "sum")}
     sys.modules["cupy.cuda.nccl"] = types.SimpleNamespace(
         available=True, get_unique_id=lambda: rank, NcclCommunicator=NcclCommunicator, **kinds
     )
-    cupy.cuda.get_current_stream = lambda: types.SimpleNamespace(ptr=0)
+    for extra in (record, wait_event):
+        own = getattr(cupy.cuda.Stream, extra.__name__)
+        setattr(cupy.cuda.Stream, extra.__name__, _both(own, extra))
     cupy.cuda.runtime.deviceGetPCIBusId = lambda device: f"card {device}"
     return calls
+
+
+def _both(first, second):
+    def call(*arguments):
+        first(*arguments)
+        return second(*arguments)
+
+    return call
 
 
 def on_gpus():
     rank, size = mx.distributed.rank(), mx.distributed.size()
     exchanges(mx.gpu(rank))  # With no NCCL, these pass through the host.
     calls = pretend_nccl(rank)
-    collectives.nccl_peers.cache_clear()
+    buckets.nccl_peers.cache_clear()
     exchanges(mx.gpu(rank))
     assert calls
     sys.path.append(str(Path(__file__).parents[2] / "tools/src"))
@@ -402,6 +428,7 @@ def training(prefix):
     if mx.distributed.local_size() == 1:
         print("alone on its host")
     results = [run(each, rank, size, "dist_sync") for each in (synced_net, sparse_and_stale)]
+    results.append(run(small_buckets, rank, size, "dist_sync"))
     results.append(mx.distributed.allreduce(nd.array(draw(100_000, seed=rank))).asnumpy())
     Path(f"{prefix}{rank}").write_bytes(pickle.dumps(results))
 

@@ -67,6 +67,21 @@ def test_a_hybridized_step_on_simulated_gpus():
 
 
 @pytest.mark.parametrize(
+    ("size", "ending"), [(2, "exit"), pytest.param(3, "finalize", marks=pytest.mark.slow)]
+)
+def test_sums_that_start_during_backward_change_nothing(size, ending):
+    job = launch(size, "cpu", ending, program=HERE / "early_sums.py")
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["nccl", "through_the_host"])
+def test_sums_start_during_backward_on_simulated_gpus(way):
+    job = launch(2, way, program=HERE / "early_sums.py", before=[ROOT / "tools/simulate_gpu"])
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize(
     ("program", "words"),
     [
         ("raising", "KeyError: 'a bad sample'"),

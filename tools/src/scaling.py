@@ -17,7 +17,6 @@ from pathlib import Path
 import minigluon as mx
 from minigluon import autograd, distributed, gluon, nd
 from minigluon.base import Shape
-from minigluon.kvstore import collectives
 from minigluon.support import config
 
 
@@ -32,7 +31,7 @@ MODELS: dict[str, tuple[Callable[[], gluon.Block], Shape]] = {
     "mlp": (_mlp, (128, 256)),
     "resnet18": (lambda: gluon.model_zoo.vision.resnet18_v1(classes=10), (16, 3, 64, 64)),
 }
-_WAYS = ("blocking", "overlapped")
+_COLUMNS = ("step", "step with overlap", "sum alone")
 
 
 def _median_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -47,7 +46,7 @@ def _median_seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 def measure(name: str, repeats: int) -> dict[str, float]:
-    """Return the seconds of a step and of its sum, with blocking messages and without."""
+    """Return the seconds of a step, without and with MINIGLUON_OVERLAP, and of its sum."""
     build, shape = MODELS[name]
     net, x = build(), nd.random.normal(shape=shape)
     net.initialize(mx.init.Xavier())
@@ -60,13 +59,12 @@ def measure(name: str, repeats: int) -> dict[str, float]:
         loss.backward()
         trainer.step(len(x) * distributed.size())
 
-    figures = {}
-    for way in _WAYS:
-        collectives.OVERLAP = way == "overlapped"
-        figures[f"step, {way}"] = _median_seconds(step, repeats)
-        grads = [nd.zeros(p.shape) for p in net.collect_params().values() if p.grad_req != "null"]
-        add_up = functools.partial(distributed.grouped_allreduce_, grads, average=False)
-        figures[f"sum, {way}"] = _median_seconds(add_up, repeats)
+    grads = [nd.zeros(p.shape) for p in net.collect_params().values() if p.grad_req != "null"]
+    add_up = functools.partial(distributed.grouped_allreduce_, grads, average=False)
+    figures = {"sum alone": _median_seconds(add_up, repeats)}
+    for title, overlap in (("step", False), ("step with overlap", True)):
+        with config.override(overlap=overlap):
+            figures[title] = _median_seconds(step, repeats)
     return figures
 
 
@@ -94,14 +92,13 @@ def main() -> None:
         if distributed.rank() == 0:
             print(json.dumps(figures))
         return
-    columns = [f"{what}, {way}" for what in ("step", "sum") for way in _WAYS]
-    titles = ["Model", "Ranks", *(f"{title.capitalize()} (ms)" for title in columns), "Efficiency"]
+    titles = ["Model", "Ranks", *(f"{title.capitalize()} (ms)" for title in _COLUMNS), "Efficiency"]
     print("|", " | ".join(titles), "|\n|" + " --- |" * len(titles))
     for name in options.models:
         runs = {n: _launch(n, name, options.repeats) for n in sorted({1, *options.ranks})}
         for ranks, figures in runs.items():
-            cells = " | ".join(f"{figures[title] * 1e3:.1f}" for title in columns)
-            efficiency = runs[1][columns[0]] / figures[columns[0]]
+            cells = " | ".join(f"{figures[title] * 1e3:.1f}" for title in _COLUMNS)
+            efficiency = runs[1]["step"] / figures["step"]
             print(f"| {name} | {ranks} | {cells} | {efficiency:.0%} |", flush=True)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import textwrap
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from minigluon.base import DType, Shape
@@ -230,6 +230,22 @@ class Plan:
     def work(self) -> int:
         """The cost of a run, in additions, roughly."""
         return sum(map(_work_of, self.steps))
+
+
+def parts_ending_with(
+    watched: Iterable[int], used: Sequence[Iterable[int]]
+) -> list[tuple[range, list[int]]]:
+    """Cut steps, given the buffers that each has `used`, after the last use of each watched one.
+
+    >>> parts_ending_with([5, 6], [[0, 5], [1, 5], [1, 6], [2]])
+    [(range(0, 2), [5]), (range(2, 3), [6]), (range(3, 4), [])]
+    """
+    stop_of = {buffer: step + 1 for step, buffers in enumerate(used) for buffer in buffers}
+    finished: dict[int, list[int]] = {len(used): []}
+    for buffer in watched:
+        finished.setdefault(stop_of.get(buffer, 0), []).append(buffer)
+    stops = sorted(finished)
+    return [(range(start, stop), finished[stop]) for start, stop in zip([0, *stops], stops)]
 
 
 def _named(buffers: Iterable[int]) -> str:

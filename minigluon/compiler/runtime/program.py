@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from minigluon.base import MXNetError
@@ -127,6 +127,28 @@ class Program:
                 self._name_largest_value(error)
             location.add_to(error)
             raise
+
+    def run_in_parts(
+        self, arrays: Sequence[Buffer], into: Sequence[Buffer | None], done: Callable[[int], None]
+    ) -> list[Buffer]:
+        """Do as `run`. `done` gets the position of each array of `into`, once that is complete.
+
+        A compiled plan stops for that between its usual steps. Anything else runs to its end first.
+        """
+        has_graphs = settings.cuda_graphs and not self.ctx.device.is_host
+        is_one_piece = self.imperative or settings.locates or has_graphs
+        try:
+            executable: Any = None if is_one_piece else self.executable_for(arrays)
+            if hasattr(executable, "in_parts"):
+                return executable.in_parts(arrays, into, done)
+        except MXNetError as error:
+            location.add_to(error)
+            raise
+        results = self.run(arrays, into)
+        for position, given in enumerate(into):
+            if given is not None:
+                done(position)
+        return results
 
     def _name_largest_value(self, error: MXNetError) -> None:
         """A plan takes its memory before it runs, so no one operator is at work when that fails."""

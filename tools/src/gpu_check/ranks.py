@@ -14,7 +14,8 @@ import numpy as np
 import minigluon as mx
 from gpu_check import SIMULATED, Skip, need
 from minigluon.compiler.backend.cuda import driver
-from minigluon.kvstore.collectives import BUCKET_BYTES, nccl_peers
+from minigluon.kvstore.buckets import BUCKET_BYTES, nccl_peers
+from minigluon.kvstore.overlap import early_sums
 from minigluon.support import mpi
 
 nd: Any = mx.nd
@@ -54,6 +55,11 @@ def alone() -> None:
             x = nd.array([1, 2, 3], mx.gpu(0), dtype)
             driver.nccl_sum(peers, x._data.memory, x.size, x._data.dtype)
             np.testing.assert_array_equal(x.asnumpy(), [1, 2, 3])
+        x, side = nd.arange(1 << 22, ctx=mx.gpu(0)) * 2, driver.new_stream()
+        side.wait_event(driver.mark(driver.current()))
+        driver.nccl_sum(peers, x._data.memory, x.size, x._data.dtype, side)
+        driver.current().wait_event(driver.mark(side))
+        np.testing.assert_array_equal(x.asnumpy(), np.arange(x.size) * 2)
     print("NCCL with one rank, on", driver.bus_id(0))
 
 
@@ -68,6 +74,29 @@ def together() -> None:
     on_nccl = nccl_peers(job, ctx.device_id) is not None
     print(f"rank {job.rank} summed", "on NCCL" if on_nccl else "through the host")
     np.testing.assert_equal(on_nccl, driver.has_nccl(), "NCCL is there, and must be used")
+    plain = _trained(ctx, overlap=False)
+    np.testing.assert_equal(_trained(ctx, overlap=True), plain, "MINIGLUON_OVERLAP changes results")
+    np.testing.assert_equal(early_sums(job).taken > 0, True, "no sum started during backward")
+    print(f"rank {job.rank} summed during backward, with the same bits")
+
+
+def _trained(ctx: mx.Context, overlap: bool) -> list[np.ndarray]:
+    """Return the weights after some steps. With no graphs, buckets leave in mid-plan."""
+    width = 8 if SIMULATED else 1024
+    mx.random.seed(mx.distributed.rank())
+    net = mx.gluon.nn.HybridSequential()
+    net.add(*(mx.gluon.nn.Dense(width, "tanh", in_units=width) for _ in range(4)))
+    net.initialize(mx.init.Xavier(), ctx)
+    net.hybridize()
+    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", kvstore="dist_sync")
+    with mx.config.override(overlap=overlap, cuda_graphs=False):
+        for _ in range(6):
+            x = nd.random.normal(shape=(width, width), ctx=ctx)
+            with mx.autograd.record():
+                loss = net(x).square()
+            loss.backward()
+            trainer.step(width * mx.distributed.size())
+    return [each.data().asnumpy() for each in net.collect_params().values()]
 
 
 if __name__ == "__main__":

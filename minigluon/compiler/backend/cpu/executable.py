@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +106,7 @@ class Runner:
         work: int,
         whole: bool,
     ) -> None:
-        self._error_for = error_for
+        self._table, self._error_for = table, error_for
         # A plan with no results only updates state, as an optimizer's does, and is all or nothing.
         stoppable = allocators and work >= _LONG_WORK and not whole
         self._run = table.run_until_interrupted if stoppable else table.run
@@ -119,6 +120,19 @@ class Runner:
         else:
             results = [new() for new in self._allocators]
         if fault := self._run((*arrays, *results)):
+            raise self._error_for(*fault)
+        return results
+
+    def in_parts(
+        self, arrays: Sequence[Any], into: Sequence[Any], done: Callable[[int], None]
+    ) -> list[Any]:
+        """Do as a call. `done` gets the position of each array of `into`, once that is complete."""
+        results = [new() if x is None else x for new, x in zip(self._allocators, into)]
+        first = len(arrays)
+        watched = [first + at for at, given in enumerate(into) if given is not None]
+        if fault := self._table.run_in_parts(
+            [*arrays, *results], watched, lambda x: done(x - first)
+        ):
             raise self._error_for(*fault)
         return results
 

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigluon.compiler.backend.cpu import compiler
+from minigluon.base import uint8
+from minigluon.compiler.backend.cpu import compiler, memory
 from minigluon.compiler.backend.cpu.memory import OutOfMemoryError
-from minigluon.compiler.fuse.plan import Repeat
+from minigluon.compiler.fuse.plan import Repeat, parts_ending_with
 from minigluon.compiler.sizes import formula
 from minigluon.support.config import settings
 
@@ -75,6 +76,9 @@ class _Runtime:
         library.mg_memo_bytes.restype = ctypes.c_size_t
         library.mg_pin.argtypes = (ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
         library.mg_unpin.argtypes = (ctypes.c_int64,)
+        library.mg_run_part.restype = ctypes.c_int64
+        address, number = ctypes.c_void_p, ctypes.c_int64
+        library.mg_run_part.argtypes = (address, number, number, address, address)
         self.layout = _object_layout()
         if self.layout:
             library.mg_set_layout((ctypes.c_int64 * len(self.layout))(*self.layout))
@@ -144,6 +148,20 @@ def lay_out(
     return words + all_args
 
 
+def _needs_of(words: list[int]) -> tuple[list[list[int]], int]:
+    """Read back the buffers that each step of a table uses, and the bytes of its arena.
+
+    Those of a step with an epilogue count as the epilogue's, since the two may run as one.
+    """
+    (steps, _, arena_bytes, _), at = words[:4], 4
+    used: list[list[int]] = [[] for _ in range(steps)]
+    for step in range(steps):
+        _, _, has_epilogue, operands, _ = words[at : at + 5]
+        first, at = at + 5, at + 5 + 2 * operands
+        used[step + has_epilogue] += words[first:at:2]
+    return used, arena_bytes
+
+
 class Table:
     """Steps that run in order, on the caller's arrays and on temporaries. See `lay_out`.
 
@@ -183,8 +201,26 @@ class Table:
         outcome = self._run_arrays(self.address, arrays, stoppable)
         if outcome == _NOT_PLAIN_ARRAYS:
             outcome = self._run_portably(arrays, stoppable)
-        if not outcome:
-            return None
+        return self._fault(outcome) if outcome else None
+
+    def run_in_parts(
+        self, arrays: Sequence[np.ndarray], watched: Sequence[int], done: Callable[[int], None]
+    ) -> tuple[int, int] | None:
+        """Do as `run`. Call `done` with each of the `watched` buffers after its last use."""
+        self._runtime.follow_settings()
+        used, arena_bytes = _needs_of(self._words.view(np.int64).tolist())
+        arena = memory.empty((arena_bytes + 64,), uint8)
+        start = arena.ctypes.data + -arena.ctypes.data % 64
+        buffers = (ctypes.c_void_p * len(arrays))(*(each.ctypes.data for each in arrays))
+        run = self._runtime.library.mg_run_part
+        for steps, finished in parts_ending_with(watched, used):
+            if outcome := run(self.address, steps.start, steps.stop, buffers, start):
+                return self._fault(outcome)
+            for buffer in finished:
+                done(buffer)
+        return None
+
+    def _fault(self, outcome: int) -> tuple[int, int]:
         if outcome == _OUT_OF_MEMORY:
             raise OutOfMemoryError("out of memory for temporary values. Use smaller arrays.")
         if outcome == _INTERRUPTED:  # Python's own handler has most likely raised it already.

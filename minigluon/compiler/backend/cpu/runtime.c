@@ -21,16 +21,29 @@ static void *scratch(const mg_call *call, int slot, size_t bytes) {
     return memory;
 }
 
+static mg_runtime services(void) {
+    return (mg_runtime){parallel, scratch, random_bits, recall, put_back, thread_limit};
+}
+
 int64_t mg_run(const table *plan, char *const *buffers, int stoppable) {
     char *arena = NULL;
     if (plan->arena_bytes && !(arena = reserve(ARENA_SLOT, plan->arena_bytes)))
         return OUT_OF_MEMORY;
-    mg_runtime runtime = {parallel, scratch, random_bits, recall, put_back, thread_limit};
+    mg_runtime runtime = services();
     const int watched = stoppable && start_watching();
     if (watched) runtime.parallel = parallel_until_interrupted;
     int64_t outcome = run_table(plan, buffers, arena, &runtime);
     if (watched) stop_watching();
     release_large(LARGE_KEPT_NANOSECONDS);
+    return outcome;
+}
+
+/* Run some of the steps. The arena is the caller's, since other plans may run before the rest. */
+int64_t mg_run_part(const table *plan, int64_t first, int64_t stop, char *const *buffers,
+                    char *arena) {
+    const mg_runtime runtime = services();
+    const int64_t outcome = run_steps(plan, first, stop, buffers, arena, &runtime);
+    if (stop == plan->steps) release_large(LARGE_KEPT_NANOSECONDS);
     return outcome;
 }
 

@@ -22,16 +22,19 @@ static const record *locate(const record *it, char **data, char *const *buffers,
     return (const record *)word;
 }
 
-/* Return 0, OUT_OF_MEMORY, INTERRUPTED, or a step's fault as code * steps + step. */
-static int64_t run_table(const table *plan, char *const *buffers, char *arena,
-                         const mg_runtime *runtime) {
+/* Run the steps from `first` to before `stop`, which must not part a step from its epilogue.
+   Return 0, OUT_OF_MEMORY, INTERRUPTED, or a step's fault as code * steps + step. */
+static int64_t run_steps(const table *plan, int64_t first, int64_t stop, char *const *buffers,
+                         char *arena, const mg_runtime *runtime) {
     char *data[plan->most_operands + 1], *data_of_epilogue[plan->most_operands + 1];
     const int64_t *words = (const int64_t *)plan;
     const record *it = (const record *)plan->records;
     const int watched = runtime->parallel == parallel_until_interrupted;
     mg_runtime to_the_end = *runtime;
     to_the_end.parallel = parallel;
-    for (int64_t step = 0, fault = 0; step < plan->steps; step++) {
+    for (int64_t step = 0; step < first; step++)
+        it = (const record *)(it->words + 2 * it->operands);
+    for (int64_t step = first, fault = 0; step < stop; step++) {
         const record *next = locate(it, data, buffers, arena), *after_epilogue = NULL;
         mg_call call = {data, words + it->args_at, it->writes_state ? &to_the_end : runtime, &fault};
         mg_epilogue epilogue;
@@ -48,4 +51,9 @@ static int64_t run_table(const table *plan, char *const *buffers, char *arena,
         it = next;
     }
     return 0;
+}
+
+static int64_t run_table(const table *plan, char *const *buffers, char *arena,
+                         const mg_runtime *runtime) {
+    return run_steps(plan, 0, plan->steps, buffers, arena, runtime);
 }

@@ -394,6 +394,11 @@ def current_stream() -> int:
     return int(_cupy().cuda.get_current_stream().ptr)
 
 
+def current() -> Stream:
+    """Return the current stream itself, for `mark` and `wait_event`."""
+    return _cupy().cuda.get_current_stream()
+
+
 def new_stream() -> Stream:
     """Return a stream that the default stream does not wait for. It has `ptr` and `wait_event`."""
     return _cupy().cuda.Stream(non_blocking=True)
@@ -478,7 +483,11 @@ def nccl_join(size: int, token: Any, rank: int) -> Any:
     return _nccl().NcclCommunicator(size, token, rank)
 
 
-def nccl_sum(peers: Any, memory: Memory, count: int, dtype: DType) -> None:
+def nccl_sum(
+    peers: Any, memory: Memory, count: int, dtype: DType, stream: Stream | None = None
+) -> None:
     """Start to replace `count` elements with their sums over the communicator `peers`."""
     kind = getattr(_nccl(), f"NCCL_{dtype.name.upper()}")
-    peers.allReduce(memory.ptr, memory.ptr, count, kind, _nccl().NCCL_SUM, current_stream())
+    peers.allReduce(
+        memory.ptr, memory.ptr, count, kind, _nccl().NCCL_SUM, (stream or current()).ptr
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon.base import MXNetError
@@ -51,6 +52,24 @@ class Executable:
             self._start(self._addresses_of(arrays, queue, uploads), arrays, queue)
         if settings.locates:
             wait_for([self._device])
+        return results
+
+    def in_parts(
+        self, arrays: Sequence[Any], into: Sequence[Any], done: Callable[[int], None]
+    ) -> list[Any]:
+        """Do as a call, with no graph. `done` gets the position of each array of `into`, once all
+        the work on that has been started."""
+        first = len(arrays)
+        watched = [first + at for at, given in enumerate(into) if given is not None]
+        with driver.using(self._device):
+            queue, uploads = queues.current(self._device), list[driver.Memory]()
+            results = self._new_results(into)
+            addresses = self._addresses_of([*arrays, *results], queue, uploads)
+            steps = self._variants.steps_for(addresses)
+            start = functools.partial(
+                steps.sequencer.run_in_parts, watched=watched, done=lambda x: done(x - first)
+            )
+            steps.run(addresses, queue, start)
         return results
 
     def _new_results(self, into: Sequence[DeviceArray | None]) -> list[DeviceArray]:

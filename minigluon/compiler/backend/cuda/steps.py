@@ -19,7 +19,15 @@ from minigluon.compiler.backend.cuda.library import AnyWork, work_of
 from minigluon.compiler.backend.cuda.queues import Queue
 from minigluon.compiler.codegen.cuda.source import FAULT, VECTOR_BYTES, Launch, Work, parts_of
 from minigluon.compiler.fuse.arena import ALIGNMENT
-from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Plan, Pointer, Repeat, Repeats
+from minigluon.compiler.fuse.plan import (
+    Kernel,
+    LibraryCall,
+    Plan,
+    Pointer,
+    Repeat,
+    Repeats,
+    parts_ending_with,
+)
 
 Call = Callable[[Queue], None]
 Leaf = Kernel | LibraryCall
@@ -101,6 +109,23 @@ class Sequencer:
         self.point_at(addresses)
         for call in self.calls:
             call(queue)
+
+    def run_in_parts(
+        self,
+        addresses: Sequence[int],
+        queue: Queue,
+        watched: Sequence[int],
+        done: Callable[[int], None],
+    ) -> None:
+        """Do as `run`. Call `done` with each `watched` buffer once its last use has started."""
+        self.point_at(addresses)
+        used = [[pointer.buffer for pointer in task.step.pointers] for task in self.tasks]
+        for steps, finished in parts_ending_with(watched, used):
+            for step in steps:
+                for call in self.tasks[step].calls:
+                    call(queue)
+            for buffer in finished:
+                done(buffer)
 
     def _entries_of(self, step: Leaf | Repeat) -> list[tuple[int, int]]:
         """Return the (buffer, byte) of a step's pointers, of its scratch memory and of the flag."""
@@ -191,15 +216,23 @@ class Steps:
         flag = faults.flag(self.device).ptr if self.has_checks else 0
         return [*addresses, arena, scratch, flag]
 
-    def run(self, addresses: Sequence[int], queue: Queue) -> None:
+    def run(
+        self,
+        addresses: Sequence[int],
+        queue: Queue,
+        start: Callable[[Sequence[int], Queue], None] | None = None,
+    ) -> None:
         """Start every step on the inputs and results at `addresses`, inside `driver.using`.
 
         Temporaries go back to the pool at once: whatever gets them next is later in the stream.
+        `start` stands in for the sequencer's `run`.
         """
         size = self.arena_bytes + self.sequencer.scratch_bytes
         memory = driver.allocate(size) if size else None
         arena = 0 if memory is None else memory.ptr
-        self.sequencer.run(self.buffers(addresses, arena, arena + self.arena_bytes), queue)
+        (start or self.sequencer.run)(
+            self.buffers(addresses, arena, arena + self.arena_bytes), queue
+        )
         if self.has_checks:
             faults.note_launch(self.device)
 

@@ -29,9 +29,12 @@ class Stream:
         streams.wait(self.ptr, event.marked)
 
 
-class _Default:
+class _Default(Stream):
     ptr = 0
 
+    def __init__(self) -> None:
+        """Unlike a new stream, it starts nothing."""
 
-def get_current_stream() -> _Default:
+
+def get_current_stream() -> Stream:
     return _Default()
