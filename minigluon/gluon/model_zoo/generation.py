@@ -139,7 +139,7 @@ class Generating(HubModel):
         """Yield each step's tokens until every row has ended."""
 
         def on_device(numbers: Any) -> NDArray:
-            return nd.array(numbers, ctx, "int32")
+            return NDArray(ctx.device.copy_of(np.asarray(numbers, np.int32)), ctx)
 
         def mask_for(capacity: int) -> NDArray | None:
             later = [(0, 0), (0, capacity - visible.shape[1])]
@@ -150,14 +150,15 @@ class Generating(HubModel):
         cache, mask = self.new_cache(batch, capacity, ctx), mask_for(capacity)
         tokens, offset = prompt, 0
         positions = np.maximum(visible.cumsum(axis=1) - 1, 0)  # Padding takes no position.
-        ended = np.zeros(batch, bool)
+        ended, rows = [False] * batch, np.arange(batch)
         seen = np.zeros((batch, self.vocab_size), bool)
         seen[visible.nonzero()[0], prompt[visible].astype(int)] = True
         padding = self._published("pad_token_id", None)
         if not isinstance(padding, int) or not 0 <= padding < self.vocab_size:
             padding = stop_tokens[0] if stop_tokens else 0
 
-        while not ended.all():
+        # A step's weights empty the processor's caches, so each call in this loop is slow.
+        while not all(ended):
             if offset == capacity:
                 capacity *= 2
                 cache, mask = [each.doubled() for each in cache], mask_for(capacity)
@@ -165,9 +166,10 @@ class Generating(HubModel):
             with autograd.pause(train_mode=False):
                 scores = self(*inputs, last_only=True).asnumpy()
             chosen = sampler(scores[:, 0], seen)
-            seen[np.arange(batch), chosen] = True
-            yield np.where(ended, padding, chosen).tolist()
-            ended |= np.isin(chosen, stop_tokens)
+            seen[rows, chosen] = True
+            step = [padding if done else token for done, token in zip(ended, chosen.tolist())]
+            ended = [done or token in stop_tokens for done, token in zip(ended, step)]
+            yield step
             offset += tokens.shape[1]
             tokens, positions = chosen[:, None], positions[:, -1:] + 1
 

@@ -30,6 +30,7 @@ class ModelFiles:
             refuse(who, "source", "a folder or a name on the hub", source)
         self.who, self.extra, self._revision = who, extra, revision
         self.name = os.path.expanduser(source)
+        self._downloaded: dict[str, Path | None] = {}
         self._is_folder = os.path.isdir(self.name)
         if self._is_folder and revision is not None:
             refuse(who, "revision", f"None for the folder {self.name!r}", revision)
@@ -49,7 +50,9 @@ class ModelFiles:
 
     def _located(self, filename: str) -> Path | None:
         if not self._is_folder:
-            return self._download(filename)
+            if filename not in self._downloaded:  # The client would ask the hub each time.
+                self._downloaded[filename] = self._download(filename)
+            return self._downloaded[filename]
         path = Path(self.name, filename)
         return path if path.is_file() else None
 

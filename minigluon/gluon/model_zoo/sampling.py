@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -90,10 +91,11 @@ class Sampler:
         if seen is not None and (penalty := self.repetition_penalty) not in (None, 1):
             scores, repeated = scores.copy(), scores[seen]
             scores[seen] = np.where(repeated < 0, repeated * penalty, repeated / penalty)
-        if not np.isfinite(scores.max(axis=1)).all():
+        likeliest = scores.argmax(axis=1)  # Or the first NaN.
+        if not all(math.isfinite(scores.item(*at)) for at in enumerate(likeliest.tolist())):
             raise MXNetError(f"{_WHO}: the model's scores are not finite. Check its weights.")
         if not self.draws:
-            return scores.argmax(axis=1)
+            return likeliest
         draws = nd.random.uniform(shape=len(scores), ctx=cpu(), dtype="float64").asnumpy()
         return np.array([self._drawn(row, draw) for row, draw in zip(scores, draws)])
 

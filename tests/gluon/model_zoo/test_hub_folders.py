@@ -207,3 +207,13 @@ def test_the_command_names_what_is_wrong(tmp_path, capsys):
     for arguments, complaint in (([""], "empty"), (["Hi", "--system", "x"], "no chat template")):
         assert cli.main(["generate", folder, *arguments]) == 1
         assert complaint in capsys.readouterr().err
+
+
+def test_the_hub_is_asked_for_each_file_once(tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    folder, asked = save_tiny_decoder(tmp_path), []
+    monkeypatch.setattr(
+        hub, "hf_hub_download", lambda _, name, **__: asked.append(name) or folder / name
+    )
+    model_zoo.from_pretrained("owner/model")
+    assert sorted(asked) == ["config.json", "generation_config.json", "model.safetensors"]

@@ -127,7 +127,7 @@ WORKLOADS = {
     # The shape is the batch and the text's final length. An eighth of the text is the prompt.
     "gpt_decode": Workload(
         "generator",
-        Size((1, 9), 8, 1, 2, 30),
+        Size((1, 17), 8, 1, 2, 30),
         Size((1, 96), 512, 6, 8, 16384),
         Size((3, 61), 360, 3, 5, 9001),
         forward_only=True,
