@@ -11,7 +11,7 @@ from minigluon.compiler.backend.compiling import compile_plan
 from minigluon.compiler.backend.context import Context
 from minigluon.compiler.backend.devices import HOST, Buffer
 from minigluon.compiler.debug.timing import Run
-from minigluon.compiler.fuse.plan import Plan
+from minigluon.compiler.fuse.plan import Kernel, Plan
 from minigluon.compiler.ir import Graph, Type, Value
 from minigluon.compiler.ir.access import Access
 
@@ -28,14 +28,18 @@ class Temporaries:
     """Runs the steps of `plan`, with each temporary in memory of its own, and reads them back.
 
     `graph` computes the same values from the plan's `inputs`, in the order in which they are
-    written. What a loop keeps between its own steps is not among them.
+    written. What a loop keeps between its own steps is not among them, nor is a product that has
+    an epilogue, since that may never reach memory.
     """
 
     def __init__(self, plan: Plan, inputs: Sequence[Value], ctx: Context) -> None:
+        epilogues = [step for step in plan.steps if isinstance(step, Kernel) and step.is_epilogue]
+        unstored = {step.pointers[step.product].buffer for step in epilogues}
         self._seen = {
             len(plan.results) + number: (value, access)
             for number, (value, access) in enumerate(plan.contents)
             if value.size and (value.op != "input" or value in inputs)
+            if plan.inputs + len(plan.results) + number not in unstored
         }
         self._run: Run | None = compile_plan(with_temporaries_as_results(plan), ctx)
         values = [value for value, _ in self._seen.values()] if self._run else []

@@ -129,3 +129,12 @@ def test_a_product_does_not_move_past_a_write_to_its_operand(backend):
     with config.override(backend=backend):
         result = block(nd.ones((16, 16)), nd.ones((1, 16)))
     np.testing.assert_array_equal(result.asnumpy(), 16 + 32 * 32)
+
+
+def test_a_checked_run_does_not_look_for_a_product_that_was_never_stored():
+    shapes = (1, 20, 30), (1, 30, 64), (64,), (1, 20, 64)
+    arrays = [whole_numbers(np.random.default_rng(0), *shape) for shape in shapes]
+    graph = ir.Graph.of(dense_layer, *shapes)
+    with config.override(check=True):
+        (result,) = run(graph, arrays, "native")
+    np.testing.assert_array_equal(result, run(graph, arrays, "reference")[0])
