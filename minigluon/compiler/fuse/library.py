@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minigluon.base import FLOATS, float32, float64
+from minigluon.compiler.fuse.loops import dense_along
 from minigluon.compiler.fuse.plan import Operand
 from minigluon.compiler.ir import Value
 from minigluon.compiler.ir.access import Access
@@ -14,6 +15,7 @@ from minigluon.compiler.ir.named import decomposed
 
 _FEWEST_KEYS, _FEWEST_ROWS, _KEYS_FOR_EACH_FEATURE = 128, 64, 2  # For attention in tiles.
 _FEWEST_CHANNELS = 8  # For a depthwise convolution, whose vectors lie across channels.
+_SMALL_GROUPS = (1, 2, 4, 8)  # They share such a vector. Larger ones are better done as products.
 
 
 class Library:
@@ -24,7 +26,7 @@ class Library:
         if node.op in ATTENTIONS:
             return node.dtype != float64 and _pays_to_tile(node)
         if node.op in CONVOLUTIONS:
-            return _is_depthwise(node)
+            return _has_small_groups(node)
         if node.op == "scatter_max":
             return node.dtype in FLOATS
         return node.op == "top"
@@ -50,17 +52,22 @@ class Library:
 
     def result_layout(self, call: Value, operands: Sequence[Operand]) -> Access:
         """Return the layout for a result that has no place yet."""
+        if call.op == "convolution":  # It keeps its channels last, if they are.
+            strides = operands[0].access.strides(operands[0].shape)
+            if strides is not None and strides[1] == 1:
+                return dense_along(call.shape, 1)
         return Access.dense(call.size)
 
 
-def _is_depthwise(convolution: Value) -> bool:
-    """Tell whether each of many planes, of float32 in two dimensions, has one filter of its own."""
-    groups = convolution.attrs.groups
-    if groups < _FEWEST_CHANNELS or convolution.ndim != 4 or convolution.dtype != float32:
+def _has_small_groups(convolution: Value) -> bool:
+    """Tell whether many float32 planes have as many filters, in small groups."""
+    if convolution.ndim != 4 or convolution.dtype != float32:
         return False
     _, (filters, depth, _, _), _ = shapes_of(convolution)
-    has_elements = all(value.size for value in (convolution, *convolution.inputs))
-    return filters == groups and depth == 1 and has_elements
+    groups = convolution.attrs.groups
+    if groups == 1 or filters < _FEWEST_CHANNELS or filters != groups * depth:
+        return False
+    return depth in _SMALL_GROUPS and all(x.size for x in (convolution, *convolution.inputs))
 
 
 def _pays_to_tile(attention: Value) -> bool:

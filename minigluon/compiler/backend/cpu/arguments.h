@@ -50,7 +50,7 @@ typedef struct {
     matrix_axes query, key, value, bias, mask, incoming;     /* `incoming` is a gradient. */
 } attention_arguments;
 
-/* An operand of a depthwise convolution. The filters are its one image. */
+/* An operand of a depthwise convolution. The filters have an image for each member of a group. */
 typedef struct {
     int64_t operand; /* Its number in the call. */
     int64_t height, width;

@@ -1,4 +1,4 @@
-/* A convolution in which each channel has one filter of its own, and both its gradients, in float.
+/* A depthwise convolution, or one in small groups, and both its gradients, in float.
 
    Rows of a plane are often shorter than a vector, so vectors lie across channels. A task copies a
    band of rows from eight planes into scratch memory, where a pixel is one vector and x is padded.
@@ -6,7 +6,11 @@
 
        y[position] += w[tap] * x[window_at[position] + tap_at[tap]]
 
-   The gradients are that line solved for x or for w. A sum never depends on how tasks are cut. */
+   The gradients are that line solved for x or for w. A sum never depends on how tasks are cut.
+
+   library.py defines GROUP: the channels in a group, which has as many filters. It divides eight.
+   The loop runs once for each member of a group, on a copy in which that member fills its group. */
+#include "contract.h"
 #include "operand.h"
 
 enum { CHANNELS = 8, FEW_TERMS = 512, BAND_PIXELS = 2048 };
@@ -83,8 +87,9 @@ OUT_OF_LINE void store(pixel *from, const int64_t *at, float *to, const maps *p,
 
 /* What a task holds of its channels. The gradient of w is a long sum, so it adds up in doubles. */
 typedef struct {
-    pixel *x, *w, *y;
+    pixel *x, *w, *y, *spread;
     double *long_sums;
+    int adds; /* Whether y already has sums. */
 } held;
 
 /* Do `count` taps from `first` on. It is a constant, so that their weights stay in registers. */
@@ -95,7 +100,7 @@ MG_INLINE void some_taps(const depthwise *d, held h, int64_t positions, int64_t 
     if (d->is.wanted == Y) {
         for (int64_t i = 0; i < positions; i++) {
             pixel sum = {0};
-            if (first) sum = h.y[i];
+            if (first || h.adds) sum = h.y[i];
             UNROLL for (int t = 0; t < count; t++) sum += w[t] * x[t][window_at[i]];
             h.y[i] = sum;
         }
@@ -123,6 +128,37 @@ OUT_OF_LINE void all_taps(const depthwise *d, held h, int64_t positions) {
     for (; tap + 9 <= d->taps; tap += 9) some_taps(d, h, positions, tap, 9);
     for (; tap + 3 <= d->taps; tap += 3) some_taps(d, h, positions, tap, 3);
     for (; tap < d->taps; tap++) some_taps(d, h, positions, tap, 1);
+}
+
+/* Run all taps for each member of the groups, whose weights lie one after the other. */
+static void all_members(const depthwise *d, held h, int64_t positions) {
+    if (GROUP == 1) return all_taps(d, h, positions);
+    pixel **operand = d->is.wanted == X ? &h.y : &h.x;
+    const pixel *whole = *operand;
+    *operand = h.spread;
+    UNROLL for (int member = 0; member < GROUP; member++) {
+        for (int64_t i = 0, count = d->is.wanted == X ? positions : d->padded; i < count; i++) {
+#define LANE(lane) (lane / GROUP * GROUP + member)
+            pixel p = whole[i];
+            h.spread[i] = (pixel){p[LANE(0)], p[LANE(1)], p[LANE(2)], p[LANE(3)],
+                                  p[LANE(4)], p[LANE(5)], p[LANE(6)], p[LANE(7)]};
+        }
+        all_taps(d, h, positions);
+        h.w += d->taps, h.long_sums += d->taps * CHANNELS, h.adds = 1;
+    }
+}
+
+/* The gradient of x goes from filters to channels, so in each group the two change places. */
+static void transpose_groups(pixel *w, int64_t taps) {
+    for (int64_t tap = 0; tap < taps; tap++)
+        for (int lane = 0; lane < CHANNELS; lane++)
+            for (int member = 0; member < lane % GROUP; member++) {
+                float *here = (float *)(w + member * taps + tap) + lane;
+                int partner = lane / GROUP * GROUP + member;
+                float *there = (float *)(w + lane % GROUP * taps + tap) + partner;
+                float kept = *here;
+                *here = *there, *there = kept;
+            }
 }
 
 /* Load or store the rows of x that are among the first `rows` of a band, which starts at `top`. */
@@ -156,7 +192,7 @@ static void one_band(const depthwise *d, held h, float *x, float *y, int64_t ban
         move_x(d, h.x, x, top, d->x_rows, channels);
     }
     if (is->wanted != Y) load(h.y, d->in_order, y, &part, channels);
-    all_taps(d, h, part.height * part.width);
+    all_members(d, h, part.height * part.width);
     if (is->wanted == Y) store(h.y, d->in_order, y, &part, channels);
     int64_t finished = band + 1 < d->bands ? advance : d->x_rows;
     if (is->wanted == X) move_x(d, h.x, x, top, finished, channels);
@@ -167,15 +203,19 @@ static void some_planes(const void *context, int64_t task) {
     const depthwise_arguments *is = &d->is;
     int64_t channel = take_digit(&task, divide_up(is->channels, CHANNELS)) * CHANNELS;
     int64_t count = least(CHANNELS, is->channels - channel);
-    size_t bytes = (d->padded + d->positions + 3 * d->taps) * sizeof(pixel);
+    int64_t weights = GROUP * d->taps, spread = GROUP > 1 ? most(d->padded, d->positions) : 0;
+    size_t bytes = (d->padded + d->positions + spread + 3 * weights) * sizeof(pixel);
     held h = {.x = d->call->runtime->scratch(d->call, 0, bytes)};
     if (!h.x) return;
     __builtin_memset(h.x, 0, bytes);
-    h.y = h.x + d->padded, h.w = h.y + d->positions, h.long_sums = (double *)(h.w + d->taps);
+    h.y = h.x + d->padded, h.spread = h.y + d->positions, h.w = h.spread + spread;
+    h.long_sums = (double *)(h.w + weights);
 
     char *const *data = d->call->data;
     float *w = (float *)data[is->w.operand] + channel * is->w.channel_stride;
-    if (is->wanted != W) load(h.w, d->in_order, w, &is->w, count);
+    for (int member = 0; is->wanted != W && member < GROUP; member++)
+        load(h.w + member * d->taps, d->in_order, w + member * is->w.image_stride, &is->w, count);
+    if (is->wanted == X) transpose_groups(h.w, d->taps);
     int64_t end = least(is->batch * d->bands, (task + 1) * d->in_a_task);
     for (int64_t i = task * d->in_a_task; i < end; i++) {
         float *x = (float *)data[is->x.operand], *y = (float *)data[is->y.operand];
@@ -184,8 +224,9 @@ static void some_planes(const void *context, int64_t task) {
         one_band(d, h, x, y, i % d->bands, count);
     }
     if (is->wanted != W) return;
-    for (int64_t i = 0; i < d->taps * CHANNELS; i++) ((float *)h.w)[i] = h.long_sums[i];
-    store(h.w, d->in_order, w, &is->w, count);
+    for (int64_t i = 0; i < weights * CHANNELS; i++) ((float *)h.w)[i] = h.long_sums[i];
+    for (int member = 0; member < GROUP; member++)
+        store(h.w + member * d->taps, d->in_order, w + member * is->w.image_stride, &is->w, count);
 }
 
 /* List the offsets of the points of a grid, and return where the list ends. */
@@ -224,7 +265,7 @@ void step(const mg_call *call) {
     for (int64_t i = 0; i < most(d.positions, d.taps); i++) d.in_order[i] = i;
 
     int64_t blocks = divide_up(is->channels, CHANNELS), bands = is->batch * d.bands;
-    double per_band = 3.0 * d.padded + (double)d.positions * (3 + d.taps);
+    double per_band = 3.0 * d.padded + (double)d.positions * (3 + GROUP * d.taps);
     int64_t wanted = tasks_for(call, per_band * bands * blocks);
     d.in_a_task = divide_up(bands, divide_up(wanted, blocks));
     /* Bands that add to the same sums belong to one task. */

@@ -408,7 +408,7 @@ def _depthwise(call: LibraryCall) -> Routine:
             "operand": names.index(name),
             "height": operand.shape[2],
             "width": operand.shape[3],
-            "image_stride": image,
+            "image_stride": channel if name == "w" else image,
             "channel_stride": image if name == "w" else channel,
             "row_stride": row,
             "column_stride": column,
@@ -416,7 +416,7 @@ def _depthwise(call: LibraryCall) -> Routine:
     for name in ("stride", "dilate", "pad"):
         fields[name] = dict(zip(("down", "across"), getattr(how, name)))
     batch, channels, _, _ = operands["x"].shape
-    return _source("depthwise.c", float32), _arguments(
+    return _source("depthwise.c", float32, GROUP=channels // how.groups), _arguments(
         "depthwise_arguments",
         wanted="xwy".index(names[-1]),
         batch=batch,

@@ -1,4 +1,4 @@
-"""Depthwise convolution and its gradients, against their decompositions."""
+"""Depthwise and grouped convolutions and their gradients, against their decompositions."""
 
 import numpy as np
 import pytest
@@ -23,9 +23,9 @@ from minigluon.support import config
 pytestmark = needs_compiler
 
 
-def three_nodes(batch, space, kernel, how):
-    x = ir.placeholder((batch, how.groups, *space), np.dtype("float32"))
-    w = ir.placeholder((how.groups, 1, *kernel), x.dtype)
+def three_nodes(batch, space, kernel, how, members=1):
+    x = ir.placeholder((batch, how.groups * members, *space), np.dtype("float32"))
+    w = ir.placeholder((how.groups * members, members, *kernel), x.dtype)
     y = convolution(x, w, how)
     return y, convolution_data(y, w, space, how), convolution_weight(x, y, kernel, how)
 
@@ -34,7 +34,10 @@ def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@pytest.mark.parametrize(
+    "members", [1, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 8))]
+)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
     batch=st.integers(1, 3),
     how=st.builds(Sliding, st.integers(8, 21), pairs(1, 3), pairs(1, 2), pairs(0, 3)),
@@ -42,11 +45,14 @@ def pairs(low, high):
     spare=pairs(0, 20) | st.tuples(st.integers(0, 70), st.sampled_from([100, 300])),  # In bands.
     seed=st.integers(0, 1000),
 )
-def test_any_sizes_and_layouts_give_the_decompositions_values(batch, how, kernel, spare, seed):
+def test_any_sizes_and_layouts_give_the_decompositions_values(
+    members, batch, how, kernel, spare, seed
+):
+    how = how._replace(groups=-(-how.groups // members))
     rng = np.random.default_rng(seed)
     least = [max(1, (k - 1) * d + 1 - 2 * p) for k, d, p in zip(kernel, how.dilate, how.pad)]
     space = tuple(n + more for n, more in zip(least, spare))
-    for node in three_nodes(batch, space, kernel, how):
+    for node in three_nodes(batch, space, kernel, how, members):
         inputs = [scrambled(rng, *value.type) for value in node.inputs]
         result = scrambled(rng, *node.type, broadcasts=False)
         (expected,) = reference.Executable(simplify(graph_of(node)), ())(inputs, ())
@@ -70,11 +76,11 @@ def test_a_long_sum_for_the_weights_stays_accurate():
     np.testing.assert_allclose(found, 64 * 128 * 128 * 0.01, rtol=1e-5)
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-def test_a_layer_takes_the_routine_at_each_new_size(monkeypatch, stride):
+@pytest.mark.parametrize("stride, groups", [(1, 12), (2, 12), (1, 3)])
+def test_a_layer_takes_the_routine_at_each_new_size(monkeypatch, stride, groups):
     chosen, source = [], library._source
     monkeypatch.setattr(library, "_source", lambda *a, **k: chosen.append(a[0]) or source(*a, **k))
-    layer = gluon.nn.Conv2D(12, 3, stride, 1, groups=12, in_channels=12)
+    layer = gluon.nn.Conv2D(12, 3, stride, 1, groups=groups, in_channels=12)
     layer.initialize()
 
     def results(x, backend):
