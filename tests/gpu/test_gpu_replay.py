@@ -57,6 +57,16 @@ def test_results_that_are_kept_and_inputs_that_move(replays):
         np.testing.assert_array_equal(y.asnumpy(), plainly(net, x))
 
 
+def test_plans_of_free_sizes_are_replayed(replays):
+    net = deep()
+    for rows in (3, 40, 9):
+        x = randn(rows, 7)
+        expected, before = plainly(net, x), len(replays)
+        for _ in range(CALLS):
+            np.testing.assert_array_equal(net(x).asnumpy(), expected)
+        assert len(replays) > before
+
+
 def test_slices_at_every_alignment(replays):
     net, data = deep(), randn(4 * CALLS, 7)
     for row in range(4 * CALLS):

@@ -19,8 +19,7 @@ from minigluon.compiler.ir.access import Access
 def with_temporaries_as_results(plan: Plan) -> Plan:
     """Return a plan that gives each temporary's bytes too. They are numbered straight after the
     results, so no step has to change."""
-    sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in plan.contents]
-    results = [*plan.results, *(Type((size,), uint8) for size in sizes)]
+    results = [*plan.results, *(Type((max(1, size),), uint8) for size in plan.sizes)]
     return Plan(plan.inputs, results, [], 0, plan.steps)
 
 

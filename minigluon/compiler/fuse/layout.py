@@ -86,7 +86,7 @@ def make_plan(
         for value in results[count - options.saved :]
     ]
     inputs, types = len(graph.inputs), [value.type for value in results]
-    return Plan(inputs, types, offsets, total, plan.steps, plan.temporaries, saved, step_of)
+    return Plan(inputs, types, offsets, total, plan.steps, sizes, plan.temporaries, saved, step_of)
 
 
 def _add_steps(

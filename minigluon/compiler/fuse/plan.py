@@ -202,6 +202,7 @@ class Plan:
     temporaries: list[int]  # Where each starts in the arena, in bytes.
     arena_bytes: int
     steps: list[Step]
+    sizes: list[int] = dataclasses.field(default_factory=list)  # Of the temporaries, in bytes.
     # What each temporary holds, and how. A loop's own buffers have placeholders of their size.
     contents: list[tuple[Value, Access]] = dataclasses.field(default_factory=list)
     # How the last results lie, which only the backward pass will read. The others are row-major.

@@ -37,7 +37,7 @@ def resizer(plan: Plan) -> Callable[[Values], Plan]:
 
 def _numbers_of(plan: Plan) -> Any:
     steps = [_numbers_of_step(step) for step in plan.steps]
-    return plan.results, plan.temporaries, plan.arena_bytes, steps, plan.saved
+    return plan.results, plan.temporaries, plan.arena_bytes, steps, plan.sizes, plan.saved
 
 
 def _numbers_of_step(step: Step) -> Any:
@@ -49,9 +49,9 @@ def _numbers_of_step(step: Step) -> Any:
 
 
 def _with_numbers(plan: Plan, numbers: Any) -> Plan:
-    results, temporaries, arena_bytes, of_steps, saved = numbers
+    results, temporaries, arena_bytes, of_steps, sizes, saved = numbers
     steps = [_step_with_numbers(step, own) for step, own in zip(plan.steps, of_steps)]
-    return Plan(plan.inputs, results, temporaries, arena_bytes, steps, saved=saved)
+    return Plan(plan.inputs, results, temporaries, arena_bytes, steps, sizes, saved=saved)
 
 
 def _step_with_numbers(step: Step, numbers: Any) -> Step:

@@ -95,7 +95,7 @@ def main(arguments: list[str] | None = None) -> None:
     size, lines = parser.parse_args(arguments).size, []
     count("mlp", "tiny")  # Which makes the handles that all workloads share.
     for name, workload in WORKLOADS.items():
-        if workload.forward_only or workload.ragged:
+        if workload.forward_only:
             continue
         counts = count(name, size)
         mebibytes = [report.number(x / 2**20) for x in (counts.moved_bytes, counts.peak_bytes)]

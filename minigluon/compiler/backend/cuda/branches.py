@@ -40,7 +40,7 @@ def place(plan: Plan, steps: Sequence[Leaf | Repeat], branches: int) -> list[Pla
     """Give each step to one of so many `branches`. Inputs and results must lie apart."""
     external = plan.inputs + len(plan.results)
     starts = np.array(plan.temporaries, np.int64)
-    ends = starts + [value.size * value.dtype.itemsize for value, _ in plan.contents]
+    ends = starts + np.array(plan.sizes, np.int64)
 
     def sharing_memory(buffers: set[int]) -> list[int]:
         found = set(buffers)
