@@ -58,6 +58,7 @@ class Split:
         outputs = self._simplified(graph.outputs)
         everywhere = (True,) * results if self.holds_loss else ()
         grads = self._simple_gradients(self.differentiable, everywhere, self._simplified)
+        self._simplified.retire()  # A block keeps a split for each class of sizes.
         self._usual = (self.differentiable, everywhere), grads
         needs = [grad for grad in grads if grad is not None]
         # Of several outputs that are one value, the oldest is saved, in whatever order they come.

@@ -21,7 +21,6 @@ graph(x0: float32[3]):
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Hashable, MutableMapping, Sequence
 
 from minigluon.base import FLOATS
@@ -55,13 +54,21 @@ class Simplifier:
     def __init__(self, inputs: Sequence[Value] = (), rewrites: bool = True) -> None:
         self._done = {value: value for value in inputs}
         self._by_structure: MutableMapping[Hashable, Value] = size_dict()
+        self._distinct: list[Value] = []  # The values of that table.
         self._rewrites = rewrites
 
     def branch(self) -> Simplifier:
         """Return a simplifier that goes on from here, and leaves this one as it is."""
         twin = Simplifier(rewrites=self._rewrites)
-        twin._done, twin._by_structure = dict(self._done), copy.copy(self._by_structure)
+        twin._done = dict(self._done)
+        for value in self._distinct:
+            twin._by_structure[_structure(value, value.inputs)] = value
+        twin._distinct = self._distinct.copy()
         return twin
+
+    def retire(self) -> None:
+        """Free most of its memory. From now on it serves only to `branch`."""
+        del self._by_structure
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:
         done = self._done
@@ -78,13 +85,12 @@ class Simplifier:
         """Like `node.on(inputs)`, but with the same value for equal requests."""
         if node.op == "input":
             return node
-        structure: Hashable = (node.op, inputs, node.attrs)
-        if node.kind != "call":
-            structure = (structure, node.shape, node.dtype)
+        structure = _structure(node, inputs)
         found = self._by_structure.get(structure)
         if found is None:
             found = node if inputs == node.inputs else node.on(inputs)
             self._by_structure[structure] = self._done[found] = found
+            self._distinct.append(found)
         return found
 
     def _adopted(self, value: Value) -> Value:
@@ -92,6 +98,11 @@ class Simplifier:
         if self._done.get(value) is value:
             return value
         return self._merged(value, tuple(map(self._adopted, value.inputs)))
+
+
+def _structure(node: Value, inputs: tuple[Value, ...]) -> Hashable:
+    call = node.op, inputs, node.attrs
+    return call if node.kind == "call" else (call, node.shape, node.dtype)
 
 
 def _simpler(node: Value, inputs: Sequence[Value]) -> Value | None:

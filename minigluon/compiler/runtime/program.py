@@ -119,7 +119,7 @@ class Program:
             key = settings.variant, layout or [array.strides for array in arrays]
             latest, executable = self._latest
             if key != latest:
-                executable = self.executable_for(arrays)
+                executable = self.executable_for(arrays, None if layout else key[1])
                 self._latest = key, executable
             return executable(arrays, into)
         except MXNetError as error:
@@ -159,9 +159,9 @@ class Program:
             largest = max(values, key=lambda value: value.size)
             error.args = (f"{error}\n  the largest value is {largest.type}, from {largest.origin}",)
 
-    def executable_for(self, arrays: Sequence[Buffer]) -> Run:
+    def executable_for(self, arrays: Sequence[Buffer], strides: Any = None) -> Run:
         """Return what `run` calls for arrays with these strides, while `settings.variant` holds."""
-        key = (settings.variant, *map(_strides, arrays))
+        key = (settings.variant, *(strides or map(_strides, arrays)))
         return self._executables.get(key) or self._executables.put(key, self._build(arrays))
 
     def guards_for(self, arrays: Sequence[Buffer]) -> Guards | None:

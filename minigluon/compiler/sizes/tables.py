@@ -94,12 +94,6 @@ class _Table(MutableMapping[K, V]):
         self._first: dict[Hashable, Hashable] = {}  # That, by the identity of each key so far.
         self._alike: dict[Hashable, list[tuple[list[Any], Hashable]]] = {}  # By skeleton.
 
-    def __copy__(self) -> _Table[K, V]:
-        twin: _Table[K, V] = _Table()
-        twin._items, twin._first = dict(self._items), dict(self._first)
-        twin._alike = {skeleton: list(keys) for skeleton, keys in self._alike.items()}
-        return twin
-
     def _name(self, key: K) -> Hashable:
         leaves: list[Any] = []
         skeleton = _skeleton(key, leaves)

@@ -139,6 +139,7 @@ class _Matrix(NamedTuple):
     dtype: DType
 
     @staticmethod
+    @functools.lru_cache(maxsize=64)  # A model's products have few kinds of operands.
     def of(operand: Operand) -> _Matrix:
         batch, rows, columns = _axes(operand)
         return _Matrix(batch, rows, columns, operand.dtype)
@@ -148,7 +149,7 @@ class _Matrix(NamedTuple):
         return {"batch": self.batch, "rows": self.rows, "columns": self.columns}
 
     def transposed(self) -> _Matrix:
-        return self._replace(rows=self.columns, columns=self.rows)
+        return _Matrix(self.batch, self.columns, self.rows, self.dtype)
 
 
 def _product_source(template: str, a: _Matrix, b: _Matrix, c: _Matrix, **more: object) -> str:

@@ -16,8 +16,9 @@ from minigluon.base import MXNetError
 from minigluon.compiler.backend.cpu import executable, library, memory, native
 from minigluon.compiler.backend.cpu.native import Blank
 from minigluon.compiler.codegen.cpu import kernels
-from minigluon.compiler.fuse.plan import Kernel, Operand, Plan
+from minigluon.compiler.fuse.plan import Kernel, LibraryCall, Operand, Plan
 from minigluon.compiler.fuse.resizing import CallForm
+from minigluon.compiler.ir import Value
 from minigluon.compiler.sizes import (
     Example,
     Space,
@@ -40,6 +41,12 @@ class _Routine(NamedTuple):
 def _anywhere(operand: Operand) -> Operand:
     """A routine's arguments do not depend on where its operands start."""
     return operand._replace(buffer=0, access=operand.access._replace(offset=0))
+
+
+def _prepared(form: CallForm) -> tuple[str, list[int]]:
+    """Return a routine's source and args. It reads its operands, and not its node's inputs."""
+    node = Value(form.op, (), form.result.shape, form.result.dtype, form.attrs)
+    return library.prepare(LibraryCall(node, list(form.inputs), form.result, []))
 
 
 class _TableTemplate:
@@ -83,7 +90,8 @@ class _TableTemplate:
                 args += routines[number].args
         words = np.concatenate([self._words, np.array(args, np.int64)])
         words[self._places] = np.array(contents, np.int64)[self._numbers]
-        return native.Table(words, self._external, [*bodies, self._functions, routines])
+        held = [*bodies, self._functions, *(routine.function for routine in routines)]
+        return native.Table(words, self._external, held)
 
 
 class Template:
@@ -112,7 +120,7 @@ class Template:
             (list(types.values()), plan.work, [x for _, x in forms.values()])
         )
         # Compile the example's routines beside the kernels.
-        routines = [library.prepare(mapped(in_example, x).call([])) for _, x in forms.values()]
+        routines = [_prepared(mapped(in_example, x)) for _, x in forms.values()]
         self._functions = executable.functions_of([x for x, _ in (*written.values(), *routines)])
         for key, (source, args) in of_kernels.items():
             calls[key] = self._functions[source], args
@@ -136,7 +144,7 @@ class Template:
     def _routine(self, form: CallForm, latest: _Routine | None) -> _Routine:
         if latest is not None and latest.form == form:
             return latest
-        source, args = library.prepare(form.call([]))
+        source, args = _prepared(form)
         if source not in self._functions:
             self._functions |= executable.functions_of([source])
         return _Routine(form, source, self._functions[source], args)
