@@ -41,6 +41,12 @@ def _regrouped(graph: Graph) -> set[Value]:
     found: set[Value] = set()
     for node in reversed(graph.nodes):
         passes_on = node in found and node.kind in ("pointwise", "marker", "place")
-        if passes_on or (node.op == "reshape" and node.ndim > 2):
+        if passes_on or _splits_channels(node):
             found.update(node.inputs)
     return found
+
+
+def _splits_channels(node: Value) -> bool:
+    if node.op != "reshape" or min(node.ndim, node.inputs[0].ndim) < 3:
+        return False
+    return node.shape[1] != node.inputs[0].shape[1]

@@ -15,7 +15,7 @@ from minigluon.compiler.ir.named import decomposed
 
 _FEWEST_KEYS, _FEWEST_ROWS, _KEYS_FOR_EACH_FEATURE = 128, 64, 2  # For attention in tiles.
 _FEWEST_CHANNELS = 8  # For a depthwise convolution, whose vectors lie across channels.
-_SMALL_GROUPS = (1, 2, 4, 8)  # They share such a vector. Larger ones are better done as products.
+_SMALL_GROUPS = (1, 2, 4)  # They share such a vector. Larger ones are better done as products.
 
 
 class Library:

@@ -35,7 +35,7 @@ def pairs(low, high):
 
 
 @pytest.mark.parametrize(
-    "members", [1, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 8))]
+    "members", [1, 4, pytest.param(2, marks=pytest.mark.slow)]
 )
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
