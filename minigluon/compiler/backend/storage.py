@@ -31,8 +31,8 @@ def owner(data: Buffer) -> int:
 
 
 def owners(buffers: Iterable[Buffer]) -> set[int]:
-    """Return the `owner` of each, with no call for one that is no view: a step has hundreds."""
-    return {id(data) if data.base is None else owner(data) for data in buffers}
+    """Return the `owner` of each, with that call written out: a step has hundreds."""
+    return {id(data.base if type(data.base) is type(data) else data) for data in buffers}
 
 
 def address(data: Buffer) -> int:

@@ -54,7 +54,7 @@ void step(const mg_call *call) {
     p.a = matrix_of(call, p.is.swapped, p.is.a);
     p.b = matrix_of(call, !p.is.swapped, p.is.b);
     p.c = matrix_of(call, 2, p.is.c);
-    int64_t wanted = tasks_for(call, (double)p.is.batch * p.is.m * p.is.n * p.is.k / DOT_LANES);
+    int64_t wanted = tasks_for(call, (double)p.is.batch * p.is.m * p.is.n * p.is.k / LANES);
     p.columns = round_up(divide_up(p.is.n, divide_up(wanted, p.is.batch)), LINES);
     call->runtime->parallel(p.is.batch * divide_up(p.is.n, p.columns), multiply_columns, &p);
 }

@@ -36,13 +36,13 @@ MG_INLINE number load_number(format f, const void *x, int64_t index) {
         typedef int32_t words __attribute__((vector_size(4 * count)));                       \
         words wide;                                                                          \
         if (f == FLOAT16) {                                                                  \
-            __asm__("vcvtph2ps %1, %0" : "=x"(wide) : "m"(*(const char(*)[2 * count])from)); \
+            __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "m"(*(const char(*)[2 * count])from)); \
             *(floats *)to = (floats)wide;                                                    \
         } else if (f == BFLOAT16) {                                                          \
-            __asm__("vpmovzxwd %1, %0" : "=x"(wide) : "m"(*(const char(*)[2 * count])from)); \
+            __asm__("vpmovzxwd %1, %0" : "=v"(wide) : "m"(*(const char(*)[2 * count])from)); \
             *(floats *)to = (floats)(wide << 16);                                            \
         } else {                                                                             \
-            __asm__("vpmovsxbd %1, %0" : "=x"(wide) : "m"(*(const char(*)[count])from));     \
+            __asm__("vpmovsxbd %1, %0" : "=v"(wide) : "m"(*(const char(*)[count])from));     \
             *(floats *)to = __builtin_convertvector(wide, floats);                           \
         }                                                                                    \
         return;                                                                              \
@@ -54,6 +54,9 @@ MG_INLINE void load_lanes(number *to, int count, format f, const void *from) {
 #ifdef WIDEN
     if (f != AS_STORED && count == 4) WIDEN(4, to, f, from)
     if (f != AS_STORED && count == 8) WIDEN(8, to, f, from)
+#if defined(__AVX512F__)
+    if (f != AS_STORED && count == 16) WIDEN(16, to, f, from)
+#endif
 #endif
     SIMD for (int lane = 0; lane < count; lane++) to[lane] = load_number(f, from, lane);
 }

@@ -175,22 +175,28 @@ def _pitch_in_place(b: _Matrix, m: int) -> int:
     return b.rows[0][1] if plain and m <= 64 and abs(b.rows[0][1]) <= 1024 else 0
 
 
-def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix, has_memo: bool = False) -> float:
-    """Estimate matmul.h's cycles, with vectors of eight."""
+class _Cost(NamedTuple):
+    """An estimate of matmul.h's cycles, with vectors of eight."""
+
+    total: float
+    with_a_memo: float  # If b is packed already.
+
+
+def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix) -> _Cost:
     m, k, n = _size(a.rows), _size(a.columns), _size(b.columns)
     tiles = max(m, 4) * max(-(-n // 8) / 2, 0.7) * k
-    packing = 0.0
-    if not has_memo:
-        packing += k * n * min(_copy_cost(_run(b.columns)), 0.25 + _copy_cost(_run(b.rows)))
+    packing_b = k * n * min(_copy_cost(_run(b.columns)), 0.25 + _copy_cost(_run(b.rows)))
+    packing_a = 0.0
     if _packs_a(a, n):
-        packing += m * k * -(-n // 256) * (0.15 + _copy_cost(_run(a.rows)))
+        packing_a = m * k * -(-n // 256) * (0.15 + _copy_cost(_run(a.rows)))
     if _run(c.columns) >= 4:
         storing = _copy_cost(_run(c.columns))
     elif _run(c.rows) >= 16 and c.dtype.itemsize >= 4:  # Squares are transposed in registers.
         storing = 1.5
     else:
         storing = 3
-    return tiles + packing + m * n * storing
+    rest = tiles + packing_a + m * n * storing
+    return _Cost(rest + packing_b, rest)
 
 
 def _parts(k: int, blocks: int) -> int:
@@ -205,27 +211,21 @@ def _matmul(call: LibraryCall) -> Routine:
     for flipped, matrices in enumerate([(a, b, c), other]):
         if routine := _winograd(*matrices, flipped) or _few_rows(*matrices, flipped):
             return routine
-    if not a.rows or not b.columns:
-        swapped = bool(a.rows)
-    else:
-        swapped = _product_cost(*other) < _product_cost(a, b, c)
-    if swapped:
-        a, b, c = other
     if not a.rows:
-        return _matvec(a, b, c, swapped)
+        return _matvec(a, b, c, swapped=False)
+    if not b.columns:
+        return _matvec(*other, swapped=True)
+    cost, other_cost = _product_cost(a, b, c), _product_cost(*other)
+    swapped = other_cost.total < cost.total
+    if swapped:
+        (a, b, c), cost, other_cost = other, other_cost, cost
     batch, m, n, k = _size(a.batch), _size(a.rows), _size(b.columns), _size(a.columns)
     parts = _parts(k, batch * -(-m * n // 65536))
     pitch = _pitch_in_place(b, m) if b.dtype.itemsize >= 4 and parts == 1 else 0
-    product = _product(a, b, c, swapped, parts) | {"b_pitch": pitch, "turns": _turns(a, b, c)}
+    may_turn = a.dtype == b.dtype and not _packs_a(b.transposed(), m)
+    turns = may_turn and other_cost.with_a_memo < cost.total
+    product = _product(a, b, c, swapped, parts) | {"b_pitch": pitch, "turns": turns}
     return _product_source("matmul.c", a, b, c), _arguments("matmul_arguments", **product)
-
-
-def _turns(a: _Matrix, b: _Matrix, c: _Matrix) -> bool:
-    """Say whether the transposed product is better, should `a` be weights that are packed once."""
-    other = b.transposed(), a.transposed(), c.transposed()
-    if a.dtype != b.dtype or _packs_a(other[0], _size(a.rows)):
-        return False
-    return _product_cost(*other, has_memo=True) < _product_cost(a, b, c)
 
 
 def _product(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, parts: int) -> dict[str, object]:
