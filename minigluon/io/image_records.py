@@ -29,6 +29,9 @@ _RUN_BYTES = 1 << 21  # Images are finished in runs that fit the processor's cac
 # For an image whose file, plus an eighth of its pixels, is smaller, threads would mostly wait for
 # Python's lock.
 _HEAVY_BYTES = 1 << 12
+# Decoding such an image costs more than all else, so some are kept decoded for the later passes.
+_MOST_KEPT_BYTES = 256 << 20
+_BYTES_OF_AN_ENTRY = 512  # Python's objects, roughly.
 
 
 class _Record(NamedTuple):
@@ -36,6 +39,7 @@ class _Record(NamedTuple):
     identifier: int
     label: np.ndarray
     contents: bytes
+    image: np.ndarray | None = None  # Its pixels, if it has been kept.
 
 
 def _runs(batch: np.ndarray, threads: int) -> list[slice]:
@@ -81,6 +85,8 @@ class _RecordIter(MXDataIter):
         self._places = [
             (file, start) for file in self._files for start in index or file.positions()
         ]
+        self._kept: dict[int, _Record] = {}
+        self._kept_bytes = 0
         self._fit_labels()
 
         seed, chunk_seed = (integer(self, "each seed", n) for n in (seed, shuffle_chunk_seed))
@@ -127,10 +133,20 @@ class _RecordIter(MXDataIter):
         return _Record(row, header.id, np.array(label, float32, ndmin=1), contents)
 
     def _decoded(self, record: _Record) -> np.ndarray:
+        if record.image is not None:
+            return record.image
         try:
             return pixels_in("imdecode", "it", record.contents, _MODES[self._shape[0]], False)
         except MXNetError as error:
             raise self._fault(record.row, error) from None
+
+    def _decoded_and_kept(self, record: _Record) -> np.ndarray:
+        image = self._decoded(record)
+        if record.row not in self._kept and self._kept_bytes < _MOST_KEPT_BYTES:
+            image.flags.writeable = record.label.flags.writeable = False
+            self._kept[record.row] = record._replace(image=image)
+            self._kept_bytes += image.nbytes + len(record.contents) + _BYTES_OF_AN_ENTRY
+        return image
 
     def _prepared(
         self, record: _Record, image: np.ndarray, dice: random.Random
@@ -160,7 +176,7 @@ class _RecordIter(MXDataIter):
         return arrays[0].asnumpy()
 
     def _read(self, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
-        records = [self._record(row) for row in rows.tolist()]
+        records = [self._kept.get(row) or self._record(row) for row in rows.tolist()]
         batch = memory.empty((len(records), *self._shape), self._dtype)
         encoded = sum(len(record.contents) for record in records)
         if encoded + batch.size // 8 > _HEAVY_BYTES * len(records):
@@ -180,7 +196,7 @@ class _RecordIter(MXDataIter):
         labels = []
         for run in _runs(batch, 1):
             # A loop that only decodes keeps the decoder's code in the processor's cache.
-            images = [self._decoded(record) for record in records[run]]
+            images = [self._decoded_and_kept(record) for record in records[run]]
             labels += self._fill(batch[run], zip(records[run], images, repeat(self._dice)))
         return labels
 

@@ -7,7 +7,13 @@ from PIL import Image
 
 from minigluon import MXNetError, gluon, nd
 from minigluon.image import ImageDetIter, ImageIter
-from minigluon.io import ImageDetRecordIter, ImageRecordInt8Iter, ImageRecordIter, image_warps
+from minigluon.io import (
+    ImageDetRecordIter,
+    ImageRecordInt8Iter,
+    ImageRecordIter,
+    image_records,
+    image_warps,
+)
 
 SHAPE = (3, 4, 6)
 WHOLE = [([0, 1, 2], 0), ([3, 4, 5], 0)]
@@ -203,3 +209,31 @@ def test_boxes_are_drawn(album):
 def test_parts_are_equal_and_leave_no_image_out(album, passes):
     parts = [ImageIter(3, SHAPE, 1, album.records(), num_parts=3, part_index=i) for i in range(3)]
     assert [passes(part)[0] for part in parts] == [WHOLE[:1], WHOLE[1:], [([6, 0, 1], 0)]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (ImageRecordIter, {"pad": 2, "rand_crop": True, "rand_mirror": True, "mean_r": 9}),
+        (ImageRecordIter, {"resize": 9, "max_rotate_angle": 20, "random_h": 9, "contrast": 0.3}),
+        (ImageDetRecordIter, {"rand_mirror_prob": 0.5, "rand_pad_prob": 0.5, "max_pad_scale": 2}),
+    ],
+)
+def test_images_that_are_kept_decoded_give_the_same_passes(album, monkeypatch, kind, options):
+    path = album.records(boxes) if kind is ImageDetRecordIter else album.records()
+    decoded, decode = [], image_records.pixels_in
+    monkeypatch.setattr(image_records, "pixels_in", lambda *a: decoded.append(1) or decode(*a))
+
+    def three_passes():
+        batches = kind(path_imgrec=path, data_shape=SHAPE, batch_size=7, shuffle=True, **options)
+        found = []
+        for _ in range(3):
+            found += [(x.data[0].asnumpy(), x.label[0].asnumpy()) for x in batches]
+            batches.reset()
+        return found
+
+    kept = three_passes()
+    assert len(decoded) == 7
+    monkeypatch.setattr(image_records, "_MOST_KEPT_BYTES", 0)
+    np.testing.assert_equal(kept, three_passes())
+    assert len(decoded) > 4 * 7
