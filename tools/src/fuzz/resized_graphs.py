@@ -140,8 +140,8 @@ class Script:
     def shapes_of_values(self, sizes):
         """Return the shape of each value, or None if they do not fit. Nothing is computed."""
         types = [Type(shape, np.dtype(self.dtype)) for shape in self.shapes_at(sizes)]
-        trace = Trace(types, mx.cpu(), mx.sym.Symbol)
         try:
+            trace = Trace(types, mx.cpu(), mx.sym.Symbol)
             with tracing(trace):
                 return [value.shape for value in self.values(mx.sym, 2, *trace.arguments)]
         except (mx.MXNetError, ArithmeticError):

@@ -20,6 +20,8 @@ _ONE_ARGUMENT = """
 """
 _TWO_ARGUMENTS = "copysign fmod hypot pow"
 _GLOBAL_NAMES = ["LANES", "arguments", "shared", "task", "finish", "step"]
+_GLOBAL_NAMES += ["finish_block", "finish_stored_rows"]
+_MACROS = ["PRODUCT", "COLUMNS"]
 
 
 @functools.cache
@@ -45,7 +47,7 @@ def _one_file(sources):
     lines = [_builtins()]
     for number, source in enumerate(sources):
         lines += [f"#define {name} {name}_{number}" for name in _GLOBAL_NAMES]
-        lines += [source, *(f"#undef {name}" for name in _GLOBAL_NAMES)]
+        lines += [source, *(f"#undef {name}" for name in _GLOBAL_NAMES + _MACROS)]
     return "\n".join(lines)
 
 
