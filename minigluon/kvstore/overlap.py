@@ -34,8 +34,6 @@ from minigluon.ndarray import NDArray
 from minigluon.support.config import settings
 from minigluon.support.mpi import Job
 
-# Whether MINIGLUON_OVERLAP=auto overlaps on the CPUs of several machines.
-BETWEEN_MACHINES = False
 _STEPS_OF_REST = 100  # After a wrong guess, which has sent some gradients twice.
 
 _side_stream = functools.cache(lambda device: driver.new_stream())
@@ -97,7 +95,7 @@ class EarlySums:
             raise MXNetError("MINIGLUON_OVERLAP=1 needs an MPI that runs with MPI_THREAD_MULTIPLE")
         if settings.overlap is not None:
             return settings.overlap
-        may_pay_off = BETWEEN_MACHINES and job.local_size < job.size and job.allows_threads
+        may_pay_off = job.local_size < job.size and job.allows_threads
         return may_pay_off and all(grad.context.device.is_host for grad in grads)
 
     def expect(self, grads: Sequence[NDArray]) -> None:

@@ -31,6 +31,9 @@ for on in env "$far"; do
   $on ip link set dev wire up
   $on tc qdisc add dev wire root tbf rate 1mbit burst 4k latency 2s
 done
+for on in env "$far"; do  # The link takes up to a second, and MPI cannot start before that.
+  until $on ip link show dev wire | grep -q "state UP"; do sleep 0.1; done
+done
 export HYDRA_IFACE=wire FI_TCP_IFACE=wire HYDRA_LAUNCHER=rsh
 export HYDRA_HOST_FILE="$0/hosts" HYDRA_LAUNCHER_EXEC="$0/shell"
 "$@"

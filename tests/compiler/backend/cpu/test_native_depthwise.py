@@ -34,9 +34,7 @@ def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
-@pytest.mark.parametrize(
-    "members", [1, 4, pytest.param(2, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("members", [1, 4, pytest.param(2, marks=pytest.mark.slow)])
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
     batch=st.integers(1, 3),
