@@ -7,11 +7,15 @@ A graph goes through these passes, in this order. `runtime.program.Program` star
     ir.simplify.Simplifier               Constant folding and common subexpressions
     grad.saving.to_save                  What is saved, and what backward computes again
     runtime.stages.cut                   Cutting around host calls. The rest is for each stage:
+    fuse.loop_batching                   On a GPU, equal loops become one
+    fuse.checked_writes                  On a GPU, a write with a bad index is skipped
+    ir.named.decompose                   Named nodes that have no routine become primitives
     fuse.operands.with_operands_copied   Copies of operands that a library cannot read
     fuse.sink.sink_views                 Views move toward the inputs
+    fuse.writes                          An array is read before it is written in place
     fuse.outputs.give_outputs_nodes      One node writes each result
     fuse.segment.segment                 Nodes are grouped into kernels
-    fuse.epilogues.with_epilogues        A product is paired with the kernel that reads it
+    fuse.epilogues.with_epilogues        On the CPU, a product is paired with its reader
     fuse.arena.pack                      Temporaries share memory, once each has its layout
     backend.compiling.compile_plan       Source is generated and compiled
 
