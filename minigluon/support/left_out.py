@@ -15,7 +15,7 @@ REASONS = {
     ),
     "*.onnx.get_model_metadata* *.onnx.import_* *.onnx2mx": "ONNX files are only written",
     "contrib.quant* *contrib*quantize* *contrib*.calibrate_entropy": (
-        "there are no 8-bit kernels; contrib.amp offers 16 bits"
+        "use gluon.quantize for 8-bit weights, or contrib.amp for 16 bits"
     ),
     "contrib.tensorrt": "hybridize() is the only compiler",
     "*contrib*.dgl_* *contrib*.edge_id": "the graph samplers belong to DGL",

@@ -23,7 +23,7 @@ class BERTTokenizer:
     """Splits text as a published model expects, through a tokenizer of the `tokenizers` package.
 
     With `max_length`, longer inputs are cut to that many tokens, the special ones included.
-    Batches are padded to a multiple of `pad_multiple`, since each new length costs a new plan.
+    Batches are padded to a multiple of `pad_multiple`, which leaves fewer lengths to prepare.
     """
 
     def __init__(
