@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from minigluon.base import MXNetError
 from minigluon.gluon.block import Block
@@ -52,6 +52,14 @@ def users_of_weights(net: Block) -> dict[Parameter, list[Block]]:
         for parameter in block._reg_params.values():
             users[parameter].append(block)
     return users
+
+
+def new_parameter(layer: Block, name: str, **options: Any) -> Parameter:
+    """Do as `layer.params.get`, but never return that of a block which shares its `params`."""
+    parameter = Parameter(layer.params.prefix + name, **options)
+    parameter._is_copy = True  # That block may have one of the same name.
+    layer.params.update({parameter.name: parameter})
+    return parameter
 
 
 def unshare(weight: Parameter, layers: Sequence[Block]) -> None:

@@ -21,7 +21,13 @@ from minigluon import autograd, initializer
 from minigluon import ndarray as nd
 from minigluon.base import FLOATS, MXNetError, as_dtype, computing_dtype
 from minigluon.gluon.block import Block
-from minigluon.gluon.chosen_layers import chosen_layers, layers_by_path, unshare, users_of_weights
+from minigluon.gluon.chosen_layers import (
+    chosen_layers,
+    layers_by_path,
+    new_parameter,
+    unshare,
+    users_of_weights,
+)
 from minigluon.gluon.errors import MismatchError
 from minigluon.gluon.loading import read_named_arrays
 from minigluon.gluon.nn import Dense
@@ -77,7 +83,7 @@ def _attach(layer: Dense, rank: int, scale: float) -> None:
         "lora_scale": {"shape": (1,), "init": initializer.Constant(scale), "differentiable": False},
     }
     for name, options in parts.items():
-        parameter = layer.params.get(name, dtype=dtype, **options)
+        parameter = new_parameter(layer, name, dtype=dtype, **options)
         parameter.initialize(ctx=layer.weight.list_ctx())
         setattr(layer, name, parameter)
 

@@ -70,7 +70,7 @@ class Parameter(Declaration):
     """
 
     _on_fill: Any = None  # Called with an initializer's result. In a job it writes rank 0's there.
-    _is_copy = False  # Whether it was copied or unpickled, and so may have another's name.
+    _is_copy = False  # Whether it may have another's name, as when it was copied or unpickled.
     _is_new = False  # Whether it is in a new head of a published model, so that no file holds it.
     _holders = 0  # How many attributes of blocks it was assigned to, and not taken from.
     _zero_row: int | None = None  # An embedding's row for padding, which starts as zeros.

@@ -7,7 +7,7 @@ import numpy as np
 from minigluon import ndarray as nd
 from minigluon.base import FLOATS, MXNetError, as_dtype, computing_dtype
 from minigluon.gluon.block import Block
-from minigluon.gluon.chosen_layers import chosen_layers, unshare, users_of_weights
+from minigluon.gluon.chosen_layers import chosen_layers, new_parameter, unshare, users_of_weights
 from minigluon.gluon.nn import Dense, Embedding
 from minigluon.gluon.parameter import Parameter
 from minigluon.ndarray import NDArray
@@ -62,7 +62,9 @@ def _convert(weight: Parameter, layer: Block) -> Parameter:
     del integers
     for context in contexts:
         context.empty_cache()  # Or the next weight would take a block of twice its size.
-    scale = layer.params.get("weight_scale", shape=scales.shape, dtype=dtype, differentiable=False)
+    scale = new_parameter(
+        layer, "weight_scale", shape=scales.shape, dtype=dtype, differentiable=False
+    )
     scale._load_init(nd.array(scales, contexts[0], dtype), contexts)
     scale._is_new = weight._is_new
     return scale

@@ -118,6 +118,23 @@ def test_another_network_with_the_same_weight_keeps_its_results(change, sharer):
     assert layer.params[layer.weight.name] is layer.weight
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_layers_that_share_params_get_their_own_adapters_and_scales(order):
+    net, x = nn.HybridSequential(), nd.array(X)
+    net.add(first := nn.Dense(8, in_units=8), nn.Dense(8, in_units=8, params=first.params))
+    net.initialize(mx.init.Normal(0.5))
+    for position in order:
+        lora.add(net[position])
+        net[position].lora_b.set_data(nd.full(net[position].lora_b.shape, position * 5))
+    assert not net[0].lora_b.data().asnumpy().any()
+    adapted = net(x)
+    assert len(net.collect_params()) == 2 + 2 * 3
+    lora.merge(net)
+    gluon.quantize(net)
+    assert len(net.collect_params()) == 1 + 2 * 2
+    assert relative_error(net(x), adapted) < 0.05
+
+
 def test_a_weight_that_is_no_longer_shared_changes_in_place():
     net, other = network(), nn.Dense(16)
     weight = other.weight = net[0].weight
