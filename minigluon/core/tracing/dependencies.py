@@ -31,17 +31,19 @@ def dependencies_of(
     if not skippable and [behind[result] for result in results] == [(1 << len(inputs)) - 1]:
         return None
     needed_by: dict[Node, int] = collections.defaultdict(int)
+    used_by: dict[Output, int] = collections.defaultdict(int)
     for position, result in enumerate(results):
         needed_by[result.node] |= 1 << position
+        used_by[result] |= 1 << position  # An array that is returned twice feeds its other place.
     calls = []
-    used_by: dict[Output, int] = collections.defaultdict(int)
     for node in reversed(nodes):
         for argument in recorded_arguments(node):
             needed_by[argument.node] |= needed_by[node]
             used_by[argument] |= needed_by[node]
         if needed_by[node].bit_count() > 1:
             calls.append((behind[node], needed_by[node]))
-    at_most, feeds = [behind[result] for result in results], [used_by[x] for x in results]
+    at_most = [behind[result] for result in results]
+    feeds = [used_by[result] & ~(1 << position) for position, result in enumerate(results)]
     if not skippable:
         return Dependencies(at_most, calls, feeds)
 

@@ -173,6 +173,19 @@ def test_grad_of_a_result_is_not_that_of_its_argument_and_has_the_same_draws(hyb
     assert values(autograd.grad(total, [view])[0]) == [3]
 
 
+@both
+def test_grad_of_a_result_that_is_returned_twice(hybridized):
+    def last_and_all(F, x):
+        hidden = x * 2
+        last = hidden * hidden
+        return last, [hidden, last]
+
+    with autograd.record():
+        last, states = block_of(last_and_all, hybridized)(tracked([1]))
+        total = last * 3 + states[1] * 4
+    assert list(map(values, autograd.grad(total, [last, *states]))) == [[7], [28], [7]]
+
+
 def test_the_parameters_of_an_unused_head_are_not_updated():
     class Heads(gluon.HybridBlock):
         def __init__(self):
