@@ -83,6 +83,11 @@ def test_floor_division_keeps_a_quotient_with_no_room_for_a_half(array):
     assert values(array([odd, -odd]) // 1.0) == [odd, -odd]
 
 
+@pytest.mark.parametrize("array", [nd.array, nd.np.array])
+def test_floor_division_of_negative_numbers_gives_no_negative_zero(array):
+    assert str(values(array([-1.0]) // -2.0)) == "[0.0]"
+
+
 def test_concatenate_takes_a_list_and_joins_rows():
     x = nd.ones((1, 2))
     assert nd.concatenate([x, x]).shape == (2, 2)
