@@ -1022,6 +1022,15 @@ def test_a_change_of_the_environment_is_seen(read, monkeypatch):
     assert times_traced(scaled) == 2
 
 
+def test_a_dict_may_stand_in_for_the_environment(monkeypatch):
+    scaled = mx.hybridize(lambda x: x * int(os.getenv("GAIN")))
+    monkeypatch.setenv("GAIN", "2")
+    assert values(scaled(nd.ones(1))) == [2]
+    for gain in (3, 4):
+        monkeypatch.setattr(os, "environ", {**os.environ, "GAIN": str(gain)})
+        assert values(scaled(nd.ones(1))) == [gain]
+
+
 def test_symbols_pass_for_arrays_but_in_code_that_takes_f():
     def kind(x):
         return x * (isinstance(x, nd.NDArray) + 2 * isinstance(x, mx.np.ndarray))

@@ -81,7 +81,10 @@ def _put_bytes(buffer: Any, key: None, old: bytes) -> None:
 
 def _environment(holder: Any, key: None) -> bytes:
     """Return all of `os.environ`. Its public methods decode each entry, which is slow."""
-    return b"\0".join(itertools.chain.from_iterable(vars(os.environ)["_data"].items()))
+    encoded = getattr(os.environ, "_data", None)
+    if encoded is None:  # A test has put a dict in its place.
+        return repr(os.environ).encode()
+    return b"\0".join(itertools.chain.from_iterable(encoded.items()))
 
 
 def _extend(container: Any, key: None, items: tuple[Any, ...]) -> None:
