@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from minigluon.compiler.fuse.edges import ALIASES
-from minigluon.compiler.fuse.plan import Plan, Repeat
+from minigluon.compiler.fuse.plan import Kernel, Plan, Repeat
 from minigluon.compiler.ir import Value
+
+_EPILOGUE = "this is the epilogue of a matrix product, which as a rule hands its sums over in cache"
 
 
 class Cut(NamedTuple):
@@ -34,5 +36,9 @@ def cuts_of(plan: Plan) -> list[list[Cut]]:
                 for source in sources:
                     if source in written:
                         found[positions[id(leaves[0])]].add(Cut(written[source], reason))
+            if isinstance(step, Kernel) and step.is_epilogue:
+                own, product = found[positions[id(step)]], positions[id(step)] - 1
+                own -= {cut for cut in own if cut.position == product}
+                own.add(Cut(product, _EPILOGUE))
             written.update(dict.fromkeys(group.nodes, positions[id(leaves[-1])]))
     return [sorted(cuts) for cuts in found]
