@@ -272,7 +272,11 @@ class ProgramCall(Entry):
         targets, memory = list(map(into.get, parents)), []
         for target in targets:
             if target is not None and target.stype != "default":
-                return list(zip(parents, target._run_backward(program, operands, targets)))
+                grads = target._run_backward(program, operands, targets)
+                if isinstance(into, Announced):
+                    for each in targets:
+                        into.complete(each)
+                return list(zip(parents, grads))
             memory.append(target if target is None else target._data)
         if isinstance(into, Announced):
             results = program.run_in_parts(operands, memory, lambda at: into.complete(targets[at]))

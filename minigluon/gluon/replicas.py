@@ -115,7 +115,7 @@ class Replicas:
             self._started = True
         trained = self._trained()
         mine = [any(array._fresh_grad for array in each._copies()) for each in trained]
-        counts = _count_fresh(trained, mine)
+        counts = _count_fresh(mine)
         for parameter, fresh, count in zip(trained, mine, counts):
             if count and not fresh:
                 parameter.zero_grad()
@@ -134,7 +134,7 @@ class Replicas:
         trained = self._trained()
 
         def sum_all(grads: list[NDArray]) -> None:
-            _count_fresh(trained, [True] * len(trained))
+            _count_fresh([True] * len(trained))
             _sum(trained, grads)
 
         traced.in_place(_STEP, sum_all, grads)
@@ -156,11 +156,11 @@ class Replicas:
             refuse_to_trace("the first step sends rank 0's parameters to the other ranks")
 
 
-def _count_fresh(trained: list[Parameter], mine: list[bool]) -> np.ndarray:
+def _count_fresh(mine: list[bool]) -> np.ndarray:
     """Return on how many ranks each gradient is fresh."""
     job, counts = mpi.join(), np.array(mine, np.int32)
-    overlaps = overlap.early_sums(job).is_on(_first_grads(trained))
-    job.agree(_STEP, [len(mine), overlaps], ["The number of trained parameters", "Overlapping"])
+    names = ["The number of trained parameters", "MINIGLUON_OVERLAP"]
+    job.agree(_STEP, [len(mine), overlap.setting(job)], names)
     job.sum(counts)
     return counts
 
@@ -168,11 +168,8 @@ def _count_fresh(trained: list[Parameter], mine: list[bool]) -> np.ndarray:
 def _sum(parameters: list[Parameter], grads: list[NDArray]) -> None:
     """Sum `grads`, which are the parameters' own or, in a compiled step, copies."""
     names = [each.name for each in parameters]
-    collectives.allreduce(mpi.join(), _STEP, grads, names, next_grads=_first_grads(parameters))
-
-
-def _first_grads(parameters: list[Parameter]) -> list[NDArray]:
-    return [each.list_grad()[0] for each in parameters]
+    own = [each.list_grad()[0] for each in parameters]
+    collectives.allreduce(mpi.join(), _STEP, grads, names, next_grads=own)
 
 
 class _BatchSize(Effect):

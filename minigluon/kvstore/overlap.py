@@ -39,6 +39,13 @@ _STEPS_OF_REST = 100  # After a wrong guess, which has sent some gradients twice
 _side_stream = functools.cache(lambda device: driver.new_stream())
 
 
+def setting(job: Job) -> str:
+    """Return MINIGLUON_OVERLAP as a user writes it, or refuse it if it cannot be honoured."""
+    if settings.overlap and not job.allows_threads:
+        raise MXNetError("MINIGLUON_OVERLAP=1 needs MPI_THREAD_MULTIPLE on every rank")
+    return "auto" if settings.overlap is None else str(int(settings.overlap))
+
+
 class _Offer:
     """A copy of a group of gradients, on its way."""
 
@@ -89,10 +96,9 @@ class EarlySums:
         self._rest = 0
         self.taken = 0  # How many sums steps have taken over.
 
-    def is_on(self, grads: Sequence[NDArray]) -> bool:
+    def _is_on(self, grads: Sequence[NDArray]) -> bool:
+        """All ranks answer alike, since each step compares their `setting`."""
         job = self._job
-        if settings.overlap and not job.allows_threads:
-            raise MXNetError("MINIGLUON_OVERLAP=1 needs an MPI that runs with MPI_THREAD_MULTIPLE")
         if settings.overlap is not None:
             return settings.overlap
         may_pay_off = job.local_size < job.size and job.allows_threads
@@ -102,7 +108,7 @@ class EarlySums:
         """After `take`, get ready for backward to write `grads`, and for the next step."""
         if self._rest:
             self._rest -= 1
-        elif self.is_on(grads):
+        elif self._is_on(grads):
             if self._line is None:
                 self._line = self._job.second_line()
                 self._job.before_the_end(lambda: self.take([]))

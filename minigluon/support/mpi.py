@@ -77,7 +77,8 @@ class Job:
             self._report = sys.excepthook
             sys.excepthook = self._fail
             atexit.register(self._leave)
-        self.allows_threads: bool = mpi.Query_thread() == mpi.THREAD_MULTIPLE
+        # A thread's exchanges need a thread on every rank.
+        self.allows_threads = all(self.gather(mpi.Query_thread() == mpi.THREAD_MULTIPLE))
         self._eager_seconds = _EAGER_SECONDS
         self._stoppers: list[Callable[[], object]] = []
         if self.local_size < self.size and self.allows_threads:

@@ -4,9 +4,11 @@ Each habit of a user trains twice. All that can be seen must have the same bits.
 """
 
 import functools
+import os
 import sys
 from unittest import mock
 
+import mpi4py
 import numpy as np
 from rank_programs import RATE, draw, pretend_nccl
 
@@ -188,6 +190,37 @@ def sums_start_inside_a_compiled_backward_pass():
         run.trainer.step(8)
 
 
+def a_sparse_block_writes_after_an_inner_backward_pass():
+    """The inner pass offers the dense gradients, which the outer one then replaces."""
+    found = []
+    for overlaps in (False, True):
+        mx.random.seed(0)
+        net = nn.HybridSequential()
+        net.add(nn.Embedding(5, 4, sparse_grad=True), nn.Dense(4, in_units=4))
+        net.initialize(mx.init.Xavier())
+        net.hybridize()
+        trainer = gluon.Trainer(net.collect_params(), "sgd", RATE, "dist_sync")
+
+        class Inner(autograd.Function):
+            def forward(self, x):
+                return x
+
+            def backward(self, grad, dense=net[1]):
+                with autograd.record():
+                    y = dense(nd.ones((1, 4)))
+                y.backward()
+                return grad
+
+        with mx.config.override(overlap=overlaps), mock.patch.object(overlap, "_STEPS_OF_REST", 0):
+            for _ in range(3):
+                with autograd.record():
+                    loss = Inner()(net(nd.array([hvd.rank(), 3])))
+                loss.backward()
+                trainer.step(8)
+        found.append(net[1].weight.data().asnumpy())
+    np.testing.assert_equal(*found)
+
+
 @mx.config.override(overlap=True)
 def a_compiled_step_beside_plain_ones():
     found = []
@@ -215,8 +248,10 @@ def a_wrong_guess_is_not_repeated():
 
 
 def refusals():
-    with np.testing.assert_raises_regex(mx.MXNetError, "Overlapping is True on rank 0"):
-        train(usual, hybrid=False, overlaps=hvd.rank() == 0)
+    for theirs, name in [(False, "0"), (None, "auto")]:
+        message = f"MINIGLUON_OVERLAP is 1 on rank 0, but {name} on rank 1"
+        with np.testing.assert_raises_regex(mx.MXNetError, message):
+            train(usual, hybrid=False, overlaps=True if hvd.rank() == 0 else theirs)
     no_threads = mock.patch.object(mpi.join(), "allows_threads", False)
     with no_threads, np.testing.assert_raises_regex(mx.MXNetError, "MPI_THREAD_MULTIPLE"):
         train(usual, hybrid=False, overlaps=True)
@@ -234,11 +269,21 @@ def ends_with_a_backward_pass_on_one_rank(ending):
         sys.modules["mpi4py.MPI"].Finalize()
 
 
+def on_two_machines(thread_level_of_rank_1):
+    """By default sums start early there, unless some rank's MPI allows no threads."""
+    if os.environ["PMI_RANK"] == "1":
+        mpi4py.rc.thread_level = thread_level_of_rank_1
+    assert hvd.local_size() == 1
+    _, taken = train(usual, hybrid=False, overlaps=None)
+    assert (taken > 0) == (thread_level_of_rank_1 == "multiple")
+
+
 def main(device="cpu", ending="exit"):
     buckets.BUCKET_BYTES = 52  # Each weight and each bias travels alone.
     calls = pretend_nccl(hvd.rank()) if device == "nccl" else None
     checks = [functools.partial(compare, x, hybrid) for x in HABITS for hybrid in (False, True)]
     checks += sums_start_inside_a_compiled_backward_pass, a_compiled_step_beside_plain_ones
+    checks.append(a_sparse_block_writes_after_an_inner_backward_pass)
     with mx.cpu() if device == "cpu" else mx.gpu(hvd.rank()):
         for check in [*checks, a_wrong_guess_is_not_repeated, refusals]:
             check()
@@ -247,4 +292,4 @@ def main(device="cpu", ending="exit"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -70,14 +70,22 @@ def test_a_hybridized_step_on_simulated_gpus():
     ("size", "ending"), [(2, "exit"), pytest.param(3, "finalize", marks=pytest.mark.slow)]
 )
 def test_sums_that_start_during_backward_change_nothing(size, ending):
-    job = launch(size, "cpu", ending, program=HERE / "early_sums.py")
+    job = launch(size, "main", "cpu", ending, program=HERE / "early_sums.py")
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize("thread_level", ["multiple", "serialized"])
+def test_sums_start_early_between_machines_if_all_ranks_allow_threads(thread_level, monkeypatch):
+    monkeypatch.setenv("MPIR_CVAR_NOLOCAL", "1")  # MPICH takes each rank for a machine.
+    job = launch(2, "on_two_machines", thread_level, program=HERE / "early_sums.py")
     assert job.returncode == 0, job.stderr
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["nccl", "through_the_host"])
 def test_sums_start_during_backward_on_simulated_gpus(way):
-    job = launch(2, way, program=HERE / "early_sums.py", before=[ROOT / "tools/simulate_gpu"])
+    simulator = ROOT / "tools/simulate_gpu"
+    job = launch(2, "main", way, program=HERE / "early_sums.py", before=[simulator])
     assert job.returncode == 0, job.stderr
 
 
