@@ -120,6 +120,7 @@ class Trace:
         self.reads_sizes = False  # If it saw only dtypes and ranks, an export has free sizes.
         self.free_axes: list[tuple[int, int]] = []  # Those that an export has free all the same.
         self.stale = False
+        self.passed_for_arrays = False  # Whether `isinstance` took a symbol for an array.
         self.blocks: list[OpenBlock] = []
         self.loop: object = None  # Stands for the loop whose body is being traced, if any.
         self.observer: Observer | None = None  # Of its Python state, while the code runs.

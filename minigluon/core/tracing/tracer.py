@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from minigluon.base import MXNetError, NotImplementedForSymbol, as_dtype
+from minigluon.base import MXNetError, NeedsValues, NotImplementedForSymbol, as_dtype
 from minigluon.compiler.ir import Type
 from minigluon.compiler.runtime.location import user_line
 from minigluon.context import Context, current_context
@@ -46,6 +46,7 @@ class Tracer(StandIn):
         asking = str(sys._getframe(1).f_globals.get("__name__"))
         if source_of(asking) in (Source.OURS, Source.STANDARD):
             return type(self)
+        trace.passed_for_arrays = True
         return kinds.numpy_module("arrays").ndarray if self._numpy else NDArray
 
     def _with_heads(self, heads: Output | Sequence[Output]) -> Self:
@@ -190,6 +191,8 @@ def values_unknown(what: str) -> MXNetError:
     file, line = user_line()
     if modes.trace is not None and modes.trace.observer is not None:
         modes.trace.observer.obstacle = f"{file}:{line} reads values, and catches the error"
+        if modes.trace.passed_for_arrays:  # The code may do this only because it was told so.
+            return NeedsValues(f"{file}:{line} reads values, after asking isinstance for an array")
     return MXNetError(
         f"{file}:{line} reads the values of {what} while its block is being hybridized, when only "
         "shapes are known. Choose by value with F.where or F.contrib.cond, or do it outside. "

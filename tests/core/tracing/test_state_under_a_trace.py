@@ -1045,3 +1045,17 @@ def test_symbols_pass_for_arrays_but_in_code_that_takes_f():
     assert values(inside(nd.ones(1))) == values(mx.hybridize(kind)(nd.ones(1))) == [1]
     assert values(mx.hybridize(kind)(mx.np.ones(1))) == values(kind(mx.np.ones(1))) == [3]
     assert values(block_of(lambda F, x: kind(x))(nd.ones(1))) == [0]
+
+
+def test_code_that_reads_values_only_of_arrays_runs_imperatively():
+    seen = []
+
+    @mx.hybridize
+    def doubled(x):
+        if isinstance(x, nd.NDArray):
+            seen.append(x.asscalar())
+        return x * 2
+
+    with pytest.warns(UserWarning, match="after asking isinstance"):
+        assert [values(doubled(nd.array([n]))) for n in (1, 2, 3)] == [[2], [4], [6]]
+    assert seen == [1, 2, 3]
