@@ -18,6 +18,7 @@ class ActiveTrace(Protocol):
 
     ctx: Context
     typed: bool
+    passed_for_arrays: bool
     observer: Any
     tape: Any
 

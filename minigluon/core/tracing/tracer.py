@@ -40,8 +40,9 @@ class Tracer(StandIn):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Let users' code take it for an array, unless that is written for `F` and its symbols."""
-        trace = vars(self).get("_trace")
-        if trace is None or (trace.blocks and trace.blocks[-1].takes_f) or trace is not modes.trace:
+        trace: Trace | None = vars(self).get("_trace")
+        is_open = trace is modes.trace
+        if trace is None or not is_open or (trace.blocks and trace.blocks[-1].takes_f):
             return type(self)
         asking = str(sys._getframe(1).f_globals.get("__name__"))
         if source_of(asking) in (Source.OURS, Source.STANDARD):
