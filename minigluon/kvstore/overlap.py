@@ -20,6 +20,7 @@ import functools
 import os
 import queue
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -86,7 +87,8 @@ class EarlySums:
         self._job, self._process = job, os.getpid()
         self._line: Job | None = None  # The thread's own line to the other ranks.
         self._lock = threading.RLock()  # Any thread may run backward.
-        self._groups: list[list[NDArray]] = []  # Those that the next step is expected to sum.
+        # Those that the next step is expected to sum. Their model may be dropped before that.
+        self._groups: list[list[weakref.ref[NDArray]]] = []
         self._offers: list[_Offer] = []  # Of the first groups.
         self._offer_of: dict[int, _Offer | None] = {}  # By the id of each expected gradient.
         self._summed = 0  # How many of those all ranks have summed.
@@ -112,7 +114,8 @@ class EarlySums:
             if self._line is None:
                 self._line = self._job.second_line()
                 self._job.before_the_end(lambda: self.take([]))
-            self._groups, backward.listener = list(buckets.grouped(grads)), self._listen
+            self._groups = [list(map(weakref.ref, group)) for group in buckets.grouped(grads)]
+            backward.listener = self._listen
             self._offer_of = dict.fromkeys(map(id, grads))
 
     def _listen(self) -> Callable[[object], None]:
@@ -131,8 +134,9 @@ class EarlySums:
         return note
 
     def _offer_what_is(self, complete: set[int]) -> None:
-        for members in self._groups[len(self._offers) :]:
-            if not complete.issuperset(map(id, members)):
+        for group in self._groups[len(self._offers) :]:
+            members = [grad for member in group if (grad := member()) is not None]
+            if len(members) < len(group) or not complete.issuperset(map(id, members)):
                 return
             self._offers.append(offer := _Offer(self._job, members))
             self._offer_of.update(dict.fromkeys(map(id, members), offer))

@@ -4,8 +4,10 @@ Each habit of a user trains twice. All that can be seen must have the same bits.
 """
 
 import functools
+import gc
 import os
 import sys
+import weakref
 from unittest import mock
 
 import mpi4py
@@ -247,6 +249,18 @@ def a_wrong_guess_is_not_repeated():
     overlap.early_sums(mpi.join())._rest = 0
 
 
+@mx.config.override(overlap=True)
+def a_dropped_model_frees_its_gradients():
+    run = Run(hybrid=True)
+    for _ in range(2):
+        run.backward()
+        run.trainer.step(8)
+    grad = weakref.ref(run.grads()[0])
+    del run
+    gc.collect()
+    assert grad() is None
+
+
 def refusals():
     for theirs, name in [(False, "0"), (None, "auto")]:
         message = f"MINIGLUON_OVERLAP is 1 on rank 0, but {name} on rank 1"
@@ -283,7 +297,10 @@ def main(device="cpu", ending="exit"):
     calls = pretend_nccl(hvd.rank()) if device == "nccl" else None
     checks = [functools.partial(compare, x, hybrid) for x in HABITS for hybrid in (False, True)]
     checks += sums_start_inside_a_compiled_backward_pass, a_compiled_step_beside_plain_ones
-    checks.append(a_sparse_block_writes_after_an_inner_backward_pass)
+    checks += (
+        a_sparse_block_writes_after_an_inner_backward_pass,
+        a_dropped_model_frees_its_gradients,
+    )
     with mx.cpu() if device == "cpu" else mx.gpu(hvd.rank()):
         for check in [*checks, a_wrong_guess_is_not_repeated, refusals]:
             check()
