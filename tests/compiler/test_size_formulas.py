@@ -2,7 +2,7 @@
 
 import operator
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from minigluon.compiler import sizes
@@ -28,10 +28,11 @@ def run(program, numbers):
 
 @settings(max_examples=5 * settings().max_examples)
 @given(st.lists(steps, max_size=8), examples, st.lists(examples, min_size=5, max_size=20))
+@example([(operator.lt, 0, 0), (sizes.least, 0, 0), (operator.add, 0, 0)], (2, 2, 0), [])
 def test_formulas_equal_plain_arithmetic_where_the_guards_hold(program, first, others):
-    with sizes.Example(sizes.Space(sizes=2), first) as example:
+    with sizes.Example(sizes.Space(sizes=2), first) as case:
         evaluate = sizes.evaluator(run(program, map(sizes.symbol, range(3))))
-    guards = sizes.Guards(example)
+    guards = sizes.Guards(case)
     assert guards.hold(first)
     for values in filter(guards.hold, [first, *others]):
         assert evaluate(values) == run(program, values)

@@ -473,12 +473,19 @@ def symbols_behind(formulas: list[Formula]) -> set[int]:
 
 def least(*candidates: Any) -> Any:
     """Return the `min`, with no guard."""
-    return formula(min, *candidates) if len(candidates) > 1 else candidates[0]
+    return _extreme(min, candidates)
 
 
 def greatest(*candidates: Any) -> Any:
     """Return the `max`, with no guard."""
-    return formula(max, *candidates) if len(candidates) > 1 else candidates[0]
+    return _extreme(max, candidates)
+
+
+def _extreme(function: Function, candidates: tuple[Any, ...]) -> Any:
+    if len(candidates) == 1:
+        return candidates[0]
+    # A bool counts as its integer, since a formula has one type at all sizes.
+    return formula(function, *[int(x) if type(x) is bool else x for x in candidates])
 
 
 def mapped(function: Callable[[Formula], Any], nest: Any) -> Any:
