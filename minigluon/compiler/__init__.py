@@ -7,18 +7,17 @@ A graph goes through these passes, in this order. `runtime.program.Program` star
     ir.simplify.Simplifier               Constant folding and common subexpressions
     grad.saving.to_save                  What is saved, and what backward computes again
     runtime.stages.cut                   Cutting around host calls. The rest is for each stage:
-    fuse.loop_batching                   On a GPU, equal loops become one
-    fuse.checked_writes                  On a GPU, a write with a bad index is skipped
-    ir.named.decompose                   Named nodes that have no routine become primitives
     fuse.operands.with_operands_copied   Copies of operands that a library cannot read
     fuse.sink.sink_views                 Views move toward the inputs
-    fuse.writes                          An array is read before it is written in place
+    fuse.writes.with_reads_before_writes An array is read before it is written in place
     fuse.outputs.give_outputs_nodes      One node writes each result
     fuse.segment.segment                 Nodes are grouped into kernels
     fuse.epilogues.with_epilogues        On the CPU, a product is paired with its reader
     fuse.arena.pack                      Temporaries share memory, once each has its layout
     backend.compiling.compile_plan       Source is generated and compiled
 
+Each stage starts with `ir.named.decompose`, for the named nodes that have no routine. On a GPU,
+`fuse.loop_batching` and `fuse.checked_writes` come before that.
 For prediction, `fuse.channels_last` comes before all these, and `fuse.hoisting` after the first.
 The same passes run on free sizes: see `sizes` for what that asks of them.
 """
