@@ -71,7 +71,9 @@ class Watch:
             if size:
                 _keepers[self._reference] = size
             for reference in list(_keepers):
-                if sum(list(_keepers.values())) > _MOST_KEPT_BYTES and (oldest := reference()):
+                if sum(list(_keepers.values())) <= _MOST_KEPT_BYTES:
+                    break
+                if oldest := reference():
                     oldest.end()
 
     def pin(self, arrays: Sequence[np.ndarray]) -> None:

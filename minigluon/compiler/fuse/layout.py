@@ -95,10 +95,8 @@ def _add_steps(
     def plan_body(body: Graph, accesses: Sequence[Access]) -> Plan:
         return make_plan(body, accesses, (), options._replace(saved=0))
 
-    calls, kernels = (
-        CallPlanner(plan, options.library),
-        KernelPlanner(plan, groups, states, options.library),
-    )
+    calls = CallPlanner(plan, options.library)
+    kernels = KernelPlanner(plan, groups, states, options.library)
     writes = WritePlanner(plan, groups, states)
     step_of: dict[Group, Kernel | LibraryCall | Repeat] = {}
     for (_, are_loops), run in itertools.groupby(groups, _stage_and_kind):

@@ -8,7 +8,6 @@ bits whether that work was kept or has just been done.
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Sequence
 
@@ -81,9 +80,7 @@ class Prediction:
         return Prediction(Setup(setup, sources, weights, inputs), rest)
 
     def at(self, sizes: Example) -> Prediction:
-        twin = copy.copy(self)
-        twin.rest = self.rest.at(sizes)
-        return twin
+        return Prediction(self.setup, self.rest.at(sizes))
 
     def run(self, arrays: Sequence[Buffer], into: Sequence[Buffer | None] = ()) -> list[Buffer]:
         return self.rest.run([*arrays, *self.setup.results_for(arrays)], into)
