@@ -17,6 +17,7 @@ from minigluon.base import FLOATS, HALVES, DType, computing_dtype, float32, int3
 from minigluon.compiler.fuse.plan import LibraryCall, Operand
 from minigluon.compiler.ir.access import Access, Factor
 from minigluon.compiler.ir.numerics import convert
+from minigluon.support.cache import cached_property
 
 Axis = tuple[Factor, ...]  # Outermost first, as in an `Access`.
 Routine = tuple[str, list[int]]
@@ -100,11 +101,11 @@ def _arguments(struct: str, **given: object) -> list[int]:
     axes: _Axes = []
     _add_fields(struct, given, words, axes)
     for place, factors in axes:
-        if len(factors) != 1 or factors[0][0] == 1:  # Most are plain, with nothing to merge.
-            factors = Access.of(factors).factors or ((1, 0),)
+        if len(factors) > 1 or (factors and factors[0][0] == 1):  # Most have nothing to merge.
+            factors = Access.of(factors).factors
         words[place] = len(words)
-        words.append(len(factors))
-        for factor in reversed(factors):
+        words.append(len(factors) or 1)
+        for factor in factors[::-1] or [(1, 0)]:
             words += factor
     return words
 
@@ -132,11 +133,14 @@ def _run(axis: Axis) -> int:
     return size if stride == 1 else 1
 
 
-class _Matrix(NamedTuple):
-    batch: Axis
-    rows: Axis
-    columns: Axis
-    dtype: DType
+class _Matrix:
+    """An operand of a product. What the choices below ask again and again is worked out once."""
+
+    def __init__(self, batch: Axis, rows: Axis, columns: Axis, dtype: DType) -> None:
+        self.batch, self.rows, self.columns, self.dtype = batch, rows, columns, dtype
+        self.items, self.height, self.width = _size(batch), _size(rows), _size(columns)
+        self.run_down, self.run_across = _run(rows), _run(columns)
+        self.axes = {"batch": batch, "rows": rows, "columns": columns}
 
     @staticmethod
     @functools.lru_cache(maxsize=64)  # A model's products have few kinds of operands.
@@ -144,17 +148,14 @@ class _Matrix(NamedTuple):
         batch, rows, columns = _axes(operand)
         return _Matrix(batch, rows, columns, operand.dtype)
 
-    @property
-    def axes(self) -> dict[str, Axis]:
-        return {"batch": self.batch, "rows": self.rows, "columns": self.columns}
-
+    @cached_property
     def transposed(self) -> _Matrix:
         return _Matrix(self.batch, self.columns, self.rows, self.dtype)
 
 
 def _product_source(template: str, a: _Matrix, b: _Matrix, c: _Matrix, **more: object) -> str:
-    formats = {"A_FORMAT": _format(a.dtype, c.dtype), "B_FORMAT": _format(b.dtype, c.dtype)}
-    return _source(template, c.dtype, **formats, **more)
+    of_a, of_b = _format(a.dtype, c.dtype), _format(b.dtype, c.dtype)
+    return _source(template, c.dtype, A_FORMAT=of_a, B_FORMAT=of_b, **more)
 
 
 def _copy_cost(run: int) -> float:
@@ -171,7 +172,7 @@ def _packs_a(a: _Matrix, n: int) -> bool:
 
 def _pitch_in_place(b: _Matrix, m: int) -> int:
     """Return the stride of `b` along k if so few rows read it that it need not be packed, or 0."""
-    plain = len(b.rows) == 1 and _run(b.columns) == _size(b.columns)
+    plain = len(b.rows) == 1 and b.run_across == b.width
     return b.rows[0][1] if plain and m <= 64 and abs(b.rows[0][1]) <= 1024 else 0
 
 
@@ -183,15 +184,15 @@ class _Cost(NamedTuple):
 
 
 def _product_cost(a: _Matrix, b: _Matrix, c: _Matrix) -> _Cost:
-    m, k, n = _size(a.rows), _size(a.columns), _size(b.columns)
+    m, k, n = a.height, a.width, b.width
     tiles = max(m, 4) * max(-(-n // 8) / 2, 0.7) * k
-    packing_b = k * n * min(_copy_cost(_run(b.columns)), 0.25 + _copy_cost(_run(b.rows)))
+    packing_b = k * n * min(_copy_cost(b.run_across), 0.25 + _copy_cost(b.run_down))
     packing_a = 0.0
     if _packs_a(a, n):
-        packing_a = m * k * -(-n // 256) * (0.15 + _copy_cost(_run(a.rows)))
-    if _run(c.columns) >= 4:
-        storing = _copy_cost(_run(c.columns))
-    elif _run(c.rows) >= 16 and c.dtype.itemsize >= 4:  # Squares are transposed in registers.
+        packing_a = m * k * -(-n // 256) * (0.15 + _copy_cost(a.run_down))
+    if c.run_across >= 4:
+        storing = _copy_cost(c.run_across)
+    elif c.run_down >= 16 and c.dtype.itemsize >= 4:  # Squares are transposed in registers.
         storing = 1.5
     else:
         storing = 3
@@ -207,7 +208,7 @@ def _parts(k: int, blocks: int) -> int:
 def _matmul(call: LibraryCall) -> Routine:
     a, b, c = map(_Matrix.of, (*call.inputs, call.result))
     # The transposed product gives the same result, and may suit the layouts better.
-    other = b.transposed(), a.transposed(), c.transposed()
+    other = b.transposed, a.transposed, c.transposed
     for flipped, matrices in enumerate([(a, b, c), other]):
         if routine := _winograd(*matrices, flipped) or _few_rows(*matrices, flipped):
             return routine
@@ -219,40 +220,40 @@ def _matmul(call: LibraryCall) -> Routine:
     swapped = other_cost.total < cost.total
     if swapped:
         (a, b, c), cost, other_cost = other, other_cost, cost
-    batch, m, n, k = _size(a.batch), _size(a.rows), _size(b.columns), _size(a.columns)
+    batch, m, n, k = a.items, a.height, b.width, a.width
     parts = _parts(k, batch * -(-m * n // 65536))
     pitch = _pitch_in_place(b, m) if b.dtype.itemsize >= 4 and parts == 1 else 0
-    may_turn = a.dtype == b.dtype and not _packs_a(b.transposed(), m)
+    may_turn = a.dtype == b.dtype and not _packs_a(b.transposed, m)
     turns = may_turn and other_cost.with_a_memo < cost.total
     product = _product(a, b, c, swapped, parts) | {"b_pitch": pitch, "turns": turns}
     return _product_source("matmul.c", a, b, c), _arguments("matmul_arguments", **product)
 
 
 def _product(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int, parts: int) -> dict[str, object]:
-    m, n, k = _size(a.rows), _size(b.columns), _size(a.columns)
-    sizes = {"batch": _size(a.batch), "m": m, "n": n, "k": k}
+    m, n, k = a.height, b.width, a.width
+    sizes = {"batch": a.items, "m": m, "n": n, "k": k}
     choices = {"swapped": swapped, "packs_a": _packs_a(a, n), "parts": parts}
     return {**sizes, **choices, "b_pitch": 0, "turns": 0, "a": a.axes, "b": b.axes, "c": c.axes}
 
 
 def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int) -> Routine | None:
     """Return winograd.c, if `a` holds windows of 3 by 3 at every position, and it would pay."""
-    of_weights = [size for size, _ in a.rows[-2:]] == [3, 3] and len(a.rows) > 2
+    of_weights = len(a.rows) > 2 and a.rows[-2][0] == a.rows[-1][0] == 3
     positions, taps = (a.columns, a.rows) if of_weights else (a.rows, a.columns)
-    if c.dtype not in FLOATS or not a.dtype == b.dtype == c.dtype:
-        return None
     if a.batch or len(positions) < 2 or len(taps) < 3:
+        return None
+    if c.dtype not in FLOATS or not a.dtype == b.dtype == c.dtype:
         return None
     (height, row_stride), (width, column_stride) = positions[-2:]
     if taps[-2:] != ((3, row_stride), (3, column_stride)):
         return None
-    images, channels, filters = positions[:-2], taps[:-2], _size(b.columns)
+    images, channels, filters = positions[:-2], taps[:-2], b.width
     tiles = _size(images) * -(-height // 2) * -(-width // 2)
     saved = 9 * _size(positions) - 16 * tiles  # Multiplications, for each channel and filter.
     if min(_size(channels), filters) < 32 or saved < max(512, 3 * _size(positions)):
         return None
     blocks = -(-_size(channels) // 64) * -(-filters // 64)
-    parts = _parts(_size(a.columns), blocks) if of_weights else 1
+    parts = _parts(a.width, blocks) if of_weights else 1
     return _product_source("winograd.c", a, b, c), _arguments(
         "winograd_arguments",
         product=_product(a, b, c, swapped, parts),
@@ -270,12 +271,12 @@ def _winograd(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int) -> Routine | Non
 
 def _few_rows(a: _Matrix, b: _Matrix, c: _Matrix, swapped: int) -> Routine | None:
     """Return few_rows.c, if each column of `b` is one run, and too few rows read it to pack it."""
+    m, k, n = a.height, a.width, b.width
+    if m > 12 or b.run_down < 64 or n < 64:
+        return None
     if computing_dtype(c.dtype) != float32 or len(a.columns) != 1 or len(b.rows) != 1:
         return None
-    m, k, n = _size(a.rows), _size(a.columns), _size(b.columns)
-    if m > 12 or _run(b.rows) < 64 or n < 64:
-        return None
-    sizes = {"batch": _size(a.batch), "m": m, "n": n, "k": k, "swapped": swapped}
+    sizes = {"batch": a.items, "m": m, "n": n, "k": k, "swapped": swapped}
     arguments = _arguments("few_rows_arguments", **sizes, a=a.axes, b=b.axes, c=c.axes)
     return _product_source("few_rows.c", a, b, c), arguments
 
@@ -295,16 +296,16 @@ def _matvec(x: _Matrix, b: _Matrix, y: _Matrix, swapped: bool) -> Routine:
     b_stride = k_stride if along_k else n_stride
     if along_k:
         run, stride = run_k, _innermost(x.columns)[1]
-        x = x._replace(columns=_runs_of(x.columns, run))
-        b = b._replace(rows=_runs_of(b.rows, run))
+        x = _Matrix(x.batch, x.rows, _runs_of(x.columns, run), x.dtype)
+        b = _Matrix(b.batch, _runs_of(b.rows, run), b.columns, b.dtype)
     else:
         run, stride = run_n, _innermost(y.columns)[1]
-        y = y._replace(columns=_runs_of(y.columns, run))
-        b = b._replace(columns=_runs_of(b.columns, run))
+        y = _Matrix(y.batch, y.rows, _runs_of(y.columns, run), y.dtype)
+        b = _Matrix(b.batch, b.rows, _runs_of(b.columns, run), b.dtype)
     gathers = b_stride != 1 and run >= 4
     at_least = 4 if gathers else max(width for width in (1, 4, 8, 16) if width <= run)
     macros = {"ALONG_K": int(along_k), "RUN_AT_LEAST": at_least, "GATHERS": int(gathers)}
-    sizes = {"batch": _size(b.batch), "n": _size(b.columns), "k": _size(b.rows)}
+    sizes = {"batch": b.items, "n": b.width, "k": b.height}
     runs = {"run": run, "stride": stride, "b_stride": b_stride}
     operands = {"swapped": swapped, "x": x.axes, "b": b.axes, "y": y.axes}
     arguments = _arguments("matvec_arguments", **sizes, **runs, **operands)
