@@ -59,6 +59,7 @@ class _Pool:
         self.by_size: dict[int, collections.deque[_Block]] = {}
         self.by_age: dict[_Block, None] = {}
         self.idle_bytes = self.lent_bytes = self.peak_bytes = 0
+        self.swing_bytes = 0  # The furthest that `lent_bytes` has fallen from its peak.
         # Arrays that all began on a page boundary would compete for the same cache sets.
         self.starts = itertools.cycle(64 * (line * 23 % 64) for line in range(64))
 
@@ -89,10 +90,9 @@ class _Pool:
                 self.idle_bytes -= fit
                 return block
             fit = _size_class(fit + 1)
-        # The pool is about to grow. Idle blocks beyond the greatest need so far are of sizes that
-        # have gone out of use.
-        self.peak_bytes = max(self.peak_bytes, self.lent_bytes + size)
-        self._trim(max(_ALWAYS_KEPT_BYTES, self.peak_bytes))
+        # The pool is about to grow. Weights never come back, so a step needs only the swing. Idle
+        # blocks beyond that are of sizes that have gone out of use.
+        self._trim(max(_ALWAYS_KEPT_BYTES, self.swing_bytes))
         return None
 
     def _map(self, size: int) -> _Block:
@@ -111,7 +111,9 @@ class _Pool:
 
     def _take_back(self, watcher: weakref.ref[np.ndarray]) -> None:
         _, block = self.lent.pop(id(watcher))
+        self.peak_bytes = max(self.peak_bytes, self.lent_bytes)
         self.lent_bytes -= block.size
+        self.swing_bytes = max(self.swing_bytes, self.peak_bytes - self.lent_bytes)
         self.returned.append(block)
         if not self.lock.locked():
             with self.lock:
@@ -141,7 +143,7 @@ class _Pool:
         with self.lock:
             self.returned.clear()
             self.by_size, self.by_age = {}, {}
-            self.idle_bytes = self.peak_bytes = 0
+            self.idle_bytes = self.peak_bytes = self.swing_bytes = 0
 
     def restart(self) -> None:
         """Start afresh in a forked child, where the lock's holder does not exist."""

@@ -58,6 +58,23 @@ def test_memory_stays_flat_while_sizes_keep_changing():
         assert memory.idle_bytes() <= 2.5 * 4e7
 
 
+def test_arrays_that_stay_make_no_room_for_idle_blocks():
+    weights = memory.empty((500 * MEGABYTE,), uint8)
+    for size in np.geomspace(1e5, 2e7, 100):  # As a decoder's cache grows.
+        memory.empty((int(size),), uint8)
+    assert memory.idle_bytes() <= 64 * MEGABYTE < weights.nbytes
+
+
+def test_a_repeated_step_comes_to_need_no_new_blocks(monkeypatch):
+    def step():
+        for size in (40, 15, 6):
+            assert [memory.empty((size * MEGABYTE,), uint8) for _ in range(3)]
+
+    step(), step()
+    monkeypatch.delattr(memory._Pool, "_map")
+    step()
+
+
 @pytest.mark.parametrize("size", [2**50, 2**70])
 def test_failure_is_both_kinds_of_error(size):
     with pytest.raises(MXNetError, match="out of memory") as caught:
