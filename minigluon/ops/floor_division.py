@@ -21,7 +21,8 @@ def floor_quotient(a: Any, b: Any, rest: Any, call: Callable[..., Any]) -> Any:
     if np.dtype(rest.dtype) in FLOATS:
         infinite = call("contrib.isinf", rest)  # As in `-5 % inf`, whose quotient is -1.
         finite_rest = call("where", infinite, call("zeros_like", rest), rest)
-        # Adding a zero, unlike subtracting one, turns the -0.0 of `-1 // -2` into 0.0.
-        return call("round", (a - finite_rest) / b) + (0 - infinite)
+        quotient = call("round", (a - finite_rest) / b) - infinite
+        signed_zero = call("floor", a / b * 0)  # A quotient of zero has the sign of `a / b`.
+        return call("where", quotient, quotient, signed_zero)
     toward_zero = a / b
     return toward_zero - call("logical_and", rest, call("not_equal", toward_zero * b + rest, a))

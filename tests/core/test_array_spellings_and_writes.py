@@ -84,8 +84,12 @@ def test_floor_division_keeps_a_quotient_with_no_room_for_a_half(array):
 
 
 @pytest.mark.parametrize("array", [nd.array, nd.np.array])
-def test_floor_division_of_negative_numbers_gives_no_negative_zero(array):
-    assert str(values(array([-1.0]) // -2.0)) == "[0.0]"
+def test_floor_division_gives_zeros_the_signs_that_python_does(array):
+    tops = [-1.0, -0.0, 0.0, 1.0]
+    for bottom in (-2.0, 2.0, -np.inf, np.inf):
+        expected = str([top // bottom for top in tops])
+        assert str(values(array(tops) // bottom)) == expected
+        assert str(values(array(tops) // array([bottom]))) == expected
 
 
 def test_concatenate_takes_a_list_and_joins_rows():
