@@ -61,7 +61,7 @@ def _convert(weight: Parameter, layer: Block) -> Parameter:
     weight._load_init(integers, contexts, cast_dtype=True, dtype_source="saved")
     del integers
     for context in contexts:
-        context.empty_cache()  # Or the next weight would take a block of twice its size.
+        context.device.empty_cache()  # Or the next weight would take a block of twice its size.
     scale = new_parameter(
         layer, "weight_scale", shape=scales.shape, dtype=dtype, differentiable=False
     )
