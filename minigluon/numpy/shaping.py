@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from minigluon.base import FLOATS, MXNetValueError
 from minigluon.compiler import ir
+from minigluon.compiler.sizes import in_example, is_free, mapped
 from minigluon.core.host_data import arrays_in
 from minigluon.core.methods import Array
 from minigluon.core.ndarray import NDArray
@@ -44,7 +46,7 @@ def ndim(a: Any) -> int:
 
 def size(a: Any, axis: int | None = None) -> int:
     """Return the number of elements, or the size of `axis`."""
-    return int(np.prod(shape(a))) if axis is None else shape(a)[axis]
+    return math.prod(shape(a)) if axis is None else shape(a)[axis]
 
 
 def reshape(a: Any, newshape: Any, order: str = "C", out: Any = None) -> Any:
@@ -202,10 +204,19 @@ def column_stack(tup: Any) -> Any:
     return concatenate([x if x.ndim > 1 else reshape(x, (-1, 1)) for x in together(*tup)], 1)
 
 
+def _is_a_list(numbers: Any) -> bool:
+    return np.ndim(mapped(in_example, numbers)) > 0
+
+
+def _as_int(number: Any) -> int:
+    """Do as `int`, but leave a free size free."""
+    return number if is_free(number) and isinstance(number, int) else int(number)
+
+
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     """Cut `axis` into a number of equal parts, or before each of a list of indices."""
     cuts = host(indices_or_sections)
-    if np.ndim(cuts):
+    if _is_a_list(cuts):
         return array_split(ary, cuts, axis)
     if isinstance(ary, NDArray) and cuts > 0 and length_of(ary, axis) % cuts:
         raise MXNetValueError(f"split: axis {axis} of {ary.shape} has no {cuts} equal parts")
@@ -216,13 +227,13 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     """Do as `split`, but where the parts cannot be equal, make the first ones longer by one."""
     ary, cuts = asarray(ary), host(indices_or_sections)
-    if not np.ndim(cuts):
+    if not _is_a_list(cuts):
         if cuts < 1:
             raise MXNetValueError(f"array_split: needs at least one part, got {cuts}")
         length, longer = divmod(length_of(ary, axis), int(cuts))
         cuts = [part * length + min(part, longer) for part in range(1, int(cuts))]
     whole = (slice(None),) * (axis if axis >= 0 else -1 - axis)
-    parts = (slice(*ends) for ends in itertools.pairwise([0, *map(int, cuts), None]))
+    parts = (slice(*ends) for ends in itertools.pairwise([0, *map(_as_int, cuts), None]))
     return [ary[(*whole, part) if axis >= 0 else (..., part, *whole)].copy() for part in parts]
 
 
@@ -259,8 +270,8 @@ def tile(A: Any, reps: Any) -> Any:
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     """Repeat each element along `axis`, or the flattened array, by one count or one for each."""
     counts = host(repeats)
-    if not np.ndim(counts):
-        return call("np.repeat", asarray(a), int(counts), axis)
+    if not _is_a_list(counts):
+        return call("np.repeat", asarray(a), _as_int(counts), axis)
     return rearranged(asarray(a), lambda at: np.repeat(at, np.asarray(counts, int)), axis)
 
 
@@ -298,9 +309,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if is_untyped(a):
         return call("np.roll", a, shift, axis)
     if axis is None:
-        return rearranged(a, lambda at: np.roll(at, shift))
-    for steps, each in np.broadcast(shift, axis):
-        a = rearranged(a, lambda at, steps=steps: np.roll(at, steps), int(each))  # type: ignore[misc]
+        return roll(a.reshape(-1), shift, 0).reshape(a.shape)
+    shifts = sizes(shift)
+    for which, each in np.broadcast(range(len(shifts)), sizes(axis)):
+        cut = -_as_int(shifts[which]) % max(length_of(a, each), 1)
+        whole = (slice(None),) * (each % a.ndim)
+        a = concatenate([a[(*whole, slice(cut, None))], a[(*whole, slice(cut))]], int(each))
     return a
 
 

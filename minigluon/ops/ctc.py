@@ -8,6 +8,7 @@ from typing import Literal
 from minigluon.base import MXNetError, int32
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.sizes import formula
 from minigluon.ops import checks
 from minigluon.ops.indexing import as_integers
 from minigluon.ops.registry import operator
@@ -45,7 +46,8 @@ def _with_blanks(labels: Value, counts: Value, classes: int, blank: int) -> Valu
     """Return the class of each stop on a path: a blank before, between and after the labels."""
     labels = ir.where(ir.positions(labels, 1, int32) < counts, labels, (blank + 1) % classes)
     known = (labels >= 0) & (labels < classes) & apply("ne", labels, blank)
-    complaint = f"a label is the blank, {blank}, or outside the range from 0 to {classes - 1}"
+    words = "a label is the blank, {}, or outside the range from 0 to {}"
+    complaint = formula(str.format, words, blank, classes - 1)
     labels = ir.cast(ir.require(labels, known, complaint), int32)
     batch, most = labels.shape
     return ir.place([labels], [((0, 1), (1, 2))], (batch, 2 * most + 1), blank)

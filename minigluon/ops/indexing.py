@@ -151,7 +151,8 @@ def embedding(
 
 
 def outside_the_table(length: int) -> str:
-    return f"a token is outside the table, whose rows are 0 to {length - 1}. Only -1 reads row 0."
+    words = "a token is outside the table, whose rows are 0 to {}. Only -1 reads row 0."
+    return formula(str.format, words, length - 1)
 
 
 @operator("pick", "choose_element_0index", method=True, mask="moves", numpy=True)

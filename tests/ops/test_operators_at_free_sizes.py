@@ -8,6 +8,7 @@ from op_harness import ROWS, TARGETS, Traced, arrays_of, function_named, heads_f
 from op_records import FLOATS, B, Data, Index, State
 
 import minigluon as mx
+from minigluon import nd
 from minigluon.core.tracing.free_traces import FreeTraces
 
 
@@ -89,3 +90,46 @@ def test_a_free_trace_from_another_batch_gives_the_same_bits(target, row, call):
             with contextlib.suppress(mx.MXNetError, ValueError):  # Some samples suit one batch.
                 bits(block, row, call, more=4)
             assert bits(block, row, call) == expected
+
+
+def places(x):
+    return nd.arange(x.shape[0], dtype="int32")
+
+
+# Each takes a matrix of n rows, and gives n to an operator in some way.
+USES_OF_A_SIZE = {
+    "segment_sum": lambda x, n: nd.segment_sum(x, places(x), n),
+    "segment_max": lambda x, n: nd.segment_max(x, places(x), n),
+    "index_add": lambda x, n: nd.index_add(x, places(x), x),
+    "Embedding": lambda x, n: nd.Embedding(places(x), x, input_dim=n, output_dim=4),
+    "CTCLoss": lambda x, n: nd.CTCLoss(x.T.expand_dims(1), nd.ones((1, 2))),
+    "fill_element_0index": lambda x, n: nd.fill_element_0index(x.T, x[0], nd.ones(4)),
+    "ravel_multi_index": lambda x, n: nd.ravel_multi_index(nd.ones((2, 3)), shape=(4, n)),
+    "unravel_index": lambda x, n: nd.unravel_index(places(x), shape=(n, 4)),
+    "np.roll": lambda x, n: mx.np.roll(x.as_np_ndarray(), (n // 2, 1), (0, 1)),
+    "np.roll, flat": lambda x, n: mx.np.roll(x.as_np_ndarray(), -1),
+    "np.split": lambda x, n: mx.np.split(x.as_np_ndarray(), [n // 2])[1],
+    "np.array_split": lambda x, n: mx.np.array_split(x.as_np_ndarray(), 3)[1],
+    "np.repeat": lambda x, n: mx.np.repeat(x.as_np_ndarray(), n, 1),
+    "np.size": lambda x, n: x / mx.np.size(x),
+    "np.pad": lambda x, n: mx.np.pad(x.as_np_ndarray(), 2),
+}
+
+
+@pytest.mark.usefixtures("on_reference")
+@pytest.mark.parametrize("use", USES_OF_A_SIZE.values(), ids=USES_OF_A_SIZE)
+def test_a_size_that_an_operator_is_given_stays_free(use):
+    function = mx.hybridize(lambda x: use(x, x.shape[0]))
+    for n in range(20, 40):
+        x = nd.sin(nd.arange(4 * n)).reshape((n, 4))
+        np.testing.assert_array_equal(function(x).asnumpy(), use(x, n).asnumpy())
+    report = mx.explain(function, x)
+    assert report.free[0] == "input 0 is float32[n0, 4]" and len(report.retraces) <= 3
+
+
+def test_a_complaint_names_the_size_of_the_call_at_hand():
+    function = mx.hybridize(lambda x, ids: nd.segment_sum(x, ids, x.shape[0]))
+    for n in (5, 6, 7):
+        function(nd.ones(n), nd.zeros(n))
+    with pytest.raises(mx.MXNetError, match="segment_ids is outside the range from 0 to 8"):
+        function(nd.ones(9), nd.full(9, 9))

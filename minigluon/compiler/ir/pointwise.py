@@ -255,7 +255,10 @@ class Require(NamedTuple):
 def require(
     x: Value, condition: Value, complaint: str, error: type[MXNetError] = MXNetIndexError
 ) -> Value:
-    """Return `x`, and make the run raise `complaint` unless `condition` holds everywhere."""
+    """Return `x`, and make the run raise `complaint` unless `condition` holds everywhere.
+
+    To name a size in it, use `sizes.formula(str.format, ...)`. An f-string would fix that size.
+    """
     condition = broadcast_to(cast(condition, boolean), x.shape)
     return Value("require", (x, condition), x.shape, x.dtype, Require(complaint, error))
 

@@ -250,7 +250,9 @@ class Trace:
         if length is None or length < 0:
             raise NeedsValues(
                 "{}:{} takes a slice whose length depends on values. Write its bounds as "
-                "`i : i + length`, or use dynamic_slice.".format(*user_line())
+                "`i : i + length`, with the same array `i` in both, or use dynamic_slice.".format(
+                    *user_line()
+                )
             )
         return length
 

@@ -9,6 +9,7 @@ import numpy as np
 from minigluon.base import FLOATS, DType, MXNetError, float32, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
+from minigluon.compiler.sizes import formula
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.indexing import as_integers, scatter_nd
@@ -32,17 +33,22 @@ def ravel_multi_index(data: Value, shape: tuple[int, ...]) -> Value:
     flat = ir.constant(0, int64)
     for axis, (size, stride) in enumerate(zip(shape, strides)):
         row = ir.slices(index, [slice(axis, axis + 1)])
-        flat = flat + _below(row, size, f"axis {axis} of shape {shape}") * stride
+        what = formula(_naming_shape, f"axis {axis} of shape", *shape)
+        flat = flat + _below(row, size, what) * stride
     result = ir.cast(flat, data.dtype)
     complaint = f"a flat index is too large for {data.dtype.name}. Use int64."
     result = ir.require(result, apply("eq", ir.cast(result, int64), flat), complaint)
     return ir.reshape(result, data.shape[1:])
 
 
+def _naming_shape(words: str, *shape: int) -> str:
+    return f"{words} {shape}"
+
+
 def _below(index: Value, size: int, what: str) -> Value:
     """Check indices against a size, which is unknown if it is not positive."""
     inside = (index >= 0) & (index < size) if size > 0 else index >= 0
-    return ir.require(index, inside, f"an index is out of range for {what}")
+    return ir.require(index, inside, formula(str.format, "an index is out of range for {}", what))
 
 
 @operator("unravel_index")
@@ -50,7 +56,8 @@ def unravel_index(data: Value, shape: tuple[int, ...]) -> Value:
     """Undo `ravel_multi_index`. The first size of `shape` may be -1."""
     flat = ir.reshape(ir.cast(checks.numeric(data), int64), (1, *data.shape))
     first, *others = (flat / by for by in _strides(shape))
-    first = _below(ir.where(flat < 0, flat, first), shape[0], f"shape {shape}")
+    what = formula(_naming_shape, "shape", *shape)
+    first = _below(ir.where(flat < 0, flat, first), shape[0], what)
     rows = [first, *(apply("mod", row, size) for row, size in zip(others, shape[1:]))]
     return ir.cast(ir.concatenate(rows, 0), data.dtype)
 
@@ -60,7 +67,7 @@ def fill_element_0index(lhs: Value, mhs: Value, rhs: Index) -> Value:
     """Return the matrix `lhs` with `mhs[i]` in row i, at column `rhs[i]`."""
     rows, columns = checks.with_axes(lhs, 2, "lhs").shape
     index = ir.along(as_integers(checks.shaped(rhs, (rows,), "rhs"), columns), 0, 2)
-    index = _below(index, columns, f"{columns} columns")
+    index = _below(index, columns, formula(str.format, "{} columns", columns))
     chosen = apply("eq", ir.positions(lhs, 1, index.dtype), index)
     return ir.where(chosen, ir.along(checks.shaped(mhs, (rows,), "mhs"), 0, 2), lhs)
 

@@ -17,6 +17,7 @@ import numpy as np
 from minigluon.base import MXNetError, Shape, int32, int64
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Type, Value, apply
+from minigluon.compiler.sizes import formula
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least
 from minigluon.ops.extended.image_resizing import feature_maps, pair
@@ -359,7 +360,7 @@ def deformable_pooling(
     inside &= field(0) > -1
     row, column = (counting(bins, axis) * group_size / bins for axis in (2, 3))
     plane = (counting(output_dim, 1) * group_size + row) * group_size + column
-    complaint = f"a region names an image past the batch of {batch}"
+    complaint = formula(str.format, "a region names an image past the batch of {}", batch)
     image = ir.require(field(0), ~(field(0) >= batch), complaint, MXNetError)
     first = (ir.cast(image, int64) * channels + plane) * (height * width)
     shape = (count, output_dim, bins, bins, samples, samples)

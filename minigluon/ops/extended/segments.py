@@ -10,6 +10,7 @@ import math
 from minigluon.base import MXNetError
 from minigluon.compiler import ir
 from minigluon.compiler.ir import Value, apply
+from minigluon.compiler.sizes import formula
 from minigluon.ops import checks
 from minigluon.ops.attributes import at_least, axis_of
 from minigluon.ops.indexing import as_integers, look_up, truly_below
@@ -23,7 +24,8 @@ def _checked(indices: Value, length: int, name: str) -> Value:
         raise MXNetError(f"{name} must be empty, since the result has no place for an index")
     index = as_integers(indices, length)
     inside = (index >= 0) & truly_below(indices, length)
-    complaint = f"an index in {name} is outside the range from 0 to {length - 1}"
+    words = "an index in {} is outside the range from 0 to {}"
+    complaint = formula(str.format, words, name, length - 1)
     return ir.reshape(ir.require(index, inside, complaint), (indices.size,))
 
 
