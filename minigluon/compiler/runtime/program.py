@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from minigluon.base import MXNetError
 from minigluon.compiler.backend import reference
@@ -29,6 +29,8 @@ from minigluon.support.config import settings
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+T = TypeVar("T")
 
 _strides = operator.attrgetter("strides")
 _LARGE = 1 << 24  # Elements, beside which the microseconds to read Python's stack do not count.
@@ -72,6 +74,7 @@ class Program:
         self._latest: tuple[object, Any] = None, None
         self.when_small: Any = None  # A `reference.Executable`, whose buffers are NumPy's.
         self.derivatives: LeastRecentlyUsed[Derivative] = LeastRecentlyUsed(64)
+        self._variants: LeastRecentlyUsed[tuple[Program, Any]] = LeastRecentlyUsed(16)
 
     def at(self, sizes: Example) -> Self:
         """Return this program of free sizes at given ones. They must pass its graph's guards."""
@@ -196,6 +199,28 @@ class Program:
             self.derivatives.put(wanted, derivative)
         return derivative
 
+    def variant(self, rewrite: Callable[..., tuple[Graph, T]], how: Hashable) -> tuple[Program, T]:
+        """Return the program of the graph that `rewrite(graph, how)` gives, and its other result.
+
+        Like a derivative, a variant serves all the sizes that its guards allow.
+        """
+
+        def make(graph: Graph) -> tuple[Program, T]:
+            rewritten, notes = rewrite(graph, how)
+            program = Program(rewritten, self.ctx, imperative=self.imperative)
+            program.backward = self.backward
+            return program, notes
+
+        key = rewrite, how
+        if (found := self._variants.get(key)) is not None:
+            return found
+        if self.sizes is None:
+            return self._variants.put(key, make(self.graph))
+        general = self._general
+        cases = general.variants.get(key) or general.variants.put(key, Cases(self.sizes.space))
+        _, (program, notes) = cases.get(self.sizes.values, lambda: make(general.graph))
+        return self._variants.put(key, (program.at(self.sizes), notes))
+
 
 class _General:
     """What the programs of one graph share, whatever sizes they are `at`."""
@@ -212,6 +237,7 @@ class _General:
             program.imperative,
         )
         self._derivatives: LeastRecentlyUsed[Cases[Derivative]] = LeastRecentlyUsed(64)
+        self.variants: LeastRecentlyUsed[Cases[tuple[Program, Any]]] = LeastRecentlyUsed(16)
 
     def derivative(self, program: Program, wanted: tuple[bool, ...]) -> Derivative:
         assert program.sizes is not None

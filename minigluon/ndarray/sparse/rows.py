@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import weakref
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,12 +32,6 @@ from minigluon.ndarray.sparse.arrays import (
     padded_length,
     put_rows,
 )
-from minigluon.support.cache import LeastRecentlyUsed
-
-# For each backward program and choice of sparse results: its variant, and each result's count of
-# (rows, values) pairs there. A count of 0 means that the result stays dense.
-_variants: weakref.WeakKeyDictionary[Program, LeastRecentlyUsed[tuple[Program, list[int]]]]
-_variants = weakref.WeakKeyDictionary()
 
 
 def _scattered_rows(gradient: Value) -> list[Value]:
@@ -55,7 +49,7 @@ def _scattered_rows(gradient: Value) -> list[Value]:
             return []
         (updates, index), axis = term.inputs, term.attrs.axis
         index, count = index.inputs[0] if index.op == "broadcast" else index, updates.shape[axis]
-        along_rows = term.shape[axis] == height and set(term.shape[:axis]) <= {1}
+        along_rows = term.shape[axis] == height and math.prod(term.shape[:axis]) == 1
         if not along_rows or index.size != count or index.shape[axis - term.ndim :][:1] != (count,):
             return []
         pairs += (
@@ -65,19 +59,15 @@ def _scattered_rows(gradient: Value) -> list[Value]:
     return pairs
 
 
-def _variant(program: Program, sparse: tuple[bool, ...]) -> tuple[Program, list[int]]:
-    known = _variants.get(program) or _variants.setdefault(program, LeastRecentlyUsed(16))
-    if found := known.get(sparse):
-        return found
+def _without_scatters(graph: ir.Graph, sparse: tuple[bool, ...]) -> tuple[ir.Graph, list[int]]:
+    """Return a graph that gives (rows, values) pairs for the `sparse` results, and how many for
+    each. A count of 0 means that the result stays dense."""
     outputs, counts = [], []
-    for gradient, wanted in zip(program.graph.outputs, sparse, strict=True):
+    for gradient, wanted in zip(graph.outputs, sparse, strict=True):
         pairs = _scattered_rows(gradient) if wanted else []
         outputs += pairs or [gradient]
         counts.append(len(pairs) // 2)
-    graph = ir.Graph(program.graph.inputs, tuple(outputs))
-    variant = Program(graph, program.ctx, imperative=program.imperative)
-    variant.backward = True
-    return known.put(sparse, (variant, counts))
+    return ir.Graph(graph.inputs, tuple(outputs)), counts
 
 
 def gradients(program: Program, operands: list[Buffer], targets: Heads) -> Heads:
@@ -86,19 +76,20 @@ def gradients(program: Program, operands: list[Buffer], targets: Heads) -> Heads
     The result for a row-sparse target skips the scatter that would spread it over a whole table.
     """
     sparse = tuple(isinstance(target, RowSparseNDArray) for target in targets)
-    variant, counts = _variant(program, sparse)
+    variant, counts = program.variant(_without_scatters, sparse)
     dense = [x if x is not None and x.stype == "default" else None for x in targets]
     into: list[Buffer | None] = []
     for target, count in zip(dense, counts):
         into += [None] * 2 * count or [None if target is None else buffer_of(target)]
     results = iter(variant.run(operands, into))
     found: Heads = []
-    for value, target, count in zip(program.graph.outputs, dense, counts):
+    for table, target, count in zip(targets, dense, counts):
         if count:
+            assert table is not None
             parts = [np.asarray(next(results)) for _ in range(2 * count)]
-            rows = np.concatenate(parts[::2]).astype(int64).clip(0, value.shape[0] - 1)
+            rows = np.concatenate(parts[::2]).astype(int64).clip(0, table.shape[0] - 1)
             entries = _summed_by_row(rows, parts[1] if count == 1 else np.concatenate(parts[1::2]))
-            found.append(RowSparseNDArray(value.shape, program.ctx, entries))
+            found.append(RowSparseNDArray(table.shape, program.ctx, entries))
         else:
             data = next(results)
             found.append(NDArray(data, program.ctx) if target is None else target)

@@ -460,3 +460,22 @@ def test_explain_shows_what_is_free_and_what_is_not():
     assert lines[2].startswith("the trace holds while n0 <= 99")
     assert lines[3].startswith("the plan holds while")
     assert lines[4] == f"axis 0 of input 0 is not free: {__file__}:{line} needs its value"
+
+
+def test_sparse_gradients_need_no_plan_for_a_new_length(plans):
+    net = nn.HybridSequential()
+    net.add(nn.Embedding(50, 8, sparse_grad=True), nn.Dense(3, flatten=False, in_units=8))
+    net.initialize()
+    net.hybridize()
+    lengths = [20, 21, 22, 27, 24, 1, 0, 23, 20]
+    batches = [nd.array(np.random.RandomState(n).randint(0, 50, (3, n))) for n in lengths]
+    got, planned = [], []
+    for tokens in batches:
+        plans.clear()
+        got.append(step_bits(net, tokens))
+        planned.append(bool(plans))
+        np.testing.assert_array_equal(net[0].weight.grad().indices, np.unique(tokens.asnumpy()))
+    assert not any(planned[2:5] + planned[7:])
+    for tokens, bits in zip(batches, got):
+        net.hybridize()  # It forgets all sizes.
+        assert step_bits(net, tokens) == bits
