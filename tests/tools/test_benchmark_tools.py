@@ -185,9 +185,11 @@ def test_kernel_diff_shows_what_a_change_does_and_compiles_nothing(tmp_path):
 @pytest.mark.slow
 def test_the_planning_report_has_both_depths(capsys, monkeypatch):
     monkeypatch.setattr(planning, "_LENGTHS", range(4, 7))
+    monkeypatch.setattr(planning, "_BATCHES", range(2, 4))
     with config.override(backend="reference"):
         planning.main(["--layers", "1"])
-    assert "| Workload | 1 layers | 10 layers |" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "| Workload | 1 layers | 10 layers |" in printed and "6 shapes keep " in printed
 
 
 @pytest.mark.parametrize("precision", gpu_compare.PRECISIONS)
