@@ -103,9 +103,10 @@ def _arguments(struct: str, **given: object) -> list[int]:
     for place, factors in axes:
         if len(factors) > 1 or (factors and factors[0][0] == 1):  # Most have nothing to merge.
             factors = Access.of(factors).factors
+        factors = factors or ((1, 0),)
         words[place] = len(words)
-        words.append(len(factors) or 1)
-        for factor in factors[::-1] or [(1, 0)]:
+        words.append(len(factors))
+        for factor in reversed(factors):
             words += factor
     return words
 
